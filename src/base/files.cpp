@@ -1,0 +1,78 @@
+#include "base/files.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <string_view>
+
+#include "base/error.h"
+#include "base/utf8.h"
+
+namespace estafet {
+namespace {
+
+constexpr size_t kMaxTextFileBytes = size_t{256} << 20U;
+
+std::string read_bytes(const std::filesystem::path& path) {
+  const FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file) {
+    const ErrorKind kind = errno == ENOENT ? ErrorKind::kNotFound : ErrorKind::kUnavailable;
+    fail(kind, "cannot open {}: {}", path.string(), system_error_text());
+  }
+  std::string bytes;
+  std::array<char, 65536> buffer{};
+  while (true) {
+    const ssize_t count = read(file.get(), buffer.data(), buffer.size());
+    if (count == 0) return bytes;
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail(ErrorKind::kUnavailable, "cannot read {}: {}", path.string(), system_error_text());
+    bytes.append(buffer.data(), count);
+    if (bytes.size() > kMaxTextFileBytes) {
+      fail(ErrorKind::kTooLarge, "{} is larger than {} MiB", path.string(), kMaxTextFileBytes >> 20U);
+    }
+  }
+}
+
+std::string utf16_to_utf8(std::string_view bytes, bool big_endian) {
+  const auto unit_at = [&](size_t at) -> char32_t {
+    const auto first = static_cast<unsigned char>(bytes[at]);
+    const auto second = static_cast<unsigned char>(bytes[at + 1]);
+    return big_endian ? first * 256U + second : second * 256U + first;
+  };
+  std::string text;
+  for (size_t at = 0; at + 1 < bytes.size(); at += 2) {
+    char32_t point = unit_at(at);
+    if ((point & 0xfc00U) == 0xd800U && at + 3 < bytes.size() && (unit_at(at + 2) & 0xfc00U) == 0xdc00U) {
+      at += 2;
+      point = 0x10000U + ((point & 0x3ffU) << 10U) + (unit_at(at) & 0x3ffU);
+    }
+    append_utf8(text, point);
+  }
+  return text;
+}
+
+}  // namespace
+
+FileDescriptor::~FileDescriptor() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+std::string read_text_file(const std::filesystem::path& path) {
+  std::string text = read_bytes(path);
+  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) text = utf16_to_utf8(text, text[0] == '\xfe');
+  if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
+  if (text.find('\r') == std::string::npos) return text;
+  std::string unified;
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (text[at] != '\r') {
+      unified += text[at];
+    } else if (text[at + 1] != '\n') {
+      unified += '\n';
+    }
+  }
+  return unified;
+}
+
+}  // namespace estafet

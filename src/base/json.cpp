@@ -1,0 +1,82 @@
+#include "base/json.h"
+
+#include <vector>
+
+#include "base/error.h"
+#include "base/files.h"
+
+namespace estafet {
+namespace {
+
+// Walks a document without building it, so input past a limit costs no memory.
+class LimitChecker final : public Json::json_sax_t {
+ public:
+  LimitChecker(std::string_view what, const JsonLimits& limits) : what_(what), limits_(limits) {}
+
+  bool null() override { return count_value(); }
+  bool boolean(bool /*value*/) override { return count_value(); }
+  bool number_integer(number_integer_t /*value*/) override { return count_value(); }
+  bool number_unsigned(number_unsigned_t /*value*/) override { return count_value(); }
+  bool number_float(number_float_t /*value*/, const string_t& /*text*/) override { return count_value(); }
+  bool string(string_t& /*value*/) override { return count_value(); }
+  bool binary(binary_t& /*value*/) override { return count_value(); }
+  bool start_object(size_t /*size*/) override { return open(); }
+  bool start_array(size_t /*size*/) override { return open(); }
+  bool end_object() override { return close(); }
+  bool end_array() override { return close(); }
+
+  bool key(string_t& /*name*/) override {
+    if (++members_.back() > limits_.max_object_members) {
+      fail(ErrorKind::kInvalid, "{} has an object with more than {} members", what_, limits_.max_object_members);
+    }
+    return true;
+  }
+
+  bool parse_error(size_t /*position*/, const std::string& /*token*/, const Json::exception& error) override {
+    constexpr size_t kMaxReasonBytes = 200;
+    const std::string_view reason = error.what();
+    fail(ErrorKind::kInvalid, "{} is not valid JSON: {}", what_, reason.substr(reason.find("] ") + 2, kMaxReasonBytes));
+  }
+
+ private:
+  bool count_value() {
+    if (++values_ > limits_.max_values) {
+      fail(ErrorKind::kInvalid, "{} has more than {} values", what_, limits_.max_values);
+    }
+    return true;
+  }
+
+  bool open() {
+    if (std::ssize(members_) == limits_.max_depth) {
+      fail(ErrorKind::kInvalid, "{} is nested deeper than {} levels", what_, limits_.max_depth);
+    }
+    members_.push_back(0);
+    return count_value();
+  }
+
+  bool close() {
+    members_.pop_back();
+    return true;
+  }
+
+  std::string_view what_;
+  JsonLimits limits_;
+  std::vector<int> members_;
+  size_t values_ = 0;
+};
+
+}  // namespace
+
+Json parse_json(std::string_view text, std::string_view what, const JsonLimits& limits) {
+  LimitChecker checker(what, limits);
+  Json::sax_parse(text, &checker);
+  return Json::parse(text);
+}
+
+Json read_json_file(const std::filesystem::path& path, const JsonLimits& limits) {
+  return parse_json(read_text_file(path), path.string(), limits);
+}
+
+std::string dump_json(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+}  // namespace estafet

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include <cstdint>
+
+namespace estafet {
+
+enum class LogLevel : uint8_t { kDebug, kInfo, kWarning, kError, kOff };
+
+void set_log_level(LogLevel level);
+
+// Writes one line to standard error. Control characters are escaped, so users' text cannot forge a line.
+void write_log(LogLevel level, fmt::string_view format, fmt::format_args args);
+
+template <typename... Args>
+void log_debug(fmt::format_string<Args...> format, Args&&... args) {
+  write_log(LogLevel::kDebug, format.get(), fmt::make_format_args(args...));
+}
+
+template <typename... Args>
+void log_info(fmt::format_string<Args...> format, Args&&... args) {
+  write_log(LogLevel::kInfo, format.get(), fmt::make_format_args(args...));
+}
+
+template <typename... Args>
+void log_warning(fmt::format_string<Args...> format, Args&&... args) {
+  write_log(LogLevel::kWarning, format.get(), fmt::make_format_args(args...));
+}
+
+template <typename... Args>
+void log_error(fmt::format_string<Args...> format, Args&&... args) {
+  write_log(LogLevel::kError, format.get(), fmt::make_format_args(args...));
+}
+
+}  // namespace estafet

@@ -1,0 +1,30 @@
+#include "cache/part.h"
+
+#include <algorithm>
+
+#include "base/types.h"
+
+namespace estafet {
+namespace {
+
+int rows_after(const Part& part, int tokens) {
+  if (part.retention == Retention::kState) return 1;
+  return part.tiled ? ceil_div(tokens, part.tokens_per_row) : tokens / part.tokens_per_row;
+}
+
+}  // namespace
+
+Range missing_rows(const Part& part, Range tokens) {
+  if (tokens.empty()) return {};
+  if (part.retention == Retention::kState) return {0, 1};
+  int first_token = tokens.begin;
+  if (part.retention == Retention::kWindow) first_token = std::max(first_token, tokens.end - part.window);
+  return {first_token / part.tokens_per_row, rows_after(part, tokens.end)};
+}
+
+int settled_rows(const Part& part, int computed, int total) {
+  if (computed >= total) return rows_after(part, total);
+  return part.retention == Retention::kAll ? computed / part.tokens_per_row : 0;
+}
+
+}  // namespace estafet

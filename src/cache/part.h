@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace estafet {
+
+// Which of a part's rows are live after some number of tokens.
+enum class Retention : uint8_t {
+  kAll,     // every row
+  kWindow,  // the rows that the next token can see
+  kState,   // row 0 alone, valid at exactly that number of tokens
+};
+
+// One kind of cached value in one layer, described without regard to sharding or paging.
+// A cell (part, row, head) is contiguous and opaque.
+struct Part {
+  int layer = 0;  // in the whole model, not in a pipeline stage
+  std::string name;
+  int heads = 1;  // over all ranks
+  int tokens_per_row = 1;
+  // A tile is zeroed at its first token and filled token by token, so a partial one is live. Any other row is
+  // compressed: it exists once its last token does.
+  bool tiled = false;
+  int64_t cell_bytes = 0;
+  std::string encoding;
+  Retention retention = Retention::kAll;
+  int window = 0;  // kWindow: how many earlier tokens the next one sees
+
+  bool operator==(const Part&) const = default;
+};
+
+struct Range {
+  int begin = 0;
+  int end = 0;
+
+  int size() const { return end - begin; }
+  bool empty() const { return end <= begin; }
+  bool operator==(const Range&) const = default;
+};
+
+// The rows that a cache of `tokens.begin` tokens must be given to become one of `tokens.end`.
+Range missing_rows(const Part& part, Range tokens);
+
+// While a cache grows towards `total` tokens and has `computed`, the rows below this one hold their final value.
+int settled_rows(const Part& part, int computed, int total);
+
+}  // namespace estafet

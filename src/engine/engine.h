@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/endpoint.h"
+#include "engine/request.h"
+
+namespace estafet {
+
+struct EngineStatus {
+  int running = 0;
+  int waiting = 0;
+  int held_pages = 0;  // by a request, a step, a lease or a transfer; cached pages that nothing references are free
+  int total_pages = 0;
+  int held_host_pages = 0;
+  int total_host_pages = 0;
+  int leases = 0;
+  // No request is left, and no prompt waits to be collected.
+  bool drained = true;
+  // Why the engine can no longer serve, or empty.
+  std::string failure;
+};
+
+// What a front end sees of an engine. Any thread may call it, and no call waits for a step.
+class Engine {
+ public:
+  virtual ~Engine() = default;
+
+  // Throws kOverloaded when the queue is full. A request that is refused is not declined for the caller.
+  virtual RequestId submit(Request request, OutputSink sink) = 0;
+  // Ends one choice as finished, as at a stop string. Its last output has kStop and no token.
+  virtual void stop_choice(RequestId id, int choice) = 0;
+  // The sink is not called once this returns. An id that has ended is ignored.
+  virtual void abort(RequestId id) = 0;
+
+  // A request that names a transfer will not run here: frees what the peer holds for it, or is waiting for.
+  virtual void decline(const FetchRequest& fetch) = 0;
+  virtual void decline(const OfferRequest& offer) = 0;
+
+  virtual void reset_prefix_cache() = 0;
+  virtual EngineStatus status() const = 0;
+  // This instance as a holder of KV, with no lease. Empty if it has no transfer config.
+  virtual std::optional<Ticket> address() const = 0;
+};
+
+}  // namespace estafet

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/types.h"
+#include "engine/request.h"
+
+namespace estafet {
+
+enum class EngineCounter : uint8_t {
+  kPromptTokensComputed,
+  kPromptTokensFromCache,
+  kPromptTokensTransferred,
+  kGenerationTokens,
+  kPrefixCacheQueries,  // these four count tokens
+  kPrefixCacheHits,
+  kExternalCacheQueries,
+  kExternalCacheHits,
+  kPreemptions,
+  kFailedTransfers,
+  kFailedNotifications,
+  kExpiredLeases,
+  kForeignArithmeticTransfers,  // KV that another instruction set or kernel revision computed
+};
+
+// One choice's life.
+struct FinishedChoice {
+  FinishReason reason = FinishReason::kNone;
+  int prompt_tokens = 0;
+  int generated_tokens = 0;
+  int max_tokens = 0;
+  Duration queued{};   // from arrival to the first step
+  Duration prefill{};  // from the first step to the first token
+  Duration decode{};   // from the first token to the last
+  Duration total{};
+};
+
+// One completed fetch, or one completed send.
+struct FinishedTransfer {
+  int64_t bytes = 0;
+  int64_t descriptors = 0;
+  Duration post_time{};  // until the first parcel
+  Duration total_time{};
+};
+
+// Called with the engine locked: each call must be quick and must not call the engine.
+class EngineObserver {
+ public:
+  virtual ~EngineObserver() = default;
+
+  virtual void count(EngineCounter /*counter*/, int64_t /*amount*/) {}
+  virtual void on_first_token(Duration /*since_arrival*/) {}
+  virtual void on_next_token(Duration /*since_last*/) {}
+  virtual void on_choice_finished(const FinishedChoice& /*choice*/) {}
+  virtual void on_transfer_finished(const FinishedTransfer& /*transfer*/) {}
+};
+
+}  // namespace estafet

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "cache/layout.h"
+#include "transfer/options.h"
+
+namespace estafet {
+
+struct EngineOptions {
+  PageGeometry geometry;
+  int max_batched_tokens = 512;
+  int max_sequences = 256;
+  int long_prefill_threshold = 0;  // the most tokens of one sequence in a step; 0 for no limit of its own
+  int max_waiting = 4096;          // choices that wait for their turn; more are refused
+  bool prefix_caching = true;
+  std::optional<TransferOptions> transfer;
+};
+
+}  // namespace estafet

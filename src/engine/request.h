@@ -1,0 +1,56 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "base/types.h"
+#include "sampling/sampler.h"
+#include "transfer/ticket.h"
+
+namespace estafet {
+
+using RequestId = uint64_t;
+
+// One prompt, already validated: it is not empty, its ids lie inside the vocabulary, and prompt plus max_tokens
+// fit the context.
+struct Request {
+  std::vector<TokenId> prompt;
+  int choices = 1;
+  int max_tokens = 16;               // 0 only scores the prompt
+  std::vector<TokenId> stop_tokens;  // generation ends with any of these
+  SamplingParams sampling;
+  std::optional<int> prompt_logprobs;
+  int priority = 0;  // lower runs first
+  std::string cache_salt;
+  // By choice, output that another instance already produced. It counts towards max_tokens and is not reported
+  // again. A choice that it completes is reported as finished, with no token.
+  std::vector<std::vector<TokenId>> resumed_output;
+
+  // Fetch the prompt's KV from a peer, where the prefix cache lacks it.
+  std::optional<FetchRequest> fetch;
+  // Keep this request's KV for a peer.
+  std::optional<OfferRequest> offer;
+};
+
+enum class FinishReason : uint8_t { kNone, kStop, kLength, kAbort, kError };
+
+// News about one choice. Every choice ends with exactly one output whose `finish` is set, unless its request is
+// aborted. The exception is kError, which comes once and ends all choices.
+struct Output {
+  int choice = 0;
+  std::optional<Sample> sample;  // the next token, a stop token included
+  // Scores of prompt tokens 1 to N-1, if asked for: whole, in the request's first output.
+  std::vector<TokenScore> prompt_scores;
+  int cached_tokens = 0;  // prompt tokens that were not computed here; the same in every output
+  FinishReason finish = FinishReason::kNone;
+  std::optional<Error> error;    // with kError
+  std::optional<Ticket> ticket;  // with the finish of choice 0, if the request's KV is on offer
+};
+
+// Called on the engine's threads, in order, with the engine locked: it must be quick and must not call the engine.
+using OutputSink = std::function<void(Output)>;
+
+}  // namespace estafet

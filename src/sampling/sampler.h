@@ -1,0 +1,64 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "base/types.h"
+
+namespace estafet {
+
+// Already validated: ranges are the API's, and token ids lie inside the vocabulary.
+struct SamplingParams {
+  float temperature = 1;  // 0 is greedy
+  int top_k = 0;          // 0 keeps every token
+  float top_p = 1;
+  float min_p = 0;
+  float repetition_penalty = 1;
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+  std::vector<std::pair<TokenId, float>> logit_bias;
+  std::vector<TokenId> allowed_tokens;  // empty allows all
+  // Each sequence's last token is never sampled after the others.
+  std::vector<std::vector<TokenId>> banned_sequences;
+  uint64_t seed = 0;
+  int min_tokens = 0;
+  std::vector<TokenId> end_tokens;  // not sampled until there are min_tokens
+  std::optional<int> logprobs;      // how many of the likeliest tokens to report
+};
+
+struct RankedToken {
+  TokenId token = 0;
+  float logprob = 0;
+  int rank = 0;  // 1 for the likeliest
+
+  bool operator==(const RankedToken&) const = default;
+};
+
+// From the model's raw logits, before any penalty or temperature.
+struct TokenScore {
+  RankedToken chosen;
+  std::vector<RankedToken> top;  // likeliest first; ties go to the lower id
+
+  bool operator==(const TokenScore&) const = default;
+};
+
+struct SamplingHistory {
+  std::span<const TokenId> tokens;  // the prompt, then the output so far
+  int prompt_length = 0;
+  int choice = 0;
+};
+
+struct Sample {
+  TokenId token = 0;
+  std::optional<TokenScore> score;  // if params.logprobs is set
+};
+
+// A pure function of its arguments: the draw is keyed by (seed, choice, position). May overwrite `logits`.
+Sample sample_token(std::span<float> logits, const SamplingParams& params, const SamplingHistory& history);
+
+// Bit for bit what sample_token reports for the same logits and token.
+TokenScore score_token(std::span<const float> logits, TokenId token, int top_count);
+
+}  // namespace estafet

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+
+#include "base/types.h"
+
+namespace estafet {
+
+struct TransferOptions {
+  std::string engine_id;
+  std::string incarnation;  // random for each process
+  // A digest of the weights and of every setting that changes KV. It must equal a peer's.
+  std::string identity;
+  // The instruction set and the kernel revision. A peer's may differ, unless strict_arithmetic is set.
+  std::string arithmetic;
+  bool strict_arithmetic = false;
+  bool recompute_on_failure = true;
+  int host_pages = 0;  // of the staging pool; 0 offers compute pages directly
+  // How long a prompt's KV is kept, and a peer is waited for, without a heartbeat.
+  Duration lease_duration = std::chrono::seconds(30);
+  // Push mode: how long a decode leg waits for its prefill leg to arrive.
+  Duration registration_timeout = std::chrono::seconds(30);
+  Duration conversation_lease_duration = std::chrono::seconds(480);
+  int conversation_threshold = 64;  // fewer missing tokens than this are computed, not fetched back
+  Duration idle_link_duration = std::chrono::hours(1);
+};
+
+}  // namespace estafet

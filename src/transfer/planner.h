@@ -1,0 +1,48 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "cache/copy_run.h"
+#include "cache/layout.h"
+
+namespace estafet {
+
+// One sequence's cells on one rank.
+struct CacheView {
+  const CacheLayout* layout = nullptr;
+  std::span<const PageTable> tables;  // by pool
+};
+
+// Some rows of one part.
+struct Slice {
+  int placement = 0;  // index in a layout's placements
+  Range rows;
+
+  bool operator==(const Slice&) const = default;
+};
+
+// For each of the layout's parts, the rows that take a cache from `tokens.begin` tokens to `tokens.end`.
+// Parts that need no row are left out.
+std::vector<Slice> missing_slices(const CacheLayout& layout, Range tokens);
+
+// Throws kUnsupported, naming the part and the difference, unless `sources` together hold every cell of
+// `destination` in the same form.
+void check_pairing(std::span<const CacheLayout* const> sources, const CacheLayout& destination);
+
+// The copies that fill `slices` of `destination`, by source. Each cell comes from exactly one holder.
+// The layouts must pass check_pairing.
+std::vector<std::vector<CopyRun>> plan_copies(std::span<const CacheView> sources, const CacheView& destination,
+                                              std::span<const Slice> slices);
+
+// What must be zeroed so that the pages which receive `slices` keep no stale byte: the rows after each slice's
+// end in its last page, and the rows that a window has left behind in its first.
+std::vector<ZeroRun> plan_zeroing(const CacheView& destination, std::span<const Slice> slices);
+
+// A parcel holds `slices` of a layout back to back, each head by head, in a form that depends on no page size
+// or axis order. It is what travels between instances.
+int64_t parcel_bytes(const CacheLayout& layout, std::span<const Slice> slices);
+std::vector<CopyRun> plan_packing(const CacheView& source, std::span<const Slice> slices);
+std::vector<CopyRun> plan_unpacking(const CacheView& destination, std::span<const Slice> slices);
+
+}  // namespace estafet

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/json_fwd.h"
+
+namespace estafet {
+
+namespace jinja {
+class Template;
+}
+
+struct ChatRenderOptions {
+  // The request's array of tools. Null, or JSON's null, if it has none.
+  const Json* tools = nullptr;
+  bool add_generation_prompt = true;
+  // Ends the prompt inside the last message. Refused together with add_generation_prompt.
+  bool continue_final_message = false;
+  // An object of further variables (chat_template_kwargs, documents), or null. They override the special tokens.
+  const Json* kwargs = nullptr;
+  // Jinja text from the request, used in place of the model's template. Never read as a path.
+  std::optional<std::string_view> request_template;
+};
+
+// A model's chat template and the special tokens that it may print. Cheap to copy.
+class ChatTemplate {
+ public:
+  // No template and no special tokens.
+  ChatTemplate() = default;
+
+  // Reads chat_template.jinja, or else chat_template.json or tokenizer_config.json; any of them may be missing.
+  // `replacement` is the value of --chat-template: a file, literal Jinja or the name of one of the model's templates.
+  // Throws an Error for a damaged file or a bad replacement. A template of the model's own that does not parse is
+  // logged, and refused by render(), so that the model still serves completions.
+  static ChatTemplate load(const std::filesystem::path& model_folder, const std::string& replacement = {});
+
+  bool has_template() const { return !templates_.empty(); }
+
+  // The text of a special token such as "bos_token", or empty. Known even when there is no template.
+  std::string special_token(const std::string& name) const;
+  std::string eos_token() const { return special_token("eos_token"); }
+
+  // The default template's text, or empty.
+  std::string source() const;
+
+  // Whether the template loops over a message's content, and so takes a list of parts rather than one string.
+  bool takes_content_parts(const ChatRenderOptions& options = {}) const;
+
+  // The prompt for `messages`, an array of objects. Thread-safe. Every failure is the request's: an Error of kind
+  // kInvalid (no template at all, raise_exception, a template error with its line) or kTooLarge (past a limit).
+  std::string render(const Json& messages, const ChatRenderOptions& options = {}) const;
+
+ private:
+  struct Entry {
+    std::string source;
+    // Null if the source does not parse, and then `problem` says why.
+    std::shared_ptr<const jinja::Template> parsed;
+    std::string problem;
+  };
+
+  std::shared_ptr<const jinja::Template> select(const ChatRenderOptions& options) const;
+
+  std::map<std::string, Entry, std::less<>> templates_;
+  std::map<std::string, std::string> special_tokens_;
+};
+
+}  // namespace estafet

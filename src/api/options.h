@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/types.h"
+
+namespace estafet {
+
+// What a request gets for each setting that it leaves out: the checkpoint's generation config, where it has one.
+struct SamplingDefaults {
+  float temperature = 1;
+  int top_k = 0;
+  float top_p = 1;
+  float min_p = 0;
+  float repetition_penalty = 1;
+  // The generation config's max_new_tokens. As in vLLM, it also caps what a request asks for.
+  std::optional<int> max_tokens;
+};
+
+enum class TransferMode : uint8_t { kNone, kPull, kPush };
+
+struct ApiOptions {
+  std::vector<std::string> served_names;  // not empty; the first is the one reported
+  std::string model_root;                 // the model as the user named it
+  int max_model_len = 0;
+  int vocabulary_size = 0;  // of the model, which may exceed the tokenizer's
+  int block_size = 16;
+  std::vector<TokenId> end_tokens;
+  SamplingDefaults sampling;
+  int max_logprobs = 20;  // -1 allows the whole vocabulary
+  // --seed: fixes the series of seeds given to requests that bring none. Without it the series is random.
+  std::optional<uint64_t> seed;
+
+  std::string default_chat_template_kwargs = "{}";  // the text of a JSON object
+  bool trust_request_chat_template = false;
+
+  bool prompt_tokens_details = false;
+  bool request_id_headers = false;
+  bool tokenizer_info_endpoint = false;
+  bool dev_mode = false;
+
+  TransferMode transfer_mode = TransferMode::kNone;
+  bool bidirectional_transfer = false;
+  Duration conversation_lease_duration = std::chrono::seconds(480);
+};
+
+}  // namespace estafet

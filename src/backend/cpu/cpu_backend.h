@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "backend/backend.h"
+
+namespace estafet {
+
+struct CpuOptions {
+  int threads = 0;                 // the caller's included; 0 is default_thread_count()
+  DType dtype = DType::kBFloat16;  // of the weights and the cache: bfloat16 or float32
+  // The highest instruction set to use. If empty, ESTAFET_CPU_ISA says; if that is empty too, there is no cap.
+  std::string instruction_set;
+};
+
+// Throws Error for an unknown instruction set, an unsupported dtype or a thread count out of range.
+std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options);
+
+// The cores that this process may use, given its affinity mask and its cgroup's CPU quota.
+int default_thread_count();
+
+// The names of the instruction sets that this machine runs, best first.
+std::vector<std::string> cpu_instruction_sets();
+
+}  // namespace estafet

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+
+namespace estafet {
+
+// What this machine's cores and memory can do, whatever ESTAFET_CPU_ISA says. A multiply-add is two FLOP.
+struct Roofline {
+  std::string instruction_set;
+  int threads = 0;
+  double float32_flops = 0;   // a second, over all threads
+  double bfloat16_flops = 0;  // the better of the native bfloat16 dot product, if there is one, and float32
+  double read_bytes_per_second = 0;
+};
+
+// Runs `threads` pinned threads for about two seconds, and keeps the best of several runs of each measurement.
+// Other load on the machine lowers the result.
+Roofline measure_roofline(int threads);
+
+}  // namespace estafet

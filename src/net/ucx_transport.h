@@ -1,0 +1,28 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/types.h"
+#include "net/transport.h"
+
+namespace estafet {
+
+struct UcxTransportOptions {
+  // A name or an address of this machine. With 0.0.0.0 or ::, the address of its main interface is advertised.
+  std::string host = "127.0.0.1";
+  int port = 0;  // 0 binds a free one
+  // CIDR blocks, addresses and names (resolved at start-up). Empty allows the network of `host`'s interface.
+  std::vector<std::string> allowed_peers;
+  // If set, a peer must prove that it has the same one. It is never sent.
+  std::string secret;
+  // How long a link may take to come up, and a closed one to deliver what was sent.
+  Duration link_timeout = std::chrono::seconds(5);
+};
+
+// Binds the side channel and starts UCX. Throws an Error that names the setting at fault.
+std::unique_ptr<Transport> make_ucx_transport(const UcxTransportOptions& options);
+
+}  // namespace estafet

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include "base/dtype.h"
+#include "base/json_fwd.h"
+#include "base/types.h"
+#include "checkpoint/settings.h"
+
+namespace estafet {
+
+// A checkpoint's config.json.
+struct ModelConfig {
+  Settings settings;
+  std::optional<DType> dtype;  // that the checkpoint declares
+  int context_length = 0;      // the most tokens in a sequence: the default and the limit of --max-model-len
+};
+
+// `overrides` is --hf-overrides: an object, or null for none. Refuses a quantised checkpoint.
+ModelConfig read_model_config(const std::filesystem::path& folder, const Json& overrides);
+
+struct GenerationConfig {
+  std::vector<TokenId> end_tokens;  // of generation_config.json and config.json, without repeats
+
+  // Defaults for the fields that a request leaves out.
+  std::optional<double> temperature;
+  std::optional<int> top_k;
+  std::optional<double> top_p;
+  std::optional<double> min_p;
+  std::optional<double> repetition_penalty;
+  std::optional<int> max_new_tokens;
+};
+
+// Reads `folder`/generation_config.json, which may be absent. `overrides` is --override-generation-config: an object,
+// or null for none. Without `sampling_defaults` (--generation-config vllm), the file gives only its end tokens.
+GenerationConfig read_generation_config(const std::filesystem::path& folder, const ModelConfig& config,
+                                        const Json& overrides, bool sampling_defaults = true);
+
+}  // namespace estafet

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/error.h"
+#include "base/json_fwd.h"
+
+namespace estafet {
+
+// Typed access to one object of a configuration file. A null value counts as absent.
+// A value of the wrong type throws an Error that names the file and the key.
+class Settings {
+ public:
+  Settings(Json object, std::string origin);
+
+  bool has(std::string_view key) const { return find(key) != nullptr; }
+  bool is_null(std::string_view key) const;
+  const Json* find(std::string_view key) const;
+  std::vector<std::string> keys() const;
+
+  std::optional<bool> flag(std::string_view key) const;
+  std::optional<int> integer(std::string_view key) const;
+  std::optional<int> count(std::string_view key) const;  // at least 1
+  std::optional<double> number(std::string_view key) const;
+  std::optional<double> positive(std::string_view key) const;
+  std::optional<std::string> text(std::string_view key) const;
+  std::optional<Settings> object(std::string_view key) const;
+
+  // Empty if absent. A lone value is a list of one.
+  std::vector<int> integers(std::string_view key) const;
+  std::vector<double> positives(std::string_view key) const;
+  std::vector<std::string> texts(std::string_view key) const;
+
+  int required_count(std::string_view key) const;
+  double required_positive(std::string_view key) const;
+
+  // Throws "FILE: KEY is VALUE, but REASON".
+  [[noreturn]] void reject(std::string_view key, std::string_view reason, ErrorKind kind = ErrorKind::kInvalid) const;
+
+ private:
+  std::shared_ptr<const Json> object_;
+  std::string origin_;
+  std::string prefix_;  // the keys that lead to this object
+};
+
+}  // namespace estafet

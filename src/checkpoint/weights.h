@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/dtype.h"
+
+namespace estafet {
+
+// A checkpoint's tensors, by name. It must outlive the sources that it hands out.
+class Weights {
+ public:
+  virtual ~Weights() = default;
+
+  // Throws an Error that names the tensor and its file if it is missing or has another shape.
+  // The last dimension becomes the columns.
+  virtual TensorSource tensor(const std::string& name, std::span<const int64_t> shape) = 0;
+
+  // The stored tensors that nobody has asked for.
+  virtual std::vector<std::string> unused() const = 0;
+
+  // Of the tensors handed out so far, as stored.
+  virtual int64_t total_bytes() const = 0;
+
+  // Identifies the names and values of the tensors handed out so far, however they are spread over files.
+  // Rows are hashed as they are read, and the rest by this call.
+  virtual uint64_t digest() = 0;
+};
+
+// model.safetensors, or the shards that model.safetensors.index.json names. Checks every file's header.
+std::unique_ptr<Weights> open_safetensors(const std::filesystem::path& folder);
+
+// Tensors of any name and shape, whose values depend only on name, shape and position. Stored as bfloat16.
+std::unique_ptr<Weights> make_dummy_weights();
+
+}  // namespace estafet

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "checkpoint/config.h"
+#include "checkpoint/weights.h"
+#include "model/model.h"
+
+namespace estafet {
+
+class Backend;
+
+struct ModelSummary {
+  std::string architecture;
+  int vocabulary_size = 0;
+  int64_t parameters = 0;
+};
+
+// Throws an Error that names the architecture or the setting that Estafet cannot run. Needs no weights.
+ModelSummary check_model_config(const ModelConfig& config);
+
+struct LoadedModel {
+  std::unique_ptr<Model> model;
+  // A digest, in hex, of the weights and of the settings that shape the KV cache's values. File names, sharding and
+  // the spelling of the configuration do not change it.
+  std::string identity;
+};
+
+// `backend` must outlive the model. `weights` need not.
+LoadedModel load_model(const ModelConfig& config, Weights& weights, Backend& backend);
+
+}  // namespace estafet

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "http/message.h"
+
+namespace estafet::http {
+
+struct ParsedMessage {
+  bool has_head = false;
+  bool complete = false;
+  std::string method;  // these two for a request
+  std::string target;
+  int status = 0;  // for a response
+  bool is_http_1_0 = false;
+  bool keep_alive = false;
+  std::optional<uint64_t> content_length;
+  Headers headers;
+  // Without chunk framing. The caller limits its size, and may take from it at any time.
+  std::string body;
+};
+
+// Reads HTTP/1 messages, one after another, from bytes that are cut anywhere.
+class MessageParser {
+ public:
+  enum class Kind : uint8_t { kRequest, kResponse };
+
+  MessageParser(Kind kind, size_t max_header_bytes);
+  ~MessageParser();
+
+  void append(std::string_view bytes) { input_ += bytes; }
+  // Reads as far as the end of the current message. Throws kInvalid, or kTooLarge for a header.
+  void parse();
+  // The connection has ended, which completes a response that gave no length.
+  void end_input();
+  void start_next_message();
+
+  ParsedMessage& message() { return message_; }
+  size_t unparsed_bytes() const { return input_.size(); }
+
+  class Beast;
+
+ private:
+  Kind kind_;
+  size_t max_header_bytes_;
+  std::string input_;
+  ParsedMessage message_;
+  std::unique_ptr<Beast> beast_;
+};
+
+}  // namespace estafet::http

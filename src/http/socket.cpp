@@ -1,0 +1,202 @@
+#include "http/socket.h"
+
+#include <algorithm>
+#include <array>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/ip/v6_only.hpp>
+#include <list>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "http/asio.h"
+
+namespace estafet::http {
+namespace {
+
+using Tcp = asio::ip::tcp;
+using Addresses = std::vector<Tcp::endpoint>;
+
+Addresses distinct_addresses(const Tcp::resolver::results_type& results) {
+  Addresses addresses;
+  for (const auto& result : results) {
+    if (std::ranges::find(addresses, result.endpoint()) == addresses.end()) addresses.push_back(result.endpoint());
+  }
+  return addresses;
+}
+
+ErrorCode listen_on(Tcp::acceptor& acceptor, const Tcp::endpoint& address) {
+  ErrorCode error;
+  acceptor.open(address.protocol(), error);
+  if (!error) acceptor.set_option(Tcp::acceptor::reuse_address(true), error);
+  if (!error && address.address().is_v6()) acceptor.set_option(asio::ip::v6_only(false), error);
+  if (!error) acceptor.bind(address, error);
+  if (!error) acceptor.listen(Tcp::acceptor::max_listen_connections, error);
+  return error;
+}
+
+}  // namespace
+
+struct Socket::State {
+  using Connected = std::function<void(const std::string&)>;
+
+  explicit State(asio::io_context& io) : socket(io) {}
+
+  void try_addresses(Addresses addresses, Connected done) {
+    const Tcp::endpoint address = addresses.front();
+    addresses.erase(addresses.begin());
+    socket.async_connect(address, [this, rest = std::move(addresses), done = std::move(done)](ErrorCode error) {
+      if (!error) {
+        set_no_delay();
+        return done({});
+      }
+      if (closed || rest.empty()) return done(error.message());
+      socket.close(error);
+      try_addresses(rest, done);
+    });
+  }
+
+  void set_no_delay() {
+    ErrorCode ignored;
+    socket.set_option(Tcp::no_delay(true), ignored);
+  }
+
+  // An IPv4 client of an IPv6 socket is given as IPv4. Unspecified if the peer has already gone.
+  asio::ip::address peer() const {
+    ErrorCode ignored;
+    const asio::ip::address address = socket.remote_endpoint(ignored).address();
+    if (!address.is_v6() || !address.to_v6().is_v4_mapped()) return address;
+    return asio::ip::make_address_v4(asio::ip::v4_mapped, address.to_v6());
+  }
+
+  Tcp::socket socket;
+  std::optional<Tcp::resolver> resolver;
+  bool closed = false;
+  std::array<char, 16384> input;
+};
+
+Socket::Socket(EventLoop& loop) : state_(std::make_unique<State>(loop.context().io)) {}
+Socket::Socket(Socket&& other) noexcept = default;
+Socket::~Socket() = default;
+
+void Socket::connect(const Endpoint& endpoint, std::function<void(const std::string&)> done) {
+  State& state = *state_;
+  ErrorCode not_numeric;
+  const asio::ip::address address = asio::ip::make_address(endpoint.host, not_numeric);
+  if (!not_numeric) return state.try_addresses({Tcp::endpoint(address, endpoint.port)}, std::move(done));
+  state.resolver.emplace(state.socket.get_executor());
+  state.resolver->async_resolve(
+      endpoint.host, std::to_string(endpoint.port), Tcp::resolver::numeric_service,
+      [&state, done = std::move(done)](const ErrorCode& error, const Tcp::resolver::results_type& results) {
+        if (state.closed || results.empty()) return done("cannot resolve the host: " + error.message());
+        state.try_addresses(distinct_addresses(results), done);
+      });
+}
+
+void Socket::read(std::function<void(std::string_view)> done) {
+  state_->socket.async_read_some(asio::buffer(state_->input),
+                                 [data = state_->input.data(), done = std::move(done)](
+                                     const ErrorCode& /*error*/, size_t size) { done({data, size}); });
+}
+
+void Socket::write_some(std::string_view bytes, std::function<void(size_t)> done) {
+  state_->socket.async_write_some(asio::buffer(bytes),
+                                  [done = std::move(done)](const ErrorCode& /*error*/, size_t size) { done(size); });
+}
+
+void Socket::end_output() {
+  ErrorCode ignored;
+  state_->socket.shutdown(Tcp::socket::shutdown_send, ignored);
+}
+
+void Socket::close() {
+  state_->closed = true;
+  if (state_->resolver) state_->resolver->cancel();
+  ErrorCode ignored;
+  state_->socket.close(ignored);
+}
+
+std::string Socket::peer_address() const { return state_->peer().to_string(); }
+
+bool Socket::peer_is_loopback() const { return state_->peer().is_loopback(); }
+
+struct Acceptor::State : std::enable_shared_from_this<State> {
+  struct Port {
+    explicit Port(EventLoop& event_loop) : acceptor(event_loop.context().io), pause(event_loop) {}
+    Tcp::acceptor acceptor;
+    Timer pause;
+  };
+
+  explicit State(EventLoop& event_loop) : loop(event_loop) {}
+
+  void accept(Port& listening) {
+    listening.acceptor.async_accept([self = shared_from_this(), &listening](const ErrorCode& error, Tcp::socket peer) {
+      if (!listening.acceptor.is_open()) return;
+      if (error) {
+        self->on_exhausted();
+        listening.pause.start(std::chrono::milliseconds(20), [&state = *self, &listening] { state.accept(listening); });
+        return;
+      }
+      Socket socket(self->loop);
+      socket.state_->socket = std::move(peer);
+      socket.state_->set_no_delay();
+      self->accept(listening);
+      self->on_connection(std::move(socket));
+    });
+  }
+
+  EventLoop& loop;
+  std::list<Port> ports;
+  int port = 0;
+  std::function<void(Socket)> on_connection;
+  Task on_exhausted;
+};
+
+Acceptor::Acceptor(EventLoop& loop, const Endpoint& endpoint) : state_(std::make_shared<State>(loop)) {
+  if (endpoint.port < 0 || endpoint.port > 65535) {
+    fail(ErrorKind::kInvalid, "port {} is not between 0 and 65535", endpoint.port);
+  }
+  ErrorCode error;
+  const auto results =
+      Tcp::resolver(loop.context().io).resolve(endpoint.host, "0", Tcp::resolver::numeric_service, error);
+  state_->port = endpoint.port;
+  for (Tcp::endpoint address : distinct_addresses(results)) {
+    address.port(state_->port);
+    Tcp::acceptor& acceptor = state_->ports.emplace_back(loop).acceptor;
+    error = listen_on(acceptor, address);
+    if (error == asio::error::address_in_use) {
+      fail(ErrorKind::kUnavailable, "cannot listen on {}: the port is already in use. Choose another with --port",
+           endpoint.to_string());
+    }
+    // A name may have addresses that this machine lacks, such as ::1 without IPv6.
+    if (error) {
+      state_->ports.pop_back();
+    } else {
+      state_->port = acceptor.local_endpoint().port();
+    }
+  }
+  if (state_->ports.empty()) {
+    fail(ErrorKind::kUnavailable, "cannot listen on {}: {}. Check --host and --port", endpoint.to_string(),
+         error.message());
+  }
+}
+
+Acceptor::~Acceptor() { close(); }
+
+int Acceptor::port() const { return state_->port; }
+
+void Acceptor::start(std::function<void(Socket)> on_connection, Task on_exhausted) {
+  state_->on_connection = std::move(on_connection);
+  state_->on_exhausted = std::move(on_exhausted);
+  for (State::Port& listening : state_->ports) state_->accept(listening);
+}
+
+void Acceptor::close() {
+  for (State::Port& listening : state_->ports) {
+    ErrorCode ignored;
+    listening.acceptor.close(ignored);
+    listening.pause.cancel();
+  }
+}
+
+}  // namespace estafet::http

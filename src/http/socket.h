@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "base/endpoint.h"
+#include "http/event_loop.h"
+
+namespace estafet::http {
+
+// A TCP connection with TCP_NODELAY. Every callback runs once, from the loop, even after close(), and must keep the
+// socket alive until then. One read and one write may be pending at a time.
+class Socket {
+ public:
+  explicit Socket(EventLoop& loop);
+  Socket(Socket&& other) noexcept;
+  ~Socket();
+
+  // Tries each address of the host. `error` is empty on success.
+  void connect(const Endpoint& endpoint, std::function<void(const std::string& error)> done);
+  // `bytes` is empty once the connection has ended, and lasts until the next read.
+  void read(std::function<void(std::string_view bytes)> done);
+  // `written` is 0 if the connection failed. The bytes must last until then.
+  void write_some(std::string_view bytes, std::function<void(size_t written)> done);
+  void end_output();
+  void close();
+
+  std::string peer_address() const;
+  bool peer_is_loopback() const;
+
+ private:
+  friend class Acceptor;
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+// Listens on every address of a host. No callback runs after close() or destruction.
+class Acceptor {
+ public:
+  // Throws an Error that names the address.
+  Acceptor(EventLoop& loop, const Endpoint& endpoint);
+  ~Acceptor();
+
+  int port() const;
+  // After `on_exhausted`, which may free a descriptor, accepting resumes in a moment.
+  void start(std::function<void(Socket)> on_connection, Task on_exhausted);
+  void close();
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace estafet::http

@@ -14,7 +14,8 @@ struct CacheView {
   std::span<const PageTable> tables;  // by pool
 };
 
-// Some rows of one part.
+// Some rows of one part. Every function here aborts on a slice that its layout or page tables do not cover, so check a
+// peer's slices first.
 struct Slice {
   int placement = 0;  // index in a layout's placements
   Range rows;
@@ -35,8 +36,9 @@ void check_pairing(std::span<const CacheLayout* const> sources, const CacheLayou
 std::vector<std::vector<CopyRun>> plan_copies(std::span<const CacheView> sources, const CacheView& destination,
                                               std::span<const Slice> slices);
 
-// What must be zeroed so that the pages which receive `slices` keep no stale byte: the rows after each slice's
-// end in its last page, and the rows that a window has left behind in its first.
+// What must be zeroed so that the pages which receive `slices` keep no stale byte: their rows that are not live yet,
+// and those that a window has left behind. It touches no cell of `slices`, so it may run before or after the copies.
+// `slices` is the whole of missing_slices, for a cached prefix that ends on a page edge and is not in a ring.
 std::vector<ZeroRun> plan_zeroing(const CacheView& destination, std::span<const Slice> slices);
 
 // A parcel holds `slices` of a layout back to back, each head by head, in a form that depends on no page size

@@ -1,0 +1,41 @@
+#include "base/child_process.h"
+
+#include <gmock/gmock.h>
+
+#include <csignal>
+#include <thread>
+
+#include "base/error.h"
+
+namespace estafet {
+namespace {
+
+TEST(ChildProcess, GetsItsArgumentsEnvironmentAndCpus) {
+  const std::string cpu = std::to_string(allowed_cpus().back());
+  ChildProcess child({.program = "sh",
+                      .args = {"-c", "grep -qx \"Cpus_allowed_list:.$1\" /proc/self/status && exit $CODE", "sh", cpu},
+                      .environment = {{"CODE", "7"}},
+                      .cpus = {allowed_cpus().back()}});
+  EXPECT_EQ(child.wait().to_string(), "exited with status 7");
+}
+
+TEST(ChildProcess, CanBeSignalled) {
+  ChildProcess child({.program = "sleep", .args = {"60"}});
+  EXPECT_FALSE(child.poll());
+  child.signal(SIGTERM);
+  EXPECT_EQ(child.wait().signal, SIGTERM);
+}
+
+TEST(ChildProcess, DiesWithTheThreadThatMadeIt) {
+  std::optional<ChildProcess> child;
+  std::thread([&] { child.emplace(ChildOptions{.program = "sleep", .args = {"60"}}); }).join();
+  EXPECT_EQ(child->wait().signal, SIGKILL);
+}
+
+TEST(ChildProcess, NamesAProgramThatCannotRun) {
+  EXPECT_THAT([] { ChildProcess({.program = "/no/such/program"}); },
+              testing::ThrowsMessage<Error>(testing::HasSubstr("/no/such/program")));
+}
+
+}  // namespace
+}  // namespace estafet

@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/json_fwd.h"
@@ -68,7 +69,8 @@ class Flags {
   void set(std::string_view name, std::string_view value);
   void erase(std::string_view name);
 
-  // The given flags that `table` names, as arguments that parse back to the same values.
+  // The given flags that `table` names, as arguments that parse back to the same values. Ignored flags are left out:
+  // their notices have been logged.
   std::vector<std::string> to_arguments(const FlagTable& table) const;
 
   const FlagTable& table() const { return table_; }
@@ -88,7 +90,8 @@ struct Command {
 };
 
 // Reads the arguments that follow a command's name, and under them the YAML file that --config names.
-// Throws an Error that names the flag at fault. After --help it prints the help and returns nothing.
+// Logs a notice for each ignored flag, and throws an Error that names a bad or refused one.
+// After --help it prints the help and returns nothing.
 std::optional<Flags> parse_flags(const Command& command, std::span<const std::string> arguments);
 
 }  // namespace estafet

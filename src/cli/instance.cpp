@@ -1,0 +1,144 @@
+#include "cli/instance.h"
+
+#include <algorithm>
+#include <system_error>
+#include <utility>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "base/system_memory.h"
+#include "checkpoint/weights.h"
+#include "cli/model_files.h"
+#include "engine/local_engine.h"
+#include "net/ucx_transport.h"
+
+namespace estafet {
+namespace {
+
+struct ModelText {
+  std::optional<Tokenizer> tokenizer;
+  ChatTemplate chat_template;
+};
+
+ModelText load_model_text(const Flags& flags, const ModelFiles& files) {
+  if (!files.tokenizer_folder) return {};
+  const std::filesystem::path path = *files.tokenizer_folder / "tokenizer.json";
+  if (!std::filesystem::exists(path)) {
+    fail(ErrorKind::kNotFound, "{} is missing; name another --tokenizer, or serve token ids with --skip-tokenizer-init",
+         path.string());
+  }
+  return {Tokenizer::load(path), ChatTemplate::load(*files.tokenizer_folder, flags.text("chat-template"))};
+}
+
+GenerationConfig chosen_generation_config(const Flags& flags, const ModelFiles& files) {
+  const std::string source = flags.text("generation-config");
+  const Json overrides = flags.json("override-generation-config");
+  if (source == "auto" || source == "vllm") {
+    return read_generation_config(files.folder, files.config, overrides, source == "auto");
+  }
+  std::error_code unreadable;
+  if (!std::filesystem::exists(std::filesystem::path(source) / "generation_config.json", unreadable)) {
+    fail(ErrorKind::kNotFound,
+         "--generation-config takes auto, vllm or a folder with a generation_config.json, not '{}'", source);
+  }
+  return read_generation_config(source, files.config, overrides);
+}
+
+void apply_generation_config(const GenerationConfig& generation, const ModelText& text, ApiOptions& api) {
+  SamplingDefaults& sampling = api.sampling;
+  sampling.temperature = static_cast<float>(generation.temperature.value_or(sampling.temperature));
+  sampling.top_k = generation.top_k.value_or(sampling.top_k);
+  sampling.top_p = static_cast<float>(generation.top_p.value_or(sampling.top_p));
+  sampling.min_p = static_cast<float>(generation.min_p.value_or(sampling.min_p));
+  sampling.repetition_penalty = static_cast<float>(generation.repetition_penalty.value_or(sampling.repetition_penalty));
+  sampling.max_tokens = generation.max_new_tokens;
+
+  api.end_tokens = generation.end_tokens;
+  const std::string eos = text.chat_template.eos_token();
+  const auto token = text.tokenizer && !eos.empty() ? text.tokenizer->find_token(eos) : std::nullopt;
+  if (token && std::ranges::count(api.end_tokens, *token) == 0) api.end_tokens.push_back(*token);
+  std::erase_if(api.end_tokens, [&](TokenId id) { return id < 0 || id >= api.vocabulary_size; });
+}
+
+// Without this check the kernel would end the process during the load, with no message.
+MemoryFacts measure_memory(const ModelSummary& model, DType dtype) {
+  const int64_t available = available_memory_bytes();
+  const auto parameter_bytes = static_cast<int64_t>(size_of(dtype));
+  if (model.parameters > available / parameter_bytes) {
+    fail(ErrorKind::kTooLarge,
+         "the model's {} parameters take {} bytes each in --dtype {}, and only {} of memory is available",
+         model.parameters, parameter_bytes, name_of(dtype), format_bytes(available));
+  }
+  return {.available_bytes = available, .weight_bytes = model.parameters * parameter_bytes};
+}
+
+LoadedModel load_chosen_weights(const Flags& flags, const ModelFiles& files, Backend& backend) {
+  fetch_weights(flags);
+  const Time start = Clock::now();
+  const auto weights = flags.text("load-format") == "dummy" ? make_dummy_weights() : open_safetensors(files.folder);
+  LoadedModel loaded = load_model(files.config, *weights, backend);
+  log_info("Loaded {} ({}, {:.1f}M parameters) in {:.1f} s", flags.text("model"), files.summary.architecture,
+           static_cast<double>(files.summary.parameters) / 1e6, to_seconds(Clock::now() - start));
+  return loaded;
+}
+
+void report_cache_size(const CacheSize& size, const CacheSettings& settings, const MemoryFacts& memory) {
+  log_info("KV cache: {} pages of {} tokens ({}), set by {}; requests may have {} tokens", size.pages,
+           settings.block_size, format_bytes(size.pages * memory.page_bytes), settings.source, size.max_model_len);
+  if (size.staging_pages > 0) log_info("Staging pool: {} pages", size.staging_pages);
+  if (size.max_model_len < settings.max_model_len) {
+    log_warning("--max-model-len is lowered from {} to {}, which is all that the cache holds; raise {} for more",
+                settings.max_model_len, size.max_model_len, settings.source);
+  }
+  const int64_t total = memory.weight_bytes + (size.pages + size.staging_pages) * memory.page_bytes;
+  if (total > memory.available_bytes) {
+    log_warning("Weights and cache take {} once full, and only {} of memory is available; lower {}",
+                format_bytes(total), format_bytes(memory.available_bytes), settings.source);
+  }
+}
+
+}  // namespace
+
+Instance start_instance(const Flags& flags, ServeSettings settings, http::EventLoop& loop) {
+  Instance instance;
+  const DType dtype = settings.backend.dtype;
+  if (settings.backend.threads == 0) settings.backend.threads = default_thread_count();
+  instance.backend = make_cpu_backend(settings.backend);
+  std::unique_ptr<Transport> transport;
+  if (settings.transfer) transport = make_ucx_transport(settings.transfer->transport);
+
+  const ModelFiles files = find_model_files(flags);
+  settings.cache.max_model_len = requested_model_length(flags, files.config.context_length);
+  settings.api.vocabulary_size = files.summary.vocabulary_size;
+  ModelText text = load_model_text(flags, files);
+  apply_generation_config(chosen_generation_config(flags, files), text, settings.api);
+
+  MemoryFacts memory = measure_memory(files.summary, dtype);
+  LoadedModel loaded = load_chosen_weights(flags, files, *instance.backend);
+  instance.model = std::move(loaded.model);
+  log_info("Kernels: {}, {}, threads: {}", instance.backend->arithmetic(), name_of(dtype), settings.backend.threads);
+
+  memory.page_bytes = page_bytes(instance.model->cache_parts(), settings.cache.block_size);
+  const CacheSize size = choose_cache_size(settings.cache, memory);
+  report_cache_size(size, settings.cache, memory);
+  settings.engine.geometry.pages = size.pages;
+  settings.api.max_model_len = size.max_model_len;
+  if (settings.transfer) {
+    TransferOptions& transfer = settings.engine.transfer.emplace(settings.transfer->options);
+    transfer.identity = fmt::format("{}-{}", loaded.identity, name_of(dtype));
+    transfer.arithmetic = instance.backend->arithmetic();
+    transfer.host_pages = size.staging_pages;
+  }
+
+  instance.metrics = std::make_unique<Metrics>(MetricsOptions{.model_name = settings.api.served_names.front(),
+                                                              .max_model_len = size.max_model_len,
+                                                              .block_size = settings.cache.block_size,
+                                                              .prefix_caching = settings.engine.prefix_caching});
+  instance.engine = start_engine(*instance.model, settings.engine, *instance.metrics, std::move(transport));
+  instance.api = std::make_unique<Api>(loop, *instance.engine, *instance.metrics, std::move(settings.api),
+                                       std::move(text.tokenizer), std::move(text.chat_template));
+  return instance;
+}
+
+}  // namespace estafet

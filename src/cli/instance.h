@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+
+#include "api/api.h"
+#include "api/metrics.h"
+#include "backend/backend.h"
+#include "cli/flags.h"
+#include "cli/serve_settings.h"
+#include "engine/engine.h"
+#include "http/event_loop.h"
+#include "model/model.h"
+
+namespace estafet {
+
+// The objects of one `estafet serve`. Each refers only to those above it.
+struct Instance {
+  std::unique_ptr<Backend> backend;
+  std::unique_ptr<Model> model;
+  std::unique_ptr<Metrics> metrics;
+  std::unique_ptr<Engine> engine;
+  std::unique_ptr<Api> api;
+};
+
+// Picks the implementations, loads the model and starts the engine. Whatever can fail quickly is tried first.
+Instance start_instance(const Flags& flags, ServeSettings settings, http::EventLoop& loop);
+
+}  // namespace estafet

@@ -1,0 +1,116 @@
+#include "cli/serve_command.h"
+
+#include <chrono>
+#include <csignal>
+#include <cstdlib>
+#include <optional>
+#include <utility>
+
+#include "base/log.h"
+#include "cli/instance.h"
+#include "cli/serve_flags.h"
+#include "cli/serve_settings.h"
+#include "http/event_loop.h"
+#include "http/server.h"
+
+namespace estafet {
+namespace {
+
+// Serves until a signal's drain has ended, or the engine has failed.
+class ServeLifecycle {
+ public:
+  ServeLifecycle(http::EventLoop& loop, http::Server& server, Instance& instance, std::optional<Duration> drain_limit)
+      : loop_(loop), server_(server), instance_(instance), drain_limit_(drain_limit), watch_(loop), deadline_(loop) {}
+
+  int run() {
+    loop_.on_signals({SIGTERM, SIGINT}, [this](int signal) { drain(signal); });
+    server_.start([this](http::Request request, http::ReplyPtr reply) {
+      instance_.api->handle(std::move(request), std::move(reply));
+    });
+    loop_.post([this] { watch(); });
+    log_info("Ready on http://{}", server_.endpoint().to_string());
+    loop_.run();
+    return exit_status_;
+  }
+
+ private:
+  static constexpr Duration kServingInterval = std::chrono::seconds(1);
+  static constexpr Duration kDrainingInterval = std::chrono::milliseconds(20);
+  // For error replies to reach their clients.
+  static constexpr Duration kFailureGrace = std::chrono::seconds(5);
+
+  void drain(int signal) {
+    constexpr int kKilledBySignal = 128;
+    if (std::exchange(draining_, true)) {
+      log_warning("Second signal: exiting at once");
+      std::_Exit(kKilledBySignal + signal);
+    }
+    instance_.api->begin_drain();
+    log_info("Draining: running requests and leased KV come first; a second signal exits at once");
+    if (drain_limit_) stop_after(*drain_limit_);
+    watch_.start(kDrainingInterval, [this] { watch(); });
+  }
+
+  void watch() {
+    if (closing_) return;
+    const EngineStatus status = instance_.engine->status();
+    if (!status.failure.empty()) {
+      log_error("The engine failed: {}", status.failure);
+      exit_status_ = EXIT_FAILURE;
+      stop_after(kFailureGrace);
+      close();
+    } else if (draining_ && status.drained && instance_.api->active_requests() == 0) {
+      log_info("Drained");
+      close();
+    } else {
+      watch_.start(draining_ ? kDrainingInterval : kServingInterval, [this] { watch(); });
+    }
+  }
+
+  void close() {
+    closing_ = true;
+    server_.shut_down([this] { loop_.stop(); });
+  }
+
+  void stop_after(Duration delay) {
+    deadline_.start(delay, [this] {
+      log_warning("Out of time: stopping with {} requests unfinished", instance_.api->active_requests());
+      loop_.stop();
+    });
+  }
+
+  http::EventLoop& loop_;
+  http::Server& server_;
+  Instance& instance_;
+  std::optional<Duration> drain_limit_;
+  http::Timer watch_;
+  http::Timer deadline_;
+  bool draining_ = false;
+  bool closing_ = false;
+  int exit_status_ = EXIT_SUCCESS;
+};
+
+}  // namespace
+
+int run_serve(std::span<const std::string> args) {
+  const auto flags = parse_flags({.usage = "estafet serve MODEL [FLAGS]",
+                                  .summary = "Serves a model through the OpenAI API, with the flags of `vllm serve`.",
+                                  .flags = serve_flags(),
+                                  .positional = "model"},
+                                 args);
+  if (!flags) return EXIT_SUCCESS;
+  ServeSettings settings = read_serve_settings(*flags);
+  for (const std::string& notice : settings.notices) log_warning("{}", notice);
+
+  http::EventLoop loop;
+  http::Server server(loop, {.host = flags->text("host"), .port = flags->integer("port")});
+  Instance instance = start_instance(*flags, std::move(settings), loop);
+  if (const auto address = instance.engine->address()) {
+    log_info("KV side channel on {}, engine id {}", address->holder.to_string(), address->engine_id);
+  }
+  std::optional<Duration> drain_limit;
+  if (flags->given("shutdown-timeout")) drain_limit = from_seconds(flags->number("shutdown-timeout"));
+  return ServeLifecycle(loop, server, instance, drain_limit).run();
+}
+
+}  // namespace estafet

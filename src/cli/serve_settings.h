@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "api/options.h"
+#include "backend/cpu/cpu_backend.h"
+#include "cli/cache_size.h"
+#include "cli/flags.h"
+#include "cli/transfer_config.h"
+#include "engine/options.h"
+
+namespace estafet {
+
+// What the flags and the environment say. Whatever depends on the model is filled in once that is loaded.
+struct ServeSettings {
+  CpuOptions backend;
+  CacheSettings cache;
+  EngineOptions engine;
+  std::optional<TransferConfig> transfer;
+  ApiOptions api;
+  std::vector<std::string> notices;  // of settings that have no effect, or not the usual one
+};
+
+// Touches no file and no socket. Throws an Error that names the setting at fault.
+ServeSettings read_serve_settings(const Flags& flags);
+
+// --max-model-len, or the model's own length. Throws if it is past that.
+int requested_model_length(const Flags& flags, int context_length);
+
+}  // namespace estafet

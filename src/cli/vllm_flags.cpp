@@ -1,0 +1,148 @@
+#include "cli/vllm_flags.h"
+
+#include <initializer_list>
+#include <utility>
+
+namespace estafet {
+namespace {
+
+void add_group(FlagTable& table, FlagSupport support, const std::string& reason, std::initializer_list<Flag> flags) {
+  for (Flag flag : flags) {
+    flag.support = support;
+    flag.help = reason;
+    table.push_back(std::move(flag));
+  }
+}
+
+void add_ignored_flags(FlagTable& table) {
+  using enum FlagKind;
+  const auto ignore = [&](const std::string& reason, std::initializer_list<Flag> flags) {
+    add_group(table, FlagSupport::kIgnored, reason, flags);
+  };
+  ignore("it concerns GPUs, and Estafet runs on the CPU",
+         {{"enforce-eager", kSwitch},
+          {"attention-backend"},
+          {.name = "attention-config", .kind = kJson, .short_name = "ac"},
+          {.name = "compilation-config", .kind = kJson, .short_name = "cc"},
+          {.name = "optimization-level", .short_name = "O"},
+          {"cudagraph-capture-sizes", kList},
+          {"cuda-graph-sizes", kList},
+          {"max-cudagraph-capture-size"},
+          {"max-seq-len-to-capture"},
+          {"cpu-offload-gb", kNumber},
+          {"device"},
+          {"disable-cascade-attn", kSwitch},
+          {"disable-custom-all-reduce", kSwitch},
+          {"disable-nccl-for-dp-synchronization", kSwitch},
+          {"enable-flashinfer-autotune", kSwitch},
+          {"enable-sleep-mode", kSwitch},
+          {"moe-backend"}});
+  ignore("an instance is a single process", {{.name = "data-parallel-address", .short_name = "dpa"},
+                                             {.name = "data-parallel-rpc-port", .kind = kInteger, .short_name = "dpp"},
+                                             {.name = "data-parallel-backend", .short_name = "dpb"},
+                                             {.name = "api-server-count", .kind = kInteger, .short_name = "asc"},
+                                             {"distributed-executor-backend"},
+                                             {"disable-frontend-multiprocessing", kSwitch},
+                                             {"max-parallel-loading-workers", kInteger}});
+  ignore("no supported model has experts",
+         {{.name = "enable-expert-parallel", .kind = kSwitch, .short_name = "ep"}, {"all2all-backend"}});
+  ignore("no supported model has recurrent state",
+         {{"mamba-cache-mode"}, {"mamba-cache-dtype"}, {"disable-hybrid-kv-cache-manager", kSwitch}});
+  ignore("only text is served", {{"language-model-only", kSwitch},
+                                 {"limit-mm-per-prompt"},
+                                 {"mm-processor-cache-gb", kNumber},
+                                 {"skip-mm-profiling", kSwitch}});
+  ignore("a checkpoint's code is never run", {{"trust-remote-code", kSwitch}, {"model-impl"}});
+  ignore("weights have one loader", {{"safetensors-load-strategy"}, {"use-tqdm-on-load", kSwitch}});
+  ignore("a preempted request is recomputed", {{"swap-space", kNumber}, {"preemption-mode"}});
+  ignore("prefill is always chunked, by --max-num-batched-tokens", {{"enable-chunked-prefill", kSwitch}});
+  ignore("priorities always apply, and equal ones run in order of arrival",
+         {{.name = "scheduling-policy", .choices = {"fcfs", "priority"}}});
+  ignore("there is one scheduler", {{"async-scheduling", kSwitch},
+                                    {"num-scheduler-steps", kInteger},
+                                    {"max-num-partial-prefills", kInteger},
+                                    {"max-long-partial-prefills", kInteger}});
+  ignore("each token is sent as soon as it exists", {{"stream-interval", kInteger}});
+  ignore("prefixes are matched block by block, with SHA-256",
+         {{"prefix-caching-hash-algo"}, {"prefix-match-unit", kInteger}});
+  ignore("the template decides the form of a message's content", {{"chat-template-content-format"}});
+  ignore("VLLM_LOGGING_LEVEL sets what is logged, and /metrics has the statistics",
+         {{"disable-log-requests", kSwitch},
+          {"enable-log-requests", kSwitch},
+          {"enable-log-outputs", kSwitch},
+          {"disable-log-stats", kSwitch},
+          {"max-log-len", kInteger},
+          {"uvicorn-log-level"},
+          {"disable-uvicorn-access-log", kSwitch},
+          {"disable-access-log-for-endpoints"},
+          {"enable-server-load-tracking", kSwitch},
+          {"otlp-traces-endpoint"}});
+  ignore("there are no documentation routes", {{"disable-fastapi-docs", kSwitch}});
+}
+
+void add_refused_flags(FlagTable& table) {
+  using enum FlagKind;
+  const auto refuse = [&](const std::string& reason, std::initializer_list<Flag> flags) {
+    add_group(table, FlagSupport::kRefused, reason, flags);
+  };
+  refuse("an instance has one rank, which uses --threads cores; `estafet up` runs several instances",
+         {{.name = "tensor-parallel-size", .kind = kInteger, .default_value = "1", .short_name = "tp"},
+          {.name = "pipeline-parallel-size", .kind = kInteger, .default_value = "1", .short_name = "pp"},
+          {.name = "decode-context-parallel-size", .kind = kInteger, .default_value = "1", .short_name = "dcp"},
+          {.name = "prefill-context-parallel-size", .kind = kInteger, .default_value = "1", .short_name = "pcp"},
+          {.name = "data-parallel-size", .kind = kInteger, .default_value = "1", .short_name = "dp"},
+          {.name = "data-parallel-size-local", .kind = kInteger, .default_value = "1", .short_name = "dpl"},
+          {.name = "data-parallel-start-rank", .kind = kInteger, .default_value = "0", .short_name = "dpr"},
+          {.name = "data-parallel-rank", .kind = kInteger, .default_value = "0", .short_name = "dpn"},
+          {"data-parallel-hybrid-lb", kSwitch},
+          {"data-parallel-external-lb", kSwitch},
+          {"nnodes", kInteger, "1"},
+          {"node-rank", kInteger, "0"},
+          {"headless", kSwitch}});
+  refuse("weights and cache are bfloat16 or float32",
+         {{.name = "quantization", .default_value = "None", .short_name = "q", .harmless = {"none"}},
+          {"calculate-kv-scales", kSwitch}});
+  refuse("there is no speculative decoding", {{.name = "speculative-config", .kind = kJson, .short_name = "sc"}});
+  refuse("there is no authentication; put a proxy that checks keys in front", {{"api-key", kList}});
+  refuse("there is no TLS; put a proxy that ends it in front", {{"ssl-keyfile"},
+                                                                {"ssl-certfile"},
+                                                                {"ssl-ca-certs"},
+                                                                {"ssl-cert-reqs", kInteger, "0"},
+                                                                {"enable-ssl-refresh", kSwitch}});
+  refuse("routes are served over TCP, at the root, as they are", {{"uds"}, {"root-path"}, {"middleware", kList}});
+  refuse("cross-origin rules cannot be set",
+         {{"allowed-origins"}, {"allowed-methods"}, {"allowed-headers"}, {"allow-credentials", kSwitch}});
+  refuse("tool calls and reasoning are not parsed out of a reply",
+         {{"enable-auto-tool-choice", kSwitch}, {"tool-call-parser"}, {"tool-parser-plugin"}, {"reasoning-parser"}});
+  refuse("there are no structured outputs",
+         {{"structured-outputs-config", kJson}, {"guided-decoding-backend", kText, "auto"}});
+  refuse("KV events are not published", {{"kv-events-config", kJson}});
+  refuse("evicted pages are not stored", {{"kv-offloading-size"}, {"kv-offloading-backend"}});
+  refuse("adapters are not loaded; merge them into the checkpoint",
+         {{"enable-lora", kSwitch}, {"lora-modules", kList}, {"max-loras"}, {"max-lora-rank"}});
+  refuse("logprobs always come from the raw logits", {{"logprobs-mode", kText, "raw_logprobs"}});
+  refuse("only tokenizer.json is read",
+         {{.name = "tokenizer-mode", .default_value = "auto", .harmless = {"hf", "slow"}}});
+  refuse("only config.json is read",
+         {{.name = "config-format", .default_value = "auto", .harmless = {"hf"}}, {"hf-config-path"}});
+  refuse("set it with --hf-overrides", {{"rope-scaling", kJson}, {"rope-theta"}, {"disable-sliding-window", kSwitch}});
+  refuse("set the variable HF_TOKEN instead", {{"hf-token"}});
+  refuse("models only generate text from tokens",
+         {{.name = "runner", .default_value = "auto", .harmless = {"generate"}},
+          {.name = "task", .default_value = "auto", .harmless = {"generate"}},
+          {"enable-prompt-embeds", kSwitch}});
+  refuse("a reply's role is always assistant", {{"response-role", kText, "assistant"}});
+  refuse("ask for it in each request",
+         {{"return-tokens-as-token-ids", kSwitch}, {"enable-force-include-usage", kSwitch}});
+}
+
+}  // namespace
+
+FlagTable inactive_vllm_flags() {
+  FlagTable table;
+  add_ignored_flags(table);
+  add_refused_flags(table);
+  return table;
+}
+
+}  // namespace estafet

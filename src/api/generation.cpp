@@ -1,0 +1,219 @@
+#include "api/generation.h"
+
+#include <algorithm>
+#include <span>
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "http/error_response.h"
+
+namespace estafet::api {
+namespace {
+
+// In the units of formatting_work, each about a microsecond or two.
+constexpr size_t kMostWorkOnTheLoop = 512;
+constexpr size_t kMostWorkOfASmallJob = 32768;
+
+Request engine_request(const GenerationRequest& request, int prompt) {
+  Request result{.prompt = request.prompts[prompt].tokens,
+                 .choices = request.choices_per_prompt,
+                 .max_tokens = request.prompts[prompt].max_tokens,
+                 .stop_tokens = request.stop.tokens,
+                 .sampling = request.sampling,
+                 .prompt_logprobs = request.prompt_scores,
+                 .priority = request.priority,
+                 .cache_salt = request.cache_salt,
+                 .fetch = request.transfer.fetch(prompt),
+                 .offer = request.transfer.offer(prompt)};
+  if (request.resumed.empty()) return result;
+  for (const auto& tokens : std::span(request.resumed).subspan(prompt * result.choices, result.choices)) {
+    result.resumed_output.push_back(tokens.value_or(std::vector<TokenId>()));
+  }
+  return result;
+}
+
+}  // namespace
+
+Generation::Generation(GenerationContext& context, Intake&& intake, http::ReplyPtr reply)
+    : context_(context),
+      dialect_(intake.dialect),
+      request_(std::move(intake.request)),
+      choices_(std::move(intake.choices)),
+      reply_(std::move(reply)),
+      open_prompts_(count_of(request_->prompts)) {}
+
+void Generation::start() {
+  context_.running.insert(shared_from_this());
+  reply_->on_client_gone([weak = weak_from_this()] {
+    if (const auto self = weak.lock()) self->cancel();
+  });
+  try {
+    for (int prompt = 0; prompt < count_of(request_->prompts); ++prompt) submit(prompt);
+  } catch (const std::exception& error) {
+    fail_with(error);
+  }
+}
+
+void Generation::cancel() {
+  if (retired_) return;
+  for (const PromptRun& run : runs_) context_.engine.abort(run.id);
+  request_->transfer.decline(context_.engine, count_of(request_->prompts), count_of(runs_));
+  retire();
+}
+
+void Generation::submit(int prompt) {
+  Request request = engine_request(*request_, prompt);
+  if (!request_->seeded) request.sampling.seed = mix64(context_.seed_counter++);
+  const int choices = request.choices;
+  const RequestId id = context_.engine.submit(std::move(request), sink_for(prompt));
+  runs_.push_back({.id = id, .open_choices = choices});
+
+  // The engine sees that resumed tokens complete a choice, unless they do so with a stop string.
+  for (int choice = 0; choice < choices; ++choice) {
+    if (choices_[prompt * choices + choice].finished()) context_.engine.stop_choice(id, choice);
+  }
+}
+
+OutputSink Generation::sink_for(int prompt) {
+  return [&loop = context_.loop, inbox = inbox_, weak = weak_from_this(), prompt](Output output) {
+    const std::scoped_lock lock(inbox->mutex);
+    inbox->outputs.emplace_back(prompt, std::move(output));
+    if (inbox->outputs.size() > 1) return;
+    loop.post([weak] {
+      if (const auto self = weak.lock()) self->read_inbox();
+    });
+  };
+}
+
+void Generation::read_inbox() {
+  std::vector<std::pair<int, Output>> outputs;
+  {
+    const std::scoped_lock lock(inbox_->mutex);
+    outputs.swap(inbox_->outputs);
+  }
+  if (retired_) return;
+  try {
+    for (auto& [prompt, output] : outputs) apply(prompt, std::move(output));
+    flush();
+  } catch (const std::exception& error) {
+    fail_with(error);
+  }
+}
+
+void Generation::apply(int prompt, Output output) {
+  if (output.finish == FinishReason::kError) throw Error(output.error.value());
+  PromptRun& run = runs_[prompt];
+  run.cached_tokens = output.cached_tokens;
+  if (!output.prompt_scores.empty()) {
+    run.scores = std::make_shared<const std::vector<TokenScore>>(std::move(output.prompt_scores));
+  }
+  if (output.ticket && (!ticket_ || prompt == 0)) ticket_ = std::move(output.ticket);
+
+  Choice& choice = choices_[prompt * request_->choices_per_prompt + output.choice];
+  const bool has_new_token = output.sample && !choice.finished();
+  if (has_new_token) choice.push(*std::move(output.sample));
+
+  const bool ends = output.finish != FinishReason::kNone;
+  if (ends) {
+    choice.finish(output.finish);
+    end_choice(prompt);
+  } else if (has_new_token && choice.finished()) {
+    context_.engine.stop_choice(run.id, output.choice);
+  }
+
+  // A choice's last token waits for the engine's last word on it, which may bring the ticket.
+  if (ends || (request_->reply.stream && has_new_token && !choice.finished())) {
+    unsent_.push_back(choice.take());
+    if (unsent_.back().opens) unsent_.back().prompt_scores = run.scores;
+  }
+}
+
+void Generation::end_choice(int prompt) {
+  if (--runs_[prompt].open_choices > 0) return;
+  --open_prompts_;
+  const int count = request_->choices_per_prompt;
+  int longest = 0;
+  for (const Choice& choice : std::span(choices_).subspan(prompt * count, count)) {
+    longest = std::max(longest, choice.generated());
+  }
+  context_.metrics.on_prompt_finished(count, longest);
+}
+
+ReplySummary Generation::summarize() const {
+  ReplySummary summary{.ticket = ticket_};
+  int64_t cached_tokens = 0;
+  for (int prompt = 0; prompt < count_of(runs_); ++prompt) {
+    const int tokens = count_of(request_->prompts[prompt].tokens);
+    summary.usage.prompt_tokens += tokens;
+    cached_tokens += std::min(runs_[prompt].cached_tokens, tokens);
+  }
+  for (const Choice& choice : choices_) summary.usage.completion_tokens += choice.generated();
+  if (request_->model->options.prompt_tokens_details) summary.usage.cached_tokens = cached_tokens;
+  return summary;
+}
+
+void Generation::flush() {
+  const bool last = open_prompts_ == 0;
+  if (retired_ || formatting_ || unsent_.empty() || !(last || request_->reply.stream)) return;
+
+  const size_t work = formatting_work(*request_, unsent_);
+  auto format = [&dialect = dialect_, request = request_, pending = std::exchange(unsent_, {}),
+                 summary = last ? std::optional(summarize()) : std::nullopt]() mutable {
+    std::vector<ChoiceDelta> deltas = std::move(pending);  // freed on this thread, not on the loop
+    if (request->reply.stream) return format_events(dialect, *request, deltas, summary);
+    std::ranges::sort(deltas, {}, &ChoiceDelta::index);
+    return format_whole_reply(dialect, *request, deltas, *summary);
+  };
+  if (work <= kMostWorkOnTheLoop) {
+    send(format(), last);
+    return;
+  }
+
+  formatting_ = true;
+  const auto text = std::make_shared<std::string>();
+  context_.background.run(
+      work > kMostWorkOfASmallJob ? Background::Size::kLarge : Background::Size::kSmall,
+      [text, format = std::move(format)]() mutable { *text = format(); },
+      [self = shared_from_this(), text, last](const std::exception* error) {
+        self->formatting_ = false;
+        if (error != nullptr) {
+          self->fail_with(*error);
+        } else {
+          self->send(std::move(*text), last);
+          self->read_inbox();
+        }
+      });
+}
+
+void Generation::send(std::string text, bool last) {
+  if (retired_ || !reply_->is_open()) {
+    cancel();
+    return;
+  }
+  if (request_->reply.stream) {
+    if (!reply_->is_streaming()) reply_->begin_events();
+    reply_->write(text);
+    if (last) reply_->end();
+  } else {
+    reply_->send({.body = std::move(text)});
+  }
+  if (last) retire();
+}
+
+void Generation::fail_with(const std::exception& error) {
+  if (retired_) return;
+  cancel();
+  if (reply_->is_streaming()) {
+    reply_->write(format_error_events(error));
+    reply_->end();
+  } else {
+    reply_->send(http::error_response(error));
+  }
+}
+
+void Generation::retire() {
+  retired_ = true;
+  context_.running.erase(shared_from_this());
+}
+
+}  // namespace estafet::api

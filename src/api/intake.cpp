@@ -1,0 +1,41 @@
+#include "api/intake.h"
+
+#include <fmt/format.h>
+
+#include <ctime>
+#include <utility>
+
+#include "api/common_fields.h"
+#include "api/request_limits.h"
+#include "base/error.h"
+#include "base/hash.h"
+#include "base/json.h"
+
+namespace estafet::api {
+
+void Intake::read(std::shared_ptr<const ServedModel> model) {
+  request->model = std::move(model);
+  const Json json = parse_json(std::exchange(body, {}), "the request body");
+  const Field fields(json);
+
+  const std::optional<Field> body_id = fields.find("request_id");
+  if (!request_id && body_id && body_id->json().is_string() && !body_id->text().empty()) request_id = body_id->text();
+  const bool id_fits = !request_id || request_id->size() <= kMaxNameBytes;
+  prompt_count = dialect.count_prompts(fields);
+  request->transfer.read(fields, id_fits ? request_id : std::nullopt, request->model->options);
+
+  if (draining) fail(ErrorKind::kUnavailable, "the server is shutting down; send the request to another instance");
+  if (body_id) body_id->text(kMaxNameBytes);
+  if (!id_fits) refuse("X-Request-Id", fmt::format("must have at most {} bytes", kMaxNameBytes));
+  request->model->check_name(fields);
+  request->id = fmt::format("{}{}", dialect.names().id_prefix, request_id ? *request_id : random_hex(32));
+  request->created = std::time(nullptr);
+
+  read_settings(fields, *request);
+  dialect.read(fields, *request);
+  finish_request(fields, *request);
+  choices.reserve(request->choice_count());
+  for (int index = 0; index < request->choice_count(); ++index) choices.emplace_back(*request, index);
+}
+
+}  // namespace estafet::api

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "api/fields.h"
+#include "api/served_model.h"
+#include "base/json_fwd.h"
+
+// The replies of /tokenize, /detokenize and /tokenizer_info.
+namespace estafet::api {
+
+Json tokenize(const Field& body, const ServedModel& model);
+Json detokenize(const Field& body, const ServedModel& model);
+Json tokenizer_info(const ServedModel& model);
+
+}  // namespace estafet::api

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import IO, Self
 
 import psutil
 
@@ -73,6 +73,7 @@ class Process:
         self.prefix = list(prefix)
         self._earlier_logs = ""
         self._child: subprocess.Popen[bytes] | None = None
+        self._log_file: IO[bytes]
 
     def __enter__(self) -> Self:
         try:

@@ -1,0 +1,95 @@
+# The front door: creates the pinned environments, then calls CMake's presets. `make help` lists the targets.
+
+DEFAULT_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
+MODEL :=
+ARGS :=
+PYTEST_ARGS :=
+
+CMAKE := .env/bin/cmake
+CTEST := .env/bin/ctest --output-on-failure --no-tests=error
+PYTHON := .env-test/bin/python
+RUFF := .env-test/bin/ruff
+sources = $(shell find $(wildcard $(1)) -name '*.$(2)')
+CPP_FILES = $(call sources,src tests bench,cpp) $(call sources,src tests bench,h)
+
+# A stamp is named after what it was made from, so a checkout that only touches a file remakes nothing.
+# The folder counts too: a conda environment cannot be moved.
+digest = $(firstword $(shell { pwd -P; cat $(1); } | cksum))
+BUILD_ENV := .env/.made-$(call digest,environment.yml)
+PYTHON_ENV := .env-test/.made-$(call digest,tests/environment.yml)
+TEST_PACKAGES := .env-test/.test-packages-$(call digest,tests/requirements.txt)
+REAL_PACKAGES := .env-test/.real-packages-$(call digest,tests/requirements.txt tests/requirements-real.txt)
+
+# A later model on the command line overrides --model, but one in a config file would not.
+config_file = $(patsubst --config=%,%,$(filter --config=%,$(subst --config ,--config=,$(strip $(ARGS)))))
+model_in_config = $(if $(config_file),$(shell grep -alsE '^[^[:alnum:]\#]*model[^[:alnum:]_-]*:' $(config_file)))
+model = $(or $(MODEL),$(if $(model_in_config),,$(DEFAULT_MODEL)))
+names_command = $(filter serve up router bench --version,$(firstword $(ARGS)))
+
+.NOTPARALLEL:
+.PHONY: build run build-all test test-real test-asan test-tsan unit-asan unit-tsan lint format clean help
+
+build: $(BUILD_ENV) ## Build the server, build/bin/estafet
+	$(CMAKE) --preset release --log-level=WARNING
+	$(CMAKE) --build build --target estafet
+
+run: build ## Serve a model; MODEL=id picks it, and ARGS="..." passes flags or a whole command
+	exec build/bin/estafet $(if $(names_command),,serve $(if $(model),--model '$(model)')) $(ARGS)
+
+build-all: build ## Build the tests and benchmarks too
+	$(CMAKE) --build build
+
+test: build-all $(TEST_PACKAGES) ## Run the unit and end-to-end tests, which download no model
+	$(CTEST) --test-dir build
+	$(PYTHON) -m pytest tests/e2e $(PYTEST_ARGS)
+
+test-real: build-all $(REAL_PACKAGES) ## Run real models and real clients
+	$(PYTHON) -m pytest tests/real $(PYTEST_ARGS)
+
+unit-asan unit-tsan: unit-%: $(BUILD_ENV) ## Run the unit tests under a sanitizer
+	$(CMAKE) --preset $* --log-level=WARNING
+	$(CMAKE) --build build/$*
+	$(CTEST) --test-dir build/$*
+
+test-asan test-tsan: test-%: unit-% $(TEST_PACKAGES) ## Run the end-to-end tests under it too
+	ESTAFET_BIN_DIR=build/$*/bin $(PYTHON) -m pytest tests/e2e $(PYTEST_ARGS)
+
+lint: $(BUILD_ENV) $(TEST_PACKAGES) ## Check formatting, types, the include direction and clang-tidy's rules
+	@.env/bin/clang-format --dry-run --Werror $(CPP_FILES)
+	$(RUFF) format --check .
+	$(RUFF) check .
+	$(PYTHON) -m mypy --strict $(call sources,tools bench,py)
+	$(PYTHON) tools/check_includes.py
+	$(CMAKE) --preset release --log-level=WARNING
+	$(PYTHON) .env/bin/run-clang-tidy -clang-tidy-binary .env/bin/clang-tidy -p build -j 2 -quiet
+
+format: $(BUILD_ENV) $(TEST_PACKAGES) ## Format the C++ and the Python
+	@.env/bin/clang-format -i $(CPP_FILES)
+	$(RUFF) check --select I --fix .
+	$(RUFF) format .
+
+clean: ## Remove what was built, and keep the environments
+	rm -rf build .mypy_cache .pytest_cache .ruff_cache
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z].*:.*## / { printf "%-22s%s\n", $$1, $$2 }' Makefile
+
+# Ninja goes by times, and a package's files keep their old ones, so a new toolchain needs a new build.
+$(BUILD_ENV):
+	@tools/create_environment.sh environment.yml .env
+	rm -rf build
+	touch $@
+
+$(PYTHON_ENV):
+	@tools/create_environment.sh tests/environment.yml .env-test
+	touch $@
+
+$(TEST_PACKAGES): $(PYTHON_ENV)
+	rm -f .env-test/.*-packages-*
+	.env-test/bin/uv pip install --python $(PYTHON) -r tests/requirements.txt
+	touch $@
+
+$(REAL_PACKAGES): $(TEST_PACKAGES)
+	rm -f .env-test/.real-packages-*
+	.env-test/bin/uv pip install --python $(PYTHON) -r tests/requirements.txt -r tests/requirements-real.txt
+	touch $@

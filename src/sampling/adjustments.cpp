@@ -1,0 +1,73 @@
+#include "sampling/adjustments.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "sampling/vector_ops.h"
+
+namespace estafet::sampling {
+namespace {
+
+float& logit_of(std::span<float> logits, TokenId token) {
+  ESTAFET_CHECK(token >= 0 && token < count_of(logits));
+  return logits[token];
+}
+
+void keep_only(std::span<float> logits, std::span<const TokenId> allowed) {
+  thread_local std::vector<float> kept;
+  kept.clear();
+  for (const TokenId token : allowed) kept.push_back(logit_of(logits, token));
+  std::ranges::fill(logits, kMasked);
+  for (size_t at = 0; at < allowed.size(); ++at) logits[allowed[at]] = kept[at];
+}
+
+void ban_sequence(std::span<float> logits, std::span<const TokenId> sequence, std::span<const TokenId> output) {
+  if (sequence.empty() || sequence.size() > output.size() + 1) return;
+  const std::span<const TokenId> lead = sequence.first(sequence.size() - 1);
+  if (std::ranges::equal(lead, output.last(lead.size()))) logit_of(logits, sequence.back()) = kMasked;
+}
+
+// Calls `change(logit, occurrences)` once for each distinct token.
+template <typename Change>
+void change_distinct(std::span<float> logits, std::span<const TokenId> tokens, const Change& change) {
+  thread_local std::vector<int> counts;  // all zero between calls
+  if (counts.size() < logits.size()) counts.resize(logits.size());
+  for (const TokenId token : tokens) {
+    ESTAFET_CHECK(token >= 0 && token < count_of(logits));
+    ++counts[token];
+  }
+  for (const TokenId token : tokens) {
+    if (const int count = std::exchange(counts[token], 0); count > 0) change(logits[token], count);
+  }
+}
+
+}  // namespace
+
+void adjust_logits(std::span<float> logits, const SamplingParams& params, const SamplingHistory& history) {
+  ESTAFET_CHECK(history.prompt_length >= 0 && history.prompt_length <= count_of(history.tokens));
+  const std::span<const TokenId> output = history.tokens.subspan(history.prompt_length);
+  if (!params.allowed_tokens.empty()) keep_only(logits, params.allowed_tokens);
+  for (const std::vector<TokenId>& sequence : params.banned_sequences) ban_sequence(logits, sequence, output);
+  for (const auto& [token, bias] : params.logit_bias) logit_of(logits, token) += bias;
+  if (count_of(output) < params.min_tokens) {
+    for (const TokenId token : params.end_tokens) {
+      // A checkpoint may name an end token that its own embedding lacks.
+      if (token >= 0 && token < count_of(logits)) logits[token] = kMasked;
+    }
+  }
+  if (params.repetition_penalty != 1) {
+    change_distinct(logits, history.tokens, [&](float& logit, int /*count*/) {
+      logit = logit > 0 ? logit / params.repetition_penalty : logit * params.repetition_penalty;
+    });
+  }
+  if (params.frequency_penalty != 0 || params.presence_penalty != 0) {
+    change_distinct(logits, output, [&](float& logit, int count) {
+      logit -= params.frequency_penalty * static_cast<float>(count);
+      logit -= params.presence_penalty;
+    });
+  }
+}
+
+}  // namespace estafet::sampling

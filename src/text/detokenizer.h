@@ -22,6 +22,7 @@ class Detokenizer {
   std::string finish();
 
  private:
+  bool has_text(TokenId token) const;
   std::string drain(bool final);
 
   Tokenizer tokenizer_;

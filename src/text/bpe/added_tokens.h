@@ -1,0 +1,50 @@
+#pragma once
+
+#include <array>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json_fwd.h"
+#include "base/types.h"
+#include "text/bpe/normalizer.h"
+#include "text/bpe/pre_tokenizer.h"
+#include "text/bpe/vocabulary.h"
+
+namespace estafet::bpe {
+
+struct AddedToken {
+  TokenId id = kNoToken;
+  std::string spelling;  // its content, after the normalizer if it is `normalized`
+  bool special = false;
+  bool normalized = false;
+  bool single_word = false;
+  bool strip_left = false;
+  bool strip_right = false;
+};
+
+// By content.
+using AddedTokens = std::map<std::string, AddedToken, std::less<>>;
+
+// Like `tokenizers`, ignores the ids in the file: a token keeps the vocabulary's id, or else takes the next one.
+AddedTokens read_added_tokens(const Json& section, const Vocabulary& vocabulary, const Normalizer& normalizer);
+
+// Finds added tokens in text: the leftmost first, and of those the longest.
+class AddedTokenFinder {
+ public:
+  // Looks for those of `tokens`, which must outlive it, whose `normalized` flag is as given.
+  AddedTokenFinder(const AddedTokens& tokens, bool normalized);
+
+  // In order, appends the ids that it finds to `tokens` and passes the text between them to `on_text`.
+  void split(Piece piece, std::vector<TokenId>& tokens, const OnPiece& on_text) const;
+
+ private:
+  const AddedToken* longest_prefix(std::string_view text) const;
+
+  std::vector<const AddedToken*> sorted_;  // by spelling
+  std::array<bool, 256> first_bytes_{};
+};
+
+}  // namespace estafet::bpe

@@ -1,0 +1,135 @@
+#include "text/bpe/tokenizer_file.h"
+
+#include <cstdint>
+#include <string>
+#include <utility>
+
+#include "base/error.h"
+
+namespace estafet::bpe {
+namespace {
+
+class FileReader final : public Json::json_sax_t {
+ public:
+  explicit FileReader(TokenizerFile& file) : file_(file) {}
+
+  bool null() override { return add_value(nullptr); }
+  bool boolean(bool value) override { return add_value(value); }
+  bool number_integer(number_integer_t value) override { return add_value(value); }
+  bool number_float(number_float_t value, const string_t& /*text*/) override { return add_value(value); }
+  bool binary(binary_t& /*value*/) override { return add_value(nullptr); }
+  bool start_object(size_t /*size*/) override { return open(Json::object()); }
+  bool end_object() override { return close(); }
+
+  bool key(string_t& name) override {
+    key_ = name;
+    return true;
+  }
+
+  bool number_unsigned(number_unsigned_t value) override {
+    if (place_ != Place::kVocabulary || std::cmp_greater_equal(value, kMaxVocabularySize)) return add_value(value);
+    file_.spellings.push_back(key_);
+    file_.ids.push_back(static_cast<TokenId>(value));
+    return true;
+  }
+
+  bool string(string_t& value) override {
+    if (place_ == Place::kMergePair) {
+      file_.merges.push_back(value);
+    } else if (place_ == Place::kMerges) {
+      add_merge_line(value);
+    } else {
+      add_value(value);
+    }
+    return true;
+  }
+
+  bool start_array(size_t /*size*/) override {
+    if (place_ != Place::kMerges) return open(Json::array());
+    place_ = Place::kMergePair;
+    pair_start_ = file_.merges.size();
+    return true;
+  }
+
+  bool end_array() override {
+    if (place_ != Place::kMergePair) return close();
+    if (file_.merges.size() != pair_start_ + 2) refuse_merge();
+    place_ = Place::kMerges;
+    return true;
+  }
+
+  bool parse_error(size_t position, const std::string& /*token*/, const Json::exception& /*error*/) override {
+    fail(ErrorKind::kInvalid, "not valid JSON at byte {}; if the file is cut short, download it again", position);
+  }
+
+ private:
+  enum class Place : uint8_t { kTree, kVocabulary, kMerges, kMergePair };
+
+  [[noreturn]] static void refuse_merge() { fail(ErrorKind::kInvalid, "an entry of model.merges is not two tokens"); }
+
+  void add_merge_line(std::string_view line) {
+    if (line.starts_with("#version")) return;
+    const size_t space = line.find(' ');
+    if (space == std::string_view::npos || space != line.rfind(' ')) refuse_merge();
+    file_.merges.push_back(line.substr(0, space));
+    file_.merges.push_back(line.substr(space + 1));
+  }
+
+  Json& insert(Json value) {
+    if (place_ == Place::kVocabulary) {
+      fail(ErrorKind::kInvalid, "model.vocab needs an id from 0 to {} for '{}'", kMaxVocabularySize - 1, key_);
+    }
+    if (place_ != Place::kTree) refuse_merge();
+    if (++values_ > kLimits.max_values) fail(ErrorKind::kTooLarge, "more than {} values", kLimits.max_values);
+    if (open_.empty()) return file_.tree = std::move(value);
+    Json& parent = *open_.back();
+    if (parent.is_array()) return parent.emplace_back(std::move(value));
+    if (count_of(parent) == kLimits.max_object_members) {
+      fail(ErrorKind::kTooLarge, "an object has more than {} members", kLimits.max_object_members);
+    }
+    return parent[key_] = std::move(value);
+  }
+
+  bool add_value(Json value) {
+    insert(std::move(value));
+    return true;
+  }
+
+  bool open(Json container) {
+    if (count_of(open_) == kLimits.max_depth) fail(ErrorKind::kTooLarge, "nested deeper than {}", kLimits.max_depth);
+    Json& opened = insert(std::move(container));
+    if (open_.size() == 1) in_model_ = key_ == "model";
+    if (open_.size() == 2 && in_model_) {
+      if (key_ == "vocab" && opened.is_object()) place_ = Place::kVocabulary;
+      if (key_ == "merges" && opened.is_array()) place_ = Place::kMerges;
+    }
+    open_.push_back(&opened);
+    return true;
+  }
+
+  bool close() {
+    open_.pop_back();
+    place_ = Place::kTree;
+    return true;
+  }
+
+  static constexpr JsonLimits kLimits{};
+
+  TokenizerFile& file_;
+  std::vector<Json*> open_;
+  std::string key_;
+  Place place_ = Place::kTree;
+  bool in_model_ = false;
+  size_t pair_start_ = 0;
+  size_t values_ = 0;
+};
+
+}  // namespace
+
+TokenizerFile::TokenizerFile(std::string_view json) {
+  FileReader reader(*this);
+  Json::sax_parse(json, &reader);
+  if (!tree.is_object()) fail(ErrorKind::kInvalid, "not a JSON object");
+}
+
+}  // namespace estafet::bpe

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <vector>
@@ -16,10 +17,12 @@ struct ModelConfig {
   Settings settings;
   std::optional<DType> dtype;  // that the checkpoint declares
   int context_length = 0;      // the most tokens in a sequence: the default and the limit of --max-model-len
+  bool overridden = false;     // by --hf-overrides
 };
 
 // `overrides` is --hf-overrides: an object, or null for none. Refuses a quantised checkpoint.
-ModelConfig read_model_config(const std::filesystem::path& folder, const Json& overrides);
+// `max_model_len` is that flag, or 0: dynamic and longrope scaling extend the context only if it asks them to.
+ModelConfig read_model_config(const std::filesystem::path& folder, const Json& overrides, int64_t max_model_len = 0);
 
 struct GenerationConfig {
   std::vector<TokenId> end_tokens;  // of generation_config.json and config.json, without repeats

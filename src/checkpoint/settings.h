@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <string>
@@ -36,13 +37,18 @@ class Settings {
   std::vector<double> positives(std::string_view key) const;
   std::vector<std::string> texts(std::string_view key) const;
 
-  int required_count(std::string_view key) const;
+  int required_count(std::string_view key, int limit = std::numeric_limits<int>::max()) const;
   double required_positive(std::string_view key) const;
 
   // Throws "FILE: KEY is VALUE, but REASON".
   [[noreturn]] void reject(std::string_view key, std::string_view reason, ErrorKind kind = ErrorKind::kInvalid) const;
 
  private:
+  template <typename Read>
+  auto one(std::string_view key, Read read, std::string_view expected) const;
+  template <typename Read>
+  auto list(std::string_view key, Read read, std::string_view expected) const;
+
   std::shared_ptr<const Json> object_;
   std::string origin_;
   std::string prefix_;  // the keys that lead to this object

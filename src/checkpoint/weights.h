@@ -16,6 +16,8 @@ class Weights {
  public:
   virtual ~Weights() = default;
 
+  virtual bool contains(const std::string& name) const = 0;
+
   // Throws an Error that names the tensor and its file if it is missing or has another shape.
   // The last dimension becomes the columns.
   virtual TensorSource tensor(const std::string& name, std::span<const int64_t> shape) = 0;

@@ -1,0 +1,124 @@
+#include "checkpoint/config.h"
+
+#include <algorithm>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "checkpoint/rope_settings.h"
+#include "checkpoint/weight_files.h"
+
+namespace estafet {
+namespace {
+
+Json read_json_object(const std::filesystem::path& path) {
+  Json object = read_json_file(path);
+  if (!object.is_object()) fail(ErrorKind::kInvalid, "{} must hold a JSON object", path.string());
+  return object;
+}
+
+bool has_overrides(const Json& overrides, std::string_view flag) {
+  if (!overrides.is_null() && !overrides.is_object()) fail(ErrorKind::kInvalid, "{} must be a JSON object", flag);
+  return !overrides.empty();
+}
+
+// An override in one spelling also replaces the file's value in the other.
+void apply_hf_overrides(Json& config, const Json& overrides) {
+  if (overrides.contains("dtype") || overrides.contains("torch_dtype")) {
+    config.erase("dtype");
+    config.erase("torch_dtype");
+  }
+  const bool replaces_scaling = overrides.contains("rope_parameters") || overrides.contains("rope_scaling");
+  for (const char* key : {"rope_parameters", "rope_scaling"}) {
+    if (config.contains(key) && config[key].contains("rope_theta")) {
+      Json theta = std::move(config[key]["rope_theta"]);
+      config[key].erase("rope_theta");
+      config["rope_theta"] = std::move(theta);
+    }
+    if (replaces_scaling) config.erase(key);
+  }
+  config.update(overrides);
+}
+
+std::optional<DType> declared_dtype(const Settings& settings) {
+  const std::optional<std::string> name = settings.text(settings.has("dtype") ? "dtype" : "torch_dtype");
+  for (const DType dtype : {DType::kFloat32, DType::kBFloat16, DType::kFloat16}) {
+    if (name == name_of(dtype)) return dtype;
+  }
+  return {};
+}
+
+int derive_context_length(const Settings& settings, int64_t max_model_len) {
+  const RopeSettings rope = read_rope_settings(settings);
+  // These two change the frequencies of every position once a sequence outgrows the original context.
+  const bool optional_scaling = rope.scaling == RopeScaling::kDynamic || rope.scaling == RopeScaling::kLongRope;
+  return optional_scaling && max_model_len <= rope.original_length ? rope.original_length : rope.scaled_length;
+}
+
+void add_end_tokens(const Settings& settings, std::vector<TokenId>& tokens) {
+  // Some published files write -1 for none.
+  for (const int token : settings.integers("eos_token_id")) {
+    if (token >= 0 && std::ranges::count(tokens, token) == 0) tokens.push_back(token);
+  }
+}
+
+void read_sampling_defaults(const Settings& settings, GenerationConfig& generation) {
+  const auto read = [](auto& field, auto value) {
+    if (value) field = value;
+  };
+  read(generation.temperature, settings.number("temperature"));
+  read(generation.top_k, settings.integer("top_k"));
+  read(generation.top_p, settings.positive("top_p"));
+  read(generation.min_p, settings.number("min_p"));
+  read(generation.repetition_penalty, settings.positive("repetition_penalty"));
+  read(generation.max_new_tokens, settings.count("max_new_tokens"));
+  if (generation.temperature.value_or(0) < 0) settings.reject("temperature", "it must not be negative");
+  if (generation.top_k.value_or(0) < -1) settings.reject("top_k", "it must be at least -1");
+  if (generation.top_p > 1) settings.reject("top_p", "it must be at most 1");
+  if (generation.min_p.value_or(0) < 0 || generation.min_p > 1) settings.reject("min_p", "it must be from 0 to 1");
+}
+
+}  // namespace
+
+ModelConfig read_model_config(const std::filesystem::path& folder, const Json& overrides, int64_t max_model_len) {
+  const std::filesystem::path path = folder / "config.json";
+  if (!is_present(path)) {
+    refuse_other_weight_formats(folder);
+    fail(ErrorKind::kNotFound, "{} has no config.json; name the folder that holds the model's files", folder.string());
+  }
+  Json object = read_json_object(path);
+  const bool overridden = has_overrides(overrides, "--hf-overrides");
+  if (overridden) apply_hf_overrides(object, overrides);
+  const Settings settings(std::move(object), path.string() + (overridden ? " with --hf-overrides" : ""));
+
+  for (const std::string_view key : {"quantization_config", "compression_config", "quantization"}) {
+    if (!settings.has(key)) continue;
+    settings.reject(key, "quantised checkpoints are not supported; use one in BF16, F16 or F32",
+                    ErrorKind::kUnsupported);
+  }
+  return {.settings = settings,
+          .dtype = declared_dtype(settings),
+          .context_length = derive_context_length(settings, max_model_len),
+          .overridden = overridden};
+}
+
+GenerationConfig read_generation_config(const std::filesystem::path& folder, const ModelConfig& config,
+                                        const Json& overrides, bool sampling_defaults) {
+  GenerationConfig generation;
+  add_end_tokens(config.settings, generation.end_tokens);
+  if (const std::filesystem::path path = folder / "generation_config.json"; is_present(path)) {
+    const Settings file(read_json_object(path), path.string());
+    add_end_tokens(file, generation.end_tokens);
+    if (sampling_defaults) read_sampling_defaults(file, generation);
+  }
+  if (const std::string flag = "--override-generation-config"; has_overrides(overrides, flag)) {
+    const Settings settings(overrides, flag);
+    add_end_tokens(settings, generation.end_tokens);
+    read_sampling_defaults(settings, generation);
+  }
+  return generation;
+}
+
+}  // namespace estafet

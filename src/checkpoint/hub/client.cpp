@@ -1,0 +1,181 @@
+#include "checkpoint/hub/client.h"
+
+#include <curl/curl.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <chrono>
+#include <cmath>
+#include <cstdlib>
+#include <exception>
+#include <thread>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/version.h"
+
+namespace estafet::hub {
+namespace {
+
+constexpr int kMaxRedirects = 10;
+constexpr long kConnectTimeoutSeconds = 20;
+constexpr size_t kMaxIgnoredBodyBytes = size_t{1} << 20U;
+
+struct Exchange {
+  CURL* curl;
+  const BodySink* sink;
+  Reply reply;
+  size_t ignored_bytes = 0;
+  std::exception_ptr thrown;
+};
+
+void read_head(Exchange& exchange) {
+  long status = 0;
+  curl_easy_getinfo(exchange.curl, CURLINFO_RESPONSE_CODE, &status);
+  exchange.reply.status = static_cast<int>(status);
+  curl_header* header = nullptr;
+  while ((header = curl_easy_nextheader(exchange.curl, CURLH_HEADER, -1, header)) != nullptr) {
+    std::string name = header->name;
+    for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+    exchange.reply.headers[name] = header->value;
+  }
+}
+
+// An exception must not unwind through libcurl.
+size_t receive_body(char* data, size_t /*one*/, size_t size, void* context) {
+  auto& exchange = *static_cast<Exchange*>(context);
+  try {
+    if (exchange.reply.status == 0) read_head(exchange);
+    if (exchange.reply.status / 100 == 2 && exchange.sink != nullptr) {
+      (*exchange.sink)(exchange.reply, {data, size});
+      return size;
+    }
+    exchange.ignored_bytes += size;
+    return exchange.ignored_bytes > kMaxIgnoredBodyBytes ? CURL_WRITEFUNC_ERROR : size;
+  } catch (...) {
+    exchange.thrown = std::current_exception();
+    return CURL_WRITEFUNC_ERROR;
+  }
+}
+
+// Scheme, host and port; empty for a malformed URL.
+std::string origin_of(const std::string& url) {
+  const std::unique_ptr<CURLU, void (*)(CURLU*)> parsed(curl_url(), curl_url_cleanup);
+  if (curl_url_set(parsed.get(), CURLUPART_URL, url.c_str(), 0) != CURLUE_OK) return {};
+  std::string origin;
+  for (const CURLUPart part : {CURLUPART_SCHEME, CURLUPART_HOST, CURLUPART_PORT}) {
+    char* text = nullptr;
+    if (curl_url_get(parsed.get(), part, &text, CURLU_DEFAULT_PORT) != CURLUE_OK) return {};
+    origin.append(text).push_back(' ');
+    curl_free(text);
+  }
+  return origin;
+}
+
+}  // namespace
+
+std::string Reply::header(const std::string& name) const {
+  const auto found = headers.find(name);
+  return found == headers.end() ? "" : found->second;
+}
+
+std::string Reply::describe() const {
+  if (!failure.empty()) return failure;
+  const std::string message = header("x-error-message");
+  return fmt::format("HTTP {}{}{}", status, message.empty() ? "" : ": ", message);
+}
+
+Client::Client(const Environment& environment) : environment_(environment), curl_(curl_easy_init(), curl_easy_cleanup) {
+  if (!curl_) fail(ErrorKind::kUnavailable, "cannot start libcurl");
+}
+
+Reply Client::head(const std::string& url) { return follow(url, 0, nullptr); }
+
+Reply Client::get(const std::string& url, int64_t offset, const BodySink& sink) { return follow(url, offset, &sink); }
+
+Reply Client::follow(std::string url, int64_t offset, const BodySink* sink) {
+  std::map<std::string, std::string> hub_headers;
+  for (int hop = 0; hop <= kMaxRedirects; ++hop) {
+    Reply reply = exchange(url, offset, sink);
+    for (const auto& [name, value] : hub_headers) reply.headers[name] = value;
+    const char* next = nullptr;
+    curl_easy_getinfo(curl_.get(), CURLINFO_REDIRECT_URL, &next);
+    if (next == nullptr || (sink == nullptr && reply.headers.contains("x-linked-size"))) return reply;
+    for (const char* name : {"x-repo-commit", "x-linked-etag"}) {
+      if (reply.headers.contains(name)) hub_headers[name] = reply.header(name);
+    }
+    url = next;
+  }
+  return {.failure = "too many redirects"};
+}
+
+void Client::set_common_options(const std::string& url) {
+  CURL* curl = curl_.get();
+  curl_easy_reset(curl);
+  curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
+  curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
+  curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+  curl_easy_setopt(curl, CURLOPT_USERAGENT, fmt::format("estafet/{}", version()).c_str());
+  curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, kConnectTimeoutSeconds);
+  // A compressed reply has another length and etag than the file.
+  curl_easy_setopt(curl, CURLOPT_ACCEPT_ENCODING, "identity");
+  if (!environment_.ca_file.empty()) curl_easy_setopt(curl, CURLOPT_CAINFO, environment_.ca_file.c_str());
+  if (!environment_.ca_folder.empty()) curl_easy_setopt(curl, CURLOPT_CAPATH, environment_.ca_folder.c_str());
+  const std::string origin = origin_of(url);
+  if (!environment_.token.empty() && !origin.empty() && origin == origin_of(environment_.endpoint)) {
+    curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+    curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, environment_.token.c_str());
+  }
+}
+
+Reply Client::exchange(const std::string& url, int64_t offset, const BodySink* sink) {
+  CURL* curl = curl_.get();
+  set_common_options(url);
+  if (sink == nullptr) {
+    curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
+    curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, std::lround(std::ceil(environment_.metadata_timeout * 1000)));
+  } else {
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, std::lround(std::ceil(environment_.stall_timeout)));
+    if (offset > 0) curl_easy_setopt(curl, CURLOPT_RANGE, fmt::format("{}-", offset).c_str());
+  }
+  Exchange exchange{.curl = curl, .sink = sink};
+  std::array<char, CURL_ERROR_SIZE> detail{};
+  curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive_body);
+  curl_easy_setopt(curl, CURLOPT_WRITEDATA, &exchange);
+  curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail.data());
+  const CURLcode result = curl_easy_perform(curl);
+  curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, nullptr);
+
+  if (exchange.thrown) std::rethrow_exception(exchange.thrown);
+  read_head(exchange);
+  if (result != CURLE_OK) exchange.reply.failure = detail[0] != '\0' ? detail.data() : curl_easy_strerror(result);
+  if (result == CURLE_PEER_FAILED_VERIFICATION) exchange.reply.failure += " (SSL_CERT_FILE names the CA bundle)";
+  return exchange.reply;
+}
+
+std::string escape_url(std::string_view text, std::string_view keep) {
+  std::string escaped;
+  for (const char letter : text) {
+    const auto byte = static_cast<unsigned char>(letter);
+    const bool plain = std::isalnum(byte) != 0 || std::string_view("-._~").find(letter) != std::string_view::npos ||
+                       keep.find(letter) != std::string_view::npos;
+    escaped += plain ? std::string(1, letter) : fmt::format("%{:02X}", byte);
+  }
+  return escaped;
+}
+
+bool Backoff::retry(std::string_view name, const Reply& reply) {
+  constexpr int kMaxRetries = 4;
+  constexpr double kFirstWaitSeconds = 0.25;
+  constexpr double kMaxWaitSeconds = 30;
+  if (failures_ == kMaxRetries) return false;
+  const double asked = std::strtod(reply.header("retry-after").c_str(), nullptr);
+  const double seconds = std::min(kMaxWaitSeconds, std::max(std::ldexp(kFirstWaitSeconds, failures_++), asked));
+  log_warning("{}: {}; trying again in {:g} s", name, reply.describe(), seconds);
+  std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
+  return true;
+}
+
+}  // namespace estafet::hub

@@ -1,0 +1,172 @@
+#include "checkpoint/hub/download.h"
+
+#include <openssl/evp.h>
+#include <unistd.h>
+
+#include <array>
+#include <charconv>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "base/log.h"
+#include "checkpoint/hub/cache.h"
+#include "checkpoint/hub/progress.h"
+
+namespace estafet::hub {
+namespace {
+
+constexpr size_t kSha256Digits = 64;
+constexpr size_t kMaxEtagBytes = 128;
+
+// A download under way. It outlives the process, so that the next one can resume it.
+class PartialFile {
+ public:
+  explicit PartialFile(std::filesystem::path path)
+      : path_(std::move(path)), file_(open_for_append(path_)), size_(std::filesystem::file_size(path_)) {}
+
+  const std::filesystem::path& path() const { return path_; }
+  int64_t size() const { return size_; }
+
+  void add(std::string_view bytes) {
+    append(file_, bytes, path_);
+    size_ += std::ssize(bytes);
+  }
+
+  void clear() {
+    std::filesystem::resize_file(path_, 0);
+    size_ = 0;
+  }
+
+  std::string hash(const EVP_MD* algorithm, std::string_view prefix) const {
+    const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context(EVP_MD_CTX_new(), EVP_MD_CTX_free);
+    ESTAFET_CHECK(EVP_DigestInit(context.get(), algorithm) == 1);
+    EVP_DigestUpdate(context.get(), prefix.data(), prefix.size());
+    std::vector<char> buffer(size_t{1} << 20U);
+    for (int64_t offset = 0; offset < size_;) {
+      const ssize_t count = pread(file_.get(), buffer.data(), buffer.size(), offset);
+      if (count <= 0) fail(ErrorKind::kUnavailable, "cannot read {} back", path_.string());
+      EVP_DigestUpdate(context.get(), buffer.data(), count);
+      offset += count;
+    }
+    std::array<uint8_t, EVP_MAX_MD_SIZE> digest{};
+    unsigned length = 0;
+    EVP_DigestFinal(context.get(), digest.data(), &length);
+    return to_hex({digest.data(), length});
+  }
+
+  void move_to(const std::filesystem::path& destination) const {
+    if (fsync(file_.get()) != 0)
+      fail(ErrorKind::kUnavailable, "cannot write {}: {}", path_.string(), system_error_text());
+    std::filesystem::rename(path_, destination);
+  }
+
+ private:
+  std::filesystem::path path_;
+  FileDescriptor file_;
+  int64_t size_;
+};
+
+bool is_intact(const PartialFile& file, const RemoteFile& remote) {
+  if (remote.size && file.size() != *remote.size) return false;
+  if (is_hex(remote.etag, kSha256Digits)) return file.hash(EVP_sha256(), {}) == remote.etag;
+  if (is_commit(remote.etag)) return file.hash(EVP_sha1(), fmt::format("blob {}", file.size()) + '\0') == remote.etag;
+  log_warning("The hub gives no checksum for {}, so its content is unchecked", remote.name);
+  return true;
+}
+
+Reply request_rest(Client& client, const RemoteFile& remote, PartialFile& file, bool show_progress) {
+  std::optional<Progress> progress;
+  if (show_progress) progress.emplace(remote.name, remote.size, file.size());
+  bool first_piece = true;
+  return client.get(remote.url, file.size(), [&](const Reply& reply, std::string_view bytes) {
+    // A server that ignores ranges sends the whole file.
+    if (std::exchange(first_piece, false) && reply.status != 206) file.clear();
+    if (remote.size && file.size() + std::ssize(bytes) > *remote.size) {
+      file.clear();
+      fail(ErrorKind::kUnavailable, "the hub sent more of {} than the {} bytes it announced", remote.name,
+           *remote.size);
+    }
+    file.add(bytes);
+    if (progress) progress->update(file.size());
+  });
+}
+
+void receive(Client& client, const RemoteFile& remote, PartialFile& file, bool show_progress) {
+  Backoff backoff;
+  int64_t furthest = file.size();
+  while (file.size() != remote.size) {
+    Reply reply = request_rest(client, remote, file, show_progress);
+    if (reply.status / 100 == 2 && reply.failure.empty()) {
+      if (!remote.size || file.size() == *remote.size) return;
+      reply.failure = "the download ended early";
+    }
+    if (reply.status == 416) {
+      file.clear();
+      reply.failure = "the download cannot be resumed";
+    }
+    if (file.size() > furthest) {
+      furthest = file.size();
+      backoff = {};
+    }
+    if (!reply.transient() || !backoff.retry(remote.name, reply)) {
+      fail(ErrorKind::kUnavailable, "cannot download {}: {}; run the command again to resume", remote.name,
+           reply.describe());
+    }
+  }
+}
+
+void check_free_space(const RemoteFile& remote, const PartialFile& file) {
+  const std::filesystem::space_info space = std::filesystem::space(file.path().parent_path());
+  const int64_t needed = remote.size.value_or(0) - file.size();
+  // Some network file systems report no capacity at all.
+  if (space.capacity == 0 || std::cmp_less_equal(needed, space.available)) return;
+  fail(ErrorKind::kUnavailable, "{} needs {} MB, but {} has {} MB free; make room, or set HF_HOME to another disk",
+       remote.name, needed / 1'000'000, file.path().parent_path().string(), space.available / 1'000'000);
+}
+
+std::string parse_etag(std::string etag, const std::string& name) {
+  if (etag.starts_with("W/")) etag.erase(0, 2);
+  std::erase(etag, '"');
+  if (etag.empty()) fail(ErrorKind::kUnavailable, "the hub sent no etag for {}; check HF_ENDPOINT", name);
+  // Blobs are named by their etag, so any other kind is given a harmless name, of no checksum's length.
+  const bool plain = etag.size() <= kMaxEtagBytes && !etag.starts_with('.') && escape_url(etag) == etag;
+  return plain ? etag : "etag-" + to_hex(sha256(etag));
+}
+
+std::optional<int64_t> parse_size(std::string_view text) {
+  int64_t size = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
+  if (error != std::errc() || end != text.data() + text.size() || size < 0) return {};
+  return size;
+}
+
+}  // namespace
+
+RemoteFile describe_remote_file(std::string name, std::string url, const Reply& reply) {
+  const auto linked_or = [&](const char* linked, const char* plain) {
+    return reply.header(reply.headers.contains(linked) ? linked : plain);
+  };
+  std::string etag = parse_etag(linked_or("x-linked-etag", "etag"), name);
+  return {std::move(name), std::move(url), std::move(etag), parse_size(linked_or("x-linked-size", "content-length"))};
+}
+
+void download(Client& client, const RemoteFile& remote, const std::filesystem::path& destination, bool show_progress) {
+  PartialFile file(destination.string() + ".incomplete");
+  if (remote.size && file.size() > *remote.size) file.clear();
+  check_free_space(remote, file);
+  // The damage may have been in what an earlier run left, so there is a second try from the start.
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    receive(client, remote, file, show_progress);
+    if (is_intact(file, remote)) return file.move_to(destination);
+    log_warning("{} does not match its checksum, and is discarded", remote.name);
+    file.clear();
+  }
+  std::filesystem::remove(file.path());
+  fail(ErrorKind::kUnavailable, "{} failed its checksum twice: the hub, or a proxy on the way, sends a damaged file",
+       remote.name);
+}
+
+}  // namespace estafet::hub

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "checkpoint/hub/client.h"
+
+namespace estafet::hub {
+
+struct RemoteFile {
+  std::string name;
+  std::string url;
+  std::string etag;  // the SHA-256 of a large file, or the Git hash of a small one
+  std::optional<int64_t> size;
+};
+
+// What a successful HEAD request says. The etag is safe to use as a file's name.
+RemoteFile describe_remote_file(std::string name, std::string url, const Reply& reply);
+
+// Continues `destination`.incomplete, checks it and renames it. The caller holds the blob's lock.
+void download(Client& client, const RemoteFile& remote, const std::filesystem::path& destination, bool show_progress);
+
+}  // namespace estafet::hub

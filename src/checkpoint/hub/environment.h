@@ -1,0 +1,23 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+namespace estafet::hub {
+
+// What huggingface_hub's variables and the usual CA variables say.
+struct Environment {
+  std::filesystem::path cache;  // empty if not even a home folder is known
+  std::string endpoint;         // without a trailing slash
+  std::string token;
+  bool offline = false;
+  bool show_progress = true;
+  double metadata_timeout = 0;  // seconds for a whole HEAD request
+  double stall_timeout = 0;     // seconds without a byte of a download
+  std::string ca_file;
+  std::string ca_folder;
+};
+
+Environment read_environment();
+
+}  // namespace estafet::hub

@@ -1,0 +1,123 @@
+#include "checkpoint/hub/snapshot.h"
+
+#include <algorithm>
+#include <optional>
+#include <system_error>
+#include <utility>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "checkpoint/hub/download.h"
+
+namespace estafet::hub {
+namespace {
+
+bool describes_file(const Reply& reply) {
+  return reply.failure.empty() &&
+         (reply.status == 200 || (reply.status / 100 == 3 && reply.headers.contains("x-linked-size")));
+}
+
+bool is_whole(const std::filesystem::path& blob, const RemoteFile& remote) {
+  std::error_code absent;
+  const uintmax_t size = std::filesystem::file_size(blob, absent);
+  return !absent && (!remote.size || std::cmp_equal(size, *remote.size));
+}
+
+}  // namespace
+
+Snapshot::Snapshot(const Environment& environment, std::string repository, std::string revision,
+                   std::span<const std::string> landmarks)
+    : environment_(environment),
+      repository_(std::move(repository)),
+      revision_(std::move(revision)),
+      cache_(environment.cache, repository_),
+      client_(environment) {
+  commit_ = cache_.commit_of(revision_).value_or("");
+  const bool cached =
+      !commit_.empty() && std::ranges::any_of(landmarks, [&](const auto& name) { return cache_.holds(commit_, name); });
+  if (environment.offline) {
+    why_offline_ = "HF_HUB_OFFLINE is set";
+    if (cached) return;
+    fail(ErrorKind::kNotFound, "{} is not a folder, its revision {} is not in the cache at {}, and {}", repository_,
+         revision_, environment.cache.string(), why_offline_);
+  }
+
+  Reply reply;
+  for (const std::string& name : landmarks) {
+    reply = ask(url_of(revision_, name), name, !cached);
+    if (reply.status != 404) break;
+  }
+  if (describes_file(reply) && is_commit(reply.header("x-repo-commit"))) {
+    commit_ = reply.header("x-repo-commit");
+    return;
+  }
+  if (!cached) fail_to_resolve(reply);
+  why_offline_ = fmt::format("the hub is not available ({})", reply.describe());
+  log_warning("Using the cached copy of {}, because {}", repository_, why_offline_);
+}
+
+bool Snapshot::fetch(const std::string& name) {
+  if (cache_.holds(commit_, name)) return true;
+  if (!why_offline_.empty() || cache_.known_absent(commit_, name)) return false;
+
+  const std::string url = url_of(commit_, name);
+  const Reply reply = ask(url, name, true);
+  const std::string code = reply.header("x-error-code");
+  if (code == "GatedRepo") fail_to_resolve(reply);
+  // A mirror may answer either way for a file that it lacks, so only the hub's own word is remembered.
+  if (code == "EntryNotFound") cache_.remember_absent(commit_, name);
+  if (reply.status == 403 || reply.status == 404) return false;
+  if (!describes_file(reply)) {
+    fail(ErrorKind::kUnavailable, "cannot download {} of {}: {}", name, repository_, reply.describe());
+  }
+
+  const RemoteFile remote = describe_remote_file(name, url, reply);
+  const FileDescriptor lock = cache_.lock_blob(remote.etag, name);
+  const std::filesystem::path blob = cache_.blob(remote.etag);
+  if (!is_whole(blob, remote)) download(client_, remote, blob, environment_.show_progress);
+  cache_.link(commit_, name, remote.etag);
+  return true;
+}
+
+void Snapshot::publish(bool with_weights) const {
+  if (with_weights || !cache_.commit_of(revision_)) cache_.remember_commit(revision_, commit_);
+}
+
+Reply Snapshot::ask(const std::string& url, const std::string& name, bool patient) {
+  Backoff backoff;
+  Reply reply = client_.head(url);
+  while (patient && reply.transient() && backoff.retry(name, reply)) reply = client_.head(url);
+  return reply;
+}
+
+std::string Snapshot::url_of(const std::string& revision, const std::string& name) const {
+  return fmt::format("{}/{}/resolve/{}/{}", environment_.endpoint, repository_, escape_url(revision),
+                     escape_url(name, "/"));
+}
+
+void Snapshot::fail_missing(const std::string& what) const {
+  if (why_offline_.empty()) fail(ErrorKind::kNotFound, "{} has no {} on the hub", repository_, what);
+  fail(ErrorKind::kUnavailable, "the cached copy of {} has no {}, and {}", repository_, what, why_offline_);
+}
+
+void Snapshot::fail_to_resolve(const Reply& reply) const {
+  const std::string code = reply.header("x-error-code");
+  if (code == "GatedRepo") {
+    fail(ErrorKind::kInvalid, "{} is gated: accept its terms on the hub, and set HF_TOKEN to a token of that account",
+         repository_);
+  }
+  if (code == "RevisionNotFound") fail(ErrorKind::kNotFound, "{} has no revision {}", repository_, revision_);
+  if (code == "EntryNotFound") fail_missing("config.json (only safetensors checkpoints are supported, not GGUF)");
+  if (reply.transient()) {
+    fail(ErrorKind::kUnavailable, "{} is not a folder, is not in the cache, and the hub cannot be reached: {}",
+         repository_, reply.describe());
+  }
+  if (describes_file(reply)) {
+    fail(ErrorKind::kUnavailable, "the hub named no valid commit for {}; check HF_ENDPOINT", repository_);
+  }
+  fail(ErrorKind::kNotFound,
+       "{} is neither a folder nor a model on the hub ({}); check the spelling, or set HF_TOKEN if it is private",
+       repository_, reply.describe());
+}
+
+}  // namespace estafet::hub

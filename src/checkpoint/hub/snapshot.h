@@ -1,0 +1,43 @@
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string>
+
+#include "checkpoint/hub/cache.h"
+#include "checkpoint/hub/client.h"
+#include "checkpoint/hub/environment.h"
+
+namespace estafet::hub {
+
+// One commit of one model, fetched file by file. Without the hub, it is what the cache holds.
+class Snapshot {
+ public:
+  // Finds the commit that `revision` names by asking for `landmarks`, of which the repository must have one.
+  Snapshot(const Environment& environment, std::string repository, std::string revision,
+           std::span<const std::string> landmarks);
+
+  std::filesystem::path folder() const { return cache_.snapshot(commit_); }
+
+  // False if there is no such file.
+  bool fetch(const std::string& name);
+  [[noreturn]] void fail_missing(const std::string& what) const;
+
+  // Points the cache's revision at this commit. A snapshot without weights does not displace an earlier one.
+  void publish(bool with_weights) const;
+
+ private:
+  Reply ask(const std::string& url, const std::string& name, bool patient);
+  std::string url_of(const std::string& revision, const std::string& name) const;
+  [[noreturn]] void fail_to_resolve(const Reply& reply) const;
+
+  const Environment& environment_;
+  std::string repository_;
+  std::string revision_;
+  RepositoryCache cache_;
+  Client client_;
+  std::string commit_;
+  std::string why_offline_;  // empty while the hub is in use
+};
+
+}  // namespace estafet::hub

@@ -1,0 +1,105 @@
+#include "checkpoint/rope_settings.h"
+
+#include <algorithm>
+#include <array>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "base/json.h"
+
+namespace estafet {
+namespace {
+
+// Beyond this, a float32 no longer tells positions apart.
+constexpr double kMaxContextLength = 1 << 24;
+constexpr int kDefaultContextLength = 2048;
+constexpr double kDefaultTheta = 10000;
+
+constexpr auto kScalingNames = std::to_array<std::pair<std::string_view, RopeScaling>>({
+    {"default", RopeScaling::kNone},
+    {"linear", RopeScaling::kLinear},
+    {"dynamic", RopeScaling::kDynamic},
+    {"llama3", RopeScaling::kLlama3},
+    {"yarn", RopeScaling::kYarn},
+    {"longrope", RopeScaling::kLongRope},
+    {"su", RopeScaling::kLongRope},
+});
+
+constexpr auto kKnownRopeKeys = std::to_array<std::string_view>(
+    {"rope_type", "type", "rope_theta", "factor", "original_max_position_embeddings", "partial_rotary_factor",
+     "low_freq_factor", "high_freq_factor", "attention_factor", "attn_factor", "beta_fast", "beta_slow", "mscale",
+     "mscale_all_dim", "truncate", "finetuned", "short_factor", "long_factor"});
+
+Settings find_rope_parameters(const Settings& config) {
+  for (const std::string_view key : {"rope_scaling", "rope_parameters"}) {
+    if (auto found = config.object(key); found && !found->keys().empty()) return *std::move(found);
+  }
+  return {Json::object(), ""};
+}
+
+RopeScaling read_scaling(const Settings& parameters) {
+  const std::string_view key = parameters.has("rope_type") ? "rope_type" : "type";
+  const std::string name = parameters.text(key).value_or("default");
+  for (const auto& [known, scaling] : kScalingNames) {
+    if (name == known) return scaling;
+  }
+  parameters.reject(key, "the supported scalings are default, linear, dynamic, llama3, yarn and longrope",
+                    ErrorKind::kUnsupported);
+}
+
+void refuse_other_rope_settings(const Settings& config, const Settings& parameters) {
+  for (const std::string& key : parameters.keys()) {
+    if (std::ranges::count(kKnownRopeKeys, key) == 0) {
+      parameters.reject(key, "that setting is not supported", ErrorKind::kUnsupported);
+    }
+  }
+  for (const Settings* settings : {&config, &parameters}) {
+    if (settings->number("partial_rotary_factor").value_or(1) != 1) {
+      settings->reject("partial_rotary_factor", "only 1 is supported", ErrorKind::kUnsupported);
+    }
+  }
+}
+
+double read_theta(const Settings& config, const Settings& parameters) {
+  const Settings saved = config.object("rope_parameters").value_or(config);
+  for (const Settings* settings : {&parameters, &config, &saved}) {
+    const std::optional<double> theta = settings->number("rope_theta");
+    if (theta && *theta <= 1) settings->reject("rope_theta", "it must be greater than 1");
+    if (theta) return *theta;
+  }
+  return kDefaultTheta;
+}
+
+int clamp_length(double length) { return static_cast<int>(std::clamp(length, 1.0, kMaxContextLength)); }
+
+}  // namespace
+
+RopeSettings read_rope_settings(const Settings& config) {
+  const Settings parameters = find_rope_parameters(config);
+  const RopeScaling scaling = read_scaling(parameters);
+  refuse_other_rope_settings(config, parameters);
+
+  const int declared = config.count("max_position_embeddings").value_or(kDefaultContextLength);
+  RopeSettings rope{.scaling = scaling,
+                    .theta = read_theta(config, parameters),
+                    .original_length = clamp_length(declared),
+                    .scaled_length = clamp_length(declared),
+                    .parameters = parameters};
+  if (scaling == RopeScaling::kNone) return rope;
+  if (scaling == RopeScaling::kLinear || scaling == RopeScaling::kDynamic) {
+    rope.factor = parameters.required_positive("factor");
+    rope.scaled_length = clamp_length(declared * rope.factor);
+    return rope;
+  }
+
+  constexpr std::string_view kOriginal = "original_max_position_embeddings";
+  rope.original_length = clamp_length(config.count(kOriginal).value_or(parameters.count(kOriginal).value_or(declared)));
+  rope.factor = scaling == RopeScaling::kLlama3
+                    ? parameters.required_positive("factor")
+                    : parameters.positive("factor").value_or(static_cast<double>(declared) / rope.original_length);
+  if (scaling == RopeScaling::kYarn) rope.scaled_length = clamp_length(rope.original_length * rope.factor);
+  return rope;
+}
+
+}  // namespace estafet

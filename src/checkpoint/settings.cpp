@@ -1,0 +1,124 @@
+#include "checkpoint/settings.h"
+
+#include <cmath>
+#include <utility>
+
+#include "base/json.h"
+
+namespace estafet {
+namespace {
+
+std::optional<bool> as_flag(const Json& value) {
+  return value.is_boolean() ? std::optional(value.get<bool>()) : std::nullopt;
+}
+
+std::optional<double> as_number(const Json& value) {
+  return value.is_number() ? std::optional(value.get<double>()) : std::nullopt;
+}
+
+std::optional<double> as_positive(const Json& value) { return as_number(value) > 0 ? as_number(value) : std::nullopt; }
+
+// Some published files write whole numbers as 8192.0.
+std::optional<int> as_integer(const Json& value) {
+  const std::optional<double> number = as_number(value);
+  if (!number || *number != std::floor(*number) || std::abs(*number) > std::numeric_limits<int>::max()) return {};
+  return static_cast<int>(*number);
+}
+
+std::optional<int> as_count(const Json& value) { return as_integer(value) > 0 ? as_integer(value) : std::nullopt; }
+
+std::optional<std::string> as_text(const Json& value) {
+  return value.is_string() ? std::optional(value.get<std::string>()) : std::nullopt;
+}
+
+}  // namespace
+
+Settings::Settings(Json object, std::string origin)
+    : object_(std::make_shared<const Json>(std::move(object))), origin_(std::move(origin)) {
+  if (!object_->is_object()) fail(ErrorKind::kInvalid, "{} must be a JSON object", origin_);
+}
+
+const Json* Settings::find(std::string_view key) const {
+  const auto found = object_->find(key);
+  return found == object_->end() || found->is_null() ? nullptr : &*found;
+}
+
+bool Settings::is_null(std::string_view key) const { return object_->contains(key) && !has(key); }
+
+std::vector<std::string> Settings::keys() const {
+  std::vector<std::string> keys;
+  for (const auto& [key, value] : object_->items()) {
+    if (!value.is_null()) keys.push_back(key);
+  }
+  return keys;
+}
+
+template <typename Read>
+auto Settings::one(std::string_view key, Read read, std::string_view expected) const {
+  const Json* value = find(key);
+  auto result = value == nullptr ? std::nullopt : read(*value);
+  if (value != nullptr && !result) reject(key, fmt::format("it must be {}", expected));
+  return result;
+}
+
+template <typename Read>
+auto Settings::list(std::string_view key, Read read, std::string_view expected) const {
+  std::vector<typename decltype(read(Json()))::value_type> results;
+  const Json* value = find(key);
+  if (value == nullptr) return results;
+  for (const Json& element : value->is_array() ? *value : Json::array({*value})) {
+    auto result = read(element);
+    if (!result) reject(key, fmt::format("it must be a list of {}", expected));
+    results.push_back(std::move(*result));
+  }
+  return results;
+}
+
+std::optional<bool> Settings::flag(std::string_view key) const { return one(key, as_flag, "true or false"); }
+std::optional<int> Settings::integer(std::string_view key) const { return one(key, as_integer, "a 32-bit integer"); }
+std::optional<int> Settings::count(std::string_view key) const {
+  return one(key, as_count, "a positive 32-bit integer");
+}
+std::optional<double> Settings::number(std::string_view key) const { return one(key, as_number, "a number"); }
+std::optional<double> Settings::positive(std::string_view key) const {
+  return one(key, as_positive, "a positive number");
+}
+std::optional<std::string> Settings::text(std::string_view key) const { return one(key, as_text, "a string"); }
+
+std::optional<Settings> Settings::object(std::string_view key) const {
+  const Json* value = find(key);
+  if (value == nullptr) return {};
+  if (!value->is_object()) reject(key, "it must be an object");
+  Settings inner(*value, origin_);
+  inner.prefix_ = fmt::format("{}{}.", prefix_, key);
+  return inner;
+}
+
+std::vector<int> Settings::integers(std::string_view key) const { return list(key, as_integer, "integers"); }
+std::vector<double> Settings::positives(std::string_view key) const {
+  return list(key, as_positive, "positive numbers");
+}
+std::vector<std::string> Settings::texts(std::string_view key) const { return list(key, as_text, "strings"); }
+
+int Settings::required_count(std::string_view key, int limit) const {
+  const std::optional<int> value = count(key);
+  if (!value) reject(key, "it is required");
+  if (*value > limit) reject(key, fmt::format("the limit is {}", limit), ErrorKind::kTooLarge);
+  return *value;
+}
+
+double Settings::required_positive(std::string_view key) const {
+  const std::optional<double> value = positive(key);
+  if (!value) reject(key, "it is required");
+  return *value;
+}
+
+void Settings::reject(std::string_view key, std::string_view reason, ErrorKind kind) const {
+  constexpr size_t kMaxShownBytes = 160;
+  const Json* value = find(key);
+  std::string shown = value == nullptr ? "missing" : value->dump(-1, ' ', true, Json::error_handler_t::replace);
+  if (shown.size() > kMaxShownBytes) shown = shown.substr(0, kMaxShownBytes) + "...";
+  fail(kind, "{}: {}{} is {}, but {}", origin_, prefix_, key, shown, reason);
+}
+
+}  // namespace estafet

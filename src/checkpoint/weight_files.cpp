@@ -1,0 +1,85 @@
+#include "checkpoint/weight_files.h"
+
+#include <algorithm>
+#include <system_error>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "base/json.h"
+
+namespace estafet {
+namespace {
+
+constexpr int kMaxTensors = 32768;
+
+std::vector<std::string> names_with_extension(const std::filesystem::path& folder, std::string_view extension) {
+  std::vector<std::string> names;
+  std::error_code unreadable;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, unreadable)) {
+    const std::string name = entry.path().filename().string();
+    if (name.ends_with(extension) && !name.starts_with('.')) names.push_back(name);
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+}  // namespace
+
+bool is_present(const std::filesystem::path& path) {
+  std::error_code absent;
+  return std::filesystem::exists(std::filesystem::symlink_status(path, absent));
+}
+
+bool stays_inside(std::string_view name) {
+  const auto is_special = [](unsigned char byte) { return byte < ' ' || byte == '\\'; };
+  if (name.empty() || name.front() == '/' || std::ranges::any_of(name, is_special)) return false;
+  const std::filesystem::path path(name);
+  return std::none_of(path.begin(), path.end(),
+                      [](const auto& part) { return part.empty() || part == ".." || part == "."; });
+}
+
+Json parse_tensor_table(std::string_view text, const std::filesystem::path& origin) {
+  Json table = parse_json(text, origin.string(), {.max_object_members = kMaxTensors});
+  if (!table.is_object()) fail(ErrorKind::kInvalid, "{} does not hold a JSON object", origin.string());
+  return table;
+}
+
+WeightFiles read_weights_index(const std::filesystem::path& path) {
+  const Json index = parse_tensor_table(read_text_file(path), path);
+  const auto map = index.find("weight_map");
+  if (map == index.end() || !map->is_object() || map->empty()) {
+    fail(ErrorKind::kInvalid, "{} has no weight_map from tensors to files", path.string());
+  }
+  WeightFiles files;
+  for (const auto& [tensor, file] : map->items()) {
+    if (!file.is_string() || !stays_inside(file.get<std::string>())) {
+      fail(ErrorKind::kInvalid, "{} places {} in {}, which is not a file inside the checkpoint", path.string(), tensor,
+           dump_json(file));
+    }
+    files[file.get<std::string>()].push_back(tensor);
+  }
+  return files;
+}
+
+WeightFiles find_weight_files(const std::filesystem::path& folder) {
+  if (is_present(folder / kSingleWeightsFile)) return {{std::string(kSingleWeightsFile), {}}};
+  if (is_present(folder / kWeightsIndexFile)) return read_weights_index(folder / kWeightsIndexFile);
+  WeightFiles files;
+  for (const std::string& name : names_with_extension(folder, ".safetensors")) files.try_emplace(name);
+  if (!files.empty()) return files;
+  refuse_other_weight_formats(folder);
+  fail(ErrorKind::kNotFound, "{} has neither {} nor {}; to run without weights, pass --load-format dummy",
+       folder.string(), kSingleWeightsFile, kWeightsIndexFile);
+}
+
+void refuse_other_weight_formats(const std::filesystem::path& folder) {
+  if (!names_with_extension(folder, ".safetensors").empty()) return;
+  for (const std::string_view extension : {".gguf", ".bin", ".pt", ".pth"}) {
+    const std::vector<std::string> names = names_with_extension(folder, extension);
+    if (names.empty()) continue;
+    fail(ErrorKind::kUnsupported, "{}: {} weights are not supported; use a checkpoint in safetensors",
+         (folder / names.front()).string(), extension == ".gguf" ? "GGUF" : "pickled PyTorch");
+  }
+}
+
+}  // namespace estafet

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <vector>
+
+#include "checkpoint/config.h"
+
+namespace estafet {
+
+// One table serves every sequence, so a token's rotation depends on its position alone.
+struct RopeTable {
+  std::vector<float> inverse_frequencies;  // one for each pair of a head's elements
+  float scale = 1;                         // of the cosine and the sine
+};
+
+RopeTable make_rope_table(const ModelConfig& config, int head_size);
+
+}  // namespace estafet

@@ -21,7 +21,7 @@ std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options);
 // The cores that this process may use, given its affinity mask and its cgroup's CPU quota.
 int default_thread_count();
 
-// The names of the instruction sets that this machine runs, best first.
+// The names of the instruction sets that this machine runs, emulated ones included.
 std::vector<std::string> cpu_instruction_sets();
 
 }  // namespace estafet

@@ -1,0 +1,236 @@
+#include "backend/cpu/attention.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <numbers>
+#include <vector>
+
+#include "base/error.h"
+
+namespace estafet::cpu {
+namespace {
+
+// The softmax takes the context in spans that are aligned to absolute position. Their size is part of the arithmetic.
+constexpr int kSpanTiles = 8;
+constexpr int kSpanTokens = kSpanTiles * kTileTokens;
+constexpr int kMaxTaskQueries = 192;
+
+// Queries that share one pass over one KV head. A run's queries are numbered by token, then by head in the group.
+struct QueryGroup {
+  const TokenRun* run = nullptr;
+  int kv_head = 0;
+  Range queries;
+};
+
+// Byte offsets of the cells of up to a span of tiles. Entries past the end repeat the last cell.
+using SpanCells = std::array<int64_t, kSpanTiles + 1>;
+
+struct AttentionCall {
+  const Kernels& kernels;
+  const ProductKernels& products;
+  const Attention& attention;
+  LayerCells cells;
+  Tensor queries;
+  Tensor output;
+
+  int group_size() const { return attention.heads / attention.kv_heads; }
+  int head_blocks() const { return ceil_div(attention.head_size, kBlockTerms); }
+  int sums_stride() const { return round_up(attention.head_size, kTileColumns); }
+  // The weighted values and the packed queries of one thread.
+  int64_t scratch_floats() const { return int64_t{2} * kMaxTaskQueries * sums_stride(); }
+
+  Range visible_tokens(const QueryGroup& group, int query) const {
+    const int end = group.run->position + query / group_size() + 1;
+    return {attention.window > 0 ? std::max(0, end - attention.window) : 0, end};
+  }
+
+  Range visible_tiles(const QueryGroup& group) const {
+    return {visible_tokens(group, group.queries.begin).begin / kTileTokens,
+            ceil_div(visible_tokens(group, group.queries.end - 1).end, kTileTokens)};
+  }
+
+  float* head_in(Tensor tensor, const QueryGroup& group, int query) const {
+    const int head = group.kv_head * group_size() + query % group_size();
+    return tensor.data + (group.run->row + query / group_size()) * tensor.stride + head * attention.head_size;
+  }
+};
+
+// The first of `tiles`, up to the end of its span.
+Range first_span_of(Range tiles) { return {tiles.begin, std::min(tiles.end, round_up(tiles.begin + 1, kSpanTiles))}; }
+
+SpanCells locate(const Placement& placement, const QueryGroup& group, Range tiles) {
+  SpanCells cells;
+  for (int i = 0; i < count_of(cells); ++i) {
+    cells[i] =
+        i < tiles.size() ? placement.cell_offset(group.run->pages, tiles.begin + i, group.kv_head) : cells[i - 1];
+  }
+  return cells;
+}
+
+// The running softmax of one group of queries.
+class GroupAttention {
+ public:
+  GroupAttention(const AttentionCall& call, const QueryGroup& group, float* scratch)
+      : call_(call),
+        group_(group),
+        row_tiles_(group.queries.size(), call.products.max_rows),
+        sums_stride_(call.sums_stride()),
+        sums_(scratch),
+        packed_queries_(reinterpret_cast<std::byte*>(scratch + call.scratch_floats() / 2)) {}
+
+  // `next` is the group that this thread will probably take next, whose first keys are worth fetching.
+  void run(const QueryGroup& next) {
+    start();
+    Range rest = call_.visible_tiles(group_);
+    next_keys_ = locate(*call_.cells.keys, group_, first_span_of(rest));
+    while (!rest.empty()) {
+      span_ = first_span_of(rest);
+      rest.begin = span_.end;
+      keys_ = next_keys_;
+      values_ = locate(*call_.cells.values, group_, span_);
+      next_keys_ = rest.empty() ? locate(*call_.cells.keys, next, first_span_of(call_.visible_tiles(next)))
+                                : locate(*call_.cells.keys, group_, first_span_of(rest));
+      for (int tile = 0; tile < row_tiles_.count(); ++tile) take_span(row_tiles_[tile]);
+    }
+    for (int row = 0; row < group_.queries.size(); ++row) {
+      call_.kernels.divide_by_total(sums_ + row * sums_stride_, &totals_[row * kMaxLanes], call_.attention.head_size,
+                                    call_.head_in(call_.output, group_, group_.queries.begin + row));
+    }
+  }
+
+ private:
+  void start() {
+    const int count = group_.queries.size();
+    std::fill_n(sums_, count * sums_stride_, 0.0F);
+    std::fill_n(totals_.begin(), count * kMaxLanes, 0.0F);
+    // Finite, so that a span with nothing visible subtracts no infinity from another.
+    std::fill_n(maxima_.begin(), count, std::numeric_limits<float>::lowest());
+    const int row_block_bytes = call_.products.row_block_bytes;
+    for (int tile = 0; tile < row_tiles_.count(); ++tile) {
+      const Range rows = row_tiles_[tile];
+      for (int row = rows.begin; row < rows.end; ++row) {
+        visible_[row] = call_.visible_tokens(group_, group_.queries.begin + row);
+        call_.products.pack_row({.values = call_.head_in(call_.queries, group_, group_.queries.begin + row),
+                                 .count = call_.attention.head_size,
+                                 .factor = call_.attention.scale * std::numbers::log2e_v<float>,
+                                 .packed = packed_tile(rows) + (row - rows.begin) * row_block_bytes,
+                                 .block_stride = rows.size() * row_block_bytes});
+      }
+    }
+  }
+
+  std::byte* packed_tile(Range rows) const {
+    return packed_queries_ + rows.begin * call_.head_blocks() * call_.products.row_block_bytes;
+  }
+
+  // Which other rows share the tile decides only how many masked tokens a row passes over, and those change nothing.
+  void take_span(Range rows) {
+    const Range tiles{std::max(span_.begin, visible_[rows.begin].begin / kTileTokens),
+                      std::min(span_.end, ceil_div(visible_[rows.end - 1].end, kTileTokens))};
+    if (tiles.empty()) return;
+    score(rows, tiles);
+    mask(rows, tiles);
+    call_.products.fold_softmax({.rows = rows.size(),
+                                 .blocks = tiles.size(),
+                                 .scores = scores_.data(),
+                                 .scores_stride = kSpanTokens,
+                                 .weights = weights_.data(),
+                                 .maxima = &maxima_[rows.begin],
+                                 .totals = &totals_[rows.begin * kMaxLanes],
+                                 .sums = sums_ + rows.begin * sums_stride_,
+                                 .sums_stride = sums_stride_});
+    add_values(rows, tiles);
+  }
+
+  // Reads keys, and fetches the same tokens' values.
+  void score(Range rows, Range tiles) {
+    const std::byte* memory = call_.cells.memory;
+    for (int done = 0; done < tiles.size(); done += 2) {
+      const int cell = tiles.begin - span_.begin + done;
+      call_.products.multiply[rows.size()]({.rows = packed_tile(rows),
+                                            .columns = {{memory + keys_[cell], memory + keys_[cell + 1]}},
+                                            .blocks = call_.head_blocks(),
+                                            .sums = &scores_[done * kTileTokens],
+                                            .sums_stride = kSpanTokens,
+                                            .prefetch = {{memory + values_[cell], memory + values_[cell + 1]}}});
+    }
+  }
+
+  void mask(Range rows, Range tiles) {
+    constexpr float kMasked = -std::numeric_limits<float>::infinity();
+    const int first = tiles.begin * kTileTokens;
+    const int count = tiles.size() * kTileTokens;
+    for (int row = rows.begin; row < rows.end; ++row) {
+      float* scores = &scores_[(row - rows.begin) * kSpanTokens];
+      std::fill(scores, scores + std::clamp(visible_[row].begin - first, 0, count), kMasked);
+      std::fill(scores + std::clamp(visible_[row].end - first, 0, count), scores + count, kMasked);
+    }
+  }
+
+  // Reads values, and fetches the next span's keys.
+  void add_values(Range rows, Range tiles) {
+    const int64_t bytes = block_bytes(call_.products.panel_dtype);
+    const int blocks = call_.head_blocks();
+    for (int block = 0; block < blocks; block += 2) {
+      // An odd last block is taken twice, the second time into the padding of the sums.
+      const std::array<const std::byte*, 2> panels{call_.cells.memory + block * bytes,
+                                                   call_.cells.memory + std::min(block + 1, blocks - 1) * bytes};
+      call_.products.multiply[rows.size()]({.rows = weights_.data(),
+                                            .columns = {panels, &values_[tiles.begin - span_.begin]},
+                                            .blocks = tiles.size(),
+                                            .sums = sums_ + rows.begin * sums_stride_ + block * kPanelColumns,
+                                            .sums_stride = sums_stride_,
+                                            .resume = true,
+                                            .prefetch = {panels, next_keys_.data()}});
+    }
+  }
+
+  alignas(kLineBytes) std::array<float, kMaxTileRows * kSpanTokens> scores_;
+  std::array<std::byte, sizeof(float) * kMaxTileRows * kSpanTokens> weights_;
+  std::array<float, kMaxTaskQueries * kMaxLanes> totals_;
+  std::array<float, kMaxTaskQueries> maxima_;
+  std::array<Range, kMaxTaskQueries> visible_;
+  const AttentionCall& call_;
+  const QueryGroup& group_;
+  EvenSplit row_tiles_;
+  int sums_stride_;
+  float* sums_;
+  std::byte* packed_queries_;
+  Range span_;
+  SpanCells keys_;
+  SpanCells values_;
+  SpanCells next_keys_;
+};
+
+// Head by head, so that each thread's share of the list has a like mix of long and short groups.
+std::vector<QueryGroup> group_queries(const AttentionCall& call, std::span<const TokenRun> runs, int threads) {
+  const int per_thread = ceil_div(call.queries.rows * call.attention.heads, threads);
+  const int largest = std::clamp(per_thread, 1, kMaxTaskQueries);
+  std::vector<QueryGroup> groups;
+  for (int head = 0; head < call.attention.kv_heads; ++head) {
+    for (const TokenRun& run : runs) {
+      const EvenSplit split(run.count * call.group_size(), largest);
+      for (int piece = split.count() - 1; piece >= 0; --piece) groups.push_back({&run, head, split[piece]});
+    }
+  }
+  return groups;
+}
+
+}  // namespace
+
+void run_attention(Machine& machine, Scratch& scratch, const Attention& attention, LayerCells cells,
+                   std::span<const TokenRun> runs, Tensor queries, Tensor output) {
+  ESTAFET_CHECK(queries.rows == (runs.empty() ? 0 : runs.back().row + runs.back().count));
+  ESTAFET_CHECK(queries.columns == attention.heads * attention.head_size);
+  ESTAFET_CHECK(output.rows == queries.rows && output.columns == queries.columns);
+  const AttentionCall call{machine.kernels(), machine.products_for(machine.dtype), attention, cells, queries, output};
+  const std::vector<QueryGroup> groups = group_queries(call, runs, machine.pool.size());
+  auto* memory = scratch.reserve<float>(machine.pool.size() * call.scratch_floats());
+  machine.pool.run(count_of(groups), [&](int task, int thread) {
+    GroupAttention group(call, groups[task], memory + thread * call.scratch_floats());
+    group.run(groups[std::min(task + 1, count_of(groups) - 1)]);
+  });
+}
+
+}  // namespace estafet::cpu

@@ -1,0 +1,147 @@
+#include "backend/cpu/cpu_backend.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <map>
+#include <optional>
+
+#include "backend/cpu/attention.h"
+#include "backend/cpu/cores.h"
+#include "backend/cpu/kv_cache.h"
+#include "backend/cpu/linear.h"
+#include "backend/cpu/rotation.h"
+#include "backend/cpu/step.h"
+#include "backend/cpu/weights.h"
+#include "base/error.h"
+
+namespace estafet::cpu {
+namespace {
+
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(int threads, const InstructionSet& instructions, DType dtype)
+      : machine_{ThreadPool(threads), instructions, dtype} {}
+
+  std::string arithmetic() const override {
+    return fmt::format("cpu-{}-r{}", machine_.instructions.name, kKernelRevision);
+  }
+
+  void for_each_on_host(int count, const std::function<void(int)>& task) override {
+    machine_.pool.run(count, [&](int index, int /*thread*/) { task(index); });
+  }
+
+  std::unique_ptr<Linear> load_linear(const LinearSource& source) override { return loader_.load_linear(source); }
+
+  std::unique_ptr<Norm> load_norm(const TensorSource& weight, float epsilon) override {
+    return loader_.load_norm(weight, epsilon);
+  }
+
+  std::unique_ptr<Rope> load_rope(std::span<const float> inverse_frequencies, float scale) override {
+    ESTAFET_CHECK(!inverse_frequencies.empty());
+    auto rope = std::make_unique<RopeFrequencies>();
+    rope->inverse_frequencies.assign(inverse_frequencies.begin(), inverse_frequencies.end());
+    rope->scale = scale;
+    return rope;
+  }
+
+  std::vector<Part> cache_parts(const Attention& attention) const override {
+    return attention_parts(attention, machine_.dtype);
+  }
+
+  CacheMemory& allocate_cache(std::span<const Part> parts, const PageGeometry& geometry) override {
+    ESTAFET_CHECK(!cache_);
+    return cache_.emplace(parts, geometry);
+  }
+
+  void plan(const Batch& batch) override {
+    step_ = Step(batch);
+    rotator_.start_step(step_.positions);
+    if (!cache_) return;
+    for (const TokenRun& run : step_.runs) cache_->check_pages(run);
+  }
+
+  Tensor buffer(int slot, int rows, int columns) override {
+    // An odd number of cache lines, so that a column's elements do not compete for one cache set.
+    const int64_t stride = int64_t{ceil_div(columns, kPanelColumns) | 1} * kPanelColumns;
+    return {buffers_[slot].reserve<float>(std::max(rows, 1) * stride), rows, columns, stride};
+  }
+
+  void embed(const Linear& table, Tensor output) override {
+    const auto& packed = static_cast<const PackedLinear&>(table);
+    ESTAFET_CHECK(output.rows == count_of(step_.tokens) && output.columns == packed.inputs);
+    for_each_row(machine_.pool, output.rows, output.columns,
+                 [&](int row) { packed.copy_row(step_.tokens[row], output.data + row * output.stride); });
+  }
+
+  void linear(const Linear& weights, Tensor input, Tensor output, const LinearOptions& options) override {
+    run_linear(machine_, scratch_, static_cast<const PackedLinear&>(weights),
+               static_cast<const NormWeights*>(options.input_norm), input, output, options.accumulate);
+  }
+
+  void rotate(const Rope& rope, const Norm* head_norm, Tensor heads) override {
+    rotator_.rotate(machine_, static_cast<const RopeFrequencies&>(rope), static_cast<const NormWeights*>(head_norm),
+                    heads);
+  }
+
+  void write_cache(const Attention& attention, Tensor keys, Tensor values) override {
+    write_cells(machine_, attention, cells_of(attention), step_, keys, values);
+  }
+
+  void attend(const Attention& attention, Rows rows, Tensor queries, Tensor output) override {
+    run_attention(machine_, scratch_, attention, cells_of(attention),
+                  rows == Rows::kAll ? step_.runs : step_.output_runs, queries, output);
+  }
+
+  void gather_outputs(Tensor input, Tensor output) override {
+    ESTAFET_CHECK(input.rows == count_of(step_.tokens) && output.rows == count_of(step_.output_rows));
+    ESTAFET_CHECK(input.columns == output.columns);
+    for_each_row(machine_.pool, output.rows, output.columns, [&](int row) {
+      std::copy_n(input.data + step_.output_rows[row] * input.stride, input.columns, output.data + row * output.stride);
+    });
+  }
+
+  std::span<float> logits(const Linear& head, const Norm* input_norm, Tensor input) override {
+    const int vocabulary = static_cast<const PackedLinear&>(head).outputs;
+    const int64_t count = int64_t{input.rows} * vocabulary;
+    const Tensor output{logits_.reserve<float>(count), input.rows, vocabulary, vocabulary};
+    linear(head, input, output, {.input_norm = input_norm});
+    return {output.data, static_cast<size_t>(count)};
+  }
+
+  // Every operation here has finished when it returns.
+  void synchronize() override {}
+
+ private:
+  LayerCells cells_of(const Attention& attention) const {
+    ESTAFET_CHECK(cache_.has_value());
+    return cache_->cells(attention, machine_.dtype);
+  }
+
+  Machine machine_;
+  WeightLoader loader_{machine_};
+  std::optional<HostCache> cache_;
+  Step step_;
+  Rotator rotator_;
+  std::map<int, Scratch> buffers_;
+  Scratch scratch_;  // within one operation
+  Scratch logits_;
+};
+
+std::string_view instruction_set_cap(const CpuOptions& options) {
+  if (!options.instruction_set.empty()) return options.instruction_set;
+  const char* variable = std::getenv("ESTAFET_CPU_ISA");
+  return variable != nullptr ? variable : "";
+}
+
+}  // namespace
+}  // namespace estafet::cpu
+
+std::unique_ptr<estafet::Backend> estafet::make_cpu_backend(const CpuOptions& options) {
+  if (options.dtype == DType::kFloat16) {
+    fail(ErrorKind::kUnsupported, "the CPU backend does not compute in float16: use --dtype bfloat16 or float32");
+  }
+  const int threads = options.threads == 0 ? default_thread_count() : options.threads;
+  cpu::check_thread_count(threads);
+  const cpu::InstructionSet instructions = cpu::choose_instruction_set(cpu::instruction_set_cap(options));
+  return std::make_unique<cpu::CpuBackend>(threads, instructions, options.dtype);
+}

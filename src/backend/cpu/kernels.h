@@ -1,0 +1,115 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "backend/cpu/panel.h"
+
+// The inner loops, which are compiled for each instruction set. All else in the CPU backend is portable.
+
+namespace estafet::cpu {
+
+// Raise it with any change to the bits that a kernel gives.
+inline constexpr int kKernelRevision = 1;
+
+inline constexpr int kTileColumns = 2 * kPanelColumns;
+inline constexpr int kMaxTileRows = 12;
+inline constexpr int kMaxLanes = 16;
+
+struct PanelPair {
+  std::array<const std::byte*, 2> panels{};
+  const int64_t* block_offsets = nullptr;  // from a panel's start; null if its blocks are consecutive
+};
+
+// A few packed rows times two panels. Each output is one chain of multiply-adds through the terms, in order.
+struct TileProduct {
+  const std::byte* rows = nullptr;  // [block][row][16 terms]
+  PanelPair columns;
+  int blocks = 0;
+  float* sums = nullptr;  // kTileColumns for each row
+  int64_t sums_stride = 0;
+  bool resume = false;  // the chains start from `sums`, not from zero
+  // Fetched from memory meanwhile, at 1 / 2^prefetch_shift of the pace at which `columns` is read.
+  PanelPair prefetch;
+  int prefetch_shift = 0;
+};
+
+// One row of a tile: values[i] * factor * gains[i], padded with zeros to whole blocks.
+struct RowToPack {
+  const float* values = nullptr;
+  int count = 0;
+  float factor = 1;
+  const float* gains = nullptr;  // may be null
+  std::byte* packed = nullptr;
+  int64_t block_stride = 0;  // bytes
+};
+
+// Folds a span of base-2 scores into the running softmax of a tile's rows. A score of -infinity changes nothing.
+struct SoftmaxSpan {
+  int rows = 0;
+  int blocks = 0;
+  const float* scores = nullptr;
+  int64_t scores_stride = 0;
+  std::byte* weights = nullptr;  // receives the tile's packed rows
+  float* maxima = nullptr;       // one for each row
+  float* totals = nullptr;       // kMaxLanes for each row
+  float* sums = nullptr;         // the weighted values so far, which are rescaled to the new maxima
+  int sums_stride = 0;
+};
+
+// One way to multiply: a format of panels, a format of packed rows, and an instruction.
+struct ProductKernels {
+  DType panel_dtype = DType::kFloat32;
+  int row_block_bytes = 0;  // of 16 packed terms
+  int max_rows = 0;
+  std::array<void (*)(const TileProduct&), kMaxTileRows + 1> multiply{};  // by the number of rows
+  void (*pack_row)(const RowToPack&) = nullptr;
+  void (*fold_softmax)(const SoftmaxSpan&) = nullptr;
+  // Runs the bare instruction on registers, and returns the number of FLOP.
+  double (*run_at_peak)(int64_t rounds) = nullptr;
+};
+
+// Turns a tile's sums into a linear layer's outputs.
+struct TileOutput {
+  const float* sums = nullptr;  // kTileColumns for each row
+  int rows = 0;
+  const float* biases = nullptr;  // kTileColumns, or null
+  bool gated = false;             // silu(first panel) * second panel
+  bool accumulate = false;
+  float* output = nullptr;
+  int64_t output_stride = 0;
+  int columns = 0;  // that exist in the output
+};
+
+struct Kernels {
+  ProductKernels float32;   // float32 panels and rows
+  ProductKernels widening;  // bfloat16 panels and float32 rows, which loses nothing
+  ProductKernels bfloat16;  // the fastest for bfloat16 panels
+
+  void (*store_tile)(const TileOutput&) = nullptr;
+  // 1 / sqrt(mean square + epsilon)
+  float (*inverse_rms)(const float* values, int count, float epsilon) = nullptr;
+  // Scales a head of 2 * pairs by factor and gains (unless null), then turns it. `turns` is cosines, then sines.
+  void (*rotate)(float* head, int pairs, float factor, const float* gains, const float* turns) = nullptr;
+  void (*divide_by_total)(const float* sums, const float* totals, int count, float* output) = nullptr;
+  void (*to_bfloat16)(const float* values, int count, uint16_t* output) = nullptr;
+  // Reads `streams` equal parts of the memory side by side, as fast as it can. Returns a value that depends on all.
+  uint32_t (*read_memory)(const std::byte* memory, size_t bytes, int streams) = nullptr;
+};
+
+struct InstructionSet {
+  std::string_view name;
+  Kernels kernels;
+  bool emulated = false;  // slow, and chosen only by name
+};
+
+// Those that this machine runs, best first.
+std::vector<InstructionSet> runnable_instruction_sets();
+
+// The best one that is not above `cap`, which may be empty. Throws kInvalid for an unknown name.
+InstructionSet choose_instruction_set(std::string_view cap);
+
+}  // namespace estafet::cpu

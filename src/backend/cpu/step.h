@@ -1,0 +1,34 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "backend/batch.h"
+
+namespace estafet::cpu {
+
+// The tokens of one cache cell.
+inline constexpr int kTileTokens = 16;
+
+// Consecutive rows of a tensor that are consecutive tokens of one sequence.
+struct TokenRun {
+  int row = 0;
+  int position = 0;
+  int count = 0;
+  std::span<const PageId> pages;
+};
+
+// What all layers need to know about a batch.
+struct Step {
+  Step() = default;
+  explicit Step(const Batch& batch);
+
+  std::span<const TokenId> tokens;
+  std::span<const int> output_rows;
+  std::vector<int> positions;  // of each row
+  std::vector<TokenRun> runs;
+  std::vector<TokenRun> tile_runs;    // `runs`, cut at the edges of cache tiles
+  std::vector<TokenRun> output_runs;  // over a tensor of the output rows alone
+};
+
+}  // namespace estafet::cpu

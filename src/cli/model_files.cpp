@@ -36,7 +36,7 @@ std::optional<std::filesystem::path> find_tokenizer_folder(const Flags& flags) {
 
 ModelFiles find_model_files(const Flags& flags) {
   std::filesystem::path folder = resolve_model(configuration_request(flags));
-  ModelConfig config = read_model_config(folder, flags.json("hf-overrides"));
+  ModelConfig config = read_model_config(folder, flags.json("hf-overrides"), flags.integer("max-model-len"));
   ModelSummary summary = check_model_config(config);
   return {std::move(folder), find_tokenizer_folder(flags), std::move(config), std::move(summary)};
 }

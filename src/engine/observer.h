@@ -4,6 +4,7 @@
 
 #include "base/types.h"
 #include "engine/request.h"
+#include "transfer/events.h"
 
 namespace estafet {
 
@@ -33,14 +34,6 @@ struct FinishedChoice {
   Duration prefill{};  // from the first step to the first token
   Duration decode{};   // from the first token to the last
   Duration total{};
-};
-
-// One completed fetch, or one completed send.
-struct FinishedTransfer {
-  int64_t bytes = 0;
-  int64_t descriptors = 0;
-  Duration post_time{};  // until the first parcel
-  Duration total_time{};
 };
 
 // Called with the engine locked: each call must be quick and must not call the engine.

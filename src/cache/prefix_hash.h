@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "base/types.h"
+
+namespace estafet {
+
+// Stands for a salt and every token up to some position. It is cut from SHA-256, so a client cannot craft a prompt
+// that hits another's KV.
+struct PrefixHash {
+  uint64_t high = 0;
+  uint64_t low = 0;
+
+  bool operator==(const PrefixHash&) const = default;
+
+  struct Hasher {
+    size_t operator()(const PrefixHash& hash) const { return hash.low; }
+  };
+};
+
+// The hash of no tokens.
+PrefixHash root_hash(std::string_view salt);
+
+PrefixHash extend_hash(const PrefixHash& prefix, std::span<const TokenId> tokens);
+
+}  // namespace estafet

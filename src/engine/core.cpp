@@ -1,0 +1,239 @@
+#include "engine/core.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace estafet {
+namespace {
+
+SchedulerOptions scheduler_options(const EngineOptions& options) {
+  return {.block_size = options.geometry.block_size,
+          .max_batched_tokens = options.max_batched_tokens,
+          .max_sequences = options.max_sequences,
+          .max_chunk_tokens = options.long_prefill_threshold};
+}
+
+void drop_what_cannot_apply(Request& request, bool transfers) {
+  if (!transfers) {
+    request.fetch.reset();
+    request.offer.reset();
+  }
+  // A second token would be written into the tile that a peer is reading.
+  if (request.offer && request.offer->handover == Handover::kPrompt) {
+    request.choices = 1;
+    request.max_tokens = 1;
+    request.resumed_output.clear();
+  }
+}
+
+}  // namespace
+
+Core::Core(const EngineOptions& options, const CacheLayout& layout, EngineObserver& observer, TimeSource now,
+           Endpoint endpoint)
+    : options_(options),
+      observer_(observer),
+      now_(std::move(now)),
+      endpoint_(std::move(endpoint)),
+      pool_(options.geometry.pages),
+      scheduler_(scheduler_options(options), pool_,
+                 [this] { return exchange_ && exchange_->holder.evict_conversation(); }),
+      last_progress_(now_()) {
+  if (options.transfer) exchange_.emplace(*options.transfer, layout, options.geometry.block_size);
+}
+
+RequestId Core::submit(Request request, OutputSink sink) {
+  drop_what_cannot_apply(request, exchange_.has_value());
+  check_room(request);
+  const RequestId id = std::exchange(next_id_, next_id_ + request.choices);
+  unfinished_choices_ += request.choices;
+  // With prefix caching off a request still shares pages with itself: among its choices, and after a preemption.
+  const PrefixHash root = options_.prefix_caching ? root_hash(request.cache_salt) : PrefixHash{.low = id};
+  Job& job = jobs_.try_emplace(id, id, std::move(request), root, std::move(sink), observer_, now_()).first->second;
+
+  const bool fetching = job.request().fetch && start_fetch(job);
+  if (!job.lead()) {
+    start_followers(job);
+  } else if (job.offers(Handover::kPrompt) && !offer_prompt(job)) {
+    finish_choice(job, {.finish = FinishReason::kLength});
+  } else if (!fetching) {
+    scheduler_.add(job.spec(job.choice_of(*job.lead())));
+  }
+  forget_if_finished(job);
+  return id;
+}
+
+void Core::stop_choice(RequestId id, int choice) {
+  const auto found = jobs_.find(id);
+  if (found == jobs_.end()) return;
+  Job& job = found->second;
+  if (choice < 0 || choice >= job.request().choices || job.finished(choice)) return;
+  finish_choice(job, {.choice = choice, .finish = FinishReason::kStop});
+  if (job.sequence_of(choice) == job.lead() && !job.prompt_done()) start_followers(job);
+  forget_if_finished(job);
+}
+
+void Core::abort(RequestId id) {
+  if (const auto found = jobs_.find(id); found != jobs_.end()) end_job(found->second, std::nullopt);
+}
+
+void Core::fail_all(const std::string& reason) {
+  failure_ = reason;
+  while (!jobs_.empty()) end_job(jobs_.begin()->second, Error(ErrorKind::kInternal, reason));
+}
+
+std::optional<Step> Core::take_step() {
+  const Schedule schedule = scheduler_.next();
+  for (const SequenceId sequence : schedule.preempted) {
+    observer_.count(EngineCounter::kPreemptions, 1);
+    if (exchange_) exchange_->holder.detach(sequence);
+  }
+  for (const Admission& admission : schedule.admitted) on_admitted(admission);
+  if (schedule.chunks.empty()) return std::nullopt;
+
+  Step step;
+  std::vector<SharedPages>& pins = staging_pins_.emplace_back();
+  const Time now = now_();
+  for (const auto& [id, chunk] : schedule.chunks) {
+    step.entries.push_back(
+        {.sequence = id, .chunk = chunk, .tokens = scheduler_.tokens(id), .pages = scheduler_.pages(id)});
+    find_job(id)->describe(step.entries.back(), now);
+    if (!exchange_) continue;
+    LeaseCopies staging = exchange_->holder.plan_staging(id, scheduler_.pages(id), chunk.end);
+    step.staging.insert(step.staging.end(), staging.runs.begin(), staging.runs.end());
+    pins.push_back(std::move(staging.pages));
+  }
+  return step;
+}
+
+bool Core::is_wanted(const Step& step) const {
+  return std::ranges::any_of(step.entries, [&](const StepEntry& entry) { return scheduler_.contains(entry.sequence); });
+}
+
+bool Core::on_layer_computed(const Step& step, int layer) {
+  if (!exchange_) return false;
+  bool awaited = false;
+  for (const StepEntry& entry : step.entries) {
+    awaited |= exchange_->holder.on_layer_computed(entry.sequence, entry.chunk.end, layer);
+  }
+  return awaited;
+}
+
+void Core::finish_step(const Step& step, std::vector<EntryResult> results) {
+  ESTAFET_CHECK(!results.empty() || !is_wanted(step));
+  scheduler_.retire_step();
+  staging_pins_.pop_front();
+  last_progress_ = now_();
+  for (size_t index = 0; index < results.size(); ++index) {
+    const StepEntry& entry = step.entries[index];
+    if (scheduler_.contains(entry.sequence)) finish_entry(entry, std::move(results[index]));
+  }
+}
+
+EngineStatus Core::status() const {
+  EngineStatus status{.running = scheduler_.admitted_count(),
+                      .waiting = unfinished_choices_ - scheduler_.admitted_count(),
+                      .held_pages = pool_.held(),
+                      .total_pages = pool_.capacity(),
+                      .drained = jobs_.empty(),
+                      .failure = failure_};
+  if (!exchange_) return status;
+  status.leases = exchange_->holder.lease_count();
+  status.drained = status.drained && !exchange_->holder.holds_prompts() && exchange_->fetcher.idle();
+  if (const StagingPool* staging = exchange_->holder.staging()) {
+    status.held_host_pages = staging->pages().held();
+    status.total_host_pages = staging->pages().capacity();
+  }
+  return status;
+}
+
+void Core::check_room(const Request& request) const {
+  if (!failure_.empty()) fail(ErrorKind::kUnavailable, "the engine has failed: {}", failure_);
+  const int64_t capacity = int64_t{pool_.capacity()} * options_.geometry.block_size;
+  const int64_t longest = std::ssize(request.prompt) + std::max(request.max_tokens - 1, 0);
+  if (longest > capacity) fail_field("max_tokens", "the request needs {} tokens of a cache of {}", longest, capacity);
+  const int waiting = unfinished_choices_ - scheduler_.admitted_count();
+  if (waiting > 0 && waiting + request.choices > options_.max_waiting) {
+    fail(ErrorKind::kOverloaded, "the queue is full, with {} sequences waiting; try again later", waiting);
+  }
+}
+
+Job* Core::find_job(SequenceId sequence) {
+  const auto after = jobs_.upper_bound(sequence);
+  if (after == jobs_.begin()) return nullptr;
+  Job& job = std::prev(after)->second;
+  return sequence < job.sequence_of(job.request().choices) ? &job : nullptr;
+}
+
+void Core::start_followers(Job& job) {
+  for (int choice = 0; choice < job.request().choices; ++choice) {
+    if (job.finished(choice) || job.sequence_of(choice) == job.lead()) continue;
+    const FinishReason reason = job.reason_to_finish(choice);
+    if (reason == FinishReason::kNone) {
+      scheduler_.add(job.spec(choice));
+    } else {
+      finish_choice(job, {.choice = choice, .finish = reason});
+    }
+  }
+}
+
+void Core::on_admitted(const Admission& admission) {
+  Job& job = *find_job(admission.id);
+  job.on_admitted(admission);
+  last_progress_ = now_();
+  if (!admission.load.empty()) {
+    exchange_->fetcher.read(admission.id, admission.load, scheduler_.share_pages(admission.id, admission.load.end),
+                            now_());
+  } else if (job.request().fetch) {
+    exchange_->fetcher.cancel(admission.id, now_());
+  }
+  if (job.offers(Handover::kPrompt)) {
+    exchange_->holder.attach(admission.id, scheduler_.share_pages(admission.id, count_of(job.request().prompt) - 1));
+  }
+}
+
+void Core::finish_entry(const StepEntry& entry, EntryResult result) {
+  Job& job = *find_job(entry.sequence);
+  job.on_scored(entry.scored, std::move(result.scores));
+  if (exchange_) exchange_->holder.on_computed(entry.sequence, entry.chunk.end);
+  if (entry.chunk.end < count_of(entry.tokens)) return;
+
+  const bool ends_prompt = entry.sequence == job.lead() && !job.prompt_done();
+  if (ends_prompt) job.on_prompt_done();
+  if (result.sample) job.on_token(entry.choice, result.sample->token, now_());
+  Output output{
+      .choice = entry.choice, .sample = std::move(result.sample), .finish = job.reason_to_finish(entry.choice)};
+  if (output.finish == FinishReason::kNone) {
+    scheduler_.append(entry.sequence, output.sample->token);
+    job.report(std::move(output), now_());
+  } else {
+    finish_choice(job, std::move(output));
+  }
+  if (ends_prompt) start_followers(job);
+  forget_if_finished(job);
+}
+
+void Core::finish_choice(Job& job, Output output) {
+  if (output.choice == 0 && job.request().offer) output.ticket = conclude_offer(job);
+  drop_sequence(job.sequence_of(output.choice));
+  --unfinished_choices_;
+  job.report(std::move(output), now_());
+}
+
+void Core::end_job(Job& job, std::optional<Error> error) {
+  for (int choice = 0; choice < job.request().choices; ++choice) drop_sequence(job.sequence_of(choice));
+  if (exchange_) exchange_->holder.withdraw(job.id(), now_());
+  unfinished_choices_ -= job.unfinished();
+  job.end(std::move(error), now_());
+  forget_if_finished(job);
+}
+
+void Core::drop_sequence(SequenceId sequence) {
+  if (scheduler_.contains(sequence)) scheduler_.remove(sequence);
+  if (exchange_) exchange_->fetcher.cancel(sequence, now_());
+}
+
+void Core::forget_if_finished(const Job& job) {
+  if (job.unfinished() == 0) jobs_.erase(job.id());
+}
+
+}  // namespace estafet

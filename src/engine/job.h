@@ -1,0 +1,79 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "engine/observer.h"
+#include "engine/request.h"
+#include "engine/step.h"
+#include "scheduler/scheduler.h"
+
+namespace estafet {
+
+// One request in the engine: when each choice ends, and what its caller and the observer are told.
+// Choice i is the sequence id() + i. One choice, the lead, runs the prompt first, and the others find it cached.
+class Job {
+ public:
+  Job(RequestId id, Request request, const PrefixHash& root, OutputSink sink, EngineObserver& observer, Time now);
+
+  RequestId id() const { return id_; }
+  const Request& request() const { return request_; }
+  SequenceId sequence_of(int choice) const { return id_ + choice; }
+  int choice_of(SequenceId sequence) const { return static_cast<int>(sequence - id_); }
+  // Empty if no choice has anything to run.
+  std::optional<SequenceId> lead() const { return lead_; }
+  bool offers(Handover handover) const { return request_.offer && request_.offer->handover == handover; }
+  bool prompt_done() const { return prompt_done_; }
+  bool finished(int choice) const { return choices_[choice].finished; }
+  int unfinished() const { return unfinished_; }
+
+  // For a choice that has not run yet.
+  SequenceSpec spec(int choice) const;
+  // Fills in what the entry's chunk samples and scores.
+  void describe(StepEntry& entry, Time now);
+  // Why the choice goes no further than the tokens that it has, if so.
+  FinishReason reason_to_finish(int choice) const;
+
+  void on_admitted(const Admission& admission);
+  void on_scored(Range positions, std::vector<TokenScore> scores);
+  void on_prompt_done();
+  void on_token(int choice, TokenId token, Time now);
+
+  // Adds what every output carries, and sends it.
+  void report(Output output, Time now);
+  // Ends every choice. The caller hears of an error, but not of its own abort.
+  void end(std::optional<Error> error, Time now);
+
+ private:
+  struct Choice {
+    int generated = 0;
+    TokenId last_token = 0;
+    bool finished = false;
+    std::optional<Time> first_step;
+    std::optional<Time> first_token;
+    Time last_token_time;
+  };
+
+  bool scores_prompt(SequenceId sequence) const {
+    return request_.prompt_logprobs && sequence == lead_ && !prompt_done_;
+  }
+  void finish(Choice& choice, FinishReason reason, Time now);
+
+  RequestId id_;
+  Request request_;
+  std::shared_ptr<const SamplingParams> sampling_;
+  PrefixHash root_;
+  OutputSink sink_;
+  EngineObserver& observer_;
+  Time arrival_;
+  std::vector<Choice> choices_;
+  std::optional<SequenceId> lead_;
+  int unfinished_;
+  bool prompt_done_ = false;
+  int cached_ = 0;
+  int transferred_ = 0;
+  std::vector<TokenScore> prompt_scores_;
+};
+
+}  // namespace estafet

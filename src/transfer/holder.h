@@ -1,0 +1,101 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "transfer/ended_leases.h"
+#include "transfer/lease.h"
+#include "transfer/options.h"
+#include "transfer/outbox.h"
+#include "transfer/progress.h"
+#include "transfer/staging_pool.h"
+
+namespace estafet {
+
+// Copies that fill one parcel or stage one chunk. `pages` keeps the lease's pages until they are done.
+struct LeaseCopies {
+  std::vector<CopyRun> runs;
+  SharedPages pages;
+};
+
+struct OutgoingParcel {
+  LinkId link = 0;
+  wire::Parcel header;
+  int64_t bytes = 0;
+  bool from_host = false;
+  LeaseCopies copies;
+};
+
+// The side of a transfer that has the KV: it keeps leases, and serves reads within them. A lease goes by the id of
+// the sequence that computes it. Calls for a sequence that has none are ignored.
+class Holder {
+ public:
+  Holder(TransferOptions options, const CacheLayout& layout, int block_size, Outbox& outbox);
+
+  // False if the reader has already left.
+  bool offer(SequenceId id, const OfferRequest& offer, TokenHashes tokens, Time now);
+  bool has_lease(SequenceId id) const { return leases_.contains(id); }
+  // The sequence has pages. The lease shares them, unless the staging pool has room.
+  void attach(SequenceId id, SharedPages pages);
+  // The sequence was preempted.
+  void detach(SequenceId id);
+  // What a step that computes up to `computed` tokens must copy to the host afterwards.
+  LeaseCopies plan_staging(SequenceId id, const PageTable& pages, int computed);
+  // A running step has computed up to `computed` tokens in `layer`. True if a reader has more to be sent.
+  bool on_layer_computed(SequenceId id, int computed, int layer);
+  void on_computed(SequenceId id, int computed);
+  // The request has finished, and the lease's time starts to run.
+  void seal(SequenceId id, Time now);
+  void withdraw(SequenceId id, Time now);
+  void withdraw(const std::string& name, Time now);
+  // Gives up the oldest conversation, which no one may ever ask for. False if there is none.
+  bool evict_conversation();
+
+  void on_link_up(LinkId link);
+  void on_link_down(LinkId link);
+  void on_message(LinkId link, wire::Open message, Time now);
+  void on_message(LinkId link, const wire::Read& message, Time now);
+  void on_message(LinkId link, const wire::Release& message, Time now);
+  void on_message(LinkId link, const wire::Heartbeat& message, Time now);
+  void expire(Time now);
+
+  std::optional<OutgoingParcel> next_parcel(const std::function<bool(LinkId)>& has_room, int64_t max_bytes, Time now);
+
+  int lease_count() const { return count_of(leases_); }
+  bool holds_prompts() const;
+  bool idle() const { return leases_.empty() && readers_.empty(); }
+  const StagingPool* staging() const { return staging_ ? &*staging_ : nullptr; }
+
+ private:
+  struct Reader {
+    LinkId link = 0;
+    wire::FetchId fetch = 0;
+    std::string lease;
+    TokenHashes tokens;
+    Time offer_deadline;
+    std::optional<int> granted;  // the tokens that Ready promised
+    std::optional<TransferProgress> progress;
+  };
+
+  Lease* find(SequenceId id);
+  Lease* find(const std::string& name);
+  void grant(Reader& reader, const Lease& lease);
+  void extend(Lease& lease, Time now) const;
+  void refuse_readers(const std::string& name, const std::string& reason, bool try_again = false);
+  void end_lease(const std::string& name, const std::string& reason);
+
+  TransferOptions options_;
+  const CacheLayout& layout_;
+  Outbox& outbox_;
+  std::optional<StagingPool> staging_;
+  std::map<SequenceId, Lease> leases_;
+  std::map<std::string, SequenceId> ids_by_name_;
+  std::list<Reader> readers_;  // oldest first
+  EndedLeases ended_;
+};
+
+}  // namespace estafet

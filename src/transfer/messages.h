@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "cache/prefix_hash.h"
+#include "transfer/planner.h"
+
+// A reader connects to a holder. Pull and push are one exchange, and differ only in when it starts:
+//
+//   holder: Hello   reader: Open   holder: Ready   reader: Read   holder: Parcel...   reader: Release
+//
+// No page number or address crosses the wire. A change to these messages is a new wire-protocol version.
+namespace estafet::wire {
+
+// Chosen by the reader, and new for each attempt, so a late message matches nothing.
+using FetchId = uint64_t;
+
+struct Hello {
+  std::string engine_id;
+  std::string incarnation;
+  std::string identity;
+  std::string arithmetic;
+  std::vector<Part> parts;
+  int64_t lease_milliseconds = 0;
+};
+
+struct Open {
+  FetchId fetch = 0;
+  std::string lease;
+  int64_t wait_milliseconds = 0;  // for a lease that does not exist yet
+  int tokens = 0;
+  std::vector<PrefixHash> hashes;  // see TokenHashes
+};
+
+// Sent once the holder has pages for the prompt. The reader takes none before that, so two full pools cannot wait
+// for each other.
+struct Ready {
+  FetchId fetch = 0;
+  int matching_tokens = 0;
+};
+
+struct Read {
+  FetchId fetch = 0;
+  Range tokens;
+};
+
+// The payload is the parcel of these slices.
+struct Parcel {
+  FetchId fetch = 0;
+  std::vector<Slice> slices;
+};
+
+struct Refuse {
+  FetchId fetch = 0;
+  bool try_again = false;
+  std::string reason;
+};
+
+struct Release {
+  std::string lease;
+  bool may_precede_offer = false;
+};
+
+// From a reader it extends the leases that it has opened. The holder echoes it.
+struct Heartbeat {};
+
+using Message = std::variant<Hello, Open, Ready, Read, Parcel, Refuse, Release, Heartbeat>;
+
+std::string encode(Message message);
+// Throws kInvalid.
+Message decode(std::string_view bytes);
+
+}  // namespace estafet::wire

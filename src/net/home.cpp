@@ -1,0 +1,116 @@
+#include "net/home.h"
+
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+#include <filesystem>
+#include <fstream>
+#include <memory>
+#include <sstream>
+
+#include "base/error.h"
+
+namespace estafet::net {
+namespace {
+
+std::string default_route_interface() {
+  std::ifstream routes("/proc/net/route");
+  for (std::string line; std::getline(routes, line);) {
+    std::string name;
+    std::string destination;
+    std::istringstream(line) >> name >> destination;
+    if (destination == "00000000") return name;
+  }
+  return {};
+}
+
+int prefix_bits_of(const IpAddress& mask, bool v4) {
+  int bits = v4 ? 96 : 0;
+  for (const uint8_t byte : std::span(mask.bytes).last(v4 ? 4 : 16)) bits += std::popcount(byte);
+  return bits;
+}
+
+Home wildcard_home(const IpAddress& wildcard, std::span<const Interface> interfaces) {
+  const IpNetwork link_local{*IpAddress::parse("fe80::"), 10};
+  const auto merit = [&](const Interface& interface) {
+    const IpAddress& address = interface.network.address;
+    if (link_local.contains(address) || (wildcard.is_v4() && !address.is_v4())) return 0;
+    return 1 + (address.is_loopback() ? 0 : 4) + (interface.has_default_route ? 2 : 0) +
+           (address.is_v4() == wildcard.is_v4() ? 1 : 0);
+  };
+  const auto best = std::ranges::max_element(interfaces, {}, merit);
+  if (best == interfaces.end() || merit(*best) == 0) fail(ErrorKind::kInvalid, "no network interface is up");
+  Home home{wildcard, best->network.address.to_string(), *best, {best->network}};
+  for (const Interface& interface : interfaces) {
+    if (interface.network.address.is_loopback() && &interface != &*best) home.neighbours.push_back(interface.network);
+  }
+  return home;
+}
+
+Home home_among(const std::string& host, std::span<const Interface> interfaces) {
+  for (const IpAddress& address : resolve_host(host)) {
+    if (address.is_wildcard()) return wildcard_home(address, interfaces);
+    for (const Interface& interface : interfaces) {
+      const IpNetwork& network = interface.network;
+      if (network.address == address || (address.is_loopback() && network.contains(address))) {
+        return {address, IpAddress::parse(host) ? address.to_string() : host, interface, {network}};
+      }
+    }
+  }
+  fail(ErrorKind::kInvalid, "no network interface that is up has the address '{}'", host);
+}
+
+}  // namespace
+
+std::vector<Interface> list_interfaces() {
+  ifaddrs* first = nullptr;
+  if (getifaddrs(&first) != 0) fail(ErrorKind::kUnavailable, "cannot list network interfaces: {}", system_error_text());
+  const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(first, freeifaddrs);
+  const std::string default_route = default_route_interface();
+  std::vector<Interface> interfaces;
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    const std::optional<IpAddress> address = IpAddress::from_socket(entry->ifa_addr);
+    const std::optional<IpAddress> mask = IpAddress::from_socket(entry->ifa_netmask);
+    if (!address || !mask || (entry->ifa_flags & IFF_UP) == 0) continue;
+    const std::string label = entry->ifa_name;
+    const std::string name = label.substr(0, label.find(':'));
+    interfaces.push_back({name, {*address, prefix_bits_of(*mask, address->is_v4())}, name == default_route});
+  }
+  return interfaces;
+}
+
+Home find_home(const std::string& host, std::span<const Interface> interfaces) {
+  try {
+    return home_among(host, interfaces);
+  } catch (const Error& error) {
+    fail(ErrorKind::kInvalid, "{}: set VLLM_NIXL_SIDE_CHANNEL_HOST to an address of this machine", error.what());
+  }
+}
+
+std::vector<std::string> rdma_ports(const std::string& interface_name) {
+  const std::filesystem::path folder = std::filesystem::path("/sys/class/net") / interface_name;
+  int port_index = 0;
+  std::ifstream(folder / "dev_port") >> port_index;
+  std::vector<std::string> ports;
+  std::error_code none_there;
+  for (const auto& device : std::filesystem::directory_iterator(folder / "device/infiniband", none_there)) {
+    ports.push_back(fmt::format("{}:{}", device.path().filename().string(), port_index + 1));
+  }
+  return ports;
+}
+
+// UCX leaves out the network namespace, but wakes a sleeping peer through a socket that does not cross one.
+std::string shared_memory_domain() {
+  std::string domain;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> domain;
+  for (const char* name : {"/proc/self/ns/net", "/proc/self/ns/ipc", "/proc/self/ns/pid", "/proc/self/ns/user"}) {
+    std::error_code unreadable;
+    domain += std::filesystem::read_symlink(name, unreadable).string();
+  }
+  return domain + std::to_string(geteuid());
+}
+
+}  // namespace estafet::net

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/files.h"
+#include "net/ip_address.h"
+
+namespace estafet::net {
+
+// One non-blocking connection of the side channel.
+class SideSocket {
+ public:
+  explicit SideSocket(FileDescriptor socket);
+  // Starts to connect, from `source` where that can reach `peer`. A failure shows in receive().
+  static SideSocket dial(const IpAddress& source, const IpAddress& peer, int port);
+
+  int descriptor() const { return socket_.get(); }
+  // Sends what it can, now and in later calls. A failure shows in receive(), after the peer's last words.
+  void send(std::string_view bytes = {});
+  bool has_unsent() const { return !unsent_.empty(); }
+  // What has arrived, which may be nothing. Throws kUnavailable once the connection has ended.
+  std::string receive();
+
+ private:
+  FileDescriptor socket_;
+  std::string unsent_;
+  int send_error_ = 0;
+};
+
+class SideListener {
+ public:
+  struct Caller {
+    SideSocket socket;
+    IpAddress address;
+  };
+
+  // Throws an Error that names the setting at fault.
+  SideListener(const IpAddress& address, int port);
+
+  int descriptor() const { return socket_.get(); }
+  int port() const { return port_; }
+  // Empty if nobody is waiting. Throws kOverloaded when the process is out of descriptors.
+  std::optional<Caller> accept();
+
+ private:
+  FileDescriptor socket_;
+  int port_ = 0;
+};
+
+}  // namespace estafet::net

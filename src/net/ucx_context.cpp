@@ -1,0 +1,117 @@
+#include "net/ucx_context.h"
+
+#include <fmt/ranges.h>
+#include <ucp/api/ucp.h>
+#include <ucs/debug/debug.h>
+#include <ucs/debug/log_def.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <cstdarg>
+#include <cstdio>
+#include <cstdlib>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "net/blocked_signals.h"
+#include "net/frame.h"
+
+namespace estafet::net {
+namespace {
+
+struct UcxSetting {
+  std::string name;
+  std::string value;
+};
+
+// A variable may name a setting without its prefix, or by one shared-memory transport's.
+bool user_has_set(const std::string& name) {
+  std::vector<std::string> spellings{name};
+  if (name.starts_with("MM_") || name.starts_with("TCP_")) spellings.push_back(name.substr(name.find('_') + 1));
+  if (name.starts_with("MM_")) spellings.insert(spellings.end(), {"SYSV_" + spellings[1], "POSIX_" + spellings[1]});
+  return std::ranges::any_of(spellings,
+                             [](const auto& text) { return std::getenv(("UCX_" + text).c_str()) != nullptr; });
+}
+
+// Merely loading UCX takes signals over, so this runs before main(), whether or not a transport is ever made.
+[[gnu::constructor]] void take_signals_back() {
+  if (!user_has_set("DEBUG_SIGNO")) ucs_debug_disable_signal(SIGHUP);
+  const bool handles_errors = (ucs_global_opts.handle_errors & ~(1U << UCS_HANDLE_ERROR_NONE)) != 0;
+  if (user_has_set("HANDLE_ERRORS") || !handles_errors) return;
+  for (const int signal : {SIGILL, SIGSEGV, SIGBUS, SIGFPE}) ucs_debug_disable_signal(signal);
+}
+
+// UCX would print to standard output, several lines for each lost peer. Its failures reach us as statuses anyway.
+ucs_log_func_rc_t log_for_ucx(const char* /*file*/, unsigned /*line*/, const char* /*function*/, ucs_log_level_t level,
+                              const ucs_log_component_config_t* /*component*/, const char* format, va_list arguments) {
+  std::array<char, 512> text{};
+  std::vsnprintf(text.data(), text.size(), format, arguments);
+  const char* line = text.data();
+  write_log(level == UCS_LOG_LEVEL_FATAL ? LogLevel::kError : LogLevel::kDebug, "UCX: {}", fmt::make_format_args(line));
+  return UCS_LOG_FUNC_RC_STOP;
+}
+
+std::vector<UcxSetting> ucx_settings(const Interface& interface) {
+  constexpr size_t kFrameOverhead = 512;
+  constexpr uint32_t kQueueFrames = 2 * kWindowFrames;
+  std::vector<std::string> devices = rdma_ports(interface.name);
+  const bool has_rdma = !devices.empty() || user_has_set("NET_DEVICES");
+  devices.push_back(interface.name);
+  const std::string tcp_segment = std::to_string(kNetworkFrameBytes + kFrameOverhead);
+  return {
+      {"NET_DEVICES", fmt::format("{}", fmt::join(devices, ","))},
+      // System V segments do not count against a container's small /dev/shm.
+      {"TLS", "^posix,cma,self,cuda"},
+      // Only RDMA gains from the registration cache, which works by patching the C library's mmap.
+      {"RCACHE_ENABLE", has_rdma ? "try" : "n"},
+      // The side channel notices a death, with no timer to wake an idle process.
+      {"KEEPALIVE_INTERVAL", "inf"},
+      // Putting an unused transport to rest takes a descriptor, and UCX aborts if there is none to be had.
+      {"ADAPTIVE_PROGRESS", "n"},
+      {"ZCOPY_THRESH", "16k"},
+      {"TCP_TX_SEG_SIZE", tcp_segment},
+      {"TCP_RX_SEG_SIZE", tcp_segment},
+      {"TCP_CONN_NB", "y"},
+      {"TCP_BRIDGE_ENABLE", "y"},
+      {"TCP_AF_PRIO", interface.network.address.is_v4() ? "inet,inet6" : "inet6,inet"},
+      // Without this, asking to hear of a peer's failure turns shared memory off.
+      {"MM_ERROR_HANDLING", "y"},
+      {"MM_SEG_SIZE", std::to_string(kSharedMemoryFrameBytes + kFrameOverhead)},
+      {"MM_FIFO_SIZE", std::to_string(kQueueFrames)},
+      {"MM_FIFO_RELEASE_FACTOR", "0.125"},
+      {"MM_RX_BUFS_GROW", std::to_string(kQueueFrames + 2)},
+  };
+}
+
+void require_started(ucs_status_t status) {
+  if (status == UCS_OK) return;
+  fail(ErrorKind::kUnavailable,
+       "cannot start UCX: {}. Check VLLM_NIXL_SIDE_CHANNEL_HOST and any UCX_* variables; UCX_LOG_LEVEL=info shows more",
+       ucs_status_string(status));
+}
+
+}  // namespace
+
+UcxContext::UcxContext(const Interface& interface) {
+  static std::once_flag logging;
+  if (!user_has_set("LOG_LEVEL")) std::call_once(logging, ucs_log_push_handler, log_for_ucx);
+
+  ucp_config_t* config = nullptr;
+  require_started(ucp_config_read(nullptr, nullptr, &config));
+  const std::unique_ptr<ucp_config_t, decltype(&ucp_config_release)> owner(config, ucp_config_release);
+  for (const auto& [name, value] : ucx_settings(interface)) {
+    if (!user_has_set(name)) require_started(ucp_config_modify(config, name.c_str(), value.c_str()));
+  }
+  const ucp_params_t params{.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP};
+  const BlockedSignals blocked;
+  require_started(ucp_init(&params, config, &context_));
+}
+
+UcxContext::~UcxContext() { ucp_cleanup(context_); }
+
+}  // namespace estafet::net

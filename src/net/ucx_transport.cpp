@@ -1,0 +1,207 @@
+#include "net/ucx_transport.h"
+
+#include <poll.h>
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "net/home.h"
+#include "net/link.h"
+#include "net/wakeup.h"
+
+namespace estafet::net {
+namespace {
+
+// One frame, with room to spare for a header.
+constexpr size_t kPreferredPayloadBytes = size_t{248} << 10U;
+constexpr int kMaxLinksEachWay = 512;
+// Callers that have not finished the handshake. The oldest gives way, so stalling ones cannot lock a real peer out.
+constexpr int kMaxStrangers = 128;
+constexpr int kAcceptsPerTurn = 16;
+constexpr Duration kAcceptPause = std::chrono::milliseconds(200);
+constexpr Duration kWarningInterval = std::chrono::seconds(5);
+constexpr Duration kFarewellDuration = std::chrono::milliseconds(500);
+
+bool is_incoming(LinkId link) { return (link & Transport::kIncomingLink) != 0; }
+
+void sleep_on(std::vector<pollfd>& descriptors, Time until) {
+  const Time now = Clock::now();
+  const int64_t nanoseconds = until > now ? std::chrono::nanoseconds(until - now).count() : 0;
+  const timespec timeout{nanoseconds / std::nano::den, nanoseconds % std::nano::den};
+  ppoll(descriptors.data(), descriptors.size(), &timeout, nullptr);
+}
+
+class DeafListener final : public TransportListener {
+  void on_link_up(LinkId /*link*/) override {}
+  void on_message(LinkId /*link*/, std::string_view /*header*/, std::span<const std::byte> /*payload*/) override {}
+  void on_link_down(LinkId /*link*/, const std::string& /*reason*/) override {}
+};
+
+class UcxTransport final : public Transport {
+ public:
+  UcxTransport(const UcxTransportOptions& options, const Home& home)
+      : listener_(home.bound, options.port),
+        endpoint_{home.advertised, listener_.port()},
+        commons_{home.bound,
+                 options.allowed_peers.empty() ? AllowList(home.neighbours) : AllowList::parse(options.allowed_peers),
+                 {options.secret, shared_memory_domain()},
+                 options.link_timeout,
+                 UcxContext(home.interface),
+                 BufferPool(kNetworkFrameBytes)} {}
+
+  // Links that were closed get a moment to deliver.
+  ~UcxTransport() override {
+    std::erase_if(links_, [](const auto& entry) { return !entry.second.was_closed(); });
+    accept_after_ = Time::max();
+    DeafListener nobody;
+    const Time deadline = Clock::now() + kFarewellDuration;
+    while (!links_.empty() && Clock::now() < deadline) take_turn(nobody, deadline);
+  }
+
+  Endpoint endpoint() const override { return endpoint_; }
+  size_t preferred_payload_bytes() const override { return kPreferredPayloadBytes; }
+
+  void connect(LinkId link, const Endpoint& peer) override {
+    ESTAFET_CHECK(!is_incoming(link) && !links_.contains(link));
+    const bool full = std::distance(links_.begin(), links_.lower_bound(kIncomingLink)) >= kMaxLinksEachWay;
+    Link& added = links_.try_emplace(link, link, commons_, peer.to_string()).first->second;
+    full ? added.end("this instance has too many links") : added.call(peer);
+  }
+
+  void close(LinkId link) override {
+    if (const auto found = links_.find(link); found != links_.end()) found->second.close();
+  }
+
+  void send(LinkId link, std::string_view header, size_t payload_bytes,
+            const std::function<void(std::byte*)>& fill) override {
+    if (const auto found = links_.find(link); found != links_.end()) found->second.send(header, payload_bytes, fill);
+  }
+
+  bool has_room(LinkId link) const override {
+    const auto found = links_.find(link);
+    return found != links_.end() && found->second.has_room();
+  }
+
+  void poll(TransportListener& listener, Duration timeout) override {
+    const Time now = Clock::now();
+    const Time deadline = now + std::clamp(timeout, Duration::zero(), Time::max() - now);
+    while (!take_turn(listener, deadline) && Clock::now() < deadline) {
+    }
+  }
+
+  void wake() override { wakeup_.raise(); }
+
+ private:
+  // Sleeps once and serves whatever is ready. Returns whether the user has news.
+  bool take_turn(TransportListener& listener, Time deadline) {
+    const bool accepting = Clock::now() >= accept_after_;
+    if (!accepting) deadline = std::min(deadline, accept_after_);
+    std::vector<pollfd> descriptors{{.fd = wakeup_.descriptor(), .events = POLLIN},
+                                    {.fd = accepting ? listener_.descriptor() : -1, .events = POLLIN}};
+    std::vector<Link*> watched;
+    for (auto& [id, link] : links_) {
+      watched.push_back(&link);
+      for (const pollfd& descriptor : link.descriptors()) descriptors.push_back(descriptor);
+      deadline = std::min(deadline, link.wake_time());
+    }
+    sleep_on(descriptors, deadline);
+
+    bool has_news = descriptors[0].revents != 0;
+    if (has_news) wakeup_.clear();
+    for (size_t at = 2; Link* link : watched) {
+      has_news |= link->advance({descriptors[at], descriptors[at + 1]}, listener);
+      at += 2;
+    }
+    if (descriptors[1].revents != 0) accept_callers();
+    return remove_ended_links(listener) || has_news;
+  }
+
+  void accept_callers() {
+    try {
+      for (int accepted = 0; accepted < kAcceptsPerTurn; ++accepted) {
+        std::optional<SideListener::Caller> caller = listener_.accept();
+        if (!caller) return;
+        admit(std::move(*caller));
+      }
+    } catch (const Error& error) {
+      accept_after_ = Clock::now() + kAcceptPause;
+      warn_of_refusal(error.what());
+    }
+  }
+
+  void admit(SideListener::Caller caller) {
+    const std::string name = caller.address.to_string();
+    if (!commons_.allowed.allows(caller.address)) {
+      caller.socket.send(Handshake::refusal(name + " is not on its allow-list of KV peers"));
+      warn_of_refusal(fmt::format("{} is not on the allow-list of KV peers ({})", name, commons_.allowed.to_string()));
+      return;
+    }
+    std::vector<Link*> strangers;
+    int callers = 0;
+    for (auto& [id, link] : links_) {
+      if (!is_incoming(id) || link.end_reason()) continue;
+      ++callers;
+      if (!link.has_data_plane()) strangers.push_back(&link);
+    }
+    if (callers >= kMaxLinksEachWay) {
+      caller.socket.send(Handshake::refusal("it has too many links"));
+      warn_of_refusal(name + ": this instance has too many links");
+      return;
+    }
+    if (count_of(strangers) >= kMaxStrangers)
+      strangers.front()->end("it is slow to identify itself, and others are calling");
+    const LinkId id = next_incoming_++;
+    links_.try_emplace(id, id, commons_, name).first->second.answer(std::move(caller.socket));
+  }
+
+  bool remove_ended_links(TransportListener& listener) {
+    bool has_news = false;
+    for (auto entry = links_.begin(); entry != links_.end();) {
+      const auto& [id, link] = *entry;
+      if (!link.end_reason()) {
+        ++entry;
+        continue;
+      }
+      const auto ended = links_.extract(entry++);
+      if (is_incoming(id) && !link.was_up()) {
+        warn_of_refusal(*link.end_reason());
+      } else if (!link.was_closed()) {
+        has_news = true;
+        listener.on_link_down(id, *link.end_reason());
+      }
+    }
+    return has_news;
+  }
+
+  // Anyone who can reach the port can cause these, so only some are warnings.
+  void warn_of_refusal(std::string_view reason) {
+    const Time now = Clock::now();
+    const bool loud = now >= warn_after_;
+    if (loud) warn_after_ = now + kWarningInterval;
+    write_log(loud ? LogLevel::kWarning : LogLevel::kDebug, "KV side channel: turned a caller away: {}",
+              fmt::make_format_args(reason));
+  }
+
+  SideListener listener_;
+  Endpoint endpoint_;
+  LinkCommons commons_;
+  Wakeup wakeup_;
+  std::map<LinkId, Link> links_;
+  LinkId next_incoming_ = kIncomingLink;
+  Time accept_after_;
+  Time warn_after_;
+};
+
+}  // namespace
+}  // namespace estafet::net
+
+namespace estafet {
+
+std::unique_ptr<Transport> make_ucx_transport(const UcxTransportOptions& options) {
+  return std::make_unique<net::UcxTransport>(options, net::find_home(options.host, net::list_interfaces()));
+}
+
+}  // namespace estafet

@@ -1,0 +1,96 @@
+#include "net/handshake.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <string>
+
+#include "base/error.h"
+
+namespace estafet::net {
+namespace {
+
+using testing::HasSubstr;
+
+// Two sides that hear each other a byte at a time.
+struct Conversation {
+  Handshake caller;
+  Handshake callee;
+  std::string said_by_caller;
+  std::string said_by_callee;
+  size_t damaged_byte = std::string::npos;  // of what the caller says
+
+  Conversation(const Credentials& callers, const Credentials& callees)
+      : caller(Handshake::Role::kCaller, callers), callee(Handshake::Role::kCallee, callees) {}
+
+  void run() {
+    for (int round = 0; round < 4; ++round) {
+      if (caller.wants_address()) caller.give_address("caller's address");
+      for (const char byte : caller.take_output()) {
+        callee.receive(std::string(1, said_by_caller.size() == damaged_byte ? static_cast<char>(byte ^ 1) : byte));
+        said_by_caller += byte;
+      }
+      if (callee.wants_address()) callee.give_address("callee's address");
+      for (const char byte : callee.take_output()) {
+        said_by_callee += byte;
+        caller.receive(std::string(1, byte));
+      }
+    }
+  }
+};
+
+TEST(Handshake, ExchangesAddressesAndNeverTheSecret) {
+  Conversation talk({"open sesame", "here"}, {"open sesame", "here"});
+  talk.run();
+  EXPECT_EQ(talk.caller.peer_address(), "callee's address");
+  EXPECT_EQ(talk.callee.peer_address(), "caller's address");
+  EXPECT_TRUE(talk.caller.shares_memory());
+  EXPECT_EQ(talk.caller.link_key(), talk.callee.link_key());
+  EXPECT_THAT(talk.said_by_caller + talk.said_by_callee, testing::Not(HasSubstr("sesame")));
+
+  Conversation apart({"", "here"}, {"", "there"});
+  apart.run();
+  EXPECT_FALSE(apart.caller.shares_memory() || apart.callee.shares_memory());
+  EXPECT_NE(apart.caller.link_key(), talk.caller.link_key());
+}
+
+TEST(Handshake, NamesBothVersions) {
+  Conversation talk({.wire_version = 41}, {.wire_version = 42});
+  EXPECT_THAT([&] { talk.run(); }, testing::ThrowsMessage<Error>(HasSubstr("protocol 41 and this instance 42")));
+  EXPECT_THAT([&] { talk.caller.receive(talk.callee.take_output()); },
+              testing::ThrowsMessage<Error>(HasSubstr("protocol 42 and this instance 41")));
+}
+
+TEST(Handshake, ARecordingOfAnEarlierOneProvesNothing) {
+  Conversation talk({"secret"}, {"secret"});
+  talk.run();
+  Handshake callee(Handshake::Role::kCallee, {"secret"});
+  EXPECT_THROW(callee.receive(talk.said_by_caller), Error);
+  Handshake caller(Handshake::Role::kCaller, {"secret"});
+  EXPECT_THROW(caller.receive(talk.said_by_callee), Error);
+  EXPECT_FALSE(callee.wants_address() || caller.wants_address());
+}
+
+TEST(Handshake, AnEchoProvesNothing) {
+  Handshake caller(Handshake::Role::kCaller, {"secret"});
+  caller.receive(caller.take_output());
+  EXPECT_THROW(caller.receive(caller.take_output()), Error);
+}
+
+TEST(Handshake, NoDamagedByteGetsAnAddressAccepted) {
+  Conversation clean({}, {});
+  clean.run();
+  for (size_t index = 0; index < clean.said_by_caller.size(); ++index) {
+    Conversation talk({}, {});
+    talk.damaged_byte = index;
+    try {
+      talk.run();
+    } catch (const Error& error) {
+      EXPECT_EQ(error.kind(), ErrorKind::kUnavailable);
+    }
+    EXPECT_FALSE(talk.callee.peer_address()) << index;
+  }
+}
+
+}  // namespace
+}  // namespace estafet::net

@@ -25,9 +25,11 @@ class LimitChecker final : public Json::json_sax_t {
   bool end_object() override { return close(); }
   bool end_array() override { return close(); }
 
-  bool key(string_t& /*name*/) override {
+  bool key(string_t& name) override {
+    constexpr size_t kMaxNameBytes = 80;
+    if (members_.size() == 1) field_ = name.substr(0, kMaxNameBytes);
     if (++members_.back() > limits_.max_object_members) {
-      fail(ErrorKind::kInvalid, "{} has an object with more than {} members", what_, limits_.max_object_members);
+      refuse(fmt::format("has an object with more than {} members", limits_.max_object_members));
     }
     return true;
   }
@@ -35,20 +37,25 @@ class LimitChecker final : public Json::json_sax_t {
   bool parse_error(size_t /*position*/, const std::string& /*token*/, const Json::exception& error) override {
     constexpr size_t kMaxReasonBytes = 200;
     const std::string_view reason = error.what();
-    fail(ErrorKind::kInvalid, "{} is not valid JSON: {}", what_, reason.substr(reason.find("] ") + 2, kMaxReasonBytes));
+    refuse(fmt::format("is not valid JSON: {}", reason.substr(reason.find("] ") + 2, kMaxReasonBytes)));
   }
 
  private:
+  [[noreturn]] void refuse(std::string_view problem) const {
+    if (field_.empty() || members_.empty()) fail(ErrorKind::kInvalid, "{} {}", what_, problem);
+    fail_field(field_, "{} {} (at '{}')", what_, problem, field_);
+  }
+
   bool count_value() {
     if (++values_ > limits_.max_values) {
-      fail(ErrorKind::kInvalid, "{} has more than {} values", what_, limits_.max_values);
+      refuse(fmt::format("has more than {} values", limits_.max_values));
     }
     return true;
   }
 
   bool open() {
     if (std::ssize(members_) == limits_.max_depth) {
-      fail(ErrorKind::kInvalid, "{} is nested deeper than {} levels", what_, limits_.max_depth);
+      refuse(fmt::format("is nested deeper than {} levels", limits_.max_depth));
     }
     members_.push_back(0);
     return count_value();
@@ -63,6 +70,7 @@ class LimitChecker final : public Json::json_sax_t {
   JsonLimits limits_;
   std::vector<int> members_;
   size_t values_ = 0;
+  std::string field_;  // the latest member of the outermost object
 };
 
 }  // namespace

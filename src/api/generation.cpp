@@ -10,7 +10,7 @@
 namespace estafet::api {
 namespace {
 
-// In the units of formatting_work, each about a microsecond or two.
+// In the units of formatting_work.
 constexpr size_t kMostWorkOnTheLoop = 512;
 constexpr size_t kMostWorkOfASmallJob = 32768;
 
@@ -26,9 +26,12 @@ Request engine_request(const GenerationRequest& request, int prompt) {
                  .fetch = request.transfer.fetch(prompt),
                  .offer = request.transfer.offer(prompt)};
   if (request.resumed.empty()) return result;
+  bool all_begun = true;
   for (const auto& tokens : std::span(request.resumed).subspan(prompt * result.choices, result.choices)) {
     result.resumed_output.push_back(tokens.value_or(std::vector<TokenId>()));
+    all_begun = all_begun && tokens.has_value();
   }
+  if (all_begun) result.prompt_logprobs.reset();
   return result;
 }
 
@@ -64,14 +67,8 @@ void Generation::cancel() {
 void Generation::submit(int prompt) {
   Request request = engine_request(*request_, prompt);
   if (!request_->seeded) request.sampling.seed = mix64(context_.seed_counter++);
-  const int choices = request.choices;
   const RequestId id = context_.engine.submit(std::move(request), sink_for(prompt));
-  runs_.push_back({.id = id, .open_choices = choices});
-
-  // The engine sees that resumed tokens complete a choice, unless they do so with a stop string.
-  for (int choice = 0; choice < choices; ++choice) {
-    if (choices_[prompt * choices + choice].finished()) context_.engine.stop_choice(id, choice);
-  }
+  runs_.push_back({.id = id, .open_choices = request_->choices_per_prompt});
 }
 
 OutputSink Generation::sink_for(int prompt) {
@@ -117,7 +114,7 @@ void Generation::apply(int prompt, Output output) {
   if (ends) {
     choice.finish(output.finish);
     end_choice(prompt);
-  } else if (has_new_token && choice.finished()) {
+  } else if (choice.finished()) {
     context_.engine.stop_choice(run.id, output.choice);
   }
 

@@ -1,0 +1,281 @@
+#include <array>
+
+#include "backend/fixture.h"
+
+namespace estafet {
+namespace {
+
+struct Sequence {
+  Sequence(const Attention& shape, int tokens, uint64_t seed)
+      : queries(Matrix::random(tokens, shape.heads * shape.head_size, seed, 3)),
+        keys(Matrix::random(tokens, shape.kv_heads * shape.head_size, seed + 100, 2)),
+        values(Matrix::random(tokens, shape.kv_heads * shape.head_size, seed + 200)) {}
+
+  Matrix queries;
+  Matrix keys;
+  Matrix values;
+  Matrix output{queries.rows, queries.columns};
+  PageTable pages;
+};
+
+struct Chunk {
+  Sequence* sequence;
+  int position;
+  int count;
+};
+
+Attention shape_of(int heads, int kv_heads, int head_size, int window = 0) {
+  return {1, heads, kv_heads, head_size, 1 / std::sqrt(static_cast<float>(head_size)), window};
+}
+
+Matrix reference_attention(const Attention& shape, const Sequence& sequence, DType dtype) {
+  const Matrix keys = sequence.keys.rounded_to(dtype);
+  const Matrix values = sequence.values.rounded_to(dtype);
+  const int size = shape.head_size;
+  Matrix output{sequence.queries.rows, sequence.queries.columns};
+  for (int token = 0; token < output.rows; ++token) {
+    for (int head = 0; head < shape.heads; ++head) {
+      const float* query = sequence.queries.row(token) + head * size;
+      const int kv_column = head / (shape.heads / shape.kv_heads) * size;
+      std::vector<double> storage(size);
+      double* sums = storage.data();
+      double total = 0;
+      for (int seen = shape.window > 0 ? std::max(0, token + 1 - shape.window) : 0; seen <= token; ++seen) {
+        const float* key = keys.row(seen) + kv_column;
+        const float* value = values.row(seen) + kv_column;
+        double score = 0;
+        for (int i = 0; i < size; ++i) score += double{query[i]} * key[i];
+        const double weight = std::exp(score * shape.scale);
+        total += weight;
+        for (int i = 0; i < size; ++i) sums[i] += weight * value[i];
+      }
+      for (int i = 0; i < size; ++i) output.row(token)[head * size + i] = static_cast<float>(sums[i] / total);
+    }
+  }
+  return output;
+}
+
+// The middle one of three layers, in a cache that starts out full of NaN.
+class AttentionRig {
+ public:
+  AttentionRig(std::unique_ptr<Backend> backend, const Attention& shape, int block_size = 16,
+               AxisOrder order = AxisOrder::kBLHNC)
+      : backend_(std::move(backend)), shape_(shape), block_size_(block_size), free_pages_(720 / block_size) {
+    std::vector<Part> parts;
+    for (Attention layer = shape; const int index : {0, 1, 2}) {
+      layer.layer = index;
+      for (const Part& part : backend_->cache_parts(layer)) parts.push_back(part);
+    }
+    cache_ = &backend_->allocate_cache(parts, {block_size, free_pages_, order});
+    const std::vector<std::byte> nans(cache_->layout().bytes, std::byte{0xff});
+    cache_->copy_from_host(std::array{CopyRun{.bytes = cache_->layout().bytes}}, nans.data());
+  }
+
+  void step(const std::vector<Chunk>& chunks) {
+    Batch batch;
+    for (const auto& [sequence, position, count] : chunks) {
+      while (count_of(sequence->pages) * block_size_ < position + count) sequence->pages.push_back(--free_pages_);
+      batch.entries.push_back({position, count, sequence->pages});
+      batch.tokens.resize(batch.tokens.size() + count);
+    }
+    backend_->plan(batch);
+    Matrix queries = stack(chunks, &Sequence::queries);
+    Matrix output{queries.rows, queries.columns};
+    backend_->write_cache(shape_, stack(chunks, &Sequence::keys).tensor(), stack(chunks, &Sequence::values).tensor());
+    backend_->attend(shape_, Rows::kAll, queries.tensor(), output.tensor());
+    int row = 0;
+    for (const auto& [sequence, position, count] : chunks) {
+      std::copy_n(output.row(row), count * output.columns, sequence->output.row(position));
+      row += count;
+    }
+  }
+
+  Matrix run(Sequence sequence, int chunk) {
+    const int tokens = sequence.queries.rows;
+    for (int done = 0; done < tokens; done += chunk) step({{&sequence, done, std::min(chunk, tokens - done)}});
+    return sequence.output;
+  }
+
+  Backend& backend() { return *backend_; }
+
+  std::vector<std::byte> cache_bytes() const {
+    std::vector<std::byte> bytes(cache_->layout().bytes);
+    cache_->copy_to_host(std::array{CopyRun{.bytes = cache_->layout().bytes}}, bytes.data());
+    return bytes;
+  }
+
+ private:
+  static Matrix stack(const std::vector<Chunk>& chunks, Matrix Sequence::* member) {
+    Matrix stacked;
+    for (const auto& [sequence, position, count] : chunks) {
+      const Matrix& source = sequence->*member;
+      stacked.values.insert(stacked.values.end(), source.row(position), source.row(position + count));
+      stacked.rows += count;
+      stacked.columns = source.columns;
+    }
+    return stacked;
+  }
+
+  std::unique_ptr<Backend> backend_;
+  Attention shape_;
+  int block_size_;
+  int free_pages_;
+  CacheMemory* cache_;
+};
+
+class AttentionTest : public KernelTest {};
+
+TEST_P(AttentionTest, MatchesTheReference) {
+  const std::vector<std::pair<Attention, int>> cases{
+      {shape_of(1, 1, 2), 5},       {shape_of(2, 1, 8), 270},      {shape_of(14, 2, 24), 35},
+      {shape_of(3, 3, 64), 17},     {shape_of(3, 1, 80), 33},      {shape_of(4, 2, 96), 16},
+      {shape_of(2, 1, 128), 49},    {shape_of(2, 2, 256), 19},     {shape_of(200, 1, 10), 3},
+      {shape_of(2, 1, 8, 21), 290}, {shape_of(1, 1, 8, 140), 300}, {shape_of(2, 2, 6, 1), 140}};
+  for (const auto& [shape, tokens] : cases) {
+    const Sequence sequence(shape, tokens, 1);
+    const Matrix actual = AttentionRig(make_backend(), shape).run(sequence, tokens);
+    EXPECT_TRUE(close_to(actual, reference_attention(shape, sequence, dtype()), 2 * tolerance()))
+        << shape.heads << " / " << shape.kv_heads << " heads of " << shape.head_size << ", window " << shape.window;
+  }
+}
+
+TEST_P(AttentionTest, SurvivesScoresPastTheRangeOfTheExponential) {
+  const Attention shape = shape_of(1, 1, 2);
+  Sequence sequence(shape, 200, 1);
+  std::ranges::fill(sequence.queries.values, 64.0F);
+  for (int token = 0; token < 200; ++token) std::fill_n(sequence.keys.row(token), 2, 4.0F * (token - 100.0F));
+  const Matrix newest = sequence.values.rounded_to(dtype());
+  EXPECT_TRUE(same_bits(AttentionRig(make_backend(), shape).run(sequence, 200), newest));
+}
+
+TEST_P(AttentionTest, GivesTheSameBitsForAnyChunksThreadsBlockSizeAndAxisOrder) {
+  struct Serving {
+    int chunk;
+    int threads;
+    int block_size;
+    AxisOrder order;
+  };
+  const std::array<Serving, 6> servings{{{1, 1, 16, AxisOrder::kLBHNC},
+                                         {7, 3, 32, AxisOrder::kLBNHC},
+                                         {16, 2, 48, AxisOrder::kLHBNC},
+                                         {129, 5, 80, AxisOrder::kBLHNC},
+                                         {50, 1, 144, AxisOrder::kBLNHC},
+                                         {274, 2, 320, AxisOrder::kBHLNC}}};
+  for (const int window : {0, 37}) {
+    const Attention shape = shape_of(6, 2, 24, window);
+    const Sequence sequence(shape, 275, 1);
+    const Matrix whole = AttentionRig(make_backend(1), shape).run(sequence, 275);
+    for (const auto& [chunk, threads, block_size, order] : servings) {
+      EXPECT_TRUE(same_bits(AttentionRig(make_backend(threads), shape, block_size, order).run(sequence, chunk), whole))
+          << "window " << window << ", chunks of " << chunk;
+    }
+  }
+}
+
+TEST_P(AttentionTest, GivesTheSameBitsInAnyBatch) {
+  const Attention shape = shape_of(4, 2, 16);
+  const std::array originals{Sequence(shape, 150, 1), Sequence(shape, 3, 2), Sequence(shape, 40, 3)};
+  auto [a, b, c] = originals;
+  AttentionRig rig(make_backend(), shape);
+  rig.step({{&a, 0, 131}, {&b, 0, 1}});
+  rig.step({{&b, 1, 1}, {&c, 0, 39}, {&a, 131, 1}});
+  rig.step({{&c, 39, 1}, {&a, 132, 18}, {&b, 2, 1}});
+  EXPECT_TRUE(same_bits(a.output, rig.run(originals[0], 150)));
+  EXPECT_TRUE(same_bits(b.output, rig.run(originals[1], 150)));
+  EXPECT_TRUE(same_bits(c.output, rig.run(originals[2], 150)));
+}
+
+TEST_P(AttentionTest, IgnoresWhatATileHoldsPastThePosition) {
+  const Attention shape = shape_of(2, 1, 24);
+  const Sequence original(shape, 32, 1);
+  Sequence sequence = original;
+  for (Matrix* matrix : {&sequence.keys, &sequence.values}) std::fill(matrix->row(19), matrix->row(32), -1e30F);
+  AttentionRig rig(make_backend(), shape);
+  rig.step({{&sequence, 0, 32}});
+  sequence.keys = original.keys;
+  sequence.values = original.values;
+  for (int position = 19; position < 32; ++position) rig.step({{&sequence, position, 1}});
+  EXPECT_TRUE(same_bits(sequence.output, rig.run(original, 32)));
+}
+
+TEST_P(AttentionTest, AttendsForTheOutputRowsAlone) {
+  const Attention shape = shape_of(4, 2, 8);
+  Sequence a(shape, 40, 1);
+  Sequence b(shape, 20, 2);
+  AttentionRig rig(make_backend(), shape);
+  rig.step({{&a, 0, 40}, {&b, 0, 20}});
+  const Batch batch{.tokens = std::vector<TokenId>(45),
+                    .entries = {{10, 30, a.pages}, {5, 15, b.pages}},
+                    .output_rows = {3, 4, 29, 30, 44}};
+  const std::array<Chunk, 5> wanted{{{&a, 13, 1}, {&a, 14, 1}, {&a, 39, 1}, {&b, 5, 1}, {&b, 19, 1}}};
+  Matrix queries{5, 32};
+  Matrix expected{5, 32};
+  for (int row = 0; row < 5; ++row) {
+    std::copy_n(wanted[row].sequence->queries.row(wanted[row].position), 32, queries.row(row));
+    std::copy_n(wanted[row].sequence->output.row(wanted[row].position), 32, expected.row(row));
+  }
+  Matrix actual{5, 32};
+  rig.backend().plan(batch);
+  rig.backend().attend(shape, Rows::kOutputs, queries.tensor(), actual.tensor());
+  EXPECT_TRUE(same_bits(actual, expected));
+}
+
+// The encoding is spelt out here, apart from the kernels, because peers on other machines depend on it.
+TEST_P(AttentionTest, WritesTheDocumentedCellsAndNothingElse) {
+  const Attention shape = shape_of(1, 1, 24);
+  Sequence sequence(shape, 5, 1);
+  AttentionRig rig(make_backend(), shape);
+  rig.step({{&sequence, 0, 5}});
+
+  const size_t size = size_of(dtype());
+  const size_t cell = size * 32 * 16;
+  std::vector<std::byte> expected(rig.cache_bytes().size(), std::byte{0xff});
+  std::byte* key_cell = &expected[(sequence.pages[0] * 6 + 2) * cell];
+  std::fill_n(key_cell, 2 * cell, std::byte{0});
+  const auto put = [&](std::byte* start, int term, int column, float value) {
+    const uint16_t half = float_to_bfloat16(value);
+    if (size == 4) std::memcpy(start + (term * 16 + column) * size, &value, size);
+    if (size == 2) std::memcpy(start + (term / 2 * 32 + column * 2 + term % 2) * size, &half, size);
+  };
+  for (int token = 0; token < 5; ++token) {
+    for (int i = 0; i < 24; ++i) {
+      put(key_cell, i, token, sequence.keys.row(token)[i]);
+      put(key_cell + cell + i / 16 * size * 256, token, i % 16, sequence.values.row(token)[i]);
+    }
+  }
+  EXPECT_TRUE(rig.cache_bytes() == expected);
+}
+
+TEST_P(AttentionTest, NormalisesAndRotatesHeads) {
+  const auto backend = make_backend();
+  const Batch batch{.tokens = {0, 0, 0}, .entries = {{0, 1}, {31000, 2}}};
+  const std::array positions{0, 31000, 31001};
+  for (const int pairs : {1, 4, 12, 40, 64}) {
+    std::vector<float> frequencies(pairs);
+    for (int i = 0; i < pairs; ++i) frequencies[i] = static_cast<float>(std::pow(1e4, -1.0 * i / pairs));
+    const Matrix gains = Matrix::random(1, 2 * pairs, 1).rounded_to(dtype());
+    const auto rope = backend->load_rope(frequencies, 1.25F);
+    const auto norm = backend->load_norm(gains.source(), 1e-3F);
+    backend->plan(batch);
+    for (const bool normalised : {false, true}) {
+      Matrix actual = Matrix::random(3, 6 * pairs, 2);
+      Matrix expected = normalised ? reference_norm(actual, gains, 1e-3) : actual;
+      for (int head = 0; head < 9; ++head) {
+        float* x = &expected.values[head * 2 * pairs];
+        for (int i = 0; i < pairs; ++i) {
+          const double angle = static_cast<float>(positions[head / 3]) * frequencies[i];
+          const double first = x[i];
+          x[i] = static_cast<float>(1.25 * (first * std::cos(angle) - x[pairs + i] * std::sin(angle)));
+          x[pairs + i] = static_cast<float>(1.25 * (first * std::sin(angle) + x[pairs + i] * std::cos(angle)));
+        }
+      }
+      backend->rotate(*rope, normalised ? norm.get() : nullptr, actual.tensor());
+      EXPECT_TRUE(close_to(actual, expected, 1e-6)) << pairs << " pairs";
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Kernels, AttentionTest, KernelTest::choices(), KernelTest::name);
+
+}  // namespace
+}  // namespace estafet

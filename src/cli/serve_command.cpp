@@ -7,9 +7,9 @@
 #include <utility>
 
 #include "base/log.h"
-#include "cli/instance.h"
 #include "cli/serve_flags.h"
 #include "cli/serve_settings.h"
+#include "cli/serving_stack.h"
 #include "http/event_loop.h"
 #include "http/server.h"
 
@@ -19,13 +19,13 @@ namespace {
 // Serves until a signal's drain has ended, or the engine has failed.
 class ServeLifecycle {
  public:
-  ServeLifecycle(http::EventLoop& loop, http::Server& server, Instance& instance, std::optional<Duration> drain_limit)
-      : loop_(loop), server_(server), instance_(instance), drain_limit_(drain_limit), watch_(loop), deadline_(loop) {}
+  ServeLifecycle(http::EventLoop& loop, http::Server& server, ServingStack& stack, std::optional<Duration> drain_limit)
+      : loop_(loop), server_(server), stack_(stack), drain_limit_(drain_limit), watch_(loop), deadline_(loop) {}
 
   int run() {
     loop_.on_signals({SIGTERM, SIGINT}, [this](int signal) { drain(signal); });
     server_.start([this](http::Request request, http::ReplyPtr reply) {
-      instance_.api->handle(std::move(request), std::move(reply));
+      stack_.api->handle(std::move(request), std::move(reply));
     });
     loop_.post([this] { watch(); });
     log_info("Ready on http://{}", server_.endpoint().to_string());
@@ -45,7 +45,7 @@ class ServeLifecycle {
       log_warning("Second signal: exiting at once");
       std::_Exit(kKilledBySignal + signal);
     }
-    instance_.api->begin_drain();
+    stack_.api->begin_drain();
     log_info("Draining: running requests and leased KV come first; a second signal exits at once");
     if (drain_limit_) stop_after(*drain_limit_);
     watch_.start(kDrainingInterval, [this] { watch(); });
@@ -53,13 +53,13 @@ class ServeLifecycle {
 
   void watch() {
     if (closing_) return;
-    const EngineStatus status = instance_.engine->status();
+    const EngineStatus status = stack_.engine->status();
     if (!status.failure.empty()) {
       log_error("The engine failed: {}", status.failure);
       exit_status_ = EXIT_FAILURE;
       stop_after(kFailureGrace);
       close();
-    } else if (draining_ && status.drained && instance_.api->active_requests() == 0) {
+    } else if (draining_ && status.drained && stack_.api->active_requests() == 0) {
       log_info("Drained");
       close();
     } else {
@@ -74,14 +74,14 @@ class ServeLifecycle {
 
   void stop_after(Duration delay) {
     deadline_.start(delay, [this] {
-      log_warning("Out of time: stopping with {} requests unfinished", instance_.api->active_requests());
+      log_warning("Out of time: stopping with {} requests unfinished", stack_.api->active_requests());
       loop_.stop();
     });
   }
 
   http::EventLoop& loop_;
   http::Server& server_;
-  Instance& instance_;
+  ServingStack& stack_;
   std::optional<Duration> drain_limit_;
   http::Timer watch_;
   http::Timer deadline_;
@@ -104,13 +104,13 @@ int run_serve(std::span<const std::string> args) {
 
   http::EventLoop loop;
   http::Server server(loop, {.host = flags->text("host"), .port = flags->integer("port")});
-  Instance instance = start_instance(*flags, std::move(settings), loop);
-  if (const auto address = instance.engine->address()) {
+  ServingStack stack = start_serving_stack(*flags, std::move(settings), loop);
+  if (const auto address = stack.engine->address()) {
     log_info("KV side channel on {}, engine id {}", address->holder.to_string(), address->engine_id);
   }
   std::optional<Duration> drain_limit;
   if (flags->given("shutdown-timeout")) drain_limit = from_seconds(flags->number("shutdown-timeout"));
-  return ServeLifecycle(loop, server, instance, drain_limit).run();
+  return ServeLifecycle(loop, server, stack, drain_limit).run();
 }
 
 }  // namespace estafet

@@ -14,7 +14,7 @@
 namespace estafet {
 
 // The objects of one `estafet serve`. Each refers only to those above it.
-struct Instance {
+struct ServingStack {
   std::unique_ptr<Backend> backend;
   std::unique_ptr<Model> model;
   std::unique_ptr<Metrics> metrics;
@@ -23,6 +23,6 @@ struct Instance {
 };
 
 // Picks the implementations, loads the model and starts the engine. Whatever can fail quickly is tried first.
-Instance start_instance(const Flags& flags, ServeSettings settings, http::EventLoop& loop);
+ServingStack start_serving_stack(const Flags& flags, ServeSettings settings, http::EventLoop& loop);
 
 }  // namespace estafet

@@ -1,4 +1,4 @@
-#include "cli/instance.h"
+#include "cli/serving_stack.h"
 
 #include <algorithm>
 #include <system_error>
@@ -100,11 +100,11 @@ void report_cache_size(const CacheSize& size, const CacheSettings& settings, con
 
 }  // namespace
 
-Instance start_instance(const Flags& flags, ServeSettings settings, http::EventLoop& loop) {
-  Instance instance;
+ServingStack start_serving_stack(const Flags& flags, ServeSettings settings, http::EventLoop& loop) {
+  ServingStack stack;
   const DType dtype = settings.backend.dtype;
   if (settings.backend.threads == 0) settings.backend.threads = default_thread_count();
-  instance.backend = make_cpu_backend(settings.backend);
+  stack.backend = make_cpu_backend(settings.backend);
   std::unique_ptr<Transport> transport;
   if (settings.transfer) transport = make_ucx_transport(settings.transfer->transport);
 
@@ -115,11 +115,11 @@ Instance start_instance(const Flags& flags, ServeSettings settings, http::EventL
   apply_generation_config(chosen_generation_config(flags, files), text, settings.api);
 
   MemoryFacts memory = measure_memory(files.summary, dtype);
-  LoadedModel loaded = load_chosen_weights(flags, files, *instance.backend);
-  instance.model = std::move(loaded.model);
-  log_info("Kernels: {}, {}, threads: {}", instance.backend->arithmetic(), name_of(dtype), settings.backend.threads);
+  LoadedModel loaded = load_chosen_weights(flags, files, *stack.backend);
+  stack.model = std::move(loaded.model);
+  log_info("Kernels: {}, {}, threads: {}", stack.backend->arithmetic(), name_of(dtype), settings.backend.threads);
 
-  memory.page_bytes = page_bytes(instance.model->cache_parts(), settings.cache.block_size);
+  memory.page_bytes = page_bytes(stack.model->cache_parts(), settings.cache.block_size);
   const CacheSize size = choose_cache_size(settings.cache, memory);
   report_cache_size(size, settings.cache, memory);
   settings.engine.geometry.pages = size.pages;
@@ -127,18 +127,18 @@ Instance start_instance(const Flags& flags, ServeSettings settings, http::EventL
   if (settings.transfer) {
     TransferOptions& transfer = settings.engine.transfer.emplace(settings.transfer->options);
     transfer.identity = fmt::format("{}-{}", loaded.identity, name_of(dtype));
-    transfer.arithmetic = instance.backend->arithmetic();
+    transfer.arithmetic = stack.backend->arithmetic();
     transfer.host_pages = size.staging_pages;
   }
 
-  instance.metrics = std::make_unique<Metrics>(MetricsOptions{.model_name = settings.api.served_names.front(),
-                                                              .max_model_len = size.max_model_len,
-                                                              .block_size = settings.cache.block_size,
-                                                              .prefix_caching = settings.engine.prefix_caching});
-  instance.engine = start_engine(*instance.model, settings.engine, *instance.metrics, std::move(transport));
-  instance.api = std::make_unique<Api>(loop, *instance.engine, *instance.metrics, std::move(settings.api),
-                                       std::move(text.tokenizer), std::move(text.chat_template));
-  return instance;
+  stack.metrics = std::make_unique<Metrics>(MetricsOptions{.model_name = settings.api.served_names.front(),
+                                                           .max_model_len = size.max_model_len,
+                                                           .block_size = settings.cache.block_size,
+                                                           .prefix_caching = settings.engine.prefix_caching});
+  stack.engine = start_engine(*stack.model, settings.engine, *stack.metrics, std::move(transport));
+  stack.api = std::make_unique<Api>(loop, *stack.engine, *stack.metrics, std::move(settings.api),
+                                    std::move(text.tokenizer), std::move(text.chat_template));
+  return stack;
 }
 
 }  // namespace estafet

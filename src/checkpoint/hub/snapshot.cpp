@@ -1,6 +1,8 @@
 #include "checkpoint/hub/snapshot.h"
 
 #include <algorithm>
+#include <map>
+#include <mutex>
 #include <optional>
 #include <system_error>
 #include <utility>
@@ -32,14 +34,24 @@ Snapshot::Snapshot(const Environment& environment, std::string repository, std::
       revision_(std::move(revision)),
       cache_(environment.cache, repository_),
       client_(environment) {
-  commit_ = cache_.commit_of(revision_).value_or("");
+  static std::mutex mutex;
+  static std::map<std::string, Resolution> resolved;
+  const std::scoped_lock lock(mutex);
+  const std::string key = fmt::format("{} {} {}", repository_, revision_, environment.cache.string());
+  if (!resolved.contains(key)) resolved.emplace(key, resolve(landmarks));
+  commit_ = resolved.at(key).commit;
+  why_offline_ = resolved.at(key).why_offline;
+}
+
+Snapshot::Resolution Snapshot::resolve(std::span<const std::string> landmarks) {
+  const std::optional<std::string> known = cache_.commit_of(revision_);
   const bool cached =
-      !commit_.empty() && std::ranges::any_of(landmarks, [&](const auto& name) { return cache_.holds(commit_, name); });
-  if (environment.offline) {
-    why_offline_ = "HF_HUB_OFFLINE is set";
-    if (cached) return;
-    fail(ErrorKind::kNotFound, "{} is not a folder, its revision {} is not in the cache at {}, and {}", repository_,
-         revision_, environment.cache.string(), why_offline_);
+      known && std::ranges::any_of(landmarks, [&](const auto& name) { return cache_.holds(*known, name); });
+  if (environment_.offline) {
+    if (cached) return {*known, "HF_HUB_OFFLINE is set"};
+    fail(ErrorKind::kNotFound,
+         "{} is not a folder, its revision {} is not in the cache at {}, and HF_HUB_OFFLINE is set", repository_,
+         revision_, environment_.cache.string());
   }
 
   Reply reply;
@@ -47,13 +59,11 @@ Snapshot::Snapshot(const Environment& environment, std::string repository, std::
     reply = ask(url_of(revision_, name), name, !cached);
     if (reply.status != 404) break;
   }
-  if (describes_file(reply) && is_commit(reply.header("x-repo-commit"))) {
-    commit_ = reply.header("x-repo-commit");
-    return;
-  }
+  if (describes_file(reply) && is_commit(reply.header("x-repo-commit"))) return {reply.header("x-repo-commit"), {}};
   if (!cached) fail_to_resolve(reply);
-  why_offline_ = fmt::format("the hub is not available ({})", reply.describe());
-  log_warning("Using the cached copy of {}, because {}", repository_, why_offline_);
+  const std::string reason = fmt::format("the hub is not available ({})", reply.describe());
+  log_warning("Using the cached copy of {}, because {}", repository_, reason);
+  return {*known, reason};
 }
 
 bool Snapshot::fetch(const std::string& name) {

@@ -14,6 +14,7 @@ namespace estafet::hub {
 class Snapshot {
  public:
   // Finds the commit that `revision` names by asking for `landmarks`, of which the repository must have one.
+  // A process asks once, so its files come from one commit and it waits for a dead hub only once.
   Snapshot(const Environment& environment, std::string repository, std::string revision,
            std::span<const std::string> landmarks);
 
@@ -27,6 +28,12 @@ class Snapshot {
   void publish(bool with_weights) const;
 
  private:
+  struct Resolution {
+    std::string commit;
+    std::string why_offline;  // empty while the hub is in use
+  };
+
+  Resolution resolve(std::span<const std::string> landmarks);
   Reply ask(const std::string& url, const std::string& name, bool patient);
   std::string url_of(const std::string& revision, const std::string& name) const;
   [[noreturn]] void fail_to_resolve(const Reply& reply) const;
@@ -37,7 +44,7 @@ class Snapshot {
   RepositoryCache cache_;
   Client client_;
   std::string commit_;
-  std::string why_offline_;  // empty while the hub is in use
+  std::string why_offline_;
 };
 
 }  // namespace estafet::hub

@@ -1,0 +1,127 @@
+#include "model/registry.h"
+
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+#include "backend/cpu/cpu_backend.h"
+#include "base/json.h"
+#include "checkpoint/scratch_folder.h"
+
+namespace estafet {
+namespace {
+
+// A small model with dummy weights. `changes` are members of its config.json.
+class DummyModel {
+ public:
+  explicit DummyModel(std::string_view changes) : config_(make_config(changes)) {
+    loaded_ = load_model(config_, *weights_, *backend_);
+    std::iota(pages_.begin(), pages_.end(), 0);
+    loaded_.model->allocate_cache({.pages = count_of(pages_)});
+  }
+
+  const std::string& identity() const { return loaded_.identity; }
+  int64_t counted_parameters() const { return check_model_config(config_).parameters; }
+  int64_t loaded_parameters() const { return weights_->total_bytes() / 2; }
+
+  bool forward(const std::vector<TokenId>& tokens, int position, const LayerObserver& observer = {}) {
+    const int count = count_of(tokens);
+    return loaded_.model->forward({tokens, {{position, count, pages_}}, {count - 1}}, observer);
+  }
+
+  std::vector<TokenId> continue_greedily(std::vector<TokenId> input, int count) {
+    std::vector<TokenId> output;
+    for (int position = 0; count_of(output) < count; input = {output.back()}) {
+      forward(input, position);
+      position += count_of(input);
+      const std::span<float> logits = loaded_.model->logits({0, 1});
+      output.push_back(static_cast<TokenId>(std::ranges::max_element(logits) - logits.begin()));
+    }
+    return output;
+  }
+
+ private:
+  static ModelConfig make_config(std::string_view changes) {
+    Json config = Json::parse(R"({"model_type": "llama", "vocab_size": 1000, "hidden_size": 64, "head_dim": 16,
+        "intermediate_size": 96, "num_hidden_layers": 3, "num_attention_heads": 4, "num_key_value_heads": 2})");
+    config.update(Json::parse(fmt::format("{{{}}}", changes)));
+    const ScratchFolder folder;
+    folder.write("config.json", config.dump());
+    return read_model_config(folder.path(), nullptr);
+  }
+
+  ModelConfig config_;
+  std::unique_ptr<Weights> weights_ = make_dummy_weights();
+  std::unique_ptr<Backend> backend_ = make_cpu_backend({.threads = 1});
+  LoadedModel loaded_;
+  PageTable pages_ = PageTable(16);
+};
+
+TEST(Identity, IgnoresSpellingAndSettingsThatLeaveKvAlone) {
+  const DummyModel published(R"("rope_theta": 500000, "rope_scaling": {"type": "linear", "factor": 2})");
+  const DummyModel saved(R"("architectures": ["LlamaForCausalLM"], "_name_or_path": "elsewhere", "eos_token_id": 5,
+      "max_position_embeddings": 99, "head_dim": null, "rms_norm_eps": 1e-6,
+      "rope_parameters": {"rope_type": "linear", "factor": 2.0, "rope_theta": 5e5})");
+  EXPECT_EQ(published.identity(), saved.identity());
+}
+
+TEST(Identity, SeesEverySettingThatShapesKv) {
+  std::set<std::string> identities;
+  for (const char* changes : {
+           "",
+           R"("rope_theta": 10001)",
+           R"("rope_scaling": {"type": "linear", "factor": 2})",
+           R"("rope_scaling": {"type": "yarn", "factor": 2})",
+           R"("rope_scaling": {"type": "yarn", "factor": 2, "attention_factor": 1.5})",
+           R"("rms_norm_eps": 1e-5)",
+           R"("num_hidden_layers": 2)",
+           R"("intermediate_size": 97)",
+           R"("mlp_bias": true)",
+           R"("num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 32)",
+           R"("model_type": "qwen2")",
+           R"("model_type": "qwen3")",
+           R"("model_type": "mistral", "sliding_window": 8)",
+           R"("model_type": "mistral", "sliding_window": 9)",
+       }) {
+    EXPECT_TRUE(identities.insert(DummyModel(changes).identity()).second) << changes;
+  }
+}
+
+TEST(Summary, CountsTheParametersThatLoad) {
+  for (const char* changes : {R"("attention_bias": true, "mlp_bias": true)", R"("model_type": "qwen2")",
+                              R"("model_type": "qwen3", "tie_word_embeddings": true, "head_dim": 32)"}) {
+    const DummyModel model(changes);
+    EXPECT_EQ(model.counted_parameters(), model.loaded_parameters()) << changes;
+  }
+}
+
+TEST(Forward, ReportsLayersInOrderAndStopsWhenTold) {
+  DummyModel model("");
+  std::vector<int> seen;
+  const auto stop_at = [&](int last) {
+    return [&seen, last](int layer) {
+      seen.push_back(layer);
+      return layer != last;
+    };
+  };
+  EXPECT_FALSE(model.forward({1, 2}, 0, stop_at(1)));
+  EXPECT_TRUE(model.forward({1, 2}, 0, stop_at(-1)));
+  EXPECT_THAT(seen, testing::ElementsAre(0, 1, 0, 1, 2));
+}
+
+TEST(DummyOutput, VariesAndDependsOnTheStartOfThePrompt) {
+  for (const char* type : {"llama", "qwen2", "qwen3"}) {
+    DummyModel model(fmt::format(R"("model_type": "{}", "tie_word_embeddings": true, "num_hidden_layers": 12)", type));
+    std::vector<TokenId> prompt(100);
+    std::iota(prompt.begin(), prompt.end(), 0);
+    const std::vector<TokenId> output = model.continue_greedily(prompt, 32);
+    EXPECT_GT(std::set(output.begin(), output.end()).size(), 16) << type;
+    prompt[0] = 500;
+    EXPECT_NE(model.continue_greedily(prompt, 32), output) << type;
+  }
+}
+
+}  // namespace
+}  // namespace estafet

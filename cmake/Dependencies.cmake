@@ -13,5 +13,6 @@ pkg_check_modules(ucx REQUIRED IMPORTED_TARGET ucx)
 
 if(ESTAFET_TESTS)
   find_package(GTest CONFIG REQUIRED)
+  find_package(benchmark CONFIG REQUIRED)
   enable_testing()
 endif()

@@ -15,8 +15,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace estafet::cpu::HWY_NAMESPACE {
 
-// Three quarters of the registers hold sums.
-inline constexpr int kSumRegisters = HWY_ARCH_X86 && kLanes < 16 ? 12 : 24;
+inline constexpr int kRegisters = HWY_ARCH_X86 && kLanes < 16 ? 16 : 32;
+inline constexpr int kSumRegisters = kRegisters * 3 / 4;
 inline constexpr int kPanelVectors = kPanelColumns / kLanes;
 inline constexpr int kTileRows = std::min(kMaxTileRows, kSumRegisters / kPanelVectors);
 
@@ -67,7 +67,8 @@ struct RegisterTile {
 
 template <class Arithmetic, int kRows>
 void multiply(const TileProduct& product) {
-  constexpr int kPanels = 2 * kPanelVectors * kRows <= kSumRegisters ? 2 : 1;
+  // Both panels at once if their sums and lines leave two registers free.
+  constexpr int kPanels = 2 * kPanelVectors * (kRows + 1) + 2 <= kRegisters ? 2 : 1;
   constexpr int64_t kBlockBytes = block_bytes(Arithmetic::kPanelType);
   using Tile = RegisterTile<Arithmetic, kRows, kPanels>;
   const auto offset_of = [](const PanelPair& pair, int block) {

@@ -12,7 +12,7 @@
 namespace estafet {
 
 namespace jinja {
-class Template;
+struct Program;
 }
 
 struct ChatRenderOptions {
@@ -21,7 +21,7 @@ struct ChatRenderOptions {
   bool add_generation_prompt = true;
   // Ends the prompt inside the last message. Refused together with add_generation_prompt.
   bool continue_final_message = false;
-  // An object of further variables (chat_template_kwargs, documents), or null. They override the special tokens.
+  // An object of further variables (chat_template_kwargs, documents), or null. They override special tokens.
   const Json* kwargs = nullptr;
   // Jinja text from the request, used in place of the model's template. Never read as a path.
   std::optional<std::string_view> request_template;
@@ -48,7 +48,7 @@ class ChatTemplate {
   // The default template's text, or empty.
   std::string source() const;
 
-  // Whether the template loops over a message's content, and so takes a list of parts rather than one string.
+  // Whether the template understands content that is a list of parts. If not, it needs one string.
   bool takes_content_parts(const ChatRenderOptions& options = {}) const;
 
   // The prompt for `messages`, an array of objects. Thread-safe. Every failure is the request's: an Error of kind
@@ -59,11 +59,12 @@ class ChatTemplate {
   struct Entry {
     std::string source;
     // Null if the source does not parse, and then `problem` says why.
-    std::shared_ptr<const jinja::Template> parsed;
+    std::shared_ptr<const jinja::Program> parsed;
     std::string problem;
   };
 
-  std::shared_ptr<const jinja::Template> select(const ChatRenderOptions& options) const;
+  std::shared_ptr<const jinja::Program> select(const ChatRenderOptions& options) const;
+  std::string run(const jinja::Program& program, const Json& messages, const ChatRenderOptions& options) const;
 
   std::map<std::string, Entry, std::less<>> templates_;
   std::map<std::string, std::string> special_tokens_;

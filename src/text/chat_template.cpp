@@ -1,0 +1,184 @@
+#include "text/chat_template.h"
+
+#include <cstring>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "text/chat_template_files.h"
+#include "text/jinja/parser.h"
+#include "text/jinja/renderer.h"
+#include "text/jinja/strings.h"
+
+namespace estafet {
+namespace {
+
+// Marks where the last message ends. It is transformers' own, so a template treats it as it does there. Its last
+// space shows whether the template trims the message.
+constexpr std::string_view kContinuationTag = "CONTINUE_FINAL_MESSAGE_TAG ";
+
+std::string replacement_source(const std::string& replacement, const ChatTemplateFiles& files) {
+  if (const auto named = files.sources.find(replacement); named != files.sources.end()) return named->second;
+  std::error_code ignored;
+  if (std::filesystem::exists(replacement, ignored)) return read_text_file(replacement);
+  if (replacement.find_first_of("{}\n") == std::string::npos) {
+    fail(ErrorKind::kNotFound, "--chat-template: there is no file {}; give a file, or the Jinja text itself",
+         replacement);
+  }
+  return replacement;
+}
+
+std::shared_ptr<const jinja::Program> parse_chat_template(std::string_view source, std::string_view origin) {
+  try {
+    return jinja::parse_program(source);
+  } catch (const Error& error) {
+    fail(error.kind(), "{}: {}", origin, error.what());
+  }
+}
+
+// As transformers does: null members are dropped, and reasoning goes by each name that templates know.
+Json normalize_message(const Json& message) {
+  if (!message.is_object()) fail_field("messages", "each message must be an object");
+  const Json* reasoning = nullptr;
+  for (const char* name : {"reasoning", "thinking", "reasoning_content"}) {
+    if (const auto found = message.find(name); found != message.end() && !found->is_null()) reasoning = &*found;
+  }
+  Json normalized = Json::object();
+  if (reasoning != nullptr && message.value("thinking", Json()).is_null()) normalized["thinking"] = *reasoning;
+  auto& members = normalized.get_ref<Json::object_t&>();
+  members.reserve(message.size() + 2);
+  for (const auto& member : message.get_ref<const Json::object_t&>()) {
+    if (!member.second.is_null()) members.push_back(member);
+  }
+  if (reasoning != nullptr) normalized["reasoning_content"] = *reasoning;
+  return normalized;
+}
+
+std::string& final_text(Json& messages) {
+  Json* text = !messages.empty() && messages.back().contains("content") ? &messages.back()["content"] : nullptr;
+  if (text != nullptr && text->is_array()) {
+    for (Json& part : *std::exchange(text, nullptr)) {
+      if (part.contains("text")) text = &part["text"];
+    }
+  }
+  if (text == nullptr || !text->is_string()) {
+    fail_field("continue_final_message", "continue_final_message is set, but the last message has no text");
+  }
+  return text->get_ref<std::string&>();
+}
+
+void cut_at_continuation(std::string& prompt, std::string_view message) {
+  const size_t tag = prompt.rfind(jinja::strip_spaces(kContinuationTag, jinja::Side::kRight));
+  message = jinja::strip_spaces(message, jinja::Side::kBoth);
+  if (tag == std::string::npos || memmem(prompt.data(), prompt.size(), message.data(), message.size()) == nullptr) {
+    fail_field("continue_final_message",
+               "continue_final_message is set, but the chat template does not print the whole of the last message");
+  }
+  const bool trimmed = !std::string_view(prompt).substr(tag).starts_with(kContinuationTag);
+  prompt.resize(tag);
+  if (trimmed) prompt.resize(jinja::strip_spaces(prompt, jinja::Side::kRight).size());
+}
+
+}  // namespace
+
+ChatTemplate ChatTemplate::load(const std::filesystem::path& model_folder, const std::string& replacement) {
+  ChatTemplateFiles files = read_chat_template_files(model_folder);
+  ChatTemplate result;
+  result.special_tokens_ = std::move(files.special_tokens);
+  if (!replacement.empty()) {
+    const std::string source = replacement_source(replacement, files);
+    result.templates_[kDefaultTemplateName] = {source, parse_chat_template(source, "--chat-template"), {}};
+    return result;
+  }
+  for (const auto& [name, source] : files.sources) {
+    if (source.empty()) continue;
+    Entry& entry = result.templates_[name];
+    entry.source = source;
+    try {
+      entry.parsed = parse_chat_template(source, fmt::format("the model's {} chat template", name));
+    } catch (const Error& error) {
+      entry.problem = fmt::format("{}; start the server with another in --chat-template", error.what());
+      log_warning("{}", entry.problem);
+    }
+  }
+  return result;
+}
+
+std::string ChatTemplate::special_token(const std::string& name) const {
+  const auto found = special_tokens_.find(name);
+  return found == special_tokens_.end() ? "" : found->second;
+}
+
+std::string ChatTemplate::source() const {
+  const auto found = templates_.find(kDefaultTemplateName);
+  return found == templates_.end() ? "" : found->second.source;
+}
+
+std::shared_ptr<const jinja::Program> ChatTemplate::select(const ChatRenderOptions& options) const {
+  const bool uses_tools = options.tools != nullptr && !options.tools->is_null() && templates_.contains("tool_use");
+  const auto found = templates_.find(options.request_template.value_or(uses_tools ? "tool_use" : kDefaultTemplateName));
+  if (found != templates_.end()) {
+    if (!found->second.parsed) fail(ErrorKind::kInvalid, "{}", found->second.problem);
+    return found->second.parsed;
+  }
+  if (options.request_template) return parse_chat_template(*options.request_template, "the request's chat template");
+  fail(ErrorKind::kInvalid,
+       "the model has no {}chat template: start the server with --chat-template, or use /v1/completions",
+       has_template() ? "default " : "");
+}
+
+std::string ChatTemplate::run(const jinja::Program& program, const Json& messages,
+                              const ChatRenderOptions& options) const {
+  const Json none;
+  const Json tokens = special_tokens_;
+  const Json add_generation_prompt = options.add_generation_prompt;
+  std::vector<jinja::Variable> variables{{"documents", &none}};
+  for (const Json* group : {&tokens, options.kwargs}) {
+    if (group == nullptr || !group->is_object()) continue;
+    for (const auto& [name, value] : group->get_ref<const Json::object_t&>()) variables.push_back({name, &value});
+  }
+  variables.push_back({"messages", &messages});
+  variables.push_back({"tools", options.tools != nullptr ? options.tools : &none});
+  variables.push_back({"add_generation_prompt", &add_generation_prompt});
+  try {
+    return jinja::render_program(program, variables);
+  } catch (const Error& error) {
+    fail(error.kind(), "the chat template failed at {}", error.what());
+  }
+}
+
+// A template that wants a string fails on a list, drops it, or prints its keys along with the text.
+bool ChatTemplate::takes_content_parts(const ChatRenderOptions& options) const {
+  const auto program = select(options);
+  const Json trial = Json::parse(R"([{"role": "user", "content": [{"type": "text", "text": "<trial>"}]}])");
+  try {
+    const std::string prompt = run(*program, trial, {.kwargs = options.kwargs});
+    const auto shows = [&](std::string_view text) { return prompt.find(text) != std::string::npos; };
+    return shows("<trial>") && !shows("'<trial>'") && !shows("\"<trial>\"");
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+std::string ChatTemplate::render(const Json& messages, const ChatRenderOptions& options) const {
+  const auto program = select(options);
+  if (!messages.is_array()) fail_field("messages", "messages must be an array");
+  Json chat = Json::array();
+  for (const Json& message : messages) chat.push_back(normalize_message(message));
+  if (!options.continue_final_message) return run(*program, chat, options);
+
+  if (options.add_generation_prompt) {
+    fail_field("continue_final_message", "continue_final_message needs add_generation_prompt to be false");
+  }
+  std::string& text = final_text(chat);
+  text += kContinuationTag;
+  std::string prompt = run(*program, chat, options);
+  cut_at_continuation(prompt, std::string_view(text).substr(0, text.size() - kContinuationTag.size()));
+  return prompt;
+}
+
+}  // namespace estafet

@@ -48,13 +48,21 @@ class Call::Connection : public std::enable_shared_from_this<Connection> {
     socket_.connect(server_, [this, self = shared_from_this()](const std::string& error) {
       if (!is_running()) return;
       if (!error.empty()) return finish(CallFailure::kUnreachable, error);
+      if (hung_up_) return;
       connect_timer_.cancel();
+      connected_ = true;
       write();
       read();
     });
   }
 
   bool is_running() const { return handlers_ != nullptr; }
+
+  void hang_up() {
+    hung_up_ = true;
+    if (connected_) return socket_.end_output();
+    connect_timer_.start({}, [this] { finish(CallFailure::kHungUp, "hung up"); });
+  }
 
   void close() {
     socket_.close();
@@ -117,6 +125,7 @@ class Call::Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void finish(CallFailure failure, std::string_view cause) {
+    if (hung_up_ && failure == CallFailure::kBroken) failure = CallFailure::kHungUp;
     const auto handlers = handlers_;
     close();
     response_.body = std::move(parser_.message().body);
@@ -135,7 +144,9 @@ class Call::Connection : public std::enable_shared_from_this<Connection> {
   size_t written_ = 0;
   MessageParser parser_{MessageParser::Kind::kResponse, kMaxResponseHeaderBytes};
   Response response_{.status = 0};
+  bool connected_ = false;
   bool streamed_ = false;
+  bool hung_up_ = false;
 };
 
 Call::Call(EventLoop& loop, const Url& url, const Request& request, CallHandlers handlers, const CallOptions& options)
@@ -153,6 +164,10 @@ Call::~Call() { cancel(); }
 
 void Call::cancel() {
   if (const auto connection = std::exchange(connection_, nullptr)) connection->close();
+}
+
+void Call::hang_up() {
+  if (is_running()) connection_->hang_up();
 }
 
 bool Call::is_running() const { return connection_ && connection_->is_running(); }

@@ -28,6 +28,7 @@ enum class CallFailure : uint8_t {
   kUnreachable,  // no connection was made, so the server saw nothing
   kTimeout,
   kBroken,  // the connection ended early, or the reply was not HTTP
+  kHungUp,  // see Call::hang_up
 };
 
 struct CallResult {
@@ -60,6 +61,8 @@ class Call {
   ~Call();
 
   void cancel();
+  // The server sees its client leave, but a reply that it has already sent still arrives. Otherwise ends with kHungUp.
+  void hang_up();
   // True until on_done or cancel().
   bool is_running() const;
 

@@ -83,6 +83,28 @@ TEST_F(ClientTest, CancellingFromAHandlerReachesTheServer) {
   EXPECT_FALSE(call.is_running());
 }
 
+TEST_F(ClientTest, HangingUpKeepsOnlyAReplyThatWasAlreadySent) {
+  Call call;
+  server.start([&](const Request& request, const ReplyPtr& reply) {
+    call.hang_up();
+    held = reply;
+    if (request.path.ends_with("/answer")) reply->send({});
+  });
+  const auto failure_of = [&](const char* path, bool hang_up_at_once) {
+    CallFailure failure{};
+    call = Call(loop, url, {.path = path}, {.on_done = [&](const CallResult& result) {
+                  failure = result.failure;
+                  loop.stop();
+                }});
+    if (hang_up_at_once) call.hang_up();
+    loop.run();
+    return failure;
+  };
+  EXPECT_EQ(failure_of("/answer", false), CallFailure::kNone);
+  EXPECT_EQ(failure_of("/hold", false), CallFailure::kHungUp);
+  EXPECT_EQ(failure_of("/answer", true), CallFailure::kHungUp);
+}
+
 TEST_F(ClientTest, TellsATimeoutFromAnAbsentServer) {
   server.start([&](const Request& /*request*/, const ReplyPtr& reply) { held = reply; });
   EXPECT_EQ(run({}, {}, {.timeout = 20ms}).failure, CallFailure::kTimeout);

@@ -1,0 +1,54 @@
+#include "cli/router_service.h"
+
+#include <chrono>
+#include <csignal>
+#include <cstdlib>
+#include <utility>
+
+#include "base/log.h"
+#include "cli/router_flags.h"
+
+namespace estafet {
+
+RouterService::RouterService(http::EventLoop& loop, const Flags& flags)
+    : loop_(loop),
+      server_(loop, {.host = flags.text("host"), .port = flags.integer("port")}),
+      router_(loop, read_router_options(flags)),
+      idle_check_(loop),
+      deadline_(loop) {
+  if (flags.given("shutdown-timeout")) drain_limit_ = from_seconds(flags.number("shutdown-timeout"));
+}
+
+void RouterService::announce() const { log_info("Router ready on http://{}", server_.endpoint().to_string()); }
+
+void RouterService::run(const http::Task& on_signal) {
+  loop_.on_signals({SIGTERM, SIGINT}, [this, on_signal](int signal) {
+    constexpr int kKilledBySignal = 128;
+    if (std::exchange(draining_, true)) {
+      log_warning("Second signal: exiting at once");
+      std::_Exit(kKilledBySignal + signal);
+    }
+    on_signal();
+    drain();
+  });
+  server_.start(
+      [this](http::Request request, http::ReplyPtr reply) { router_.handle(std::move(request), std::move(reply)); });
+  loop_.run();
+}
+
+void RouterService::drain() {
+  log_info("The router is draining: running requests come first; a second signal exits at once");
+  server_.shut_down([this] { stop_when_idle(); });
+  if (!drain_limit_) return;
+  deadline_.start(*drain_limit_, [this] {
+    log_warning("Out of time: the router is stopping with requests unfinished");
+    loop_.stop();
+  });
+}
+
+void RouterService::stop_when_idle() {
+  if (router_.is_idle()) return loop_.stop();
+  idle_check_.start(std::chrono::milliseconds(10), [this] { stop_when_idle(); });
+}
+
+}  // namespace estafet

@@ -1,0 +1,31 @@
+#include "cli/up_command.h"
+
+#include <cstdlib>
+
+#include "backend/cpu/cpu_backend.h"
+#include "cli/router_service.h"
+#include "cli/serve_flags.h"
+#include "cli/supervisor.h"
+#include "cli/up_plan.h"
+
+namespace estafet {
+
+int run_up(std::span<const std::string> args) {
+  auto flags = parse_flags({.usage = "estafet up MODEL [--prefill N] [--decode M] [FLAGS]",
+                            .summary = "Runs prefill and decode instances and their router on this machine.",
+                            .flags = up_flags(),
+                            .positional = "model"},
+                           args);
+  if (!flags) return EXIT_SUCCESS;
+  settle_up_flags(*flags);
+
+  http::EventLoop loop;
+  RouterService service(loop, *flags);
+  resolve_model_flags(*flags);
+  const Machine machine{.cpus = allowed_cpus(), .threads = default_thread_count()};
+  Supervisor supervisor(loop, service.router(), plan_instances(*flags, machine), [&] { service.announce(); });
+  service.run([&] { supervisor.stop_restarting(); });
+  return EXIT_SUCCESS;
+}
+
+}  // namespace estafet

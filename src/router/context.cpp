@@ -1,0 +1,27 @@
+#include "router/context.h"
+
+#include <utility>
+
+#include "router/leg.h"
+
+namespace estafet::router {
+
+Context::Context(http::EventLoop& event_loop, const Options& router_options)
+    : loop(event_loop), options(router_options), monitor(loop, options, [this](const Instance& lost) {
+        for (Leg* leg : legs) {
+          if (leg->instance().get() == &lost) leg->give_up_after({});
+        }
+      }) {}
+
+void Context::add_instance(const http::Url& url, Role role) {
+  if (InstancePtr instance = fleet.add(url, role)) monitor.watch(std::move(instance));
+}
+
+void Context::run_json_work(size_t bytes, http::Task work, http::Task done) {
+  constexpr size_t kMostBytesOnTheLoop = size_t{64} << 10U;
+  if (bytes > kMostBytesOnTheLoop) return loop.run_in_background(std::move(work), std::move(done));
+  work();
+  done();
+}
+
+}  // namespace estafet::router

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "http/server.h"
+#include "router/context.h"
+
+namespace estafet::router {
+
+// Passes a request that generates nothing to one instance, or to the next if that one fails.
+void forward_to_any(Context& context, const http::Request& request, http::ReplyPtr reply);
+
+// Has each instance that is up empty its prefix cache, and answers with the first error or the last reply.
+void reset_prefix_caches(Context& context, const http::Request& request, http::ReplyPtr reply);
+
+}  // namespace estafet::router

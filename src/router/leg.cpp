@@ -1,0 +1,46 @@
+#include "router/leg.h"
+
+#include <utility>
+
+#include "http/error_response.h"
+
+namespace estafet::router {
+
+Leg::Leg(Context& context, InstancePtr instance, const http::Request& request, http::CallHandlers handlers)
+    : context_(context), claim_(std::move(instance)), on_done_(std::move(handlers.on_done)), deadline_(context.loop) {
+  context_.legs.insert(this);
+  handlers.on_data = [this, on_data = std::move(handlers.on_data)](std::string_view bytes) {
+    claim_.instance()->on_heard();
+    on_data(bytes);
+  };
+  handlers.on_done = [this](http::CallResult result) { finish(std::move(result)); };
+  call_ = http::Call(context.loop, claim_.instance()->url(), request, std::move(handlers));
+}
+
+Leg::~Leg() { context_.legs.erase(this); }
+
+void Leg::give_up_after(Duration delay) {
+  if (!call_.is_running()) return;
+  deadline_.start(delay, [this] {
+    call_.cancel();
+    finish({.failure = http::CallFailure::kTimeout,
+            .error = instance()->url().endpoint.to_string() + " stopped answering"});
+  });
+}
+
+void Leg::finish(http::CallResult result) {
+  using enum http::CallFailure;
+  deadline_.cancel();
+  const bool cut = result.failure == kUnreachable || result.failure == kBroken;
+  if (cut) context_.monitor.set_health(*instance(), Health::kDown, result.error);
+  if (cut || result.response.status >= 500) context_.monitor.check_now(*instance());
+  std::exchange(on_done_, nullptr)(std::move(result));
+}
+
+http::Response failure_response(const http::CallResult& result) {
+  return http::error_response(503, "an instance failed: " + result.error);
+}
+
+http::Response no_instance_response() { return http::error_response(503, "no instance is up; see GET /instances"); }
+
+}  // namespace estafet::router

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <functional>
+
+#include "http/client.h"
+#include "router/context.h"
+
+namespace estafet::router {
+
+// One call to an instance. It counts as load, tells the monitor what it sees, and fails if the instance falls silent.
+// Its handlers may destroy it.
+class Leg {
+ public:
+  Leg(Context& context, InstancePtr instance, const http::Request& request, http::CallHandlers handlers);
+  ~Leg();
+
+  const InstancePtr& instance() const { return claim_.instance(); }
+  void hang_up() { call_.hang_up(); }
+  // Fails with kTimeout unless it ends first.
+  void give_up_after(Duration delay);
+
+ private:
+  void finish(http::CallResult result);
+
+  Context& context_;
+  Claim claim_;
+  std::function<void(http::CallResult)> on_done_;
+  http::Call call_;
+  http::Timer deadline_;
+};
+
+// What a client is told when its last leg failed, and when there was nowhere to send one.
+http::Response failure_response(const http::CallResult& result);
+http::Response no_instance_response();
+
+}  // namespace estafet::router

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+
+#include "base/types.h"
+
+namespace estafet::router {
+
+enum class Role : uint8_t { kPrefill, kDecode };
+
+constexpr const char* name_of(Role role) { return role == Role::kPrefill ? "prefill" : "decode"; }
+
+struct Options {
+  // Send both legs at once, where the prefill instance is known to push.
+  bool push = false;
+  // A prompt is split if its decode instance lacks at least this many of its tokens.
+  int split_threshold = 32;
+  Duration health_interval = std::chrono::seconds(1);
+  // An instance that is silent for this long loses its requests to the others.
+  Duration health_timeout = std::chrono::seconds(10);
+  // How long an interrupted request waits for an instance to come up.
+  Duration failover_timeout = std::chrono::seconds(30);
+  // Of one request, with no token gained in between.
+  int max_retries = 8;
+  bool remote_admin = false;
+  // Fixes the series of seeds given to streams that bring none.
+  std::optional<uint64_t> seed;
+};
+
+}  // namespace estafet::router

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+
+#include "base/types.h"
+#include "router/options.h"
+
+namespace estafet::router {
+
+// Whether a decode leg's error status is worth another leg. `other_decode` says that an untried decode instance is up.
+bool should_retry(int status, bool stream_began, bool other_decode);
+
+// How often, and for how long, one request may be tried again.
+class RetryBudget {
+ public:
+  explicit RetryBudget(const Options& options)
+      : max_retries_(options.max_retries), patience_(options.failover_timeout) {}
+
+  // False if the request should fail. `interrupted` says that an instance had begun work on it.
+  bool spend_retry(bool interrupted);
+  // The pause before looking for an instance again, or nothing if the request should fail. `refused` says that there
+  // are instances, and that they have all just turned it down.
+  std::optional<Duration> next_wait(Time now, bool refused);
+  void on_progress();
+
+ private:
+  int max_retries_;
+  Duration patience_;
+  int retries_ = 0;
+  bool interrupted_ = false;
+  std::optional<Time> waiting_since_;
+};
+
+}  // namespace estafet::router

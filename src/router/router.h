@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "http/event_loop.h"
+#include "http/server.h"
+#include "http/url.h"
+#include "router/options.h"
+
+namespace estafet::router {
+
+struct Context;
+
+// Makes prefill and decode instances look like one server. Use it on the loop's thread.
+class Router {
+ public:
+  Router(http::EventLoop& loop, const Options& options);
+  ~Router();
+
+  void handle(http::Request request, http::ReplyPtr reply);
+
+  void add_instance(const http::Url& url, Role role);
+  // Its running requests go on.
+  void remove_instance(const http::Url& url);
+  bool has_been_up(const http::Url& url) const;
+
+  // While it is set, /health answers 503 even if a request could be served.
+  void set_starting(bool starting) { starting_ = starting; }
+  // No request is running, and no ticket is waiting to be given back.
+  bool is_idle() const;
+
+ private:
+  http::Response health() const;
+  void admit(const http::Request& request) const;
+
+  std::unique_ptr<Context> context_;
+  uint64_t seed_counter_;
+  bool starting_ = false;
+};
+
+}  // namespace estafet::router

@@ -1,0 +1,161 @@
+#include "router/fleet.h"
+
+#include <gmock/gmock.h>
+
+#include <chrono>
+#include <numeric>
+#include <string>
+#include <vector>
+
+namespace estafet::router {
+namespace {
+
+using namespace std::chrono_literals;
+
+PromptKey key_of_ids(int count, int first = 0, const Json& salt = nullptr) {
+  std::vector<int> ids(count);
+  std::iota(ids.begin(), ids.end(), first);
+  return make_prompt_key({{"prompt", ids}, {"cache_salt", salt}});
+}
+
+PromptKey key_of_chat(const std::vector<std::string>& contents) {
+  Json messages;
+  for (const std::string& content : contents) messages.push_back({{"role", "user"}, {"content", content}});
+  return make_prompt_key({{"messages", messages}});
+}
+
+class FleetTest : public testing::Test {
+ protected:
+  InstancePtr add(Role role) {
+    InstancePtr instance = fleet.add({{"127.0.0.1", ++port}}, role);
+    instance->set_health(Health::kUp);
+    return instance;
+  }
+
+  Fleet fleet;
+  int port = 0;
+};
+
+TEST(PromptKey, CountsIdsExactlyAndEstimatesText) {
+  EXPECT_EQ(key_of_ids(37).tokens, 37);
+  EXPECT_EQ(make_prompt_key({{"prompt", std::string(400, 'a')}}).tokens, 100);
+  const PromptKey batch = make_prompt_key(Json::parse(R"({"prompt": [[1, 2], [3], [4, 5, 6]]})"));
+  EXPECT_EQ(batch.tokens, 6);
+  EXPECT_EQ(batch.prompts, 3);
+}
+
+TEST(PromptKey, ReadsTextPartsAsTheirText) {
+  const Json parts = Json::parse(R"({"messages": [{"role": "user", "content": [{"type": "text", "text": "hi"}]}]})");
+  EXPECT_EQ(make_prompt_key(parts).blocks.back().hash, key_of_chat({"hi"}).blocks.back().hash);
+}
+
+TEST(PromptKey, TakesBodiesOfAnyShape) {
+  for (const char* body : {R"({})", R"({"prompt": {"a": 1}})", R"({"prompt": [1, "a", [2], null, 1e99]})",
+                           R"({"prompt": []})", R"({"messages": [1, {"content": [3, {}]}], "tools": 7})"}) {
+    EXPECT_LT(make_prompt_key(Json::parse(body)).tokens, 8) << body;
+  }
+}
+
+TEST_F(FleetTest, AnInstanceKnowsTheWholeBlocksOfAPrefixUnderItsSalt) {
+  const InstancePtr instance = add(Role::kDecode);
+  instance->remember_prompt(key_of_ids(70));
+  EXPECT_EQ(instance->cached_tokens(key_of_ids(200)), 64);
+  EXPECT_EQ(instance->cached_tokens(key_of_ids(40)), 32);
+  EXPECT_EQ(instance->cached_tokens(key_of_ids(70, 1)), 0);
+  EXPECT_EQ(instance->cached_tokens(key_of_ids(70, 0, "salt")), 0);
+}
+
+TEST_F(FleetTest, AFullCacheLosesTheEndOfItsOldestPrompt) {
+  const InstancePtr instance = add(Role::kDecode);
+  instance->set_cache_tokens(96);
+  instance->remember_prompt(key_of_ids(64));
+  instance->remember_prompt(key_of_ids(64, 500));
+  EXPECT_EQ(instance->cached_tokens(key_of_ids(64)), 32);
+  EXPECT_EQ(instance->cached_tokens(key_of_ids(64, 500)), 64);
+}
+
+TEST_F(FleetTest, AnInstanceThatGoesAwayIsForgotten) {
+  const InstancePtr instance = add(Role::kDecode);
+  instance->remember_prompt(key_of_ids(64));
+  instance->remember_conversation(key_of_ids(64), {{"remote_port", 1}});
+  instance->push_source = {{"remote_port", 1}};
+  instance->set_health(Health::kUnready);
+  EXPECT_FALSE(fleet.can_serve());
+  instance->set_health(Health::kUp);
+  EXPECT_EQ(instance->cached_tokens(key_of_ids(64)), 0);
+  EXPECT_TRUE(fleet.take_conversation(key_of_ids(64), 0).is_null());
+  EXPECT_TRUE(instance->push_source.is_null());
+}
+
+TEST_F(FleetTest, EqualsTakeTurnsAndTheLessLoadedWins) {
+  const InstancePtr first = add(Role::kDecode);
+  const InstancePtr second = add(Role::kDecode);
+  for (const InstancePtr& expected : {first, second, first}) EXPECT_EQ(fleet.choose_server({}), expected);
+  const Claim busy(second);
+  EXPECT_EQ(fleet.choose_server({}), first);
+  EXPECT_EQ(fleet.choose_server({}, std::vector{first}), second);
+}
+
+TEST_F(FleetTest, ACachedPrefixAttractsRequestsUntilItsInstanceIsBusyOrLate) {
+  const InstancePtr cold = add(Role::kDecode);
+  const InstancePtr warm = add(Role::kDecode);
+  warm->remember_prompt(key_of_ids(160));
+  warm->load = 3;
+  EXPECT_EQ(fleet.choose_server(key_of_ids(160)), warm);
+  EXPECT_EQ(fleet.choose_server(key_of_ids(1600)), cold);
+  warm->load = 5;
+  EXPECT_EQ(fleet.choose_server(key_of_ids(160)), cold);
+  warm->load = 0;
+  warm->on_silence(3s);
+  EXPECT_EQ(fleet.choose_server(key_of_ids(160)), cold);
+  warm->on_heard();
+  EXPECT_EQ(fleet.choose_server(key_of_ids(160)), warm);
+}
+
+TEST_F(FleetTest, SplitsWhatDecodeLacksEnoughOf) {
+  const InstancePtr prefill = add(Role::kPrefill);
+  const InstancePtr decode = add(Role::kDecode);
+  EXPECT_EQ(fleet.choose_prefill(key_of_ids(31), *decode, 32), nullptr);
+  EXPECT_EQ(fleet.choose_prefill(key_of_ids(32), *decode, 32), prefill);
+  decode->remember_prompt(key_of_ids(160));
+  EXPECT_EQ(fleet.choose_prefill(key_of_ids(191), *decode, 32), nullptr);
+  EXPECT_EQ(fleet.choose_prefill(key_of_ids(160), *decode, 0), prefill);
+  prefill->set_health(Health::kDown);
+  EXPECT_EQ(fleet.choose_prefill(key_of_ids(999), *decode, 0), nullptr);
+}
+
+TEST_F(FleetTest, APrefillInstanceServesAloneWhenNoDecodeInstanceIsLeft) {
+  const InstancePtr prefill = add(Role::kPrefill);
+  add(Role::kPrefill);
+  const InstancePtr decode = add(Role::kDecode);
+  EXPECT_EQ(fleet.add(decode->url(), Role::kDecode), nullptr);
+  EXPECT_TRUE(fleet.remove(decode->url()));
+  EXPECT_FALSE(fleet.remove(decode->url()));
+  EXPECT_FALSE(decode->takes_requests());
+  EXPECT_EQ(fleet.choose_server({}), prefill);
+  EXPECT_EQ(fleet.choose_prefill(key_of_ids(999), *prefill, 0), nullptr);
+}
+
+TEST_F(FleetTest, AConversationsTicketGoesOnceToItsNextTurn) {
+  const InstancePtr decode = add(Role::kDecode);
+  const Json ticket = {{"remote_request_id", "a"}, {"remote_blocks_expiry_time", 100}};
+  decode->remember_conversation(key_of_chat({"system", "hi"}), ticket);
+  const PromptKey next_turn = key_of_chat({"system", "hi", "hello", "more"});
+  EXPECT_TRUE(fleet.take_conversation(key_of_chat({"system", "another"}), 50).is_null());
+  EXPECT_EQ(fleet.take_conversation(next_turn, 50), ticket);
+  EXPECT_TRUE(fleet.take_conversation(next_turn, 50).is_null());
+  decode->remember_conversation(key_of_chat({"system", "hi"}), ticket);
+  EXPECT_TRUE(fleet.take_conversation(next_turn, 150).is_null());
+}
+
+TEST(CacheTokens, AreReadFromTheMetrics) {
+  const std::string start =
+      "# HELP\nvllm:cache_config_info{mamba_block_size=\"9\",block_size=\"16\",num_gpu_blocks=\"10\"";
+  EXPECT_EQ(read_cache_tokens(start + "} 1\n"), 160);
+  EXPECT_EQ(read_cache_tokens(start + ",enable_prefix_caching=\"False\"} 1"), 0);
+  EXPECT_EQ(read_cache_tokens("\nvllm:cache_config_info{block_size=\"None"), std::nullopt);
+  EXPECT_EQ(read_cache_tokens(""), std::nullopt);
+}
+
+}  // namespace
+}  // namespace estafet::router

@@ -2,7 +2,6 @@
 
 #include <openssl/sha.h>
 #include <sys/random.h>
-#include <xxhash.h>
 
 #include "base/error.h"
 
@@ -13,8 +12,6 @@ Sha256 sha256(std::string_view bytes) {
   SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), digest.data());
   return digest;
 }
-
-uint64_t checksum(const void* data, size_t size, uint64_t seed) { return XXH3_64bits_withSeed(data, size, seed); }
 
 std::string to_hex(std::span<const uint8_t> bytes) {
   std::string text;

@@ -17,6 +17,9 @@ constexpr int kStepsToDrain = 8 * kWindowFrames;
 // been stopped, so the retries start at once and then thin out.
 constexpr Duration kEagerRetryDuration = std::chrono::microseconds(50);
 constexpr Duration kMaxRetryInterval = std::chrono::milliseconds(250);
+// Within a transfer the next frame is due sooner than a sleep and a wake-up would be over.
+constexpr size_t kBulkFrameBytes = size_t{16} << 10U;
+constexpr Duration kAwakeAfterBulk = std::chrono::microseconds(200);
 
 }  // namespace
 
@@ -81,7 +84,8 @@ Time Link::wake_time() const {
   if (!stream_ || armed_) return deadline_;
   const Time now = Clock::now();
   const Duration stalled = now - last_progress_;
-  return stalled < kEagerRetryDuration ? now : std::min(deadline_, now + std::min(stalled, kMaxRetryInterval));
+  if (stalled < kEagerRetryDuration || now < awake_until_) return now;
+  return std::min(deadline_, now + std::min(stalled, kMaxRetryInterval));
 }
 
 bool Link::advance(const Descriptors& ready, TransportListener& listener) {
@@ -142,7 +146,7 @@ void Link::advance_data_plane(int max_steps) {
   armed_ = false;
   int steps = 0;
   while (steps < max_steps && !end_reason_ && channel_->progress()) ++steps;
-  if (steps < max_steps) armed_ = channel_->arm();
+  if (steps < max_steps && Clock::now() >= awake_until_) armed_ = channel_->arm();
   if (steps > 0) last_progress_ = Clock::now();
   if (const char* failure = channel_->failure()) end(fmt::format("the peer is lost ({})", failure));
 }
@@ -156,6 +160,7 @@ void Link::on_frame(const Frame& frame) {
     end(error.what());
     return;
   }
+  note_traffic(frame);
   post_frames();
   if (!was_up_) {
     was_up_ = has_news_ = true;
@@ -171,10 +176,15 @@ void Link::on_frame(const Frame& frame) {
 
 void Link::post_frames() {
   while (std::optional<Frame> frame = stream_->next_frame()) {
+    note_traffic(*frame);
     channel_->post(std::move(*frame));
-    armed_ = false;
-    last_progress_ = Clock::now();
   }
+}
+
+void Link::note_traffic(const Frame& frame) {
+  armed_ = false;
+  last_progress_ = Clock::now();
+  if (frame.data.size() >= kBulkFrameBytes) awake_until_ = last_progress_ + kAwakeAfterBulk;
 }
 
 }  // namespace estafet::net

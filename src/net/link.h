@@ -69,6 +69,7 @@ class Link {
   void advance_data_plane(int max_steps);
   void on_frame(const Frame& frame);
   void post_frames();
+  void note_traffic(const Frame& frame);
 
   LinkId id_;
   LinkCommons& commons_;
@@ -85,6 +86,7 @@ class Link {
   std::optional<UcxChannel> channel_;
   bool armed_ = false;
   Time last_progress_;
+  Time awake_until_;
 
   // Within advance().
   TransportListener* listener_ = nullptr;

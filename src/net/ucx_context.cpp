@@ -1,6 +1,8 @@
 #include "net/ucx_context.h"
 
+#include <dlfcn.h>
 #include <fmt/ranges.h>
+#include <ucm/api/ucm.h>
 #include <ucp/api/ucp.h>
 #include <ucs/debug/debug.h>
 #include <ucs/debug/log_def.h>
@@ -67,13 +69,12 @@ std::vector<UcxSetting> ucx_settings(const Interface& interface) {
       {"NET_DEVICES", fmt::format("{}", fmt::join(devices, ","))},
       // System V segments do not count against a container's small /dev/shm.
       {"TLS", "^posix,cma,self,cuda"},
-      // Only RDMA gains from the registration cache, which works by patching the C library's mmap.
-      {"RCACHE_ENABLE", has_rdma ? "try" : "n"},
       // The side channel notices a death, with no timer to wake an idle process.
       {"KEEPALIVE_INTERVAL", "inf"},
       // Putting an unused transport to rest takes a descriptor, and UCX aborts if there is none to be had.
       {"ADAPTIVE_PROGRESS", "n"},
-      {"ZCOPY_THRESH", "16k"},
+      // Sending in place is free on TCP. RDMA must register the memory first, which UCX weighs for itself.
+      {"ZCOPY_THRESH", has_rdma ? "auto" : "16k"},
       {"TCP_TX_SEG_SIZE", tcp_segment},
       {"TCP_RX_SEG_SIZE", tcp_segment},
       {"TCP_CONN_NB", "y"},
@@ -115,3 +116,11 @@ UcxContext::UcxContext(const Interface& interface) {
 UcxContext::~UcxContext() { ucp_cleanup(context_); }
 
 }  // namespace estafet::net
+
+// UCX calls this as it loads, before any code of ours could set a variable. Left alone it would patch the C library's
+// mmap for the sake of RDMA's registration cache, which spins for 0.4 s in every process.
+extern "C" void ucm_set_global_opts(const ucm_global_config_t* ucm_opts) {
+  ucm_global_config_t options = *ucm_opts;
+  if (std::getenv("UCX_MEM_EVENTS") == nullptr) options.enable_events = 0;
+  reinterpret_cast<decltype(&ucm_set_global_opts)>(dlsym(RTLD_NEXT, "ucm_set_global_opts"))(&options);
+}

@@ -1,0 +1,56 @@
+#include <gmock/gmock.h>
+#include <unistd.h>
+
+#include <fstream>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "base/utf8.h"
+
+namespace estafet {
+namespace {
+
+using namespace std::string_literals;
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+TEST(TextFile, ReadsTheSameHoweverItWasSaved) {
+  const std::string path = testing::TempDir() + "estafet-text-" + std::to_string(getpid());
+  for (const std::string& saved :
+       {"a\n\xf0\x9f\x98\x80"s, "\xef\xbb\xbf\x61\r\n\xf0\x9f\x98\x80"s, "a\r\xf0\x9f\x98\x80"s,
+        "\xff\xfe\x61\0\r\0\n\0\x3d\xd8\0\xde"s, "\xfe\xff\0\x61\0\n\xd8\x3d\xde\0"s}) {
+    std::ofstream(path, std::ios::binary) << saved;
+    EXPECT_EQ(read_text_file(path), "a\n😀");
+  }
+  std::filesystem::remove(path);
+  EXPECT_THAT([&] { read_text_file(path); }, ThrowsMessage<Error>(HasSubstr(path)));
+}
+
+// The expected values are those of Python's bytes.decode(errors="replace").
+TEST(Utf8, ReplacesEachInvalidSequenceOnce) {
+  EXPECT_EQ(to_valid_utf8("a\xe2\x82z"), "a\ufffdz");
+  EXPECT_EQ(to_valid_utf8("\xed\xa0\x80"), "\ufffd\ufffd\ufffd");
+  EXPECT_EQ(to_valid_utf8("\xc0\xaf"), "\ufffd\ufffd");
+  EXPECT_EQ(to_valid_utf8("é€😀\xf0\x9f"), "é€😀\ufffd");
+}
+
+TEST(ParseJson, NamesTheLimitThatADocumentPasses) {
+  const JsonLimits limits{.max_depth = 2, .max_object_members = 1, .max_values = 4};
+  const auto parsing = [&](const char* text) { return [=] { parse_json(text, "the body", limits); }; };
+  EXPECT_EQ(parse_json("\xef\xbb\xbf[{\"a\":1}]", "the body", limits)[0]["a"], 1);
+  EXPECT_THAT(parsing("[[[]]]"), ThrowsMessage<Error>(HasSubstr("deeper than 2")));
+  EXPECT_THAT(parsing(R"({"a":1,"b":2})"), ThrowsMessage<Error>(HasSubstr("more than 1 members")));
+  EXPECT_THAT(parsing("[1,2,3,4]"), ThrowsMessage<Error>(HasSubstr("more than 4 values")));
+  EXPECT_THAT(parsing("[1,"), ThrowsMessage<Error>(HasSubstr("the body is not valid JSON")));
+}
+
+TEST(Log, UsersTextCannotStartALine) {
+  testing::internal::CaptureStderr();
+  log_error("{}", "one\ntwo {} %s\x1b");
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("one\\x0atwo {} %s\\x1b\n"));
+}
+
+}  // namespace
+}  // namespace estafet

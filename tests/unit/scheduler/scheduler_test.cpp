@@ -1,0 +1,114 @@
+#include "scheduler/scheduler.h"
+
+#include <gmock/gmock.h>
+
+#include <numeric>
+
+namespace estafet {
+namespace {
+
+using testing::ElementsAre;
+using testing::FieldsAre;
+using testing::IsEmpty;
+
+SequenceSpec sequence_of(SequenceId id, int tokens, int priority = 0) {
+  SequenceSpec spec{.id = id, .priority = priority, .tokens = std::vector<TokenId>(tokens)};
+  std::iota(spec.tokens.begin(), spec.tokens.end(), static_cast<TokenId>(1000 * id));
+  return spec;
+}
+
+auto chunk_is(SequenceId id, int begin, int end) { return FieldsAre(id, Range{begin, end}); }
+
+// Runs a step, and gives a token to each sequence that earned one.
+Schedule step(Scheduler& scheduler) {
+  Schedule schedule = scheduler.next();
+  if (!schedule.chunks.empty()) scheduler.retire_step();
+  for (const Chunk& chunk : schedule.chunks) {
+    if (chunk.tokens.end == count_of(scheduler.tokens(chunk.id))) scheduler.append(chunk.id, 7);
+  }
+  return schedule;
+}
+
+TEST(Scheduler, StreamsGoBeforeChunksOfPrompts) {
+  PagePool pool(100);
+  Scheduler scheduler({.max_batched_tokens = 32}, pool);
+  scheduler.add(sequence_of(2, 10));
+  step(scheduler);
+  scheduler.add(sequence_of(1, 40));
+  EXPECT_THAT(step(scheduler).chunks, ElementsAre(chunk_is(2, 10, 11), chunk_is(1, 0, 31)));
+  EXPECT_THAT(step(scheduler).chunks, ElementsAre(chunk_is(2, 11, 12), chunk_is(1, 31, 40)));
+}
+
+TEST(Scheduler, AdmitsByPriorityThenArrival) {
+  PagePool pool(100);
+  Scheduler scheduler({.max_sequences = 2}, pool);
+  scheduler.add(sequence_of(1, 4));
+  scheduler.add(sequence_of(2, 4));
+  scheduler.add(sequence_of(3, 4, -1));
+  EXPECT_THAT(step(scheduler).chunks, ElementsAre(chunk_is(3, 0, 4), chunk_is(1, 0, 4)));
+  EXPECT_EQ(scheduler.waiting_count(), 1);
+}
+
+TEST(Scheduler, NothingOvertakesAPromptThatDoesNotFit) {
+  PagePool pool(4);
+  Scheduler scheduler({}, pool);
+  scheduler.add(sequence_of(1, 20));
+  scheduler.add(sequence_of(2, 40));
+  scheduler.add(sequence_of(3, 4));
+  EXPECT_THAT(step(scheduler).chunks, ElementsAre(chunk_is(1, 0, 20)));
+}
+
+TEST(Scheduler, PreemptsTheLeastUrgent) {
+  PagePool pool(3);
+  Scheduler scheduler({}, pool);
+  scheduler.add(sequence_of(1, 8, 5));
+  scheduler.add(sequence_of(2, 16));
+  scheduler.add(sequence_of(3, 8));
+  step(scheduler);
+  const Schedule schedule = step(scheduler);
+  EXPECT_THAT(schedule.preempted, ElementsAre(1));
+  EXPECT_THAT(schedule.chunks, ElementsAre(chunk_is(2, 16, 17), chunk_is(3, 8, 9)));
+}
+
+TEST(Scheduler, ACachedPromptStillRunsItsLastToken) {
+  PagePool pool(100);
+  Scheduler scheduler({}, pool);
+  scheduler.add(sequence_of(1, 32));
+  step(scheduler);
+  SequenceSpec again = sequence_of(1, 32);
+  again.id = 2;
+  scheduler.remove(1);
+  scheduler.add(again);
+  EXPECT_THAT(step(scheduler).chunks, ElementsAre(chunk_is(2, 16, 32)));
+}
+
+TEST(Scheduler, StepsInFlightPinThePagesOfARemovedSequence) {
+  PagePool pool(100);
+  Scheduler scheduler({.max_batched_tokens = 16}, pool);
+  scheduler.add(sequence_of(1, 40));
+  scheduler.next();
+  EXPECT_THAT(scheduler.next().chunks, ElementsAre(chunk_is(1, 16, 32)));
+  scheduler.remove(1);
+  scheduler.retire_step();
+  EXPECT_EQ(pool.held(), 3);
+  scheduler.retire_step();
+  EXPECT_EQ(pool.held(), 0);
+}
+
+TEST(Scheduler, ALoadStartsEarlyOnlyWithPagesThatNoOneAheadNeeds) {
+  PagePool pool(5);
+  Scheduler scheduler({}, pool);
+  SequenceSpec loading = sequence_of(2, 40);
+  loading.loadable = 39;
+  scheduler.add(sequence_of(1, 40));
+  scheduler.add(loading);
+  EXPECT_THAT(scheduler.admit_loads(), IsEmpty());
+  scheduler.remove(1);
+  EXPECT_THAT(scheduler.admit_loads(), ElementsAre(FieldsAre(2, 0, Range{0, 39})));
+  EXPECT_THAT(step(scheduler).chunks, IsEmpty());
+  scheduler.finish_load(2);
+  EXPECT_THAT(step(scheduler).chunks, ElementsAre(chunk_is(2, 39, 40)));
+}
+
+}  // namespace
+}  // namespace estafet

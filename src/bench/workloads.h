@@ -1,0 +1,42 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+#include "bench/ceiling.h"
+#include "bench/load.h"
+
+namespace estafet::bench {
+
+enum class Figure : uint8_t {
+  kPrefill,  // prompt tokens a second, up to the first token
+  kDecode,   // output tokens a second, after the first token
+  kOverall,  // output tokens a second, over the whole run
+};
+
+// Its requests are sent at once.
+struct Workload {
+  std::string_view name;
+  int requests;
+  int prompt_tokens;
+  int output_tokens;
+  Figure figure;
+};
+
+inline constexpr std::array kWorkloads{
+    Workload{"prefill-512", 1, 512, 1, Figure::kPrefill}, Workload{"prefill-4096", 1, 4096, 1, Figure::kPrefill},
+    Workload{"decode", 1, 16, 64, Figure::kDecode},       Workload{"decode-4096", 1, 4096, 64, Figure::kDecode},
+    Workload{"serve", 16, 256, 128, Figure::kOverall},
+};
+
+// Touches the weights and starts the threads.
+inline constexpr Workload kWarmUp{"warm-up", 2, 32, 8, Figure::kOverall};
+
+double ceiling_tokens_per_second(const Workload& workload, const Ceiling& ceiling);
+double measured_tokens_per_second(const Workload& workload, const LoadTrace& trace);
+
+// Throws if a request fails or comes back short.
+LoadTrace run_workload(const Workload& workload, const Target& target, PromptSource& prompts);
+
+}  // namespace estafet::bench

@@ -81,11 +81,7 @@ Link::Descriptors Link::descriptors() const {
 
 Time Link::wake_time() const {
   if (end_reason_) return {};
-  if (!stream_ || armed_) return deadline_;
-  const Time now = Clock::now();
-  const Duration stalled = now - last_progress_;
-  if (stalled < kEagerRetryDuration || now < awake_until_) return now;
-  return std::min(deadline_, now + std::min(stalled, kMaxRetryInterval));
+  return !stream_ || armed_ ? deadline_ : std::min(deadline_, retry_at_);
 }
 
 bool Link::advance(const Descriptors& ready, TransportListener& listener) {
@@ -146,8 +142,16 @@ void Link::advance_data_plane(int max_steps) {
   armed_ = false;
   int steps = 0;
   while (steps < max_steps && !end_reason_ && channel_->progress()) ++steps;
-  if (steps < max_steps && Clock::now() >= awake_until_) armed_ = channel_->arm();
-  if (steps > 0) last_progress_ = Clock::now();
+  const Time now = Clock::now();
+  retry_at_ = {};
+  if (steps < max_steps && now >= awake_until_) armed_ = channel_->arm();
+  if (armed_ || steps > 0 || now < awake_until_) {
+    stalled_since_.reset();
+  } else {
+    if (!stalled_since_) stalled_since_ = now;
+    const Duration stalled = now - *stalled_since_;
+    if (stalled > kEagerRetryDuration) retry_at_ = now + std::min(stalled, kMaxRetryInterval);
+  }
   if (const char* failure = channel_->failure()) end(fmt::format("the peer is lost ({})", failure));
 }
 
@@ -183,8 +187,8 @@ void Link::post_frames() {
 
 void Link::note_traffic(const Frame& frame) {
   armed_ = false;
-  last_progress_ = Clock::now();
-  if (frame.data.size() >= kBulkFrameBytes) awake_until_ = last_progress_ + kAwakeAfterBulk;
+  retry_at_ = {};
+  if (frame.data.size() >= kBulkFrameBytes) awake_until_ = Clock::now() + kAwakeAfterBulk;
 }
 
 }  // namespace estafet::net

@@ -85,7 +85,8 @@ class Link {
   std::optional<MessageStream> stream_;
   std::optional<UcxChannel> channel_;
   bool armed_ = false;
-  Time last_progress_;
+  Time retry_at_;  // while not armed
+  std::optional<Time> stalled_since_;
   Time awake_until_;
 
   // Within advance().

@@ -96,6 +96,9 @@ std::vector<ConfigEntry> read_config_file(const std::filesystem::path& path) {
   if (text.size() > kMaxConfigBytes) fail(ErrorKind::kTooLarge, "{} is larger than 1 MiB", path.string());
   try {
     return entries_of(text);
+  } catch (const YAML::ParserException& error) {
+    fail(ErrorKind::kInvalid, "{}, line {}: not valid YAML ({}); write `flag: value`, and indent with plain spaces",
+         path.string(), error.mark.line + 1, error.msg);
   } catch (const YAML::Exception& error) {
     fail(ErrorKind::kInvalid, "{}, line {}: {}", path.string(), error.mark.line + 1, error.msg);
   }

@@ -25,8 +25,8 @@ ConnectionReply::~ConnectionReply() {
 }
 
 std::shared_ptr<ServerConnection> ConnectionReply::open_connection() const {
-  auto connection = connection_.lock();
-  return !ended_ && connection && connection->is_replying() ? connection : nullptr;
+  auto connection = ended_ ? nullptr : connection_.lock();
+  return connection && connection->is_replying() ? connection : nullptr;
 }
 
 std::shared_ptr<ServerConnection> ConnectionReply::finish() {

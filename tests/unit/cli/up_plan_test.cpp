@@ -1,0 +1,44 @@
+#include "cli/up_plan.h"
+
+#include <gmock/gmock.h>
+
+#include <string>
+#include <vector>
+
+namespace estafet {
+namespace {
+
+using testing::Contains;
+using testing::ElementsAre;
+using testing::IsEmpty;
+
+std::vector<PlannedInstance> plan_for(const std::vector<std::string>& arguments, const Machine& machine) {
+  Flags flags = parse_flags({.flags = up_flags(), .positional = "model"}, arguments).value();
+  settle_up_flags(flags);
+  return plan_instances(flags, machine);
+}
+
+TEST(UpPlan, GivesEachInstanceItsOwnCoresAndShareOfMemory) {
+  const auto plans = plan_for({"m", "--decode=3"}, {.cpus = {0, 5, 1, 6, 2, 7, 3, 8, 4, 9}, .threads = 5});
+  ASSERT_EQ(plans.size(), 4U);
+  EXPECT_THAT(plans[0].command.cpus, ElementsAre(0, 5, 1, 6));
+  EXPECT_THAT(plans[0].command.args, Contains("--threads=2"));
+  EXPECT_EQ(plans[3].name, "decode-2");
+  EXPECT_THAT(plans[3].command.cpus, ElementsAre(4, 9));
+  EXPECT_THAT(plans[3].command.args, testing::IsSupersetOf({"--threads=1", "--gpu-memory-utilization=0.2"}));
+}
+
+TEST(UpPlan, PinsNothingWhenTheCoresDoNotGoRound) {
+  const Machine machine{.cpus = {0, 1}, .threads = 2};
+  for (const PlannedInstance& plan : plan_for({"m", "--prefill=2"}, machine)) {
+    EXPECT_THAT(plan.command.cpus, IsEmpty());
+    EXPECT_THAT(plan.command.args, Contains("--threads=1"));
+  }
+  for (const PlannedInstance& plan : plan_for({"m", "--threads=2"}, machine)) {
+    EXPECT_THAT(plan.command.cpus, IsEmpty());
+    EXPECT_THAT(plan.command.args, Contains("--threads=2"));
+  }
+}
+
+}  // namespace
+}  // namespace estafet

@@ -27,7 +27,7 @@ model = $(or $(MODEL),$(if $(model_in_config),,$(DEFAULT_MODEL)))
 names_command = $(filter serve up router bench --version,$(firstword $(ARGS)))
 
 .NOTPARALLEL:
-.PHONY: build run build-all test test-real test-asan test-tsan unit-asan unit-tsan lint format clean help
+.PHONY: build run build-all test test-real test-asan test-tsan unit-asan unit-tsan bench bench-split lint format clean help
 
 build: $(BUILD_ENV) ## Build the server, build/bin/estafet
 	$(CMAKE) --preset release --log-level=WARNING
@@ -53,6 +53,12 @@ unit-asan unit-tsan: unit-%: $(BUILD_ENV) ## Run the unit tests under a sanitize
 
 test-asan test-tsan: test-%: unit-% $(TEST_PACKAGES) ## Run the end-to-end tests under it too
 	ESTAFET_BIN_DIR=build/$*/bin $(PYTHON) -m pytest tests/e2e $(PYTEST_ARGS)
+
+bench: build ## Measure the standard workloads against this machine's ceilings
+	build/bin/estafet bench workloads bench/shapes/qwen3-0.6b --load-format dummy --skip-tokenizer-init $(ARGS)
+
+bench-split: build-all $(TEST_PACKAGES) ## Measure transfer rates, and what a split does to latency
+	PYTHONPATH=tests $(PYTHON) -u bench/split.py $(ARGS)
 
 lint: $(BUILD_ENV) $(TEST_PACKAGES) ## Check formatting, types, the include direction and clang-tidy's rules
 	@.env/bin/clang-format --dry-run --Werror $(CPP_FILES)

@@ -17,7 +17,7 @@ constexpr int kStepsToDrain = 8 * kWindowFrames;
 // been stopped, so the retries start at once and then thin out.
 constexpr Duration kEagerRetryDuration = std::chrono::microseconds(50);
 constexpr Duration kMaxRetryInterval = std::chrono::milliseconds(250);
-// Within a transfer the next frame is due sooner than a sleep and a wake-up would be over.
+// Within a transfer through shared memory, the next frame is due sooner than a sleep and a wake-up would be over.
 constexpr size_t kBulkFrameBytes = size_t{16} << 10U;
 constexpr Duration kAwakeAfterBulk = std::chrono::microseconds(200);
 
@@ -134,7 +134,8 @@ void Link::open_data_plane() {
   }
   if (stream_ || !handshake_->peer_address()) return;
   channel_->connect(*handshake_->peer_address());
-  stream_.emplace(commons_.buffers, handshake_->link_key(), channel_->frame_bytes());
+  in_memory_ = channel_->uses_shared_memory();
+  stream_.emplace(commons_.buffers, handshake_->link_key(), in_memory_ ? kSharedMemoryFrameBytes : kNetworkFrameBytes);
   post_frames();
 }
 
@@ -188,7 +189,7 @@ void Link::post_frames() {
 void Link::note_traffic(const Frame& frame) {
   armed_ = false;
   retry_at_ = {};
-  if (frame.data.size() >= kBulkFrameBytes) awake_until_ = Clock::now() + kAwakeAfterBulk;
+  if (in_memory_ && frame.data.size() >= kBulkFrameBytes) awake_until_ = Clock::now() + kAwakeAfterBulk;
 }
 
 }  // namespace estafet::net

@@ -84,6 +84,7 @@ class Link {
   std::optional<Handshake> handshake_;
   std::optional<MessageStream> stream_;
   std::optional<UcxChannel> channel_;
+  bool in_memory_ = false;
   bool armed_ = false;
   Time retry_at_;  // while not armed
   std::optional<Time> stalled_since_;

@@ -88,12 +88,11 @@ void UcxChannel::connect(const std::string& peer_address) {
   endpoint_ = endpoint;
 }
 
-size_t UcxChannel::frame_bytes() const {
+bool UcxChannel::uses_shared_memory() const {
   ucp_transport_entry_t lane{};
   ucp_ep_attr_t attributes{.field_mask = UCP_EP_ATTR_FIELD_TRANSPORTS, .transports = {&lane, 1, sizeof lane}};
   require_ucx(ucp_ep_query(endpoint_, &attributes), "name its transport");
-  const bool in_memory = lane.device_name != nullptr && std::string_view(lane.device_name) == "memory";
-  return in_memory ? kSharedMemoryFrameBytes : kNetworkFrameBytes;
+  return lane.device_name != nullptr && std::string_view(lane.device_name) == "memory";
 }
 
 void UcxChannel::post(Frame frame) {

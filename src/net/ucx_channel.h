@@ -28,8 +28,8 @@ class UcxChannel {
 
   std::string address(bool with_shared_memory) const;
   void connect(const std::string& peer_address);
-  // The most data that one frame should hold. Once connected.
-  size_t frame_bytes() const;
+  // Once connected.
+  bool uses_shared_memory() const;
 
   // Never waits or throws. A failure shows in failure().
   void post(Frame frame);

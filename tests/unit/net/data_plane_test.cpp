@@ -184,7 +184,7 @@ TEST_P(DataPlane, AStoppedPeerCostsNoCpuAndHoldsUpNobody) {
   ASSERT_TRUE(poll_until({&peer}, [&] { return peer.received.size() == sent && peer.transport->has_room(1); }));
 }
 
-TEST_P(DataPlane, ClosingOnAStoppedPeerGivesUpInTime) {
+TEST_P(DataPlane, ShutdownDoesNotWaitForAStoppedPeer) {
   const EchoProcess stopped;
   TestPeer peer;
   dial_and_wait(peer, 1, stopped.endpoint());

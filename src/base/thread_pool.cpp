@@ -111,7 +111,7 @@ void ThreadPool::run(int count, const Task& task) {
   const uint32_t finished_before = finished_.value();
   const auto share_begin = [&](int64_t thread) { return static_cast<int>(ceil_div<int64_t>(thread * count, size())); };
   for (int thread = 0; thread < size(); ++thread) {
-    shares_[thread].unclaimed = Indices{share_begin(thread), share_begin(thread + 1)};
+    shares_[thread].unclaimed.store({share_begin(thread), share_begin(thread + 1)}, std::memory_order_release);
   }
   started_.raise();
   work(0);

@@ -14,10 +14,20 @@
 #include "backend/cpu/vector-inl.h"
 
 // The ways to multiply a packed row by a line of a panel. A line takes kPasses passes. In each, a vector of the
-// line goes through decode(), a word of the row is broadcast, and multiply_add() extends the chains.
+// line goes through decode(), and multiply_add_word() extends the chains with a word of the row.
 
 HWY_BEFORE_NAMESPACE();
 namespace estafet::cpu::HWY_NAMESPACE {
+
+HWY_INLINE Floats load_words(const std::byte* words) {
+  return hn::LoadU(kFloats, reinterpret_cast<const float*>(words));
+}
+
+HWY_INLINE Floats broadcast_word(const std::byte* word) {
+  float bits = 0;
+  std::memcpy(&bits, word, sizeof(bits));
+  return hn::Set(kFloats, bits);
+}
 
 HWY_INLINE Floats first_of_pair(Floats pairs) {
   return hn::BitCast(kFloats, hn::ShiftLeft<16>(hn::BitCast(kWords, pairs)));
@@ -38,6 +48,20 @@ struct Float32Arithmetic {
   static HWY_INLINE Floats decode(Floats words, int /*pass*/) { return words; }
   static HWY_INLINE Floats multiply_add(Floats row, Floats columns, Floats sums) {
     return hn::MulAdd(row, columns, sums);
+  }
+  static HWY_INLINE Floats multiply_add_word(const std::byte* word, [[maybe_unused]] int row, Floats columns,
+                                             Floats sums) {
+#if HWY_TARGET == HWY_AVX3
+    // A broadcast within the instruction costs a load but no issue slot, and a core that is shared with a sibling
+    // thread is short of both. Doing so for half of the rows gains a tenth there. The compiler would merge the loads.
+    if (row % 2 == 1) {
+      asm("vfmadd231ps %2%{1to16%}, %1, %0"
+          : "+v"(sums.raw)
+          : "v"(columns.raw), "m"(*reinterpret_cast<const float*>(word)));
+      return sums;
+    }
+#endif
+    return multiply_add(broadcast_word(word), columns, sums);
   }
 };
 
@@ -70,17 +94,10 @@ struct PairDotArithmetic {
     return hn::MulAdd(first_of_pair(row), first_of_pair(columns), sums);
 #endif
   }
+  static HWY_INLINE Floats multiply_add_word(const std::byte* word, int /*row*/, Floats columns, Floats sums) {
+    return multiply_add(broadcast_word(word), columns, sums);
+  }
 };
-
-HWY_INLINE Floats load_words(const std::byte* words) {
-  return hn::LoadU(kFloats, reinterpret_cast<const float*>(words));
-}
-
-HWY_INLINE Floats broadcast_word(const std::byte* word) {
-  float bits = 0;
-  std::memcpy(&bits, word, sizeof(bits));
-  return hn::Set(kFloats, bits);
-}
 
 }  // namespace estafet::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -143,17 +143,19 @@ class GroupAttention {
     add_values(rows, tiles);
   }
 
-  // Reads keys, and fetches the same tokens' values.
+  // Reads keys. The first rows also fetch the same tokens' values.
   void score(Range rows, Range tiles) {
     const std::byte* memory = call_.cells.memory;
+    const int64_t bytes = block_bytes(call_.products.panel_dtype);
     for (int done = 0; done < tiles.size(); done += 2) {
       const int cell = tiles.begin - span_.begin + done;
       call_.products.multiply[rows.size()]({.rows = packed_tile(rows),
-                                            .columns = {{memory + keys_[cell], memory + keys_[cell + 1]}},
+                                            .columns = {{memory + keys_[cell], memory + keys_[cell + 1]}, bytes},
                                             .blocks = call_.head_blocks(),
                                             .sums = &scores_[done * kTileTokens],
                                             .sums_stride = kSpanTokens,
-                                            .prefetch = {{memory + values_[cell], memory + values_[cell + 1]}}});
+                                            .prefetch = {{memory + values_[cell], memory + values_[cell + 1]}, bytes},
+                                            .prefetch_bytes = rows.begin == 0 ? bytes : 0});
     }
   }
 
@@ -168,21 +170,30 @@ class GroupAttention {
     }
   }
 
-  // Reads values, and fetches the next span's keys.
+  // Reads values. The last rows also fetch the next span's keys, in the order of their addresses.
   void add_values(Range rows, Range tiles) {
+    const std::byte* memory = call_.cells.memory;
     const int64_t bytes = block_bytes(call_.products.panel_dtype);
     const int blocks = call_.head_blocks();
-    for (int block = 0; block < blocks; block += 2) {
+    const bool fetching = rows.end == group_.queries.size();
+    std::array<int64_t, kSpanTiles> ahead{};
+    for (int block = 0, key_cell = 0, key_block = 0; block < blocks; block += 2) {
+      for (int i = 0; fetching && i < tiles.size(); ++i) {
+        ahead[i] = next_keys_[key_cell] + key_block * bytes;
+        key_block = key_block + 2 < blocks ? key_block + 2 : 0;
+        if (key_block == 0) ++key_cell;
+      }
       // An odd last block is taken twice, the second time into the padding of the sums.
-      const std::array<const std::byte*, 2> panels{call_.cells.memory + block * bytes,
-                                                   call_.cells.memory + std::min(block + 1, blocks - 1) * bytes};
+      const PanelPair values{.panels = {memory + block * bytes, memory + std::min(block + 1, blocks - 1) * bytes},
+                             .block_offsets = &values_[tiles.begin - span_.begin]};
       call_.products.multiply[rows.size()]({.rows = weights_.data(),
-                                            .columns = {panels, &values_[tiles.begin - span_.begin]},
+                                            .columns = values,
                                             .blocks = tiles.size(),
                                             .sums = sums_ + rows.begin * sums_stride_ + block * kPanelColumns,
                                             .sums_stride = sums_stride_,
                                             .resume = true,
-                                            .prefetch = {panels, next_keys_.data()}});
+                                            .prefetch = {{memory, memory + bytes}, 0, ahead.data()},
+                                            .prefetch_bytes = fetching ? bytes : 0});
     }
   }
 

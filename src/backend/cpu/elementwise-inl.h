@@ -85,7 +85,7 @@ inline void to_bfloat16(const float* values, int count, uint16_t* output) {
 
 inline uint32_t read_memory(const std::byte* memory, size_t bytes, int streams) {
   constexpr size_t kPrefetchDistance = 4096;
-  constexpr size_t kBurstBytes = 2 * kLineBytes;
+  constexpr size_t kBurstBytes = size_t{2} * kLineBytes;
   const size_t stream_bytes = bytes / streams;
   Words seen = hn::Zero(kWords);
   for (size_t offset = 0; offset + kBurstBytes <= stream_bytes; offset += kBurstBytes) {

@@ -21,7 +21,10 @@ inline constexpr int kMaxLanes = 16;
 
 struct PanelPair {
   std::array<const std::byte*, 2> panels{};
-  const int64_t* block_offsets = nullptr;  // from a panel's start; null if its blocks are consecutive
+  int64_t block_stride = 0;
+  const int64_t* block_offsets = nullptr;  // from a panel's start, for blocks that are scattered
+
+  int64_t offset_of(int block) const { return block_offsets != nullptr ? block_offsets[block] : block * block_stride; }
 };
 
 // A few packed rows times two panels. Each output is one chain of multiply-adds through the terms, in order.
@@ -32,9 +35,9 @@ struct TileProduct {
   float* sums = nullptr;  // kTileColumns for each row
   int64_t sums_stride = 0;
   bool resume = false;  // the chains start from `sums`, not from zero
-  // Fetched from memory meanwhile, at 1 / 2^prefetch_shift of the pace at which `columns` is read.
+  // With each block that is read, the first `prefetch_bytes` of a block of these panels are fetched from memory.
   PanelPair prefetch;
-  int prefetch_shift = 0;
+  int64_t prefetch_bytes = 0;
 };
 
 // One row of a tile: values[i] * factor * gains[i], padded with zeros to whole blocks.

@@ -1,9 +1,10 @@
 #include "backend/cpu/kernels.h"
 
 // The targets left out would gain nothing, and each one that stays is compiled in full.
-#define HWY_DISABLED_TARGETS                                                                                         \
-  (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_AVX3_SPR | HWY_AVX10_2 | HWY_NEON | HWY_NEON_BF16 | HWY_SVE | HWY_SVE2 | \
-   HWY_SVE_256 | HWY_SVE2_128)
+#define HWY_DISABLED_TARGETS                                                                              \
+  (HWY_SCALAR | HWY_EMU128 | HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_AVX3_SPR | HWY_AVX10_2 | HWY_NEON | \
+   HWY_NEON_BF16 | HWY_ALL_SVE)
+#define HWY_COMPILE_ALL_ATTAINABLE
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/kernels_simd.cpp"
 #include <hwy/foreach_target.h>
@@ -51,12 +52,8 @@ std::vector<InstructionSet> runnable_instruction_sets() {
     sets.push_back({"avx512_bf16_emulated", N_AVX3::with_pair_dot(N_AVX3::kernels()), /*emulated=*/true});
     sets.push_back({"avx512", N_AVX3::kernels()});
   }
-#if HWY_TARGETS & HWY_AVX2
   if ((supported & HWY_AVX2) != 0) sets.push_back({"avx2", N_AVX2::kernels()});
-#endif
-#if HWY_TARGETS & HWY_SSE2
   sets.push_back({"sse2", N_SSE2::kernels()});
-#endif
   return sets;
 #else
   return {{"neon", HWY_STATIC_DISPATCH(kernels)()}};

@@ -13,9 +13,12 @@ namespace {
 constexpr int64_t kBandBytes = int64_t{512} * 1024;
 constexpr int kMinBandRows = 48;
 constexpr int kMaxBandRows = 288;
-// A stretch is the blocks that all of a band's tiles take in turn. It should stay in the first-level cache.
-constexpr int kStretchBlocks = 16;
-constexpr int kMaxPrefetchShift = 3;
+// A stretch is the blocks that all of a band's tiles take in turn, while the next is fetched. Few tiles wait for
+// memory, so both should fit the first-level cache. Many tiles gain more from fewer calls.
+constexpr int kFewTiles = 4;
+constexpr int kShortStretchBlocks = 16;
+constexpr int kLongStretchBlocks = 32;
+constexpr int kMaxFetchingTiles = 8;
 
 // One product, as tasks of one band and one pair of panels. Consecutive tasks read consecutive weights.
 class LinearProduct {
@@ -30,7 +33,7 @@ class LinearProduct {
         packed_(scratch.reserve<std::byte>(output.rows * row_bytes_)),
         tiles_(output.rows, products_.max_rows),
         bands_(tiles_.count(), band_rows() / products_.max_rows),
-        stretches_(weights.blocks(), kStretchBlocks) {}
+        stretches_(weights.blocks(), tiles_.count() <= kFewTiles ? kShortStretchBlocks : kLongStretchBlocks) {}
 
   int tiles() const { return tiles_.count(); }
   int tasks() const { return bands_.count() * weights_.pairs(); }
@@ -53,7 +56,8 @@ class LinearProduct {
     const Range band = bands_[task / weights_.pairs()];
     const int first_row = tiles_[band.begin].begin;
     // The tiles share the fetching of the next stretch, so that memory is busy all the time.
-    const int shift = std::min<int>(std::bit_width(static_cast<unsigned>(band.size())) - 1, kMaxPrefetchShift);
+    const int fetching_tiles = std::min<int>(std::bit_floor(static_cast<unsigned>(band.size())), kMaxFetchingTiles);
+    const int64_t fetch_bytes = block_bytes(weights_.dtype) / fetching_tiles;
     alignas(kLineBytes) std::array<float, kMaxBandRows * kTileColumns> sums;
 
     for (int stretch = 0; stretch < stretches_.count(); ++stretch) {
@@ -61,21 +65,19 @@ class LinearProduct {
       const bool last = stretch + 1 == stretches_.count();
       const PanelPair columns = panels_at(pair, blocks.begin);
       const PanelPair next = last ? panels_at((pair + 1) % weights_.pairs(), 0) : panels_at(pair, blocks.end);
-      const int64_t share_bytes = (blocks.size() * block_bytes(weights_.dtype)) >> shift;
       for (int turn = 0; turn < band.size(); ++turn) {
         const Range rows = tiles_[band.begin + turn];
         float* tile_sums = sums.data() + (rows.begin - first_row) * kTileColumns;
-        const int64_t share = turn * share_bytes;
+        const int64_t share = turn * blocks.size() * fetch_bytes;
         if (last) prefetch_output(rows, pair);
-        products_.multiply[rows.size()](
-            {.rows = packed_block(rows, blocks.begin),
-             .columns = columns,
-             .blocks = blocks.size(),
-             .sums = tile_sums,
-             .sums_stride = kTileColumns,
-             .resume = stretch > 0,
-             .prefetch = turn < (1 << shift) ? PanelPair{{next.panels[0] + share, next.panels[1] + share}} : columns,
-             .prefetch_shift = shift});
+        products_.multiply[rows.size()]({.rows = packed_block(rows, blocks.begin),
+                                         .columns = columns,
+                                         .blocks = blocks.size(),
+                                         .sums = tile_sums,
+                                         .sums_stride = kTileColumns,
+                                         .resume = stretch > 0,
+                                         .prefetch = {{next.panels[0] + share, next.panels[1] + share}, fetch_bytes},
+                                         .prefetch_bytes = turn < fetching_tiles ? fetch_bytes : 0});
         if (last) store(tile_sums, rows, pair);
       }
     }
@@ -92,7 +94,7 @@ class LinearProduct {
 
   PanelPair panels_at(int pair, int block) const {
     const std::byte* first = weights_.panel(2 * pair) + block * block_bytes(weights_.dtype);
-    return {{first, first + weights_.panel_bytes()}};
+    return {{first, first + weights_.panel_bytes()}, block_bytes(weights_.dtype)};
   }
 
   float* output_at(int row, int pair) const {

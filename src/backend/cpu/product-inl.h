@@ -49,9 +49,10 @@ struct RegisterTile {
       }
 #pragma unroll
       for (int row = 0; row < kRows; ++row) {
-        const Floats term = broadcast_word(rows + row * kRowBlockBytes + pass * kWordBytes);
+        const std::byte* word = rows + row * kRowBlockBytes + pass * kWordBytes;
 #pragma unroll
-        for (int v = 0; v < kVectors; ++v) sums[row][v] = Arithmetic::multiply_add(term, columns[v], sums[row][v]);
+        for (int v = 0; v < kVectors; ++v)
+          sums[row][v] = Arithmetic::multiply_add_word(word, row, columns[v], sums[row][v]);
       }
     }
   }
@@ -71,10 +72,6 @@ void multiply(const TileProduct& product) {
   constexpr int kPanels = 2 * kPanelVectors * (kRows + 1) + 2 <= kRegisters ? 2 : 1;
   constexpr int64_t kBlockBytes = block_bytes(Arithmetic::kPanelType);
   using Tile = RegisterTile<Arithmetic, kRows, kPanels>;
-  const auto offset_of = [](const PanelPair& pair, int block) {
-    return pair.block_offsets != nullptr ? pair.block_offsets[block] : block * kBlockBytes;
-  };
-  const int64_t prefetch_step = kLineBytes >> product.prefetch_shift;
 
 #pragma nounroll
   for (int panel = 0; panel < 2; panel += kPanels) {
@@ -83,15 +80,16 @@ void multiply(const TileProduct& product) {
     tile.start(sums, product.sums_stride, product.resume);
     for (int block = 0; block < product.blocks; ++block) {
       const std::byte* rows = product.rows + block * kRows * Tile::kRowBlockBytes;
-      const int64_t block_offset = offset_of(product.columns, block);
-      int64_t ahead = offset_of(product.prefetch, block) >> product.prefetch_shift;
+      const int64_t ahead = product.prefetch.offset_of(block);
+      const int64_t block_offset = product.columns.offset_of(block);
 #pragma nounroll
       for (int64_t line = 0; line < kBlockBytes; line += kLineBytes) {
+        if (line < product.prefetch_bytes) {
 #pragma unroll
-        for (int i = 0; i < kPanels; ++i) __builtin_prefetch(product.prefetch.panels[panel + i] + ahead, 0, 2);
+          for (int i = 0; i < kPanels; ++i) __builtin_prefetch(product.prefetch.panels[panel + i] + ahead + line, 0, 2);
+        }
         tile.add_line(rows, &product.columns.panels[panel], block_offset + line);
         rows += Arithmetic::kPasses * kWordBytes;
-        ahead += prefetch_step;
       }
     }
     tile.store(sums, product.sums_stride);

@@ -54,8 +54,7 @@ void Prefill::on_reply(const http::CallResult& result) {
       ticket_ = std::move(ticket);
     }
     instance_->remember_prompt(request_->key());
-    // A leg that was cut short because decode had the whole prompt says nothing about the instance.
-    if (!ticket_.is_null() || !collected_) instance_->push_source = push_source_of(ticket_);
+    instance_->push_source = push_source_of(ticket_);
   }
   if (!on_outcome_) return settle();
   if (outcome != Outcome::kDone) {
@@ -86,7 +85,8 @@ void Prefill::settle() {
 // Any instance can carry a release, the holder included.
 void Prefill::release_through(const InstancePtr& courier) {
   const auto on_done = [this, last_resort = courier == instance_](const http::CallResult& result) {
-    if (result.failed() && !last_resort) return release_through(instance_);
+    // Any other refusal may have come before the ticket was read.
+    if (result.response.status != 400 && !last_resort) return release_through(instance_);
     context_.jobs.erase(shared_from_this());
   };
   http::Request request = release_request(ticket_, request_->key().prompts);

@@ -116,7 +116,11 @@ class _GateHandler(BaseHTTPRequestHandler):
     def do_POST(self):
         gate = self.server.gate
         body = self.rfile.read(int(self.headers["Content-Length"]))
-        gate.requests.append({**json.loads(body), "headers": dict(self.headers)})
+        request = json.loads(body)
+        if request.get("max_tokens") == -1:  # gives back a ticket, at no fixed moment
+            self._pass_on(body, Fault())
+            return
+        gate.requests.append({**request, "headers": dict(self.headers)})
         fault = gate.faults.pop(0) if gate.faults else Fault()
         if fault.hold:
             select.select([self.connection], [], [])

@@ -11,6 +11,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/cgroup.h"
+
 namespace estafet {
 namespace {
 
@@ -18,7 +20,6 @@ constexpr int64_t kUnlimitedMemory = std::numeric_limits<int64_t>::max();
 
 // Where one version of cgroups keeps its memory figures.
 struct MemoryController {
-  const char* mount;
   const char* name;  // in /proc/self/cgroup
   const char* hard_limit;
   const char* throttle_limit;
@@ -27,9 +28,8 @@ struct MemoryController {
 };
 
 constexpr std::array kMemoryControllers{
-    MemoryController{"sys/fs/cgroup", "", "memory.max", "memory.high", "memory.current", ""},
-    MemoryController{"sys/fs/cgroup/memory", "memory", "memory.limit_in_bytes", "memory.limit_in_bytes",
-                     "memory.usage_in_bytes", "total_"},
+    MemoryController{"", "memory.max", "memory.high", "memory.current", ""},
+    MemoryController{"memory", "memory.limit_in_bytes", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"},
 };
 
 // Empty if the file is missing or says "max".
@@ -54,19 +54,6 @@ int64_t machine_memory_left(const std::filesystem::path& root) {
   return kibibytes ? *kibibytes * 1024 : sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE);
 }
 
-// Lines read "ID:CONTROLLER,CONTROLLER:/PATH".
-std::filesystem::path own_memory_group(const std::filesystem::path& root, const MemoryController& controller) {
-  std::ifstream file(root / "proc/self/cgroup");
-  for (std::string line; std::getline(file, line);) {
-    const size_t first = line.find(':');
-    const size_t second = line.find(':', first + 1);
-    if (second == std::string::npos) continue;
-    const std::string names = "," + line.substr(first + 1, second - first - 1) + ",";
-    if (names.find(std::string(",") + controller.name + ",") != std::string::npos) return line.substr(second + 1);
-  }
-  return {};
-}
-
 int64_t group_memory_left(const std::filesystem::path& folder, const MemoryController& controller) {
   const int64_t limit = std::min(read_lone_count(folder / controller.hard_limit).value_or(kUnlimitedMemory),
                                  read_lone_count(folder / controller.throttle_limit).value_or(kUnlimitedMemory));
@@ -82,11 +69,7 @@ int64_t group_memory_left(const std::filesystem::path& folder, const MemoryContr
 int64_t available_memory_bytes(const std::filesystem::path& root) {
   int64_t available = machine_memory_left(root);
   for (const MemoryController& controller : kMemoryControllers) {
-    // A container often mounts only its own group, at the top, so the folders of its path may not exist.
-    std::filesystem::path folder = root / controller.mount;
-    available = std::min(available, group_memory_left(folder, controller));
-    for (const std::filesystem::path& name : own_memory_group(root, controller).relative_path()) {
-      folder /= name;
+    for (const std::filesystem::path& folder : cgroup_folders(root, controller.name)) {
       available = std::min(available, group_memory_left(folder, controller));
     }
   }

@@ -219,6 +219,7 @@ void read_settings(const Field& body, GenerationRequest& request) {
     request.sampling.seed = field->bits();
     request.seeded = field->json().get<double>() != -1;  // vLLM's spelling of "no seed"
   }
+  if (const auto field = body.find("estafet_spare_seed")) request.spare_seed = field->bits();
   if (const auto field = body.find("priority")) request.priority = field->integer(std::numeric_limits<int>::min());
   if (const auto field = body.find("cache_salt")) request.cache_salt = read_cache_salt(*field);
 

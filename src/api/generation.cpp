@@ -66,7 +66,9 @@ void Generation::cancel() {
 
 void Generation::submit(int prompt) {
   Request request = engine_request(*request_, prompt);
-  if (!request_->seeded) request.sampling.seed = mix64(context_.seed_counter++);
+  if (!request_->seeded) {
+    request.sampling.seed = mix64(request_->spare_seed ? *request_->spare_seed + prompt : context_.seed_counter++);
+  }
   const RequestId id = context_.engine.submit(std::move(request), sink_for(prompt));
   runs_.push_back({.id = id, .open_choices = request_->choices_per_prompt});
 }

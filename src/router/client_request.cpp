@@ -23,12 +23,6 @@ bool scores_prompt(const Json& body) {
   return echoes_scores || member(body, "max_tokens") == 0 || !member(body, "prompt_logprobs").is_null();
 }
 
-// vLLM spells "no seed" as -1 too.
-bool has_seed(const Json& body) {
-  const Json& seed = member(body, "seed");
-  return !seed.is_null() && !(seed.is_number() && seed.get<double>() == -1);
-}
-
 }  // namespace
 
 ClientRequest::ClientRequest(const http::Request& request, uint64_t spare_seed)
@@ -44,7 +38,7 @@ ClientRequest::ClientRequest(const http::Request& request, uint64_t spare_seed)
 
   if (member(body, "stream") == true) {
     if (!wants_token_ids_) body["return_token_ids"] = true;
-    if (!has_seed(body)) body["seed"] = spare_seed >> 1U;
+    body["estafet_spare_seed"] = spare_seed >> 1U;
   }
   body.erase("kv_transfer_params");
   body.erase("estafet_resume");

@@ -145,7 +145,9 @@ void Holder::on_message(LinkId link, const wire::Read& message, Time now) {
 
 void Holder::on_message(LinkId /*link*/, const wire::Release& message, Time now) {
   const Lease* lease = find(message.lease);
-  if (lease != nullptr && !lease->expiry) outbox_.events.emplace_back(OfferUnwanted{ids_by_name_.at(message.lease)});
+  // A reader can have everything before the last step has ended. That step is left to finish, and to be counted.
+  const bool far_from_done = lease != nullptr && !lease->expiry && lease->settled_layers == 0;
+  if (far_from_done) outbox_.events.emplace_back(OfferUnwanted{ids_by_name_.at(message.lease)});
   if (lease == nullptr && message.may_precede_offer) ended_.remember(message.lease, Cause::kReaderLeft, now);
   end_lease(message.lease, "the lease was released");
 }

@@ -183,10 +183,16 @@ def test_a_stream_without_a_seed_resumes_with_the_one_it_was_given(rig):
     body = {"prompt": "Once", "max_tokens": 12, "ignore_eos": True, "temperature": 1.5}
     rig.to_d.faults.append(Fault(events=4))
     events = rig.router.events(COMPLETIONS, body)
-    assert by_choice(events) == by_choice(
-        rig.decode.events(COMPLETIONS, {**body, "seed": rig.to_d.requests[0]["seed"]})
-    )
+    seed = {"estafet_spare_seed": rig.to_d.requests[0]["estafet_spare_seed"]}
+    assert by_choice(events) == by_choice(rig.decode.events(COMPLETIONS, body | seed))
     assert by_choice(events) != by_choice(rig.router.events(COMPLETIONS, body))
+
+
+def test_equal_prompts_in_an_unseeded_stream_get_samples_of_their_own(rig):
+    events = rig.router.events(COMPLETIONS, {"prompt": ["Once"] * 2, "ignore_eos": True, "return_token_ids": True})
+    choices = [event["choices"][0] for event in events]
+    first, second = ([choice["token_ids"] for choice in choices if choice["index"] == index] for index in (0, 1))
+    assert first != second
 
 
 def test_retries_are_bounded_unless_they_gain_tokens(rig):

@@ -89,7 +89,7 @@ class HandoverTest : public testing::Test {
 TEST_F(HandoverTest, PushSendsEachChunkAsItIsComputedAndTheLastLayerByLayer) {
   start();
   const Leg& leg = decode(request_of(64));
-  prefill(request_of(64));
+  const Leg& prefill_leg = prefill(request_of(64));
   step(kPrefill);
   pump();
   std::vector<int> sent{0, cluster_.network.parcels_sent()};
@@ -100,6 +100,7 @@ TEST_F(HandoverTest, PushSendsEachChunkAsItIsComputedAndTheLastLayerByLayer) {
   };
   step(kPrefill);
   cluster_.meanwhile = [] {};
+  EXPECT_EQ(prefill_leg.choices[0].size(), 1);
   ASSERT_EQ(sent.size(), 4);
   for (size_t at = 1; at < sent.size(); ++at) EXPECT_GT(sent[at], sent[at - 1]);
   expect_right(leg, request_of(64), 63);

@@ -28,7 +28,7 @@ TEST(ClientRequest, ThePrefillLegAsksForOneToken) {
   const http::Request leg = request.prefill_leg("leg", nullptr);
   EXPECT_EQ(leg.headers, (http::Headers{{"Authorization", "Bearer k"}, {"X-Request-Id", "leg"}}));
   EXPECT_EQ(unordered(leg.body), unordered(R"({
-      "prompt": "a", "seed": 1, "stream": false, "max_tokens": 1, "max_completion_tokens": 1,
+      "prompt": "a", "seed": 1, "estafet_spare_seed": 7, "stream": false, "max_tokens": 1, "max_completion_tokens": 1,
       "kv_transfer_params": {"do_remote_decode": true, "do_remote_prefill": false, "remote_engine_id": null,
                              "remote_block_ids": null, "remote_host": null, "remote_port": null}})"));
 }
@@ -48,14 +48,10 @@ TEST(ClientRequest, AClientsOwnTransferFieldsNeverReachAnInstance) {
 }
 
 TEST(ClientRequest, AStreamIsMadeResumable) {
-  for (const char* seed : {"null", "-1"}) {
-    const ClientRequest request = client_request(fmt::format(R"({{"stream": true, "seed": {}}})", seed));
-    EXPECT_FALSE(request.wants_token_ids());
-    EXPECT_EQ(unordered(request.decode_leg("leg", nullptr, nullptr).body),
-              unordered(R"({"stream": true, "seed": 7, "return_token_ids": true})"));
-  }
-  const std::string own = R"({"stream": true, "seed": 18446744073709551615, "return_token_ids": true})";
-  EXPECT_EQ(unordered(client_request(own).decode_leg("leg", nullptr, nullptr).body), unordered(own));
+  const ClientRequest request = client_request(R"({"stream": true, "seed": 18446744073709551615})");
+  EXPECT_FALSE(request.wants_token_ids());
+  EXPECT_EQ(unordered(request.decode_leg("leg", nullptr, nullptr).body), unordered(R"({
+      "stream": true, "seed": 18446744073709551615, "estafet_spare_seed": 7, "return_token_ids": true})"));
 }
 
 TEST(ClientRequest, ScoringIsNotSplit) {

@@ -61,16 +61,16 @@ bench-split: build-all $(TEST_PACKAGES) ## Measure transfer rates, and what a sp
 	PYTHONPATH=tests $(PYTHON) -u bench/split.py $(ARGS)
 
 lint: $(BUILD_ENV) $(TEST_PACKAGES) ## Check formatting, types, the include direction and clang-tidy's rules
-	@.env/bin/clang-format --dry-run --Werror $(CPP_FILES)
+	@.env-test/bin/clang-format --dry-run --Werror $(CPP_FILES)
 	$(RUFF) format --check .
 	$(RUFF) check .
 	$(PYTHON) -m mypy --strict $(call sources,tools bench,py)
 	$(PYTHON) tools/check_includes.py
 	$(CMAKE) --preset release --log-level=WARNING
-	$(PYTHON) .env/bin/run-clang-tidy -clang-tidy-binary .env/bin/clang-tidy -p build -j 2 -quiet
+	$(PYTHON) .env-test/bin/run-clang-tidy -clang-tidy-binary .env-test/bin/clang-tidy -p build -j 2 -quiet
 
 format: $(BUILD_ENV) $(TEST_PACKAGES) ## Format the C++ and the Python
-	@.env/bin/clang-format -i $(CPP_FILES)
+	@.env-test/bin/clang-format -i $(CPP_FILES)
 	$(RUFF) check --select I --fix .
 	$(RUFF) format .
 

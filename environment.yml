@@ -11,7 +11,6 @@ dependencies:
   - mold=2.40.4
   - pkg-config=0.29.2
   - clangxx=21.1.8
-  - clang-tools=21.1.8
   - compiler-rt=21.1.8
   # compute and transport
   - libhwy=1.4.0

@@ -49,7 +49,7 @@ Json content_parts(std::span<const std::string_view> texts) {
 
 // The wire carries arguments as JSON text, and templates expect the value.
 Json read_tool_arguments(const std::optional<Field>& arguments) {
-  if (!arguments || arguments->json() == "") return Json::object();
+  if (!arguments || is_empty_text(arguments->json())) return Json::object();
   if (!arguments->json().is_string()) return arguments->object();
   try {
     return parse_json(arguments->text(), arguments->path());

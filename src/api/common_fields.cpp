@@ -157,7 +157,7 @@ void refuse_missing_features(const Field& body, int choices) {
        {"structured_outputs", "guided_json", "guided_regex", "guided_choice", "guided_grammar", "structural_tag",
         "suffix", "prompt_embeds", "logits_processors", "logprob_token_ids", "functions", "audio"}) {
     const std::optional<Field> field = body.find(name);
-    if (field && !field->json().empty() && field->json() != "") field->refuse("is not supported");
+    if (field && !field->json().empty() && !is_empty_text(field->json())) field->refuse("is not supported");
   }
   if (body.flag("use_beam_search")) refuse("use_beam_search", "is not supported");
   if (const auto format = body.find("response_format"); format && format->require("type").text() != "text") {

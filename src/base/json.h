@@ -20,6 +20,10 @@ Json parse_json(std::string_view text, std::string_view what, const JsonLimits& 
 
 Json read_json_file(const std::filesystem::path& path, const JsonLimits& limits = {});
 
+inline bool is_empty_text(const Json& value) {
+  return value.is_string() && value.get_ref<const std::string&>().empty();
+}
+
 // Compact text. Bytes that are not UTF-8 become U+FFFD.
 std::string dump_json(const Json& value);
 

@@ -48,7 +48,7 @@ RequestId Core::submit(Request request, OutputSink sink) {
   unfinished_choices_ += request.choices;
   // With prefix caching off a request still shares pages with itself: among its choices, and after a preemption.
   const PrefixHash root = options_.prefix_caching ? root_hash(request.cache_salt) : PrefixHash{.low = id};
-  Job& job = jobs_.try_emplace(id, id, std::move(request), root, std::move(sink), observer_, now_()).first->second;
+  Job& job = jobs_.emplace(id, Job(id, std::move(request), root, std::move(sink), observer_, now_())).first->second;
 
   const bool fetching = job.request().fetch && start_fetch(job);
   if (!job.lead()) {

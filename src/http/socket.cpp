@@ -64,7 +64,7 @@ struct Socket::State {
   // An IPv4 client of an IPv6 socket is given as IPv4. Unspecified if the peer has already gone.
   asio::ip::address peer() const {
     ErrorCode ignored;
-    const asio::ip::address address = socket.remote_endpoint(ignored).address();
+    asio::ip::address address = socket.remote_endpoint(ignored).address();
     if (!address.is_v6() || !address.to_v6().is_v4_mapped()) return address;
     return asio::ip::make_address_v4(asio::ip::v4_mapped, address.to_v6());
   }

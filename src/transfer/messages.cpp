@@ -1,7 +1,6 @@
 #include "transfer/messages.h"
 
 #include <bit>
-#include <cstring>
 #include <type_traits>
 #include <utility>
 
@@ -68,7 +67,7 @@ class Decoder {
       value = byte != 0;
     } else if constexpr (std::is_scalar_v<T>) {
       if (bytes_.size() < sizeof value) fail(ErrorKind::kInvalid, "the peer's message is cut short");
-      std::memcpy(&value, bytes_.data(), sizeof value);
+      bytes_.copy(reinterpret_cast<char*>(&value), sizeof value);
       bytes_.remove_prefix(sizeof value);
     } else if constexpr (requires { value.data(); }) {
       uint32_t count = 0;

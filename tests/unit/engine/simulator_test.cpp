@@ -9,6 +9,12 @@
 namespace estafet {
 namespace {
 
+#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
+constexpr int kSlowdown = 20;
+#else
+constexpr int kSlowdown = 1;
+#endif
+
 uint64_t number_from_environment(const char* name, uint64_t otherwise) {
   const char* text = std::getenv(name);
   return text != nullptr ? std::stoull(text) : otherwise;
@@ -17,9 +23,8 @@ uint64_t number_from_environment(const char* name, uint64_t otherwise) {
 // To replay a failure, set ESTAFET_FIRST_SEED to its seed and ESTAFET_SEEDS to 1.
 Tally simulate_seeds(Scenario scenario, uint64_t usual_count) {
   set_log_level(LogLevel::kOff);
-  const bool sanitized = __has_feature(address_sanitizer) || __has_feature(thread_sanitizer);
   const uint64_t first = number_from_environment("ESTAFET_FIRST_SEED", 0);
-  const uint64_t count = number_from_environment("ESTAFET_SEEDS", sanitized ? usual_count / 20 : usual_count);
+  const uint64_t count = number_from_environment("ESTAFET_SEEDS", usual_count / kSlowdown);
   Tally tally;
   for (uint64_t seed = first; seed < first + count && !testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));

@@ -14,7 +14,7 @@
 #include "backend/cpu/vector-inl.h"
 
 // The ways to multiply a packed row by a line of a panel. A line takes kPasses passes. In each, a vector of the
-// line goes through decode(), and multiply_add() extends the chains with a word of the row.
+// line goes through decode(), and multiply_add_word() extends the chains with a word of the row.
 
 HWY_BEFORE_NAMESPACE();
 namespace estafet::cpu::HWY_NAMESPACE {
@@ -49,6 +49,20 @@ struct Float32Arithmetic {
   static HWY_INLINE Floats multiply_add(Floats row, Floats columns, Floats sums) {
     return hn::MulAdd(row, columns, sums);
   }
+  static HWY_INLINE Floats multiply_add_word(const std::byte* word, [[maybe_unused]] int row, Floats columns,
+                                             Floats sums) {
+#if HWY_TARGET == HWY_AVX3
+    // A broadcast within the instruction costs a load but no issue slot, and a core that is shared with a sibling
+    // thread is short of both. Doing so for half of the rows gains a tenth there. The compiler would merge the loads.
+    if (row % 2 == 1) {
+      asm("vfmadd231ps %2%{1to16%}, %1, %0"
+          : "+v"(sums.raw)
+          : "v"(columns.raw), "m"(*reinterpret_cast<const float*>(word)));
+      return sums;
+    }
+#endif
+    return multiply_add(broadcast_word(word), columns, sums);
+  }
 };
 
 struct WideningArithmetic : Float32Arithmetic {
@@ -79,6 +93,9 @@ struct PairDotArithmetic {
     sums = hn::MulAdd(second_of_pair(row), second_of_pair(columns), sums);
     return hn::MulAdd(first_of_pair(row), first_of_pair(columns), sums);
 #endif
+  }
+  static HWY_INLINE Floats multiply_add_word(const std::byte* word, int /*row*/, Floats columns, Floats sums) {
+    return multiply_add(broadcast_word(word), columns, sums);
   }
 };
 

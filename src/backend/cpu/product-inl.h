@@ -49,9 +49,10 @@ struct RegisterTile {
       }
 #pragma unroll
       for (int row = 0; row < kRows; ++row) {
-        const Floats word = broadcast_word(rows + row * kRowBlockBytes + pass * kWordBytes);
+        const std::byte* word = rows + row * kRowBlockBytes + pass * kWordBytes;
 #pragma unroll
-        for (int v = 0; v < kVectors; ++v) sums[row][v] = Arithmetic::multiply_add(word, columns[v], sums[row][v]);
+        for (int v = 0; v < kVectors; ++v)
+          sums[row][v] = Arithmetic::multiply_add_word(word, row, columns[v], sums[row][v]);
       }
     }
   }

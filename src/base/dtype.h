@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <limits>
+#include <optional>
 #include <string_view>
 
 namespace estafet {
@@ -34,6 +36,28 @@ constexpr float float16_to_float(uint16_t bits) {
   return std::bit_cast<float>(sign | std::bit_cast<uint32_t>(static_cast<float>(bits & 0x3ffU) * 0x1p-24F));
 }
 
+// E4M3 has no infinities, and one NaN of each sign.
+constexpr float float8_to_float(uint8_t bits) {
+  if ((bits & 0x7fU) == 0x7fU) return std::numeric_limits<float>::quiet_NaN();
+  return float16_to_float(static_cast<uint16_t>(((bits & 0x80U) << 8U) | ((bits & 0x7fU) << 7U))) * 0x1p8F;
+}
+
+enum class CodeKind : uint8_t {
+  kSigned,  // value = scale * code, with a two's complement code from -2^(bits-1) to 2^(bits-1) - 1
+  kOffset,  // value = scale * code + offset, with a code from 0 to 2^bits - 1
+  kFloat8,  // value = scale * float8_to_float(code)
+};
+
+// A matrix that is stored quantised, in one form that loses nothing of any file format. Scales may be negative.
+struct QuantizedSource {
+  CodeKind kind = CodeKind::kSigned;
+  int bits = 8;         // 4, 5, 6 or 8
+  int group_size = 32;  // 16 or 32 neighbours in a row share a scale; it divides the columns
+  // Writes `count` rows from `first` on: a byte for each code, a scale for each group, and for kOffset an offset for
+  // each group (otherwise `offsets` may be null). Safe to call from several threads. Throws Error.
+  std::function<void(int64_t first, int64_t count, uint8_t* codes, float* scales, float* offsets)> read_rows;
+};
+
 // A row-major matrix that is read a few rows at a time, so loading never holds a second copy of a tensor.
 // A vector is one row.
 struct TensorSource {
@@ -42,6 +66,8 @@ struct TensorSource {
   int64_t columns = 0;
   // Writes `count` rows of `dtype` elements from `first` on. Safe to call from several threads. Throws Error.
   std::function<void(int64_t first, int64_t count, void* destination)> read_rows;
+  // If present, `dtype` is float32, and either way of reading gives the same values.
+  std::optional<QuantizedSource> quantized = std::nullopt;
 };
 
 }  // namespace estafet

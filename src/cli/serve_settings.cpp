@@ -68,7 +68,8 @@ EngineOptions read_engine_options(const Flags& flags) {
                        .max_sequences = flags.integer("max-num-seqs"),
                        .long_prefill_threshold = flags.integer("long-prefill-token-threshold"),
                        .max_waiting = flags.integer("max-num-queued-reqs"),
-                       .prefix_caching = flags.on("enable-prefix-caching")};
+                       .prefix_caching = flags.on("enable-prefix-caching"),
+                       .trace_file = flags.text("trace-file")};
   if (const auto layout = environment_text("VLLM_KV_CACHE_LAYOUT")) {
     try {
       engine.geometry.order = parse_axis_order(*layout);

@@ -1,6 +1,7 @@
 #include "cli/up_plan.h"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "base/error.h"
 #include "base/hash.h"
@@ -106,6 +107,9 @@ std::vector<PlannedInstance> plan_instances(const Flags& flags, const Machine& m
     serve.erase("port");
     // With one seed, two instances would give the same samples to different requests.
     if (flags.given("seed")) serve.set("seed", std::to_string(mix64(flags.size("seed") + index + 1) >> 11U));
+    if (std::filesystem::path trace = flags.text("trace-file"); !trace.empty()) {
+      serve.set("trace-file", trace.replace_extension(instance.name + trace.extension().string()).string());
+    }
     divide_cores(machine, index, count, serve, instance.command);
     divide_memory(settings.cache, count, serve);
     set_transfer_config(instance, serve);

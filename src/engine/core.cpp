@@ -118,9 +118,9 @@ bool Core::on_layer_computed(const Step& step, int layer) {
   return awaited;
 }
 
-void Core::finish_step(const Step& step, std::vector<EntryResult> results) {
+void Core::finish_step(const Step& step, std::vector<EntryResult> results, Duration duration) {
   ESTAFET_CHECK(!results.empty() || !is_wanted(step));
-  scheduler_.retire_step();
+  scheduler_.retire_step(results.empty() ? std::nullopt : std::optional(to_seconds(duration)));
   staging_pins_.pop_front();
   last_progress_ = now_();
   for (size_t index = 0; index < results.size(); ++index) {

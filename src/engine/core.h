@@ -36,7 +36,7 @@ class Core {
   bool is_wanted(const Step& step) const;
   // True if that gives a reader something to be sent.
   bool on_layer_computed(const Step& step, int layer);
-  void finish_step(const Step& step, std::vector<EntryResult> results);
+  void finish_step(const Step& step, std::vector<EntryResult> results, Duration duration);
 
   // Null without a transfer config.
   Exchange* exchange() { return exchange_ ? &*exchange_ : nullptr; }

@@ -68,6 +68,7 @@ Instance::Instance(Model& model, const EngineOptions& options, EngineObserver& o
   ESTAFET_CHECK(options.transfer.has_value() == (transport_ != nullptr));
   const StagingPool* staging = transport_ ? core_.exchange()->holder.staging() : nullptr;
   if (staging != nullptr) host_pool_ = MappedMemory(staging->layout().bytes);
+  if (!options.trace_file.empty()) trace_.emplace(options.trace_file, core_.now());
 }
 
 RequestId Instance::submit(Request request, OutputSink sink) {
@@ -133,10 +134,17 @@ std::optional<Step> Instance::wait_for_step() {
 }
 
 void Instance::run(const Step& step) {
-  std::vector<EntryResult> results = run_step(model_, step, [&](int layer) { return on_layer_computed(step, layer); });
+  const Time start = core_.now();
+  std::vector<Time> layer_ends;
+  std::vector<EntryResult> results = run_step(model_, step, [&](int layer) {
+    if (trace_) layer_ends.push_back(core_.now());
+    return on_layer_computed(step, layer);
+  });
   if (!step.staging.empty() && !results.empty()) cache_.copy_to_host(step.staging, host_pool_.data());
+  const Time end = core_.now();
+  if (trace_) trace_->record(step, start, layer_ends, end);
   const Change change(*this);
-  if (!stopping_) core_.finish_step(step, std::move(results));
+  if (!stopping_) core_.finish_step(step, std::move(results), end - start);
 }
 
 bool Instance::on_layer_computed(const Step& step, int layer) {

@@ -7,6 +7,7 @@
 
 #include "base/mapped_memory.h"
 #include "engine/core.h"
+#include "engine/step_trace.h"
 #include "net/transport.h"
 
 namespace estafet {
@@ -56,6 +57,7 @@ class Instance : public Engine, private TransportListener {
   CacheMemory& cache_;
   MappedMemory host_pool_;
   std::unique_ptr<Transport> transport_;
+  std::optional<StepTrace> trace_;
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;

@@ -15,6 +15,7 @@ struct EngineOptions {
   int long_prefill_threshold = 0;  // the most tokens of one sequence in a step; 0 for no limit of its own
   int max_waiting = 4096;          // choices that wait for their turn; more are refused
   bool prefix_caching = true;
+  std::string trace_file;  // empty for none
   std::optional<TransferOptions> transfer;
 };
 

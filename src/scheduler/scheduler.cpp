@@ -42,18 +42,20 @@ Schedule Scheduler::next() {
   Schedule schedule;
   int budget = options_.max_batched_tokens;
   bool admitting = true;
+  Pacer::Allowance allowance;
 
   // Sequences that lack one token go first, so streams keep their pace while prompts arrive.
   for (auto& [key, sequence] : sequences_) {
     if (budget == 0) break;
     if (sequence.stage != Stage::kRunning || sequence.unscheduled() != 1) continue;
     if (grow(sequence, schedule.preempted)) {
-      budget -= schedule_chunk(sequence, budget, schedule.chunks);
+      budget -= schedule_chunk(sequence, budget, allowance, schedule.chunks);
     } else {
       admitting = false;
     }
   }
   admitting = admitting && schedule.preempted.empty();
+  if (!schedule.chunks.empty()) allowance = pacer_.allowance_beside_streams();
 
   // Nothing overtakes a sequence that does not fit, or a long prompt could wait for ever.
   for (auto& [key, sequence] : sequences_) {
@@ -62,7 +64,13 @@ Schedule Scheduler::next() {
       admitting = admitted_ < options_.max_sequences && admit(sequence, 0, schedule.admitted);
     }
     const bool has_pages = sequence.pages.size() == pages_for(count_of(sequence.spec.tokens));
-    if (sequence.stage == Stage::kRunning && has_pages) budget -= schedule_chunk(sequence, budget, schedule.chunks);
+    if (sequence.stage == Stage::kRunning && has_pages) {
+      const int wanted = sequence.unscheduled();
+      const int count = schedule_chunk(sequence, budget, allowance, schedule.chunks);
+      // A prompt that was cut short keeps later ones from taking pages that they could not use yet.
+      if (count < wanted && options_.max_chunk_tokens == 0) admitting = false;
+      budget -= count;
+    }
   }
 
   if (!schedule.chunks.empty()) in_flight_.push_back({.chunks = schedule.chunks});
@@ -87,11 +95,14 @@ std::vector<Admission> Scheduler::admit_loads() {
   return admitted;
 }
 
-void Scheduler::retire_step() {
+void Scheduler::retire_step(std::optional<double> seconds) {
   ESTAFET_CHECK(!in_flight_.empty());
+  std::vector<Range> ranges;
   for (const Chunk& chunk : in_flight_.front().chunks) {
+    ranges.push_back(chunk.tokens);
     if (contains(chunk.id)) mark_computed(at(chunk.id), chunk.tokens.end);
   }
+  if (seconds) pacer_.observe(ranges, *seconds);
   in_flight_.pop_front();
 }
 
@@ -186,9 +197,11 @@ void Scheduler::preempt(Sequence& sequence) {
   --admitted_;
 }
 
-int Scheduler::schedule_chunk(Sequence& sequence, int budget, std::vector<Chunk>& chunks) const {
+int Scheduler::schedule_chunk(Sequence& sequence, int budget, Pacer::Allowance& allowance,
+                              std::vector<Chunk>& chunks) const {
   int count = std::min(sequence.unscheduled(), budget);
   if (options_.max_chunk_tokens > 0) count = std::min(count, options_.max_chunk_tokens);
+  count = allowance.take({sequence.scheduled, sequence.scheduled + count});
   if (count == 0) return 0;
   chunks.push_back({.id = sequence.spec.id, .tokens = {sequence.scheduled, sequence.scheduled + count}});
   sequence.scheduled += count;

@@ -3,11 +3,13 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <optional>
 #include <unordered_map>
 #include <utility>
 #include <vector>
 
 #include "cache/page_pool.h"
+#include "scheduler/pacer.h"
 
 namespace estafet {
 
@@ -65,8 +67,8 @@ class Scheduler {
   Schedule next();
   // Admits only sequences that load, so their transfers need not wait for the running step.
   std::vector<Admission> admit_loads();
-  // The oldest step in flight is done.
-  void retire_step();
+  // The oldest step in flight is done, and ran for `seconds`, unless it was abandoned.
+  void retire_step(std::optional<double> seconds = std::nullopt);
 
   // Whether the sequence would load anything if it were admitted now.
   bool would_load(SequenceSpec spec) const;
@@ -114,7 +116,7 @@ class Scheduler {
   bool grow(Sequence& sequence, std::vector<SequenceId>& preempted);
   Sequence* find_victim(const Sequence& claimant);
   void preempt(Sequence& sequence);
-  int schedule_chunk(Sequence& sequence, int budget, std::vector<Chunk>& chunks) const;
+  int schedule_chunk(Sequence& sequence, int budget, Pacer::Allowance& allowance, std::vector<Chunk>& chunks) const;
   void mark_computed(Sequence& sequence, int tokens);
 
   SchedulerOptions options_;
@@ -123,6 +125,7 @@ class Scheduler {
   std::map<std::pair<int, SequenceId>, Sequence> sequences_;  // most urgent first
   std::unordered_map<SequenceId, int> priorities_;
   std::deque<StepInFlight> in_flight_;
+  Pacer pacer_;
   int admitted_ = 0;
 };
 

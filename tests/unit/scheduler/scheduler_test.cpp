@@ -39,6 +39,29 @@ TEST(Scheduler, StreamsGoBeforeChunksOfPrompts) {
   EXPECT_THAT(step(scheduler).chunks, ElementsAre(chunk_is(2, 11, 12), chunk_is(1, 31, 40)));
 }
 
+// On a machine where a step costs 50 ms and each token 5 ms, and more as the context grows.
+TEST(Scheduler, StreamsKeepTheirPaceWhileALongPromptArrives) {
+  PagePool pool(1000);
+  Scheduler scheduler({.max_batched_tokens = 2048}, pool);
+  const auto timed_step = [&] {
+    const Schedule schedule = scheduler.next();
+    double seconds = 0.05;
+    for (const Chunk& chunk : schedule.chunks) seconds += 0.005 * chunk.tokens.size() * (1 + chunk.tokens.end / 2000.0);
+    scheduler.retire_step(seconds);
+    if (scheduler.contains(1)) scheduler.append(1, 7);
+    return seconds;
+  };
+  scheduler.add(sequence_of(1, 100));
+  timed_step();
+  scheduler.add(sequence_of(2, 10000));
+  int steps = 0;
+  for (; scheduler.computed(2) < 6000; ++steps) EXPECT_LT(timed_step(), 0.6);
+  EXPECT_LT(steps, 250);
+
+  scheduler.remove(1);
+  EXPECT_EQ(scheduler.next().chunks[0].tokens.size(), 2048);
+}
+
 TEST(Scheduler, AdmitsByPriorityThenArrival) {
   PagePool pool(100);
   Scheduler scheduler({.max_sequences = 2}, pool);

@@ -7,6 +7,8 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "checkpoint/float8.h"
+#include "checkpoint/gguf/model.h"
 #include "checkpoint/rope_settings.h"
 #include "checkpoint/weight_files.h"
 
@@ -80,6 +82,18 @@ void read_sampling_defaults(const Settings& settings, GenerationConfig& generati
   if (generation.min_p.value_or(0) < 0 || generation.min_p > 1) settings.reject("min_p", "it must be from 0 to 1");
 }
 
+ModelConfig make_model_config(Json object, const std::string& origin, const Json& overrides, int64_t max_model_len) {
+  const bool overridden = has_overrides(overrides, "--hf-overrides");
+  if (overridden) apply_hf_overrides(object, overrides);
+  const Settings settings(std::move(object), origin + (overridden ? " with --hf-overrides" : ""));
+  const bool float8 = declares_float8(settings);
+  return {.settings = settings,
+          .dtype = declared_dtype(settings),
+          .context_length = derive_context_length(settings, max_model_len),
+          .overridden = overridden,
+          .quantized_bits = float8 ? 8 : 0};
+}
+
 }  // namespace
 
 ModelConfig read_model_config(const std::filesystem::path& folder, const Json& overrides, int64_t max_model_len) {
@@ -88,20 +102,14 @@ ModelConfig read_model_config(const std::filesystem::path& folder, const Json& o
     refuse_other_weight_formats(folder);
     fail(ErrorKind::kNotFound, "{} has no config.json; name the folder that holds the model's files", folder.string());
   }
-  Json object = read_json_object(path);
-  const bool overridden = has_overrides(overrides, "--hf-overrides");
-  if (overridden) apply_hf_overrides(object, overrides);
-  const Settings settings(std::move(object), path.string() + (overridden ? " with --hf-overrides" : ""));
+  return make_model_config(read_json_object(path), path.string(), overrides, max_model_len);
+}
 
-  for (const std::string_view key : {"quantization_config", "compression_config", "quantization"}) {
-    if (!settings.has(key)) continue;
-    settings.reject(key, "quantised checkpoints are not supported; use one in BF16, F16 or F32",
-                    ErrorKind::kUnsupported);
-  }
-  return {.settings = settings,
-          .dtype = declared_dtype(settings),
-          .context_length = derive_context_length(settings, max_model_len),
-          .overridden = overridden};
+ModelConfig read_model_config(const gguf::File& file, const Json& overrides, int64_t max_model_len) {
+  ModelConfig config = make_model_config(gguf::translate_config(file), file.name(), overrides, max_model_len);
+  config.quantized_bits = gguf::typical_code_bits(file);
+  config.generation.emplace(gguf::translate_sampling_defaults(file), file.name());
+  return config;
 }
 
 GenerationConfig read_generation_config(const std::filesystem::path& folder, const ModelConfig& config,
@@ -112,6 +120,8 @@ GenerationConfig read_generation_config(const std::filesystem::path& folder, con
     const Settings file(read_json_object(path), path.string());
     add_end_tokens(file, generation.end_tokens);
     if (sampling_defaults) read_sampling_defaults(file, generation);
+  } else if (config.generation && sampling_defaults) {
+    read_sampling_defaults(*config.generation, generation);
   }
   if (const std::string flag = "--override-generation-config"; has_overrides(overrides, flag)) {
     const Settings settings(overrides, flag);

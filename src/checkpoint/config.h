@@ -12,17 +12,24 @@
 
 namespace estafet {
 
+namespace gguf {
+class File;
+}
+
 // A checkpoint's config.json.
 struct ModelConfig {
   Settings settings;
   std::optional<DType> dtype;  // that the checkpoint declares
   int context_length = 0;      // the most tokens in a sequence: the default and the limit of --max-model-len
   bool overridden = false;     // by --hf-overrides
+  int quantized_bits = 0;      // of most weights as stored, or 0 if they are not quantised
+  std::optional<Settings> generation = std::nullopt;  // what a GGUF file has in place of generation_config.json
 };
 
-// `overrides` is --hf-overrides: an object, or null for none. Refuses a quantised checkpoint.
+// `overrides` is --hf-overrides: an object, or null for none. Refuses a quantisation that is not supported.
 // `max_model_len` is that flag, or 0: dynamic and longrope scaling extend the context only if it asks them to.
 ModelConfig read_model_config(const std::filesystem::path& folder, const Json& overrides, int64_t max_model_len = 0);
+ModelConfig read_model_config(const gguf::File& file, const Json& overrides, int64_t max_model_len = 0);
 
 struct GenerationConfig {
   std::vector<TokenId> end_tokens;  // of generation_config.json and config.json, without repeats

@@ -3,19 +3,23 @@
 #include <filesystem>
 #include <string>
 
+#include "checkpoint/weight_files.h"
+
 namespace estafet {
 
 // The configuration files are always fetched. Nothing is fetched twice, so a caller can check a model's
 // configuration before it asks for the weights.
 struct ModelRequest {
-  std::string model;         // a folder, or an id on the Hugging Face hub
-  std::string revision;      // a branch, tag or commit; empty for main
+  std::string model;     // a folder, a GGUF file, or on the hub OWNER/NAME, OWNER/NAME/FILE.gguf or OWNER/NAME:QUANT
+  std::string revision;  // a branch, tag or commit; empty for main
   std::string download_dir;  // replaces the cache folder that the environment names
+  WeightFormat format = WeightFormat::kAuto;
   bool weights = true;
   bool tokenizer = true;  // with the chat template
 };
 
-// The folder that holds the model's files, after downloading those that the Hugging Face cache lacks.
+// The folder that holds the model's files, or its GGUF file, after downloading what the Hugging Face cache lacks.
+// A GGUF file is fetched whole, whichever part is asked for.
 std::filesystem::path resolve_model(const ModelRequest& request);
 
 }  // namespace estafet

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/dtype.h"
-#include "base/files.h"
+#include "checkpoint/binary_file.h"
 
 namespace estafet {
 
@@ -15,29 +15,31 @@ struct StoredTensor {
   std::string name;
   std::string dtype_name;
   std::optional<DType> dtype;  // none if Estafet cannot compute with it
+  int element_bytes = 0;       // 0 if Estafet cannot read it
   std::vector<int64_t> shape;
   int64_t begin = 0;  // bytes from the end of the header
   int64_t end = 0;
+
+  bool is_float8() const { return dtype_name == "F8_E4M3"; }
+  // The two spellings of E8M0.
+  bool is_exponent() const { return dtype_name == "U8" || dtype_name == "F8_E8M0"; }
 };
 
 // One open file, whose header has been checked against its size.
 class SafetensorsFile {
  public:
-  explicit SafetensorsFile(std::filesystem::path path);
+  explicit SafetensorsFile(std::filesystem::path location);
 
-  const std::filesystem::path& path() const { return path_; }
+  const std::filesystem::path& path() const { return file_.path(); }
+  const BinaryFile& data() const { return file_; }
+  int64_t data_offset() const { return data_offset_; }
   const std::vector<StoredTensor>& tensors() const { return tensors_; }
 
-  // `offset` counts from the end of the header. Any thread may call this.
-  void read_data(int64_t offset, int64_t size, void* destination) const;
-
  private:
-  std::string read_header(int64_t file_size) const;
-  void check_extents(int64_t data_size) const;
-  void read_at(int64_t offset, int64_t size, void* destination) const;
+  std::string read_header() const;
+  void check_extents() const;
 
-  std::filesystem::path path_;
-  FileDescriptor file_;
+  BinaryFile file_;
   int64_t data_offset_ = 0;
   std::vector<StoredTensor> tensors_;  // in file order
 };

@@ -1,58 +1,31 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <atomic>
+#include <array>
 #include <deque>
+#include <functional>
 #include <map>
+#include <string_view>
 
 #include "base/error.h"
-#include "base/hash.h"
+#include "checkpoint/float8.h"
 #include "checkpoint/safetensors_file.h"
+#include "checkpoint/stored_weights.h"
 #include "checkpoint/weight_files.h"
 #include "checkpoint/weights.h"
 
 namespace estafet {
 namespace {
 
-// Reads a tensor's rows and remembers the hash of each, so the order and the number of reads do not matter.
-class HashingReader {
- public:
-  HashingReader(const SafetensorsFile& file, const StoredTensor& tensor)
-      : file_(file),
-        tensor_(tensor),
-        row_bytes_(tensor.shape.back() * static_cast<int64_t>(size_of(*tensor.dtype))),
-        row_hashes_((tensor.end - tensor.begin) / row_bytes_) {}
+// Follows the values of DType. A tensor's name tells FP8 codes from exponents.
+constexpr uint64_t kByteEncoding = 256;
 
-  int64_t rows() const { return std::ssize(row_hashes_); }
-  int64_t bytes() const { return rows() * row_bytes_; }
+// FP8 checkpoints also bring scales for activations and for the cache, which keep their own precision here.
+constexpr auto kIgnoredScales =
+    std::to_array<std::string_view>({".input_scale", ".input_zero_point", ".output_scale", ".k_scale", ".v_scale",
+                                     ".kv_scale", ".q_scale", ".prob_scale"});
 
-  void read_rows(int64_t first, int64_t count, void* destination) {
-    ESTAFET_CHECK(first >= 0 && count >= 0 && first + count <= rows());
-    file_.read_data(tensor_.begin + first * row_bytes_, count * row_bytes_, destination);
-    for (int64_t row = 0; row < count; ++row) {
-      const uint64_t hash = checksum(static_cast<const char*>(destination) + row * row_bytes_, row_bytes_);
-      row_hashes_[first + row].store(hash, std::memory_order_relaxed);
-    }
-  }
-
-  uint64_t digest() {
-    uint64_t digest = checksum(tensor_.name.data(), tensor_.name.size(), static_cast<uint64_t>(*tensor_.dtype));
-    std::vector<char> scratch(row_bytes_);
-    for (int64_t row = 0; row < rows(); ++row) {
-      if (row_hashes_[row] == 0) read_rows(row, 1, scratch.data());
-      digest = mix64(digest ^ row_hashes_[row]);
-    }
-    return digest;
-  }
-
- private:
-  const SafetensorsFile& file_;
-  const StoredTensor& tensor_;
-  int64_t row_bytes_;
-  std::vector<std::atomic<uint64_t>> row_hashes_;  // 0 until read
-};
-
-class SafetensorsWeights final : public Weights {
+class SafetensorsWeights final : public StoredWeights {
  public:
   explicit SafetensorsWeights(const std::filesystem::path& folder) {
     const WeightFiles files = find_weight_files(folder);
@@ -68,38 +41,27 @@ class SafetensorsWeights final : public Weights {
       fail(ErrorKind::kInvalid, "{} has no tensor {}, which config.json calls for", origin_.string(), name);
     }
     const auto [file, stored] = locations_.at(name);
-    if (!stored->dtype) {
-      fail(ErrorKind::kUnsupported, "{}: tensor {} is {}, but only BF16, F16 and F32 are supported",
-           file->path().string(), name, stored->dtype_name);
+    if (!stored->dtype && !(stored->is_float8() && shape.size() == 2)) {
+      fail(ErrorKind::kUnsupported,
+           "{}: tensor {} is {}, but only BF16, F16, F32 and matrices in F8_E4M3 are supported", file->path().string(),
+           name, stored->dtype_name);
     }
     if (!std::ranges::equal(stored->shape, shape)) {
       fail(ErrorKind::kInvalid, "{}: tensor {} has shape {}, but config.json calls for {}", file->path().string(), name,
            stored->shape, shape);
     }
-    HashingReader& reader = readers_.try_emplace(name, *file, *stored).first->second;
-    return {*stored->dtype, reader.rows(), shape.back(), [&reader](int64_t first, int64_t count, void* destination) {
-              reader.read_rows(first, count, destination);
-            }};
+    HashingReader& reader = reader_of(name, shape.back());
+    if (stored->is_float8()) return scaled(name, reader);
+    return {*stored->dtype, reader.rows(), shape.back(), std::bind_front(&HashingReader::read_rows, &reader)};
   }
 
   std::vector<std::string> unused() const override {
     std::vector<std::string> names;
     for (const auto& [name, location] : locations_) {
-      if (!readers_.contains(name)) names.push_back(name);
+      const auto ends_name = [&](std::string_view suffix) { return name.ends_with(suffix); };
+      if (!handed_out(name) && std::ranges::none_of(kIgnoredScales, ends_name)) names.push_back(name);
     }
     return names;
-  }
-
-  int64_t total_bytes() const override {
-    int64_t bytes = 0;
-    for (const auto& [name, reader] : readers_) bytes += reader.bytes();
-    return bytes;
-  }
-
-  uint64_t digest() override {
-    uint64_t digest = 0;
-    for (auto& [name, reader] : readers_) digest = mix64(digest ^ reader.digest());
-    return digest;
   }
 
  private:
@@ -107,6 +69,31 @@ class SafetensorsWeights final : public Weights {
     const SafetensorsFile* file;
     const StoredTensor* tensor;
   };
+
+  HashingReader& reader_of(const std::string& name, int64_t columns) {
+    const auto [file, stored] = locations_.at(name);
+    const int64_t row_bytes = columns * stored->element_bytes;
+    const uint64_t encoding = stored->dtype ? static_cast<uint64_t>(*stored->dtype) : kByteEncoding;
+    return hand_out(name, {&file->data(), file->data_offset() + stored->begin,
+                           (stored->end - stored->begin) / row_bytes, row_bytes, encoding});
+  }
+
+  // Despite its name, weight_scale_inv multiplies too.
+  TensorSource scaled(const std::string& name, HashingReader& codes) {
+    const std::string scale_name = name + (contains(name + "_scale_inv") ? "_scale_inv" : "_scale");
+    if (!contains(scale_name)) {
+      fail(ErrorKind::kInvalid, "{} has no tensor {} for its FP8 weights", origin_.string(), scale_name);
+    }
+    const auto [file, stored] = locations_.at(scale_name);
+    const std::optional<ScaleBlock> block = find_scale_block(codes.rows(), codes.row_bytes(), stored->shape);
+    if (!block || !(stored->dtype || stored->is_exponent())) {
+      fail(ErrorKind::kUnsupported,
+           "{}: tensor {} is {} of shape {}, which is not a supported scale for {} x {} weights", file->path().string(),
+           scale_name, stored->dtype_name, stored->shape, codes.rows(), codes.row_bytes());
+    }
+    HashingReader& scales = reader_of(scale_name, stored->shape.size() == 2 ? stored->shape[1] : 1);
+    return make_float8_source(codes, scales, stored->dtype, *block);
+  }
 
   void add_file(const std::filesystem::path& path, std::span<const std::string> promised) {
     const SafetensorsFile& file = files_.emplace_back(path);
@@ -128,7 +115,6 @@ class SafetensorsWeights final : public Weights {
   std::filesystem::path origin_;
   std::deque<SafetensorsFile> files_;
   std::map<std::string, Location> locations_;
-  std::map<std::string, HashingReader> readers_;
 };
 
 }  // namespace

@@ -19,6 +19,7 @@ class Settings {
  public:
   Settings(Json object, std::string origin);
 
+  const Json& json() const { return *object_; }
   bool has(std::string_view key) const { return find(key) != nullptr; }
   bool is_null(std::string_view key) const;
   const Json* find(std::string_view key) const;

@@ -1,5 +1,7 @@
 #include "checkpoint/weight_files.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <system_error>
 
@@ -9,8 +11,6 @@
 
 namespace estafet {
 namespace {
-
-constexpr int kMaxTensors = 32768;
 
 std::vector<std::string> names_with_extension(const std::filesystem::path& folder, std::string_view extension) {
   std::vector<std::string> names;
@@ -72,13 +72,30 @@ WeightFiles find_weight_files(const std::filesystem::path& folder) {
        folder.string(), kSingleWeightsFile, kWeightsIndexFile);
 }
 
+std::optional<std::filesystem::path> find_gguf_file(const std::filesystem::path& folder, WeightFormat format) {
+  const bool has_safetensors =
+      is_present(folder / kWeightsIndexFile) || !names_with_extension(folder, ".safetensors").empty();
+  if (format == WeightFormat::kSafetensors || (format == WeightFormat::kAuto && has_safetensors)) return {};
+  const std::vector<std::string> names = names_with_extension(folder, kGgufExtension);
+  if (names.size() == 1) return folder / names.front();
+  if (names.size() > 1) {
+    fail(ErrorKind::kInvalid, "{} has several GGUF files; name one of them: {}", folder.string(),
+         fmt::join(names, ", "));
+  }
+  if (format == WeightFormat::kGguf) {
+    fail(ErrorKind::kNotFound, "{} has no GGUF file, which --load-format gguf asks for", folder.string());
+  }
+  return {};
+}
+
 void refuse_other_weight_formats(const std::filesystem::path& folder) {
   if (!names_with_extension(folder, ".safetensors").empty()) return;
   for (const std::string_view extension : {".gguf", ".bin", ".pt", ".pth"}) {
     const std::vector<std::string> names = names_with_extension(folder, extension);
     if (names.empty()) continue;
-    fail(ErrorKind::kUnsupported, "{}: {} weights are not supported; use a checkpoint in safetensors",
-         (folder / names.front()).string(), extension == ".gguf" ? "GGUF" : "pickled PyTorch");
+    fail(ErrorKind::kUnsupported, "{}: {}", (folder / names.front()).string(),
+         extension == kGgufExtension ? "--load-format safetensors does not read GGUF"
+                                     : "pickled PyTorch weights are not supported; use safetensors or GGUF");
   }
 }
 

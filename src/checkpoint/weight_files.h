@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,6 +14,10 @@ namespace estafet {
 
 inline constexpr std::string_view kSingleWeightsFile = "model.safetensors";
 inline constexpr std::string_view kWeightsIndexFile = "model.safetensors.index.json";
+inline constexpr std::string_view kGgufExtension = ".gguf";
+inline constexpr int kMaxTensors = 32768;
+
+enum class WeightFormat : uint8_t { kAuto, kSafetensors, kGguf };
 
 // True for a broken link too, so that reading it reports the damage.
 bool is_present(const std::filesystem::path& path);
@@ -29,6 +35,9 @@ WeightFiles read_weights_index(const std::filesystem::path& path);
 
 // The single file, else the shards of the index, else every *.safetensors. Throws if there are none.
 WeightFiles find_weight_files(const std::filesystem::path& folder);
+
+// The folder's one GGUF file, if `format` asks for it or the folder has no safetensors. Throws if there are several.
+std::optional<std::filesystem::path> find_gguf_file(const std::filesystem::path& folder, WeightFormat format);
 
 // Throws if the folder has weights in GGUF or a PyTorch format, and none in safetensors.
 void refuse_other_weight_formats(const std::filesystem::path& folder);

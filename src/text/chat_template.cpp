@@ -86,7 +86,10 @@ void cut_at_continuation(std::string& prompt, std::string_view message) {
 }  // namespace
 
 ChatTemplate ChatTemplate::load(const std::filesystem::path& model_folder, const std::string& replacement) {
-  ChatTemplateFiles files = read_chat_template_files(model_folder);
+  return parse(read_chat_template_files(model_folder), replacement);
+}
+
+ChatTemplate ChatTemplate::parse(ChatTemplateFiles files, const std::string& replacement) {
   ChatTemplate result;
   result.special_tokens_ = std::move(files.special_tokens);
   if (!replacement.empty()) {

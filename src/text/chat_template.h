@@ -15,6 +15,8 @@ namespace jinja {
 struct Program;
 }
 
+struct ChatTemplateFiles;
+
 struct ChatRenderOptions {
   // The request's array of tools. Null, or JSON's null, if it has none.
   const Json* tools = nullptr;
@@ -38,6 +40,7 @@ class ChatTemplate {
   // Throws an Error for a damaged file or a bad replacement. A template of the model's own that does not parse is
   // logged, and refused by render(), so that the model still serves completions.
   static ChatTemplate load(const std::filesystem::path& model_folder, const std::string& replacement = {});
+  static ChatTemplate parse(ChatTemplateFiles files, const std::string& replacement);
 
   bool has_template() const { return !templates_.empty(); }
 

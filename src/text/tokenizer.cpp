@@ -16,6 +16,7 @@
 #include "text/bpe/tokenizer_file.h"
 #include "text/bpe/word_encoder.h"
 #include "text/detokenizer.h"
+#include "text/gguf_text.h"
 
 namespace estafet {
 namespace {
@@ -109,6 +110,11 @@ Tokenizer Tokenizer::load(const std::filesystem::path& tokenizer_json) {
 
 Tokenizer Tokenizer::parse(std::string_view json, std::string_view source) {
   return Tokenizer(with_error_context(source, [&] { return std::make_shared<Pipeline>(bpe::TokenizerFile(json)); }));
+}
+
+Tokenizer Tokenizer::from_gguf(const Json& metadata, std::string_view source) {
+  return Tokenizer(
+      with_error_context(source, [&] { return std::make_shared<Pipeline>(read_gguf_tokenizer(metadata)); }));
 }
 
 std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_tokens) const {

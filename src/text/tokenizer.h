@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/json_fwd.h"
 #include "base/types.h"
 
 namespace estafet {
@@ -18,9 +19,10 @@ namespace estafet {
 // ordinary token without text.
 class Tokenizer {
  public:
-  // Both throw an Error that names the file (or `source`) and the component at fault.
+  // Each throws an Error that names the file (or `source`) and the component at fault.
   static Tokenizer load(const std::filesystem::path& tokenizer_json);
   static Tokenizer parse(std::string_view json, std::string_view source = "tokenizer.json");
+  static Tokenizer from_gguf(const Json& metadata, std::string_view source);
 
   // Added tokens in the text are always recognised; `add_special_tokens` applies the post-processor.
   // Bytes that are not UTF-8 are read as U+FFFD.

@@ -1,5 +1,7 @@
 #include "checkpoint/hub/snapshot.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <map>
 #include <mutex>
@@ -60,6 +62,10 @@ Snapshot::Resolution Snapshot::resolve(std::span<const std::string> landmarks) {
     if (reply.status != 404) break;
   }
   if (describes_file(reply) && is_commit(reply.header("x-repo-commit"))) return {reply.header("x-repo-commit"), {}};
+  if (!cached && reply.header("x-error-code") == "EntryNotFound") {
+    fail(ErrorKind::kNotFound, "{0} has no {1} on the hub; a GGUF file is named in full as {0}/FILE.gguf", repository_,
+         fmt::join(landmarks, " or "));
+  }
   if (!cached) fail_to_resolve(reply);
   const std::string reason = fmt::format("the hub is not available ({})", reply.describe());
   log_warning("Using the cached copy of {}, because {}", repository_, reason);
@@ -117,7 +123,6 @@ void Snapshot::fail_to_resolve(const Reply& reply) const {
          repository_);
   }
   if (code == "RevisionNotFound") fail(ErrorKind::kNotFound, "{} has no revision {}", repository_, revision_);
-  if (code == "EntryNotFound") fail_missing("config.json (only safetensors checkpoints are supported, not GGUF)");
   if (reply.transient()) {
     fail(ErrorKind::kUnavailable, "{} is not a folder, is not in the cache, and the hub cannot be reached: {}",
          repository_, reply.describe());

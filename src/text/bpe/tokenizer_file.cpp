@@ -9,6 +9,8 @@
 namespace estafet::bpe {
 namespace {
 
+[[noreturn]] void refuse_merge() { fail(ErrorKind::kInvalid, "an entry of model.merges is not two tokens"); }
+
 class FileReader final : public Json::json_sax_t {
  public:
   explicit FileReader(TokenizerFile& file) : file_(file) {}
@@ -37,7 +39,7 @@ class FileReader final : public Json::json_sax_t {
     if (place_ == Place::kMergePair) {
       file_.merges.push_back(value);
     } else if (place_ == Place::kMerges) {
-      add_merge_line(value);
+      file_.add_merge_line(value);
     } else {
       add_value(value);
     }
@@ -64,16 +66,6 @@ class FileReader final : public Json::json_sax_t {
 
  private:
   enum class Place : uint8_t { kTree, kVocabulary, kMerges, kMergePair };
-
-  [[noreturn]] static void refuse_merge() { fail(ErrorKind::kInvalid, "an entry of model.merges is not two tokens"); }
-
-  void add_merge_line(std::string_view line) {
-    if (line.starts_with("#version")) return;
-    const size_t space = line.find(' ');
-    if (space == std::string_view::npos || space != line.rfind(' ')) refuse_merge();
-    file_.merges.push_back(line.substr(0, space));
-    file_.merges.push_back(line.substr(space + 1));
-  }
 
   Json& insert(Json value) {
     if (place_ == Place::kVocabulary) {
@@ -130,6 +122,14 @@ TokenizerFile::TokenizerFile(std::string_view json) {
   FileReader reader(*this);
   Json::sax_parse(json, &reader);
   if (!tree.is_object()) fail(ErrorKind::kInvalid, "not a JSON object");
+}
+
+void TokenizerFile::add_merge_line(std::string_view line) {
+  if (line.starts_with("#version")) return;
+  const size_t space = line.find(' ');
+  if (space == std::string_view::npos || space != line.rfind(' ')) refuse_merge();
+  merges.push_back(line.substr(0, space));
+  merges.push_back(line.substr(space + 1));
 }
 
 }  // namespace estafet::bpe

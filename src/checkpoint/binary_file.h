@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+
+#include "base/files.h"
+
+namespace estafet {
+
+// An open file of weights. Every failure is an Error that names it.
+class BinaryFile {
+ public:
+  // Refuses anything but a regular file, and a Git LFS pointer.
+  explicit BinaryFile(std::filesystem::path path);
+
+  const std::filesystem::path& path() const { return path_; }
+  int64_t size() const { return size_; }
+
+  // Throws if the file is shorter.
+  void require_size(int64_t needed) const;
+
+  // Any thread may call this.
+  void read(int64_t offset, int64_t size, void* destination) const;
+
+ private:
+  std::filesystem::path path_;
+  FileDescriptor descriptor_;
+  int64_t size_ = 0;
+};
+
+}  // namespace estafet

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "base/dtype.h"
+#include "checkpoint/settings.h"
+#include "checkpoint/stored_weights.h"
+
+namespace estafet {
+
+// Whether a config.json declares FP8 or MXFP8 weights. Throws for any other quantisation.
+bool declares_float8(const Settings& config);
+
+// The part of a matrix that shares one scale.
+struct ScaleBlock {
+  int64_t rows = 0;
+  int64_t columns = 0;
+};
+
+// None unless the scales are one for the matrix, one a row, or a grid of blocks whose sides are powers of two.
+std::optional<ScaleBlock> find_scale_block(int64_t rows, int64_t columns, std::span<const int64_t> scale_shape);
+
+// `scales` has a row for each row of blocks. Without a `scale_dtype` they are E8M0 exponents.
+TensorSource make_float8_source(HashingReader& codes, HashingReader& scales, std::optional<DType> scale_dtype,
+                                ScaleBlock block);
+
+}  // namespace estafet

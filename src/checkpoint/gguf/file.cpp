@@ -1,0 +1,128 @@
+#include "checkpoint/gguf/file.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <bit>
+#include <string_view>
+#include <system_error>
+#include <utility>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "base/types.h"
+#include "checkpoint/gguf/header_reader.h"
+#include "checkpoint/weight_files.h"
+
+namespace estafet::gguf {
+namespace {
+
+constexpr std::string_view kMagic = "GGUF";
+constexpr int64_t kMaxNameBytes = 1024;
+constexpr uint32_t kMaxDimensions = 4;
+constexpr int64_t kMaxFileBytes = int64_t{1} << 56U;
+constexpr int kDefaultAlignment = 32;
+
+void check_version(HeaderReader& header, const std::string& file) {
+  if (header.bytes(kMagic.size()) != kMagic) {
+    fail(ErrorKind::kInvalid, "{} is not a GGUF file: it does not start with those four letters", file);
+  }
+  const uint32_t version = header.word();
+  if (version == 2 || version == 3) return;
+  if (version == 3U << 24U) fail(ErrorKind::kUnsupported, "{}: big-endian GGUF is not supported", file);
+  fail(ErrorKind::kUnsupported, "{}: GGUF version {} is not supported, only 2 and 3", file, version);
+}
+
+Json read_metadata(HeaderReader& header, int64_t count) {
+  Json metadata = Json::object();
+  // Growing an ordered object would copy its values, and some are a whole vocabulary.
+  metadata.get_ref<Json::object_t&>().reserve(count);
+  for (int64_t index = 0; index < count; ++index) {
+    const std::string key = header.text(kMaxNameBytes);
+    if (metadata.contains(key)) header.fail_damaged(fmt::format("it has {} twice", key));
+    metadata[key] = header.typed_value();
+  }
+  return metadata;
+}
+
+}  // namespace
+
+File::File(std::filesystem::path path) : data_(std::move(path)) {
+  HeaderReader header(data_);
+  check_version(header, name());
+  const int64_t tensors = header.bounded(kMaxTensors, "the number of tensors");
+  const int64_t keys = header.bounded(JsonLimits{}.max_object_members, "the number of keys");
+  metadata_.emplace(read_metadata(header, keys), name());
+  if (metadata_->integer("split.count") > 1) {
+    metadata_->reject("split.count", "split GGUF files are not supported; join them with `llama-gguf-split --merge`",
+                      ErrorKind::kUnsupported);
+  }
+  for (int64_t index = 0; index < tensors; ++index) read_tensor_entry(header);
+  place_tensors(header.position());
+}
+
+void File::read_tensor_entry(HeaderReader& header) {
+  const std::string tensor = header.text(kMaxNameBytes);
+  const uint32_t dimensions = header.word();
+  if (dimensions == 0 || dimensions > kMaxDimensions) {
+    header.fail_damaged(fmt::format("tensor {} has {} dimensions", tensor, dimensions));
+  }
+  TensorEntry entry{.shape = std::vector<int64_t>(dimensions)};
+  for (int64_t& side : entry.shape) side = header.bounded(kMaxFileBytes, "a tensor's side");
+  std::ranges::reverse(entry.shape);
+  entry.type_id = header.word();
+  entry.offset = header.bounded(kMaxFileBytes, "a tensor's offset");
+  if (!tensors_.emplace(tensor, entry).second) header.fail_damaged(fmt::format("it has tensor {} twice", tensor));
+}
+
+// A tensor of an unsupported type is refused later, since an unsupported architecture is the better reason.
+void File::place_tensors(int64_t header_bytes) {
+  const int64_t alignment = metadata_->count("general.alignment").value_or(kDefaultAlignment);
+  if (!std::has_single_bit(static_cast<uint64_t>(alignment))) {
+    metadata_->reject("general.alignment", "it must be a power of two");
+  }
+  std::multimap<int64_t, std::string> by_offset;
+  for (auto& [tensor, entry] : tensors_) {
+    if (entry.offset % alignment != 0) fail(ErrorKind::kInvalid, "{}: tensor {} is not aligned", name(), tensor);
+    entry.offset += round_up(header_bytes, alignment);
+    if (find_tensor_type(entry.type_id) != nullptr) by_offset.emplace(entry.offset, tensor);
+  }
+  int64_t end = 0;
+  for (const auto& [offset, tensor] : by_offset) {
+    if (offset < end) fail(ErrorKind::kInvalid, "{}: tensor {} overlaps another", name(), tensor);
+    end = offset + bytes_of(tensor);
+  }
+  data_.require_size(end);
+}
+
+int64_t File::bytes_of(const std::string& tensor) const {
+  const TensorType& type = type_of(tensor);
+  const std::vector<int64_t>& shape = tensors_.at(tensor).shape;
+  bool possible = shape.back() % type.block_size == 0;
+  int64_t values = 1;
+  for (const int64_t side : shape) {
+    possible = possible && side > 0 && side <= kMaxFileBytes / values;
+    if (possible) values *= side;
+  }
+  if (!possible) {
+    fail(ErrorKind::kInvalid, "{}: tensor {} cannot be {} of shape {}", name(), tensor, type.name, shape);
+  }
+  return values / type.block_size * type.block_bytes;
+}
+
+const TensorType& File::type_of(const std::string& tensor) const {
+  const uint32_t id = tensors_.at(tensor).type_id;
+  if (const TensorType* type = find_tensor_type(id)) return *type;
+  fail(ErrorKind::kUnsupported, "{}: tensor {} is {}; use a file such as Q8_0 or Q4_K_M", name(), tensor,
+       describe_unsupported_type(id));
+}
+
+bool is_gguf_file(const std::filesystem::path& path) {
+  std::error_code absent;
+  if (!std::filesystem::is_regular_file(path, absent)) return false;
+  if (path.extension() == kGgufExtension) return true;
+  const BinaryFile file(path);
+  return file.size() >= std::ssize(kMagic) && HeaderReader(file).bytes(kMagic.size()) == kMagic;
+}
+
+}  // namespace estafet::gguf

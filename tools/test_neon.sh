@@ -36,8 +36,9 @@ done
 
 mkdir -p "$out"
 compile kernels -O2 src/backend/cpu/kernels_simd.cpp
+compile quantized -O2 src/backend/cpu/quantized_simd.cpp
 compile portable -O0 "${portable[@]}"
-compile tests -O0 tests/unit/backend/{attention,linear}_test.cpp tests/unit/base/thread_pool_test.cpp \
+compile tests -O0 tests/unit/backend/{attention,linear,quantized}_test.cpp tests/unit/base/thread_pool_test.cpp \
   "$gtest"/src/{gtest-all,gtest_main}.cc
-"${compiler[@]}" --ld-path="$(command -v aarch64-linux-gnu-ld)" "$out"/{kernels,portable,tests}.o -o "$out/neon_test"
+"${compiler[@]}" --ld-path="$(command -v aarch64-linux-gnu-ld)" "$out"/{kernels,quantized,portable,tests}.o -o "$out/neon_test"
 qemu-aarch64 -L /usr/aarch64-linux-gnu "$out/neon_test" --gtest_brief=1 "$@"

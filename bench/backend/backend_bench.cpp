@@ -6,10 +6,12 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <map>
 #include <memory>
 #include <numeric>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "backend/cpu/cpu_backend.h"
@@ -46,14 +48,16 @@ enum Operations : uint8_t { kLinear = 1, kAttention = 2, kRest = 4, kLayer = 7 }
 
 class Layers {
  public:
-  Layers() {
+  explicit Layers(const CpuOptions& options) : backend_(make_cpu_backend(options)) {
     std::vector<Part> parts;
     for (int index = 0; index < kLayers; ++index) {
-      layers_.push_back({{index, kHeads, kKvHeads, kHeadSize, 1 / std::sqrt(float{kHeadSize})},
-                         backend_->load_linear({{noise(kQuerySize + 2 * kKvSize, kHidden)}}),
-                         backend_->load_linear({{noise(kHidden, kQuerySize)}}),
-                         backend_->load_linear({{noise(kMlpSize, kHidden), noise(kMlpSize, kHidden)}, {}, true}),
-                         backend_->load_linear({{noise(kHidden, kMlpSize)}})});
+      layers_.push_back(
+          {{index, kHeads, kKvHeads, kHeadSize, 1 / std::sqrt(float{kHeadSize})},
+           backend_->load_linear(
+               {.weights = {noise(kQuerySize + kKvSize, kHidden), noise(kKvSize, kHidden)}, .sensitive = {1}}),
+           backend_->load_linear({{noise(kHidden, kQuerySize)}}),
+           backend_->load_linear({{noise(kMlpSize, kHidden), noise(kMlpSize, kHidden)}, {}, true}),
+           backend_->load_linear({{noise(kHidden, kMlpSize)}})});
       for (const Part& part : backend_->cache_parts(layers_.back().attention)) parts.push_back(part);
     }
     CacheMemory& cache = backend_->allocate_cache(parts, {kBlockSize, kPages});
@@ -69,7 +73,7 @@ class Layers {
     }
     std::iota(batch_.tokens.begin(), batch_.tokens.end(), 0);
     backend_->plan(batch_);
-    backend_->embed(*layers_[0].qkv, backend_->buffer(0, count_of(batch_.tokens), kHidden));
+    backend_->embed(*table_, backend_->buffer(0, count_of(batch_.tokens), kHidden));
   }
 
   void run_next_layer(int operations) {
@@ -104,10 +108,11 @@ class Layers {
     std::unique_ptr<Linear> down;
   };
 
-  std::unique_ptr<Backend> backend_ = make_cpu_backend({});
+  std::unique_ptr<Backend> backend_;
   std::unique_ptr<Norm> norm_ = backend_->load_norm(noise(1, kHidden), 1e-6F);
   std::unique_ptr<Norm> head_norm_ = backend_->load_norm(noise(1, kHeadSize), 1e-6F);
   std::unique_ptr<Rope> rope_ = backend_->load_rope(std::vector<float>(kHeadSize / 2, 0.01F), 1);
+  std::unique_ptr<Linear> table_ = backend_->load_linear({{noise(kHidden, kHidden)}});
   std::vector<Layer> layers_;
   std::array<PageId, kPages> pages_{};
   Batch batch_;
@@ -119,25 +124,35 @@ const Roofline& ceilings() {
   return roofline;
 }
 
-void layer_step(benchmark::State& state, int operations) {
-  static Layers layers;
+double linear_peak(Quantization quantization) {
+  if (quantization == Quantization::kNone) return ceilings().bfloat16_flops;
+  return quantization == Quantization::kInt8 ? ceilings().int8_ops : ceilings().int4_ops;
+}
+
+void layer_step(benchmark::State& state, int operations, Quantization quantization = Quantization::kNone,
+                bool float8_cache = false) {
+  static std::map<std::pair<Quantization, bool>, Layers> loaded;
+  const CpuOptions options{.quantization = quantization, .float8_cache = float8_cache};
+  Layers& layers = loaded.try_emplace({quantization, float8_cache}, options).first->second;
   const auto sequences = static_cast<int>(state.range(0));
   const auto tokens = static_cast<int>(state.range(1));
   const auto context = static_cast<int>(state.range(2));
   layers.plan(sequences, tokens, context);
   for ([[maybe_unused]] auto iteration : state) layers.run_next_layer(operations);
 
-  double flop = 0;
+  double arithmetic_seconds = 0;
   double bytes = 0;
   if ((operations & kLinear) != 0) {
-    flop += 2 * kLayerWeights * sequences * tokens;
-    bytes += 2 * kLayerWeights;
+    arithmetic_seconds += 2 * kLayerWeights * sequences * tokens / linear_peak(quantization);
+    bytes += (kLayerWeights - kKvSize * kHidden) * bytes_per_weight(options, /*sensitive=*/false) +
+             kKvSize * kHidden * bytes_per_weight(options, /*sensitive=*/true);
   }
   if ((operations & kAttention) != 0) {
-    flop += 4.0 * kQuerySize * sequences * tokens * (context - (tokens - 1) / 2.0);
-    bytes += 4.0 * kKvSize * sequences * context;
+    arithmetic_seconds +=
+        4.0 * kQuerySize * sequences * tokens * (context - (tokens - 1) / 2.0) / ceilings().bfloat16_flops;
+    bytes += (float8_cache ? 2.0 : 4.0) * kKvSize * sequences * context;
   }
-  const double least_seconds = std::max(flop / ceilings().bfloat16_flops, bytes / ceilings().read_bytes_per_second);
+  const double least_seconds = std::max(arithmetic_seconds, bytes / ceilings().read_bytes_per_second);
   state.counters["share"] = {least_seconds, benchmark::Counter::kIsIterationInvariantRate};
 }
 
@@ -151,6 +166,11 @@ BENCHMARK_CAPTURE(layer_step, all, kLayer)->Apply(workloads);
 BENCHMARK_CAPTURE(layer_step, linear, kLinear)->Apply(workloads);
 BENCHMARK_CAPTURE(layer_step, attention, kAttention)->Apply(workloads);
 BENCHMARK_CAPTURE(layer_step, rope_and_cache_write, kRest)->Apply(workloads);
+BENCHMARK_CAPTURE(layer_step, int8_all, kLayer, Quantization::kInt8)->Apply(workloads);
+BENCHMARK_CAPTURE(layer_step, int8_linear, kLinear, Quantization::kInt8)->Apply(workloads);
+BENCHMARK_CAPTURE(layer_step, int4_all, kLayer, Quantization::kInt4)->Apply(workloads);
+BENCHMARK_CAPTURE(layer_step, int4_linear, kLinear, Quantization::kInt4)->Apply(workloads);
+BENCHMARK_CAPTURE(layer_step, fp8_attention, kAttention, Quantization::kNone, true)->Apply(workloads);
 
 }  // namespace
 }  // namespace estafet
@@ -160,6 +180,8 @@ int main(int argc, char** argv) {
   if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 1;
   const estafet::Roofline& roofline = estafet::ceilings();
   benchmark::AddCustomContext("bfloat16 GFLOP/s", std::to_string(roofline.bfloat16_flops / 1e9));
+  benchmark::AddCustomContext("int8 GOP/s", std::to_string(roofline.int8_ops / 1e9));
+  benchmark::AddCustomContext("int4 GOP/s", std::to_string(roofline.int4_ops / 1e9));
   benchmark::AddCustomContext("read GB/s", std::to_string(roofline.read_bytes_per_second / 1e9));
   benchmark::RunSpecifiedBenchmarks();
 }

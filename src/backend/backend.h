@@ -43,6 +43,8 @@ struct LinearSource {
   std::vector<TensorSource> biases;  // none, or one vector for each weight
   // The weights are {gate, up}, of one shape, and the output is silu(gate) * up.
   bool gated = false;
+  // The indices of the weights whose rounding costs a model most. Quantisation leaves them at least 8 bits.
+  std::vector<int> sensitive;
 };
 
 struct LinearOptions {
@@ -81,6 +83,8 @@ class Backend {
   // Turns a head's elements i and i + n by position * inverse_frequencies[i], for n frequencies and heads of 2n.
   // `scale` multiplies the cosine and the sine.
   virtual std::unique_ptr<Rope> load_rope(std::span<const float> inverse_frequencies, float scale) = 0;
+  // Of the matrices loaded so far.
+  virtual int64_t weight_bytes() const = 0;
 
   virtual std::vector<Part> cache_parts(const Attention& attention) const = 0;
   // Once, with the parts of every layer in layer order. The memory lives as long as the backend.

@@ -21,7 +21,9 @@ class Decoder final : public Model {
         hidden_size_(spec.hidden_size),
         rope_(backend.load_rope(spec.rope.inverse_frequencies, spec.rope.scale)) {
     const Loader loader(weights, backend);
-    const auto table = [&](const char* name) { return loader.linear({{name, vocabulary_size_}}, hidden_size_, false); };
+    const auto table = [&](const char* name) {
+      return loader.linear({{name, vocabulary_size_, /*sensitive=*/true}}, hidden_size_, false);
+    };
     // Of two tied tensors, a checkpoint may have kept either.
     const bool head_only =
         spec.tied_embeddings && !weights.contains("model.embed_tokens.weight") && weights.contains("lm_head.weight");

@@ -26,9 +26,16 @@ struct QueryGroup {
 // Byte offsets of the cells of up to a span of tiles. Entries past the end repeat the last cell.
 using SpanCells = std::array<int64_t, kSpanTiles + 1>;
 
+// A span's keys or values where the products can read them.
+struct SpanPanels {
+  const std::byte* memory = nullptr;
+  SpanCells cells;
+};
+
 struct AttentionCall {
   const Kernels& kernels;
   const ProductKernels& products;
+  const QuantizedKernels* float8;  // null unless the cells have 8 bits
   const Attention& attention;
   LayerCells cells;
   Tensor queries;
@@ -37,8 +44,14 @@ struct AttentionCall {
   int group_size() const { return attention.heads / attention.kv_heads; }
   int head_blocks() const { return ceil_div(attention.head_size, kBlockTerms); }
   int sums_stride() const { return round_up(attention.head_size, kTileColumns); }
-  // The weighted values and the packed queries of one thread.
-  int64_t scratch_floats() const { return int64_t{2} * kMaxTaskQueries * sums_stride(); }
+  int64_t panel_block_bytes() const { return block_bytes(products.panel_dtype); }
+  int64_t cached_block_bytes() const { return float8 != nullptr ? kFloat8BlockBytes : panel_block_bytes(); }
+  int64_t sums_floats() const { return int64_t{kMaxTaskQueries} * sums_stride(); }
+  int64_t widened_span_bytes() const {
+    return float8 != nullptr ? kSpanTiles * head_blocks() * panel_block_bytes() : 0;
+  }
+  // One thread's weighted values, packed queries, and widened keys and values.
+  int64_t scratch_floats() const { return 2 * (sums_floats() + widened_span_bytes() / kWordBytes); }
 
   Range visible_tokens(const QueryGroup& group, int query) const {
     const int end = group.run->position + query / group_size() + 1;
@@ -77,7 +90,8 @@ class GroupAttention {
         row_tiles_(group.queries.size(), call.products.max_rows),
         sums_stride_(call.sums_stride()),
         sums_(scratch),
-        packed_queries_(reinterpret_cast<std::byte*>(scratch + call.scratch_floats() / 2)) {}
+        packed_queries_(reinterpret_cast<std::byte*>(scratch + call.sums_floats())),
+        widened_(reinterpret_cast<std::byte*>(scratch + 2 * call.sums_floats())) {}
 
   // `next` is the group that this thread will probably take next, whose first keys are worth fetching.
   void run(const QueryGroup& next) {
@@ -87,8 +101,9 @@ class GroupAttention {
     while (!rest.empty()) {
       span_ = first_span_of(rest);
       rest.begin = span_.end;
-      keys_ = next_keys_;
-      values_ = locate(*call_.cells.values, group_, span_);
+      cached_values_ = locate(*call_.cells.values, group_, span_);
+      keys_ = readable(CellKind::kKey, next_keys_, cached_values_);
+      values_.memory = nullptr;
       next_keys_ = rest.empty() ? locate(*call_.cells.keys, next, first_span_of(call_.visible_tiles(next)))
                                 : locate(*call_.cells.keys, group_, first_span_of(rest));
       for (int tile = 0; tile < row_tiles_.count(); ++tile) take_span(row_tiles_[tile]);
@@ -124,6 +139,21 @@ class GroupAttention {
     return packed_queries_ + rows.begin * call_.head_blocks() * call_.products.row_block_bytes;
   }
 
+  // 8-bit cells are widened once for all rows. The products fetch the codes of the cells `ahead`, and this the scales.
+  SpanPanels readable(CellKind kind, const SpanCells& cells, const SpanCells& ahead) const {
+    const std::byte* memory = call_.cells.memory;
+    if (call_.float8 == nullptr) return {memory, cells};
+    const int blocks = call_.head_blocks();
+    std::byte* widened = widened_ + (kind == CellKind::kKey ? 0 : call_.widened_span_bytes());
+    SpanPanels panels{widened};
+    for (int i = 0; i < count_of(cells); ++i) {
+      __builtin_prefetch(memory + ahead[i] + blocks * kFloat8BlockBytes);
+      panels.cells[i] = std::min(i, span_.size() - 1) * blocks * call_.panel_block_bytes();
+      if (i < span_.size()) call_.float8->widen_cell(memory + cells[i], kind, blocks, widened + panels.cells[i]);
+    }
+    return panels;
+  }
+
   // Which other rows share the tile decides only how many masked tokens a row passes over, and those change nothing.
   void take_span(Range rows) {
     const Range tiles{std::max(span_.begin, visible_[rows.begin].begin / kTileTokens),
@@ -140,22 +170,26 @@ class GroupAttention {
                                  .totals = &totals_[rows.begin * kMaxLanes],
                                  .sums = sums_ + rows.begin * sums_stride_,
                                  .sums_stride = sums_stride_});
+    if (values_.memory == nullptr) values_ = readable(CellKind::kValue, cached_values_, next_keys_);
     add_values(rows, tiles);
   }
 
   // Reads keys. The first rows also fetch the same tokens' values.
   void score(Range rows, Range tiles) {
     const std::byte* memory = call_.cells.memory;
-    const int64_t bytes = block_bytes(call_.products.panel_dtype);
+    const int64_t bytes = call_.panel_block_bytes();
+    const int64_t fetched = call_.cached_block_bytes();
     for (int done = 0; done < tiles.size(); done += 2) {
       const int cell = tiles.begin - span_.begin + done;
+      const PanelPair keys{{keys_.memory + keys_.cells[cell], keys_.memory + keys_.cells[cell + 1]}, bytes};
+      const PanelPair values{{memory + cached_values_[cell], memory + cached_values_[cell + 1]}, fetched};
       call_.products.multiply[rows.size()]({.rows = packed_tile(rows),
-                                            .columns = {{memory + keys_[cell], memory + keys_[cell + 1]}, bytes},
+                                            .columns = keys,
                                             .blocks = call_.head_blocks(),
                                             .sums = &scores_[done * kTileTokens],
                                             .sums_stride = kSpanTokens,
-                                            .prefetch = {{memory + values_[cell], memory + values_[cell + 1]}, bytes},
-                                            .prefetch_bytes = rows.begin == 0 ? bytes : 0});
+                                            .prefetch = values,
+                                            .prefetch_bytes = rows.begin == 0 ? fetched : 0});
     }
   }
 
@@ -173,27 +207,29 @@ class GroupAttention {
   // Reads values. The last rows also fetch the next span's keys, in the order of their addresses.
   void add_values(Range rows, Range tiles) {
     const std::byte* memory = call_.cells.memory;
-    const int64_t bytes = block_bytes(call_.products.panel_dtype);
+    const int64_t bytes = call_.panel_block_bytes();
+    const int64_t fetched = call_.cached_block_bytes();
     const int blocks = call_.head_blocks();
     const bool fetching = rows.end == group_.queries.size();
     std::array<int64_t, kSpanTiles> ahead{};
     for (int block = 0, key_cell = 0, key_block = 0; block < blocks; block += 2) {
       for (int i = 0; fetching && i < tiles.size(); ++i) {
-        ahead[i] = next_keys_[key_cell] + key_block * bytes;
+        ahead[i] = next_keys_[key_cell] + key_block * fetched;
         key_block = key_block + 2 < blocks ? key_block + 2 : 0;
         if (key_block == 0) ++key_cell;
       }
       // An odd last block is taken twice, the second time into the padding of the sums.
-      const PanelPair values{.panels = {memory + block * bytes, memory + std::min(block + 1, blocks - 1) * bytes},
-                             .block_offsets = &values_[tiles.begin - span_.begin]};
+      const std::byte* first = values_.memory + block * bytes;
+      const PanelPair values{.panels = {first, block + 1 < blocks ? first + bytes : first},
+                             .block_offsets = &values_.cells[tiles.begin - span_.begin]};
       call_.products.multiply[rows.size()]({.rows = weights_.data(),
                                             .columns = values,
                                             .blocks = tiles.size(),
                                             .sums = sums_ + rows.begin * sums_stride_ + block * kPanelColumns,
                                             .sums_stride = sums_stride_,
                                             .resume = true,
-                                            .prefetch = {{memory, memory + bytes}, 0, ahead.data()},
-                                            .prefetch_bytes = fetching ? bytes : 0});
+                                            .prefetch = {{memory, memory + fetched}, 0, ahead.data()},
+                                            .prefetch_bytes = fetching ? fetched : 0});
     }
   }
 
@@ -208,9 +244,11 @@ class GroupAttention {
   int sums_stride_;
   float* sums_;
   std::byte* packed_queries_;
+  std::byte* widened_;
   Range span_;
-  SpanCells keys_;
-  SpanCells values_;
+  SpanPanels keys_;
+  SpanPanels values_;  // without memory until the first scores have fetched them
+  SpanCells cached_values_;
   SpanCells next_keys_;
 };
 
@@ -235,7 +273,9 @@ void run_attention(Machine& machine, Scratch& scratch, const Attention& attentio
   ESTAFET_CHECK(queries.rows == (runs.empty() ? 0 : runs.back().row + runs.back().count));
   ESTAFET_CHECK(queries.columns == attention.heads * attention.head_size);
   ESTAFET_CHECK(output.rows == queries.rows && output.columns == queries.columns);
-  const AttentionCall call{machine.kernels(), machine.products_for(machine.dtype), attention, cells, queries, output};
+  const QuantizedKernels* float8 = machine.float8_cache ? &machine.quantized() : nullptr;
+  const ProductKernels& products = machine.products_for(machine.float8_cache ? DType::kBFloat16 : machine.dtype);
+  const AttentionCall call{machine.kernels(), products, float8, attention, cells, queries, output};
   const std::vector<QueryGroup> groups = group_queries(call, runs, machine.pool.size());
   auto* memory = scratch.reserve<float>(machine.pool.size() * call.scratch_floats());
   machine.pool.run(count_of(groups), [&](int task, int thread) {

@@ -19,8 +19,8 @@ namespace {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(int threads, const InstructionSet& instructions, DType dtype)
-      : machine_{ThreadPool(threads), instructions, dtype} {}
+  CpuBackend(int threads, const InstructionSet& instructions, const CpuOptions& options)
+      : machine_{ThreadPool(threads), instructions, options.dtype, options.quantization, options.float8_cache} {}
 
   std::string arithmetic() const override {
     return fmt::format("cpu-{}-r{}", machine_.instructions.name, kKernelRevision);
@@ -44,8 +44,10 @@ class CpuBackend final : public Backend {
     return rope;
   }
 
+  int64_t weight_bytes() const override { return loader_.allocated_bytes(); }
+
   std::vector<Part> cache_parts(const Attention& attention) const override {
-    return attention_parts(attention, machine_.dtype);
+    return attention_parts(attention, machine_);
   }
 
   CacheMemory& allocate_cache(std::span<const Part> parts, const PageGeometry& geometry) override {
@@ -67,7 +69,9 @@ class CpuBackend final : public Backend {
   }
 
   void embed(const Linear& table, Tensor output) override {
-    const auto& packed = static_cast<const PackedLinear&>(table);
+    const std::vector<PackedMatrix>& parts = static_cast<const PackedLinear&>(table).parts;
+    ESTAFET_CHECK(parts.size() == 1);
+    const PackedMatrix& packed = parts.front();
     ESTAFET_CHECK(output.rows == count_of(step_.tokens) && output.columns == packed.inputs);
     for_each_row(machine_.pool, output.rows, output.columns,
                  [&](int row) { packed.copy_row(step_.tokens[row], output.data + row * output.stride); });
@@ -114,7 +118,7 @@ class CpuBackend final : public Backend {
  private:
   LayerCells cells_of(const Attention& attention) const {
     ESTAFET_CHECK(cache_.has_value());
-    return cache_->cells(attention, machine_.dtype);
+    return cache_->cells(attention, machine_);
   }
 
   Machine machine_;
@@ -143,5 +147,10 @@ std::unique_ptr<estafet::Backend> estafet::make_cpu_backend(const CpuOptions& op
   const int threads = options.threads == 0 ? default_thread_count() : options.threads;
   cpu::check_thread_count(threads);
   const cpu::InstructionSet instructions = cpu::choose_instruction_set(cpu::instruction_set_cap(options));
-  return std::make_unique<cpu::CpuBackend>(threads, instructions, options.dtype);
+  return std::make_unique<cpu::CpuBackend>(threads, instructions, options);
+}
+
+double estafet::bytes_per_weight(const CpuOptions& options, bool sensitive) {
+  if (options.quantization == Quantization::kNone) return static_cast<double>(size_of(options.dtype));
+  return cpu::format_of(sensitive ? Quantization::kInt8 : options.quantization).bytes_per_weight();
 }

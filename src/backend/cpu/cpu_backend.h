@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "backend/quantization.h"
 
 namespace estafet {
 
@@ -13,10 +14,16 @@ struct CpuOptions {
   DType dtype = DType::kBFloat16;  // of the weights and the cache: bfloat16 or float32
   // The highest instruction set to use. If empty, ESTAFET_CPU_ISA says; if that is empty too, there is no cap.
   std::string instruction_set;
+  // Weights that arrive as integer codes of at most as many bits stay as they are.
+  Quantization quantization = Quantization::kNone;
+  bool float8_cache = false;
 };
 
 // Throws Error for an unknown instruction set, an unsupported dtype or a thread count out of range.
 std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options);
+
+// What a weight of a plain checkpoint takes in memory, with its share of any scales. See LinearSource::sensitive.
+double bytes_per_weight(const CpuOptions& options, bool sensitive);
 
 // The cores that this process may use, given its affinity mask and its cgroup's CPU quota.
 int default_thread_count();

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backend/cpu/panel.h"
+#include "backend/cpu/quantized_kernels.h"
 
 // The inner loops, which are compiled for each instruction set. All else in the CPU backend is portable.
 
@@ -106,6 +107,7 @@ struct Kernels {
 struct InstructionSet {
   std::string_view name;
   Kernels kernels;
+  QuantizedKernels quantized;
   bool emulated = false;  // slow, and chosen only by name
 };
 

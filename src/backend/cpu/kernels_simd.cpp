@@ -44,19 +44,23 @@ HWY_AFTER_NAMESPACE();
 namespace estafet::cpu {
 
 std::vector<InstructionSet> runnable_instruction_sets() {
+  using enum VectorWidth;
 #if HWY_ARCH_X86
   const int64_t supported = hwy::SupportedTargets();
   std::vector<InstructionSet> sets;
-  if ((supported & HWY_AVX3_ZEN4) != 0) sets.push_back({"avx512_bf16", N_AVX3_ZEN4::with_pair_dot(N_AVX3::kernels())});
-  if ((supported & HWY_AVX3) != 0) {
-    sets.push_back({"avx512_bf16_emulated", N_AVX3::with_pair_dot(N_AVX3::kernels()), /*emulated=*/true});
-    sets.push_back({"avx512", N_AVX3::kernels()});
+  if ((supported & HWY_AVX3_ZEN4) != 0) {
+    sets.push_back({"avx512_bf16", N_AVX3_ZEN4::with_pair_dot(N_AVX3::kernels()), quantized_kernels(k512)});
   }
-  if ((supported & HWY_AVX2) != 0) sets.push_back({"avx2", N_AVX2::kernels()});
-  sets.push_back({"sse2", N_SSE2::kernels()});
+  if ((supported & HWY_AVX3) != 0) {
+    sets.push_back({"avx512_bf16_emulated", N_AVX3::with_pair_dot(N_AVX3::kernels()), emulated_quantized_kernels(),
+                    /*emulated=*/true});
+    sets.push_back({"avx512", N_AVX3::kernels(), quantized_kernels(k512)});
+  }
+  if ((supported & HWY_AVX2) != 0) sets.push_back({"avx2", N_AVX2::kernels(), quantized_kernels(k256)});
+  sets.push_back({"sse2", N_SSE2::kernels(), quantized_kernels(k128)});
   return sets;
 #else
-  return {{"neon", HWY_STATIC_DISPATCH(kernels)()}};
+  return {{"neon", HWY_STATIC_DISPATCH(kernels)(), quantized_kernels(k128)}};
 #endif
 }
 

@@ -16,8 +16,9 @@ constexpr std::string_view kValuePart = "value";
 
 static_assert(kTileTokens == kPanelColumns && kTileTokens == kBlockTerms);
 
-int64_t cell_bytes_of(const Attention& attention, DType dtype) {
-  return ceil_div(attention.head_size, kBlockTerms) * block_bytes(dtype);
+int64_t cell_bytes_of(const Attention& attention, const Machine& machine) {
+  const int blocks = ceil_div(attention.head_size, kBlockTerms);
+  return machine.float8_cache ? float8_cell_bytes(blocks) : blocks * block_bytes(machine.dtype);
 }
 
 // Where a page is spread over the memory, its first use would make a huge page resident for each piece.
@@ -48,8 +49,14 @@ void write_value(std::byte* cell, HeadPiece piece, const Element* elements) {
   }
 }
 
-template <typename Write>
-void write_head(const Machine& machine, const float* head, int size, int token, const Write& write) {
+void write_head(const Machine& machine, std::byte* cell, CellKind kind, int token, const float* head, int size) {
+  if (machine.float8_cache) {
+    write_float8_head(cell, kind, token, head, size);
+    return;
+  }
+  const auto write = [&](HeadPiece piece, const auto* elements) {
+    kind == CellKind::kKey ? write_key(cell, piece, elements) : write_value(cell, piece, elements);
+  };
   if (machine.dtype == DType::kFloat32) {
     write(HeadPiece{token, 0, size}, head);
     return;
@@ -64,9 +71,10 @@ void write_head(const Machine& machine, const float* head, int size, int token, 
 
 }  // namespace
 
-std::vector<Part> attention_parts(const Attention& attention, DType dtype) {
+std::vector<Part> attention_parts(const Attention& attention, const Machine& machine) {
   ESTAFET_CHECK(attention.head_size > 0 && attention.head_size % 2 == 0);
   ESTAFET_CHECK(attention.kv_heads > 0 && attention.heads > 0 && attention.heads % attention.kv_heads == 0);
+  const std::string_view type = machine.float8_cache ? "fp8_e4m3" : name_of(machine.dtype);
   std::vector<Part> parts;
   for (const std::string_view name : {kKeyPart, kValuePart}) {
     parts.push_back({.layer = attention.layer,
@@ -74,8 +82,8 @@ std::vector<Part> attention_parts(const Attention& attention, DType dtype) {
                      .heads = attention.kv_heads,
                      .tokens_per_row = kTileTokens,
                      .tiled = true,
-                     .cell_bytes = cell_bytes_of(attention, dtype),
-                     .encoding = fmt::format("{}/{}-tile-16x{}", name_of(dtype), name, attention.head_size)});
+                     .cell_bytes = cell_bytes_of(attention, machine),
+                     .encoding = fmt::format("{}/{}-tile-16x{}", type, name, attention.head_size)});
   }
   return parts;
 }
@@ -114,12 +122,12 @@ void HostCache::check_bounds(const ZeroRun& pieces) const {
   ESTAFET_CHECK(std::max(pieces.offset, last) <= layout_.bytes - pieces.bytes);
 }
 
-LayerCells HostCache::cells(const Attention& attention, DType dtype) const {
+LayerCells HostCache::cells(const Attention& attention, const Machine& machine) const {
   const auto found = layers_.find(attention.layer);
   ESTAFET_CHECK(found != layers_.end());
   for (const Placement* placement : {found->second.keys, found->second.values}) {
     ESTAFET_CHECK(placement != nullptr && placement->heads.size() == attention.kv_heads);
-    ESTAFET_CHECK(placement->part.cell_bytes == cell_bytes_of(attention, dtype));
+    ESTAFET_CHECK(placement->part.cell_bytes == cell_bytes_of(attention, machine));
   }
   return found->second;
 }
@@ -147,10 +155,10 @@ void write_cells(Machine& machine, const Attention& attention, LayerCells cells,
       std::memset(value_cell, 0, cells.values->part.cell_bytes);
     }
     for (int i = 0; i < run.count; ++i) {
-      write_head(machine, keys.data + (run.row + i) * keys.stride + head * size, size, first_token + i,
-                 [&](HeadPiece piece, const auto* elements) { write_key(key_cell, piece, elements); });
-      write_head(machine, values.data + (run.row + i) * values.stride + head * size, size, first_token + i,
-                 [&](HeadPiece piece, const auto* elements) { write_value(value_cell, piece, elements); });
+      const int row = run.row + i;
+      const int token = first_token + i;
+      write_head(machine, key_cell, CellKind::kKey, token, keys.data + row * keys.stride + head * size, size);
+      write_head(machine, value_cell, CellKind::kValue, token, values.data + row * values.stride + head * size, size);
     }
   });
 }

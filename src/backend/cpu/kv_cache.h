@@ -11,8 +11,9 @@
 namespace estafet::cpu {
 
 // A key cell is one panel whose columns are 16 tokens. A value cell is a block of 16 tokens for each 16 of the
-// head's elements. Both are padded with zeros to a head size that is a multiple of 16.
-std::vector<Part> attention_parts(const Attention& attention, DType dtype);
+// head's elements. Both are padded with zeros to a head size that is a multiple of 16. float8_cell.h has their 8-bit
+// form.
+std::vector<Part> attention_parts(const Attention& attention, const Machine& machine);
 
 struct LayerCells {
   std::byte* memory = nullptr;
@@ -29,7 +30,7 @@ class HostCache final : public CacheMemory {
   void copy_from_host(std::span<const CopyRun> runs, const std::byte* host) override;
   void zero(std::span<const ZeroRun> runs) override;
 
-  LayerCells cells(const Attention& attention, DType dtype) const;
+  LayerCells cells(const Attention& attention, const Machine& machine) const;
   void check_pages(const TokenRun& run) const;
 
  private:

@@ -19,35 +19,49 @@ constexpr int kFewTiles = 4;
 constexpr int kShortStretchBlocks = 16;
 constexpr int kLongStretchBlocks = 32;
 constexpr int kMaxFetchingTiles = 8;
+constexpr int kIntegerStretchBytes = 16 * 1024;
+
+// With float32 as the dtype, activations are not rounded, so codes are widened as FP8's always are.
+const IntegerKernels* integer_kernels_for(const Machine& machine, const PackedMatrix& weights) {
+  if (!weights.format || weights.format->codes == Codes::kFloat8 || machine.dtype == DType::kFloat32) return nullptr;
+  return &machine.quantized().for_codes(weights.format->codes);
+}
 
 // One product, as tasks of one band and one pair of panels. Consecutive tasks read consecutive weights.
+// To integer kernels, a block is a group.
 class LinearProduct {
  public:
-  LinearProduct(const Machine& machine, Scratch& scratch, const PackedLinear& weights, Tensor output, bool accumulate)
-      : kernels_(machine.kernels()),
+  LinearProduct(const Machine& machine, Scratch& scratch, const PackedMatrix& weights, Tensor output, bool accumulate)
+      : machine_(machine),
         products_(machine.products_for(weights.dtype)),
+        integers_(integer_kernels_for(machine, weights)),
         weights_(weights),
         output_(output),
         accumulate_(accumulate),
-        row_bytes_(int64_t{weights.blocks()} * products_.row_block_bytes),
+        row_block_bytes_(integers_ != nullptr ? integers_->row_group_bytes(*weights.format)
+                                              : products_.row_block_bytes),
+        row_bytes_(int64_t{blocks()} * row_block_bytes_),
         packed_(scratch.reserve<std::byte>(output.rows * row_bytes_)),
-        tiles_(output.rows, products_.max_rows),
-        bands_(tiles_.count(), band_rows() / products_.max_rows),
-        stretches_(weights.blocks(), tiles_.count() <= kFewTiles ? kShortStretchBlocks : kLongStretchBlocks) {}
+        tiles_(output.rows, tile_rows()),
+        bands_(tiles_.count(), band_rows() / tile_rows()),
+        stretches_(blocks(), stretch_blocks()) {}
 
   int tiles() const { return tiles_.count(); }
   int tasks() const { return bands_.count() * weights_.pairs(); }
 
   void pack_tile(int tile, Tensor input, const NormWeights* norm) const {
     const Range rows = tiles_[tile];
+    const int piece_bytes = integers_ != nullptr ? kWordBytes : row_block_bytes_;
     for (int row = rows.begin; row < rows.end; ++row) {
       const float* values = input.data + row * input.stride;
-      products_.pack_row({.values = values,
-                          .count = input.columns,
-                          .factor = norm != nullptr ? kernels_.inverse_rms(values, input.columns, norm->epsilon) : 1,
-                          .gains = norm != nullptr ? norm->gains.data() : nullptr,
-                          .packed = packed_block(rows, 0) + (row - rows.begin) * products_.row_block_bytes,
-                          .block_stride = rows.size() * products_.row_block_bytes});
+      const RowToPack source{
+          .values = values,
+          .count = input.columns,
+          .factor = norm != nullptr ? machine_.kernels().inverse_rms(values, input.columns, norm->epsilon) : 1,
+          .gains = norm != nullptr ? norm->gains.data() : nullptr,
+          .packed = packed_block(rows, 0) + (row - rows.begin) * piece_bytes,
+          .block_stride = rows.size() * piece_bytes};
+      integers_ != nullptr ? integers_->pack_row(source, *weights_.format) : products_.pack_row(source);
     }
   }
 
@@ -57,44 +71,93 @@ class LinearProduct {
     const int first_row = tiles_[band.begin].begin;
     // The tiles share the fetching of the next stretch, so that memory is busy all the time.
     const int fetching_tiles = std::min<int>(std::bit_floor(static_cast<unsigned>(band.size())), kMaxFetchingTiles);
-    const int64_t fetch_bytes = block_bytes(weights_.dtype) / fetching_tiles;
+    const int64_t fetch_bytes = round_up<int64_t>(ceil_div<int64_t>(fetched_block_bytes(), fetching_tiles), kLineBytes);
     alignas(kLineBytes) std::array<float, kMaxBandRows * kTileColumns> sums;
+    alignas(kLineBytes) std::array<std::byte, 2 * kShortStretchBlocks * block_bytes(DType::kFloat32)> widened;
 
-    for (int stretch = 0; stretch < stretches_.count(); ++stretch) {
-      const Range blocks = stretches_[stretch];
-      const bool last = stretch + 1 == stretches_.count();
-      const PanelPair columns = panels_at(pair, blocks.begin);
-      const PanelPair next = last ? panels_at((pair + 1) % weights_.pairs(), 0) : panels_at(pair, blocks.end);
+    for (int index = 0; index < stretches_.count(); ++index) {
+      const Stretch stretch = open_stretch(pair, stretches_[index], widened.data());
+      const bool last = index + 1 == stretches_.count();
       for (int turn = 0; turn < band.size(); ++turn) {
         const Range rows = tiles_[band.begin + turn];
         float* tile_sums = sums.data() + (rows.begin - first_row) * kTileColumns;
-        const int64_t share = turn * blocks.size() * fetch_bytes;
         if (last) prefetch_output(rows, pair);
-        products_.multiply[rows.size()]({.rows = packed_block(rows, blocks.begin),
-                                         .columns = columns,
-                                         .blocks = blocks.size(),
-                                         .sums = tile_sums,
-                                         .sums_stride = kTileColumns,
-                                         .resume = stretch > 0,
-                                         .prefetch = {{next.panels[0] + share, next.panels[1] + share}, fetch_bytes},
-                                         .prefetch_bytes = turn < fetching_tiles ? fetch_bytes : 0});
+        multiply(rows, stretch, tile_sums, turn, turn < fetching_tiles ? fetch_bytes : 0);
         if (last) store(tile_sums, rows, pair);
       }
     }
   }
 
  private:
+  struct Stretch {
+    Range blocks;
+    PanelPair columns;  // integer kernels take both panels from the first
+    PanelPair next;
+  };
+
+  int blocks() const { return integers_ != nullptr ? weights_.groups() : weights_.blocks(); }
+  int tile_rows() const { return integers_ != nullptr ? integers_->max_rows : products_.max_rows; }
+
   int band_rows() const {
     return static_cast<int>(std::clamp<int64_t>(kBandBytes / row_bytes_, kMinBandRows, kMaxBandRows));
   }
 
-  std::byte* packed_block(Range rows, int64_t block) const {
-    return packed_ + rows.begin * row_bytes_ + block * rows.size() * products_.row_block_bytes;
+  int stretch_blocks() const {
+    if (integers_ != nullptr) return kIntegerStretchBytes / weights_.format->bytes();
+    return weights_.format || tiles_.count() <= kFewTiles ? kShortStretchBlocks : kLongStretchBlocks;
   }
 
-  PanelPair panels_at(int pair, int block) const {
+  // Widening does its own fetching.
+  int64_t fetched_block_bytes() const {
+    if (integers_ != nullptr) return weights_.format->bytes();
+    return weights_.format ? 0 : block_bytes(weights_.dtype);
+  }
+
+  std::byte* packed_block(Range rows, int64_t block) const {
+    return packed_ + rows.begin * row_bytes_ + block * rows.size() * row_block_bytes_;
+  }
+
+  PanelPair panels_at(int pair, int64_t block) const {
+    if (integers_ != nullptr) return {{weights_.pair(pair) + block * weights_.format->bytes()}};
     const std::byte* first = weights_.panel(2 * pair) + block * block_bytes(weights_.dtype);
     return {{first, first + weights_.panel_bytes()}, block_bytes(weights_.dtype)};
+  }
+
+  Stretch open_stretch(int pair, Range range, std::byte* widened) const {
+    if (weights_.format && integers_ == nullptr) {
+      const DType dtype = weights_.dtype;
+      machine_.quantized().widen_blocks(
+          {weights_.pair(pair), *weights_.format, range.begin, range.size(), dtype, widened});
+      const PanelPair columns{{widened, widened + range.size() * block_bytes(dtype)}, block_bytes(dtype)};
+      return {range, columns, columns};
+    }
+    const PanelPair next =
+        range.end == blocks() ? panels_at((pair + 1) % weights_.pairs(), 0) : panels_at(pair, range.end);
+    return {range, panels_at(pair, range.begin), next};
+  }
+
+  void multiply(Range rows, const Stretch& stretch, float* sums, int turn, int64_t fetch_bytes) const {
+    const auto& [range, columns, next] = stretch;
+    const int64_t share = turn * range.size() * fetch_bytes;
+    if (integers_ != nullptr) {
+      integers_->multiply[rows.size()]({.rows = packed_block(rows, range.begin),
+                                        .columns = columns.panels[0],
+                                        .format = *weights_.format,
+                                        .groups = range.size(),
+                                        .sums = sums,
+                                        .resume = range.begin > 0,
+                                        .prefetch = next.panels[0] + share,
+                                        .prefetch_bytes = fetch_bytes});
+      return;
+    }
+    products_.multiply[rows.size()]({.rows = packed_block(rows, range.begin),
+                                     .columns = columns,
+                                     .blocks = range.size(),
+                                     .sums = sums,
+                                     .sums_stride = kTileColumns,
+                                     .resume = range.begin > 0,
+                                     .prefetch = {{next.panels[0] + share, next.panels[1] + share}, fetch_bytes},
+                                     .prefetch_bytes = fetch_bytes});
   }
 
   float* output_at(int row, int pair) const {
@@ -110,21 +173,23 @@ class LinearProduct {
 
   void store(const float* sums, Range rows, int pair) const {
     const int width = weights_.outputs_per_pair();
-    kernels_.store_tile({.sums = sums,
-                         .rows = rows.size(),
-                         .biases = weights_.biases.empty() ? nullptr : &weights_.biases[pair * kTileColumns],
-                         .gated = weights_.gated,
-                         .accumulate = accumulate_,
-                         .output = output_at(rows.begin, pair),
-                         .output_stride = output_.stride,
-                         .columns = std::min(width, weights_.outputs - pair * width)});
+    machine_.kernels().store_tile({.sums = sums,
+                                   .rows = rows.size(),
+                                   .biases = weights_.biases.empty() ? nullptr : &weights_.biases[pair * kTileColumns],
+                                   .gated = weights_.gated,
+                                   .accumulate = accumulate_,
+                                   .output = output_at(rows.begin, pair),
+                                   .output_stride = output_.stride,
+                                   .columns = std::min(width, weights_.outputs - pair * width)});
   }
 
-  const Kernels& kernels_;
+  const Machine& machine_;
   const ProductKernels& products_;
-  const PackedLinear& weights_;
+  const IntegerKernels* integers_;  // null if `products_` multiply
+  const PackedMatrix& weights_;
   Tensor output_;
   bool accumulate_;
+  int row_block_bytes_;
   int64_t row_bytes_;
   std::byte* packed_;
   EvenSplit tiles_;      // of rows
@@ -136,11 +201,16 @@ class LinearProduct {
 
 void run_linear(Machine& machine, Scratch& scratch, const PackedLinear& weights, const NormWeights* norm, Tensor input,
                 Tensor output, bool accumulate) {
-  ESTAFET_CHECK(input.rows == output.rows && input.columns == weights.inputs && output.columns == weights.outputs);
+  ESTAFET_CHECK(input.rows == output.rows && output.columns == weights.outputs);
   ESTAFET_CHECK(norm == nullptr || count_of(norm->gains) == input.columns);
-  const LinearProduct product(machine, scratch, weights, output, accumulate);
-  machine.pool.run(product.tiles(), [&](int tile, int /*thread*/) { product.pack_tile(tile, input, norm); });
-  machine.pool.run(product.tasks(), [&](int task, int /*thread*/) { product.run_task(task); });
+  int done = 0;
+  for (const PackedMatrix& part : weights.parts) {
+    ESTAFET_CHECK(input.columns == part.inputs);
+    const LinearProduct product(machine, scratch, part, output.slice_columns(done, part.outputs), accumulate);
+    machine.pool.run(product.tiles(), [&](int tile, int /*thread*/) { product.pack_tile(tile, input, norm); });
+    machine.pool.run(product.tasks(), [&](int task, int /*thread*/) { product.run_task(task); });
+    done += part.outputs;
+  }
 }
 
 }  // namespace estafet::cpu

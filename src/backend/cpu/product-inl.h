@@ -15,7 +15,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace estafet::cpu::HWY_NAMESPACE {
 
-inline constexpr int kRegisters = HWY_ARCH_X86 && kLanes < 16 ? 16 : 32;
 inline constexpr int kSumRegisters = kRegisters * 3 / 4;
 inline constexpr int kPanelVectors = kPanelColumns / kLanes;
 inline constexpr int kTileRows = std::min(kMaxTileRows, kSumRegisters / kPanelVectors);

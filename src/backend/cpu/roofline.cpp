@@ -69,6 +69,10 @@ double peak_flops(int threads, const cpu::ProductKernels& products) {
   return best_rate(threads, [&](int /*thread*/) { return products.run_at_peak(kPeakRounds); });
 }
 
+double peak_ops(int threads, const cpu::IntegerKernels& integers) {
+  return best_rate(threads, [&](int /*thread*/) { return integers.run_at_peak(kPeakRounds / 2); });
+}
+
 double read_bandwidth(int threads, const cpu::Kernels& kernels) {
   const size_t share = round_up(std::max(kReadBytes / threads, kMinReadBytesPerThread), size_t{2} << 20U);
   const MappedMemory memory(share * threads);
@@ -95,6 +99,8 @@ Roofline measure_roofline(int threads) {
   Roofline roofline{.instruction_set = std::string(best.name), .threads = threads};
   roofline.float32_flops = peak_flops(threads, best.kernels.float32);
   roofline.bfloat16_flops = std::max(roofline.float32_flops, peak_flops(threads, best.kernels.bfloat16));
+  roofline.int8_ops = peak_ops(threads, best.quantized.bytes);
+  roofline.int4_ops = std::max(roofline.int8_ops, peak_ops(threads, best.quantized.nibbles));
   roofline.read_bytes_per_second = read_bandwidth(threads, best.kernels);
   return roofline;
 }

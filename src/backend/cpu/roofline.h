@@ -10,10 +10,13 @@ struct Roofline {
   int threads = 0;
   double float32_flops = 0;   // a second, over all threads
   double bfloat16_flops = 0;  // the better of the native bfloat16 dot product, if there is one, and float32
+  // Of the exact integer sequences, which are one instruction where the CPU has a dot product.
+  double int8_ops = 0;
+  double int4_ops = 0;
   double read_bytes_per_second = 0;
 };
 
-// Runs `threads` pinned threads for about two seconds, and keeps the best of several runs of each measurement.
+// Runs `threads` pinned threads for about three seconds, and keeps the best of several runs of each measurement.
 // Other load on the machine lowers the result.
 Roofline measure_roofline(int threads);
 

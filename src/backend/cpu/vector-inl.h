@@ -23,6 +23,7 @@ using Words = hn::Vec<WordTag>;
 inline constexpr FloatTag kFloats;
 inline constexpr WordTag kWords;
 inline constexpr int kLanes = hn::MaxLanes(kFloats);
+inline constexpr int kRegisters = HWY_ARCH_X86 && kLanes < 16 ? 16 : 32;
 
 // Tails go through the same vector arithmetic as bodies. Lanes past `available` read as zero.
 HWY_INLINE Floats load_up_to(const float* values, int available) {
@@ -60,7 +61,8 @@ HWY_INLINE Floats power_of_two(Floats x) {
 }
 
 // Makes the compiler compute `vector`, and forget what it holds.
-HWY_INLINE void hide_from_optimizer(Floats& vector) {
+template <class Vector>
+HWY_INLINE void hide_from_optimizer(Vector& vector) {
 #if HWY_ARCH_X86
   asm volatile("" : "+v"(vector.raw));
 #else

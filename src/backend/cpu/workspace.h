@@ -31,8 +31,11 @@ struct Machine {
   ThreadPool pool;
   InstructionSet instructions;
   DType dtype;
+  Quantization quantization;
+  bool float8_cache;
 
   const Kernels& kernels() const { return instructions.kernels; }
+  const QuantizedKernels& quantized() const { return instructions.quantized; }
   const ProductKernels& products_for(DType panel_dtype) const {
     if (panel_dtype == DType::kFloat32) return kernels().float32;
     return dtype == DType::kFloat32 ? kernels().widening : kernels().bfloat16;

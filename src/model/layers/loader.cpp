@@ -26,7 +26,8 @@ std::unique_ptr<Norm> Loader::norm(const std::string& name, int size, float epsi
 
 LinearSource Loader::sources(std::initializer_list<Projection> projections, int inputs, bool bias) const {
   LinearSource source;
-  for (const auto& [name, outputs] : projections) {
+  for (const auto& [name, outputs, sensitive] : projections) {
+    if (sensitive) source.sensitive.push_back(static_cast<int>(source.weights.size()));
     source.weights.push_back(tensor(name, ".weight", {outputs, inputs}));
     if (bias) source.biases.push_back(tensor(name, ".bias", {outputs}));
   }

@@ -15,6 +15,7 @@ class Loader {
   struct Projection {
     const char* name;
     int outputs;
+    bool sensitive = false;  // to rounding, so that quantisation leaves it at least 8 bits
   };
 
   Loader(Weights& weights, Backend& backend, std::string prefix = {});

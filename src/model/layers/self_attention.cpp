@@ -15,8 +15,9 @@ SelfAttention::SelfAttention(const Loader& loader, const DecoderSpec& spec, int 
              .window = spec.windows[layer]},
       input_norm_(loader.norm("input_layernorm", spec.hidden_size, spec.norm_epsilon)) {
   const Loader own = loader.under("self_attn");
-  qkv_ = own.linear({{"q_proj", spec.query_size()}, {"k_proj", spec.kv_size()}, {"v_proj", spec.kv_size()}},
-                    spec.hidden_size, spec.qkv_bias);
+  qkv_ = own.linear(
+      {{"q_proj", spec.query_size()}, {"k_proj", spec.kv_size()}, {"v_proj", spec.kv_size(), /*sensitive=*/true}},
+      spec.hidden_size, spec.qkv_bias);
   output_ = own.linear({{"o_proj", spec.hidden_size}}, spec.query_size(), spec.output_bias);
   if (spec.head_norms) {
     query_norm_ = own.norm("q_norm", spec.head_size, spec.norm_epsilon);

@@ -55,6 +55,20 @@ Matrix reference_attention(const Attention& shape, const Sequence& sequence, DTy
   return output;
 }
 
+// Each head on its own scale, to 4 significant bits, and to zero below the least normal code.
+Matrix rounded_to_float8(Matrix heads, int head_size) {
+  for (float* head = heads.values.data(); head != heads.row(heads.rows); head += head_size) {
+    float largest = 0;
+    for (int i = 0; i < head_size; ++i) largest = std::max(largest, std::abs(head[i]));
+    for (int i = 0; i < head_size && largest > 0; ++i) {
+      const float step = std::exp2(std::logb(head[i]) - 3);
+      const float rounded = head[i] == 0 ? 0 : std::nearbyint(head[i] / step) * step;
+      head[i] = std::abs(rounded) < std::exp2(std::logb(largest) - 13) ? 0 : rounded;
+    }
+  }
+  return heads;
+}
+
 // The middle one of three layers, in a cache that starts out full of NaN.
 class AttentionRig {
  public:
@@ -244,6 +258,45 @@ TEST_P(AttentionTest, WritesTheDocumentedCellsAndNothingElse) {
     }
   }
   EXPECT_TRUE(rig.cache_bytes() == expected);
+}
+
+TEST_P(AttentionTest, AFloat8CacheGivesTheBitsOfAPlainOneWithTheRoundedValues) {
+  for (const auto& [shape, tokens] :
+       {std::pair{shape_of(4, 2, 24), 150}, {shape_of(2, 1, 2, 21), 150}, {shape_of(2, 1, 80), 35}}) {
+    Sequence sequence(shape, tokens, 1);
+    sequence.keys.row(3)[1] = 900;
+    sequence.values.row(20)[0] = -3e4F;
+    std::fill(sequence.values.row(5), sequence.values.row(6), 0.0F);
+    std::for_each(sequence.values.row(0), sequence.values.row(1), [](float& value) { value *= 1e-6F; });
+    Sequence rounded = sequence;
+    rounded.keys = rounded_to_float8(sequence.keys, shape.head_size);
+    rounded.values = rounded_to_float8(sequence.values, shape.head_size);
+    const Matrix expected = AttentionRig(make_backend(), shape).run(rounded, tokens);
+    for (const int chunk : {1, 37, tokens}) {
+      AttentionRig rig(make_backend(chunk % 3 + 1, {.float8_cache = true}), shape, 48, AxisOrder::kLBNHC);
+      EXPECT_TRUE(same_bits(rig.run(sequence, chunk), expected)) << shape.head_size << ", chunks of " << chunk;
+    }
+  }
+}
+
+TEST_P(AttentionTest, WritesTheDocumentedFloat8CellsAndSaturates) {
+  const Attention shape = shape_of(1, 1, 4);
+  Sequence sequence(shape, 2, 1);
+  sequence.keys.values = {1, -0.5F, 0.3F, 1e-5F, HUGE_VALF, -HUGE_VALF, 0, 1};
+  sequence.values = sequence.keys;
+  AttentionRig rig(make_backend(1, {.float8_cache = true}), shape);
+  rig.step({{&sequence, 0, 2}});
+
+  // Words of keys are tokens, with elements 0, 2, 1 and 3. Words of values are elements, with tokens 0, 2, 1 and 3.
+  std::array<uint32_t, 160> expected{0x00e86270, 0x00fe007e};
+  std::ranges::copy(std::array{0x007e0070U, 0x00fe00e8U, 0x00000062U}, &expected[80]);
+  for (const int scales : {64, 144}) {
+    expected[scales] = ((120 - 7) << 7) * 0x10001;
+    expected[scales + 1] = (239 << 7) * 0x10001;
+  }
+  std::array<uint32_t, 160> actual{};
+  std::memcpy(actual.data(), &rig.cache_bytes()[(sequence.pages[0] * 3 + 1) * sizeof(actual)], sizeof(actual));
+  EXPECT_EQ(actual, expected);
 }
 
 TEST_P(AttentionTest, NormalisesAndRotatesHeads) {

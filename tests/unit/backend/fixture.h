@@ -86,6 +86,27 @@ inline Matrix reference_norm(Matrix input, const Matrix& gains, double epsilon) 
   return input;
 }
 
+inline Matrix reference_linear(const Matrix& input, const Matrix& weights, const Matrix* bias = nullptr) {
+  Matrix output{input.rows, weights.rows};
+  for (int row = 0; row < input.rows; ++row) {
+    for (int column = 0; column < weights.rows; ++column) {
+      const float* x = input.row(row);
+      const float* w = weights.row(column);
+      double sum = bias != nullptr ? bias->values[column] : 0;
+      for (int i = 0; i < input.columns; ++i) sum += double{x[i]} * w[i];
+      output.row(row)[column] = static_cast<float>(sum);
+    }
+  }
+  return output;
+}
+
+inline Matrix apply_linear(Backend& backend, const Linear& linear, Matrix input, int outputs,
+                           const LinearOptions& options = {}) {
+  Matrix output{input.rows, outputs};
+  backend.linear(linear, input.tensor(), output.tensor(), options);
+  return output;
+}
+
 using KernelChoice = std::tuple<std::string, DType>;
 
 // Runs a test with each instruction set that this machine has, in each dtype.
@@ -101,8 +122,11 @@ class KernelTest : public testing::TestWithParam<KernelChoice> {
 
  protected:
   static DType dtype() { return std::get<1>(GetParam()); }
-  static std::unique_ptr<Backend> make_backend(int threads = 2) {
-    return make_cpu_backend({.threads = threads, .dtype = dtype(), .instruction_set = std::get<0>(GetParam())});
+  static std::unique_ptr<Backend> make_backend(int threads = 2, CpuOptions options = {}) {
+    options.threads = threads;
+    options.dtype = dtype();
+    options.instruction_set = std::get<0>(GetParam());
+    return make_cpu_backend(options);
   }
   // Against a reference that has the rounded weights and cache. The dot-product instruction rounds activations too.
   static double tolerance() {

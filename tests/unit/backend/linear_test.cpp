@@ -7,27 +7,6 @@
 namespace estafet {
 namespace {
 
-Matrix reference_linear(const Matrix& input, const Matrix& weights, const Matrix* bias = nullptr) {
-  Matrix output{input.rows, weights.rows};
-  for (int row = 0; row < input.rows; ++row) {
-    for (int column = 0; column < weights.rows; ++column) {
-      const float* x = input.row(row);
-      const float* w = weights.row(column);
-      double sum = bias != nullptr ? bias->values[column] : 0;
-      for (int i = 0; i < input.columns; ++i) sum += double{x[i]} * w[i];
-      output.row(row)[column] = static_cast<float>(sum);
-    }
-  }
-  return output;
-}
-
-Matrix apply_linear(Backend& backend, const Linear& linear, Matrix input, int outputs,
-                    const LinearOptions& options = {}) {
-  Matrix output{input.rows, outputs};
-  backend.linear(linear, input.tensor(), output.tensor(), options);
-  return output;
-}
-
 class LinearTest : public KernelTest {
  protected:
   static Matrix weights(int outputs, int inputs, uint64_t seed) {

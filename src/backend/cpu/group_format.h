@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+
+#include "backend/cpu/panel.h"
+#include "backend/quantization.h"
+
+// The one format of quantised weights, the same on every instruction set.
+//
+// A pair of panels is a series of groups of terms. A group has a scale for each of the 32 columns, then perhaps an
+// offset for each, then code lines. A code line has a 32-bit word for each column: 4 consecutive terms as bytes, or
+// 8 as nibbles, the first 4 in the bytes' low halves. A weight is scale * (code - zero) + offset.
+
+namespace estafet::cpu {
+
+inline constexpr int kGroupColumns = 2 * kPanelColumns;
+inline constexpr int kCodeLineBytes = kGroupColumns * kWordBytes;
+inline constexpr int kMaxGroupTerms = 128;
+// Without a dot-product instruction, a group of nibbles is summed in 16 bits.
+inline constexpr int kMaxNibbleGroupTerms = 32;
+
+enum class Codes : uint8_t { kNibbles, kBytes, kFloat8 };
+
+struct GroupFormat {
+  Codes codes = Codes::kBytes;
+  int terms = 0;  // a multiple of 16 that divides kMaxGroupTerms
+  int zero = 0;
+  bool offsets = false;
+  DType factor_type = DType::kBFloat16;  // of scales and offsets
+
+  constexpr int terms_per_line() const { return codes == Codes::kNibbles ? 2 * kWordBytes : kWordBytes; }
+  constexpr int lines() const { return codes == Codes::kNibbles ? terms / (2 * kWordBytes) : terms / kWordBytes; }
+  constexpr int factor_bytes() const { return static_cast<int>(size_of(factor_type)); }
+  constexpr int scales_bytes() const { return kGroupColumns * factor_bytes(); }
+  constexpr int header_bytes() const { return offsets ? 2 * scales_bytes() : scales_bytes(); }
+  constexpr int bytes() const { return header_bytes() + lines() * kCodeLineBytes; }
+  constexpr double bytes_per_weight() const { return static_cast<double>(bytes()) / (terms * kGroupColumns); }
+
+  bool operator==(const GroupFormat&) const = default;
+};
+
+constexpr GroupFormat format_of(Quantization quantization) {
+  if (quantization == Quantization::kInt4) return {.codes = Codes::kNibbles, .terms = 32, .zero = 8};
+  return {.codes = Codes::kBytes, .terms = 64, .zero = 128};
+}
+
+}  // namespace estafet::cpu

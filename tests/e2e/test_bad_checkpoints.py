@@ -97,10 +97,9 @@ def test_an_index_that_points_to_the_wrong_file(sharded, file, text):
     refused(sharded, INDEX, "model.embed_tokens.weight", text)
 
 
-@pytest.mark.parametrize(("name", "text"), [("pytorch_model.bin", "PyTorch"), ("model.gguf", "GGUF")])
-def test_other_formats(folder, name, text):
-    (folder / "model.safetensors").rename(folder / name)
-    refused(folder, name, text, "safetensors")
+def test_pickled_weights(folder):
+    (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
+    refused(folder, "pytorch_model.bin", "PyTorch", "safetensors")
 
 
 def test_integer_weights(folder):

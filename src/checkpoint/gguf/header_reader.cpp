@@ -1,7 +1,6 @@
 #include "checkpoint/gguf/header_reader.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include "base/error.h"
@@ -49,7 +48,7 @@ std::string_view HeaderReader::bytes(int64_t size) {
 template <typename Number>
 Number HeaderReader::number() {
   Number result{};
-  std::memcpy(&result, bytes(sizeof(result)).data(), sizeof(result));
+  bytes(sizeof(result)).copy(reinterpret_cast<char*>(&result), sizeof(result));
   return result;
 }
 

@@ -15,21 +15,20 @@ namespace estafet::cpu {
 
 inline constexpr int kGroupColumns = 2 * kPanelColumns;
 inline constexpr int kCodeLineBytes = kGroupColumns * kWordBytes;
-inline constexpr int kMaxGroupTerms = 128;
 // Without a dot-product instruction, a group of nibbles is summed in 16 bits.
-inline constexpr int kMaxNibbleGroupTerms = 32;
+inline constexpr int kMaxGroupTerms = 32;
 
 enum class Codes : uint8_t { kNibbles, kBytes, kFloat8 };
 
 struct GroupFormat {
   Codes codes = Codes::kBytes;
-  int terms = 0;  // a multiple of 16 that divides kMaxGroupTerms
+  int terms = 0;  // 16 or 32
   int zero = 0;
   bool offsets = false;
   DType factor_type = DType::kBFloat16;  // of scales and offsets
 
   constexpr int terms_per_line() const { return codes == Codes::kNibbles ? 2 * kWordBytes : kWordBytes; }
-  constexpr int lines() const { return codes == Codes::kNibbles ? terms / (2 * kWordBytes) : terms / kWordBytes; }
+  constexpr int lines() const { return (terms / kWordBytes) >> (codes == Codes::kNibbles ? 1 : 0); }
   constexpr int factor_bytes() const { return static_cast<int>(size_of(factor_type)); }
   constexpr int scales_bytes() const { return kGroupColumns * factor_bytes(); }
   constexpr int header_bytes() const { return offsets ? 2 * scales_bytes() : scales_bytes(); }
@@ -39,9 +38,10 @@ struct GroupFormat {
   bool operator==(const GroupFormat&) const = default;
 };
 
+// Groups of 64 would be faster, but outliers among the activations then raise a small model's perplexity by 1%.
 constexpr GroupFormat format_of(Quantization quantization) {
   if (quantization == Quantization::kInt4) return {.codes = Codes::kNibbles, .terms = 32, .zero = 8};
-  return {.codes = Codes::kBytes, .terms = 64, .zero = 128};
+  return {.codes = Codes::kBytes, .terms = 32, .zero = 128};
 }
 
 }  // namespace estafet::cpu

@@ -93,11 +93,12 @@ void multiply_integers(const IntegerProduct& source) {
   using Tile = IntegerTile<Arithmetic, kRows>;
   const IntegerProduct product = source;  // a copy, which the stores cannot alias
   const GroupFormat& format = product.format;
+  const int64_t group_bytes = format.bytes();
   if (!product.resume) std::fill_n(product.sums, kRows * kGroupColumns, 0.0F);
   const std::byte* rows = product.rows;
   const std::byte* group = product.columns;
   const std::byte* ahead = product.prefetch;
-  for (int index = 0; index < product.groups; ++index, group += format.bytes()) {
+  for (int index = 0; index < product.groups; ++index, group += group_bytes) {
     const std::byte* const ahead_end = product.prefetch + (index + 1) * product.prefetch_bytes;
     const std::byte* terms = nullptr;
 #pragma nounroll
@@ -116,7 +117,7 @@ void multiply_integers(const IntegerProduct& source) {
         tile.add_line(terms, line);
         terms = Tile::word_at(terms, Arithmetic::kPasses, 0);
         line += kCodeLineBytes;
-      } while (line < group + format.bytes());
+      } while (line < group + group_bytes);
       tile.fold(rows, group, format.factor_type, column, product.sums);
     }
 #pragma nounroll

@@ -54,7 +54,7 @@ bool first_rows_fit(std::span<const TensorSource> sources, const GroupFormat& fo
 std::optional<GroupFormat> exact_format(std::span<const TensorSource> sources) {
   if (!sources.front().quantized) return std::nullopt;
   const CodeKind kind = sources.front().quantized->kind;
-  GroupFormat format{.codes = Codes::kNibbles, .terms = kMaxNibbleGroupTerms, .offsets = kind == CodeKind::kOffset};
+  GroupFormat format{.codes = Codes::kNibbles, .terms = kMaxGroupTerms, .offsets = kind == CodeKind::kOffset};
   for (const TensorSource& source : sources) {
     if (!source.quantized || source.quantized->kind != kind) return std::nullopt;
     const int group_size = source.quantized->group_size;

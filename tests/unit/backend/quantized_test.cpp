@@ -54,7 +54,7 @@ Matrix whole_inputs(int rows, int columns) {
   Matrix x = Matrix::random(rows, columns, 9, 127);
   for (int row = 0; row < rows; ++row) {
     for (int i = 0; i < columns; ++i) {
-      x.row(row)[i] = std::ldexp(i % 16 == 0 ? -127 : std::round(x.row(row)[i]), -7 - (row + i / 64) % 3);
+      x.row(row)[i] = std::ldexp(i % 16 == 0 ? -127 : std::round(x.row(row)[i]), -7 - (row + i / 32) % 3);
     }
   }
   return x;
@@ -233,7 +233,7 @@ TEST_P(QuantizedTest, RoundsOnlyWhatIsWiderThanWasAskedFor) {
   EXPECT_EQ(stored_bits({.weights = {narrow.source()}}), 5);
   EXPECT_EQ(stored_bits({.weights = {wide.source()}}), 4.5);
   EXPECT_EQ(stored_bits({.weights = {wide.source()}, .sensitive = {0}}), 8.5);
-  EXPECT_EQ(stored_bits({.weights = {plain.source(), plain.source()}, .sensitive = {1}}), 4.5 + 8.25);
+  EXPECT_EQ(stored_bits({.weights = {plain.source(), plain.source()}, .sensitive = {1}}), 4.5 + 8.5);
 }
 
 INSTANTIATE_TEST_SUITE_P(Kernels, QuantizedTest, KernelTest::choices(), KernelTest::name);

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/roofline.h"
-#include "base/dtype.h"
 #include "checkpoint/settings.h"
 
 namespace estafet::bench {
@@ -22,10 +22,10 @@ ModelShape read_model_shape(const Settings& config);
 // The better of two readings of each ceiling. A low reading would flatter every share.
 Roofline best_of(Roofline first, const Roofline& second);
 
-// The least time that a model's work can take on a machine, with weights and cache in `dtype`.
+// The least time that a model's work can take on a machine, with weights and cache as `options` store them.
 class Ceiling {
  public:
-  Ceiling(const ModelShape& shape, const Roofline& machine, DType dtype);
+  Ceiling(const ModelShape& shape, const Roofline& machine, const CpuOptions& options);
 
   // Bound by arithmetic.
   double prefill_seconds(double tokens) const;
@@ -35,11 +35,12 @@ class Ceiling {
  private:
   double layer_weights_;
   double output_weights_;
-  // Summed over the layers.
-  double query_width_;
-  double kv_width_;
-  double flops_;
-  double elements_per_second_;
+  double query_width_;  // summed over the layers
+  double attention_flops_;
+  double linear_ops_;
+  double read_bytes_per_second_;
+  double weight_bytes_ = 0;
+  double kv_bytes_ = 0;  // of one token
 };
 
 }  // namespace estafet::bench

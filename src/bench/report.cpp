@@ -15,6 +15,8 @@ Json roofline_json(const Roofline& machine) {
           {"threads", machine.threads},
           {"float32_gflops", machine.float32_flops / kGiga},
           {"bfloat16_gflops", machine.bfloat16_flops / kGiga},
+          {"int8_gops", machine.int8_ops / kGiga},
+          {"int4_gops", machine.int4_ops / kGiga},
           {"read_gb_per_second", machine.read_bytes_per_second / kGiga}};
 }
 
@@ -35,6 +37,7 @@ Report report_roofline(const Roofline& machine) {
   return {fmt::format("Ceilings with {}, threads: {}\n", machine.instruction_set, machine.threads) +
               figure_row("float32 GFLOP/s", machine.float32_flops / kGiga) +
               figure_row("bfloat16 GFLOP/s", machine.bfloat16_flops / kGiga) +
+              figure_row("int8 GOP/s", machine.int8_ops / kGiga) + figure_row("int4 GOP/s", machine.int4_ops / kGiga) +
               figure_row("Memory read GB/s", machine.read_bytes_per_second / kGiga),
           dump_json(roofline_json(machine))};
 }

@@ -194,7 +194,7 @@ std::vector<bench::WorkloadResult> measure_workloads(const Flags& flags, std::sp
 }
 
 int bench_workloads(Flags flags) {
-  const DType dtype = read_serve_settings(flags).backend.dtype;
+  const CpuOptions backend = read_serve_settings(flags).backend;
   BenchOutput output(flags);
   const ModelFiles files = find_model_files(flags);
   const bench::ModelShape shape = bench::read_model_shape(files.config.settings);
@@ -204,7 +204,7 @@ int bench_workloads(Flags flags) {
   const Roofline before = measure_machine(flags);
   std::vector<bench::WorkloadResult> results = measure_workloads(flags, workloads, files.summary.vocabulary_size);
   const Roofline machine = bench::best_of(before, measure_machine(flags));
-  const bench::Ceiling ceiling(shape, machine, dtype);
+  const bench::Ceiling ceiling(shape, machine, with_stored_quantization(backend, flags, files));
   for (size_t index = 0; index < results.size(); ++index) {
     results[index].ceiling = bench::ceiling_tokens_per_second(workloads[index], ceiling);
   }

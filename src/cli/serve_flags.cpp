@@ -13,7 +13,7 @@ constexpr double kLongestContext = 0x1p30;
 FlagTable model_flags() {
   using enum FlagKind;
   return {
-      {"model", kText, "", "A folder or a Hugging Face id; the same as the bare argument"},
+      {"model", kText, "", "A folder, a GGUF file or a Hugging Face id; the same as the bare argument"},
       {"served-model-name", kList, "", "The names that requests may use; the first is reported (default: MODEL)"},
       {"revision", kText, "", "A branch, tag or commit on the hub"},
       {"download-dir", kText, "", "Where downloads go (default: the Hugging Face cache)"},
@@ -24,10 +24,15 @@ FlagTable model_flags() {
        .default_value = "auto",
        .help = "Of the weights and the cache; auto, float16 and half run as bfloat16",
        .choices = {"auto", "bfloat16", "float32", "float", "float16", "half"}},
+      {.name = "quantization",
+       .default_value = "none",
+       .help = "Rounds the weights to 8 or 4 bits as they load; a quantised checkpoint needs no flag",
+       .choices = {"none", "None", "int8", "int4"},
+       .short_name = "q"},
       {.name = "load-format",
        .default_value = "auto",
        .help = "dummy makes up the weights, and needs only config.json",
-       .choices = {"auto", "safetensors", "dummy"}},
+       .choices = {"auto", "safetensors", "gguf", "dummy"}},
       {"hf-overrides", kJson, "", "Values that replace those of config.json"},
       {"max-model-len", kSize, "",
        "The most tokens of prompt plus reply; -1 or auto fits the cache (default: the model's)", -1, kLongestContext},
@@ -43,7 +48,7 @@ FlagTable engine_flags() {
        kLargestExactInteger},
       {"num-gpu-blocks-override", kInteger, "", "The cache's size in pages; overrides both of the above", 1},
       {"block-size", kInteger, "16", "Tokens in a cache page: a multiple of 16", 16, 65536},
-      {"kv-cache-dtype", kText, "auto", "auto, or the same as --dtype"},
+      {"kv-cache-dtype", kText, "auto", "fp8 (or fp8_e4m3) halves the cache's bytes; auto is the same as --dtype"},
       {"enable-prefix-caching", kSwitch, "true", "Reuse the cache of earlier prompts that start alike"},
       {"max-num-batched-tokens", kSize, "512", "The most tokens in one step", 1, 0x1p24},
       {"max-num-seqs", kInteger, "256", "The most sequences that run at once", 1, 0x1p20},
@@ -86,8 +91,8 @@ void resolve_model_flags(Flags& flags) {
   const ModelFiles files = find_model_files(flags);
   fetch_weights(flags);
   if (!flags.given("served-model-name")) flags.set("served-model-name", flags.text("model"));
-  flags.set("model", files.folder.string());
-  if (files.tokenizer_folder) flags.set("tokenizer", files.tokenizer_folder->string());
+  flags.set("model", files.path.string());
+  if (files.tokenizer_path) flags.set("tokenizer", files.tokenizer_path->string());
   for (const char* spent : {"revision", "tokenizer-revision", "download-dir"}) flags.erase(spent);
 }
 

@@ -27,17 +27,27 @@ void check_combinations(const Flags& flags) {
   if (flags.given("max-model-len") && flags.integer("max-model-len") == 0) {
     fail(ErrorKind::kInvalid, "--max-model-len must be positive, or -1 or auto to fit the cache");
   }
-  const std::string cache_dtype = flags.text("kv-cache-dtype");
-  const std::string_view dtype = name_of(running_dtype(flags.text("dtype")));
-  if (cache_dtype != "auto" && cache_dtype != dtype) {
-    fail(ErrorKind::kUnsupported, "--kv-cache-dtype {} is not supported: the cache has the type of --dtype, here {}",
-         cache_dtype, dtype);
-  }
   if (environment_text("VLLM_API_KEY")) {
     fail(ErrorKind::kUnsupported,
          "VLLM_API_KEY is not supported: there is no authentication; unset it, and put a proxy "
          "that checks keys in front");
   }
+}
+
+CpuOptions read_backend_options(const Flags& flags) {
+  const std::string cache_dtype = flags.text("kv-cache-dtype");
+  CpuOptions backend{.threads = flags.integer("threads"),
+                     .dtype = running_dtype(flags.text("dtype")),
+                     .float8_cache = cache_dtype == "fp8" || cache_dtype == "fp8_e4m3"};
+  if (!backend.float8_cache && cache_dtype != "auto" && cache_dtype != name_of(backend.dtype)) {
+    fail(ErrorKind::kUnsupported,
+         "--kv-cache-dtype {} is not supported: choose auto, fp8, fp8_e4m3 or the type of --dtype, here {}",
+         cache_dtype, name_of(backend.dtype));
+  }
+  for (const Quantization quantization : {Quantization::kInt8, Quantization::kInt4}) {
+    if (flags.text("quantization") == name_of(quantization)) backend.quantization = quantization;
+  }
+  return backend;
 }
 
 CacheSettings read_cache_settings(const Flags& flags) {
@@ -121,7 +131,7 @@ std::vector<std::string> settings_notices(const Flags& flags, const CacheSetting
 
 ServeSettings read_serve_settings(const Flags& flags) {
   check_combinations(flags);
-  ServeSettings settings{.backend = {.threads = flags.integer("threads"), .dtype = running_dtype(flags.text("dtype"))},
+  ServeSettings settings{.backend = read_backend_options(flags),
                          .cache = read_cache_settings(flags),
                          .engine = read_engine_options(flags),
                          .api = read_api_options(flags)};

@@ -16,26 +16,11 @@
 namespace estafet {
 namespace {
 
-struct ModelText {
-  std::optional<Tokenizer> tokenizer;
-  ChatTemplate chat_template;
-};
-
-ModelText load_model_text(const Flags& flags, const ModelFiles& files) {
-  if (!files.tokenizer_folder) return {};
-  const std::filesystem::path path = *files.tokenizer_folder / "tokenizer.json";
-  if (!std::filesystem::exists(path)) {
-    fail(ErrorKind::kNotFound, "{} is missing; name another --tokenizer, or serve token ids with --skip-tokenizer-init",
-         path.string());
-  }
-  return {Tokenizer::load(path), ChatTemplate::load(*files.tokenizer_folder, flags.text("chat-template"))};
-}
-
 GenerationConfig chosen_generation_config(const Flags& flags, const ModelFiles& files) {
   const std::string source = flags.text("generation-config");
   const Json overrides = flags.json("override-generation-config");
   if (source == "auto" || source == "vllm") {
-    return read_generation_config(files.folder, files.config, overrides, source == "auto");
+    return read_generation_config(files.path, files.config, overrides, source == "auto");
   }
   std::error_code unreadable;
   if (!std::filesystem::exists(std::filesystem::path(source) / "generation_config.json", unreadable)) {
@@ -62,21 +47,30 @@ void apply_generation_config(const GenerationConfig& generation, const ModelText
 }
 
 // Without this check the kernel would end the process during the load, with no message.
-MemoryFacts measure_memory(const ModelSummary& model, DType dtype) {
+MemoryFacts measure_memory(const ModelSummary& model, const CpuOptions& options) {
   const int64_t available = available_memory_bytes();
-  const auto parameter_bytes = static_cast<int64_t>(size_of(dtype));
-  if (model.parameters > available / parameter_bytes) {
+  const double parameter_bytes = bytes_per_weight(options, /*sensitive=*/false);
+  if (static_cast<double>(model.parameters) * parameter_bytes > static_cast<double>(available)) {
     fail(ErrorKind::kTooLarge,
-         "the model's {} parameters take {} bytes each in --dtype {}, and only {} of memory is available",
-         model.parameters, parameter_bytes, name_of(dtype), format_bytes(available));
+         "the model's {} parameters take {:.2g} bytes each with --dtype {} and --quantization {}, and only {} of "
+         "memory is available",
+         model.parameters, parameter_bytes, name_of(options.dtype), name_of(options.quantization),
+         format_bytes(available));
   }
-  return {.available_bytes = available, .weight_bytes = model.parameters * parameter_bytes};
+  return {.available_bytes = available};
+}
+
+// All settings that change the values in the cache.
+std::string describe_precision(const CpuOptions& options) {
+  std::string text(name_of(options.dtype));
+  if (options.quantization != Quantization::kNone) text += fmt::format("-{}", name_of(options.quantization));
+  return options.float8_cache ? text + "-kv-fp8" : text;
 }
 
 LoadedModel load_chosen_weights(const Flags& flags, const ModelFiles& files, Backend& backend) {
   fetch_weights(flags);
   const Time start = Clock::now();
-  const auto weights = flags.text("load-format") == "dummy" ? make_dummy_weights() : open_safetensors(files.folder);
+  const auto weights = open_chosen_weights(flags, files);
   LoadedModel loaded = load_model(files.config, *weights, backend);
   log_info("Loaded {} ({}, {:.1f}M parameters) in {:.1f} s", flags.text("model"), files.summary.architecture,
            static_cast<double>(files.summary.parameters) / 1e6, to_seconds(Clock::now() - start));
@@ -102,7 +96,7 @@ void report_cache_size(const CacheSize& size, const CacheSettings& settings, con
 
 ServingStack start_serving_stack(const Flags& flags, ServeSettings settings, http::EventLoop& loop) {
   ServingStack stack;
-  const DType dtype = settings.backend.dtype;
+  const std::string precision = describe_precision(settings.backend);
   if (settings.backend.threads == 0) settings.backend.threads = default_thread_count();
   stack.backend = make_cpu_backend(settings.backend);
   std::unique_ptr<Transport> transport;
@@ -114,10 +108,12 @@ ServingStack start_serving_stack(const Flags& flags, ServeSettings settings, htt
   ModelText text = load_model_text(flags, files);
   apply_generation_config(chosen_generation_config(flags, files), text, settings.api);
 
-  MemoryFacts memory = measure_memory(files.summary, dtype);
+  MemoryFacts memory = measure_memory(files.summary, with_stored_quantization(settings.backend, flags, files));
   LoadedModel loaded = load_chosen_weights(flags, files, *stack.backend);
   stack.model = std::move(loaded.model);
-  log_info("Kernels: {}, {}, threads: {}", stack.backend->arithmetic(), name_of(dtype), settings.backend.threads);
+  memory.weight_bytes = stack.backend->weight_bytes();
+  log_info("Kernels: {}, {}, threads: {}, weights: {}", stack.backend->arithmetic(), precision,
+           settings.backend.threads, format_bytes(memory.weight_bytes));
 
   memory.page_bytes = page_bytes(stack.model->cache_parts(), settings.cache.block_size);
   const CacheSize size = choose_cache_size(settings.cache, memory);
@@ -126,7 +122,7 @@ ServingStack start_serving_stack(const Flags& flags, ServeSettings settings, htt
   settings.api.max_model_len = size.max_model_len;
   if (settings.transfer) {
     TransferOptions& transfer = settings.engine.transfer.emplace(settings.transfer->options);
-    transfer.identity = fmt::format("{}-{}", loaded.identity, name_of(dtype));
+    transfer.identity = fmt::format("{}-{}", loaded.identity, precision);
     transfer.arithmetic = stack.backend->arithmetic();
     transfer.host_pages = size.staging_pages;
   }

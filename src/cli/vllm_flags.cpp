@@ -99,9 +99,7 @@ void add_refused_flags(FlagTable& table) {
           {"nnodes", kInteger, "1"},
           {"node-rank", kInteger, "0"},
           {"headless", kSwitch}});
-  refuse("weights and cache are bfloat16 or float32",
-         {{.name = "quantization", .default_value = "None", .short_name = "q", .harmless = {"none"}},
-          {"calculate-kv-scales", kSwitch}});
+  refuse("an fp8 cache always has a scale for each token and head", {{"calculate-kv-scales", kSwitch}});
   refuse("there is no speculative decoding", {{.name = "speculative-config", .kind = kJson, .short_name = "sc"}});
   refuse("there is no authentication; put a proxy that checks keys in front", {{"api-key", kList}});
   refuse("there is no TLS; put a proxy that ends it in front", {{"ssl-keyfile"},

@@ -33,6 +33,7 @@ def test_roofline():
     report = json.loads(result.stdout)
     assert report["threads"] == 1
     assert report["bfloat16_gflops"] >= report["float32_gflops"] > 0
+    assert report["int4_gops"] >= report["int8_gops"] > 0
     assert report["read_gb_per_second"] > 0
 
 

@@ -24,13 +24,20 @@ SETTINGS = {
     "3 threads, blocks of 48": ["--threads", 3, "--block-size", 48],
     "2 threads, blocks of 128": ["--threads", 2, "--block-size", 128, "--long-prefill-token-threshold", 50],
 }
+MODELS = [
+    "llama --dtype bfloat16",
+    "qwen2 --dtype float32",
+    "qwen3 --dtype bfloat16",
+    "qwen2 --quantization int8",
+    "qwen3 --quantization int4 --kv-cache-dtype fp8",
+]
 
 
-@pytest.fixture(scope="module", params=[("llama", "bfloat16"), ("qwen2", "float32"), ("qwen3", "bfloat16")], ids=str)
+@pytest.fixture(scope="module", params=MODELS)
 def model(request, tmp_path_factory):
     """The arguments of `serve`, and each request's answer when it is alone on a cold cache."""
-    family, dtype = request.param
-    arguments = [make_checkpoint(tmp_path_factory.mktemp(family), family), "--dtype", dtype]
+    family, *precision = request.param.split()
+    arguments = [make_checkpoint(tmp_path_factory.mktemp(family), family), *precision]
     with serve(*arguments, "--no-enable-prefix-caching") as server:
         alone = [answer(server.post_ok(ROUTE, body)) for body in REQUESTS]
         assert server.metric("prefix_cache_hits_total") == 0

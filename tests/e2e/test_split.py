@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import wait_until
+from harness import serve, wait_until
 from harness.split import (
     ROUTE,
     answer,
@@ -94,6 +94,20 @@ def test_a_burst_of_ten_times_the_capacity(pair, reference):
         replies = list(pool.map(pair.complete, bodies))
     assert [answer(reply) for reply in replies] == [answer(reference.post_ok(ROUTE, body)) for body in bodies]
     assert transferred(pair.decode) - before == 20 * 299
+
+
+@pytest.mark.parametrize("mode", ["pull", "push"])
+def test_an_fp8_cache_moves_as_it_is(tiny_model, reference, mode):
+    precision = ["--kv-cache-dtype", "fp8", "--quantization", "int8"]
+    prefill = instance(tiny_model, "kv_producer", *precision, mode=mode, env={"VLLM_KV_CACHE_LAYOUT": "NHD"})
+    decode = instance(tiny_model, "kv_consumer", *precision, "--block-size", 48, mode=mode)
+    with pair_of(prefill, decode, mode) as pair, serve(tiny_model, *precision) as alone:
+        pair.complete(request_for([11, 12]))
+        for length in (2, 17, 150):
+            body = request_for(random_prompt(length))
+            assert moved_by(pair, alone, body) == length - 1
+        assert answer(alone.post_ok(ROUTE, body)) != answer(reference.post_ok(ROUTE, body))
+        pair.check_sound(alone)
 
 
 def test_a_rejection_by_decode_frees_prefill(pair):

@@ -79,8 +79,10 @@ def test_another_process(prefill, expect_refusal, field, reason):
         ({"seed": 1}, [], "identity mismatch"),
         ({"config_overrides": {"rope_theta": 5000.0}}, [], "identity mismatch"),
         ({}, ["--dtype", "float32"], "layer 0"),
+        ({}, ["--quantization", "int8"], "identity mismatch"),
+        ({}, ["--kv-cache-dtype", "fp8_e4m3"], "layer 0"),
     ],
-    ids=["weights", "config", "dtype"],
+    ids=["weights", "config", "dtype", "quantization", "cache dtype"],
 )
 def test_another_model(tmp_path, expect_refusal, checkpoint, flags, reason):
     with instance(make_checkpoint(tmp_path, **checkpoint), "kv_producer", *flags) as other:

@@ -38,7 +38,7 @@ struct GroupFormat {
   bool operator==(const GroupFormat&) const = default;
 };
 
-// Groups of 64 would be faster, but outliers among the activations then raise a small model's perplexity by 1%.
+// Longer groups would be faster, but each outlier among the activations would coarsen more of its neighbours.
 constexpr GroupFormat format_of(Quantization quantization) {
   if (quantization == Quantization::kInt4) return {.codes = Codes::kNibbles, .terms = 32, .zero = 8};
   return {.codes = Codes::kBytes, .terms = 32, .zero = 128};

@@ -170,7 +170,8 @@ std::unique_ptr<PackedLinear> WeightLoader::load_linear(const LinearSource& sour
     do {
       part.weights.push_back(source.weights[next]);
       if (!source.biases.empty()) part.biases.push_back(source.biases[next]);
-    } while (++next < count_of(source.weights) && joins(next));
+      ++next;
+    } while (next < count_of(source.weights) && joins(next));
     linear->outputs += linear->parts.emplace_back(load_matrix(part, rounding)).outputs;
   }
   return linear;

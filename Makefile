@@ -6,7 +6,7 @@ ARGS :=
 PYTEST_ARGS :=
 
 CMAKE := .env/bin/cmake
-CTEST := .env/bin/ctest --output-on-failure --no-tests=error
+CTEST := .env/bin/ctest --output-on-failure --no-tests=error --parallel 2
 PYTHON := .env-test/bin/python
 RUFF := .env-test/bin/ruff
 sources = $(shell find $(wildcard $(1)) -name '*.$(2)')
@@ -27,6 +27,7 @@ model = $(or $(MODEL),$(if $(model_in_config),,$(DEFAULT_MODEL)))
 names_command = $(filter serve up router bench --version,$(firstword $(ARGS)))
 
 .NOTPARALLEL:
+.PHONY: environment build-asan build-tsan
 .PHONY: build run build-all test test-real test-asan test-tsan unit-asan unit-tsan bench bench-split lint format clean help
 
 build: $(BUILD_ENV) ## Build the server, build/bin/estafet
@@ -46,9 +47,11 @@ test: build-all $(TEST_PACKAGES) ## Run the unit and end-to-end tests, which dow
 test-real: build-all $(REAL_PACKAGES) ## Run real models and real clients
 	$(PYTHON) -m pytest tests/real $(PYTEST_ARGS)
 
-unit-asan unit-tsan: unit-%: $(BUILD_ENV) ## Run the unit tests under a sanitizer
+build-asan build-tsan: build-%: $(BUILD_ENV) ## Build everything with a sanitizer
 	$(CMAKE) --preset $* --log-level=WARNING
 	$(CMAKE) --build build/$*
+
+unit-asan unit-tsan: unit-%: build-% ## Run the unit tests under it
 	$(CTEST) --test-dir build/$*
 
 test-asan test-tsan: test-%: unit-% $(TEST_PACKAGES) ## Run the end-to-end tests under it too
@@ -73,6 +76,8 @@ format: $(BUILD_ENV) $(TEST_PACKAGES) ## Format the C++ and the Python
 	@.env-test/bin/clang-format -i $(CPP_FILES)
 	$(RUFF) check --select I --fix .
 	$(RUFF) format .
+
+environment: $(BUILD_ENV) ## Only create the build environment
 
 clean: ## Remove what was built, and keep the environments
 	rm -rf build .mypy_cache .pytest_cache .ruff_cache

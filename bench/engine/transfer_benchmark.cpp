@@ -256,7 +256,7 @@ void compare(const Cache& source, const cpu_set_t& cpus, int rounds, bool over_s
 int main(int argc, char** argv) {
   using namespace estafet;
   try {
-    const int rounds = argc > 1 ? std::atoi(argv[1]) : 15;
+    const int rounds = argc > 1 ? static_cast<int>(std::strtol(argv[1], nullptr, 10)) : 15;
     if (argc > 2 || rounds < 1) fail(ErrorKind::kInvalid, "usage: transfer_benchmark [ROUNDS]");
     fmt::print("{} MiB of KV, from pages of 16 tokens to pages of 64; medians of {} rounds\n", kPromptBytes >> 20U,
                rounds);

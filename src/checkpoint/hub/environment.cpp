@@ -43,7 +43,7 @@ double timeout_variable(const char* name) {
 }
 
 std::filesystem::path home_folder() {
-  if (const std::string home = variable({"HOME"}); !home.empty()) return home;
+  if (std::string home = variable({"HOME"}); !home.empty()) return home;
   const passwd* user = getpwuid(getuid());
   return user == nullptr ? "" : user->pw_dir;
 }
@@ -51,7 +51,7 @@ std::filesystem::path home_folder() {
 // The path in one of the variables, else `parent`/`child`.
 std::filesystem::path path_variable(std::initializer_list<const char*> names, const std::filesystem::path& parent,
                                     const char* child) {
-  const std::string value = variable(names);
+  std::string value = variable(names);
   if (value.empty()) return parent.empty() ? parent : parent / child;
   if (value == "~" || value.starts_with("~/")) return home_folder().string() + value.substr(1);
   return value;

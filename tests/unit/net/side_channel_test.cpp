@@ -15,7 +15,7 @@ namespace {
 
 using testing::HasSubstr;
 
-const IpAddress kLoopback = *IpAddress::parse("127.0.0.1");
+IpAddress loopback_address() { return *IpAddress::parse("127.0.0.1"); }
 
 UcxTransportOptions options_at(const std::string& host, const std::vector<std::string>& allowed = {},
                                const std::string& secret = {}) {
@@ -93,7 +93,7 @@ TEST(SideChannel, ACallerOffTheListIsToldSo) {
 }
 
 TEST(SideChannel, AnAddressOffTheListIsNeverDialled) {
-  SideListener bystander(kLoopback, 0);
+  SideListener bystander(loopback_address(), 0);
   TestPeer caller(options_at("127.0.0.1", {"127.0.0.2"}));
   for (const char* host : {"127.0.0.1", "localhost", "::ffff:127.0.0.1", "2130706433"}) {
     EXPECT_THAT(failure_to_reach(caller, {host, bystander.port()}), HasSubstr("127.0.0.1 is not on the allow-list"));
@@ -103,7 +103,7 @@ TEST(SideChannel, AnAddressOffTheListIsNeverDialled) {
 
 TEST(SideChannel, BadEndpointsFailWithAReason) {
   TestPeer caller;
-  const int closed_port = SideListener(kLoopback, 0).port();
+  const int closed_port = SideListener(loopback_address(), 0).port();
   EXPECT_THAT(failure_to_reach(caller, {"127.0.0.1", closed_port}), HasSubstr("refused"));
   EXPECT_THAT(failure_to_reach(caller, {"localhost", closed_port}), HasSubstr("refused"));
   for (const int port : {0, -1, 65536})
@@ -115,16 +115,18 @@ TEST(SideChannel, BadEndpointsFailWithAReason) {
 
 TEST(SideChannel, SilenceTimesOutOnBothSides) {
   TestPeer peer({.link_timeout = std::chrono::milliseconds(100)});
-  const SideListener mute(kLoopback, 0);
+  const SideListener mute(loopback_address(), 0);
   EXPECT_THAT(failure_to_reach(peer, {"127.0.0.1", mute.port()}), HasSubstr("no answer on the side channel"));
-  SideSocket silent = SideSocket::dial(kLoopback, kLoopback, peer.transport->endpoint().port);
+  SideSocket silent = SideSocket::dial(loopback_address(), loopback_address(), peer.transport->endpoint().port);
   EXPECT_TRUE(poll_until({&peer, &peer}, [&] { return has_hung_up(silent); }));
 }
 
 TEST(SideChannel, GarbageAndAFloodDoNotKeepAPeerOut) {
   TestPeer caller;
   TestPeer callee;
-  const auto dial = [&] { return SideSocket::dial(kLoopback, kLoopback, callee.transport->endpoint().port); };
+  const auto dial = [&] {
+    return SideSocket::dial(loopback_address(), loopback_address(), callee.transport->endpoint().port);
+  };
   const std::string greeting = Handshake(Handshake::Role::kCaller, {}).take_output();
   for (const std::string& garbage : {std::string("GET / HTTP/1.1\r\n\r\n"), patterned_bytes(50'000, 1),
                                      greeting + greeting, greeting + patterned_bytes(100, 2)}) {

@@ -6,10 +6,12 @@
 
 #include <algorithm>
 #include <bit>
+#include <chrono>
 #include <filesystem>
 #include <fstream>
 #include <memory>
 #include <sstream>
+#include <thread>
 
 #include "base/error.h"
 
@@ -77,7 +79,10 @@ std::vector<Interface> list_interfaces() {
     if (!address || !mask || (entry->ifa_flags & IFF_UP) == 0) continue;
     const std::string label = entry->ifa_name;
     const std::string name = label.substr(0, label.find(':'));
-    interfaces.push_back({name, {*address, prefix_bits_of(*mask, address->is_v4())}, name == default_route});
+    interfaces.push_back({name,
+                          {*address, prefix_bits_of(*mask, address->is_v4())},
+                          name == default_route,
+                          (entry->ifa_flags & IFF_RUNNING) != 0});
   }
   return interfaces;
 }
@@ -88,6 +93,19 @@ Home find_home(const std::string& host, std::span<const Interface> interfaces) {
   } catch (const Error& error) {
     fail(ErrorKind::kInvalid, "{}: set VLLM_NIXL_SIDE_CHANNEL_HOST to an address of this machine", error.what());
   }
+}
+
+void wait_for_carrier(const Interface& interface) {
+  constexpr int kChecks = 100;
+  constexpr std::chrono::milliseconds kInterval(50);
+  const auto is_ready = [&](const Interface& now) { return now.name == interface.name && now.has_carrier; };
+  for (int check = 0; check < kChecks; ++check) {
+    if (std::ranges::any_of(list_interfaces(), is_ready)) return;
+    std::this_thread::sleep_for(kInterval);
+  }
+  fail(ErrorKind::kUnavailable,
+       "the network interface {} has no carrier: connect it, or set VLLM_NIXL_SIDE_CHANNEL_HOST to another's address",
+       interface.name);
 }
 
 std::vector<std::string> rdma_ports(const std::string& interface_name) {

@@ -13,6 +13,7 @@ struct Interface {
   std::string name;
   IpNetwork network;
   bool has_default_route = false;
+  bool has_carrier = true;
 };
 
 // Where an instance sits on the network.
@@ -27,6 +28,10 @@ std::vector<Interface> list_interfaces();
 
 // Throws kInvalid unless `host` is a wildcard or belongs to one of `interfaces`.
 Home find_home(const std::string& host, std::span<const Interface> interfaces);
+
+// UCX never uses an interface that had no carrier when it started, and one that has just come up, as in a new
+// container, gets it up to a second late. Throws kUnavailable if none comes.
+void wait_for_carrier(const Interface& interface);
 
 // The RDMA ports behind an interface, as UCX names them.
 std::vector<std::string> rdma_ports(const std::string& interface_name);

@@ -102,6 +102,7 @@ UcxContext::UcxContext(const Interface& interface) {
   static std::once_flag logging;
   if (!user_has_set("LOG_LEVEL")) std::call_once(logging, ucs_log_push_handler, log_for_ucx);
 
+  wait_for_carrier(interface);
   ucp_config_t* config = nullptr;
   require_started(ucp_config_read(nullptr, nullptr, &config));
   const std::unique_ptr<ucp_config_t, decltype(&ucp_config_release)> owner(config, ucp_config_release);

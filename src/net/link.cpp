@@ -17,6 +17,8 @@ constexpr int kStepsToDrain = 8 * kWindowFrames;
 // been stopped, so the retries start at once and then thin out.
 constexpr Duration kEagerRetryDuration = std::chrono::microseconds(50);
 constexpr Duration kMaxRetryInterval = std::chrono::milliseconds(250);
+// A link that was busy lately also looks without being woken, so a missed wake-up costs a moment and not a transfer.
+constexpr Duration kWatchfulAfterTraffic = std::chrono::seconds(10);
 // Within a transfer through shared memory, the next frame is due sooner than a sleep and a wake-up would be over.
 constexpr size_t kBulkFrameBytes = size_t{16} << 10U;
 constexpr Duration kAwakeAfterBulk = std::chrono::microseconds(200);
@@ -81,7 +83,7 @@ Link::Descriptors Link::descriptors() const {
 
 Time Link::wake_time() const {
   if (end_reason_) return {};
-  return !stream_ || armed_ ? deadline_ : std::min(deadline_, retry_at_);
+  return !stream_ ? deadline_ : std::min(deadline_, retry_at_);
 }
 
 bool Link::advance(const Descriptors& ready, TransportListener& listener) {
@@ -97,7 +99,7 @@ bool Link::advance(const Descriptors& ready, TransportListener& listener) {
       end(error.what());
     }
   }
-  if (stream_ && (!armed_ || ready[1].revents != 0)) advance_data_plane(kStepsPerTurn);
+  if (stream_ && (!armed_ || ready[1].revents != 0 || Clock::now() >= retry_at_)) advance_data_plane(kStepsPerTurn);
   if (Clock::now() >= deadline_) {
     end(fmt::format("no answer {} within {:g} s", stream_ ? "over UCX" : "on the side channel",
                     to_seconds(commons_.timeout)));
@@ -146,6 +148,7 @@ void Link::advance_data_plane(int max_steps) {
   const Time now = Clock::now();
   retry_at_ = {};
   if (steps < max_steps && now >= awake_until_) armed_ = channel_->arm();
+  if (armed_) retry_at_ = now < watchful_until_ ? now + kMaxRetryInterval : Time::max();
   if (armed_ || steps > 0 || now < awake_until_) {
     stalled_since_.reset();
   } else {
@@ -189,6 +192,7 @@ void Link::post_frames() {
 void Link::note_traffic(const Frame& frame) {
   armed_ = false;
   retry_at_ = {};
+  watchful_until_ = Clock::now() + kWatchfulAfterTraffic;
   if (in_memory_ && frame.data.size() >= kBulkFrameBytes) awake_until_ = Clock::now() + kAwakeAfterBulk;
 }
 

@@ -86,8 +86,9 @@ class Link {
   std::optional<UcxChannel> channel_;
   bool in_memory_ = false;
   bool armed_ = false;
-  Time retry_at_;  // while not armed
+  Time retry_at_;  // when to look without being woken
   std::optional<Time> stalled_since_;
+  Time watchful_until_;
   Time awake_until_;
 
   // Within advance().

@@ -15,6 +15,7 @@ dependencies:
   # compute and transport
   - libhwy=1.4.0
   - ucx=1.22.0
+  - ucc=1.8.0
   - libhwloc=2.15.0
   - libxml2-devel  # hwloc.pc requires it
   - zlib
@@ -25,6 +26,8 @@ dependencies:
   # serving
   - libboost-devel=1.90.0
   - nlohmann_json=3.12.0
+  - zeromq=4.3.5
+  - cppzmq=4.11.0
   - libcurl=8.23.0
   - openssl=3.6.5
   - xxhash=0.8.3

@@ -61,3 +61,12 @@ function(estafet_module name)
     estafet_module_tests(${name})
   endif()
 endfunction()
+
+# Tells the registry of each file in src/model/families, so that a new family is that one file.
+function(estafet_list_families)
+  file(GLOB files CONFIGURE_DEPENDS src/model/families/*.cpp)
+  list(TRANSFORM files REPLACE ".*/(.*)\\.cpp$" "ESTAFET_FAMILY_FILE(\\1)")
+  list(JOIN files "\n" lines)
+  file(CONFIGURE OUTPUT generated/family_files.inc CONTENT "${lines}\n")
+  target_include_directories(estafet_model PRIVATE ${CMAKE_BINARY_DIR}/generated)
+endfunction()

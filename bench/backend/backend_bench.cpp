@@ -60,20 +60,21 @@ class Layers {
            backend_->load_linear({{noise(kHidden, kMlpSize)}})});
       for (const Part& part : backend_->cache_parts(layers_.back().attention)) parts.push_back(part);
     }
-    CacheMemory& cache = backend_->allocate_cache(parts, {kBlockSize, kPages});
+    CacheMemory& cache = backend_->allocate_cache(whole_shares(parts), {kBlockSize, kPages});
     cache.zero(std::array{ZeroRun{.bytes = cache.layout().bytes}});
-    std::iota(pages_.begin(), pages_.end(), 0);
   }
 
   void plan(int sequences, int tokens, int context) {
     batch_ = {.tokens = std::vector<TokenId>(static_cast<size_t>(sequences) * tokens)};
-    const size_t pages = ceil_div(context, kBlockSize);
+    const int pages = ceil_div(context, kBlockSize);
+    tables_.assign(sequences, PageTable(pages));
     for (int i = 0; i < sequences; ++i) {
-      batch_.entries.push_back({context - tokens, tokens, std::span(pages_).subspan(i * pages, pages)});
+      std::iota(tables_[i].begin(), tables_[i].end(), i * pages);
+      batch_.entries.push_back({context - tokens, tokens, {&tables_[i], 1}});
     }
     std::iota(batch_.tokens.begin(), batch_.tokens.end(), 0);
     backend_->plan(batch_);
-    backend_->embed(*table_, backend_->buffer(0, count_of(batch_.tokens), kHidden));
+    backend_->embed(*table_, batch_.tokens, backend_->buffer(0, count_of(batch_.tokens), kHidden));
   }
 
   void run_next_layer(int operations) {
@@ -87,8 +88,8 @@ class Layers {
     const Tensor keys = qkv.slice_columns(kQuerySize, kKvSize);
     if ((operations & kLinear) != 0) backend_->linear(*layer.qkv, residual, qkv, {.input_norm = norm_.get()});
     if ((operations & kRest) != 0) {
-      backend_->rotate(*rope_, head_norm_.get(), queries);
-      backend_->rotate(*rope_, head_norm_.get(), keys);
+      backend_->rotate({kHeadSize, head_norm_.get(), rope_.get()}, queries);
+      backend_->rotate({kHeadSize, head_norm_.get(), rope_.get()}, keys);
       backend_->write_cache(layer.attention, keys, qkv.slice_columns(kQuerySize + kKvSize, kKvSize));
     }
     if ((operations & kAttention) != 0) backend_->attend(layer.attention, Rows::kAll, queries, attended);
@@ -109,12 +110,12 @@ class Layers {
   };
 
   std::unique_ptr<Backend> backend_;
-  std::unique_ptr<Norm> norm_ = backend_->load_norm(noise(1, kHidden), 1e-6F);
-  std::unique_ptr<Norm> head_norm_ = backend_->load_norm(noise(1, kHeadSize), 1e-6F);
+  std::unique_ptr<Norm> norm_ = backend_->load_norm(noise(1, kHidden), {1e-6F});
+  std::unique_ptr<Norm> head_norm_ = backend_->load_norm(noise(1, kHeadSize), {1e-6F});
   std::unique_ptr<Rope> rope_ = backend_->load_rope(std::vector<float>(kHeadSize / 2, 0.01F), 1);
   std::unique_ptr<Linear> table_ = backend_->load_linear({{noise(kHidden, kHidden)}});
   std::vector<Layer> layers_;
-  std::array<PageId, kPages> pages_{};
+  std::vector<PageTable> tables_;
   Batch batch_;
   size_t next_ = 0;
 };

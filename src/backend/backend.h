@@ -7,67 +7,37 @@
 #include <string>
 #include <vector>
 
+#include "backend/attention.h"
 #include "backend/batch.h"
 #include "backend/cache_memory.h"
-#include "base/dtype.h"
+#include "backend/linear.h"
+#include "backend/tensor.h"
 
 namespace estafet {
 
-// A non-owning view of float32 activations in a backend's memory. Only the backend dereferences it.
-struct Tensor {
-  float* data = nullptr;
-  int rows = 0;
-  int columns = 0;
-  int64_t stride = 0;  // in elements, from one row to the next
+class ExpertOps;
+class LatentOps;
+class RecurrentOps;
+class SparseOps;
 
-  Tensor slice_rows(int first, int count) const { return {data + first * stride, count, columns, stride}; }
-  Tensor slice_columns(int first, int count) const { return {data + first, rows, count, stride}; }
+// A norm's gains are (weight + offset) * scale.
+struct NormForm {
+  float epsilon = 0;
+  float offset = 0;
+  float scale = 1;
 };
 
-// Something that a backend has loaded into its own memory and format. Only that backend can use it.
-class Loaded {
- public:
-  Loaded() = default;
-  Loaded(const Loaded&) = delete;
-  Loaded& operator=(const Loaded&) = delete;
-  virtual ~Loaded() = default;
+// What happens to each head of each of a step's tokens: the norm over the whole head, then the rotation.
+struct Rotation {
+  int head_size = 0;
+  const Norm* norm = nullptr;
+  const Rope* rope = nullptr;
+  int first = 0;  // the rope turns as many elements as it has, from this one on
 };
 
-class Linear : public Loaded {};  // a projection, an embedding table, or both at once
-class Norm : public Loaded {};    // an RMS norm's weight and epsilon
-class Rope : public Loaded {};
-
-struct LinearSource {
-  // Each has a row for each output. Their outputs are laid side by side, as for a fused query, key and value.
-  std::vector<TensorSource> weights;
-  std::vector<TensorSource> biases;  // none, or one vector for each weight
-  // The weights are {gate, up}, of one shape, and the output is silu(gate) * up.
-  bool gated = false;
-  // The indices of the weights whose rounding costs a model most. Quantisation leaves them at least 8 bits.
-  std::vector<int> sensitive;
-};
-
-struct LinearOptions {
-  const Norm* input_norm = nullptr;  // applied on the way in; the input itself is left as it is
-  bool accumulate = false;           // adds to the output, as a residual connection does
-};
-
-// One layer's grouped-query attention.
-struct Attention {
-  int layer = 0;
-  int heads = 0;
-  int kv_heads = 0;
-  int head_size = 0;  // even
-  float scale = 1;    // of the scores, usually 1 / sqrt(head_size)
-  int window = 0;     // a token sees this many tokens, itself included; 0 is no limit
-};
-
-// Which of a step's tokens a tensor has rows for. Once the last layer has written the cache, only outputs matter.
-enum class Rows : uint8_t { kAll, kOutputs };
-
-// A device. Operations take effect in the order of the calls, and only logits() and synchronize() wait for them.
-// One thread at a time calls it. Shapes that do not fit together are broken invariants, so check a checkpoint first.
-// An operation's input and output must not overlap. A tensor may have no rows.
+// A device. Operations take effect in the order of the calls, and only logits(), download() and synchronize() wait for
+// them. One thread at a time calls it. Shapes that do not fit together are broken invariants, so check a checkpoint
+// first. An operation's input and output must not overlap, unless it says so. A tensor may have no rows.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -79,31 +49,49 @@ class Backend {
 
   // These read their sources before they return, and pass on the sources' errors.
   virtual std::unique_ptr<Linear> load_linear(const LinearSource& source) = 0;
-  virtual std::unique_ptr<Norm> load_norm(const TensorSource& weight, float epsilon) = 0;
-  // Turns a head's elements i and i + n by position * inverse_frequencies[i], for n frequencies and heads of 2n.
-  // `scale` multiplies the cosine and the sine.
+  virtual std::unique_ptr<Norm> load_norm(const TensorSource& weight, const NormForm& form) = 0;
+  virtual std::unique_ptr<Values> load_values(const TensorSource& source) = 0;
+  // Turns elements i and i + n by position * inverse_frequencies[i], for n frequencies. `scale` multiplies the cosine
+  // and the sine.
   virtual std::unique_ptr<Rope> load_rope(std::span<const float> inverse_frequencies, float scale) = 0;
   // Of the matrices loaded so far.
   virtual int64_t weight_bytes() const = 0;
 
   virtual std::vector<Part> cache_parts(const Attention& attention) const = 0;
   // Once, with the parts of every layer in layer order. The memory lives as long as the backend.
-  virtual CacheMemory& allocate_cache(std::span<const Part> parts, const PageGeometry& geometry) = 0;
+  virtual CacheMemory& allocate_cache(std::span<const PartShare> parts, const PageGeometry& geometry) = 0;
 
   // Starts a step. `batch` and its page tables must stay as they are until the step's last operation.
   virtual void plan(const Batch& batch) = 0;
   // The activation buffer numbered `slot` (small, from 0, chosen by the caller), grown if need be. Its content is
   // unspecified, and earlier views of that slot are no longer valid.
   virtual Tensor buffer(int slot, int rows, int columns) = 0;
+  // Between a tensor and host memory without padding.
+  virtual void download(Tensor input, float* host) = 0;
+  virtual void upload(const float* host, Tensor output) = 0;
 
-  // The step's tokens' rows of `table`, which may also serve as the output head.
-  virtual void embed(const Linear& table, Tensor output) = 0;
+  // Some rows of `table`, which may also serve as the output head.
+  virtual void embed(const Linear& table, std::span<const TokenId> rows, Tensor output) = 0;
   virtual void linear(const Linear& weights, Tensor input, Tensor output, const LinearOptions& options) = 0;
-  // In place, for each head of each of the step's tokens: `head_norm` unless it is null, then the rotation.
-  virtual void rotate(const Rope& rope, const Norm* head_norm, Tensor heads) = 0;
+
+  // These work element by element, and their output may be their input.
+  // Each group of as many columns as the norm has gains is normalised alone.
+  virtual void normalize(const Norm& norm, Tensor input, Tensor output, bool accumulate) = 0;
+  virtual void scale(Tensor input, float factor, Tensor output, bool accumulate) = 0;
+  // Each column of `gates` serves an equal number of neighbouring columns.
+  virtual void multiply_by_sigmoid(Tensor gates, Tensor values) = 0;
+
+  virtual void rotate(const Rotation& rotation, Tensor heads) = 0;
   virtual void write_cache(const Attention& attention, Tensor keys, Tensor values) = 0;
   // Causal attention over the cache, which must hold the step's own tokens by now.
   virtual void attend(const Attention& attention, Rows rows, Tensor queries, Tensor output) = 0;
+
+  // The operations that only some families need, each group in a header of its own.
+  virtual ExpertOps& experts() = 0;
+  virtual LatentOps& latent() = 0;
+  virtual RecurrentOps& recurrent() = 0;
+  virtual SparseOps& sparse() = 0;
+
   // Copies the step's output_rows.
   virtual void gather_outputs(Tensor input, Tensor output) = 0;
   // As linear(), but into host memory, without padding. The caller may change it; it is valid until the next call.

@@ -37,10 +37,10 @@ void place_by_layer(std::span<Placement> placements, const PageGeometry& geometr
   for (Placement& placement : placements) {
     const Part& part = placement.part;
     const int64_t head = head_bytes(part, geometry.block_size);
-    const int64_t page = head * part.heads;
+    const int64_t page = head * placement.heads.size();
     placement.offset = offset;
     placement.page_stride = packed ? whole_page : page;
-    placement.row_stride = token_major ? part.heads * part.cell_bytes : part.cell_bytes;
+    placement.row_stride = token_major ? placement.heads.size() * part.cell_bytes : part.cell_bytes;
     placement.head_stride = token_major ? part.cell_bytes : head;
     if (order == AxisOrder::kLHBNC) {
       placement.page_stride = head;
@@ -53,7 +53,7 @@ void place_by_layer(std::span<Placement> placements, const PageGeometry& geometr
 // BHLNC. Only parts with equally many heads can be interleaved, so a page holds one such group after another.
 void place_by_head(std::span<Placement> placements, int block_size, int64_t whole_page) {
   std::map<int, std::vector<Placement*>> groups;
-  for (Placement& placement : placements) groups[placement.part.heads].push_back(&placement);
+  for (Placement& placement : placements) groups[placement.heads.size()].push_back(&placement);
   int64_t group_offset = 0;
   for (const auto& [heads, members] : groups) {
     int64_t head_stride = 0;
@@ -89,12 +89,16 @@ AxisOrder parse_axis_order(std::string_view name) {
   fail(ErrorKind::kInvalid, "'{}' is not a KV cache layout: set VLLM_KV_CACHE_LAYOUT to one of {}", name, known_names);
 }
 
-CacheLayout make_layout(std::span<const Part> parts, const PageGeometry& geometry) {
-  const int64_t whole_page = page_bytes(parts, geometry.block_size);
+CacheLayout make_layout(std::span<const PartShare> shares, const PageGeometry& geometry) {
+  const int64_t whole_page = page_bytes(shares, geometry.block_size);
   CacheLayout layout{.bytes = whole_page * geometry.pages};
-  for (const Part& part : parts) {
+  for (const auto& [part, heads] : shares) {
+    const PoolKind kind{part.retention, part.window};
+    const auto pool = static_cast<int>(std::ranges::find(layout.pools, kind) - layout.pools.begin());
+    if (pool == count_of(layout.pools)) layout.pools.push_back(kind);
+    if (heads.empty()) continue;
     layout.placements.push_back(
-        {.part = part, .heads = {0, part.heads}, .rows_per_page = rows_in_page(part, geometry.block_size)});
+        {.part = part, .heads = heads, .pool = pool, .rows_per_page = rows_in_page(part, geometry.block_size)});
   }
   std::ranges::stable_sort(layout.placements, {}, [](const Placement& placement) { return placement.part.layer; });
   if (geometry.order == AxisOrder::kBHLNC) {
@@ -105,9 +109,13 @@ CacheLayout make_layout(std::span<const Part> parts, const PageGeometry& geometr
   return layout;
 }
 
-int64_t page_bytes(std::span<const Part> parts, int block_size) {
+CacheLayout make_layout(std::span<const Part> parts, const PageGeometry& geometry) {
+  return make_layout(whole_shares(parts), geometry);
+}
+
+int64_t page_bytes(std::span<const PartShare> shares, int block_size) {
   int64_t bytes = 0;
-  for (const Part& part : parts) bytes += head_bytes(part, block_size) * part.heads;
+  for (const auto& [part, heads] : shares) bytes += head_bytes(part, block_size) * heads.size();
   return bytes;
 }
 

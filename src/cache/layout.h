@@ -10,6 +10,7 @@
 namespace estafet {
 
 using PageId = int32_t;
+inline constexpr PageId kNoPage = -1;
 // A sequence's pages in one pool, in row order. A ring's table repeats its pages.
 using PageTable = std::vector<PageId>;
 
@@ -30,10 +31,19 @@ struct Placement {
   }
 };
 
+// Parts that keep their rows alike share a pool, and a sequence has a page table for each pool.
+struct PoolKind {
+  Retention retention = Retention::kAll;
+  int window = 0;
+
+  bool operator==(const PoolKind&) const = default;
+};
+
 // One rank's cache memory.
 struct CacheLayout {
   std::vector<Placement> placements;  // in layer order
   int64_t bytes = 0;
+  std::vector<PoolKind> pools;  // the same on every rank
 };
 
 // The order of the axes, outermost first, by vLLM's names: Layer, Block, Head, N tokens, Content.
@@ -48,10 +58,11 @@ struct PageGeometry {
   AxisOrder order = AxisOrder::kBLHNC;
 };
 
-// Places every head of every part in one pool. Throws kInvalid if a page would not hold whole rows.
+// Throws kInvalid if a page would not hold whole rows.
+CacheLayout make_layout(std::span<const PartShare> shares, const PageGeometry& geometry);
 CacheLayout make_layout(std::span<const Part> parts, const PageGeometry& geometry);
 
 // What one page of `block_size` tokens takes, over all parts.
-int64_t page_bytes(std::span<const Part> parts, int block_size);
+int64_t page_bytes(std::span<const PartShare> shares, int block_size);
 
 }  // namespace estafet

@@ -14,6 +14,12 @@ int rows_after(const Part& part, int tokens) {
 
 }  // namespace
 
+std::vector<PartShare> whole_shares(std::span<const Part> parts) {
+  std::vector<PartShare> shares;
+  for (const Part& part : parts) shares.push_back({part, {0, part.heads}});
+  return shares;
+}
+
 Range missing_rows(const Part& part, Range tokens) {
   if (tokens.empty()) return {};
   if (part.retention == Retention::kState) return {0, 1};

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
+#include <vector>
 
 namespace estafet {
 
@@ -38,6 +40,14 @@ struct Range {
   bool empty() const { return end <= begin; }
   bool operator==(const Range&) const = default;
 };
+
+// A part, and the heads of it that one rank holds: none, if its layer belongs to another stage of a pipeline.
+struct PartShare {
+  Part part;
+  Range heads;
+};
+
+std::vector<PartShare> whole_shares(std::span<const Part> parts);
 
 // The rows that a cache of `tokens.begin` tokens must be given to become one of `tokens.end`.
 Range missing_rows(const Part& part, Range tokens);

@@ -26,6 +26,18 @@ bool has_overrides(const Json& overrides, std::string_view flag) {
   return !overrides.empty();
 }
 
+// A multimodal config keeps the text model's settings in text_config. The outer names still pick the family.
+Json lift_text_config(Json config) {
+  if (!config.contains("text_config") || !config["text_config"].is_object()) return config;
+  const Json text = std::move(config["text_config"]);
+  config.erase("text_config");
+  for (const auto& [key, value] : text.items()) {
+    const bool outer_wins = value.is_null() || key == "architectures" || key == "model_type";
+    if (!outer_wins || !config.contains(key)) config[key] = value;
+  }
+  return config;
+}
+
 // An override in one spelling also replaces the file's value in the other.
 void apply_hf_overrides(Json& config, const Json& overrides) {
   if (overrides.contains("dtype") || overrides.contains("torch_dtype")) {
@@ -84,7 +96,8 @@ void read_sampling_defaults(const Settings& settings, GenerationConfig& generati
 
 ModelConfig make_model_config(Json object, const std::string& origin, const Json& overrides, int64_t max_model_len) {
   const bool overridden = has_overrides(overrides, "--hf-overrides");
-  if (overridden) apply_hf_overrides(object, overrides);
+  object = lift_text_config(std::move(object));
+  if (overridden) apply_hf_overrides(object, lift_text_config(overrides));
   const Settings settings(std::move(object), origin + (overridden ? " with --hf-overrides" : ""));
   const bool float8 = declares_float8(settings);
   return {.settings = settings,

@@ -26,14 +26,37 @@ constexpr auto kScalingNames = std::to_array<std::pair<std::string_view, RopeSca
     {"su", RopeScaling::kLongRope},
 });
 
-constexpr auto kKnownRopeKeys = std::to_array<std::string_view>(
-    {"rope_type", "type", "rope_theta", "factor", "original_max_position_embeddings", "partial_rotary_factor",
-     "low_freq_factor", "high_freq_factor", "attention_factor", "attn_factor", "beta_fast", "beta_slow", "mscale",
-     "mscale_all_dim", "truncate", "finetuned", "short_factor", "long_factor"});
+// The sections of a multimodal rope all have the same position for text.
+constexpr auto kKnownRopeKeys = std::to_array<std::string_view>({"rope_type",
+                                                                 "type",
+                                                                 "rope_theta",
+                                                                 "factor",
+                                                                 "original_max_position_embeddings",
+                                                                 "partial_rotary_factor",
+                                                                 "low_freq_factor",
+                                                                 "high_freq_factor",
+                                                                 "attention_factor",
+                                                                 "attn_factor",
+                                                                 "beta_fast",
+                                                                 "beta_slow",
+                                                                 "mscale",
+                                                                 "mscale_all_dim",
+                                                                 "truncate",
+                                                                 "finetuned",
+                                                                 "short_factor",
+                                                                 "long_factor",
+                                                                 "mrope_section",
+                                                                 "mrope_interleaved"});
 
-Settings find_rope_parameters(const Settings& config) {
+Settings find_rope_parameters(const Settings& config, std::string_view layer_type) {
   for (const std::string_view key : {"rope_scaling", "rope_parameters"}) {
-    if (auto found = config.object(key); found && !found->keys().empty()) return *std::move(found);
+    std::optional<Settings> found = config.object(key);
+    if (!found || found->keys().empty()) continue;
+    const std::string first = found->keys().front();
+    if (!found->find(first)->is_object()) return *std::move(found);
+    if (layer_type.empty()) layer_type = found->has("full_attention") ? "full_attention" : std::string_view(first);
+    if (!found->has(layer_type)) found->reject(layer_type, "it is required");
+    return *found->object(layer_type);
   }
   return {Json::object(), ""};
 }
@@ -48,17 +71,19 @@ RopeScaling read_scaling(const Settings& parameters) {
                     ErrorKind::kUnsupported);
 }
 
-void refuse_other_rope_settings(const Settings& config, const Settings& parameters) {
+void refuse_other_rope_settings(const Settings& parameters) {
   for (const std::string& key : parameters.keys()) {
     if (std::ranges::count(kKnownRopeKeys, key) == 0) {
       parameters.reject(key, "that setting is not supported", ErrorKind::kUnsupported);
     }
   }
-  for (const Settings* settings : {&config, &parameters}) {
-    if (settings->number("partial_rotary_factor").value_or(1) != 1) {
-      settings->reject("partial_rotary_factor", "only 1 is supported", ErrorKind::kUnsupported);
-    }
-  }
+}
+
+std::optional<double> read_turned_share(const Settings& config, const Settings& parameters) {
+  const Settings& settings = parameters.has("partial_rotary_factor") ? parameters : config;
+  const std::optional<double> share = settings.positive("partial_rotary_factor");
+  if (share > 1) settings.reject("partial_rotary_factor", "it must be at most 1");
+  return share;
 }
 
 double read_theta(const Settings& config, const Settings& parameters) {
@@ -75,16 +100,17 @@ int clamp_length(double length) { return static_cast<int>(std::clamp(length, 1.0
 
 }  // namespace
 
-RopeSettings read_rope_settings(const Settings& config) {
-  const Settings parameters = find_rope_parameters(config);
+RopeSettings read_rope_settings(const Settings& config, std::string_view layer_type) {
+  const Settings parameters = find_rope_parameters(config, layer_type);
   const RopeScaling scaling = read_scaling(parameters);
-  refuse_other_rope_settings(config, parameters);
+  refuse_other_rope_settings(parameters);
 
   const int declared = config.count("max_position_embeddings").value_or(kDefaultContextLength);
   RopeSettings rope{.scaling = scaling,
                     .theta = read_theta(config, parameters),
                     .original_length = clamp_length(declared),
                     .scaled_length = clamp_length(declared),
+                    .turned_share = read_turned_share(config, parameters),
                     .parameters = parameters};
   if (scaling == RopeScaling::kNone) return rope;
   if (scaling == RopeScaling::kLinear || scaling == RopeScaling::kDynamic) {

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <string_view>
 
 #include "checkpoint/settings.h"
 
@@ -15,9 +17,11 @@ struct RopeSettings {
   double factor = 1;
   int original_length = 0;  // the context before scaling
   int scaled_length = 0;
-  Settings parameters;  // for those that only one scaling has
+  std::optional<double> turned_share;  // of a head: partial_rotary_factor
+  Settings parameters;                 // for those that only one scaling has
 };
 
-RopeSettings read_rope_settings(const Settings& config);
+// `layer_type` picks among parameters that are given for each type of layer. Without it, full attention's are read.
+RopeSettings read_rope_settings(const Settings& config, std::string_view layer_type = {});
 
 }  // namespace estafet

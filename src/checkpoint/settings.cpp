@@ -38,6 +38,14 @@ Settings::Settings(Json object, std::string origin)
   if (!object_->is_object()) fail(ErrorKind::kInvalid, "{} must be a JSON object", origin_);
 }
 
+Settings Settings::with_defaults(std::string_view defaults) const {
+  Json merged = Json::parse(defaults);
+  merged.update(*object_);
+  Settings completed = *this;
+  completed.object_ = std::make_shared<const Json>(std::move(merged));
+  return completed;
+}
+
 const Json* Settings::find(std::string_view key) const {
   const auto found = object_->find(key);
   return found == object_->end() || found->is_null() ? nullptr : &*found;

@@ -20,6 +20,10 @@ class Settings {
   Settings(Json object, std::string origin);
 
   const Json& json() const { return *object_; }
+  const std::string& origin() const { return origin_; }
+  // With the values of `defaults`, a JSON object, for the keys that are absent.
+  Settings with_defaults(std::string_view defaults) const;
+
   bool has(std::string_view key) const { return find(key) != nullptr; }
   bool is_null(std::string_view key) const;
   const Json* find(std::string_view key) const;

@@ -50,11 +50,11 @@ void apply_generation_config(const GenerationConfig& generation, const ModelText
 MemoryFacts measure_memory(const ModelSummary& model, const CpuOptions& options) {
   const int64_t available = available_memory_bytes();
   const double parameter_bytes = bytes_per_weight(options, /*sensitive=*/false);
-  if (static_cast<double>(model.parameters) * parameter_bytes > static_cast<double>(available)) {
+  if (static_cast<double>(model.cost.parameters) * parameter_bytes > static_cast<double>(available)) {
     fail(ErrorKind::kTooLarge,
          "the model's {} parameters take {:.2g} bytes each with --dtype {} and --quantization {}, and only {} of "
          "memory is available",
-         model.parameters, parameter_bytes, name_of(options.dtype), name_of(options.quantization),
+         model.cost.parameters, parameter_bytes, name_of(options.dtype), name_of(options.quantization),
          format_bytes(available));
   }
   return {.available_bytes = available};
@@ -73,7 +73,7 @@ LoadedModel load_chosen_weights(const Flags& flags, const ModelFiles& files, Bac
   const auto weights = open_chosen_weights(flags, files);
   LoadedModel loaded = load_model(files.config, *weights, backend);
   log_info("Loaded {} ({}, {:.1f}M parameters) in {:.1f} s", flags.text("model"), files.summary.architecture,
-           static_cast<double>(files.summary.parameters) / 1e6, to_seconds(Clock::now() - start));
+           static_cast<double>(files.summary.cost.parameters) / 1e6, to_seconds(Clock::now() - start));
   return loaded;
 }
 

@@ -21,8 +21,6 @@ Duration longest_sleep(const Exchange& exchange) {
   return exchange.fetcher.has_links() ? Duration(1s) : Duration(1h);
 }
 
-bool is_incoming(LinkId link) { return (link & Transport::kIncomingLink) != 0; }
-
 }  // namespace
 
 // Locks the core. On leaving it settles the core, and wakes the threads that may now have work.
@@ -224,14 +222,14 @@ void Instance::store(IncomingParcel parcel, const std::byte* payload) {
 
 void Instance::on_link_up(LinkId link) {
   const Change change(*this, Change::By::kTransfers);
-  if (is_incoming(link)) core_.exchange()->holder.on_link_up(link);
+  if (Transport::is_incoming(link)) core_.exchange()->holder.on_link_up(link);
 }
 
 void Instance::on_message(LinkId link, std::string_view header, std::span<const std::byte> payload) {
   std::optional<IncomingParcel> parcel;
   {
     const Change change(*this, Change::By::kTransfers);
-    parcel = core_.exchange()->receive(link, is_incoming(link), header, payload.size(), core_.now());
+    parcel = core_.exchange()->receive(link, Transport::is_incoming(link), header, payload.size(), core_.now());
   }
   if (parcel) store(std::move(*parcel), payload.data());
 }

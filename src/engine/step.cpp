@@ -23,7 +23,7 @@ Batch make_batch(const Step& step, std::vector<OutputRow>& outputs) {
     if (entry.sampling) want(entry.chunk.end - 1);
     batch.tokens.insert(batch.tokens.end(), entry.tokens.begin() + entry.chunk.begin,
                         entry.tokens.begin() + entry.chunk.end);
-    batch.entries.push_back({.position = entry.chunk.begin, .count = entry.chunk.size(), .pages = entry.pages});
+    batch.entries.push_back({.position = entry.chunk.begin, .count = entry.chunk.size(), .tables = {&entry.pages, 1}});
   }
   return batch;
 }

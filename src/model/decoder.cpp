@@ -2,48 +2,32 @@
 
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "base/error.h"
-#include "model/layers/gated_mlp.h"
-#include "model/layers/loader.h"
-#include "model/layers/self_attention.h"
-#include "model/layers/slots.h"
 
 namespace estafet {
 namespace {
 
 class Decoder final : public Model {
  public:
-  Decoder(const DecoderSpec& spec, Weights& weights, Backend& backend)
-      : backend_(backend),
-        vocabulary_size_(spec.vocabulary_size),
-        hidden_size_(spec.hidden_size),
-        rope_(backend.load_rope(spec.rope.inverse_frequencies, spec.rope.scale)) {
-    const Loader loader(weights, backend);
-    const auto table = [&](const char* name) {
-      return loader.linear({{name, vocabulary_size_, /*sensitive=*/true}}, hidden_size_, false);
-    };
-    // Of two tied tensors, a checkpoint may have kept either.
-    const bool head_only =
-        spec.tied_embeddings && !weights.contains("model.embed_tokens.weight") && weights.contains("lm_head.weight");
-    embedding_ = table(head_only ? "lm_head" : "model.embed_tokens");
-    head_ = spec.tied_embeddings ? embedding_ : table("lm_head");
-    final_norm_ = loader.norm("model.norm", hidden_size_, spec.norm_epsilon);
-    for (int layer = 0; layer < spec.layers(); ++layer) {
-      const Loader at_layer = loader.under("model.layers." + std::to_string(layer));
-      layers_.push_back({SelfAttention(at_layer, spec, layer), GatedMlp(at_layer, spec)});
-    }
-  }
+  Decoder(DecoderSpec spec, DecoderWeights weights, Backend& backend, const Sharding& sharding, const Peers& peers)
+      : spec_(std::move(spec)),
+        weights_(std::move(weights)),
+        backend_(backend),
+        pass_(backend, sharding, peers),
+        own_layers_(sharding.stage.share_of(spec_.layers)) {}
 
-  int vocabulary_size() const override { return vocabulary_size_; }
+  int vocabulary_size() const override { return spec_.vocabulary_size; }
 
-  std::vector<Part> cache_parts() const override {
-    std::vector<Part> parts;
-    for (const Layer& layer : layers_) {
-      for (Part& part : backend_.cache_parts(layer.attention.shape())) parts.push_back(std::move(part));
+  std::vector<PartShare> cache_parts() const override {
+    std::vector<PartShare> shares;
+    for (int layer = 0; layer < spec_.layers; ++layer) {
+      for (PartShare& share : weights_.layers[layer]->cache_parts(backend_)) {
+        if (layer < own_layers_.begin || layer >= own_layers_.end) share.heads = {};
+        shares.push_back(std::move(share));
+      }
     }
-    return parts;
+    return shares;
   }
 
   CacheMemory& allocate_cache(const PageGeometry& geometry) override {
@@ -51,33 +35,45 @@ class Decoder final : public Model {
   }
 
   bool forward(const Batch& batch, const LayerObserver& observer) override {
-    backend_.plan(batch);
-    Tensor residual = backend_.buffer(kResidualSlot, count_of(batch.tokens), hidden_size_);
-    backend_.embed(*embedding_, residual);
-    for (int index = 0; index < count_of(layers_); ++index) {
-      const auto& [attention, mlp] = layers_[index];
-      Tensor queries = attention.write_cache(backend_, *rope_, residual);
+    pass_.start_step(batch);
+    Tensor residual = enter(batch);
+    pass_.keep_buffers();
+    for (int index = own_layers_.begin; index < own_layers_.end; ++index) {
+      const Layer& layer = *weights_.layers[index];
+      pass_.start_layer();
+      Tensor carried = layer.write_cache(pass_, residual);
       if (observer) {
         backend_.synchronize();
         if (!observer(index)) return false;
       }
       // Nothing reads the last layer's result for a token that yields no logits.
-      const Rows rows = index + 1 == count_of(layers_) ? Rows::kOutputs : Rows::kAll;
-      if (rows == Rows::kOutputs) {
-        queries = output_rows(batch, queries, kOutputQuerySlot);
-        residual = output_rows(batch, residual, kOutputResidualSlot);
+      if (index + 1 == spec_.layers) {
+        carried = pass_.output_rows_of(carried);
+        residual = pass_.output_rows_of(residual);
+        pass_.narrow_to_outputs();
       }
-      attention.attend_and_add(backend_, rows, queries, residual);
-      mlp.add(backend_, residual);
+      layer.finish(pass_, carried, residual);
     }
+    if (Pipe* next = pass_.peers().next_stage) pass_.send(*next, residual);
     backend_.synchronize();
     outputs_ = residual;
+    pass_.keep_buffers();
     return true;
   }
 
   std::span<float> logits(Range outputs) override {
-    ESTAFET_CHECK(outputs.begin >= 0 && outputs.end <= outputs_.rows && outputs.size() <= kMaxLogitRows);
-    return backend_.logits(*head_, final_norm_.get(), outputs_.slice_rows(outputs.begin, outputs.size()));
+    ESTAFET_CHECK(weights_.final_norm && outputs.begin >= 0 && outputs.end <= outputs_.rows);
+    ESTAFET_CHECK(outputs.size() <= kMaxLogitRows);
+    const Tensor input = outputs_.slice_rows(outputs.begin, outputs.size());
+    if (pass_.sharding().tensor.count == 1) return backend_.logits(*weights_.head, weights_.final_norm.get(), input);
+
+    pass_.start_layer();
+    const Tensor whole = pass_.buffer(input.rows, spec_.vocabulary_size);
+    backend_.linear(*weights_.head, input, pass_.own_columns(whole), {.input_norm = weights_.final_norm.get()});
+    pass_.gather_columns(whole);
+    gathered_logits_.resize(int64_t{whole.rows} * whole.columns);
+    backend_.download(whole, gathered_logits_.data());
+    return gathered_logits_;
   }
 
   void for_each_on_host(int count, const std::function<void(int)>& task) override {
@@ -85,32 +81,72 @@ class Decoder final : public Model {
   }
 
  private:
-  struct Layer {
-    SelfAttention attention;
-    GatedMlp mlp;
-  };
-
-  Tensor output_rows(const Batch& batch, Tensor all, Slot slot) {
-    const Tensor gathered = backend_.buffer(slot, count_of(batch.output_rows), all.columns);
-    backend_.gather_outputs(all, gathered);
-    return gathered;
+  Tensor enter(const Batch& batch) {
+    const Tensor residual = pass_.buffer(count_of(batch.tokens), spec_.hidden_size);
+    if (Pipe* previous = pass_.peers().previous_stage) {
+      pass_.receive(*previous, residual);
+      return residual;
+    }
+    pass_.embed(*weights_.embedding, spec_.vocabulary_size, batch.tokens, residual);
+    if (spec_.embedding_scale != 1) backend_.scale(residual, spec_.embedding_scale, residual, /*accumulate=*/false);
+    return residual;
   }
 
+  DecoderSpec spec_;
+  DecoderWeights weights_;
   Backend& backend_;
-  int vocabulary_size_;
-  int hidden_size_;
-  std::unique_ptr<Rope> rope_;
-  std::shared_ptr<Linear> embedding_;
-  std::shared_ptr<Linear> head_;  // the embedding, if they are tied
-  std::unique_ptr<Norm> final_norm_;
-  std::vector<Layer> layers_;
+  Pass pass_;
+  Range own_layers_;
   Tensor outputs_;  // the last step's residual, for its output rows
+  std::vector<float> gathered_logits_;
 };
 
 }  // namespace
 
-std::unique_ptr<Model> load_decoder(const DecoderSpec& spec, Weights& weights, Backend& backend) {
-  return std::make_unique<Decoder>(spec, weights, backend);
+DecoderWeights load_decoder_weights(const Blueprint& blueprint, const Loader& loader) {
+  const DecoderSpec& spec = blueprint.spec;
+  const auto [stage, stages] = loader.sharding().stage;
+  if (stages > spec.layers) fail(ErrorKind::kInvalid, "{} stages are more than the {} layers", stages, spec.layers);
+  const auto held_if = [](bool held, const Loader& at) { return held ? at : at.surveying(); };
+  const bool first = stage == 0;
+  const bool last = stage + 1 == stages;
+
+  // A multimodal checkpoint keeps its text model under a prefix.
+  const std::string body = loader.spelling({"model", "model.language_model", "language_model.model", "language_model"},
+                                           ".embed_tokens.weight");
+  const std::string head = loader.spelling({"lm_head", "language_model.lm_head"});
+  const auto table = [&](const std::string& name, bool held) {
+    const Loader at = held_if(held, loader.used_by(0));
+    return at.linear(
+        at.sources({at.own_rows(name, spec.vocabulary_size, /*sensitive=*/true)}, spec.hidden_size, false));
+  };
+
+  DecoderWeights weights;
+  if (spec.tied_embeddings) {
+    // Of two tied tensors, a checkpoint may have kept either.
+    weights.head = weights.embedding = table(loader.spelling({body + ".embed_tokens", head}), first || last);
+  } else {
+    weights.embedding = table(body + ".embed_tokens", first);
+    weights.head = table(head, last);
+  }
+  loader.cost().head_weights = static_cast<double>(spec.vocabulary_size) * spec.hidden_size;
+  loader.record(spec.embedding_scale);
+
+  const Loader at_body = loader.under(body);
+  NormForm final_form = spec.norm;
+  final_form.scale *= spec.logit_scale;
+  weights.final_norm = held_if(last, at_body).norm(spec.final_norm, spec.hidden_size, final_form);
+  const Range own = loader.sharding().stage.share_of(spec.layers);
+  for (int layer = 0; layer < spec.layers; ++layer) {
+    const Loader at_layer = at_body.under("layers." + std::to_string(layer));
+    weights.layers.push_back(blueprint.load_layer(held_if(layer >= own.begin && layer < own.end, at_layer), layer));
+  }
+  return weights;
+}
+
+std::unique_ptr<Model> make_decoder(const DecoderSpec& spec, DecoderWeights weights, Backend& backend,
+                                    const Sharding& sharding, const Peers& peers) {
+  return std::make_unique<Decoder>(spec, std::move(weights), backend, sharding, peers);
 }
 
 }  // namespace estafet

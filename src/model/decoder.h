@@ -1,14 +1,25 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
-#include "backend/backend.h"
-#include "checkpoint/weights.h"
-#include "model/decoder_spec.h"
+#include "model/family.h"
 #include "model/model.h"
 
 namespace estafet {
 
-std::unique_ptr<Model> load_decoder(const DecoderSpec& spec, Weights& weights, Backend& backend);
+// A rank's weights. Those of other stages are null, and so are all of them after a survey.
+struct DecoderWeights {
+  std::shared_ptr<Linear> embedding;
+  std::vector<std::unique_ptr<Layer>> layers;
+  std::unique_ptr<Norm> final_norm;
+  std::shared_ptr<Linear> head;  // the embedding, if they are tied
+};
+
+// `loader` is at the checkpoint's root.
+DecoderWeights load_decoder_weights(const Blueprint& blueprint, const Loader& loader);
+
+std::unique_ptr<Model> make_decoder(const DecoderSpec& spec, DecoderWeights weights, Backend& backend,
+                                    const Sharding& sharding, const Peers& peers);
 
 }  // namespace estafet

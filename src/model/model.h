@@ -21,14 +21,15 @@ class Model {
   virtual ~Model() = default;
 
   virtual int vocabulary_size() const = 0;
-  virtual std::vector<Part> cache_parts() const = 0;
+  // Of every layer, whichever stage holds it.
+  virtual std::vector<PartShare> cache_parts() const = 0;
   // Once, before the first step. The memory lives as long as the model.
   virtual CacheMemory& allocate_cache(const PageGeometry& geometry) = 0;
 
   // False if the observer abandoned the step.
   virtual bool forward(const Batch& batch, const LayerObserver& observer) = 0;
   // For a range of the last step's output_rows: vocabulary_size() values each, in host memory that the caller may
-  // change, valid until the next call.
+  // change, valid until the next call. Every tensor rank of the last stage calls it, and no other.
   virtual std::span<float> logits(Range outputs) = 0;
 
   // Runs task(0) to task(count - 1) on the host threads that steps use.

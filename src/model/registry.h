@@ -1,12 +1,13 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <string>
 
 #include "checkpoint/config.h"
 #include "checkpoint/weights.h"
+#include "model/cost.h"
 #include "model/model.h"
+#include "model/parallel.h"
 
 namespace estafet {
 
@@ -15,11 +16,13 @@ class Backend;
 struct ModelSummary {
   std::string architecture;
   int vocabulary_size = 0;
-  int64_t parameters = 0;
+  int layers = 0;
+  ModelCost cost;
 };
 
-// Throws an Error that names the architecture or the setting that Estafet cannot run. Needs no weights.
-ModelSummary check_model_config(const ModelConfig& config);
+// Throws an Error that names the architecture or the setting that Estafet cannot run, or what `sharding` does not
+// divide. Needs no weights. The cost is of the whole model only without sharding.
+ModelSummary check_model_config(const ModelConfig& config, const Sharding& sharding = {});
 
 struct LoadedModel {
   std::unique_ptr<Model> model;
@@ -29,6 +32,7 @@ struct LoadedModel {
 };
 
 // `backend` must outlive the model. `weights` need not.
-LoadedModel load_model(const ModelConfig& config, Weights& weights, Backend& backend);
+LoadedModel load_model(const ModelConfig& config, Weights& weights, Backend& backend, const Sharding& sharding = {},
+                       const Peers& peers = {});
 
 }  // namespace estafet

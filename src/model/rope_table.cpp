@@ -6,7 +6,6 @@
 #include <string_view>
 
 #include "base/error.h"
-#include "checkpoint/rope_settings.h"
 
 namespace estafet {
 namespace {
@@ -95,8 +94,7 @@ void scale_as_longrope(const RopeSettings& rope, int context_length, RopeTable& 
 
 }  // namespace
 
-RopeTable make_rope_table(const ModelConfig& config, int head_size) {
-  const RopeSettings rope = read_rope_settings(config.settings);
+RopeTable make_rope_table(const ModelConfig& config, const RopeSettings& rope, int head_size) {
   const bool dynamic = rope.scaling == RopeScaling::kDynamic;
   RopeTable table =
       plain_table(dynamic ? dynamic_theta(rope, config.context_length, head_size) : rope.theta, head_size);

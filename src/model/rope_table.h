@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "checkpoint/config.h"
+#include "checkpoint/rope_settings.h"
 
 namespace estafet {
 
@@ -10,8 +11,11 @@ namespace estafet {
 struct RopeTable {
   std::vector<float> inverse_frequencies;  // one for each pair of a head's elements
   float scale = 1;                         // of the cosine and the sine
+
+  bool operator==(const RopeTable&) const = default;
 };
 
-RopeTable make_rope_table(const ModelConfig& config, int head_size);
+// For a rope that turns `head_size` elements, an even number.
+RopeTable make_rope_table(const ModelConfig& config, const RopeSettings& rope, int head_size);
 
 }  // namespace estafet

@@ -33,6 +33,8 @@ class Transport {
   // Ids of links that peers start have this bit set. The caller of connect() picks ids without it.
   static constexpr LinkId kIncomingLink = LinkId{1} << 63U;
 
+  static bool is_incoming(LinkId link) { return (link & kIncomingLink) != 0; }
+
   virtual ~Transport() = default;
 
   // Where peers reach this instance, with the port that was really bound.

@@ -25,8 +25,6 @@ constexpr Duration kAcceptPause = std::chrono::milliseconds(200);
 constexpr Duration kWarningInterval = std::chrono::seconds(5);
 constexpr Duration kFarewellDuration = std::chrono::milliseconds(500);
 
-bool is_incoming(LinkId link) { return (link & Transport::kIncomingLink) != 0; }
-
 void sleep_on(std::vector<pollfd>& descriptors, Time until) {
   const Time now = Clock::now();
   const int64_t nanoseconds = until > now ? std::chrono::nanoseconds(until - now).count() : 0;

@@ -72,11 +72,10 @@ struct AttentionCall {
 // The first of `tiles`, up to the end of its span.
 Range first_span_of(Range tiles) { return {tiles.begin, std::min(tiles.end, round_up(tiles.begin + 1, kSpanTiles))}; }
 
-SpanCells locate(const Placement& placement, const QueryGroup& group, Range tiles) {
+SpanCells locate(const PartCells& part, const QueryGroup& group, Range tiles) {
   SpanCells cells;
   for (int i = 0; i < count_of(cells); ++i) {
-    cells[i] =
-        i < tiles.size() ? placement.cell_offset(group.run->pages, tiles.begin + i, group.kv_head) : cells[i - 1];
+    cells[i] = i < tiles.size() ? part.offset(*group.run->entry, tiles.begin + i, group.kv_head) : cells[i - 1];
   }
   return cells;
 }
@@ -97,15 +96,15 @@ class GroupAttention {
   void run(const QueryGroup& next) {
     start();
     Range rest = call_.visible_tiles(group_);
-    next_keys_ = locate(*call_.cells.keys, group_, first_span_of(rest));
+    next_keys_ = locate(call_.cells.keys, group_, first_span_of(rest));
     while (!rest.empty()) {
       span_ = first_span_of(rest);
       rest.begin = span_.end;
-      cached_values_ = locate(*call_.cells.values, group_, span_);
+      cached_values_ = locate(call_.cells.values, group_, span_);
       keys_ = readable(CellKind::kKey, next_keys_, cached_values_);
       values_.memory = nullptr;
-      next_keys_ = rest.empty() ? locate(*call_.cells.keys, next, first_span_of(call_.visible_tiles(next)))
-                                : locate(*call_.cells.keys, group_, first_span_of(rest));
+      next_keys_ = rest.empty() ? locate(call_.cells.keys, next, first_span_of(call_.visible_tiles(next)))
+                                : locate(call_.cells.keys, group_, first_span_of(rest));
       for (int tile = 0; tile < row_tiles_.count(); ++tile) take_span(row_tiles_[tile]);
     }
     for (int row = 0; row < group_.queries.size(); ++row) {
@@ -141,7 +140,7 @@ class GroupAttention {
 
   // 8-bit cells are widened once for all rows. The products fetch the codes of the cells `ahead`, and this the scales.
   SpanPanels readable(CellKind kind, const SpanCells& cells, const SpanCells& ahead) const {
-    const std::byte* memory = call_.cells.memory;
+    const std::byte* memory = call_.cells.keys.memory;
     if (call_.float8 == nullptr) return {memory, cells};
     const int blocks = call_.head_blocks();
     std::byte* widened = widened_ + (kind == CellKind::kKey ? 0 : call_.widened_span_bytes());
@@ -176,7 +175,7 @@ class GroupAttention {
 
   // Reads keys. The first rows also fetch the same tokens' values.
   void score(Range rows, Range tiles) {
-    const std::byte* memory = call_.cells.memory;
+    const std::byte* memory = call_.cells.keys.memory;
     const int64_t bytes = call_.panel_block_bytes();
     const int64_t fetched = call_.cached_block_bytes();
     for (int done = 0; done < tiles.size(); done += 2) {
@@ -206,7 +205,7 @@ class GroupAttention {
 
   // Reads values. The last rows also fetch the next span's keys, in the order of their addresses.
   void add_values(Range rows, Range tiles) {
-    const std::byte* memory = call_.cells.memory;
+    const std::byte* memory = call_.cells.keys.memory;
     const int64_t bytes = call_.panel_block_bytes();
     const int64_t fetched = call_.cached_block_bytes();
     const int blocks = call_.head_blocks();

@@ -3,15 +3,20 @@
 #include <algorithm>
 #include <cstdlib>
 #include <map>
-#include <optional>
 
 #include "backend/cpu/attention.h"
+#include "backend/cpu/context.h"
 #include "backend/cpu/cores.h"
+#include "backend/cpu/elementwise.h"
 #include "backend/cpu/kv_cache.h"
 #include "backend/cpu/linear.h"
 #include "backend/cpu/rotation.h"
 #include "backend/cpu/step.h"
 #include "backend/cpu/weights.h"
+#include "backend/expert_ops.h"
+#include "backend/latent_ops.h"
+#include "backend/recurrent_ops.h"
+#include "backend/sparse_ops.h"
 #include "base/error.h"
 
 namespace estafet::cpu {
@@ -20,7 +25,7 @@ namespace {
 class CpuBackend final : public Backend {
  public:
   CpuBackend(int threads, const InstructionSet& instructions, const CpuOptions& options)
-      : machine_{ThreadPool(threads), instructions, options.dtype, options.quantization, options.float8_cache} {}
+      : context_{{ThreadPool(threads), instructions, options.dtype, options.quantization, options.float8_cache}} {}
 
   std::string arithmetic() const override {
     return fmt::format("cpu-{}-r{}", machine_.instructions.name, kKernelRevision);
@@ -32,9 +37,11 @@ class CpuBackend final : public Backend {
 
   std::unique_ptr<Linear> load_linear(const LinearSource& source) override { return loader_.load_linear(source); }
 
-  std::unique_ptr<Norm> load_norm(const TensorSource& weight, float epsilon) override {
-    return loader_.load_norm(weight, epsilon);
+  std::unique_ptr<Norm> load_norm(const TensorSource& weight, const NormForm& form) override {
+    return loader_.load_norm(weight, form);
   }
+
+  std::unique_ptr<Values> load_values(const TensorSource& source) override { return WeightLoader::load_values(source); }
 
   std::unique_ptr<Rope> load_rope(std::span<const float> inverse_frequencies, float scale) override {
     ESTAFET_CHECK(!inverse_frequencies.empty());
@@ -50,16 +57,16 @@ class CpuBackend final : public Backend {
     return attention_parts(attention, machine_);
   }
 
-  CacheMemory& allocate_cache(std::span<const Part> parts, const PageGeometry& geometry) override {
-    ESTAFET_CHECK(!cache_);
-    return cache_.emplace(parts, geometry);
+  CacheMemory& allocate_cache(std::span<const PartShare> parts, const PageGeometry& geometry) override {
+    ESTAFET_CHECK(!context_.cache);
+    return context_.cache.emplace(parts, geometry);
   }
 
   void plan(const Batch& batch) override {
     step_ = Step(batch);
     rotator_.start_step(step_.positions);
-    if (!cache_) return;
-    for (const TokenRun& run : step_.runs) cache_->check_pages(run);
+    if (!context_.cache) return;
+    for (const BatchEntry& entry : batch.entries) context_.cache->check_pages(entry);
   }
 
   Tensor buffer(int slot, int rows, int columns) override {
@@ -68,33 +75,52 @@ class CpuBackend final : public Backend {
     return {buffers_[slot].reserve<float>(std::max(rows, 1) * stride), rows, columns, stride};
   }
 
-  void embed(const Linear& table, Tensor output) override {
+  void download(Tensor input, float* host) override {
+    copy_tensor(machine_, input, {host, input.rows, input.columns, input.columns});
+  }
+
+  void upload(const float* host, Tensor output) override {
+    copy_tensor(machine_, {const_cast<float*>(host), output.rows, output.columns, output.columns}, output);
+  }
+
+  void embed(const Linear& table, std::span<const TokenId> rows, Tensor output) override {
     const std::vector<PackedMatrix>& parts = static_cast<const PackedLinear&>(table).parts;
     ESTAFET_CHECK(parts.size() == 1);
     const PackedMatrix& packed = parts.front();
-    ESTAFET_CHECK(output.rows == count_of(step_.tokens) && output.columns == packed.inputs);
+    ESTAFET_CHECK(output.rows == count_of(rows) && output.columns == packed.inputs);
     for_each_row(machine_.pool, output.rows, output.columns,
-                 [&](int row) { packed.copy_row(step_.tokens[row], output.data + row * output.stride); });
+                 [&](int row) { packed.copy_row(rows[row], output.data + row * output.stride); });
   }
 
   void linear(const Linear& weights, Tensor input, Tensor output, const LinearOptions& options) override {
-    run_linear(machine_, scratch_, static_cast<const PackedLinear&>(weights),
+    run_linear(machine_, context_.scratch, static_cast<const PackedLinear&>(weights),
                static_cast<const NormWeights*>(options.input_norm), input, output, options.accumulate);
   }
 
-  void rotate(const Rope& rope, const Norm* head_norm, Tensor heads) override {
-    rotator_.rotate(machine_, static_cast<const RopeFrequencies&>(rope), static_cast<const NormWeights*>(head_norm),
-                    heads);
+  void normalize(const Norm& norm, Tensor input, Tensor output, bool accumulate) override {
+    run_normalize(machine_, static_cast<const NormWeights&>(norm), input, output, accumulate);
   }
+
+  void scale(Tensor input, float factor, Tensor output, bool accumulate) override {
+    run_scale(machine_, input, factor, output, accumulate);
+  }
+
+  void multiply_by_sigmoid(Tensor gates, Tensor values) override { run_sigmoid_gate(machine_, gates, values); }
+
+  void rotate(const Rotation& rotation, Tensor heads) override { rotator_.rotate(machine_, rotation, heads); }
 
   void write_cache(const Attention& attention, Tensor keys, Tensor values) override {
     write_cells(machine_, attention, cells_of(attention), step_, keys, values);
   }
 
   void attend(const Attention& attention, Rows rows, Tensor queries, Tensor output) override {
-    run_attention(machine_, scratch_, attention, cells_of(attention),
-                  rows == Rows::kAll ? step_.runs : step_.output_runs, queries, output);
+    run_attention(machine_, context_.scratch, attention, cells_of(attention), step_.runs_of(rows), queries, output);
   }
+
+  ExpertOps& experts() override { return *experts_; }
+  LatentOps& latent() override { return *latent_; }
+  RecurrentOps& recurrent() override { return *recurrent_; }
+  SparseOps& sparse() override { return *sparse_; }
 
   void gather_outputs(Tensor input, Tensor output) override {
     ESTAFET_CHECK(input.rows == count_of(step_.tokens) && output.rows == count_of(step_.output_rows));
@@ -117,18 +143,21 @@ class CpuBackend final : public Backend {
 
  private:
   LayerCells cells_of(const Attention& attention) const {
-    ESTAFET_CHECK(cache_.has_value());
-    return cache_->cells(attention, machine_);
+    ESTAFET_CHECK(context_.cache.has_value());
+    return attention_cells(*context_.cache, attention, machine_);
   }
 
-  Machine machine_;
+  Context context_;
+  Machine& machine_ = context_.machine;
+  Step& step_ = context_.step;
   WeightLoader loader_{machine_};
-  std::optional<HostCache> cache_;
-  Step step_;
   Rotator rotator_;
   std::map<int, Scratch> buffers_;
-  Scratch scratch_;  // within one operation
   Scratch logits_;
+  std::unique_ptr<ExpertOps> experts_ = make_expert_ops(context_);
+  std::unique_ptr<LatentOps> latent_ = make_latent_ops(context_);
+  std::unique_ptr<RecurrentOps> recurrent_ = make_recurrent_ops(context_);
+  std::unique_ptr<SparseOps> sparse_ = make_sparse_ops(context_);
 };
 
 std::string_view instruction_set_cap(const CpuOptions& options) {

@@ -8,7 +8,6 @@
 
 #include <cmath>
 #include <cstring>
-#include <numbers>
 
 #include "backend/cpu/arithmetic-inl.h"
 #include "backend/cpu/kernels.h"
@@ -16,10 +15,12 @@
 HWY_BEFORE_NAMESPACE();
 namespace estafet::cpu::HWY_NAMESPACE {
 
-HWY_INLINE Floats silu(Floats x) {
-  const Floats exponent =
-      hn::Min(hn::Set(kFloats, 126.0F), hn::Mul(x, hn::Set(kFloats, -std::numbers::log2e_v<float>)));
-  return hn::Div(x, hn::Add(hn::Set(kFloats, 1.0F), power_of_two(exponent)));
+HWY_INLINE Floats join_gated(const Gating& gating, Floats gate, Floats up) {
+  const Floats limit = hn::Set(kFloats, gating.limit);
+  gate = hn::Min(limit, gate);
+  up = hn::Add(hn::Max(hn::Neg(limit), hn::Min(limit, up)), hn::Set(kFloats, gating.up_offset));
+  const Floats slope = hn::MulAdd(hn::Mul(gate, hn::Set(kFloats, gating.cubic)), gate, hn::Set(kFloats, gating.slope));
+  return hn::Mul(times_sigmoid(gate, hn::Mul(slope, gate)), up);
 }
 
 HWY_INLINE Floats biased_sums(const float* sums, const float* biases, int column) {
@@ -29,12 +30,15 @@ HWY_INLINE Floats biased_sums(const float* sums, const float* biases, int column
 
 inline void store_tile(const TileOutput& source) {
   const TileOutput tile = source;  // a copy, which the stores cannot alias
+  const Gating gating = tile.gating != nullptr ? *tile.gating : Gating{};
   for (int row = 0; row < tile.rows; ++row) {
     const float* sums = tile.sums + row * kTileColumns;
     float* output = tile.output + row * tile.output_stride;
     for (int column = 0; column < tile.columns; column += kLanes) {
       Floats result = biased_sums(sums, tile.biases, column);
-      if (tile.gated) result = hn::Mul(silu(result), biased_sums(sums, tile.biases, kPanelColumns + column));
+      if (tile.gating != nullptr) {
+        result = join_gated(gating, result, biased_sums(sums, tile.biases, kPanelColumns + column));
+      }
       if (tile.accumulate) result = hn::Add(load_up_to(output + column, tile.columns - column), result);
       store_up_to(result, output + column, tile.columns - column);
     }
@@ -50,15 +54,28 @@ inline float inverse_rms(const float* values, int count, float epsilon) {
   return 1.0F / std::sqrt(hn::ReduceSum(kFloats, squares) / static_cast<float>(count) + epsilon);
 }
 
-inline void rotate(float* head, int pairs, float factor, const float* gains, const float* turns) {
+inline void scale(const float* values, int count, float factor, const float* gains, float* output, bool accumulate) {
+  for (int i = 0; i < count; i += kLanes) {
+    const int rest = count - i;
+    Floats result = hn::Mul(load_up_to(values + i, rest), hn::Set(kFloats, factor));
+    if (gains != nullptr) result = hn::Mul(result, load_up_to(gains + i, rest));
+    if (accumulate) result = hn::Add(load_up_to(output + i, rest), result);
+    store_up_to(result, output + i, rest);
+  }
+}
+
+inline void multiply_by_sigmoid(const float* gates, int count, float* values) {
+  for (int i = 0; i < count; i += kLanes) {
+    const int rest = count - i;
+    store_up_to(times_sigmoid(load_up_to(values + i, rest), load_up_to(gates + i, rest)), values + i, rest);
+  }
+}
+
+inline void rotate(float* head, int pairs, const float* turns) {
   for (int i = 0; i < pairs; i += kLanes) {
     const int rest = pairs - i;
-    Floats x = load_up_to(head + i, rest);
-    Floats y = load_up_to(head + pairs + i, rest);
-    if (gains != nullptr) {
-      x = hn::Mul(hn::Mul(x, hn::Set(kFloats, factor)), load_up_to(gains + i, rest));
-      y = hn::Mul(hn::Mul(y, hn::Set(kFloats, factor)), load_up_to(gains + pairs + i, rest));
-    }
+    const Floats x = load_up_to(head + i, rest);
+    const Floats y = load_up_to(head + pairs + i, rest);
     const Floats cosine = load_up_to(turns + i, rest);
     const Floats sine = load_up_to(turns + pairs + i, rest);
     store_up_to(hn::NegMulAdd(y, sine, hn::Mul(x, cosine)), head + i, rest);

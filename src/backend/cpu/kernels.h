@@ -8,13 +8,14 @@
 
 #include "backend/cpu/panel.h"
 #include "backend/cpu/quantized_kernels.h"
+#include "backend/linear.h"
 
 // The inner loops, which are compiled for each instruction set. All else in the CPU backend is portable.
 
 namespace estafet::cpu {
 
 // Raise it with any change to the bits that a kernel gives.
-inline constexpr int kKernelRevision = 1;
+inline constexpr int kKernelRevision = 2;
 
 inline constexpr int kTileColumns = 2 * kPanelColumns;
 inline constexpr int kMaxTileRows = 12;
@@ -80,8 +81,8 @@ struct ProductKernels {
 struct TileOutput {
   const float* sums = nullptr;  // kTileColumns for each row
   int rows = 0;
-  const float* biases = nullptr;  // kTileColumns, or null
-  bool gated = false;             // silu(first panel) * second panel
+  const float* biases = nullptr;   // kTileColumns, or null
+  const Gating* gating = nullptr;  // unless null, the first panel is the gate and the second the up part
   bool accumulate = false;
   float* output = nullptr;
   int64_t output_stride = 0;
@@ -96,8 +97,12 @@ struct Kernels {
   void (*store_tile)(const TileOutput&) = nullptr;
   // 1 / sqrt(mean square + epsilon)
   float (*inverse_rms)(const float* values, int count, float epsilon) = nullptr;
-  // Scales a head of 2 * pairs by factor and gains (unless null), then turns it. `turns` is cosines, then sines.
-  void (*rotate)(float* head, int pairs, float factor, const float* gains, const float* turns) = nullptr;
+  // values * factor * gains, unless those are null. The output may be the input.
+  void (*scale)(const float* values, int count, float factor, const float* gains, float* output,
+                bool accumulate) = nullptr;
+  void (*multiply_by_sigmoid)(const float* gates, int count, float* values) = nullptr;
+  // Turns 2 * pairs elements. `turns` is cosines, then sines.
+  void (*rotate)(float* head, int pairs, const float* turns) = nullptr;
   void (*divide_by_total)(const float* sums, const float* totals, int count, float* output) = nullptr;
   void (*to_bfloat16)(const float* values, int count, uint16_t* output) = nullptr;
   // Reads `streams` equal parts of the memory side by side, as fast as it can. Returns a value that depends on all.
@@ -108,6 +113,7 @@ struct InstructionSet {
   std::string_view name;
   Kernels kernels;
   QuantizedKernels quantized;
+  VectorWidth width;
   bool emulated = false;  // slow, and chosen only by name
 };
 

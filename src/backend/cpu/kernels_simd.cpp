@@ -23,6 +23,8 @@ Kernels kernels() {
           .bfloat16 = product_kernels<WideningArithmetic>(),
           .store_tile = &store_tile,
           .inverse_rms = &inverse_rms,
+          .scale = &scale,
+          .multiply_by_sigmoid = &multiply_by_sigmoid,
           .rotate = &rotate,
           .divide_by_total = &divide_by_total,
           .to_bfloat16 = &to_bfloat16,
@@ -49,18 +51,19 @@ std::vector<InstructionSet> runnable_instruction_sets() {
   const int64_t supported = hwy::SupportedTargets();
   std::vector<InstructionSet> sets;
   if ((supported & HWY_AVX3_ZEN4) != 0) {
-    sets.push_back({"avx512_bf16", N_AVX3_ZEN4::with_pair_dot(N_AVX3::kernels()), quantized_kernels(k512)});
+    sets.push_back({"avx512_bf16", N_AVX3_ZEN4::with_pair_dot(N_AVX3::kernels()), quantized_kernels(k512), k512});
   }
   if ((supported & HWY_AVX3) != 0) {
     sets.push_back({"avx512_bf16_emulated", N_AVX3::with_pair_dot(N_AVX3::kernels()), emulated_quantized_kernels(),
+                    k512,
                     /*emulated=*/true});
-    sets.push_back({"avx512", N_AVX3::kernels(), quantized_kernels(k512)});
+    sets.push_back({"avx512", N_AVX3::kernels(), quantized_kernels(k512), k512});
   }
-  if ((supported & HWY_AVX2) != 0) sets.push_back({"avx2", N_AVX2::kernels(), quantized_kernels(k256)});
-  sets.push_back({"sse2", N_SSE2::kernels(), quantized_kernels(k128)});
+  if ((supported & HWY_AVX2) != 0) sets.push_back({"avx2", N_AVX2::kernels(), quantized_kernels(k256), k256});
+  sets.push_back({"sse2", N_SSE2::kernels(), quantized_kernels(k128), k128});
   return sets;
 #else
-  return {{"neon", HWY_STATIC_DISPATCH(kernels)(), quantized_kernels(k128)}};
+  return {{"neon", HWY_STATIC_DISPATCH(kernels)(), quantized_kernels(k128), k128}};
 #endif
 }
 

@@ -6,7 +6,6 @@
 #include <string_view>
 
 #include "base/error.h"
-#include "cache/host_copy.h"
 
 namespace estafet::cpu {
 namespace {
@@ -19,12 +18,6 @@ static_assert(kTileTokens == kPanelColumns && kTileTokens == kBlockTerms);
 int64_t cell_bytes_of(const Attention& attention, const Machine& machine) {
   const int blocks = ceil_div(attention.head_size, kBlockTerms);
   return machine.float8_cache ? float8_cell_bytes(blocks) : blocks * block_bytes(machine.dtype);
-}
-
-// Where a page is spread over the memory, its first use would make a huge page resident for each piece.
-PageSize page_size_for(AxisOrder order) {
-  const bool contiguous = order == AxisOrder::kBLHNC || order == AxisOrder::kBLNHC || order == AxisOrder::kBHLNC;
-  return contiguous ? PageSize::kHuge : PageSize::kSmall;
 }
 
 // `count` elements of a head, from `first` on, for the tile's token `token`.
@@ -88,54 +81,12 @@ std::vector<Part> attention_parts(const Attention& attention, const Machine& mac
   return parts;
 }
 
-HostCache::HostCache(std::span<const Part> parts, const PageGeometry& geometry)
-    : geometry_(geometry),
-      layout_(make_layout(parts, geometry)),
-      memory_(layout_.bytes, page_size_for(geometry.order)) {
-  for (const Placement& placement : layout_.placements) {
-    LayerCells& cells = layers_[placement.part.layer];
-    cells.memory = memory_.data();
-    if (placement.part.name == kKeyPart) cells.keys = &placement;
-    if (placement.part.name == kValuePart) cells.values = &placement;
+LayerCells attention_cells(const HostCache& cache, const Attention& attention, const Machine& machine) {
+  const LayerCells cells{cache.cells(attention.layer, kKeyPart), cache.cells(attention.layer, kValuePart)};
+  for (const PartCells& part : {cells.keys, cells.values}) {
+    ESTAFET_CHECK(part.heads() == attention.kv_heads && part.cell_bytes() == cell_bytes_of(attention, machine));
   }
-}
-
-void HostCache::copy_to_host(std::span<const CopyRun> runs, std::byte* host) const {
-  for (const CopyRun& run : runs) check_bounds({run.source, run.bytes, run.count, run.source_stride});
-  copy_runs(runs, memory_.data(), host);
-}
-
-void HostCache::copy_from_host(std::span<const CopyRun> runs, const std::byte* host) {
-  for (const CopyRun& run : runs) check_bounds({run.destination, run.bytes, run.count, run.destination_stride});
-  copy_runs(runs, host, memory_.data());
-}
-
-void HostCache::zero(std::span<const ZeroRun> runs) {
-  for (const ZeroRun& run : runs) check_bounds(run);
-  zero_runs(runs, memory_.data());
-}
-
-void HostCache::check_bounds(const ZeroRun& pieces) const {
-  if (pieces.count == 0) return;
-  const int64_t last = pieces.offset + (pieces.count - 1) * pieces.stride;
-  ESTAFET_CHECK(pieces.bytes >= 0 && std::min(pieces.offset, last) >= 0);
-  ESTAFET_CHECK(std::max(pieces.offset, last) <= layout_.bytes - pieces.bytes);
-}
-
-LayerCells HostCache::cells(const Attention& attention, const Machine& machine) const {
-  const auto found = layers_.find(attention.layer);
-  ESTAFET_CHECK(found != layers_.end());
-  for (const Placement* placement : {found->second.keys, found->second.values}) {
-    ESTAFET_CHECK(placement != nullptr && placement->heads.size() == attention.kv_heads);
-    ESTAFET_CHECK(placement->part.cell_bytes == cell_bytes_of(attention, machine));
-  }
-  return found->second;
-}
-
-void HostCache::check_pages(const TokenRun& run) const {
-  const int needed = ceil_div(run.position + run.count, geometry_.block_size);
-  ESTAFET_CHECK(needed <= count_of(run.pages));
-  for (const PageId page : run.pages.first(needed)) ESTAFET_CHECK(page >= 0 && page < geometry_.pages);
+  return cells;
 }
 
 void write_cells(Machine& machine, const Attention& attention, LayerCells cells, const Step& step, Tensor keys,
@@ -147,12 +98,12 @@ void write_cells(Machine& machine, const Attention& attention, LayerCells cells,
   machine.pool.run(attention.kv_heads * runs, [&](int task, int /*thread*/) {
     const int head = task / runs;
     const TokenRun& run = step.tile_runs[task % runs];
-    std::byte* key_cell = cells.memory + cells.keys->cell_offset(run.pages, run.position / kTileTokens, head);
-    std::byte* value_cell = cells.memory + cells.values->cell_offset(run.pages, run.position / kTileTokens, head);
+    std::byte* key_cell = cells.keys.at(*run.entry, run.position / kTileTokens, head);
+    std::byte* value_cell = cells.values.at(*run.entry, run.position / kTileTokens, head);
     const int first_token = run.position % kTileTokens;
     if (first_token == 0) {
-      std::memset(key_cell, 0, cells.keys->part.cell_bytes);
-      std::memset(value_cell, 0, cells.values->part.cell_bytes);
+      std::memset(key_cell, 0, cells.keys.cell_bytes());
+      std::memset(value_cell, 0, cells.values.cell_bytes());
     }
     for (int i = 0; i < run.count; ++i) {
       const int row = run.row + i;

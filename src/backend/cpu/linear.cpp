@@ -176,7 +176,7 @@ class LinearProduct {
     machine_.kernels().store_tile({.sums = sums,
                                    .rows = rows.size(),
                                    .biases = weights_.biases.empty() ? nullptr : &weights_.biases[pair * kTileColumns],
-                                   .gated = weights_.gated,
+                                   .gating = weights_.gated ? &weights_.gating : nullptr,
                                    .accumulate = accumulate_,
                                    .output = output_at(rows.begin, pair),
                                    .output_stride = output_.stride,

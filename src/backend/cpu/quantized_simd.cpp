@@ -7,10 +7,7 @@
 #endif
 
 // The dot products are written in assembly, so they need no targets of their own.
-#define HWY_DISABLED_TARGETS                                                                                   \
-  (HWY_SCALAR | HWY_EMU128 | HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_AVX3_ZEN4 | HWY_AVX3_SPR | HWY_AVX10_2 | \
-   HWY_NEON | HWY_NEON_BF16 | HWY_ALL_SVE)
-#define HWY_COMPILE_ALL_ATTAINABLE
+#include "backend/cpu/width_targets.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/quantized_simd.cpp"
 #include <hwy/foreach_target.h>

@@ -1,10 +1,10 @@
 #pragma once
 
+#include <map>
 #include <span>
 #include <vector>
 
 #include "backend/backend.h"
-#include "backend/cpu/weights.h"
 #include "backend/cpu/workspace.h"
 
 namespace estafet::cpu {
@@ -12,21 +12,22 @@ namespace estafet::cpu {
 struct RopeFrequencies final : Rope {
   std::vector<float> inverse_frequencies;
   float scale = 1;
+
+  // Writes the cosines, then the sines.
+  void tabulate(int position, float* turns) const;
 };
 
 // Applies rotary embeddings, and keeps a step's cosines and sines from one layer to the next.
 class Rotator {
  public:
   void start_step(std::span<const int> positions);
-  // `norm` may be null.
-  void rotate(Machine& machine, const RopeFrequencies& rope, const NormWeights* norm, Tensor heads);
+  void rotate(Machine& machine, const Rotation& rotation, Tensor heads);
 
  private:
-  void tabulate(ThreadPool& pool, const RopeFrequencies& rope);
+  const float* turns_of(ThreadPool& pool, const RopeFrequencies& rope);
 
   std::span<const int> positions_;
-  const RopeFrequencies* tabulated_ = nullptr;
-  std::vector<float> turns_;  // for each row: the cosines, then the sines
+  std::map<const RopeFrequencies*, std::vector<float>> turns_;  // row by row; empty until the step needs them
 };
 
 }  // namespace estafet::cpu

@@ -13,7 +13,7 @@ std::vector<TokenRun> cut_at_tiles(std::span<const TokenRun> runs) {
     for (int done = 0; done < run.count; done += pieces.back().count) {
       const int position = run.position + done;
       const int count = std::min(run.count - done, kTileTokens - position % kTileTokens);
-      pieces.push_back({run.row + done, position, count, run.pages});
+      pieces.push_back({run.row + done, position, count, run.entry});
     }
   }
   return pieces;
@@ -28,7 +28,7 @@ std::vector<TokenRun> select_rows(std::span<const TokenRun> runs, std::span<cons
       if (next > 0 && rows[next] > run.row && rows[next] == rows[next - 1] + 1) {
         ++selected.back().count;
       } else {
-        selected.push_back({next, run.position + rows[next] - run.row, 1, run.pages});
+        selected.push_back({next, run.position + rows[next] - run.row, 1, run.entry});
       }
     }
   }
@@ -41,7 +41,7 @@ std::vector<TokenRun> select_rows(std::span<const TokenRun> runs, std::span<cons
 Step::Step(const Batch& batch) : tokens(batch.tokens), output_rows(batch.output_rows) {
   for (const BatchEntry& entry : batch.entries) {
     ESTAFET_CHECK(entry.position >= 0 && entry.count >= 0);
-    runs.push_back({count_of(positions), entry.position, entry.count, entry.pages});
+    runs.push_back({count_of(positions), entry.position, entry.count, &entry});
     for (int i = 0; i < entry.count; ++i) positions.push_back(entry.position + i);
   }
   ESTAFET_CHECK(positions.size() == tokens.size());

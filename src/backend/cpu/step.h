@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backend/batch.h"
+#include "backend/tensor.h"
 
 namespace estafet::cpu {
 
@@ -15,13 +16,15 @@ struct TokenRun {
   int row = 0;
   int position = 0;
   int count = 0;
-  std::span<const PageId> pages;
+  const BatchEntry* entry = nullptr;
 };
 
 // What all layers need to know about a batch.
 struct Step {
   Step() = default;
   explicit Step(const Batch& batch);
+
+  std::span<const TokenRun> runs_of(Rows rows) const { return rows == Rows::kAll ? runs : output_runs; }
 
   std::span<const TokenId> tokens;
   std::span<const int> output_rows;

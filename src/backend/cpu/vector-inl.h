@@ -9,6 +9,7 @@
 #include <hwy/highway.h>
 
 #include <cstdint>
+#include <numbers>
 
 HWY_BEFORE_NAMESPACE();
 namespace estafet::cpu::HWY_NAMESPACE {
@@ -58,6 +59,13 @@ HWY_INLINE Floats power_of_two(Floats x) {
   series = hn::MulAdd(series, fraction, hn::Set(kFloats, 6.9314718e-1F));
   series = hn::MulAdd(series, fraction, hn::Set(kFloats, 1.0F));
   return hn::Mul(series, hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(kWords, rounded))));
+}
+
+// value * sigmoid(x)
+HWY_INLINE Floats times_sigmoid(Floats value, Floats x) {
+  const Floats exponent =
+      hn::Min(hn::Set(kFloats, 126.0F), hn::Mul(x, hn::Set(kFloats, -std::numbers::log2e_v<float>)));
+  return hn::Div(value, hn::Add(hn::Set(kFloats, 1.0F), power_of_two(exponent)));
 }
 
 // Makes the compiler compute `vector`, and forget what it holds.

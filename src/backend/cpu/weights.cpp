@@ -32,6 +32,16 @@ void widen(const std::byte* elements, DType dtype, int64_t count, float* output)
   }
 }
 
+std::vector<float> read_floats(const TensorSource& source) {
+  const int64_t count = source.rows * source.columns;
+  ESTAFET_CHECK(count > 0);
+  std::vector<std::byte> raw(count * size_of(source.dtype));
+  source.read_rows(0, source.rows, raw.data());
+  std::vector<float> values(count);
+  widen(raw.data(), source.dtype, count, values.data());
+  return values;
+}
+
 // Calls take(source, first row, rows, first column) for each source that has columns of a panel.
 template <typename Take>
 void for_each_piece(std::span<const TensorSource> sources, bool gated, int panel, const Take& take) {
@@ -115,6 +125,7 @@ void set_shape(const LinearSource& source, PackedMatrix& matrix) {
          columns, kMaxSide);
   }
   matrix.gated = source.gated;
+  matrix.gating = source.gating;
   matrix.inputs = static_cast<int>(columns);
   matrix.outputs = static_cast<int>(source.gated ? rows / 2 : rows);
 }
@@ -125,6 +136,7 @@ bool all_bfloat16(std::span<const TensorSource> sources) {
 
 // Integer codes that are already as narrow as was asked for keep their values.
 Quantization rounding_of(const LinearSource& source, int index, Quantization asked) {
+  if (source.exact) return Quantization::kNone;
   if (asked == Quantization::kInt4 && std::ranges::count(source.sensitive, index) > 0) asked = Quantization::kInt8;
   const std::optional<QuantizedSource>& codes = source.weights[index].quantized;
   const bool narrow =
@@ -161,7 +173,7 @@ std::unique_ptr<PackedLinear> WeightLoader::load_linear(const LinearSource& sour
   auto linear = std::make_unique<PackedLinear>();
   for (int next = 0; next < count_of(source.weights);) {
     const Quantization rounding = rounding_of(source, next, machine_.quantization);
-    LinearSource part{.gated = source.gated};
+    LinearSource part{.gated = source.gated, .gating = source.gating};
     const auto joins = [&](int index) {
       if (source.gated) return true;
       return rounding_of(source, index, machine_.quantization) == rounding &&
@@ -238,11 +250,18 @@ bool WeightLoader::pack_codes(std::span<const TensorSource> sources, PackedMatri
   return exact;
 }
 
-std::unique_ptr<NormWeights> WeightLoader::load_norm(const TensorSource& weight, float epsilon) const {
+std::unique_ptr<NormWeights> WeightLoader::load_norm(const TensorSource& weight, const NormForm& form) const {
   auto norm = std::make_unique<NormWeights>();
   norm->gains = read_vector(weight);
-  norm->epsilon = epsilon;
+  for (float& gain : norm->gains) gain = (gain + form.offset) * form.scale;
+  norm->epsilon = form.epsilon;
   return norm;
+}
+
+std::unique_ptr<HostValues> WeightLoader::load_values(const TensorSource& source) {
+  auto loaded = std::make_unique<HostValues>();
+  loaded->values = read_floats(source);
+  return loaded;
 }
 
 std::shared_ptr<std::byte> WeightLoader::allocate(size_t bytes) {
@@ -257,12 +276,7 @@ std::shared_ptr<std::byte> WeightLoader::allocate(size_t bytes) {
 }
 
 std::vector<float> WeightLoader::read_vector(const TensorSource& source) const {
-  const int64_t count = source.rows * source.columns;
-  ESTAFET_CHECK(count > 0);
-  std::vector<std::byte> raw(count * size_of(source.dtype));
-  source.read_rows(0, source.rows, raw.data());
-  std::vector<float> values(count);
-  widen(raw.data(), source.dtype, count, values.data());
+  std::vector<float> values = read_floats(source);
   if (machine_.dtype == DType::kBFloat16) {
     for (float& value : values) value = bfloat16_to_float(float_to_bfloat16(value));
   }

@@ -15,6 +15,7 @@ struct PackedMatrix {
   int inputs = 0;
   int outputs = 0;
   bool gated = false;
+  Gating gating;
   DType dtype = DType::kBFloat16;     // of plain panels, and of those that quantised ones are widened to
   std::optional<GroupFormat> format;  // if it is quantised
   std::shared_ptr<std::byte> panels;
@@ -43,12 +44,17 @@ struct NormWeights final : Norm {
   float epsilon = 0;
 };
 
+struct HostValues final : Values {
+  std::vector<float> values;
+};
+
 class WeightLoader {
  public:
   explicit WeightLoader(Machine& machine) : machine_(machine) {}
 
   std::unique_ptr<PackedLinear> load_linear(const LinearSource& source);
-  std::unique_ptr<NormWeights> load_norm(const TensorSource& weight, float epsilon) const;
+  std::unique_ptr<NormWeights> load_norm(const TensorSource& weight, const NormForm& form) const;
+  static std::unique_ptr<HostValues> load_values(const TensorSource& source);
   int64_t allocated_bytes() const { return allocated_bytes_; }
 
  private:

@@ -1,20 +1,52 @@
 #include "model/layers/gated_mlp.h"
 
-#include "model/layers/slots.h"
+#include "model/layers/projection.h"
+#include "model/layers/sources.h"
 
 namespace estafet {
+namespace {
 
-GatedMlp::GatedMlp(const Loader& loader, const DecoderSpec& spec)
-    : size_(spec.mlp_size), input_norm_(loader.norm("post_attention_layernorm", spec.hidden_size, spec.norm_epsilon)) {
-  const Loader own = loader.under("mlp");
-  gate_and_up_ = own.gated_linear({"gate_proj", size_}, {"up_proj", size_}, spec.hidden_size, spec.mlp_bias);
-  down_ = own.linear({{"down_proj", spec.hidden_size}}, size_, spec.mlp_bias);
+LinearSource gate_and_up_of(const Loader& loader, const MlpSpec& spec) {
+  const RowSelection gate = loader.own_rows(spec.gate, spec.size);
+  if (!spec.up.empty()) return loader.sources({gate, loader.own_rows(spec.up, spec.size)}, spec.hidden_size, spec.bias);
+
+  const LinearSource both =
+      loader.sources({{spec.gate, 2 * spec.size, {{0, 2 * spec.size}}}}, spec.hidden_size, spec.bias);
+  const Range own = gate.rows.front();
+  LinearSource source;
+  for (const Range rows : {own, Range{spec.size + own.begin, spec.size + own.end}}) {
+    source.weights.push_back(slice_rows(both.weights.front(), rows));
+    if (spec.bias) source.biases.push_back(join_columns(both.biases.front(), {rows}));
+  }
+  return source;
 }
 
-void GatedMlp::add(Backend& backend, Tensor residual) const {
-  const Tensor gated = backend.buffer(kMlpSlot, residual.rows, size_);
-  backend.linear(*gate_and_up_, residual, gated, {.input_norm = input_norm_.get()});
-  backend.linear(*down_, gated, residual, {.accumulate = true});
+class GatedMlp final : public FeedForward {
+ public:
+  GatedMlp(const Loader& loader, const MlpSpec& spec) : size_(spec.size) {
+    LinearSource source = gate_and_up_of(loader, spec);
+    source.gated = true;
+    source.gating = spec.gating;
+    gate_and_up_ = Projection(loader, source);
+    down_ = Projection(loader, spec.down, spec.hidden_size, size_, spec.bias);
+  }
+
+  void run(Pass& pass, BlockInput input, BlockOutput output) const override {
+    const Tensor gated = pass.buffer(input.values.rows, size_);
+    gate_and_up_.run(pass, input, {gated});
+    down_.run(pass, {gated}, output);
+  }
+
+ private:
+  int size_;
+  Projection gate_and_up_;
+  Projection down_;
+};
+
+}  // namespace
+
+std::unique_ptr<FeedForward> load_gated_mlp(const Loader& loader, const MlpSpec& spec) {
+  return std::make_unique<GatedMlp>(loader, spec);
 }
 
 }  // namespace estafet

@@ -1,26 +1,24 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
-#include "backend/backend.h"
-#include "model/decoder_spec.h"
+#include "model/layers/layer.h"
 #include "model/layers/loader.h"
 
 namespace estafet {
 
-// down(silu(gate(x)) * up(x)), where x is the normed residual.
-class GatedMlp {
- public:
-  // `loader` is at the layer.
-  GatedMlp(const Loader& loader, const DecoderSpec& spec);
-
-  void add(Backend& backend, Tensor residual) const;
-
- private:
-  int size_;
-  std::unique_ptr<Norm> input_norm_;
-  std::unique_ptr<Linear> gate_and_up_;
-  std::unique_ptr<Linear> down_;
+struct MlpSpec {
+  int hidden_size = 0;
+  int size = 0;
+  bool bias = false;
+  Gating gating;
+  std::string gate = "gate_proj";
+  std::string up = "up_proj";  // empty if `gate` has the rows of both, the gate's first
+  std::string down = "down_proj";
 };
+
+// down(gating(gate(x), up(x))). `loader` is at the block.
+std::unique_ptr<FeedForward> load_gated_mlp(const Loader& loader, const MlpSpec& spec);
 
 }  // namespace estafet

@@ -1,49 +1,93 @@
 #include "model/layers/self_attention.h"
 
-#include <cmath>
+#include <utility>
 
-#include "model/layers/slots.h"
+#include "model/layers/projection.h"
+#include "model/layers/sources.h"
 
 namespace estafet {
+namespace {
 
-SelfAttention::SelfAttention(const Loader& loader, const DecoderSpec& spec, int layer)
-    : shape_{.layer = layer,
-             .heads = spec.heads,
-             .kv_heads = spec.kv_heads,
-             .head_size = spec.head_size,
-             .scale = static_cast<float>(1 / std::sqrt(spec.head_size)),
-             .window = spec.windows[layer]},
-      input_norm_(loader.norm("input_layernorm", spec.hidden_size, spec.norm_epsilon)) {
-  const Loader own = loader.under("self_attn");
-  qkv_ = own.linear(
-      {{"q_proj", spec.query_size()}, {"k_proj", spec.kv_size()}, {"v_proj", spec.kv_size(), /*sensitive=*/true}},
-      spec.hidden_size, spec.qkv_bias);
-  output_ = own.linear({{"o_proj", spec.hidden_size}}, spec.query_size(), spec.output_bias);
-  if (spec.head_norms) {
-    query_norm_ = own.norm("q_norm", spec.head_size, spec.norm_epsilon);
-    key_norm_ = own.norm("k_norm", spec.head_size, spec.norm_epsilon);
+class SelfAttention final : public Mixer {
+ public:
+  SelfAttention(const Loader& loader, const AttentionSpec& spec, int layer)
+      : heads_(spec.heads), kv_heads_(spec.kv_heads), gated_(spec.output_gate) {
+    const int size = spec.head_size;
+    const Range own = loader.own_heads(heads_, "attention heads");
+    own_kv_ = loader.own_or_shared_heads(kv_heads_, "KV heads");
+    shape_ = {layer, own.size(), own_kv_.size(), size, spec.scale, spec.window};
+    loader.record(heads_, kv_heads_, spec.scale, spec.window, gated_);
+    loader.cost().contexts.push_back({2.0 * heads_ * size, 2.0 * kv_heads_ * size, spec.window});
+
+    RowSelection queries{"q_proj", heads_ * size, {elements_of(own, size)}};
+    if (gated_) {
+      queries = {"q_proj", 2 * heads_ * size, piece_of_each(own, 2 * size, {0, size})};
+      for (const Range gate : piece_of_each(own, 2 * size, {size, 2 * size})) queries.rows.push_back(gate);
+    }
+    const Range kv_rows = elements_of(own_kv_, size);
+    qkv_ = loader.linear(loader.sources(
+        {queries, {"k_proj", kv_heads_ * size, {kv_rows}}, {"v_proj", kv_heads_ * size, {kv_rows}, /*sensitive=*/true}},
+        spec.hidden_size, spec.qkv_bias));
+    output_ = Projection(loader, spec.output, spec.hidden_size, heads_ * size, spec.output_bias);
+    if (spec.head_norms) {
+      query_norm_ = loader.norm(spec.query_norm, size, *spec.head_norms);
+      key_norm_ = loader.norm(spec.key_norm, size, *spec.head_norms);
+    }
+    if (spec.rope) rope_ = loader.rope(*spec.rope);
   }
-}
 
-Tensor SelfAttention::write_cache(Backend& backend, const Rope& rope, Tensor residual) const {
-  const int query_size = shape_.heads * shape_.head_size;
-  const int kv_size = shape_.kv_heads * shape_.head_size;
-  const Tensor qkv = backend.buffer(kQkvSlot, residual.rows, query_size + 2 * kv_size);
-  const Tensor queries = qkv.slice_columns(0, query_size);
-  const Tensor keys = qkv.slice_columns(query_size, kv_size);
-  const Tensor values = qkv.slice_columns(query_size + kv_size, kv_size);
+  std::vector<PartShare> cache_parts(const Backend& backend) const override {
+    std::vector<PartShare> shares;
+    for (Part& part : backend.cache_parts(shape_)) {
+      part.heads = kv_heads_;
+      shares.push_back({std::move(part), own_kv_});
+    }
+    return shares;
+  }
 
-  backend.linear(*qkv_, residual, qkv, {.input_norm = input_norm_.get()});
-  backend.rotate(rope, query_norm_.get(), queries);
-  backend.rotate(rope, key_norm_.get(), keys);
-  backend.write_cache(shape_, keys, values);
-  return queries;
-}
+  // Carries the queries, and then any gates.
+  Tensor write_cache(Pass& pass, BlockInput input) const override {
+    Backend& backend = pass.backend();
+    const int carried = (gated_ ? 2 : 1) * query_size();
+    const int kv_size = shape_.kv_heads * shape_.head_size;
+    const Tensor qkv = pass.buffer(input.values.rows, carried + 2 * kv_size);
+    const Tensor keys = qkv.slice_columns(carried, kv_size);
 
-void SelfAttention::attend_and_add(Backend& backend, Rows rows, Tensor queries, Tensor residual) const {
-  const Tensor attended = backend.buffer(kAttendedSlot, queries.rows, queries.columns);
-  backend.attend(shape_, rows, queries, attended);
-  backend.linear(*output_, attended, residual, {.accumulate = true});
+    backend.linear(*qkv_, input.values, qkv, {.input_norm = input.norm});
+    backend.rotate({shape_.head_size, query_norm_.get(), rope_.get()}, qkv.slice_columns(0, query_size()));
+    backend.rotate({shape_.head_size, key_norm_.get(), rope_.get()}, keys);
+    backend.write_cache(shape_, keys, qkv.slice_columns(carried + kv_size, kv_size));
+    return qkv.slice_columns(0, carried);
+  }
+
+  void finish(Pass& pass, Tensor carried, BlockOutput output) const override {
+    const Tensor attended = pass.buffer(carried.rows, heads_ * shape_.head_size);
+    const Tensor own = pass.own_columns(attended);
+    pass.backend().attend(shape_, pass.rows(), carried.slice_columns(0, query_size()), own);
+    if (gated_) pass.backend().multiply_by_sigmoid(carried.slice_columns(query_size(), query_size()), own);
+    pass.gather_columns(attended);
+    output_.run(pass, {attended}, output);
+  }
+
+ private:
+  int query_size() const { return shape_.heads * shape_.head_size; }
+
+  int heads_;  // over all ranks
+  int kv_heads_;
+  bool gated_;
+  Range own_kv_;
+  Attention shape_;
+  std::unique_ptr<Linear> qkv_;
+  std::unique_ptr<Norm> query_norm_;  // these three may be null
+  std::unique_ptr<Norm> key_norm_;
+  std::shared_ptr<const Rope> rope_;
+  Projection output_;
+};
+
+}  // namespace
+
+std::unique_ptr<Mixer> load_self_attention(const Loader& loader, const AttentionSpec& spec, int layer) {
+  return std::make_unique<SelfAttention>(loader, spec, layer);
 }
 
 }  // namespace estafet

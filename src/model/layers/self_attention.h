@@ -1,32 +1,33 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <string>
 
-#include "backend/backend.h"
-#include "model/decoder_spec.h"
+#include "model/layers/layer.h"
 #include "model/layers/loader.h"
 
 namespace estafet {
 
-// Grouped-query attention with its input norm. It runs in two halves, because a step may end once the cache is written.
-class SelfAttention {
- public:
-  // `loader` is at the layer.
-  SelfAttention(const Loader& loader, const DecoderSpec& spec, int layer);
-
-  const Attention& shape() const { return shape_; }
-
-  // Caches every token's key and value, and returns the queries.
-  Tensor write_cache(Backend& backend, const Rope& rope, Tensor residual) const;
-  void attend_and_add(Backend& backend, Rows rows, Tensor queries, Tensor residual) const;
-
- private:
-  Attention shape_;
-  std::unique_ptr<Norm> input_norm_;
-  std::unique_ptr<Linear> qkv_;
-  std::unique_ptr<Norm> query_norm_;  // null in a family without head norms
-  std::unique_ptr<Norm> key_norm_;
-  std::unique_ptr<Linear> output_;
+struct AttentionSpec {
+  int hidden_size = 0;
+  int heads = 0;
+  int kv_heads = 0;
+  int head_size = 0;
+  float scale = 1;
+  int window = 0;  // the tokens that a token sees, itself included; 0 is no limit
+  bool qkv_bias = false;
+  bool output_bias = false;
+  // q_proj has a gate after each head's query, and its sigmoid multiplies the head's result.
+  bool output_gate = false;
+  std::optional<NormForm> head_norms;
+  std::optional<RopeTable> rope;  // it may turn only the start of a head
+  std::string query_norm = "q_norm";
+  std::string key_norm = "k_norm";
+  std::string output = "o_proj";
 };
+
+// Grouped-query attention. `loader` is at the block.
+std::unique_ptr<Mixer> load_self_attention(const Loader& loader, const AttentionSpec& spec, int layer);
 
 }  // namespace estafet

@@ -80,7 +80,7 @@ class AttentionRig {
       layer.layer = index;
       for (const Part& part : backend_->cache_parts(layer)) parts.push_back(part);
     }
-    cache_ = &backend_->allocate_cache(parts, {block_size, free_pages_, order});
+    cache_ = &backend_->allocate_cache(whole_shares(parts), {block_size, free_pages_, order});
     const std::vector<std::byte> nans(cache_->layout().bytes, std::byte{0xff});
     cache_->copy_from_host(std::array{CopyRun{.bytes = cache_->layout().bytes}}, nans.data());
   }
@@ -89,7 +89,7 @@ class AttentionRig {
     Batch batch;
     for (const auto& [sequence, position, count] : chunks) {
       while (count_of(sequence->pages) * block_size_ < position + count) sequence->pages.push_back(--free_pages_);
-      batch.entries.push_back({position, count, sequence->pages});
+      batch.entries.push_back({position, count, {&sequence->pages, 1}});
       batch.tokens.resize(batch.tokens.size() + count);
     }
     backend_->plan(batch);
@@ -219,7 +219,7 @@ TEST_P(AttentionTest, AttendsForTheOutputRowsAlone) {
   AttentionRig rig(make_backend(), shape);
   rig.step({{&a, 0, 40}, {&b, 0, 20}});
   const Batch batch{.tokens = std::vector<TokenId>(45),
-                    .entries = {{10, 30, a.pages}, {5, 15, b.pages}},
+                    .entries = {{10, 30, {&a.pages, 1}}, {5, 15, {&b.pages, 1}}},
                     .output_rows = {3, 4, 29, 30, 44}};
   const std::array<Chunk, 5> wanted{{{&a, 13, 1}, {&a, 14, 1}, {&a, 39, 1}, {&b, 5, 1}, {&b, 19, 1}}};
   Matrix queries{5, 32};
@@ -308,7 +308,7 @@ TEST_P(AttentionTest, NormalisesAndRotatesHeads) {
     for (int i = 0; i < pairs; ++i) frequencies[i] = static_cast<float>(std::pow(1e4, -1.0 * i / pairs));
     const Matrix gains = Matrix::random(1, 2 * pairs, 1).rounded_to(dtype());
     const auto rope = backend->load_rope(frequencies, 1.25F);
-    const auto norm = backend->load_norm(gains.source(), 1e-3F);
+    const auto norm = backend->load_norm(gains.source(), {1e-3F});
     backend->plan(batch);
     for (const bool normalised : {false, true}) {
       Matrix actual = Matrix::random(3, 6 * pairs, 2);
@@ -322,7 +322,7 @@ TEST_P(AttentionTest, NormalisesAndRotatesHeads) {
           x[pairs + i] = static_cast<float>(1.25 * (first * std::sin(angle) + x[pairs + i] * std::cos(angle)));
         }
       }
-      backend->rotate(*rope, normalised ? norm.get() : nullptr, actual.tensor());
+      backend->rotate({2 * pairs, normalised ? norm.get() : nullptr, rope.get()}, actual.tensor());
       EXPECT_TRUE(close_to(actual, expected, 1e-6)) << pairs << " pairs";
     }
   }

@@ -47,7 +47,7 @@ TEST(CpuBackend, RefusesSettingsThatItCannotRun) {
 TEST(CpuBackend, CopiesAndZeroesStridedRunsOfItsCache) {
   const auto backend = make_cpu_backend({.threads = 1});
   const auto parts = backend->cache_parts({.heads = 1, .kv_heads = 1, .head_size = 8});
-  CacheMemory& cache = backend->allocate_cache(parts, {.pages = 1});
+  CacheMemory& cache = backend->allocate_cache(whole_shares(parts), {.pages = 1});
   const CopyRun spread{.destination = 1, .bytes = 2, .count = 3, .source_stride = 2, .destination_stride = 3};
   cache.copy_from_host(std::array{spread}, reinterpret_cast<const std::byte*>("abcdef"));
   cache.zero(std::array{ZeroRun{.offset = 2, .bytes = 1, .count = 2, .stride = 5}});

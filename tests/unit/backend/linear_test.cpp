@@ -51,7 +51,7 @@ TEST_P(LinearTest, NormalisesGatesAndAccumulates) {
   const Matrix gains = Matrix::random(1, 72, 5).rounded_to(dtype());
   Matrix x = Matrix::random(9, 72, 6, 30);
   std::fill_n(x.row(8), 72, 0.0F);
-  const auto norm = backend_->load_norm(gains.source(), 1e-2F);
+  const auto norm = backend_->load_norm(gains.source(), {1e-2F});
   const auto linear = backend_->load_linear(
       {.weights = {gate.source(), up.source()}, .biases = {gate_bias.source(), up_bias.source()}, .gated = true});
 
@@ -89,7 +89,7 @@ TEST_P(LinearTest, GivesARowTheSameBitsInAnyBatchOnAnyThreads) {
   Matrix x = Matrix::random(310, 600, 4);
   const auto run = [&](int threads, int first_batch, int growth) {
     const auto backend = make_backend(threads);
-    const auto norm = backend->load_norm(gains.source(), 1e-6F);
+    const auto norm = backend->load_norm(gains.source(), {1e-6F});
     const auto linear = backend->load_linear({.weights = {gate.source(), up.source()}, .gated = true});
     Matrix output{x.rows, 50};
     for (int row = 0, batch = first_batch; row < x.rows; row += batch, batch += growth) {
@@ -111,7 +111,7 @@ TEST_P(LinearTest, EmbedsFromTheMatrixThatAlsoGivesLogits) {
   const Batch batch{.tokens = {100, 0, 17, 32}, .entries = {{.count = 4}}, .output_rows = {0, 2}};
   backend_->plan(batch);
   const Tensor embedded = backend_->buffer(0, 4, 41);
-  backend_->embed(*linear, embedded);
+  backend_->embed(*linear, batch.tokens, embedded);
   Matrix gathered{2, 41};
   backend_->gather_outputs(embedded, gathered.tensor());
 
@@ -131,7 +131,7 @@ TEST_P(LinearTest, ReadsFloat16) {
   const Batch batch{.tokens = {0}, .entries = {{.count = 1}}};
   backend_->plan(batch);
   Matrix embedded{1, 4};
-  backend_->embed(*linear, embedded.tensor());
+  backend_->embed(*linear, batch.tokens, embedded.tensor());
   EXPECT_TRUE(same_bits(embedded, exact.rounded_to(dtype())));
 }
 

@@ -65,7 +65,7 @@ Matrix stored_values(Backend& backend, const Linear& linear, int outputs, int in
   std::iota(batch.tokens.begin(), batch.tokens.end(), 0);
   backend.plan(batch);
   Matrix values{outputs, inputs};
-  backend.embed(linear, values.tensor());
+  backend.embed(linear, batch.tokens, values.tensor());
   return values;
 }
 
@@ -127,7 +127,7 @@ TEST_P(QuantizedTest, GivesARowTheSameBitsInAnyBatchAndStaysNearTheReference) {
   for (const Quantization quantization : kQuantizations) {
     const auto run = [&](int threads, int first_batch, int growth) {
       const auto backend = make_backend(threads, {.quantization = quantization});
-      const auto norm = backend->load_norm(gains.source(), 1e-6F);
+      const auto norm = backend->load_norm(gains.source(), {1e-6F});
       const auto linear = backend->load_linear({.weights = {gate.source(), up.source()}, .gated = true});
       Matrix output{x.rows, 20};
       for (int row = 0, batch = first_batch; row < x.rows; row += batch, batch += growth) {

@@ -55,7 +55,7 @@ TEST(Layout, MixedPartsAreDisjointAndAligned) {
                                 {.layer = 1, .name = "value", .heads = 2, .cell_bytes = 64}};
   for (const char* name : kOrderNames) {
     const CacheLayout layout = make_layout(parts, {4, 3, parse_axis_order(name)});
-    EXPECT_EQ(layout.bytes, 3 * page_bytes(parts, 4));
+    EXPECT_EQ(layout.bytes, 3 * page_bytes(whole_shares(parts), 4));
     std::multimap<int64_t, int64_t> cells;
     visit_layout_cells(layout, {0, 1, 2}, [&](const Placement& placement, int64_t offset, const auto&) {
       cells.emplace(offset, placement.part.cell_bytes);

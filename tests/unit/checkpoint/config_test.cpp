@@ -61,7 +61,7 @@ TEST(HfOverrides, ReplaceAValueInEitherSpelling) {
 TEST(ModelConfigErrors, NameTheKeyAndItsValue) {
   EXPECT_THAT([] { context_with(R"({"type": "linear", "factor": "2"})"); },
               fails_with(R"(rope_scaling.factor is "2")"));
-  EXPECT_THAT([] { context_with(R"({"mrope_section": [1]})"); }, fails_with("rope_scaling.mrope_section is [1]"));
+  EXPECT_THAT([] { context_with(R"({"spiral_section": [1]})"); }, fails_with("rope_scaling.spiral_section is [1]"));
   EXPECT_THAT([] { context_with("3"); }, fails_with("rope_scaling is 3"));
   EXPECT_THAT([] { config_of(R"({"max_position_embeddings": 1e12})"); }, fails_with("max_position_embeddings"));
   EXPECT_THAT([] { config_of("{}", "[1]"); }, fails_with("--hf-overrides"));

@@ -42,13 +42,13 @@ class HashingModel final : public Model, private CacheMemory {
 
   int vocabulary_size() const override { return kVocabulary; }
 
-  std::vector<Part> cache_parts() const override {
+  std::vector<PartShare> cache_parts() const override {
     std::vector<Part> parts;
     for (int layer = 0; layer < kLayers; ++layer) {
       parts.push_back({.layer = layer, .name = "k", .heads = 2, .tokens_per_row = 16, .tiled = true, .cell_bytes = 64});
       parts.push_back({.layer = layer, .name = "v", .cell_bytes = 4});
     }
-    return parts;
+    return whole_shares(parts);
   }
 
   CacheMemory& allocate_cache(const PageGeometry& geometry) override {
@@ -108,8 +108,8 @@ class HashingModel final : public Model, private CacheMemory {
       const int64_t slot = position % 16;
       const bool fresh = position >= entry.position;
       if (slot == 0) {
-        for (int head = 0; head < 2; ++head) tiles[head] = memory + k.cell_offset(entry.pages, position / 16, head);
-        values = memory + v.cell_offset(entry.pages, position, 0);
+        for (int head = 0; head < 2; ++head) tiles[head] = memory + k.cell_offset(entry.tables[0], position / 16, head);
+        values = memory + v.cell_offset(entry.tables[0], position, 0);
         for (int head = 0; fresh && head < 2; ++head) std::memset(tiles[head], 0, k.part.cell_bytes);
       }
       std::byte* const cells[kCellsPerLayer] = {tiles[0] + 4 * slot, tiles[1] + 4 * slot, values + slot * v.row_stride};

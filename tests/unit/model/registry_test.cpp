@@ -23,12 +23,12 @@ class DummyModel {
   }
 
   const std::string& identity() const { return loaded_.identity; }
-  int64_t counted_parameters() const { return check_model_config(config_).parameters; }
+  int64_t counted_parameters() const { return check_model_config(config_).cost.parameters; }
   int64_t loaded_parameters() const { return weights_->total_bytes() / 2; }
 
   bool forward(const std::vector<TokenId>& tokens, int position, const LayerObserver& observer = {}) {
     const int count = count_of(tokens);
-    return loaded_.model->forward({tokens, {{position, count, pages_}}, {count - 1}}, observer);
+    return loaded_.model->forward({tokens, {{position, count, {&pages_, 1}}}, {count - 1}}, observer);
   }
 
   std::vector<TokenId> continue_greedily(std::vector<TokenId> input, int count) {

@@ -218,7 +218,7 @@ Rank make_rank(const Instance& instance, int stage, int tensor_rank, int tokens,
   int64_t slot_bytes = 0;
   for (const Pool& pool : instance.pools) {
     slots += blocks_needed(pool, tokens) + pool.spare_blocks;
-    slot_bytes = std::max(slot_bytes, page_bytes(pool.parts, pool.page_tokens) + kPaddingTail);
+    slot_bytes = std::max(slot_bytes, page_bytes(whole_shares(pool.parts), pool.page_tokens) + kPaddingTail);
   }
   std::vector<int> free_blocks = shuffled_ids(slots, random);
   Rank rank;

@@ -1,0 +1,56 @@
+#include "backend/cpu/elementwise.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace estafet::cpu {
+
+void run_normalize(Machine& machine, const NormWeights& norm, Tensor input, Tensor output, bool accumulate) {
+  const int size = count_of(norm.gains);
+  ESTAFET_CHECK(input.rows == output.rows && input.columns == output.columns && input.columns % size == 0);
+  const Kernels& kernels = machine.kernels();
+  for_each_row(machine.pool, input.rows, input.columns, [&](int row) {
+    for (int column = 0; column < input.columns; column += size) {
+      const float* group = input.data + row * input.stride + column;
+      kernels.scale(group, size, kernels.inverse_rms(group, size, norm.epsilon), norm.gains.data(),
+                    output.data + row * output.stride + column, accumulate);
+    }
+  });
+}
+
+void run_scale(Machine& machine, Tensor input, float factor, Tensor output, bool accumulate) {
+  ESTAFET_CHECK(input.rows == output.rows && input.columns == output.columns);
+  for_each_row(machine.pool, input.rows, input.columns, [&](int row) {
+    machine.kernels().scale(input.data + row * input.stride, input.columns, factor, nullptr,
+                            output.data + row * output.stride, accumulate);
+  });
+}
+
+void run_sigmoid_gate(Machine& machine, Tensor gates, Tensor values) {
+  ESTAFET_CHECK(gates.rows == values.rows && values.columns % gates.columns == 0);
+  const int group = values.columns / gates.columns;
+  const Kernels& kernels = machine.kernels();
+  for_each_row(machine.pool, values.rows, values.columns, [&](int row) {
+    const float* gate = gates.data + row * gates.stride;
+    float* value = values.data + row * values.stride;
+    if (group == 1) {
+      kernels.multiply_by_sigmoid(gate, values.columns, value);
+      return;
+    }
+    for (int index = 0; index < gates.columns; ++index, value += group) {
+      float factor = 1;
+      kernels.multiply_by_sigmoid(gate + index, 1, &factor);
+      kernels.scale(value, group, factor, nullptr, value, false);
+    }
+  });
+}
+
+void copy_tensor(Machine& machine, Tensor input, Tensor output) {
+  ESTAFET_CHECK(input.rows == output.rows && input.columns == output.columns);
+  for_each_row(machine.pool, input.rows, input.columns, [&](int row) {
+    std::copy_n(input.data + row * input.stride, input.columns, output.data + row * output.stride);
+  });
+}
+
+}  // namespace estafet::cpu

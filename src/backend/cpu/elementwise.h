@@ -1,0 +1,16 @@
+#pragma once
+
+#include "backend/cpu/weights.h"
+#include "backend/cpu/workspace.h"
+#include "backend/tensor.h"
+
+// See Backend for what these do.
+
+namespace estafet::cpu {
+
+void run_normalize(Machine& machine, const NormWeights& norm, Tensor input, Tensor output, bool accumulate);
+void run_scale(Machine& machine, Tensor input, float factor, Tensor output, bool accumulate);
+void run_sigmoid_gate(Machine& machine, Tensor gates, Tensor values);
+void copy_tensor(Machine& machine, Tensor input, Tensor output);
+
+}  // namespace estafet::cpu

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <map>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "backend/batch.h"
+#include "backend/cache_memory.h"
+#include "base/mapped_memory.h"
+
+namespace estafet::cpu {
+
+// Where one part's cells are. Heads count from the first that this rank holds.
+struct PartCells {
+  std::byte* memory = nullptr;
+  const Placement* placement = nullptr;
+
+  int64_t cell_bytes() const { return placement->part.cell_bytes; }
+  int heads() const { return placement->heads.size(); }
+
+  int64_t offset(const BatchEntry& entry, int row, int head) const {
+    return placement->cell_offset(entry.tables[placement->pool], row, placement->heads.begin + head);
+  }
+  std::byte* at(const BatchEntry& entry, int row, int head) const { return memory + offset(entry, row, head); }
+  // For a state part.
+  std::byte* in_page(PageId page, int head) const {
+    return memory + placement->cell_offset({&page, 1}, 0, placement->heads.begin + head);
+  }
+};
+
+class HostCache final : public CacheMemory {
+ public:
+  HostCache(std::span<const PartShare> parts, const PageGeometry& geometry);
+
+  const CacheLayout& layout() const override { return layout_; }
+  void copy_to_host(std::span<const CopyRun> runs, std::byte* host) const override;
+  void copy_from_host(std::span<const CopyRun> runs, const std::byte* host) override;
+  void zero(std::span<const ZeroRun> runs) override;
+
+  PartCells cells(int layer, std::string_view name) const;
+  // Aborts unless the entry has every page that a step will touch.
+  void check_pages(const BatchEntry& entry) const;
+
+ private:
+  void check_bounds(const ZeroRun& pieces) const;
+
+  PageGeometry geometry_;
+  CacheLayout layout_;
+  MappedMemory memory_;
+  std::map<int, std::vector<const Placement*>> layers_;
+};
+
+}  // namespace estafet::cpu

@@ -1,0 +1,10 @@
+#pragma once
+
+namespace estafet {
+
+class ExpertOps {
+ public:
+  virtual ~ExpertOps() = default;
+};
+
+}  // namespace estafet

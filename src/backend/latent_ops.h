@@ -1,0 +1,10 @@
+#pragma once
+
+namespace estafet {
+
+class LatentOps {
+ public:
+  virtual ~LatentOps() = default;
+};
+
+}  // namespace estafet

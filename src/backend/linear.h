@@ -1,0 +1,41 @@
+#pragma once
+
+#include <limits>
+#include <vector>
+
+#include "backend/tensor.h"
+#include "base/dtype.h"
+
+namespace estafet {
+
+// g * sigmoid(slope * g + cubic * g^3) * (u + up_offset), where g is the gate capped at `limit`, and u is the up part
+// clamped to it. The defaults give silu(gate) * up.
+struct Gating {
+  float slope = 1;
+  float cubic = 0;
+  float limit = std::numeric_limits<float>::infinity();
+  float up_offset = 0;
+};
+
+// GELU in its tanh form: the slope is 2 * sqrt(2 / pi).
+inline constexpr Gating kGeluGating{.slope = 1.5957691216F, .cubic = 1.5957691216F * 0.044715F};
+
+struct LinearSource {
+  // Each has a row for each output. Their outputs are laid side by side, as for a fused query, key and value.
+  std::vector<TensorSource> weights;
+  std::vector<TensorSource> biases;  // none, or one vector for each weight
+  // The weights are {gate, up}, of one shape, and `gating` joins their outputs.
+  bool gated = false;
+  // The indices of the weights whose rounding costs a model most. Quantisation leaves them at least 8 bits.
+  std::vector<int> sensitive;
+  Gating gating;
+  // Never quantised, as for a router, where a small error picks another expert.
+  bool exact = false;
+};
+
+struct LinearOptions {
+  const Norm* input_norm = nullptr;  // applied on the way in; the input itself is left as it is
+  bool accumulate = false;           // adds to the output, as a residual connection does
+};
+
+}  // namespace estafet

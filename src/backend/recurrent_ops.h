@@ -1,0 +1,10 @@
+#pragma once
+
+namespace estafet {
+
+class RecurrentOps {
+ public:
+  virtual ~RecurrentOps() = default;
+};
+
+}  // namespace estafet

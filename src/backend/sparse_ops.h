@@ -1,0 +1,10 @@
+#pragma once
+
+namespace estafet {
+
+class SparseOps {
+ public:
+  virtual ~SparseOps() = default;
+};
+
+}  // namespace estafet

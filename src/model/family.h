@@ -1,0 +1,42 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "checkpoint/config.h"
+#include "model/layers/layer.h"
+#include "model/layers/loader.h"
+
+namespace estafet {
+
+// What lies around the layers.
+struct DecoderSpec {
+  int vocabulary_size = 0;
+  int hidden_size = 0;
+  int layers = 0;
+  NormForm norm;
+  bool tied_embeddings = false;
+  float embedding_scale = 1;
+  float logit_scale = 1;
+  std::string final_norm = "norm";
+};
+
+// All that config.json decides.
+struct Blueprint {
+  DecoderSpec spec;
+  // `loader` is at the layer.
+  std::function<std::unique_ptr<Layer>(const Loader& loader, int layer)> load_layer;
+};
+
+// Each file families/NAME.cpp defines `std::vector<Family> NAME_families()`, and the build lists the files.
+struct Family {
+  std::string_view architecture;
+  std::string_view model_type;
+  // Throws an Error that names any setting that it does not implement.
+  Blueprint (*describe)(const ModelConfig& config);
+};
+
+}  // namespace estafet

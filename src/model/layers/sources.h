@@ -1,0 +1,25 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "base/dtype.h"
+#include "cache/part.h"
+
+// Views of a checkpoint's tensors. They read only what they show, and keep quantised rows as they are.
+
+namespace estafet {
+
+TensorSource slice_rows(const TensorSource& source, Range rows);
+// The pieces one after another.
+TensorSource join_rows(const TensorSource& source, std::vector<Range> pieces);
+// For a vector, which is one row.
+TensorSource join_columns(const TensorSource& source, std::vector<Range> pieces);
+
+// The elements of `heads`, where each has `size`.
+inline Range elements_of(Range heads, int size) { return {heads.begin * size, heads.end * size}; }
+
+// The same `piece` of each of `heads`, where each has `size` elements.
+std::vector<Range> piece_of_each(Range heads, int size, Range piece);
+
+}  // namespace estafet

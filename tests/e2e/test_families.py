@@ -1,0 +1,65 @@
+"""Each family's model alone, without an engine: against `transformers`, and against itself however it is run."""
+
+import random
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from harness.families import all_families, make_model, probe, publish
+from harness.reference import FLOAT32_TOLERANCE, mean_error, reference_logprobs
+
+TOKENS = random.Random(0).choices(range(3, 500), k=170)
+
+
+@pytest.fixture(scope="module", params=all_families(), ids=lambda family: family.name)
+def case(request, tmp_path_factory):
+    family = request.param
+    folder = tmp_path_factory.mktemp(family.name)
+    model = make_model(family)
+    model.save_pretrained(folder / "saved")
+    expected = reference_logprobs(model, TOKENS)
+    return SimpleNamespace(family=family, folder=folder, saved=folder / "saved", model=model, expected=expected)
+
+
+def error_of(case, folder, **options):
+    return mean_error(torch.tensor(probe(folder, TOKENS, **options)), case.expected)
+
+
+def test_the_start_of_the_prompt_moves_the_reference(case):
+    changed = reference_logprobs(case.model, TOKENS[100:116] + TOKENS[16:])
+    assert mean_error(changed[-40:], case.expected[-40:]) > 4 * FLOAT32_TOLERANCE
+
+
+def test_float32_matches_in_both_spellings(case):
+    errors = [error_of(case, folder) for folder in (case.saved, publish(case.family, case.saved, case.folder / "hub"))]
+    print(f"float32 mean error: saved {errors[0]:.1e}, published {errors[1]:.1e}")
+    assert max(errors) < FLOAT32_TOLERANCE
+
+
+def test_bfloat16_is_as_close_as_the_references_own(case):
+    rounded = type(case.model).from_pretrained(case.saved, dtype=torch.bfloat16).eval()
+    theirs = mean_error(reference_logprobs(rounded, TOKENS), case.expected)
+    ours = error_of(case, case.saved, dtype="bfloat16")
+    print(f"bfloat16 mean error: {ours:.1e}, transformers' own {theirs:.1e}")
+    assert ours <= 2 * theirs
+
+
+@pytest.mark.parametrize(
+    "precision",
+    [{"dtype": "float32"}, {"dtype": "bfloat16"}, {"dtype": "bfloat16", "quantization": "int8", "fp8_cache": True}],
+    ids=["float32", "bfloat16", "8-bit"],
+)
+def test_the_bits_do_not_depend_on_how_it_is_run(case, precision):
+    ways = [
+        {"chunk": 1},
+        {"chunk": 7, "threads": 3, "block_size": 48, "layout": "LBNHC"},
+        {"chunk": 37, "overshoot": 3, "block_size": 128, "layout": "BHLNC"},
+        {"chunk": 50, "pp": 3},
+        *({"chunk": 90, "tp": ranks} for ranks in case.family.tensor_ranks),
+        *([{"chunk": 90, "tp": 2, "pp": 2, "ep": True}] if case.family.has_experts else []),
+    ]
+    whole = probe(case.saved, TOKENS, **precision)
+    assert mean_error(torch.tensor(whole), case.expected) < 0.5
+    for way in ways:
+        assert probe(case.saved, TOKENS, **precision, **way) == whole, way

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "model/layers/layer.h"
+#include "model/layers/loader.h"
+
+namespace estafet {
+
+struct KdaSpec {
+  int hidden_size = 0;
+  int heads = 0;
+  int head_size = 0;  // at most kMaxHeadSize
+  int taps = 0;       // of the convolutions; at most kMaxTaps
+  float epsilon = 0;  // of the output norm
+  // With it, the logarithm of a decay is this times a sigmoid, in place of a negative softplus.
+  std::optional<float> lowest_log_decay;
+};
+
+// Kimi delta attention: the delta rule with a decay for each key channel. `loader` is at the block.
+std::unique_ptr<Mixer> load_kda(const Loader& loader, const KdaSpec& spec, int layer);
+
+}  // namespace estafet

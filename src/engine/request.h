@@ -25,6 +25,7 @@ struct Request {
   std::optional<int> prompt_logprobs;
   int priority = 0;  // lower runs first
   std::string cache_salt;
+  std::optional<int> rank;  // the data-parallel rank that must run it
   // By choice, output that another instance already produced. It counts towards max_tokens and is not reported
   // again. A choice that it completes is reported as finished, with no token.
   std::vector<std::vector<TokenId>> resumed_output;

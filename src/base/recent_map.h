@@ -7,7 +7,7 @@
 #include <unordered_map>
 #include <utility>
 
-namespace estafet::router {
+namespace estafet {
 
 // Keeps the entries that were put most recently.
 template <typename Value>
@@ -49,4 +49,4 @@ class RecentMap {
   std::unordered_map<uint64_t, typename Entries::iterator> places_;
 };
 
-}  // namespace estafet::router
+}  // namespace estafet

@@ -8,11 +8,11 @@
 #include <variant>
 
 #include "base/json.h"
+#include "base/recent_map.h"
 #include "base/types.h"
 #include "http/url.h"
 #include "router/options.h"
 #include "router/prompt_key.h"
-#include "router/recent_map.h"
 
 namespace estafet::router {
 

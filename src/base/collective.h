@@ -7,7 +7,7 @@
 namespace estafet {
 
 // A fixed group of ranks that exchange host memory. Every rank makes the same calls in the same order, from one thread.
-// A call returns when this rank's part is done, and throws kUnavailable once the group has failed.
+// A call returns when this rank's part is done, and throws kUnavailable if the network fails.
 class Collective {
  public:
   virtual ~Collective() = default;
@@ -27,7 +27,7 @@ class Pipe {
  public:
   virtual ~Pipe() = default;
 
-  // Does not wait for the receiver.
+  // May wait until the receiver takes it.
   virtual void send(std::span<const std::byte> message) = 0;
   virtual void receive(std::span<std::byte> message) = 0;
 };

@@ -29,6 +29,10 @@ std::vector<Interface> list_interfaces();
 // Throws kInvalid unless `host` is a wildcard or belongs to one of `interfaces`.
 Home find_home(const std::string& host, std::span<const Interface> interfaces);
 
+// The address of this machine that routes to `host`, or `host`'s own if it is a loopback one. It sends nothing.
+// Blocks on a name. Throws kUnavailable.
+std::string address_towards(const std::string& host);
+
 // UCX never uses an interface that had no carrier when it started, and one that has just come up, as in a new
 // container, gets it up to a second late. Throws kUnavailable if none comes.
 void wait_for_carrier(const Interface& interface);

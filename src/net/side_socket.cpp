@@ -87,16 +87,15 @@ std::string SideSocket::receive() {
   fail(ErrorKind::kUnavailable, "{}", system_error_text());
 }
 
-SideListener::SideListener(const IpAddress& address, int port) : socket_(open_stream_socket(address)) {
-  if (!is_port(port)) fail(ErrorKind::kInvalid, "VLLM_NIXL_SIDE_CHANNEL_PORT must be from 0 to 65535, not {}", port);
+SideListener::SideListener(const IpAddress& address, int port, std::string_view purpose, std::string_view port_setting)
+    : socket_(open_stream_socket(address)) {
+  if (!is_port(port)) fail(ErrorKind::kInvalid, "{} must be from 0 to 65535, not {}", port_setting, port);
   set_option(socket_, SOL_SOCKET, SO_REUSEADDR, 1);
   if (!address.is_v4()) set_option(socket_, IPPROTO_IPV6, IPV6_V6ONLY, 0);
   if (!bind_to(socket_, address, port) || listen(socket_.get(), SOMAXCONN) != 0) {
     const std::string cause = system_error_text();
-    fail(ErrorKind::kUnavailable,
-         "cannot open the KV side channel on {}: {}. Give each instance its own VLLM_NIXL_SIDE_CHANNEL_PORT, or unset "
-         "it to bind a free port",
-         Endpoint{address.to_string(), port}.to_string(), cause);
+    fail(ErrorKind::kUnavailable, "cannot open {} on {}: {}. Give each instance its own {}", purpose,
+         Endpoint{address.to_string(), port}.to_string(), cause, port_setting);
   }
   sockaddr_in6 bound{};  // the port is at the same place in both families
   socklen_t length = sizeof bound;

@@ -36,8 +36,9 @@ class SideListener {
     IpAddress address;
   };
 
-  // Throws an Error that names the setting at fault.
-  SideListener(const IpAddress& address, int port);
+  // Throws an Error that names `purpose`, and `port_setting` as the remedy.
+  SideListener(const IpAddress& address, int port, std::string_view purpose = "the KV side channel",
+               std::string_view port_setting = "VLLM_NIXL_SIDE_CHANNEL_PORT");
 
   int descriptor() const { return socket_.get(); }
   int port() const { return port_; }

@@ -26,11 +26,6 @@
 namespace estafet::net {
 namespace {
 
-struct UcxSetting {
-  std::string name;
-  std::string value;
-};
-
 // A variable may name a setting without its prefix, or by one shared-memory transport's.
 bool user_has_set(const std::string& name) {
   std::vector<std::string> spellings{name};
@@ -58,28 +53,35 @@ ucs_log_func_rc_t log_for_ucx(const char* /*file*/, unsigned /*line*/, const cha
   return UCS_LOG_FUNC_RC_STOP;
 }
 
-std::vector<UcxSetting> ucx_settings(const Interface& interface) {
-  constexpr size_t kFrameOverhead = 512;
-  constexpr uint32_t kQueueFrames = 2 * kWindowFrames;
+constexpr size_t kFrameOverhead = 512;
+
+// `own`, and the settings that keep UCX to one interface, less those that the user has set.
+std::vector<UcxSetting> with_interface_settings(std::vector<UcxSetting> own, const Interface& interface) {
   std::vector<std::string> devices = rdma_ports(interface.name);
-  const bool has_rdma = !devices.empty() || user_has_set("NET_DEVICES");
   devices.push_back(interface.name);
   const std::string tcp_segment = std::to_string(kNetworkFrameBytes + kFrameOverhead);
-  return {
-      {"NET_DEVICES", fmt::format("{}", fmt::join(devices, ","))},
-      // System V segments do not count against a container's small /dev/shm.
-      {"TLS", "^posix,cma,self,cuda"},
+  own.insert(own.end(), {{"NET_DEVICES", fmt::format("{}", fmt::join(devices, ","))},
+                         // System V segments do not count against a container's small /dev/shm.
+                         {"TLS", "^posix,cma,self,cuda"},
+                         {"TCP_TX_SEG_SIZE", tcp_segment},
+                         {"TCP_RX_SEG_SIZE", tcp_segment},
+                         {"TCP_CONN_NB", "y"},
+                         {"TCP_BRIDGE_ENABLE", "y"},
+                         {"TCP_AF_PRIO", interface.network.address.is_v4() ? "inet,inet6" : "inet6,inet"}});
+  std::erase_if(own, [](const UcxSetting& setting) { return user_has_set(setting.name); });
+  return own;
+}
+
+std::vector<UcxSetting> transfer_ucx_settings(const Interface& interface) {
+  constexpr uint32_t kQueueFrames = 2 * kWindowFrames;
+  const bool has_rdma = !rdma_ports(interface.name).empty() || user_has_set("NET_DEVICES");
+  std::vector<UcxSetting> own{
       // The side channel notices a death, with no timer to wake an idle process.
       {"KEEPALIVE_INTERVAL", "inf"},
       // Putting an unused transport to rest takes a descriptor, and UCX aborts if there is none to be had.
       {"ADAPTIVE_PROGRESS", "n"},
       // Sending in place is free on TCP. RDMA must register the memory first, which UCX weighs for itself.
       {"ZCOPY_THRESH", has_rdma ? "auto" : "16k"},
-      {"TCP_TX_SEG_SIZE", tcp_segment},
-      {"TCP_RX_SEG_SIZE", tcp_segment},
-      {"TCP_CONN_NB", "y"},
-      {"TCP_BRIDGE_ENABLE", "y"},
-      {"TCP_AF_PRIO", interface.network.address.is_v4() ? "inet,inet6" : "inet6,inet"},
       // Without this, asking to hear of a peer's failure turns shared memory off.
       {"MM_ERROR_HANDLING", "y"},
       {"MM_SEG_SIZE", std::to_string(kSharedMemoryFrameBytes + kFrameOverhead)},
@@ -87,6 +89,7 @@ std::vector<UcxSetting> ucx_settings(const Interface& interface) {
       {"MM_FIFO_RELEASE_FACTOR", "0.125"},
       {"MM_RX_BUFS_GROW", std::to_string(kQueueFrames + 2)},
   };
+  return with_interface_settings(std::move(own), interface);
 }
 
 void require_started(ucs_status_t status) {
@@ -98,16 +101,23 @@ void require_started(ucs_status_t status) {
 
 }  // namespace
 
-UcxContext::UcxContext(const Interface& interface) {
+void prepare_ucx(const Interface& interface) {
   static std::once_flag logging;
   if (!user_has_set("LOG_LEVEL")) std::call_once(logging, ucs_log_push_handler, log_for_ucx);
-
   wait_for_carrier(interface);
+}
+
+std::vector<UcxSetting> collective_ucx_settings(const Interface& interface) {
+  return with_interface_settings({{"MM_SEG_SIZE", "32k"}}, interface);
+}
+
+UcxContext::UcxContext(const Interface& interface) {
+  prepare_ucx(interface);
   ucp_config_t* config = nullptr;
   require_started(ucp_config_read(nullptr, nullptr, &config));
   const std::unique_ptr<ucp_config_t, decltype(&ucp_config_release)> owner(config, ucp_config_release);
-  for (const auto& [name, value] : ucx_settings(interface)) {
-    if (!user_has_set(name)) require_started(ucp_config_modify(config, name.c_str(), value.c_str()));
+  for (const auto& [name, value] : transfer_ucx_settings(interface)) {
+    require_started(ucp_config_modify(config, name.c_str(), value.c_str()));
   }
   const ucp_params_t params{.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP};
   const BlockedSignals blocked;

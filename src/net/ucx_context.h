@@ -1,10 +1,23 @@
 #pragma once
 
+#include <string>
+#include <vector>
+
 #include "net/home.h"
 
 struct ucp_context;
 
 namespace estafet::net {
+
+struct UcxSetting {
+  std::string name;
+  std::string value;
+};
+
+// Before any UCX context is made on `interface`.
+void prepare_ucx(const Interface& interface);
+// For the context that UCC makes.
+std::vector<UcxSetting> collective_ucx_settings(const Interface& interface);
 
 // UCX, set up for one interface. Each setting gives way to the user's UCX_* variable of the same name.
 class UcxContext {

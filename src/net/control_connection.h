@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/endpoint.h"
+#include "base/types.h"
+#include "net/side_socket.h"
+
+namespace estafet::net {
+
+// Whole messages, in order, over TCP, between the processes of one server. Calls sleep until they are done. One
+// thread receives, and any may send or close.
+class ControlConnection {
+ public:
+  static constexpr size_t kMaxMessageBytes = size_t{1} << 31U;
+
+  explicit ControlConnection(SideSocket socket) : socket_(std::move(socket)) {}
+  // Keeps trying, since the peer may start later. Throws kUnavailable with the last failure.
+  static std::unique_ptr<ControlConnection> dial(const Endpoint& peer, Duration patience);
+
+  // A failure shows in receive().
+  void send(std::string_view message);
+  // Throws kUnavailable once the connection has ended, or at a message that is too long or too late.
+  std::string receive(size_t max_bytes = kMaxMessageBytes, std::optional<Duration> patience = std::nullopt);
+  // Wakes the calls that wait. What was sent is still delivered.
+  void close();
+
+ private:
+  bool write_all(std::string_view bytes, int flags);
+  void read_all(char* bytes, size_t size, std::optional<Time> deadline);
+
+  SideSocket socket_;
+  std::mutex sending_;
+};
+
+// Whether `descriptor` became ready for `events` in time.
+bool wait_for_descriptor(int descriptor, int16_t events, std::optional<Time> deadline = std::nullopt);
+
+}  // namespace estafet::net

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/collective.h"
+#include "base/types.h"
+#include "net/home.h"
+
+struct ucc_context;
+
+namespace estafet::net {
+
+// Every rank gives as many bytes, and gets all of them in the order of ranks.
+using AddressExchange = std::function<std::string(std::string_view own)>;
+
+// One process among the ranks that UCC connects, used from one thread. UCC does not notice a death, and cannot be
+// shut down without every rank's help. So a world lasts as long as its process, which must end when any rank does.
+class UccWorld {
+ public:
+  // Gives UCC's own UCX context our settings, through the environment. Call it before any thread starts.
+  static void confine_to(const Interface& interface);
+
+  // A rank that waits for others yields for `eager_wait`, and then sleeps between looks.
+  UccWorld(int rank, int size, Duration eager_wait, AddressExchange exchange);
+  UccWorld(const UccWorld&) = delete;
+  UccWorld& operator=(const UccWorld&) = delete;
+
+  // All of `ranks` call it, with an `id` that none of them has used. Groups that overlap are made in the same order.
+  std::unique_ptr<Collective> make_group(int id, std::span<const int> ranks);
+  // UCX can leave the end of a finished call unsent, so a rank at rest calls this now and then.
+  void progress();
+
+ private:
+  int rank_;
+  Duration eager_wait_;
+  AddressExchange exchange_;
+  ucc_context* context_ = nullptr;
+};
+
+// From rank 0 of `pair` to rank 1.
+std::unique_ptr<Pipe> make_pipe(Collective& pair);
+
+}  // namespace estafet::net

@@ -1,0 +1,30 @@
+#include "backend/cpu/expert/grouping.h"
+
+#include <numeric>
+
+#include "base/error.h"
+#include "base/types.h"
+
+namespace estafet::cpu {
+
+HostGrouping::HostGrouping(Tensor experts, int count) : edges(count + 1) {
+  std::vector<int> chosen;
+  chosen.reserve(int64_t{experts.rows} * experts.columns);
+  for (int token = 0; token < experts.rows; ++token) {
+    for (const float number : std::span(experts.data + token * experts.stride, experts.columns)) {
+      ESTAFET_CHECK(number >= 0 && number < static_cast<float>(count));
+      ++edges[chosen.emplace_back(static_cast<int>(number)) + 1];
+    }
+  }
+  std::partial_sum(edges.begin(), edges.end(), edges.begin());
+
+  std::vector<int> next = edges;
+  tokens.resize(chosen.size());
+  rows.resize(chosen.size());
+  for (int choice = 0; choice < count_of(chosen); ++choice) {
+    rows[choice] = next[chosen[choice]]++;
+    tokens[rows[choice]] = choice / experts.columns;
+  }
+}
+
+}  // namespace estafet::cpu

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string_view>
+
+#include "model/family.h"
+#include "model/layers/mixture.h"
+
+// Readers of a mixture's settings, under each name that some family has for them. What a configuration leaves out keeps
+// the value that it has in `mixture`, so put a family's defaults there.
+
+namespace estafet {
+
+// The number of experts, how many a token takes, and their size.
+MixtureSpec read_mixture(const Settings& settings, const DecoderSpec& spec, MixtureSpec mixture = {},
+                         std::string_view size_key = "moe_intermediate_size");
+
+// After read_mixture(): norm_topk_prob, routed_scaling_factor, scoring_func, n_group and topk_group. A null n_group, or
+// a topk_method of greedy, means no groups. The other methods change nothing, so set group_leaders and correction_bias.
+void read_routing(const Settings& settings, MixtureSpec& mixture);
+
+// After read_mixture(): n_shared_experts, which together are one MLP.
+void read_shared_experts(const Settings& settings, MixtureSpec& mixture, int default_count);
+
+}  // namespace estafet

@@ -42,7 +42,13 @@ struct ApiOptions {
   bool tokenizer_info_endpoint = false;
   bool dev_mode = false;
 
+  int data_parallel_size = 1;
+  int tensor_parallel_size = 1;
+  int pipeline_parallel_size = 1;
+
   TransferMode transfer_mode = TransferMode::kNone;
+  // kv_transfer_params are MoRIIOConnector's, whose WRITE mode is push and whose READ mode is pull.
+  bool moriio_params = false;
   bool bidirectional_transfer = false;
   Duration conversation_lease_duration = std::chrono::seconds(480);
 };

@@ -49,6 +49,7 @@ struct Output {
   FinishReason finish = FinishReason::kNone;
   std::optional<Error> error;    // with kError
   std::optional<Ticket> ticket;  // with the finish of choice 0, if the request's KV is on offer
+  int rank = 0;                  // the data-parallel rank that runs the request
 };
 
 // Called on the engine's threads, in order, with the engine locked: it must be quick and must not call the engine.

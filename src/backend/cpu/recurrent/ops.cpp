@@ -1,8 +1,134 @@
+#include <algorithm>
+
 #include "backend/cpu/context.h"
-#include "backend/recurrent_ops.h"
+#include "backend/cpu/recurrent/convolution.h"
+#include "backend/cpu/recurrent/kernels.h"
+#include "backend/cpu/state_cells.h"
+#include "backend/cpu/weights.h"
+#include "base/error.h"
 
 namespace estafet::cpu {
+namespace {
 
-std::unique_ptr<RecurrentOps> make_recurrent_ops(Context& /*context*/) { return std::make_unique<RecurrentOps>(); }
+constexpr std::string_view kStatePart = "state";
+
+int strips_of(const Recurrence& shape) { return ceil_div(shape.value_size, kStripColumns); }
+
+const float* floats_of(const Values& values, int count) {
+  const std::vector<float>& floats = static_cast<const HostValues&>(values).values;
+  ESTAFET_CHECK(count_of(floats) == count);
+  return floats.data();
+}
+
+void check_recurrence(const Recurrence& shape, const RecurrenceInput& input, Tensor output, int rows) {
+  const auto has_columns = [&](Tensor tensor, int columns) { return tensor.rows == rows && tensor.columns == columns; };
+  const int keys = shape.key_heads * shape.key_size;
+  const int values = shape.heads * shape.value_size;
+  ESTAFET_CHECK(shape.heads % shape.key_heads == 0 && has_columns(input.queries, keys) && has_columns(input.keys, keys));
+  ESTAFET_CHECK(has_columns(input.values, values) && has_columns(output, values));
+  ESTAFET_CHECK(has_columns(input.steps, shape.heads) || has_columns(input.steps, shape.heads * shape.key_size));
+}
+
+class CpuRecurrentOps final : public RecurrentOps {
+ public:
+  explicit CpuRecurrentOps(Context& context)
+      : context_(context), kernels_(recurrent_kernels(context.machine.instructions.width)) {}
+
+  Part cache_part(const Convolution& convolution) const override { return convolution_part(convolution); }
+
+  Part cache_part(const Recurrence& shape) const override {
+    return {.layer = shape.layer,
+            .name = std::string(kStatePart),
+            .heads = shape.heads,
+            .cell_bytes = int64_t{sizeof(float)} * strips_of(shape) * shape.key_size * kStripColumns,
+            .encoding = fmt::format("float32/state-{}x{}-strips-{}", shape.key_size, shape.value_size, kStripColumns),
+            .retention = Retention::kState};
+  }
+
+  void convolve(const Convolution& convolution, const Values& taps, const Values* bias, Tensor input,
+                Tensor output) override {
+    run_convolution(context_, convolution, taps, bias, input, output);
+  }
+
+  void delta_rule(const Recurrence& shape, const Decay& decay, const RecurrenceInput& input, Tensor strengths,
+                  Tensor output) override {
+    ESTAFET_CHECK(strengths.rows == output.rows && strengths.columns == shape.heads);
+    const int64_t each = int64_t{kBurstTokens} * delta_workspace_floats(shape.key_size);
+    float* workspaces = context_.scratch.reserve<float>(each * context_.machine.pool.size());
+    for_each_burst(shape, decay, input, output, [&](const Burst& burst, int row, int head, int thread) {
+      kernels_.delta_rule(burst, strengths.slice_rows(row, burst.output.rows).slice_columns(head, 1),
+                          workspaces + thread * each);
+    });
+  }
+
+  void scan(const Recurrence& shape, const Decay& decay, const RecurrenceInput& input, const Values& skips,
+            Tensor output) override {
+    ESTAFET_CHECK(input.steps.columns == shape.heads);
+    const float* skip = floats_of(skips, shape.heads);
+    for_each_burst(shape, decay, input, output, [&](const Burst& burst, int /*row*/, int head, int /*thread*/) {
+      kernels_.scan(burst, skip[head]);
+    });
+  }
+
+  void gate(GateKind kind, Tensor gates, Tensor values) override {
+    ESTAFET_CHECK(gates.rows == values.rows && gates.columns == values.columns);
+    for_each_row(context_.machine.pool, values.rows, values.columns, [&](int row) {
+      kernels_.gate(kind, gates.data + row * gates.stride, values.columns, values.data + row * values.stride);
+    });
+  }
+
+ private:
+  // Calls body(burst, its first row, head, thread), for each strip in the order of the tokens.
+  template <typename Body>
+  void for_each_burst(const Recurrence& shape, const Decay& decay, const RecurrenceInput& input, Tensor output,
+                      const Body& body) {
+    check_recurrence(shape, input, output, count_of(context_.step.tokens));
+    const PartCells cells = context_.cache.value().cells(shape.layer, kStatePart);
+    ESTAFET_CHECK(cells.heads() == shape.heads);
+    const float* log_rates = floats_of(*decay.log_rates, shape.heads);
+    const float* biases = floats_of(*decay.biases, input.steps.columns);
+    const int steps = input.steps.columns / shape.heads;
+    const std::vector<TokenRun>& runs = context_.step.runs;
+    ThreadPool& pool = context_.machine.pool;
+    // Strips of one head share work on each token, so they part only when heads are too few for the threads.
+    const EvenSplit pieces(strips_of(shape), ceil_div(strips_of(shape), ceil_div(2 * pool.size(), shape.heads)));
+
+    // Entries vary fastest, so that each thread's own tasks have a like share of a long one.
+    pool.run(shape.heads * pieces.count() * count_of(runs), [&](int task, int thread) {
+      const int head = task / count_of(runs) / pieces.count();
+      const Range strips = pieces[task / count_of(runs) % pieces.count()];
+      const int first_key = head / (shape.heads / shape.key_heads) * shape.key_size;
+      const int first_value = head * shape.value_size + strips.begin * kStripColumns;
+      const int values = std::min(shape.value_size, strips.end * kStripColumns) - strips.begin * kStripColumns;
+      const int strip_floats = shape.key_size * kStripColumns;
+      const auto advance = [&](float* state, Range rows) {
+        for (int row = rows.begin; row < rows.end; row += kBurstTokens) {
+          const auto cut = [&](Tensor tensor, int first, int count) {
+            return tensor.slice_rows(row, std::min(kBurstTokens, rows.end - row)).slice_columns(first, count);
+          };
+          const Burst burst{.input = {.queries = cut(input.queries, first_key, shape.key_size),
+                                      .keys = cut(input.keys, first_key, shape.key_size),
+                                      .values = cut(input.values, first_value, values),
+                                      .steps = cut(input.steps, head * steps, steps)},
+                            .output = cut(output, first_value, values),
+                            .strips = state,
+                            .form = decay.form,
+                            .log_rate = log_rates[head],
+                            .biases = biases + head * steps};
+          body(burst, row, head, thread);
+        }
+      };
+      advance_state(cells, runs[task % count_of(runs)], head, {strips.begin * strip_floats, strips.end * strip_floats},
+                    advance);
+    });
+  }
+
+  Context& context_;
+  RecurrentKernels kernels_;
+};
+
+}  // namespace
+
+std::unique_ptr<RecurrentOps> make_recurrent_ops(Context& context) { return std::make_unique<CpuRecurrentOps>(context); }
 
 }  // namespace estafet::cpu

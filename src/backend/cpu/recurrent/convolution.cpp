@@ -1,0 +1,107 @@
+#include "backend/cpu/recurrent/convolution.h"
+
+#include <algorithm>
+
+#include "backend/cpu/recurrent/kernels.h"
+#include "backend/cpu/state_cells.h"
+#include "backend/cpu/weights.h"
+#include "base/error.h"
+
+namespace estafet::cpu {
+namespace {
+
+class ConvolutionRun {
+ public:
+  ConvolutionRun(Context& context, const Convolution& shape, Tensor input)
+      : shape_(shape),
+        cells_(context.cache->cells(shape.layer, shape.name)),
+        kernel_(recurrent_kernels(context.machine.instructions.width).convolve),
+        input_(input),
+        zeros_(shape.head_size) {
+    ESTAFET_CHECK(cells_.heads() == shape.heads);
+  }
+
+  // `earlier` is how many tokens of its entry come before the row.
+  void convolve_row(const BatchEntry& entry, int row, int earlier, const float* weights, const float* bias,
+                    float* output) const {
+    const int size = shape_.head_size;
+    const bool needs_state = earlier < shape_.history();
+    ConvolutionTask task{.taps = shape_.taps,
+                         .channels = needs_state ? size : input_.columns,
+                         .weight_stride = input_.columns,
+                         .silu = shape_.silu};
+    for (int first = 0; first < input_.columns; first += task.channels) {
+      const float* state = needs_state ? starting_state(cells_, entry, first / size) : nullptr;
+      for (int tap = 0; tap < shape_.taps; ++tap) {
+        const int back = shape_.history() - tap * shape_.dilation;
+        if (back <= earlier) {
+          task.inputs[tap] = input_at(row - back, first);
+        } else {
+          task.inputs[tap] = state != nullptr ? state + (shape_.history() + earlier - back) * size : zeros_.data();
+        }
+      }
+      task.weights = weights + first;
+      task.bias = bias != nullptr ? bias + first : nullptr;
+      task.output = output + first;
+      kernel_(task);
+    }
+  }
+
+  void save_inputs(const TokenRun& run) const {
+    const int size = shape_.head_size;
+    const int history = shape_.history();
+    for (int head = 0; head < shape_.heads; ++head) {
+      advance_state(cells_, run, head, {0, history * size}, [&](float* state, Range rows) {
+        const int fresh = std::min(rows.size(), history);
+        std::shift_left(state, state + history * size, fresh * size);
+        for (int back = fresh; back > 0; --back) {
+          std::copy_n(input_at(rows.end - back, head * size), size, state + (history - back) * size);
+        }
+      });
+    }
+  }
+
+ private:
+  const float* input_at(int row, int column) const { return input_.data + row * input_.stride + column; }
+
+  const Convolution& shape_;
+  PartCells cells_;
+  decltype(RecurrentKernels::convolve) kernel_;
+  Tensor input_;
+  std::vector<float> zeros_;
+};
+
+}  // namespace
+
+Part convolution_part(const Convolution& convolution) {
+  ESTAFET_CHECK(convolution.taps >= 2 && convolution.taps <= kMaxTaps && convolution.dilation >= 1);
+  return {.layer = convolution.layer,
+          .name = convolution.name,
+          .heads = convolution.heads,
+          .cell_bytes = int64_t{sizeof(float)} * convolution.history() * convolution.head_size,
+          .encoding = fmt::format("float32/inputs-{}x{}", convolution.history(), convolution.head_size),
+          .retention = Retention::kState};
+}
+
+void run_convolution(Context& context, const Convolution& convolution, const Values& taps, const Values* bias,
+                     Tensor input, Tensor output) {
+  const Step& step = context.step;
+  const std::vector<float>& weights = static_cast<const HostValues&>(taps).values;
+  const float* biases = bias != nullptr ? static_cast<const HostValues*>(bias)->values.data() : nullptr;
+  ESTAFET_CHECK(context.cache && input.rows == count_of(step.tokens) && output.rows == input.rows);
+  ESTAFET_CHECK(input.columns == convolution.heads * convolution.head_size && output.columns == input.columns);
+  ESTAFET_CHECK(count_of(weights) == convolution.taps * input.columns);
+
+  const ConvolutionRun run(context, convolution, input);
+  context.machine.pool.run(count_of(step.tile_runs), [&](int task, int /*thread*/) {
+    const TokenRun& tile = step.tile_runs[task];
+    for (int token = 0; token < tile.count; ++token) {
+      const int row = tile.row + token;
+      run.convolve_row(*tile.entry, row, tile.position + token - tile.entry->position, weights.data(), biases,
+                       output.data + row * output.stride);
+    }
+  });
+  context.machine.pool.run(count_of(step.runs), [&](int task, int /*thread*/) { run.save_inputs(step.runs[task]); });
+}
+
+}  // namespace estafet::cpu

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "backend/recurrent_ops.h"
+#include "checkpoint/settings.h"
+#include "model/layers/loader.h"
+#include "model/layers/pass.h"
+
+namespace estafet {
+
+// A convolution's number of taps, within what the backends take.
+int read_taps(const Settings& settings, std::string_view key, int default_taps);
+
+// A checkpoint's depthwise convolution, or some of its channels.
+struct ConvolutionSource {
+  TensorSource taps;  // a row for each channel
+  std::optional<TensorSource> bias;
+
+  static ConvolutionSource find(const Loader& loader, const std::string& name, int channels, int taps, bool bias);
+  ConvolutionSource channels(Range range) const;
+};
+
+// A causal convolution with its cache part.
+class CausalConvolution {
+ public:
+  CausalConvolution() = default;
+  // `whole` and `source` have the heads of all ranks, and this rank holds `own`.
+  CausalConvolution(const Loader& loader, const Convolution& whole, Range own, const ConvolutionSource& source);
+
+  PartShare cache_part(const Backend& backend) const;
+  // On this rank's channels.
+  void run(Pass& pass, Tensor input, Tensor output) const;
+
+ private:
+  int heads_ = 0;  // over all ranks
+  Range own_;
+  Convolution shape_;
+  std::unique_ptr<Values> taps_;
+  std::unique_ptr<Values> bias_;  // may be null
+};
+
+}  // namespace estafet

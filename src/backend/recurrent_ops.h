@@ -4,6 +4,7 @@
 #include <limits>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "backend/tensor.h"
 #include "cache/part.h"
@@ -34,6 +35,15 @@ struct Recurrence {
   int value_size = 0;
 };
 
+inline constexpr std::string_view kStatePart = "state";
+inline constexpr int kStripColumns = 32;
+
+// Cells are float32, and the same on every device. A convolution's has a row of one head's channels for each token of
+// the history, the oldest first. A recurrence's has strips of value columns, each with all its rows, and the last
+// padded with zeros.
+Part state_part(const Convolution& convolution);
+Part state_part(const Recurrence& recurrence);
+
 // A token's step is softplus(x + bias) within these limits, and it multiplies the state by exp(-rate * step).
 struct DecayForm {
   float least_step = 0;
@@ -62,9 +72,6 @@ enum class GateKind : uint8_t { kPlain, kSigmoid, kSilu };
 class RecurrentOps {
  public:
   virtual ~RecurrentOps() = default;
-
-  virtual Part cache_part(const Convolution& convolution) const = 0;
-  virtual Part cache_part(const Recurrence& recurrence) const = 0;
 
   // `taps` has a row of channels for each tap, the oldest token's first. `bias` may be null.
   virtual void convolve(const Convolution& convolution, const Values& taps, const Values* bias, Tensor input,

@@ -44,21 +44,19 @@ ConvolutionSource ConvolutionSource::channels(Range range) const {
   return part;
 }
 
+std::array<ConvolutionSource, 3> ConvolutionSource::in_three(int first, int next) const {
+  return {channels({0, first}), channels({first, first + next}), channels({first + next, static_cast<int>(taps.rows)})};
+}
+
 CausalConvolution::CausalConvolution(const Loader& loader, const Convolution& whole, Range own,
                                      const ConvolutionSource& source)
-    : heads_(whole.heads), own_(own), shape_(whole) {
+    : share_{state_part(whole), own}, shape_(whole) {
   shape_.heads = own.size();
   loader.record(whole.heads, whole.dilation, whole.silu);
   loader.cost().state_values += static_cast<double>(whole.history()) * whole.heads * whole.head_size;
   const ConvolutionSource held = source.channels(elements_of(own, whole.head_size));
   taps_ = loader.values(with_a_row_for_each_tap(held.taps));
   if (held.bias) bias_ = loader.values(*held.bias);
-}
-
-PartShare CausalConvolution::cache_part(const Backend& backend) const {
-  PartShare share{backend.recurrent().cache_part(shape_), own_};
-  share.part.heads = heads_;
-  return share;
 }
 
 void CausalConvolution::run(Pass& pass, Tensor input, Tensor output) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <optional>
 #include <string>
@@ -22,6 +23,8 @@ struct ConvolutionSource {
 
   static ConvolutionSource find(const Loader& loader, const std::string& name, int channels, int taps, bool bias);
   ConvolutionSource channels(Range range) const;
+  // Its first channels, its next ones, and the rest.
+  std::array<ConvolutionSource, 3> in_three(int first, int next) const;
 };
 
 // A causal convolution with its cache part.
@@ -31,13 +34,12 @@ class CausalConvolution {
   // `whole` and `source` have the heads of all ranks, and this rank holds `own`.
   CausalConvolution(const Loader& loader, const Convolution& whole, Range own, const ConvolutionSource& source);
 
-  PartShare cache_part(const Backend& backend) const;
+  const PartShare& cache_part() const { return share_; }
   // On this rank's channels.
   void run(Pass& pass, Tensor input, Tensor output) const;
 
  private:
-  int heads_ = 0;  // over all ranks
-  Range own_;
+  PartShare share_;
   Convolution shape_;
   std::unique_ptr<Values> taps_;
   std::unique_ptr<Values> bias_;  // may be null

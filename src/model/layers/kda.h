@@ -16,6 +16,7 @@ struct KdaSpec {
   float epsilon = 0;  // of the output norm
   // With it, the logarithm of a decay is this times a sigmoid, in place of a negative softplus.
   std::optional<float> lowest_log_decay;
+  bool flat_rates = false;  // A_log is a vector, and not of shape [1, 1, heads, 1]
 };
 
 // Kimi delta attention: the delta rule with a decay for each key channel. `loader` is at the block.

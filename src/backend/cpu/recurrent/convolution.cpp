@@ -73,16 +73,6 @@ class ConvolutionRun {
 
 }  // namespace
 
-Part convolution_part(const Convolution& convolution) {
-  ESTAFET_CHECK(convolution.taps >= 2 && convolution.taps <= kMaxTaps && convolution.dilation >= 1);
-  return {.layer = convolution.layer,
-          .name = convolution.name,
-          .heads = convolution.heads,
-          .cell_bytes = int64_t{sizeof(float)} * convolution.history() * convolution.head_size,
-          .encoding = fmt::format("float32/inputs-{}x{}", convolution.history(), convolution.head_size),
-          .retention = Retention::kState};
-}
-
 void run_convolution(Context& context, const Convolution& convolution, const Values& taps, const Values* bias,
                      Tensor input, Tensor output) {
   const Step& step = context.step;

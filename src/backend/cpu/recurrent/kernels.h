@@ -7,9 +7,7 @@
 
 namespace estafet::cpu {
 
-// A head's state is cut into strips of this many value columns, each with all its rows, and the last padded with
-// zeros. Columns never mix, so a strip stays in the first-level cache while a burst of tokens passes over it.
-inline constexpr int kStripColumns = 32;
+// Columns never mix, so one strip of a state stays in the first-level cache while a burst of tokens passes over it.
 inline constexpr int kBurstTokens = 32;
 
 // Some channels of one token.

@@ -10,10 +10,6 @@
 namespace estafet::cpu {
 namespace {
 
-constexpr std::string_view kStatePart = "state";
-
-int strips_of(const Recurrence& shape) { return ceil_div(shape.value_size, kStripColumns); }
-
 const float* floats_of(const Values& values, int count) {
   const std::vector<float>& floats = static_cast<const HostValues&>(values).values;
   ESTAFET_CHECK(count_of(floats) == count);
@@ -24,7 +20,8 @@ void check_recurrence(const Recurrence& shape, const RecurrenceInput& input, Ten
   const auto has_columns = [&](Tensor tensor, int columns) { return tensor.rows == rows && tensor.columns == columns; };
   const int keys = shape.key_heads * shape.key_size;
   const int values = shape.heads * shape.value_size;
-  ESTAFET_CHECK(shape.heads % shape.key_heads == 0 && has_columns(input.queries, keys) && has_columns(input.keys, keys));
+  ESTAFET_CHECK(shape.heads % shape.key_heads == 0 && has_columns(input.queries, keys) &&
+                has_columns(input.keys, keys));
   ESTAFET_CHECK(has_columns(input.values, values) && has_columns(output, values));
   ESTAFET_CHECK(has_columns(input.steps, shape.heads) || has_columns(input.steps, shape.heads * shape.key_size));
 }
@@ -33,17 +30,6 @@ class CpuRecurrentOps final : public RecurrentOps {
  public:
   explicit CpuRecurrentOps(Context& context)
       : context_(context), kernels_(recurrent_kernels(context.machine.instructions.width)) {}
-
-  Part cache_part(const Convolution& convolution) const override { return convolution_part(convolution); }
-
-  Part cache_part(const Recurrence& shape) const override {
-    return {.layer = shape.layer,
-            .name = std::string(kStatePart),
-            .heads = shape.heads,
-            .cell_bytes = int64_t{sizeof(float)} * strips_of(shape) * shape.key_size * kStripColumns,
-            .encoding = fmt::format("float32/state-{}x{}-strips-{}", shape.key_size, shape.value_size, kStripColumns),
-            .retention = Retention::kState};
-  }
 
   void convolve(const Convolution& convolution, const Values& taps, const Values* bias, Tensor input,
                 Tensor output) override {
@@ -91,7 +77,8 @@ class CpuRecurrentOps final : public RecurrentOps {
     const std::vector<TokenRun>& runs = context_.step.runs;
     ThreadPool& pool = context_.machine.pool;
     // Strips of one head share work on each token, so they part only when heads are too few for the threads.
-    const EvenSplit pieces(strips_of(shape), ceil_div(strips_of(shape), ceil_div(2 * pool.size(), shape.heads)));
+    const int head_strips = ceil_div(shape.value_size, kStripColumns);
+    const EvenSplit pieces(head_strips, ceil_div(head_strips, ceil_div(2 * pool.size(), shape.heads)));
 
     // Entries vary fastest, so that each thread's own tasks have a like share of a long one.
     pool.run(shape.heads * pieces.count() * count_of(runs), [&](int task, int thread) {
@@ -129,6 +116,8 @@ class CpuRecurrentOps final : public RecurrentOps {
 
 }  // namespace
 
-std::unique_ptr<RecurrentOps> make_recurrent_ops(Context& context) { return std::make_unique<CpuRecurrentOps>(context); }
+std::unique_ptr<RecurrentOps> make_recurrent_ops(Context& context) {
+  return std::make_unique<CpuRecurrentOps>(context);
+}
 
 }  // namespace estafet::cpu

@@ -1,5 +1,6 @@
 #include "model/layers/delta_net.h"
 
+#include "model/family_settings.h"
 #include "model/layers/projection.h"
 #include "model/layers/recurrent_heads.h"
 #include "model/layers/sources.h"
@@ -66,6 +67,20 @@ class DeltaNet final : public Mixer {
 };
 
 }  // namespace
+
+DeltaNetSpec read_delta_net(const Settings& settings, int hidden_size, float epsilon) {
+  const DeltaNetSpec spec{.hidden_size = hidden_size,
+                          .heads = settings.required_count("linear_num_value_heads", kMaxHeads),
+                          .key_heads = settings.required_count("linear_num_key_heads", kMaxHeads),
+                          .key_size = settings.required_count("linear_key_head_dim", kMaxHeadSize),
+                          .value_size = settings.required_count("linear_value_head_dim", kMaxHeadSize),
+                          .taps = read_taps(settings, "linear_conv_kernel_dim", 4),
+                          .epsilon = epsilon};
+  if (spec.heads % spec.key_heads != 0) {
+    settings.reject("linear_num_key_heads", fmt::format("it must divide linear_num_value_heads ({})", spec.heads));
+  }
+  return spec;
+}
 
 std::unique_ptr<Mixer> load_delta_net(const Loader& loader, const DeltaNetSpec& spec, int layer) {
   return std::make_unique<DeltaNet>(loader, spec, layer);

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "model/rope_table.h"
+
+namespace estafet {
+
+// For a family whose rope turns the start of a head, as far as partial_rotary_factor says.
+RopeTable read_partial_rope(const ModelConfig& config, int head_size, double default_share);
+
+}  // namespace estafet

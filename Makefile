@@ -8,6 +8,7 @@ PYTEST_ARGS :=
 CMAKE := .env/bin/cmake
 CTEST := .env/bin/ctest --output-on-failure --no-tests=error --parallel 2
 PYTHON := .env-test/bin/python
+E2E := $(PYTHON) -m pytest tests/e2e --numprocesses 2 --dist loadfile
 RUFF := .env-test/bin/ruff
 sources = $(shell find $(wildcard $(1)) -name '*.$(2)')
 CPP_FILES = $(call sources,src tests bench,cpp) $(call sources,src tests bench,h)
@@ -42,7 +43,7 @@ build-all: build ## Build the tests and benchmarks too
 
 test: build-all $(TEST_PACKAGES) ## Run the unit and end-to-end tests, which download no model
 	$(CTEST) --test-dir build
-	$(PYTHON) -m pytest tests/e2e $(PYTEST_ARGS)
+	$(E2E) $(PYTEST_ARGS)
 
 test-real: build-all $(REAL_PACKAGES) ## Run real models and real clients
 	$(PYTHON) -m pytest tests/real $(PYTEST_ARGS)
@@ -55,7 +56,7 @@ unit-asan unit-tsan: unit-%: build-% ## Run the unit tests under it
 	$(CTEST) --test-dir build/$*
 
 test-asan test-tsan: test-%: unit-% $(TEST_PACKAGES) ## Run the end-to-end tests under it too
-	ESTAFET_BIN_DIR=build/$*/bin $(PYTHON) -m pytest tests/e2e $(PYTEST_ARGS)
+	ESTAFET_BIN_DIR=build/$*/bin $(E2E) $(PYTEST_ARGS)
 
 bench: build ## Measure the standard workloads against this machine's ceilings
 	build/bin/estafet bench workloads bench/shapes/qwen3-0.6b --load-format dummy --skip-tokenizer-init $(ARGS)

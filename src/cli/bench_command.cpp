@@ -197,14 +197,13 @@ int bench_workloads(Flags flags) {
   const CpuOptions backend = read_serve_settings(flags).backend;
   BenchOutput output(flags);
   const ModelFiles files = find_model_files(flags);
-  const bench::ModelShape shape = bench::read_model_shape(files.config.settings);
   const std::vector<bench::Workload> workloads = select_workloads(flags, files.config.context_length);
   resolve_model_flags(flags);
 
   const Roofline before = measure_machine(flags);
   std::vector<bench::WorkloadResult> results = measure_workloads(flags, workloads, files.summary.vocabulary_size);
   const Roofline machine = bench::best_of(before, measure_machine(flags));
-  const bench::Ceiling ceiling(shape, machine, with_stored_quantization(backend, flags, files));
+  const bench::Ceiling ceiling(files.summary.cost, machine, with_stored_quantization(backend, flags, files));
   for (size_t index = 0; index < results.size(); ++index) {
     results[index].ceiling = bench::ceiling_tokens_per_second(workloads[index], ceiling);
   }

@@ -135,9 +135,14 @@ def test_decode_is_replaced_at_the_same_address_under_load(tiny_model, reference
     prefill = instance(tiny_model, "kv_producer", extra={"kv_lease_duration": 3})
     decode = instance(tiny_model, "kv_consumer", env={"VLLM_NIXL_SIDE_CHANNEL_PORT": free_port()})
     with pair_of(prefill, decode) as pair, ThreadPoolExecutor(4) as pool:
+        pair.check_sound(reference)
+        # Paused, decode cannot finish its requests before it is killed.
+        decode.pause()
         load = [pool.submit(pair.complete, request_for(random_prompt(800))) for _ in range(24)]
-        load[2].result()
-        decode.restart()
+        wait_until(lambda: holds_pages(prefill))
+        decode.kill()
+        wait_until(lambda: any(request.done() for request in load))
+        decode.start()
         assert any(request.exception() for request in load)
         pool.shutdown()
         pair.check_sound(reference)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import re
 import shlex
 import signal
@@ -9,6 +10,7 @@ import socket
 import subprocess
 import tempfile
 import time
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -21,7 +23,7 @@ ROOT = Path(__file__).resolve().parents[2]
 DEADLINE = 120.0
 
 _SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|SUMMARY): \w+Sanitizer|:\d+:\d+: runtime error: ")
-_ports_handed_out: set[int] = set()
+_port_claims: deque[socket.socket] = deque(maxlen=256)
 
 
 def binary(name: str = "estafet") -> Path:
@@ -32,14 +34,19 @@ def binary(name: str = "estafet") -> Path:
 
 
 def free_port() -> int:
-    """A loopback port that is free now and that no earlier call returned."""
+    """A loopback port that stays free: the kernel never picks one this low, and other test processes see the claim."""
     while True:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port: int = probe.getsockname()[1]
-        if port not in _ports_handed_out:
-            _ports_handed_out.add(port)
-            return port
+        port = random.SystemRandom().randrange(20000, 32000)
+        claim = socket.socket(socket.AF_UNIX)
+        try:
+            claim.bind(f"\0estafet-test-port-{port}")
+            with socket.socket() as probe:
+                probe.bind(("127.0.0.1", port))
+        except OSError:
+            claim.close()
+            continue
+        _port_claims.append(claim)
+        return port
 
 
 def wait_until[T](condition: Callable[[], T], what: str = "", timeout: float = DEADLINE, interval: float = 0.02) -> T:

@@ -6,11 +6,17 @@
 
 #include "base/json.h"
 #include "bench/workloads.h"
+#include "model/registry.h"
 
 namespace estafet::bench {
 namespace {
 
-constexpr ModelShape kQwen3Small{28, 1024, 16, 8, 128, 3072, 151936};
+ModelCost qwen3_small() {
+  Json config = Json::parse(R"({"model_type": "qwen3", "num_hidden_layers": 28, "hidden_size": 1024, "head_dim": 128,
+      "num_attention_heads": 16, "num_key_value_heads": 8, "intermediate_size": 3072, "vocab_size": 151936,
+      "tie_word_embeddings": true})");
+  return check_model_config({.settings = Settings(std::move(config), "config.json")}).cost;
+}
 
 Roofline two_zen5_cores() {
   return {.float32_flops = 448e9,
@@ -21,7 +27,7 @@ Roofline two_zen5_cores() {
 }
 
 TEST(Ceiling, MatchesTheFiguresWorkedOutForTwoZen5Cores) {
-  const Ceiling ceiling(kQwen3Small, two_zen5_cores(), {});
+  const Ceiling ceiling(qwen3_small(), two_zen5_cores(), {});
   constexpr std::array kExpected{972, 676, 42, 30, 238};
   for (size_t index = 0; index < kWorkloads.size(); ++index) {
     EXPECT_NEAR(ceiling_tokens_per_second(kWorkloads[index], ceiling), kExpected.at(index), 0.5)
@@ -31,15 +37,15 @@ TEST(Ceiling, MatchesTheFiguresWorkedOutForTwoZen5Cores) {
 }
 
 TEST(Ceiling, Float32ReadsTwiceTheBytesAndHasItsOwnPeak) {
-  const Ceiling narrow(kQwen3Small, two_zen5_cores(), {});
-  const Ceiling wide(kQwen3Small, two_zen5_cores(), {.dtype = DType::kFloat32});
+  const Ceiling narrow(qwen3_small(), two_zen5_cores(), {});
+  const Ceiling wide(qwen3_small(), two_zen5_cores(), {.dtype = DType::kFloat32});
   EXPECT_NEAR(wide.step_seconds(1, 100) / narrow.step_seconds(1, 100), 2, 1e-9);
   EXPECT_NEAR(wide.prefill_seconds(512) / narrow.prefill_seconds(512), 913.0 / 448, 1e-9);
 }
 
 TEST(Ceiling, QuantisedWeightsHaveTheIntegerPeakAndTheirOwnBytes) {
-  const Ceiling int8(kQwen3Small, two_zen5_cores(), {.quantization = Quantization::kInt8});
-  const Ceiling int4(kQwen3Small, two_zen5_cores(), {.quantization = Quantization::kInt4, .float8_cache = true});
+  const Ceiling int8(qwen3_small(), two_zen5_cores(), {.quantization = Quantization::kInt8});
+  const Ceiling int4(qwen3_small(), two_zen5_cores(), {.quantization = Quantization::kInt4, .float8_cache = true});
   EXPECT_NEAR(512 / int8.prefill_seconds(512), 1810, 1);
   EXPECT_NEAR(4096 / int4.prefill_seconds(4096), 997, 1);
   EXPECT_NEAR(int8.step_seconds(1, 0) * 50e9, 596e6 * 8.5 / 8, 1e6);
@@ -48,19 +54,15 @@ TEST(Ceiling, QuantisedWeightsHaveTheIntegerPeakAndTheirOwnBytes) {
 }
 
 TEST(Ceiling, ALargeBatchIsBoundByArithmetic) {
-  const Ceiling ceiling(kQwen3Small, two_zen5_cores(), {});
+  const Ceiling ceiling(qwen3_small(), two_zen5_cores(), {});
   EXPECT_NEAR(ceiling.step_seconds(256, 0), 256 * 2 * 596e6 / 913e9, 1e-3);
 }
 
-TEST(Ceiling, AShapeFallsBackOnTheUsualHeadSizeAndCount) {
-  const Json config = {{"num_hidden_layers", 2},
-                       {"hidden_size", 64},
-                       {"num_attention_heads", 4},
-                       {"intermediate_size", 96},
-                       {"vocab_size", 300}};
-  const ModelShape shape = read_model_shape(Settings(config, "config.json"));
-  EXPECT_EQ(shape.kv_heads, 4);
-  EXPECT_EQ(shape.head_size, 16);
+TEST(Ceiling, AWindowBoundsAttentionAndStateIsReadOnce) {
+  const Ceiling ceiling({.state_values = 5, .contexts = {{.multiply_adds = 3, .values_read = 7, .most_tokens = 10}}},
+                        {.bfloat16_flops = 1, .read_bytes_per_second = 1}, {});
+  EXPECT_EQ(ceiling.step_seconds(1, 1000), 5 * 4 + 7 * 10 * 2);
+  EXPECT_EQ(ceiling.prefill_seconds(100), 2 * 3 * (10 * 10 / 2 + 90 * 10));
 }
 
 TEST(Ceiling, KeepsTheBetterOfEachReading) {

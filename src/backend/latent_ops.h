@@ -1,10 +1,60 @@
 #pragma once
 
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "backend/tensor.h"
+#include "cache/part.h"
+
 namespace estafet {
 
+// A cache part with one vector in each row, which all heads read and so every tensor rank holds.
+struct LatentPart {
+  int layer = 0;
+  std::string_view name;
+  int size = 0;
+  int tokens_per_row = 1;  // a token sees a row from the row's last token on
+  int window = 0;          // with a row for each token: how many it sees, itself included; 0 is no limit
+};
+
+// The rows that each token attends to in one part.
+struct LatentSource {
+  LatentPart part;
+  // For each token, row numbers and then -1 in any columns that are left. Without columns, all rows that it sees.
+  Tensor selection;
+};
+
+// Attention in which a cached row is the key of every head, and its first `value_size` elements are the value.
+struct LatentAttention {
+  int heads = 0;  // of this rank
+  int value_size = 0;
+  float scale = 1;
+  std::vector<LatentSource> sources;  // of one size, under one softmax
+  const Values* sinks = nullptr;      // for each head, the score of a row that has no value
+};
+
+// The operations of latent attention, and of the indexers that choose its rows.
 class LatentOps {
  public:
   virtual ~LatentOps() = default;
+
+  virtual Part cache_part(const LatentPart& part) const = 0;
+  // `values` has all of the step's tokens. Only a row's last token writes it.
+  virtual void write(const LatentPart& part, Tensor values) = 0;
+  // The cache must hold the step's own rows by now. Without sinks, each token must have a row.
+  virtual void attend(const LatentAttention& attention, Rows rows, Tensor queries, Tensor output) = 0;
+
+  // Multiplies each head of the input by a matrix of its own. The matrices have one shape. What a head has beyond the
+  // matrix's inputs is copied behind its outputs.
+  virtual void project_heads(std::span<const std::unique_ptr<Linear>> matrices, Tensor input, Tensor output) = 0;
+
+  // Scores each row that a token sees by the sum over its heads of weight * max(0, query . row). The selection receives
+  // as many of the best as it has columns, in ascending order. Of equal scores, the earlier row wins.
+  virtual void select(const LatentPart& keys, Rows rows, Tensor queries, Tensor weights, Tensor selection) = 0;
+  // A layer norm, in place: the mean is subtracted before `norm`, and the biases are added after it.
+  virtual void center_and_normalize(const Norm& norm, const Values& biases, Tensor values) = 0;
 };
 
 }  // namespace estafet

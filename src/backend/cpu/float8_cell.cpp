@@ -34,6 +34,8 @@ uint8_t float8_code(float value, int32_t bias) {
   return code < kLeastNormal ? 0 : static_cast<uint8_t>(code | ((std::bit_cast<uint32_t>(value) >> 24U) & 0x80U));
 }
 
+uint32_t scale_word(int32_t bias) { return (static_cast<uint32_t>(bias) << 7U) * 0x00010001U; }
+
 constexpr unsigned code_offset(unsigned term, unsigned column) {
   return term / 4 * kLineBytes + column * kWordBytes + term % 2 * 2 + term % 4 / 2;
 }
@@ -49,8 +51,14 @@ void write_float8_head(std::byte* cell, CellKind kind, int token, const float* h
       cell[kind == CellKind::kKey ? code_offset(i, token) : code_offset(token, i)] = std::byte{codes[i]};
     }
   }
-  const uint32_t word = (static_cast<uint32_t>(bias) << 7U) * 0x00010001U;
+  const uint32_t word = scale_word(bias);
   std::memcpy(cell + token * kWordBytes, &word, sizeof(word));
+}
+
+uint32_t round_to_float8(const float* values, int size, uint8_t* codes) {
+  const int32_t bias = exponent_bias(values, size);
+  for (int i = 0; i < size; ++i) codes[i] = float8_code(values[i], bias);
+  return scale_word(bias);
 }
 
 }  // namespace estafet::cpu

@@ -23,4 +23,7 @@ constexpr int64_t float8_cell_bytes(int blocks) { return int64_t{blocks} * kFloa
 // and 256. Infinities and NaN saturate.
 void write_float8_head(std::byte* cell, CellKind kind, int token, const float* head, int size);
 
+// Rounds in the same way, to codes in their plain order. Returns the word with their scale.
+uint32_t round_to_float8(const float* values, int size, uint8_t* codes);
+
 }  // namespace estafet::cpu

@@ -1,8 +1,56 @@
-#include "backend/cpu/context.h"
-#include "backend/latent_ops.h"
+#include <numeric>
+
+#include "backend/cpu/latent/operations.h"
+#include "backend/cpu/latent/rows.h"
+#include "backend/cpu/weights.h"
+#include "base/error.h"
 
 namespace estafet::cpu {
+namespace {
 
-std::unique_ptr<LatentOps> make_latent_ops(Context& /*context*/) { return std::make_unique<LatentOps>(); }
+class CpuLatentOps final : public LatentOps {
+ public:
+  explicit CpuLatentOps(Context& context)
+      : context_(context), kernels_(latent::row_kernels(context.machine.instructions.width)) {}
+
+  Part cache_part(const LatentPart& part) const override { return latent::describe_part(context_.machine, part); }
+
+  void write(const LatentPart& part, Tensor values) override { latent::write_rows(context_, part, values); }
+
+  void attend(const LatentAttention& attention, Rows rows, Tensor queries, Tensor output) override {
+    latent::attend(context_, kernels_, attention, rows, queries, output);
+  }
+
+  void project_heads(std::span<const std::unique_ptr<Linear>> matrices, Tensor input, Tensor output) override {
+    latent::project_heads(context_, matrices, input, output);
+  }
+
+  void select(const LatentPart& keys, Rows rows, Tensor queries, Tensor weights, Tensor selection) override {
+    latent::select(context_, kernels_, keys, rows, queries, weights, selection);
+  }
+
+  void center_and_normalize(const Norm& norm, const Values& biases, Tensor values) override {
+    const auto& weights = static_cast<const NormWeights&>(norm);
+    const std::vector<float>& offsets = static_cast<const HostValues&>(biases).values;
+    const int size = values.columns;
+    ESTAFET_CHECK(count_of(weights.gains) == size && count_of(offsets) == size);
+    const Kernels& kernels = context_.machine.kernels();
+    for_each_row(context_.machine.pool, values.rows, size, [&](int index) {
+      float* row = values.data + index * values.stride;
+      const float mean = std::accumulate(row, row + size, 0.0F) / static_cast<float>(size);
+      for (int i = 0; i < size; ++i) row[i] -= mean;
+      kernels.scale(row, size, kernels.inverse_rms(row, size, weights.epsilon), weights.gains.data(), row, false);
+      kernels.scale(offsets.data(), size, 1, nullptr, row, /*accumulate=*/true);
+    });
+  }
+
+ private:
+  Context& context_;
+  latent::RowKernels kernels_;
+};
+
+}  // namespace
+
+std::unique_ptr<LatentOps> make_latent_ops(Context& context) { return std::make_unique<CpuLatentOps>(context); }
 
 }  // namespace estafet::cpu

@@ -1,11 +1,14 @@
 #include "checkpoint/config.h"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <string>
 #include <string_view>
 #include <utility>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "base/json.h"
 #include "checkpoint/float8.h"
 #include "checkpoint/gguf/model.h"
@@ -16,7 +19,7 @@ namespace estafet {
 namespace {
 
 Json read_json_object(const std::filesystem::path& path) {
-  Json object = read_json_file(path);
+  Json object = parse_json(wrap_python_floats(read_text_file(path)), path.string());
   if (!object.is_object()) fail(ErrorKind::kInvalid, "{} must hold a JSON object", path.string());
   return object;
 }
@@ -26,16 +29,27 @@ bool has_overrides(const Json& overrides, std::string_view flag) {
   return !overrides.empty();
 }
 
-// A multimodal config keeps the text model's settings in text_config. The outer names still pick the family.
+// A multimodal config keeps the text model's settings in text_config. The outer ones still pick the family, and
+// govern the output head and generation, which lie outside the text model.
 Json lift_text_config(Json config) {
+  constexpr auto kOuterKeys =
+      std::to_array<std::string_view>({"architectures", "model_type", "tie_word_embeddings", "eos_token_id"});
   if (!config.contains("text_config") || !config["text_config"].is_object()) return config;
   const Json text = std::move(config["text_config"]);
   config.erase("text_config");
   for (const auto& [key, value] : text.items()) {
-    const bool outer_wins = value.is_null() || key == "architectures" || key == "model_type";
-    if (!outer_wins || !config.contains(key)) config[key] = value;
+    const bool outer_wins = value.is_null() || std::ranges::count(kOuterKeys, key) > 0;
+    if (!outer_wins || !config.contains(key) || config[key].is_null()) config[key] = value;
   }
   return config;
+}
+
+void lift_theta(Json& config, const std::string& path, const char* key) {
+  const Json::json_pointer parameters(path);
+  if (!config.contains(parameters) || !config[parameters].contains("rope_theta")) return;
+  Json theta = std::move(config[parameters]["rope_theta"]);
+  config[parameters].erase("rope_theta");
+  config[key] = std::move(theta);
 }
 
 // An override in one spelling also replaces the file's value in the other.
@@ -46,10 +60,10 @@ void apply_hf_overrides(Json& config, const Json& overrides) {
   }
   const bool replaces_scaling = overrides.contains("rope_parameters") || overrides.contains("rope_scaling");
   for (const char* key : {"rope_parameters", "rope_scaling"}) {
-    if (config.contains(key) && config[key].contains("rope_theta")) {
-      Json theta = std::move(config[key]["rope_theta"]);
-      config[key].erase("rope_theta");
-      config["rope_theta"] = std::move(theta);
+    lift_theta(config, fmt::format("/{}", key), "rope_theta");
+    lift_theta(config, fmt::format("/{}/full_attention", key), "rope_theta");
+    if (replaces_scaling || overrides.contains("rope_local_base_freq")) {
+      lift_theta(config, fmt::format("/{}/sliding_attention", key), "rope_local_base_freq");
     }
     if (replaces_scaling) config.erase(key);
   }
@@ -64,11 +78,20 @@ std::optional<DType> declared_dtype(const Settings& settings) {
   return {};
 }
 
-int derive_context_length(const Settings& settings, int64_t max_model_len) {
+int scaled_context_length(const Settings& settings, int64_t max_model_len) {
   const RopeSettings rope = read_rope_settings(settings);
   // These two change the frequencies of every position once a sequence outgrows the original context.
   const bool optional_scaling = rope.scaling == RopeScaling::kDynamic || rope.scaling == RopeScaling::kLongRope;
   return optional_scaling && max_model_len <= rope.original_length ? rope.original_length : rope.scaled_length;
+}
+
+// Gemma 3 declares its context as it is after scaling, and its published files may leave the usual one out.
+int derive_context_length(const Settings& settings, int64_t max_model_len) {
+  if (!settings.text("model_type").value_or("").starts_with("gemma3")) {
+    return scaled_context_length(settings, max_model_len);
+  }
+  const Settings completed = settings.with_defaults(R"({"max_position_embeddings": 131072})");
+  return std::min(scaled_context_length(completed, max_model_len), completed.required_count("max_position_embeddings"));
 }
 
 void add_end_tokens(const Settings& settings, std::vector<TokenId>& tokens) {
@@ -89,6 +112,7 @@ void read_sampling_defaults(const Settings& settings, GenerationConfig& generati
   read(generation.repetition_penalty, settings.positive("repetition_penalty"));
   read(generation.max_new_tokens, settings.count("max_new_tokens"));
   if (generation.temperature.value_or(0) < 0) settings.reject("temperature", "it must not be negative");
+  if (std::isinf(generation.temperature.value_or(0))) settings.reject("temperature", "it must be finite");
   if (generation.top_k.value_or(0) < -1) settings.reject("top_k", "it must be at least -1");
   if (generation.top_p > 1) settings.reject("top_p", "it must be at most 1");
   if (generation.min_p.value_or(0) < 0 || generation.min_p > 1) settings.reject("min_p", "it must be from 0 to 1");

@@ -23,11 +23,11 @@ struct Spread {
 Spread spread_of(std::string_view name, int64_t columns) {
   const float unit = 1 / std::sqrt(static_cast<float>(columns));
   if (name.ends_with("embed_tokens.weight") || name == "lm_head.weight") return {1};
-  if (name == "model.norm.weight") return {2 * unit};
+  if (name.ends_with("norm.weight") && name.find(".layers.") == std::string_view::npos) return {2 * unit};
   if (name.ends_with("q_norm.weight")) return {2, false};
   if (name.ends_with("norm.weight")) return {1, false};
-  if (name.ends_with(".bias")) return {0.05F};
-  if (name.ends_with("q_proj.weight")) return {2 * unit};
+  if (name.ends_with(".bias") || name.ends_with("correction_bias")) return {0.05F};
+  if (name.ends_with("q_proj.weight") || name.ends_with("q_b_proj.weight")) return {2 * unit};
   if (name.ends_with("o_proj.weight")) return {unit / 2};
   return {unit};
 }
@@ -76,6 +76,7 @@ class DummyTensor {
 
 class DummyWeights final : public Weights {
  public:
+  bool made_up() const override { return true; }
   bool contains(const std::string& /*name*/) const override { return true; }
 
   TensorSource tensor(const std::string& name, std::span<const int64_t> shape) override {
@@ -84,6 +85,14 @@ class DummyWeights final : public Weights {
     const DummyTensor tensor(name, rows, shape.back());
     tensors_.insert_or_assign(name, tensor);
     return {DType::kBFloat16, rows, shape.back(), tensor};
+  }
+
+  IntegerSource integers(const std::string& name, std::span<const int64_t> /*shape*/, int64_t limit) override {
+    return [limit, seed = checksum(name.data(), name.size())](int64_t first, int64_t count) {
+      std::vector<int64_t> values(count);
+      for (int64_t& value : values) value = static_cast<int64_t>(mix64(seed + first++) % limit);
+      return values;
+    };
   }
 
   std::vector<std::string> unused() const override { return {}; }

@@ -83,6 +83,10 @@ int64_t block_side(int64_t size, int64_t blocks) {
   return ceil_div(size, side) == blocks ? side : 0;
 }
 
+int64_t block_row_of(int64_t row, ScaleBlock block) {
+  return row / block.matrix_rows * ceil_div(block.matrix_rows, block.rows) + row % block.matrix_rows / block.rows;
+}
+
 float scale_at(const uint8_t* scales, std::optional<DType> dtype, int64_t index) {
   constexpr int kExponentBias = 127;
   if (!dtype) return std::ldexp(1.0F, scales[index] - kExponentBias);
@@ -107,10 +111,15 @@ bool declares_float8(const Settings& config) {
   return declared;
 }
 
-std::optional<ScaleBlock> find_scale_block(int64_t rows, int64_t columns, std::span<const int64_t> scale_shape) {
+std::optional<ScaleBlock> find_scale_block(std::span<const int64_t> shape, std::span<const int64_t> scale_shape) {
+  if (shape.size() == 3) {
+    if (scale_shape.empty() || scale_shape[0] != shape[0]) return {};
+    return find_scale_block(shape.subspan(1), scale_shape.subspan(1));
+  }
+  const int64_t rows = shape[0];
   if (scale_shape.size() > 2) return {};
   const ScaleBlock block{block_side(rows, scale_shape.empty() ? 1 : scale_shape[0]),
-                         block_side(columns, scale_shape.size() < 2 ? 1 : scale_shape[1])};
+                         block_side(shape[1], scale_shape.size() < 2 ? 1 : scale_shape[1]), rows};
   if (block.rows == 0 || block.columns == 0) return {};
   // A list of scales does not say along which side it runs, unless it has one for each row.
   if (scale_shape.size() == 1 && block.rows != 1 && block.rows != rows) return {};
@@ -123,12 +132,12 @@ TensorSource make_float8_source(HashingReader& codes, HashingReader& scales, std
   const int64_t group_size = std::gcd(kFloat8GroupSize, std::gcd(columns, block.columns));
   const auto read = [=, &codes, &scales](int64_t first, int64_t count, uint8_t* bytes, float* output, float*) {
     codes.read_rows(first, count, bytes);
-    const int64_t first_block = first / block.rows;
-    const int64_t blocks = ceil_div(first + count, block.rows) - first_block;
+    const int64_t first_block = block_row_of(first, block);
+    const int64_t blocks = count == 0 ? 0 : block_row_of(first + count - 1, block) + 1 - first_block;
     std::vector<uint8_t> stored(blocks * scales.row_bytes());
     scales.read_rows(first_block, blocks, stored.data());
     for (int64_t row = first; row < first + count; ++row) {
-      const uint8_t* row_scales = &stored[(row / block.rows - first_block) * scales.row_bytes()];
+      const uint8_t* row_scales = &stored[(block_row_of(row, block) - first_block) * scales.row_bytes()];
       for (int64_t index = 0, column = 0; column < columns; ++index, column += block.columns) {
         const int64_t groups = std::min(block.columns, columns - column) / group_size;
         output = std::fill_n(output, groups, scale_at(row_scales, scale_dtype, index));

@@ -105,7 +105,8 @@ RopeSettings read_rope_settings(const Settings& config, std::string_view layer_t
   const RopeScaling scaling = read_scaling(parameters);
   refuse_other_rope_settings(parameters);
 
-  const int declared = config.count("max_position_embeddings").value_or(kDefaultContextLength);
+  const char* length_key = config.has("max_position_embeddings") ? "max_position_embeddings" : "model_max_length";
+  const int declared = config.count(length_key).value_or(kDefaultContextLength);
   RopeSettings rope{.scaling = scaling,
                     .theta = read_theta(config, parameters),
                     .original_length = clamp_length(declared),

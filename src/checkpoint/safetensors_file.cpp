@@ -53,6 +53,7 @@ StoredTensor parse_stored_tensor(const std::string& name, const Json& entry, con
   StoredTensor tensor{name, dtype, parse_stored_dtype(dtype), 0, *shape, offsets->front(), offsets->back()};
   if (tensor.dtype) tensor.element_bytes = static_cast<int>(size_of(*tensor.dtype));
   if (tensor.is_float8() || tensor.is_exponent()) tensor.element_bytes = 1;
+  if (tensor.is_integer()) tensor.element_bytes = dtype == "I32" ? sizeof(int32_t) : sizeof(int64_t);
   if (tensor.element_bytes > 0 && !fills_its_extent(tensor)) {
     fail(ErrorKind::kInvalid, "{}: tensor {} has {} bytes, which does not fit {} of shape {}", path.string(), name,
          tensor.end - tensor.begin, dtype, tensor.shape);

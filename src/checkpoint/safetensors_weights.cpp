@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "base/error.h"
+#include "base/types.h"
 #include "checkpoint/float8.h"
 #include "checkpoint/safetensors_file.h"
 #include "checkpoint/stored_weights.h"
@@ -17,13 +18,23 @@
 namespace estafet {
 namespace {
 
-// Follows the values of DType. A tensor's name tells FP8 codes from exponents.
+// Follows the values of DType. A tensor's name tells FP8 codes from exponents and integers.
 constexpr uint64_t kByteEncoding = 256;
 
 // FP8 checkpoints also bring scales for activations and for the cache, which keep their own precision here.
 constexpr auto kIgnoredScales =
     std::to_array<std::string_view>({".input_scale", ".input_zero_point", ".output_scale", ".k_scale", ".v_scale",
                                      ".kv_scale", ".q_scale", ".prob_scale"});
+
+template <typename Stored>
+std::vector<int64_t> read_integers(HashingReader& reader, int64_t first, int64_t count) {
+  const int64_t columns = reader.row_bytes() / int64_t{sizeof(Stored)};
+  const int64_t rows = ceil_div(first + count, columns) - first / columns;
+  std::vector<Stored> stored(rows * columns);
+  reader.read_rows(first / columns, rows, stored.data());
+  const auto begin = stored.begin() + first % columns;
+  return {begin, begin + count};
+}
 
 class SafetensorsWeights final : public StoredWeights {
  public:
@@ -36,23 +47,29 @@ class SafetensorsWeights final : public StoredWeights {
   bool contains(const std::string& name) const override { return locations_.contains(name); }
 
   TensorSource tensor(const std::string& name, std::span<const int64_t> shape) override {
-    ESTAFET_CHECK(!shape.empty() && shape.back() > 0);
-    if (!contains(name)) {
-      fail(ErrorKind::kInvalid, "{} has no tensor {}, which config.json calls for", origin_.string(), name);
-    }
-    const auto [file, stored] = locations_.at(name);
-    if (!stored->dtype && !(stored->is_float8() && shape.size() == 2)) {
+    const auto [file, stored] = find(name);
+    if (!stored->dtype && !(stored->is_float8() && (shape.size() == 2 || shape.size() == 3))) {
       fail(ErrorKind::kUnsupported,
            "{}: tensor {} is {}, but only BF16, F16, F32 and matrices in F8_E4M3 are supported", file->path().string(),
            name, stored->dtype_name);
     }
-    if (!std::ranges::equal(stored->shape, shape)) {
-      fail(ErrorKind::kInvalid, "{}: tensor {} has shape {}, but config.json calls for {}", file->path().string(), name,
-           stored->shape, shape);
-    }
-    HashingReader& reader = reader_of(name, shape.back());
-    if (stored->is_float8()) return scaled(name, reader);
+    HashingReader& reader = reader_with_shape(name, shape);
+    if (stored->is_float8()) return scaled(name, shape, reader);
     return {*stored->dtype, reader.rows(), shape.back(), std::bind_front(&HashingReader::read_rows, &reader)};
+  }
+
+  IntegerSource integers(const std::string& name, std::span<const int64_t> shape, int64_t limit) override {
+    const auto [file, stored] = find(name);
+    const std::string what = fmt::format("{}: tensor {}", file->path().string(), name);
+    if (!stored->is_integer()) fail(ErrorKind::kInvalid, "{} is {}, but must be I32 or I64", what, stored->dtype_name);
+    const auto read = stored->element_bytes == sizeof(int32_t) ? read_integers<int32_t> : read_integers<int64_t>;
+    return [=, &reader = reader_with_shape(name, shape)](int64_t first, int64_t count) {
+      std::vector<int64_t> values = read(reader, first, count);
+      for (const int64_t value : values) {
+        if (value < 0 || value >= limit) fail(ErrorKind::kInvalid, "{} holds {}, not 0 to {}", what, value, limit - 1);
+      }
+      return values;
+    };
   }
 
   std::vector<std::string> unused() const override {
@@ -70,6 +87,23 @@ class SafetensorsWeights final : public StoredWeights {
     const StoredTensor* tensor;
   };
 
+  Location find(const std::string& name) const {
+    if (!contains(name)) {
+      fail(ErrorKind::kInvalid, "{} has no tensor {}, which config.json calls for", origin_.string(), name);
+    }
+    return locations_.at(name);
+  }
+
+  HashingReader& reader_with_shape(const std::string& name, std::span<const int64_t> shape) {
+    ESTAFET_CHECK(!shape.empty() && shape.back() > 0);
+    const auto [file, stored] = locations_.at(name);
+    if (!std::ranges::equal(stored->shape, shape)) {
+      fail(ErrorKind::kInvalid, "{}: tensor {} has shape {}, but config.json calls for {}", file->path().string(), name,
+           stored->shape, shape);
+    }
+    return reader_of(name, shape.back());
+  }
+
   HashingReader& reader_of(const std::string& name, int64_t columns) {
     const auto [file, stored] = locations_.at(name);
     const int64_t row_bytes = columns * stored->element_bytes;
@@ -79,19 +113,18 @@ class SafetensorsWeights final : public StoredWeights {
   }
 
   // Despite its name, weight_scale_inv multiplies too.
-  TensorSource scaled(const std::string& name, HashingReader& codes) {
+  TensorSource scaled(const std::string& name, std::span<const int64_t> shape, HashingReader& codes) {
     const std::string scale_name = name + (contains(name + "_scale_inv") ? "_scale_inv" : "_scale");
     if (!contains(scale_name)) {
       fail(ErrorKind::kInvalid, "{} has no tensor {} for its FP8 weights", origin_.string(), scale_name);
     }
     const auto [file, stored] = locations_.at(scale_name);
-    const std::optional<ScaleBlock> block = find_scale_block(codes.rows(), codes.row_bytes(), stored->shape);
+    const std::optional<ScaleBlock> block = find_scale_block(shape, stored->shape);
     if (!block || !(stored->dtype || stored->is_exponent())) {
-      fail(ErrorKind::kUnsupported,
-           "{}: tensor {} is {} of shape {}, which is not a supported scale for {} x {} weights", file->path().string(),
-           scale_name, stored->dtype_name, stored->shape, codes.rows(), codes.row_bytes());
+      fail(ErrorKind::kUnsupported, "{}: tensor {} is {} of shape {}, which is not a supported scale for {} weights",
+           file->path().string(), scale_name, stored->dtype_name, stored->shape, fmt::join(shape, " x "));
     }
-    HashingReader& scales = reader_of(scale_name, stored->shape.size() == 2 ? stored->shape[1] : 1);
+    HashingReader& scales = reader_of(scale_name, ceil_div(shape.back(), block->columns));
     return make_float8_source(codes, scales, stored->dtype, *block);
   }
 

@@ -1,5 +1,7 @@
 #include "checkpoint/settings.h"
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <utility>
 
@@ -13,10 +15,16 @@ std::optional<bool> as_flag(const Json& value) {
 }
 
 std::optional<double> as_number(const Json& value) {
-  return value.is_number() ? std::optional(value.get<double>()) : std::nullopt;
+  if (value.is_number()) return value.get<double>();
+  if (!value.contains("__float__")) return {};
+  if (value["__float__"] == "Infinity") return std::numeric_limits<double>::infinity();
+  if (value["__float__"] == "-Infinity") return -std::numeric_limits<double>::infinity();
+  return {};
 }
 
-std::optional<double> as_positive(const Json& value) { return as_number(value) > 0 ? as_number(value) : std::nullopt; }
+std::optional<double> as_positive(const Json& value) {
+  return value.is_number() && value.get<double>() > 0 ? as_number(value) : std::nullopt;
+}
 
 // Some published files write whole numbers as 8192.0.
 std::optional<int> as_integer(const Json& value) {
@@ -103,6 +111,7 @@ std::optional<Settings> Settings::object(std::string_view key) const {
 }
 
 std::vector<int> Settings::integers(std::string_view key) const { return list(key, as_integer, "integers"); }
+std::vector<double> Settings::numbers(std::string_view key) const { return list(key, as_number, "numbers"); }
 std::vector<double> Settings::positives(std::string_view key) const {
   return list(key, as_positive, "positive numbers");
 }
@@ -127,6 +136,19 @@ void Settings::reject(std::string_view key, std::string_view reason, ErrorKind k
   std::string shown = value == nullptr ? "missing" : value->dump(-1, ' ', true, Json::error_handler_t::replace);
   if (shown.size() > kMaxShownBytes) shown = shown.substr(0, kMaxShownBytes) + "...";
   fail(kind, "{}: {}{} is {}, but {}", origin_, prefix_, key, shown, reason);
+}
+
+std::string wrap_python_floats(std::string_view text) {
+  constexpr auto kWords = std::to_array<std::string_view>({"Infinity", "-Infinity", "NaN"});
+  std::string wrapped;
+  for (bool quoted = false; !text.empty();) {
+    const auto* word = std::ranges::find_if(kWords, [&](auto known) { return !quoted && text.starts_with(known); });
+    const std::string_view piece = word != kWords.end() ? *word : text.substr(0, text.front() == '\\' ? 2 : 1);
+    if (piece == "\"") quoted = !quoted;
+    wrapped += word != kWords.end() ? fmt::format(R"({{"__float__":"{}"}})", piece) : std::string(piece);
+    text.remove_prefix(piece.size());
+  }
+  return wrapped;
 }
 
 }  // namespace estafet

@@ -31,14 +31,15 @@ class Settings {
 
   std::optional<bool> flag(std::string_view key) const;
   std::optional<int> integer(std::string_view key) const;
-  std::optional<int> count(std::string_view key) const;  // at least 1
-  std::optional<double> number(std::string_view key) const;
+  std::optional<int> count(std::string_view key) const;      // at least 1
+  std::optional<double> number(std::string_view key) const;  // may be infinite, unlike the others
   std::optional<double> positive(std::string_view key) const;
   std::optional<std::string> text(std::string_view key) const;
   std::optional<Settings> object(std::string_view key) const;
 
   // Empty if absent. A lone value is a list of one.
   std::vector<int> integers(std::string_view key) const;
+  std::vector<double> numbers(std::string_view key) const;
   std::vector<double> positives(std::string_view key) const;
   std::vector<std::string> texts(std::string_view key) const;
 
@@ -58,5 +59,9 @@ class Settings {
   std::string origin_;
   std::string prefix_;  // the keys that lead to this object
 };
+
+// Python writes Infinity and NaN bare, which is not JSON. This respells them as transformers does, in the form that
+// Settings reads.
+std::string wrap_python_floats(std::string_view text);
 
 }  // namespace estafet

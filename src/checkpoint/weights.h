@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -11,16 +12,23 @@
 
 namespace estafet {
 
+// Reads `count` elements from `first` on, in row-major order. Throws Error.
+using IntegerSource = std::function<std::vector<int64_t>(int64_t first, int64_t count)>;
+
 // A checkpoint's tensors, by name. It must outlive the sources that it hands out.
 class Weights {
  public:
   virtual ~Weights() = default;
 
+  virtual bool made_up() const { return false; }
   virtual bool contains(const std::string& name) const = 0;
 
   // Throws an Error that names the tensor and its file if it is missing or has another shape.
   // The last dimension becomes the columns.
   virtual TensorSource tensor(const std::string& name, std::span<const int64_t> shape) = 0;
+
+  // The same for a tensor of integers. Reading refuses one that is negative or not below `limit`.
+  virtual IntegerSource integers(const std::string& name, std::span<const int64_t> shape, int64_t limit) = 0;
 
   // The stored tensors that nobody has asked for.
   virtual std::vector<std::string> unused() const = 0;

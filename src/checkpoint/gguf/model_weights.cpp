@@ -96,6 +96,10 @@ class GgufWeights final : public StoredWeights {
     return make_quantized_source(rows, columns, unpacking(type, columns, read));
   }
 
+  IntegerSource integers(const std::string& name, std::span<const int64_t> /*shape*/, int64_t /*limit*/) override {
+    fail(ErrorKind::kUnsupported, "{}: tensors of integers, such as {}, need safetensors files", file_.name(), name);
+  }
+
   std::vector<std::string> unused() const override {
     std::vector<std::string> names;
     for (const auto& [name, entry] : file_.tensors()) {

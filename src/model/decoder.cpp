@@ -103,6 +103,11 @@ class Decoder final : public Model {
 
 }  // namespace
 
+std::string find_text_model(const Loader& loader) {
+  return loader.spelling({"model", "model.language_model", "language_model.model", "language_model"},
+                         ".embed_tokens.weight");
+}
+
 DecoderWeights load_decoder_weights(const Blueprint& blueprint, const Loader& loader) {
   const DecoderSpec& spec = blueprint.spec;
   const auto [stage, stages] = loader.sharding().stage;
@@ -111,9 +116,7 @@ DecoderWeights load_decoder_weights(const Blueprint& blueprint, const Loader& lo
   const bool first = stage == 0;
   const bool last = stage + 1 == stages;
 
-  // A multimodal checkpoint keeps its text model under a prefix.
-  const std::string body = loader.spelling({"model", "model.language_model", "language_model.model", "language_model"},
-                                           ".embed_tokens.weight");
+  const std::string body = find_text_model(loader);
   const std::string head = loader.spelling({"lm_head", "language_model.lm_head"});
   const auto table = [&](const std::string& name, bool held) {
     const Loader at = held_if(held, loader.used_by(0));

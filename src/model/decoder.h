@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "model/family.h"
@@ -16,7 +17,8 @@ struct DecoderWeights {
   std::shared_ptr<Linear> head;  // the embedding, if they are tied
 };
 
-// `loader` is at the checkpoint's root.
+// `loader` is at the checkpoint's root. A multimodal checkpoint keeps its text model under another name than "model".
+std::string find_text_model(const Loader& loader);
 DecoderWeights load_decoder_weights(const Blueprint& blueprint, const Loader& loader);
 
 std::unique_ptr<Model> make_decoder(const DecoderSpec& spec, DecoderWeights weights, Backend& backend,

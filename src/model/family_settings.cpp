@@ -25,6 +25,11 @@ void refuse_other_variants(const Settings& settings) {
 
 }  // namespace
 
+ModelConfig with_defaults(ModelConfig config, std::string_view defaults) {
+  config.settings = config.settings.with_defaults(defaults);
+  return config;
+}
+
 DecoderSpec read_decoder_spec(const Settings& settings, std::string_view epsilon_key) {
   refuse_other_variants(settings);
   DecoderSpec spec{.vocabulary_size = settings.required_count("vocab_size", kMaxVocabularySize),

@@ -18,6 +18,9 @@ inline constexpr int kMaxHeads = 1024;
 inline constexpr int kMaxHeadSize = 512;
 inline constexpr int kMaxMlpSize = 1 << 18;
 
+// With the values of `defaults`, a JSON object, for the keys that are absent.
+ModelConfig with_defaults(ModelConfig config, std::string_view defaults);
+
 DecoderSpec read_decoder_spec(const Settings& settings, std::string_view epsilon_key = "rms_norm_eps");
 
 // The heads and the scale, without a rope. The default head size is hidden_size / num_attention_heads.

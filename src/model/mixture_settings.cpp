@@ -24,6 +24,10 @@ std::string_view key_among(const Settings& settings, std::initializer_list<std::
   return *found;
 }
 
+std::string_view experts_key(const Settings& settings) {
+  return key_among(settings, {"num_experts", "num_local_experts", "n_routed_experts"});
+}
+
 void read_size(const Settings& settings, std::string_view key, int limit, int& size) {
   if (size == 0 || settings.has(key)) size = settings.required_count(key, limit);
 }
@@ -57,12 +61,13 @@ void read_groups(const Settings& settings, int experts, Routing& routing) {
 
 }  // namespace
 
+bool has_experts(const Settings& settings) { return settings.integer(experts_key(settings)) != 0; }
+
 MixtureSpec read_mixture(const Settings& settings, const DecoderSpec& spec, MixtureSpec mixture,
                          std::string_view size_key) {
   mixture.hidden_size = spec.hidden_size;
   const std::string_view chosen_key = key_among(settings, {"num_experts_per_tok", "num_experts_per_token"});
-  read_size(settings, key_among(settings, {"num_experts", "num_local_experts", "n_routed_experts"}), kMaxExperts,
-            mixture.experts);
+  read_size(settings, experts_key(settings), kMaxExperts, mixture.experts);
   read_size(settings, chosen_key, kMaxChosenExperts, mixture.routing.chosen);
   read_size(settings, size_key, kMaxMlpSize, mixture.expert_size);
   if (mixture.routing.chosen > mixture.experts) {

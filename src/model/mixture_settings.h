@@ -10,6 +10,9 @@
 
 namespace estafet {
 
+// False if the number of experts is given as 0.
+bool has_experts(const Settings& settings);
+
 // The number of experts, how many a token takes, and their size.
 MixtureSpec read_mixture(const Settings& settings, const DecoderSpec& spec, MixtureSpec mixture = {},
                          std::string_view size_key = "moe_intermediate_size");

@@ -41,10 +41,9 @@ Family find_family(const Settings& settings) {
                   ErrorKind::kUnsupported);
 }
 
-// Copies of tied weights, tables that are computed, vision towers, and heads that draft further tokens.
+// Copies of tied weights, tables that are computed, and heads that draft further tokens.
 bool is_spare_tensor(const std::string& name, const Settings& settings, int layers) {
-  constexpr auto kMarks = std::to_array<std::string_view>(
-      {".rotary_emb.", ".visual.", ".vision_tower.", ".multi_modal_projector.", ".patch_merge_mlp.", ".mtp."});
+  constexpr auto kMarks = std::to_array<std::string_view>({".rotary_emb.", ".mtp."});
   const auto has = [dotted = "." + name](std::string_view mark) { return dotted.find(mark) != std::string::npos; };
   const int drafting_layers = std::min(settings.integer("num_nextn_predict_layers").value_or(0), layers);
   for (int layer = layers; layer < layers + drafting_layers; ++layer) {
@@ -54,9 +53,14 @@ bool is_spare_tensor(const std::string& name, const Settings& settings, int laye
 }
 
 // A tensor that nothing reads means that the configuration describes another model than the weights do.
-void check_all_tensors_used(const ModelConfig& config, int layers, const Weights& weights) {
+// Of a multimodal checkpoint, only the text model counts.
+void check_all_tensors_used(const ModelConfig& config, int layers, const Weights& weights, const std::string& body) {
+  const bool multimodal = body != "model" || config.settings.has("vision_config");
+  const std::string text_prefix = body + (body == "model" ? ".layers." : ".");
   std::vector<std::string> unused = weights.unused();
-  std::erase_if(unused, [&](const std::string& name) { return is_spare_tensor(name, config.settings, layers); });
+  std::erase_if(unused, [&](const std::string& name) {
+    return (multimodal && !name.starts_with(text_prefix)) || is_spare_tensor(name, config.settings, layers);
+  });
   if (unused.empty()) return;
   const std::string finding = fmt::format("{} has no place for {} of the checkpoint's tensors, such as {}",
                                           config.settings.origin(), unused.size(), unused[0]);
@@ -80,8 +84,9 @@ LoadedModel load_model(const ModelConfig& config, Weights& weights, Backend& bac
                        const Peers& peers) {
   const Blueprint blueprint = find_family(config.settings).describe(config);
   LoadRecord record{weights, sharding};
-  DecoderWeights loaded = load_decoder_weights(blueprint, Loader(record, &backend));
-  check_all_tensors_used(config, blueprint.spec.layers, weights);
+  const Loader loader(record, &backend);
+  DecoderWeights loaded = load_decoder_weights(blueprint, loader);
+  check_all_tensors_used(config, blueprint.spec.layers, weights, find_text_model(loader));
   return {.model = make_decoder(blueprint.spec, std::move(loaded), backend, sharding, peers),
           .identity = to_hex(sha256(fmt::format("{} {:016x}", record.fingerprint, weights.digest())))};
 }

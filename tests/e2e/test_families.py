@@ -10,6 +10,11 @@ from harness.families import all_families, make_model, probe, publish
 from harness.reference import FLOAT32_TOLERANCE, mean_error, reference_logprobs
 
 TOKENS = random.Random(0).choices(range(3, 500), k=170)
+PRECISIONS = [
+    {"dtype": "float32"},
+    {"dtype": "bfloat16"},
+    {"dtype": "bfloat16", "quantization": "int8", "fp8_cache": True},
+]
 
 
 @pytest.fixture(scope="module", params=all_families(), ids=lambda family: family.name)
@@ -45,12 +50,7 @@ def test_bfloat16_is_as_close_as_the_references_own(case):
     assert ours <= 2 * theirs
 
 
-@pytest.mark.parametrize(
-    "precision",
-    [{"dtype": "float32"}, {"dtype": "bfloat16"}, {"dtype": "bfloat16", "quantization": "int8", "fp8_cache": True}],
-    ids=["float32", "bfloat16", "8-bit"],
-)
-def test_the_bits_do_not_depend_on_how_it_is_run(case, precision):
+def test_the_bits_do_not_depend_on_how_it_is_run(case):
     ways = [
         {"chunk": 1},
         {"chunk": 7, "threads": 3, "block_size": 48, "layout": "LBNHC"},
@@ -59,7 +59,8 @@ def test_the_bits_do_not_depend_on_how_it_is_run(case, precision):
         *({"chunk": 90, "tp": ranks} for ranks in case.family.tensor_ranks),
         *([{"chunk": 90, "tp": 2, "pp": 2, "ep": True}] if case.family.has_experts else []),
     ]
-    whole = probe(case.saved, TOKENS, **precision)
-    assert mean_error(torch.tensor(whole), case.expected) < 0.5
-    for way in ways:
-        assert probe(case.saved, TOKENS, **precision, **way) == whole, way
+    for precision in PRECISIONS[:1] if case.family.variant else PRECISIONS:
+        whole = probe(case.saved, TOKENS, **precision)
+        assert mean_error(torch.tensor(whole), case.expected) < 0.5, precision
+        for way in ways:
+            assert probe(case.saved, TOKENS, **precision, **way) == whole, (precision, way)

@@ -28,7 +28,7 @@ class Family:
     initialise: Callable[[str, Any], Any] = lambda name, noise: None
     # A class of transformers, where AutoModelForCausalLM does not know the config.
     model_class: str = "AutoModelForCausalLM"
-    # A variant only checks parity; the others also go through every way of serving.
+    # A variant only checks the model alone; the others also go through every way of serving.
     variant: bool = False
     tensor_ranks: tuple[int, ...] = (2, 4)
     has_experts: bool = False

@@ -6,12 +6,18 @@
 namespace estafet {
 namespace {
 
+std::string down_name(const Loader& loader) { return loader.spelling({"down_proj", "w2", "output_linear"}); }
+
 LinearSource gate_and_up_of(const Loader& loader, const MlpSpec& spec) {
-  const RowSelection gate = loader.own_rows(spec.gate, spec.size);
-  if (!spec.up.empty()) return loader.sources({gate, loader.own_rows(spec.up, spec.size)}, spec.hidden_size, spec.bias);
+  const RowSelection gate =
+      loader.own_rows(loader.spelling({"gate_proj", "w1", "gate_up_proj", "input_linear"}), spec.size);
+  if (gate.name == "gate_proj" || gate.name == "w1") {
+    const RowSelection up = loader.own_rows(loader.spelling({"up_proj", "w3"}), spec.size);
+    return loader.sources({gate, up}, spec.hidden_size, spec.bias);
+  }
 
   const LinearSource both =
-      loader.sources({{spec.gate, 2 * spec.size, {{0, 2 * spec.size}}}}, spec.hidden_size, spec.bias);
+      loader.sources({{gate.name, 2 * spec.size, {{0, 2 * spec.size}}}}, spec.hidden_size, spec.bias);
   const Range own = gate.rows.front();
   LinearSource source;
   for (const Range rows : {own, Range{spec.size + own.begin, spec.size + own.end}}) {
@@ -28,7 +34,7 @@ class GatedMlp final : public FeedForward {
     source.gated = true;
     source.gating = spec.gating;
     gate_and_up_ = Projection(loader, source);
-    down_ = Projection(loader, spec.down, spec.hidden_size, size_, spec.bias);
+    down_ = Projection(loader, down_name(loader), spec.hidden_size, size_, spec.bias);
   }
 
   void run(Pass& pass, BlockInput input, BlockOutput output) const override {
@@ -48,5 +54,7 @@ class GatedMlp final : public FeedForward {
 std::unique_ptr<FeedForward> load_gated_mlp(const Loader& loader, const MlpSpec& spec) {
   return std::make_unique<GatedMlp>(loader, spec);
 }
+
+bool has_gated_mlp(const Loader& loader) { return loader.has(down_name(loader) + ".weight"); }
 
 }  // namespace estafet

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <string>
 
 #include "model/layers/layer.h"
 #include "model/layers/loader.h"
@@ -13,12 +12,12 @@ struct MlpSpec {
   int size = 0;
   bool bias = false;
   Gating gating;
-  std::string gate = "gate_proj";
-  std::string up = "up_proj";  // empty if `gate` has the rows of both, the gate's first
-  std::string down = "down_proj";
 };
 
-// down(gating(gate(x), up(x))). `loader` is at the block.
+// down(gating(gate(x), up(x))). `loader` is at the block. The projections are gate_proj, up_proj and down_proj, or w1,
+// w3 and w2; or the first two are one, as gate_up_proj, or as input_linear beside output_linear.
 std::unique_ptr<FeedForward> load_gated_mlp(const Loader& loader, const MlpSpec& spec);
+
+bool has_gated_mlp(const Loader& loader);
 
 }  // namespace estafet

@@ -60,6 +60,10 @@ TensorSource Loader::tensor(std::string_view name, std::initializer_list<int64_t
   return source;
 }
 
+IntegerSource Loader::integers(std::string_view name, std::initializer_list<int64_t> shape, int64_t limit) const {
+  return record_->weights.integers(prefix_ + std::string(name), shape, limit);
+}
+
 LinearSource Loader::sources(std::initializer_list<RowSelection> projections, int inputs, bool bias) const {
   LinearSource source;
   for (const auto& [name, outputs, rows, sensitive] : projections) {
@@ -74,7 +78,7 @@ std::unique_ptr<Linear> Loader::linear(const LinearSource& source) const {
   for (int index = 0; index < count_of(source.weights); ++index) {
     const double weights = usage_ * static_cast<double>(source.weights[index].rows * source.weights[index].columns);
     cost().layer_weights += weights;
-    if (std::ranges::count(source.sensitive, index) > 0) cost().sensitive_weights += weights;
+    if (source.exact || std::ranges::count(source.sensitive, index) > 0) cost().sensitive_weights += weights;
   }
   const Gating& gating = source.gating;
   if (source.gated) record(gating.slope, gating.cubic, gating.limit, gating.up_offset);
@@ -87,7 +91,9 @@ std::unique_ptr<Norm> Loader::norm(std::string_view name, int size, const NormFo
 
 std::unique_ptr<Norm> Loader::norm(const TensorSource& weight, const NormForm& form) const {
   record(form.epsilon, form.offset, form.scale);
-  return backend_ != nullptr ? backend_->load_norm(weight, form) : nullptr;
+  // Made-up weights are drawn as the gains themselves.
+  const NormForm applied{form.epsilon, record_->weights.made_up() ? 0 : form.offset, form.scale};
+  return backend_ != nullptr ? backend_->load_norm(weight, applied) : nullptr;
 }
 
 std::unique_ptr<Values> Loader::values(const TensorSource& source) const {

@@ -62,6 +62,8 @@ class Loader {
 
   // Ask once for each tensor, and for all of it, so that every rank finds the same identity.
   TensorSource tensor(std::string_view name, std::initializer_list<int64_t> shape) const;
+  // A table of values from 0 to below `limit`.
+  IntegerSource integers(std::string_view name, std::initializer_list<int64_t> shape, int64_t limit) const;
   // Several projections of one input, with their outputs side by side.
   LinearSource sources(std::initializer_list<RowSelection> projections, int inputs, bool bias) const;
 

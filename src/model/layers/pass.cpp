@@ -4,25 +4,43 @@
 #include <utility>
 
 namespace estafet {
+namespace {
 
-Tensor Pass::own_columns(Tensor whole) const {
-  const Range own = sharding_.tensor.share_of(whole.columns);
+Tensor share_of_columns(Place place, Tensor whole) {
+  const Range own = place.share_of(whole.columns);
   return whole.slice_columns(own.begin, own.size());
 }
 
-void Pass::gather_columns(Tensor whole) {
+Tensor share_of_rows(Place place, Tensor whole) {
+  const Range own = place.share_of(whole.rows);
+  return whole.slice_rows(own.begin, own.size());
+}
+
+}  // namespace
+
+Tensor Pass::own_columns(Tensor whole) const { return share_of_columns(sharding_.tensor, whole); }
+void Pass::gather_columns(Tensor whole) { gather(whole, share_of_columns); }
+Tensor Pass::own_rows(Tensor whole) const { return share_of_rows(sharding_.tensor, whole); }
+void Pass::gather_rows(Tensor whole) { gather(whole, share_of_rows); }
+
+std::span<float> Pass::host_memory(int64_t count) {
+  host_.resize(std::max<size_t>(host_.size(), count));
+  return std::span(host_).first(count);
+}
+
+void Pass::gather(Tensor whole, Tensor (*share_of)(Place, Tensor)) {
   const auto [rank, ranks] = sharding_.tensor;
   if (ranks == 1 || whole.rows == 0) return;
   std::vector<int64_t> edges{0};
   for (int other = 0; other < ranks; ++other) {
-    edges.push_back(int64_t{whole.rows} * Place{other, ranks}.share_of(whole.columns).end);
+    const Tensor share = share_of({other, ranks}, whole);
+    edges.push_back(edges.back() + int64_t{share.rows} * share.columns);
   }
-  host_.resize(std::max<size_t>(host_.size(), edges.back()));
-  backend_.download(own_columns(whole), host_.data() + edges[rank]);
+  float* host = host_memory(edges.back()).data();
+  backend_.download(share_of(sharding_.tensor, whole), host + edges[rank]);
   exchange(edges);
   for (int other = 0; other < ranks; ++other) {
-    const Range columns = Place{other, ranks}.share_of(whole.columns);
-    if (other != rank) backend_.upload(host_.data() + edges[other], whole.slice_columns(columns.begin, columns.size()));
+    if (other != rank) backend_.upload(host + edges[other], share_of({other, ranks}, whole));
   }
 }
 
@@ -44,12 +62,12 @@ void Pass::embed(const Linear& table, int table_rows, std::span<const TokenId> r
     }
     edges.push_back(std::ssize(order) * output.columns);
   }
-  host_.resize(std::max<size_t>(host_.size(), edges.back()));
+  float* host = host_memory(edges.back()).data();
   backend_.embed(table, own, output.slice_rows(0, count_of(own)));
-  backend_.download(output.slice_rows(0, count_of(own)), host_.data() + edges[rank]);
+  backend_.download(output.slice_rows(0, count_of(own)), host + edges[rank]);
   exchange(std::move(edges));
   for (int64_t index = 0; index < std::ssize(order); ++index) {
-    backend_.upload(host_.data() + index * output.columns, output.slice_rows(order[index], 1));
+    backend_.upload(host + index * output.columns, output.slice_rows(order[index], 1));
   }
 }
 
@@ -67,15 +85,15 @@ Tensor Pass::output_rows_of(Tensor all) {
 }
 
 void Pass::send(Pipe& pipe, Tensor values) {
-  host_.resize(int64_t{values.rows} * values.columns);
-  backend_.download(values, host_.data());
-  pipe.send(std::as_bytes(std::span(host_)));
+  const std::span<float> host = host_memory(int64_t{values.rows} * values.columns);
+  backend_.download(values, host.data());
+  pipe.send(std::as_bytes(host));
 }
 
 void Pass::receive(Pipe& pipe, Tensor values) {
-  host_.resize(int64_t{values.rows} * values.columns);
-  pipe.receive(std::as_writable_bytes(std::span(host_)));
-  backend_.upload(host_.data(), values);
+  const std::span<float> host = host_memory(int64_t{values.rows} * values.columns);
+  pipe.receive(std::as_writable_bytes(host));
+  backend_.upload(host.data(), values);
 }
 
 void Pass::exchange(std::vector<int64_t> edges) {

@@ -28,6 +28,11 @@ class Pass {
   Tensor own_columns(Tensor whole) const;
   // Fills in the other ranks' shares.
   void gather_columns(Tensor whole);
+  // The same for rows.
+  Tensor own_rows(Tensor whole) const;
+  void gather_rows(Tensor whole);
+  // For what ranks exchange. It is valid until the next call on this pass, other than buffer().
+  std::span<float> host_memory(int64_t count);
   // Looks up rows of a table, of which each rank holds its share of `table_rows`.
   void embed(const Linear& table, int table_rows, std::span<const TokenId> rows, Tensor output);
 
@@ -42,6 +47,8 @@ class Pass {
   void receive(Pipe& pipe, Tensor values);
 
  private:
+  // `share_of(place, whole)` is the part that a rank has.
+  void gather(Tensor whole, Tensor (*share_of)(Place, Tensor));
   // `edges` count floats of host_.
   void exchange(std::vector<int64_t> edges);
 

@@ -9,7 +9,8 @@
 namespace estafet::cpu {
 namespace {
 
-// Experts run in waves whose packed rows take about this much, so that the rows are still in a cache when they are read.
+// Experts run in waves whose packed rows take about this much, so that the rows are still in a cache when they are
+// read.
 constexpr int64_t kWaveBytes = int64_t{4} << 20U;
 // Less is packed sooner than other threads could start on it.
 constexpr int64_t kSharedPackingBytes = int64_t{64} * 1024;
@@ -25,7 +26,9 @@ class PieceIndex {
  public:
   void add_product(int pieces) { edges_.push_back(count() + pieces); }
   int count() const { return edges_.back(); }
-  int product_of(int piece) const { return static_cast<int>(std::ranges::upper_bound(edges_, piece) - edges_.begin()) - 1; }
+  int product_of(int piece) const {
+    return static_cast<int>(std::ranges::upper_bound(edges_, piece) - edges_.begin()) - 1;
+  }
   int first_of(int product) const { return edges_[product]; }
 
  private:

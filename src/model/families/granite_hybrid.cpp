@@ -76,7 +76,7 @@ Blueprint describe_granite_hybrid(const ModelConfig& config) {
 
   const MlpSpec shared{spec.hidden_size, settings.required_count("shared_intermediate_size", kMaxMlpSize)};
   std::optional<MixtureSpec> mixture;
-  if (settings.integer("num_local_experts") != 0) {
+  if (has_experts(settings)) {
     const MixtureSpec defaults{.experts = 8, .routing = {.chosen = 2, .normalize = true}, .shared_size = shared.size};
     mixture = read_mixture(settings, spec, defaults, "intermediate_size");
   }

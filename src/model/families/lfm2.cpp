@@ -37,9 +37,8 @@ std::vector<std::string> read_lfm2_layer_types(const Settings& settings, int lay
 }
 
 Blueprint describe_lfm2(const ModelConfig& given) {
-  ModelConfig config = given;
-  config.settings =
-      given.settings.with_defaults(R"({"norm_eps": 1e-5, "rope_theta": 1e6, "tie_word_embeddings": true})");
+  const ModelConfig config =
+      with_defaults(given, R"({"norm_eps": 1e-5, "rope_theta": 1e6, "tie_word_embeddings": true})");
   const Settings& settings = config.settings;
   require_flag(settings, "block_use_swiglu", true);
   require_flag(settings, "use_pos_enc", true);

@@ -10,7 +10,7 @@
 namespace estafet::cpu {
 namespace {
 
-const float* floats_of(const Values& values, int count) {
+const float* checked_floats(const Values& values, int count) {
   const std::vector<float>& floats = static_cast<const HostValues&>(values).values;
   ESTAFET_CHECK(count_of(floats) == count);
   return floats.data();
@@ -50,7 +50,7 @@ class CpuRecurrentOps final : public RecurrentOps {
   void scan(const Recurrence& shape, const Decay& decay, const RecurrenceInput& input, const Values& skips,
             Tensor output) override {
     ESTAFET_CHECK(input.steps.columns == shape.heads);
-    const float* skip = floats_of(skips, shape.heads);
+    const float* skip = checked_floats(skips, shape.heads);
     for_each_burst(shape, decay, input, output, [&](const Burst& burst, int /*row*/, int head, int /*thread*/) {
       kernels_.scan(burst, skip[head]);
     });
@@ -71,8 +71,8 @@ class CpuRecurrentOps final : public RecurrentOps {
     check_recurrence(shape, input, output, count_of(context_.step.tokens));
     const PartCells cells = context_.cache.value().cells(shape.layer, kStatePart);
     ESTAFET_CHECK(cells.heads() == shape.heads);
-    const float* log_rates = floats_of(*decay.log_rates, shape.heads);
-    const float* biases = floats_of(*decay.biases, input.steps.columns);
+    const float* log_rates = checked_floats(*decay.log_rates, shape.heads);
+    const float* biases = checked_floats(*decay.biases, input.steps.columns);
     const int steps = input.steps.columns / shape.heads;
     const std::vector<TokenRun>& runs = context_.step.runs;
     ThreadPool& pool = context_.machine.pool;

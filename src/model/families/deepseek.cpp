@@ -1,0 +1,79 @@
+#include <utility>
+
+#include "model/family_settings.h"
+#include "model/latent_settings.h"
+#include "model/layers/residual_layer.h"
+
+namespace estafet {
+namespace {
+
+// What transformers assumes for a key that is absent.
+constexpr std::string_view kDeepseekV2Defaults = R"({"q_lora_rank": 1536, "topk_method": "greedy"})";
+constexpr std::string_view kDeepseekV3Defaults =
+    R"({"q_lora_rank": 1536, "first_k_dense_replace": 3, "rope_interleave": true})";
+constexpr Routing kDeepseekV2Routing{.scoring = Scoring::kSoftmax, .group_leaders = 1};
+constexpr Routing kDeepseekV3Routing{
+    .scoring = Scoring::kSigmoid, .groups = 8, .kept_groups = 4, .normalize = true, .scale = 2.5F};
+
+MlaSpec read_deepseek_attention(const ModelConfig& config, const DecoderSpec& spec) {
+  MlaSpec mla = read_mla(config.settings, spec);
+  read_mla_rope(config, mla);
+  mla.interleaved = true;
+  return mla;
+}
+
+Blueprint compose_deepseek(const DecoderSpec& spec, MlaSpec mla, FeedForwardPlan plan) {
+  return {spec, [spec, mla = std::move(mla), plan = std::move(plan)](const Loader& loader, int layer) {
+            auto mixer = load_mla(loader.under("self_attn"), mla, layer);
+            return load_pre_norm_layer(loader, spec.hidden_size, spec.norm, std::move(mixer), plan.load(loader, layer));
+          }};
+}
+
+Blueprint describe_deepseek_v2(const ModelConfig& given) {
+  const ModelConfig config = with_defaults(given, kDeepseekV2Defaults);
+  const Settings& settings = config.settings;
+  const DecoderSpec spec = read_decoder_spec(settings);
+  require_flag(settings, "rope_interleave", true);
+  return compose_deepseek(spec, read_deepseek_attention(config, spec),
+                          read_feed_forward_plan(settings, spec, kDeepseekV2Routing, 2));
+}
+
+Blueprint describe_deepseek_v3(const ModelConfig& given) {
+  const ModelConfig config = with_defaults(given, kDeepseekV3Defaults);
+  const Settings& settings = config.settings;
+  const DecoderSpec spec = read_decoder_spec(settings);
+  if (settings.has("index_topk")) settings.reject("index_topk", "only DeepseekV32ForCausalLM has an indexer");
+  MlaSpec mla = read_deepseek_attention(config, spec);
+  mla.interleaved = settings.flag("rope_interleave").value_or(false);
+  return compose_deepseek(spec, std::move(mla), read_feed_forward_plan(settings, spec, kDeepseekV3Routing, 1));
+}
+
+void require_plain_indexers(const Settings& settings, int layers) {
+  require_flag(settings, "indexer_rope_interleave", false);
+  require_number(settings, "index_topk_freq", 1);
+  for (const std::string_view key : {"index_topk_pattern", "indexer_types"}) {
+    if (settings.has(key)) settings.reject(key, "each layer must have its own indexer", ErrorKind::kUnsupported);
+  }
+  read_layer_types(settings, layers, {"indexed_attention", "deepseek_sparse_attention"});
+}
+
+Blueprint describe_deepseek_v32(const ModelConfig& given) {
+  const ModelConfig config = with_defaults(given, kDeepseekV3Defaults);
+  const Settings& settings = config.settings;
+  const DecoderSpec spec = read_decoder_spec(settings);
+  require_flag(settings, "rope_interleave", true);
+  require_plain_indexers(settings, spec.layers);
+  MlaSpec mla = read_deepseek_attention(config, spec);
+  mla.indexer = read_indexer(settings, mla);
+  return compose_deepseek(spec, std::move(mla), read_feed_forward_plan(settings, spec, kDeepseekV3Routing, 1));
+}
+
+}  // namespace
+
+std::vector<Family> deepseek_families() {
+  return {{"DeepseekV2ForCausalLM", "deepseek_v2", describe_deepseek_v2},
+          {"DeepseekV3ForCausalLM", "deepseek_v3", describe_deepseek_v3},
+          {"DeepseekV32ForCausalLM", "deepseek_v32", describe_deepseek_v32}};
+}
+
+}  // namespace estafet

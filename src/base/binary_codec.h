@@ -63,7 +63,11 @@ class Encoder {
     } else if constexpr (requires { value.resize(0); }) {
       auto count = static_cast<uint32_t>(value.size());
       put(count);
-      for (auto& element : value) put(element);
+      if constexpr (kIsPlain<typename T::value_type>) {
+        if (count > 0) bytes_.append(reinterpret_cast<const char*>(value.data()), count * sizeof value[0]);
+      } else {
+        for (auto& element : value) put(element);
+      }
     } else if constexpr (!std::is_empty_v<T>) {
       fields(*this, value);
     }
@@ -87,21 +91,32 @@ class Decoder {
       get(byte);
       value = byte != 0;
     } else if constexpr (kIsPlain<T>) {
-      if (bytes_.size() < sizeof value) fail(ErrorKind::kInvalid, "the peer's message is cut short");
-      bytes_.copy(reinterpret_cast<char*>(&value), sizeof value);
-      bytes_.remove_prefix(sizeof value);
+      take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     } else if constexpr (requires { value.resize(0); }) {
-      uint32_t count = 0;
-      get(count);
-      value.clear();
-      // One at a time, so a false count cannot claim memory that the message does not back.
-      for (; count > 0; --count) {
-        value.push_back({});
-        get(value.back());
-      }
+      get_elements(value);
     } else if constexpr (!std::is_empty_v<T>) {
       fields(*this, value);
     }
+  }
+
+  // A false count cannot claim memory that the message does not back.
+  template <typename T>
+  void get_elements(T& elements) {
+    uint32_t count = 0;
+    get(count);
+    elements.clear();
+    if constexpr (kIsPlain<typename T::value_type>) {
+      const std::string_view bytes = take(count * sizeof elements[0]);
+      elements.resize(count);
+      if (count > 0) bytes.copy(reinterpret_cast<char*>(elements.data()), bytes.size());
+    } else {
+      for (; count > 0; --count) get(elements.emplace_back());
+    }
+  }
+
+  std::string_view take(size_t size) {
+    if (bytes_.size() < size) fail(ErrorKind::kInvalid, "the peer's message is cut short");
+    return std::exchange(bytes_, bytes_.substr(size)).substr(0, size);
   }
 
   std::string_view bytes_;

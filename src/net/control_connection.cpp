@@ -53,8 +53,17 @@ std::unique_ptr<ControlConnection> ControlConnection::dial(const Endpoint& peer,
 }
 
 void ControlConnection::send(std::string_view message) {
-  const uint64_t size = message.size();
   const std::scoped_lock lock(sending_);
+  write_message(message);
+}
+
+void ControlConnection::offer(std::string_view message) {
+  const std::unique_lock lock(sending_, std::try_to_lock);
+  if (lock && wait_for_descriptor(socket_.descriptor(), POLLOUT, Clock::now())) write_message(message);
+}
+
+void ControlConnection::write_message(std::string_view message) {
+  const uint64_t size = message.size();
   if (!write_all({reinterpret_cast<const char*>(&size), sizeof size}, size > 0 ? MSG_MORE : 0) ||
       !write_all(message, 0)) {
     shutdown(socket_.descriptor(), SHUT_WR);

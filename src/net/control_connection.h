@@ -22,14 +22,19 @@ class ControlConnection {
   // Keeps trying, since the peer may start later. Throws kUnavailable with the last failure.
   static std::unique_ptr<ControlConnection> dial(const Endpoint& peer, Duration patience);
 
+  // Readable when receive() has something to start on.
+  int descriptor() const { return socket_.descriptor(); }
   // A failure shows in receive().
   void send(std::string_view message);
+  // Sends a short message, unless that would mean waiting.
+  void offer(std::string_view message);
   // Throws kUnavailable once the connection has ended, or at a message that is too long or too late.
   std::string receive(size_t max_bytes = kMaxMessageBytes, std::optional<Duration> patience = std::nullopt);
   // Wakes the calls that wait. What was sent is still delivered.
   void close();
 
  private:
+  void write_message(std::string_view message);
   bool write_all(std::string_view bytes, int flags);
   void read_all(char* bytes, size_t size, std::optional<Time> deadline);
 

@@ -14,7 +14,6 @@
 #include <thread>
 
 #include "base/error.h"
-#include "base/files.h"
 
 namespace estafet::net {
 namespace {
@@ -88,27 +87,12 @@ std::vector<Interface> list_interfaces() {
   return interfaces;
 }
 
-Home find_home(const std::string& host, std::span<const Interface> interfaces) {
+Home find_home(const std::string& host, std::span<const Interface> interfaces, std::string_view setting) {
   try {
     return home_among(host, interfaces);
   } catch (const Error& error) {
-    fail(ErrorKind::kInvalid, "{}: set VLLM_NIXL_SIDE_CHANNEL_HOST to an address of this machine", error.what());
+    fail(ErrorKind::kInvalid, "{}: set {} to an address of this machine", error.what(), setting);
   }
-}
-
-std::string address_towards(const std::string& host) {
-  constexpr int kAnyPort = 9;
-  const IpAddress peer = resolve_host(host).front();
-  if (peer.is_loopback()) return peer.to_string();
-  // Connecting a datagram socket only picks its route.
-  const FileDescriptor probe(socket(peer.is_v4() ? AF_INET : AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-  sockaddr_storage storage = peer.to_socket(kAnyPort);
-  socklen_t size = sizeof storage;
-  auto* address = reinterpret_cast<sockaddr*>(&storage);
-  if (!probe || connect(probe.get(), address, size) != 0 || getsockname(probe.get(), address, &size) != 0) {
-    fail(ErrorKind::kUnavailable, "no network interface routes to {}: {}", host, system_error_text());
-  }
-  return IpAddress::from_socket(address)->to_string();
 }
 
 void wait_for_carrier(const Interface& interface) {

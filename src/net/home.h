@@ -2,6 +2,7 @@
 
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "net/ip_address.h"
@@ -26,12 +27,9 @@ struct Home {
 
 std::vector<Interface> list_interfaces();
 
-// Throws kInvalid unless `host` is a wildcard or belongs to one of `interfaces`.
-Home find_home(const std::string& host, std::span<const Interface> interfaces);
-
-// The address of this machine that routes to `host`, or `host`'s own if it is a loopback one. It sends nothing.
-// Blocks on a name. Throws kUnavailable.
-std::string address_towards(const std::string& host);
+// Throws kInvalid, naming `setting`, unless `host` is a wildcard or belongs to one of `interfaces`.
+Home find_home(const std::string& host, std::span<const Interface> interfaces,
+               std::string_view setting = "VLLM_NIXL_SIDE_CHANNEL_HOST");
 
 // UCX never uses an interface that had no carrier when it started, and one that has just come up, as in a new
 // container, gets it up to a second late. Throws kUnavailable if none comes.

@@ -58,29 +58,62 @@ struct Pieces {
   std::vector<ucc_aint_t> offsets;
 };
 
+class PairPipe final : public Pipe {
+ public:
+  explicit PairPipe(Collective& pair) : pair_(pair) {}
+
+  void send(std::span<const std::byte> message) override {
+    pair_.all_to_all(message, std::array<int64_t, 3>{0, 0, std::ssize(message)}, {}, kNothing);
+  }
+
+  void receive(std::span<std::byte> message) override {
+    pair_.all_to_all({}, kNothing, message, std::array<int64_t, 3>{0, std::ssize(message), std::ssize(message)});
+  }
+
+ private:
+  static constexpr std::array<int64_t, 3> kNothing{};
+
+  Collective& pair_;
+};
+
+ucc_status_t gather_addresses(void* own, void* all, size_t size, void* exchange, void** /*request*/) {
+  try {
+    const std::string bytes = (*static_cast<AddressExchange*>(exchange))({static_cast<const char*>(own), size});
+    bytes.copy(static_cast<char*>(all), bytes.size());
+    return UCC_OK;
+  } catch (const std::exception&) {  // it must not unwind through UCC
+    return UCC_ERR_NO_RESOURCE;
+  }
+}
+
+}  // namespace
+
 // Both collectives are UCC's pairwise all-to-all. It takes one hop, where a ring would need each rank to be running
 // once for every other.
-class UccGroup final : public Collective {
+class UccWorld::Group final : public Collective {
  public:
-  UccGroup(ucc_context_h context, Duration eager_wait, int id, std::span<const int> ranks, int rank)
-      : context_(context),
-        eager_wait_(eager_wait),
-        ranks_(ranks.begin(), ranks.end()),
+  Group(Duration eager_wait, int id, std::vector<int> ranks, int rank)
+      : eager_wait_(eager_wait),
+        id_(id),
+        ranks_(std::move(ranks)),
         rank_(rank),
-        sent_(ranks.size()),
-        received_(ranks.size()) {
+        sent_(ranks_.size()),
+        received_(ranks_.size()) {}
+
+  void form(ucc_context_h context) {
+    context_ = context;
     const ucc_team_params_t params{
         .mask = UCC_TEAM_PARAM_FIELD_EP | UCC_TEAM_PARAM_FIELD_EP_RANGE | UCC_TEAM_PARAM_FIELD_EP_MAP |
                 UCC_TEAM_PARAM_FIELD_ID,
-        .ep = static_cast<uint64_t>(rank),
+        .ep = static_cast<uint64_t>(rank_),
         .ep_range = UCC_COLLECTIVE_EP_RANGE_CONTIG,
         .ep_map = {.type = UCC_EP_MAP_ARRAY, .ep_num = ranks_.size(), .array = {ranks_.data(), sizeof(int)}},
-        .id = static_cast<uint64_t>(id)};
+        .id = static_cast<uint64_t>(id_)};
     require_ucc(ucc_team_create_post(&context_, 1, &params, &team_), "start a group");
     require_ucc(wait_for_ranks(context_, {}, [this] { return ucc_team_create_test(team_); }), "form a group");
     // UCX connects on first use, and a rank that cannot be reached should stop start-up.
-    std::vector<std::byte> greetings(ranks.size());
-    std::vector<int64_t> edges(ranks.size() + 1);
+    std::vector<std::byte> greetings(ranks_.size());
+    std::vector<int64_t> edges(ranks_.size() + 1);
     std::iota(edges.begin(), edges.end(), 0);
     all_gather(greetings, edges);
   }
@@ -123,44 +156,15 @@ class UccGroup final : public Collective {
     ucc_collective_finalize(request);
   }
 
-  ucc_context_h context_;
+  ucc_context_h context_ = nullptr;
   Duration eager_wait_;
+  int id_;
   std::vector<int> ranks_;  // UCC keeps pointing into it
   int rank_;
   ucc_team_h team_ = nullptr;
   Pieces sent_;
   Pieces received_;
 };
-
-class PairPipe final : public Pipe {
- public:
-  explicit PairPipe(Collective& pair) : pair_(pair) {}
-
-  void send(std::span<const std::byte> message) override {
-    pair_.all_to_all(message, std::array<int64_t, 3>{0, 0, std::ssize(message)}, {}, kNothing);
-  }
-
-  void receive(std::span<std::byte> message) override {
-    pair_.all_to_all({}, kNothing, message, std::array<int64_t, 3>{0, std::ssize(message), std::ssize(message)});
-  }
-
- private:
-  static constexpr std::array<int64_t, 3> kNothing{};
-
-  Collective& pair_;
-};
-
-ucc_status_t gather_addresses(void* own, void* all, size_t size, void* exchange, void** /*request*/) {
-  try {
-    const std::string bytes = (*static_cast<AddressExchange*>(exchange))({static_cast<const char*>(own), size});
-    bytes.copy(static_cast<char*>(all), bytes.size());
-    return UCC_OK;
-  } catch (const std::exception&) {  // it must not unwind through UCC
-    return UCC_ERR_NO_RESOURCE;
-  }
-}
-
-}  // namespace
 
 void UccWorld::confine_to(const Interface& interface) {
   prepare_ucx(interface);
@@ -176,8 +180,19 @@ void UccWorld::confine_to(const Interface& interface) {
   }
 }
 
-UccWorld::UccWorld(int rank, int size, Duration eager_wait, AddressExchange exchange)
-    : rank_(rank), eager_wait_(eager_wait), exchange_(std::move(exchange)) {
+UccWorld::UccWorld(int rank, int size, Duration eager_wait) : rank_(rank), size_(size), eager_wait_(eager_wait) {}
+
+UccWorld::~UccWorld() = default;
+
+Collective& UccWorld::add_group(int id, std::vector<int> ranks) {
+  const auto own = static_cast<int>(std::ranges::find(ranks, rank_) - ranks.begin());
+  ESTAFET_CHECK(own < count_of(ranks));
+  return *groups_.emplace_back(std::make_unique<Group>(eager_wait_, id, std::move(ranks), own));
+}
+
+void UccWorld::connect(AddressExchange exchange) {
+  if (groups_.empty()) return;
+  exchange_ = std::move(exchange);
   const BlockedSignals blocked;
   ucc_lib_config_h library_config = nullptr;
   require_ucc(ucc_lib_config_read(nullptr, nullptr, &library_config), "read its settings");
@@ -191,19 +206,16 @@ UccWorld::UccWorld(int rank, int size, Duration eager_wait, AddressExchange exch
   const auto done = [](void* /*request*/) { return UCC_OK; };
   const ucc_context_params_t params{
       .mask = UCC_CONTEXT_PARAM_FIELD_OOB,
-      .oob = {gather_addresses, done, done, &exchange_, static_cast<uint32_t>(size), static_cast<uint32_t>(rank)}};
+      .oob = {gather_addresses, done, done, &exchange_, static_cast<uint32_t>(size_), static_cast<uint32_t>(rank_)}};
   require_ucc(ucc_context_create(library, &params, config, &context_),
               "connect the ranks (check VLLM_HOST_IP and any UCX_* and UCC_* variables)");
   ucc_context_config_release(config);
+  for (const auto& group : groups_) group->form(context_);
 }
 
-std::unique_ptr<Collective> UccWorld::make_group(int id, std::span<const int> ranks) {
-  const auto own = std::ranges::find(ranks, rank_);
-  ESTAFET_CHECK(own != ranks.end());
-  return std::make_unique<UccGroup>(context_, eager_wait_, id, ranks, static_cast<int>(own - ranks.begin()));
+void UccWorld::progress() {
+  if (context_ != nullptr) ucc_context_progress(context_);
 }
-
-void UccWorld::progress() { ucc_context_progress(context_); }
 
 std::unique_ptr<Pipe> make_pipe(Collective& pair) { return std::make_unique<PairPipe>(pair); }
 

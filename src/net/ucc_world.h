@@ -2,7 +2,6 @@
 
 #include <functional>
 #include <memory>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -26,18 +25,25 @@ class UccWorld {
   static void confine_to(const Interface& interface);
 
   // A rank that waits for others yields for `eager_wait`, and then sleeps between looks.
-  UccWorld(int rank, int size, Duration eager_wait, AddressExchange exchange);
+  UccWorld(int rank, int size, Duration eager_wait);
   UccWorld(const UccWorld&) = delete;
   UccWorld& operator=(const UccWorld&) = delete;
+  ~UccWorld();
 
-  // All of `ranks` call it, with an `id` that none of them has used. Groups that overlap are made in the same order.
-  std::unique_ptr<Collective> make_group(int id, std::span<const int> ranks);
+  // All of `ranks` add it, with an `id` that none of them has used. Groups that overlap are added in the same order.
+  Collective& add_group(int id, std::vector<int> ranks);
+  // Every rank calls it, and the groups then work. Without groups it does nothing.
+  void connect(AddressExchange exchange);
   // UCX can leave the end of a finished call unsent, so a rank at rest calls this now and then.
   void progress();
 
  private:
+  class Group;
+
   int rank_;
+  int size_;
   Duration eager_wait_;
+  std::vector<std::unique_ptr<Group>> groups_;
   AddressExchange exchange_;
   ucc_context* context_ = nullptr;
 };

@@ -20,7 +20,11 @@ def dummy_logprobs(folder: Path, config: Config, tokens: list[int]) -> list[floa
     return probe(folder, tokens, dummy=True)
 
 
-@pytest.mark.parametrize("config", [QWEN_DENSE, QWEN_MOE, LFM2, GRANITE], ids=lambda config: config["model_type"])
+@pytest.mark.parametrize(
+    "config",
+    [QWEN_DENSE, QWEN_MOE, LFM2, GRANITE, GRANITE | {"shared_intermediate_size": 0}],
+    ids=lambda config: config["model_type"],
+)
 def test_dummy_weights_give_finite_output_that_depends_on_the_prompt(tmp_path, config):
     first, second = (dummy_logprobs(tmp_path, config, start + TOKENS) for start in ([5, 6], [7, 8]))
     assert all(math.isfinite(logprob) for logprob in first)

@@ -74,7 +74,9 @@ Blueprint describe_granite_hybrid(const ModelConfig& config) {
   if (settings.text("position_embedding_type") == "rope") attention.rope = read_whole_rope(config, attention.head_size);
   const Mamba2Spec mamba = read_granite_mamba(settings, spec);
 
-  const MlpSpec shared{spec.hidden_size, settings.required_count("shared_intermediate_size", kMaxMlpSize)};
+  constexpr std::string_view kSharedKey = "shared_intermediate_size";
+  const bool only_experts = has_experts(settings) && settings.integer(kSharedKey) == 0;
+  const MlpSpec shared{spec.hidden_size, only_experts ? 0 : settings.required_count(kSharedKey, kMaxMlpSize)};
   std::optional<MixtureSpec> mixture;
   if (has_experts(settings)) {
     const MixtureSpec defaults{.experts = 8, .routing = {.chosen = 2, .normalize = true}, .shared_size = shared.size};

@@ -67,7 +67,7 @@ void fetch_weights(const Flags& flags) {
 CpuOptions with_stored_quantization(CpuOptions options, const Flags& flags, const ModelFiles& files) {
   const int bits = flags.text("load-format") == "dummy" ? 0 : files.config.quantized_bits;
   if (bits > 0 && options.quantization != Quantization::kInt4) {
-    options.quantization = bits < 8 ? Quantization::kInt4 : Quantization::kInt8;
+    options.quantization = bits <= 4 ? Quantization::kInt4 : Quantization::kInt8;
   }
   return options;
 }

@@ -34,7 +34,7 @@ ModelFiles find_model_files(const Flags& flags);
 // Completes ModelFiles::path. Dummy weights need nothing.
 void fetch_weights(const Flags& flags);
 
-// For estimates of size and speed: `options`, with the nearest quantisation that is no wider than the stored weights.
+// For estimates of size and speed: `options`, with the quantisation whose codes hold the stored weights.
 CpuOptions with_stored_quantization(CpuOptions options, const Flags& flags, const ModelFiles& files);
 
 ModelText load_model_text(const Flags& flags, const ModelFiles& files);

@@ -64,3 +64,9 @@ def test_the_bits_do_not_depend_on_how_it_is_run(case):
         assert mean_error(torch.tensor(whole), case.expected) < 0.5, precision
         for way in ways:
             assert probe(case.saved, TOKENS, **precision, **way) == whole, (precision, way)
+
+
+def test_dummy_weights_give_finite_output_that_depends_on_the_prompt(case):
+    first, second = (probe(case.saved, start + TOKENS[4:24], dummy=True) for start in (TOKENS[:4], TOKENS[-4:]))
+    assert all(-40 < logprob < 0 for logprob in first)
+    assert first[-1] != second[-1]

@@ -91,6 +91,7 @@ Json run_rank(const Json& job, const Sharding& sharding, const Peers& peers) {
     batch.tokens.insert(batch.tokens.end(), &tokens[position], &tokens[position + count]);
     batch.tokens.resize(batch.tokens.size() + overshoot, tokens.front());
     std::iota(batch.output_rows.begin(), batch.output_rows.end(), 1);
+    if (step == 1) model->forward({}, {});  // as an idle data-parallel rank does
     model->forward(batch, {});
     for (int row = 0; row < count && peers.next_stage == nullptr; ++row) {
       logprobs.push_back(logprob_of(model->logits({row, row + 1}), tokens[position + row + 1]));

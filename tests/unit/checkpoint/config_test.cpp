@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include <cmath>
+
 #include "base/json.h"
 #include "checkpoint/rope_settings.h"
 #include "checkpoint/scratch_folder.h"
@@ -56,6 +58,32 @@ TEST(HfOverrides, ReplaceAValueInEitherSpelling) {
   const RopeSettings unscaled = read_rope_settings(config_of(kSaved, R"({"rope_scaling": null})").settings);
   EXPECT_EQ(unscaled.theta, 500);
   EXPECT_EQ(unscaled.scaling, RopeScaling::kNone);
+}
+
+TEST(HfOverrides, KeepTheBasesOfBothTypesOfLayer) {
+  constexpr std::string_view kSaved =
+      R"({"rope_parameters": {"full_attention": {"rope_theta": 500}, "sliding_attention": {"rope_theta": 50}}})";
+  const Settings scaled = config_of(kSaved, R"({"rope_scaling": {"type": "linear", "factor": 2}})").settings;
+  EXPECT_EQ(read_rope_settings(scaled).theta, 500);
+  EXPECT_EQ(scaled.number("rope_local_base_freq"), 50);
+  EXPECT_EQ(read_rope_settings(config_of(kSaved, R"({"rope_theta": 900})").settings).theta, 900);
+}
+
+TEST(MultimodalConfig, GivesGemmaItsUsualContextAndLeavesTyingToTheOuterModel) {
+  const ModelConfig config = config_of(R"({"model_type": "gemma3", "tie_word_embeddings": false, "text_config":
+      {"tie_word_embeddings": true, "rope_scaling": {"rope_type": "linear", "factor": 8}}})");
+  EXPECT_EQ(config.context_length, 131072);
+  EXPECT_EQ(config.settings.flag("tie_word_embeddings"), false);
+}
+
+TEST(PythonFloats, AreReadBareOrWrappedButNotInStrings) {
+  const Settings settings =
+      config_of(R"({"a": "\" Infinity", "b": [-Infinity, {"__float__": "Infinity"}], "c": Infinity, "d": NaN})")
+          .settings;
+  EXPECT_EQ(settings.text("a"), "\" Infinity");
+  EXPECT_THAT(settings.numbers("b"), testing::ElementsAre(-INFINITY, INFINITY));
+  EXPECT_THAT([&] { settings.positive("c"); }, fails_with("c is"));
+  EXPECT_THAT([&] { settings.number("d"); }, fails_with("d is"));
 }
 
 TEST(ModelConfigErrors, NameTheKeyAndItsValue) {

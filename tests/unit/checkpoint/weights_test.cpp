@@ -53,6 +53,16 @@ TEST_F(Safetensors, ReadsRowsAndTracksUse) {
   EXPECT_EQ(weights->total_bytes(), 8);
 }
 
+TEST_F(Safetensors, ReadsIntegersWithinALimit) {
+  constexpr std::array<int32_t, 4> kStored{7, 8, 9, -1};
+  const auto weights = open(safetensors(R"("a":{"dtype":"I32","shape":[2,2],"data_offsets":[0,16]})",
+                                        {reinterpret_cast<const char*>(kStored.data()), sizeof kStored}));
+  EXPECT_THAT(weights->integers("a", kTwoByTwo, 10)(1, 2), testing::ElementsAre(8, 9));
+  EXPECT_THAT([&] { weights->integers("a", kTwoByTwo, 9)(0, 3); }, fails_with("tensor a holds 9"));
+  EXPECT_THAT([&] { weights->integers("a", kTwoByTwo, 10)(0, 4); }, fails_with("tensor a holds -1"));
+  EXPECT_THAT([&] { weights->tensor("a", kTwoByTwo); }, fails_with("tensor a is I32"));
+}
+
 TEST_F(Safetensors, DigestIgnoresShardingAndTheOrderOfReads) {
   const ScratchFolder sharded;
   sharded.write("x.safetensors", safetensors(entry("b", 0, 8), "89abcdef"));

@@ -45,7 +45,8 @@ class DummyModel {
  private:
   static ModelConfig make_config(std::string_view changes) {
     Json config = Json::parse(R"({"model_type": "llama", "vocab_size": 1000, "hidden_size": 64, "head_dim": 16,
-        "intermediate_size": 96, "num_hidden_layers": 3, "num_attention_heads": 4, "num_key_value_heads": 2})");
+        "intermediate_size": 96, "num_hidden_layers": 3, "num_attention_heads": 4, "num_key_value_heads": 2,
+        "num_experts": 16, "moe_intermediate_size": 32})");
     config.update(Json::parse(fmt::format("{{{}}}", changes)));
     const ScratchFolder folder;
     folder.write("config.json", config.dump());
@@ -112,7 +113,7 @@ TEST(Forward, ReportsLayersInOrderAndStopsWhenTold) {
 }
 
 TEST(DummyOutput, VariesAndDependsOnTheStartOfThePrompt) {
-  for (const char* type : {"llama", "qwen2", "qwen3"}) {
+  for (const char* type : {"llama", "qwen2", "qwen3", "qwen3_moe"}) {
     DummyModel model(fmt::format(R"("model_type": "{}", "tie_word_embeddings": true, "num_hidden_layers": 12)", type));
     std::vector<TokenId> prompt(100);
     std::iota(prompt.begin(), prompt.end(), 0);

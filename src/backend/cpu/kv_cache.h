@@ -11,7 +11,7 @@ namespace estafet::cpu {
 
 // A key cell is one panel whose columns are 16 tokens. A value cell is a block of 16 tokens for each 16 of the
 // head's elements. Both are padded with zeros to a head size that is a multiple of 16. float8_cell.h has their 8-bit
-// form.
+// form. Index keys are cells like keys, but never 8-bit, as a small error in one would pick another block.
 std::vector<Part> attention_parts(const Attention& attention, const Machine& machine);
 
 struct LayerCells {
@@ -23,5 +23,8 @@ LayerCells attention_cells(const HostCache& cache, const Attention& attention, c
 
 void write_cells(Machine& machine, const Attention& attention, LayerCells cells, const Step& step, Tensor keys,
                  Tensor values);
+
+PartCells index_cells(const HostCache& cache, const Attention& attention);
+void write_index_cells(Machine& machine, const Attention& attention, PartCells cells, const Step& step, Tensor keys);
 
 }  // namespace estafet::cpu

@@ -1,19 +1,32 @@
 #include <array>
+#include <numeric>
 
 #include "backend/fixture.h"
+#include "backend/sparse_ops.h"
 
 namespace estafet {
 namespace {
+
+// Their products are exact in any arithmetic, and often tie.
+Matrix small_integers(int rows, int columns, uint64_t seed) {
+  Matrix matrix = Matrix::random(rows, columns, seed, 2);
+  for (float& value : matrix.values) value = std::round(value);
+  return matrix;
+}
 
 struct Sequence {
   Sequence(const Attention& shape, int tokens, uint64_t seed)
       : queries(Matrix::random(tokens, shape.heads * shape.head_size, seed, 3)),
         keys(Matrix::random(tokens, shape.kv_heads * shape.head_size, seed + 100, 2)),
-        values(Matrix::random(tokens, shape.kv_heads * shape.head_size, seed + 200)) {}
+        values(Matrix::random(tokens, shape.kv_heads * shape.head_size, seed + 200)),
+        index_queries(small_integers(tokens, shape.kv_heads * shape.index.head_size, seed + 300)),
+        index_keys(small_integers(tokens, shape.index.head_size, seed + 400)) {}
 
   Matrix queries;
   Matrix keys;
   Matrix values;
+  Matrix index_queries;
+  Matrix index_keys;
   Matrix output{queries.rows, queries.columns};
   PageTable pages;
 };
@@ -24,8 +37,37 @@ struct Chunk {
   int count;
 };
 
-Attention shape_of(int heads, int kv_heads, int head_size, int window = 0) {
-  return {1, heads, kv_heads, head_size, 1 / std::sqrt(static_cast<float>(head_size)), window};
+Attention shape_of(int heads, int kv_heads, int head_size, int window = 0, BlockIndex index = {}) {
+  return {1, heads, kv_heads, head_size, 1 / std::sqrt(static_cast<float>(head_size)), window, index};
+}
+
+std::vector<int> picked_blocks(const BlockIndex& index, const Sequence& sequence, int token, int kv_head) {
+  std::vector<float> scores(token / index.block_tokens + 1, -HUGE_VALF);
+  const float* query = sequence.index_queries.row(token) + kv_head * index.head_size;
+  for (int seen = 0; seen <= token; ++seen) {
+    float& score = scores[seen / index.block_tokens];
+    score = std::max(score, std::inner_product(query, query + index.head_size, sequence.index_keys.row(seen), 0.0F));
+  }
+  std::fill_n(scores.rbegin(), std::min(index.local_blocks, count_of(scores)), HUGE_VALF);
+  std::vector<int> blocks(scores.size());
+  std::iota(blocks.begin(), blocks.end(), 0);
+  std::ranges::stable_sort(blocks, [&](int a, int b) { return scores[a] > scores[b]; });
+  blocks.resize(std::min(index.kept_blocks, count_of(blocks)));
+  return blocks;
+}
+
+std::vector<int> seen_tokens(const Attention& shape, const Sequence& sequence, int token, int kv_head) {
+  const int size = shape.index.block_tokens;
+  std::vector<int> seen;
+  if (size == 0) {
+    seen.resize(shape.window > 0 ? std::min(shape.window, token + 1) : token + 1);
+    std::iota(seen.begin(), seen.end(), token + 1 - count_of(seen));
+    return seen;
+  }
+  for (const int block : picked_blocks(shape.index, sequence, token, kv_head)) {
+    for (int each = block * size; each < std::min((block + 1) * size, token + 1); ++each) seen.push_back(each);
+  }
+  return seen;
 }
 
 Matrix reference_attention(const Attention& shape, const Sequence& sequence, DType dtype) {
@@ -36,11 +78,12 @@ Matrix reference_attention(const Attention& shape, const Sequence& sequence, DTy
   for (int token = 0; token < output.rows; ++token) {
     for (int head = 0; head < shape.heads; ++head) {
       const float* query = sequence.queries.row(token) + head * size;
-      const int kv_column = head / (shape.heads / shape.kv_heads) * size;
+      const int kv_head = head / (shape.heads / shape.kv_heads);
+      const int kv_column = kv_head * size;
       std::vector<double> storage(size);
       double* sums = storage.data();
       double total = 0;
-      for (int seen = shape.window > 0 ? std::max(0, token + 1 - shape.window) : 0; seen <= token; ++seen) {
+      for (const int seen : seen_tokens(shape, sequence, token, kv_head)) {
         const float* key = keys.row(seen) + kv_column;
         const float* value = values.row(seen) + kv_column;
         double score = 0;
@@ -96,7 +139,13 @@ class AttentionRig {
     Matrix queries = stack(chunks, &Sequence::queries);
     Matrix output{queries.rows, queries.columns};
     backend_->write_cache(shape_, stack(chunks, &Sequence::keys).tensor(), stack(chunks, &Sequence::values).tensor());
-    backend_->attend(shape_, Rows::kAll, queries.tensor(), output.tensor());
+    if (shape_.index.head_size > 0) {
+      backend_->sparse().write_index(shape_, stack(chunks, &Sequence::index_keys).tensor());
+      backend_->sparse().attend(shape_, Rows::kAll, stack(chunks, &Sequence::index_queries).tensor(), queries.tensor(),
+                                output.tensor());
+    } else {
+      backend_->attend(shape_, Rows::kAll, queries.tensor(), output.tensor());
+    }
     int row = 0;
     for (const auto& [sequence, position, count] : chunks) {
       std::copy_n(output.row(row), count * output.columns, sequence->output.row(position));
@@ -186,6 +235,35 @@ TEST_P(AttentionTest, GivesTheSameBitsForAnyChunksThreadsBlockSizeAndAxisOrder) 
   }
 }
 
+TEST_P(AttentionTest, SparseAttentionMatchesTheReferenceAndKeepsItsBits) {
+  const std::vector<std::pair<Attention, int>> cases{{shape_of(4, 2, 8, 0, {18, 5, 3, 1}), 60},
+                                                     {shape_of(2, 1, 24, 0, {2, 1, 7, 0}), 140},
+                                                     {shape_of(3, 3, 2, 0, {2, 16, 2, 2}), 60},
+                                                     {shape_of(40, 1, 2, 0, {2, 3, 2, 1}), 9},
+                                                     {shape_of(1, 1, 2, 0, {4, 200, 2, 0}), 620}};
+  for (const auto& [shape, tokens] : cases) {
+    SCOPED_TRACE(shape.index.block_tokens);
+    const Sequence sequence(shape, tokens, 1);
+    const Matrix whole = AttentionRig(make_backend(1), shape).run(sequence, tokens);
+    EXPECT_TRUE(close_to(whole, reference_attention(shape, sequence, dtype()), 2 * tolerance()));
+    for (const int chunk : {1, 37}) {
+      EXPECT_TRUE(same_bits(AttentionRig(make_backend(3), shape, 48, AxisOrder::kLBNHC).run(sequence, chunk), whole));
+    }
+  }
+}
+
+TEST_P(AttentionTest, SparseAttentionReadsNoOtherBlock) {
+  const Attention shape = shape_of(2, 1, 8, 0, {2, 16, 3, 1});
+  Sequence sequence(shape, 300, 1);
+  const Matrix clean = AttentionRig(make_backend(), shape).run(sequence, 300);
+  const std::vector<int> picked = picked_blocks(shape.index, sequence, 299, 0);
+  for (int token = 0; token < 300; ++token) {
+    if (std::ranges::count(picked, token / 16) == 0) sequence.values.row(token)[0] = NAN;
+  }
+  const Matrix spoilt = AttentionRig(make_backend(), shape).run(sequence, 300);
+  EXPECT_TRUE(std::equal(clean.row(299), clean.row(300), spoilt.row(299)));
+}
+
 TEST_P(AttentionTest, GivesTheSameBitsInAnyBatch) {
   const Attention shape = shape_of(4, 2, 16);
   const std::array originals{Sequence(shape, 150, 1), Sequence(shape, 3, 2), Sequence(shape, 40, 3)};
@@ -261,8 +339,10 @@ TEST_P(AttentionTest, WritesTheDocumentedCellsAndNothingElse) {
 }
 
 TEST_P(AttentionTest, AFloat8CacheGivesTheBitsOfAPlainOneWithTheRoundedValues) {
-  for (const auto& [shape, tokens] :
-       {std::pair{shape_of(4, 2, 24), 150}, {shape_of(2, 1, 2, 21), 150}, {shape_of(2, 1, 80), 35}}) {
+  for (const auto& [shape, tokens] : {std::pair{shape_of(4, 2, 24), 150},
+                                      {shape_of(2, 1, 2, 21), 150},
+                                      {shape_of(2, 1, 80), 35},
+                                      {shape_of(2, 1, 8, 0, {4, 8, 3, 1}), 150}}) {
     Sequence sequence(shape, tokens, 1);
     sequence.keys.row(3)[1] = 900;
     sequence.values.row(20)[0] = -3e4F;

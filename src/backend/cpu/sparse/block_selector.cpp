@@ -1,0 +1,217 @@
+#include "backend/cpu/sparse/block_selector.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <utility>
+#include <vector>
+
+#include "backend/cpu/attention_kernels.h"
+#include "backend/cpu/query_group.h"
+#include "base/error.h"
+
+namespace estafet::cpu {
+namespace {
+
+constexpr int kMaxIndexQueries = 96;
+constexpr int kLeastSearchTokens = 512;
+constexpr float kNoScore = -std::numeric_limits<float>::infinity();
+
+struct ScoredBlock {
+  float score = 0;
+  int block = 0;
+
+  bool beats(const ScoredBlock& other) const {
+    return score != other.score ? score > other.score : block < other.block;
+  }
+};
+
+// The best blocks that it has been offered, in whatever order.
+class BestBlocks {
+ public:
+  explicit BestBlocks(int most) : most_(most) {}
+
+  void offer(ScoredBlock offered) {
+    if (count_of(heap_) == most_) {
+      if (most_ == 0 || !offered.beats(heap_.front())) return;
+      std::ranges::pop_heap(heap_, &ScoredBlock::beats);
+      heap_.pop_back();
+    }
+    heap_.push_back(offered);
+    std::ranges::push_heap(heap_, &ScoredBlock::beats);
+  }
+
+  std::span<const ScoredBlock> blocks() const { return heap_; }
+
+ private:
+  int most_;
+  std::vector<ScoredBlock> heap_;  // the worst first
+};
+
+// Some of a run's index queries, numbered by token and then by head, against some of its blocks.
+struct BlockSearch {
+  const TokenRun* run = nullptr;
+  Range queries;
+  Range blocks;
+  std::vector<BestBlocks> found;  // for each query
+};
+
+class BlockSelector {
+ public:
+  BlockSelector(const Machine& machine, const Attention& attention, PartCells keys, Tensor queries)
+      : products_(machine.products_for(machine.dtype)),
+        kernels_(attention_kernels(machine.instructions.width)),
+        index_(attention.index),
+        heads_(attention.kv_heads),
+        keys_(keys),
+        queries_(queries),
+        row_bytes_(ceil_div(index_.head_size, kBlockTerms) * products_.row_block_bytes) {}
+
+  int64_t scratch_bytes() const { return int64_t{kMaxIndexQueries} * row_bytes_; }
+
+  // Few queries, as in decoding, reach all threads by dividing the blocks. The searches of a query are neighbours.
+  std::vector<BlockSearch> plan(std::span<const TokenRun> runs, int threads) const {
+    std::vector<BlockSearch> searches;
+    for (const TokenRun& run : runs) {
+      const EvenSplit split(run.count * heads_, kMaxIndexQueries);
+      const int pieces = ceil_div(2 * threads, std::max(split.count(), 1));
+      for (int part = 0; part < split.count(); ++part) {
+        const int blocks = contested_blocks(run, split[part].end - 1);
+        const int step = std::max(ceil_div(blocks, pieces), ceil_div(kLeastSearchTokens, index_.block_tokens));
+        for (int first = 0; first == 0 || first < blocks; first += step) {
+          searches.push_back({&run, split[part], {first, std::min(first + step, blocks)}});
+        }
+      }
+    }
+    return searches;
+  }
+
+  void search(BlockSearch& search, std::byte* packed) const {
+    search.found.assign(search.queries.size(), BestBlocks(index_.kept_blocks - index_.local_blocks));
+    if (search.blocks.empty()) return;
+    const EvenSplit row_tiles(search.queries.size(), products_.max_rows);
+    for (int tile = 0; tile < row_tiles.count(); ++tile) pack(search, row_tiles[tile], packed);
+    std::array<float, kMaxIndexQueries> best_scores;
+    best_scores.fill(kNoScore);
+    alignas(kLineBytes) std::array<float, kMaxTileRows * kSpanTokens> scores;
+    const int begin = search.blocks.begin * index_.block_tokens;
+    const int end = std::min(search.blocks.end * index_.block_tokens, tokens_of(*search.run, search.queries.end - 1));
+    for (int first = begin - begin % kTileTokens; first < end; first += kSpanTokens) {
+      for (int tile = 0; tile < row_tiles.count(); ++tile) {
+        const Range rows = row_tiles[tile];
+        score(*search.run->entry, packed, rows, {first, end}, scores.data());
+        for (int row = rows.begin; row < rows.end; ++row) {
+          pool(search, row, &scores[(row - rows.begin) * kSpanTokens], first, best_scores[row]);
+        }
+      }
+    }
+  }
+
+  // From the searches of one range of queries.
+  void choose(std::span<BlockSearch> searches, BlockSelection& selection) const {
+    BlockSearch& first = searches.front();
+    for (int row = 0; row < first.queries.size(); ++row) {
+      BestBlocks& best = first.found[row];
+      for (const BlockSearch& other : searches.subspan(1)) {
+        for (const ScoredBlock block : other.found[row].blocks()) best.offer(block);
+      }
+      const int query = first.queries.begin + row;
+      const Range certain{contested_blocks(*first.run, query), blocks_of(*first.run, query)};
+      std::vector<int>& chosen = selection.blocks[first.run->row * heads_ + query];
+      chosen.reserve(best.blocks().size() + certain.size());
+      for (const ScoredBlock block : best.blocks()) chosen.push_back(block.block);
+      std::ranges::sort(chosen);
+      for (int block = certain.begin; block < certain.end; ++block) chosen.push_back(block);
+    }
+  }
+
+ private:
+  int tokens_of(const TokenRun& run, int query) const { return run.position + query / heads_ + 1; }
+  int blocks_of(const TokenRun& run, int query) const { return ceil_div(tokens_of(run, query), index_.block_tokens); }
+
+  // The first so many blocks compete by score, and the query sees all the others.
+  int contested_blocks(const TokenRun& run, int query) const {
+    const int blocks = blocks_of(run, query);
+    return blocks > index_.kept_blocks ? blocks - index_.local_blocks : 0;
+  }
+
+  void pack(const BlockSearch& search, Range rows, std::byte* packed) const {
+    for (int row = rows.begin; row < rows.end; ++row) {
+      const int query = search.queries.begin + row;
+      const float* token = queries_.data + (search.run->row + query / heads_) * queries_.stride;
+      products_.pack_row({.values = token + query % heads_ * index_.head_size,
+                          .count = index_.head_size,
+                          .packed = packed + rows.begin * row_bytes_ + (row - rows.begin) * products_.row_block_bytes,
+                          .block_stride = rows.size() * products_.row_block_bytes});
+    }
+  }
+
+  // Scores the first span of `tokens`. The first rows also fetch the next.
+  void score(const BatchEntry& entry, const std::byte* packed, Range rows, Range tokens, float* scores) const {
+    const int first = tokens.begin / kTileTokens;
+    const int last = (tokens.end - 1) / kTileTokens;
+    const int64_t bytes = block_bytes(products_.panel_dtype);
+    const auto pair_at = [&](int tile) {
+      return PanelPair{{keys_.at(entry, std::min(tile, last), 0), keys_.at(entry, std::min(tile + 1, last), 0)}, bytes};
+    };
+    for (int done = 0; done < kSpanTiles && first + done <= last; done += 2) {
+      products_.multiply[rows.size()]({.rows = packed + rows.begin * row_bytes_,
+                                       .columns = pair_at(first + done),
+                                       .blocks = ceil_div(index_.head_size, kBlockTerms),
+                                       .sums = scores + done * kTileTokens,
+                                       .sums_stride = kSpanTokens,
+                                       .prefetch = pair_at(first + done + kSpanTiles),
+                                       .prefetch_bytes = rows.begin == 0 ? bytes : 0});
+    }
+  }
+
+  // Takes a span of a row's scores, from token `first` on. `best_score` carries a block from one span to the next.
+  void pool(BlockSearch& search, int row, const float* scores, int first, float& best_score) const {
+    const int size = index_.block_tokens;
+    const int query = search.queries.begin + row;
+    const int blocks = std::min(search.blocks.end, contested_blocks(*search.run, query));
+    const int end = std::min(blocks * size, tokens_of(*search.run, query));
+    for (int token = std::max(first, search.blocks.begin * size); token < std::min(end, first + kSpanTokens);) {
+      const int block = token / size;
+      const int block_end = std::min((block + 1) * size, end);
+      const int stop = std::min(block_end, first + kSpanTokens);
+      best_score = std::max(best_score, kernels_.largest(scores + (token - first), stop - token));
+      if (stop == block_end) search.found[row].offer({std::exchange(best_score, kNoScore), block});
+      token = stop;
+    }
+  }
+
+  const ProductKernels& products_;
+  AttentionKernels kernels_;
+  BlockIndex index_;
+  int heads_;
+  PartCells keys_;
+  Tensor queries_;
+  int row_bytes_;  // of a packed query
+};
+
+}  // namespace
+
+BlockSelection select_blocks(Machine& machine, Scratch& scratch, const Attention& attention, PartCells index_keys,
+                             std::span<const TokenRun> runs, Tensor index_queries) {
+  const BlockIndex& index = attention.index;
+  ESTAFET_CHECK(attention.window == 0 && index_queries.columns == attention.kv_heads * index.head_size);
+  ESTAFET_CHECK(index.block_tokens > 0 && index.kept_blocks > 0 && index.local_blocks <= index.kept_blocks);
+  const BlockSelector selector(machine, attention, index_keys, index_queries);
+  std::vector<BlockSearch> searches = selector.plan(runs, machine.pool.size());
+  auto* packed = scratch.reserve<std::byte>(machine.pool.size() * selector.scratch_bytes());
+  machine.pool.run(count_of(searches), [&](int task, int thread) {
+    selector.search(searches[task], packed + thread * selector.scratch_bytes());
+  });
+
+  BlockSelection selection{index.block_tokens};
+  selection.blocks.resize(static_cast<size_t>(index_queries.rows) * attention.kv_heads);
+  const auto is_first = [](const BlockSearch& search) { return search.blocks.begin == 0; };
+  machine.pool.run(count_of(searches), [&](int task, int /*thread*/) {
+    const auto first = searches.begin() + task;
+    if (is_first(*first)) selector.choose({first, std::find_if(first + 1, searches.end(), is_first)}, selection);
+  });
+  return selection;
+}
+
+}  // namespace estafet::cpu

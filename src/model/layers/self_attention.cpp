@@ -1,7 +1,9 @@
 #include "model/layers/self_attention.h"
 
-#include <utility>
+#include <span>
 
+#include "backend/sparse_ops.h"
+#include "model/layers/block_indexer.h"
 #include "model/layers/projection.h"
 #include "model/layers/sources.h"
 
@@ -15,9 +17,11 @@ class SelfAttention final : public Mixer {
     const int size = spec.head_size;
     const Range own = loader.own_heads(heads_, "attention heads");
     own_kv_ = loader.own_or_shared_heads(kv_heads_, "KV heads");
-    shape_ = {layer, own.size(), own_kv_.size(), size, spec.scale, spec.window};
+    shape_ = {layer, own.size(), own_kv_.size(), size, spec.scale, spec.window, spec.index};
     loader.record(heads_, kv_heads_, spec.scale, spec.window, gated_);
-    loader.cost().contexts.push_back({2.0 * heads_ * size, 2.0 * kv_heads_ * size, spec.window});
+    if (spec.index.head_size > 0) indexer_.emplace(loader, spec, own_kv_);
+    const int most_tokens = indexer_ ? spec.index.kept_blocks * spec.index.block_tokens : spec.window;
+    loader.cost().contexts.push_back({2.0 * heads_ * size, 2.0 * kv_heads_ * size, most_tokens});
 
     RowSelection queries{"q_proj", heads_ * size, {elements_of(own, size)}};
     if (gated_) {
@@ -37,40 +41,50 @@ class SelfAttention final : public Mixer {
   }
 
   std::vector<PartShare> cache_parts(const Backend& backend) const override {
-    std::vector<PartShare> shares;
-    for (Part& part : backend.cache_parts(shape_)) {
-      part.heads = kv_heads_;
-      shares.push_back({std::move(part), own_kv_});
+    std::vector<PartShare> shares = whole_shares(backend.cache_parts(shape_));
+    for (PartShare& keys_or_values : std::span(shares).first(2)) {
+      keys_or_values.part.heads = kv_heads_;
+      keys_or_values.heads = own_kv_;
     }
     return shares;
   }
 
-  // Carries the queries, and then any gates.
+  // Carries any index queries, the queries, and then any gates.
   Tensor write_cache(Pass& pass, BlockInput input) const override {
     Backend& backend = pass.backend();
+    const int indexed = indexer_ ? indexer_->key_size() + index_query_size() : 0;
     const int carried = (gated_ ? 2 : 1) * query_size();
     const int kv_size = shape_.kv_heads * shape_.head_size;
-    const Tensor qkv = pass.buffer(input.values.rows, carried + 2 * kv_size);
+    const Tensor all = pass.buffer(input.values.rows, indexed + carried + 2 * kv_size);
+    const Tensor qkv = all.slice_columns(indexed, carried + 2 * kv_size);
     const Tensor keys = qkv.slice_columns(carried, kv_size);
 
     backend.linear(*qkv_, input.values, qkv, {.input_norm = input.norm});
     backend.rotate({shape_.head_size, query_norm_.get(), rope_.get()}, qkv.slice_columns(0, query_size()));
     backend.rotate({shape_.head_size, key_norm_.get(), rope_.get()}, keys);
     backend.write_cache(shape_, keys, qkv.slice_columns(carried + kv_size, kv_size));
-    return qkv.slice_columns(0, carried);
+    if (indexer_) indexer_->write_cache(pass, shape_, input, all.slice_columns(0, indexed));
+    return all.slice_columns(indexed - index_query_size(), index_query_size() + carried);
   }
 
   void finish(Pass& pass, Tensor carried, BlockOutput output) const override {
+    Backend& backend = pass.backend();
     const Tensor attended = pass.buffer(carried.rows, heads_ * shape_.head_size);
     const Tensor own = pass.own_columns(attended);
-    pass.backend().attend(shape_, pass.rows(), carried.slice_columns(0, query_size()), own);
-    if (gated_) pass.backend().multiply_by_sigmoid(carried.slice_columns(query_size(), query_size()), own);
+    const Tensor queries = carried.slice_columns(index_query_size(), query_size());
+    if (indexer_) {
+      backend.sparse().attend(shape_, pass.rows(), carried.slice_columns(0, index_query_size()), queries, own);
+    } else {
+      backend.attend(shape_, pass.rows(), queries, own);
+    }
+    if (gated_) backend.multiply_by_sigmoid(carried.slice_columns(carried.columns - query_size(), query_size()), own);
     pass.gather_columns(attended);
     output_.run(pass, {attended}, output);
   }
 
  private:
   int query_size() const { return shape_.heads * shape_.head_size; }
+  int index_query_size() const { return indexer_ ? indexer_->query_size() : 0; }
 
   int heads_;  // over all ranks
   int kv_heads_;
@@ -81,6 +95,7 @@ class SelfAttention final : public Mixer {
   std::unique_ptr<Norm> query_norm_;  // these three may be null
   std::unique_ptr<Norm> key_norm_;
   std::shared_ptr<const Rope> rope_;
+  std::optional<BlockIndexer> indexer_;
   Projection output_;
 };
 

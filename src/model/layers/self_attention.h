@@ -25,6 +25,7 @@ struct AttentionSpec {
   std::string query_norm = "q_norm";
   std::string key_norm = "k_norm";
   std::string output = "o_proj";
+  BlockIndex index;  // needs head norms and a rope, which its own heads take too
 };
 
 // Grouped-query attention. `loader` is at the block.

@@ -20,6 +20,7 @@
 #include "base/json.h"
 #include "base/version.h"
 #include "http/error_response.h"
+#include "http/rank_header.h"
 
 namespace estafet {
 
@@ -109,10 +110,12 @@ class Api::Routes {
   }
 
   void generate(const api::Dialect& dialect, http::Request& request, const http::ReplyPtr& reply) {
-    const auto intake = std::make_shared<api::Intake>(api::Intake{.dialect = dialect,
-                                                                  .body = std::move(request.body),
-                                                                  .request_id = api::find_request_id(request),
-                                                                  .draining = draining_});
+    const auto intake =
+        std::make_shared<api::Intake>(api::Intake{.dialect = dialect,
+                                                  .body = std::move(request.body),
+                                                  .request_id = api::find_request_id(request),
+                                                  .pinned_rank = http::find_pinned_rank(request.headers),
+                                                  .draining = draining_});
     read_in_background(
         intake->body.size(), [intake, model = model_] { intake->read(model); },
         [this, intake, reply](const std::exception* error) {

@@ -22,6 +22,10 @@ struct MessageStyle {
 
 std::string_view read_content_part(const Field& part) {
   if (part.json().is_string()) return part.text();
+  // vLLM also takes these without a type.
+  for (const char* medium : {"image_url", "audio_url", "input_audio", "video_url", "image_embeds"}) {
+    if (part.find(medium)) part.refuse(fmt::format("has {}, but only text parts are supported", medium));
+  }
   const std::string& type = part.require("type").text();
   if (type == "text" || type == "input_text" || type == "output_text") return part.require("text").text();
   if (type == "refusal" || type == "thinking") return part.require(type).text();

@@ -59,6 +59,7 @@ struct GenerationRequest {
   StopRules stop;
   int priority = 0;
   std::string cache_salt;
+  std::optional<int> rank;
   ReplyOptions reply;
   TransferLeg transfer;
   // Empty, or by index: the tokens that the client already has from another instance, for each choice that has begun.

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/json.h"
+#include "http/rank_header.h"
 
 namespace estafet::api {
 
@@ -27,6 +28,11 @@ void Intake::read(std::shared_ptr<const ServedModel> model) {
   if (draining) fail(ErrorKind::kUnavailable, "the server is shutting down; send the request to another instance");
   if (body_id) body_id->text(kMaxNameBytes);
   if (!id_fits) refuse("X-Request-Id", fmt::format("must have at most {} bytes", kMaxNameBytes));
+  const int ranks = request->model->options.data_parallel_size;
+  if (pinned_rank && (*pinned_rank < 0 || *pinned_rank >= ranks)) {
+    refuse(http::kRankHeader, fmt::format("must be from 0 to {}, as --data-parallel-size is {}", ranks - 1, ranks));
+  }
+  request->rank = pinned_rank;
   request->model->check_name(fields);
   request->id = fmt::format("{}{}", dialect.names().id_prefix, request_id ? *request_id : random_hex(32));
   request->created = std::time(nullptr);

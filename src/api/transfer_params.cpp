@@ -3,13 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cctype>
 #include <chrono>
 #include <numeric>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "api/holder_address.h"
 #include "api/request_limits.h"
 #include "base/hash.h"
 #include "base/json.h"
@@ -32,31 +32,20 @@ std::string read_remote_request_id(const Field& params) {
 
 // Push legs may come in either order, so each works out the lease's name from what the proxy gave to both.
 std::optional<std::string> shared_lease_name(const Field& params, const std::optional<std::string>& request_id) {
-  if (const auto transfer_id = params.find("transfer_id")) return transfer_id->nonempty_text(kMaxNameBytes);
+  if (const auto transfer_id = params.find("transfer_id")) return transfer_id->nonempty_text(kMaxLeaseNameBytes);
   return request_id;
 }
 
-std::string read_remote_host(const Field& params) {
-  const Field field = params.require("remote_host");
-  const std::string& host = field.nonempty_text(kMaxNameBytes);
-  const auto is_host_character = [](unsigned char character) {
-    return std::isalnum(character) != 0 || std::string_view(".-_:%").find(character) != std::string_view::npos;
-  };
-  if (!std::ranges::all_of(host, is_host_character)) field.expect("a host name or an IP address");
-  return host;
-}
-
 Ticket read_ticket(const Field& params, std::string lease) {
-  Ticket ticket{.lease = std::move(lease)};
-  ticket.holder.host = read_remote_host(params);
-  ticket.holder.port = params.require("remote_port").integer(1, 65535);
+  Ticket ticket{.holder = read_holder(params), .lease = std::move(lease)};
   if (const auto field = params.find("remote_engine_id")) ticket.engine_id = field->text(kMaxNameBytes);
   if (const auto field = params.find("remote_incarnation")) ticket.incarnation = field->text(kMaxNameBytes);
   return ticket;
 }
 
-OfferRequest read_prompt_offer(const Field& params, const std::optional<std::string>& request_id, TransferMode mode) {
-  if (mode == TransferMode::kPush) {
+OfferRequest read_prompt_offer(const Field& params, const std::optional<std::string>& request_id,
+                               const ApiOptions& options) {
+  if (options.transfer_mode == TransferMode::kPush || (options.moriio_params && params.find("transfer_id"))) {
     if (auto name = shared_lease_name(params, request_id)) return {.lease = *std::move(name)};
     // Beside a host, the id names the decode side's earlier turn and not this request.
     if (params.find("remote_request_id") && !params.find("remote_host")) {
@@ -66,11 +55,17 @@ OfferRequest read_prompt_offer(const Field& params, const std::optional<std::str
   return {.lease = unique_lease_name(request_id)};
 }
 
-FetchRequest read_prompt_fetch(const Field& params, const std::optional<std::string>& request_id, TransferMode mode) {
+FetchRequest read_prompt_fetch(const Field& params, const std::optional<std::string>& request_id,
+                               const ApiOptions& options) {
   // Only the prefill side's own reply carries its incarnation.
-  const bool may_precede_offer = mode == TransferMode::kPush && !params.find("remote_incarnation");
-  const std::optional<std::string> name = may_precede_offer ? shared_lease_name(params, request_id) : std::nullopt;
-  return {.ticket = read_ticket(params, name ? *name : read_remote_request_id(params)),
+  const bool made_by_proxy = !params.find("remote_incarnation");
+  const bool may_precede_offer = made_by_proxy && options.transfer_mode == TransferMode::kPush;
+  const bool moriio = made_by_proxy && options.moriio_params;
+  const auto shared_name = may_precede_offer || moriio ? shared_lease_name(params, request_id) : std::nullopt;
+  std::string lease = shared_name ? *shared_name : read_remote_request_id(params);
+  // MoRIIO's proxies make up an engine id, so it is not compared.
+  return {.ticket = moriio ? Ticket{.holder = read_moriio_holder(params, request_id), .lease = std::move(lease)}
+                           : read_ticket(params, std::move(lease)),
           .may_precede_offer = may_precede_offer};
 }
 
@@ -98,10 +93,10 @@ void TransferLeg::read(const Field& body, const std::optional<std::string>& requ
   if (!params || params->object().empty() || options.transfer_mode == TransferMode::kNone) return;
 
   const bool remote_decode = params->flag("do_remote_decode");
-  if (remote_decode) offer_ = read_prompt_offer(*params, request_id, options.transfer_mode);
+  if (remote_decode) offer_ = read_prompt_offer(*params, request_id, options);
   const bool remote_prefill = params->flag("do_remote_prefill");
   if (!remote_decode) {
-    if (remote_prefill) fetch_ = read_prompt_fetch(*params, request_id, options.transfer_mode);
+    if (remote_prefill) fetch_ = read_prompt_fetch(*params, request_id, options);
     if (options.bidirectional_transfer) {
       offer_ = OfferRequest{.lease = unique_lease_name(request_id), .handover = Handover::kConversation};
     }
@@ -140,21 +135,26 @@ Json TransferLeg::reply_params(const Ticket& ticket, const ApiOptions& options) 
   std::vector<int> blocks(std::max(1, ceil_div(ticket.tokens, options.block_size)));
   std::iota(blocks.begin(), blocks.end(), 0);
   const Json expiry = is_prefill() ? Json() : Json(unix_time_after(options.conversation_lease_duration));
-  return {{"do_remote_decode", !is_prefill()},
-          {"do_remote_prefill", is_prefill()},
-          {"remote_engine_id", ticket.engine_id},
-          {"remote_incarnation", ticket.incarnation},
-          {"remote_block_ids", std::vector<std::vector<int>>{blocks}},
-          {"remote_host", ticket.holder.host},
-          {"remote_port", ticket.holder.port},
-          {"remote_request_id", offer_->lease},
-          {"tp_size", 1},
-          {"pp_size", 1},
-          {"dcp_size", 1},
-          {"remote_num_tokens", ticket.tokens},
-          {"remote_blocks_expiry_time", expiry},
-          {"transfer_mode", options.transfer_mode == TransferMode::kPush ? "push" : "pull"},
-          {"remote_registration_generation", 0}};
+  Json params = {{"do_remote_decode", !is_prefill()},
+                 {"do_remote_prefill", is_prefill()},
+                 {"remote_engine_id", ticket.engine_id},
+                 {"remote_incarnation", ticket.incarnation},
+                 {"remote_block_ids", std::vector<std::vector<int>>{blocks}},
+                 {"remote_host", ticket.holder.host},
+                 {"remote_port", ticket.holder.port},
+                 {"remote_request_id", offer_->lease},
+                 {"tp_size", options.tensor_parallel_size},
+                 {"pp_size", options.pipeline_parallel_size},
+                 {"dcp_size", 1},
+                 {"remote_num_tokens", ticket.tokens},
+                 {"remote_blocks_expiry_time", expiry},
+                 {"transfer_mode", options.transfer_mode == TransferMode::kPush ? "push" : "pull"},
+                 {"remote_registration_generation", 0}};
+  if (options.moriio_params) {
+    params["transfer_id"] = offer_->lease;
+    params["remote_handshake_port"] = ticket.holder.port;
+  }
+  return params;
 }
 
 }  // namespace estafet::api

@@ -33,7 +33,7 @@ int run_router(std::span<const std::string> args) {
                                   .flags = combine(instances, router_flags())},
                                  args);
   if (!flags) return EXIT_SUCCESS;
-  if (!flags->given("prefill") && !flags->given("decode")) {
+  if (!flags->given("prefill") && !flags->given("decode") && !flags->given("discovery-address")) {
     log_warning("No --prefill or --decode is given: nothing is served until POST /instances adds an instance");
   }
 

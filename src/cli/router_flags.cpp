@@ -18,6 +18,9 @@ FlagTable router_flags() {
       {"health-timeout", kNumber, "10", "Seconds of silence after which an instance counts as dead", 0.1, kLongest},
       {"failover-timeout", kNumber, "30", "Seconds that an interrupted request waits for an instance", 0, kLongest},
       {"max-retries", kInteger, "8", "How often a request is tried again without gaining a token", 0, 1000},
+      {"discovery-address", kText, "", "HOST:PORT on which instances of MoRIIOConnector register; keep it private"},
+      {"discovery-timeout", kNumber, "10", "Seconds of silence after which a registered instance is dropped", 0.1,
+       kLongest},
       {"allow-remote-admin", kSwitch, "", "Let any client, not only this machine, list, add and remove instances"},
       {"shutdown-timeout", kNumber, "", "The most seconds that a drain may take (default: no limit)", 0, kLongest},
       {"seed", kInteger, "", "Fixes the seeds of streams that bring none", 0, 0x1p53},
@@ -30,6 +33,7 @@ router::Options read_router_options(const Flags& flags) {
                           .health_interval = from_seconds(flags.number("health-interval")),
                           .health_timeout = from_seconds(flags.number("health-timeout")),
                           .failover_timeout = from_seconds(flags.number("failover-timeout")),
+                          .discovery_timeout = from_seconds(flags.number("discovery-timeout")),
                           .max_retries = flags.integer("max-retries"),
                           .remote_admin = flags.on("allow-remote-admin")};
   if (flags.given("seed")) options.seed = flags.size("seed");

@@ -1,14 +1,37 @@
 #include "cli/router_service.h"
 
+#include <charconv>
 #include <chrono>
 #include <csignal>
 #include <cstdlib>
 #include <utility>
 
+#include "base/error.h"
 #include "base/log.h"
 #include "cli/router_flags.h"
+#include "net/ip_address.h"
 
 namespace estafet {
+namespace {
+
+void start_discovery(router::Router& router, const std::string& text) {
+  try {
+    const size_t colon = text.rfind(':');
+    Endpoint address{.port = -1};
+    const char* end = text.data() + text.size();
+    if (colon == std::string::npos || std::from_chars(text.data() + colon + 1, end, address.port).ptr != end ||
+        !std::in_range<uint16_t>(address.port)) {
+      fail(ErrorKind::kInvalid, "'{}' is not HOST:PORT, such as 127.0.0.1:36367", text);
+    }
+    address.host = net::resolve_host(text.substr(0, colon)).front().to_string();
+    address.port = router.start_discovery(address);
+    log_info("Taking registrations on {}", address.to_string());
+  } catch (const Error& error) {
+    fail(error.kind(), "--discovery-address: {}", error.what());
+  }
+}
+
+}  // namespace
 
 RouterService::RouterService(http::EventLoop& loop, const Flags& flags)
     : loop_(loop),
@@ -17,6 +40,7 @@ RouterService::RouterService(http::EventLoop& loop, const Flags& flags)
       idle_check_(loop),
       deadline_(loop) {
   if (flags.given("shutdown-timeout")) drain_limit_ = from_seconds(flags.number("shutdown-timeout"));
+  if (flags.given("discovery-address")) start_discovery(router_, flags.text("discovery-address"));
 }
 
 void RouterService::announce() const { log_info("Router ready on http://{}", server_.endpoint().to_string()); }

@@ -1,11 +1,14 @@
 #include "cli/transfer_config.h"
 
+#include <cmath>
 #include <initializer_list>
+#include <utility>
 
 #include "base/error.h"
 #include "base/hash.h"
 #include "cli/config_object.h"
 #include "cli/environment.h"
+#include "net/route.h"
 
 namespace estafet {
 namespace {
@@ -27,7 +30,77 @@ void note_ignored_keys(ConfigObject& object, std::initializer_list<const char*> 
   }
 }
 
-void read_extra_config(ConfigObject extra, TransferConfig& config, std::vector<std::string>& notices) {
+int read_port(ConfigObject& extra, const std::string& key) {
+  constexpr double kHighest = 65535;
+  const double port = extra.number(key, 0, kHighest).value_or(0);
+  if (port != std::floor(port)) fail(ErrorKind::kInvalid, "{} must be a whole number", extra.path_of(key));
+  return static_cast<int>(port);
+}
+
+std::optional<ProxyConfig> read_proxy_config(ConfigObject& extra, std::string_view role,
+                                             std::vector<std::string>& notices) {
+  ProxyConfig proxy{.endpoint = {extra.text("proxy_ip").value_or(""), read_port(extra, "proxy_ping_port")},
+                    .as_prefill = role != "kv_consumer",
+                    .as_decode = role != "kv_producer",
+                    .http_port = read_port(extra, "http_port"),
+                    .notify_port = read_port(extra, "notify_port")};
+  if (proxy.endpoint.host.empty()) {
+    note_ignored_keys(extra, {"proxy_ping_port", "http_port", "notify_port"}, "there is no proxy_ip", notices);
+    return std::nullopt;
+  }
+  if (proxy.endpoint.port == 0) {
+    fail(ErrorKind::kInvalid, "{} must be set beside proxy_ip, as a rule to 36367", extra.path_of("proxy_ping_port"));
+  }
+  note_ignored_keys(extra, {"notify_port"}, "the proxy is told of it, but notices travel with the KV", notices);
+  return proxy;
+}
+
+// What MoRIIOConnector has beside the keys that all connectors share.
+void read_moriio_config(ConfigObject& extra, std::string_view role, TransferConfig& config,
+                        std::vector<std::string>& notices) {
+  config.mode = extra.boolean("read_mode").value_or(false) ? TransferMode::kPull : TransferMode::kPush;
+  config.proxy = read_proxy_config(extra, role, notices);
+  config.transport.port = read_port(extra, "handshake_port");
+  TransferOptions& options = config.options;
+  options.lease_duration = read_seconds(extra, "defer_timeout", options.lease_duration);
+
+  note_ignored_keys(extra, {"backend", "qp_per_transfer", "post_batch_size", "num_workers"},
+                    "transfers run on UCX, with a thread of their own", notices);
+  note_ignored_keys(extra, {"transfer_timeout", "recv_abort_timeout"},
+                    "kv_lease_duration and push_registration_timeout bound every wait", notices);
+  note_ignored_keys(extra, {"remote_hosts", "remote_dp_size_local"}, "every rank advertises its own address", notices);
+  note_ignored_keys(extra, {"proxy_port", "local_ping_port"}, "registration needs only proxy_ping_port", notices);
+}
+
+std::string address_towards_proxy(const std::string& proxy, const ConfigObject& extra) {
+  try {
+    return net::address_towards(proxy).to_string();
+  } catch (const Error& error) {
+    fail(error.kind(), "{}: {}; correct it, or set host_ip", extra.path_of("proxy_ip"), error.what());
+  }
+}
+
+void read_side_channel(ConfigObject& top, ConfigObject& extra, TransferConfig& config,
+                       std::vector<std::string>& notices) {
+  std::optional<std::string> host = top.text("kv_ip");
+  if (auto variable = environment_text("VLLM_NIXL_SIDE_CHANNEL_HOST")) host = std::move(variable);
+  if (config.moriio) {
+    if (auto variable = environment_text("VLLM_HOST_IP"); variable && !host) host = std::move(variable);
+    if (auto key = extra.text("host_ip"); key && !key->empty()) host = std::move(key);
+  }
+  config.host_named = host || config.proxy;
+  UcxTransportOptions& transport = config.transport;
+  if (host) {
+    transport.host = *host;
+  } else if (config.proxy) {
+    transport.host = address_towards_proxy(config.proxy->endpoint.host, extra);
+  } else if (config.moriio) {
+    notices.emplace_back("With neither host_ip nor proxy_ip, KV is exchanged only within this machine");
+  }
+  transport.port = environment_port("VLLM_NIXL_SIDE_CHANNEL_PORT").value_or(transport.port);
+}
+
+void read_extra_config(ConfigObject& extra, TransferConfig& config, std::vector<std::string>& notices) {
   TransferOptions& options = config.options;
   options.lease_duration = read_seconds(extra, "kv_lease_duration", options.lease_duration);
   options.registration_timeout = read_seconds(extra, "push_registration_timeout", options.lease_duration);
@@ -65,26 +138,32 @@ void read_buffer_config(ConfigObject& top, TransferConfig& config, std::vector<s
 TransferConfig read_transfer_config(const Json& object, std::vector<std::string>& notices) {
   ConfigObject top(object, "--kv-transfer-config");
   TransferConfig config;
-  const auto connector = top.choice("kv_connector", {"NixlConnector", "NixlPullConnector", "NixlPushConnector"});
+  const auto connector =
+      top.choice("kv_connector", {"NixlConnector", "NixlPullConnector", "NixlPushConnector", "MoRIIOConnector"});
   config.mode = connector == "NixlPushConnector" ? TransferMode::kPush : TransferMode::kPull;
+  config.moriio = connector == "MoRIIOConnector";
   // An instance of any role can do the work of every role.
   const auto role = top.choice("kv_role", {"kv_producer", "kv_consumer", "kv_both"});
   config.options.engine_id = top.text("engine_id").value_or(random_hex(kRandomIdDigits));
   config.options.incarnation = random_hex(kRandomIdDigits);
   config.options.recompute_on_failure = top.choice("kv_load_failure_policy", {"recompute", "fail"}) != "fail";
-  config.transport.host =
-      environment_text("VLLM_NIXL_SIDE_CHANNEL_HOST").value_or(top.text("kv_ip").value_or(config.transport.host));
-  config.transport.port = environment_port("VLLM_NIXL_SIDE_CHANNEL_PORT").value_or(0);
   read_buffer_config(top, config, notices);
-  read_extra_config(top.object("kv_connector_extra_config"), config, notices);
+  ConfigObject extra = top.object("kv_connector_extra_config");
+  if (config.moriio) read_moriio_config(extra, role.value_or(""), config, notices);
+  read_side_channel(top, extra, config, notices);
+  read_extra_config(extra, config, notices);
 
-  note_ignored_keys(top, {"kv_port"}, "VLLM_NIXL_SIDE_CHANNEL_PORT sets the port", notices);
+  note_ignored_keys(top, {"kv_port"},
+                    config.moriio ? "handshake_port sets the port" : "VLLM_NIXL_SIDE_CHANNEL_PORT sets the port",
+                    notices);
   note_ignored_keys(top, {"kv_rank", "kv_parallel_size"}, "each request names its peer", notices);
   note_ignored_keys(top, {"kv_connector_module_path"}, "the connectors are built in", notices);
   note_ignored_keys(top, {"enable_permute_local_kv"}, "any two layouts pair", notices);
   if (const auto unknown = top.unknown_keys(); !unknown.empty()) fail(ErrorKind::kInvalid, "{}", unknown.front());
-  if (!connector)
-    fail(ErrorKind::kInvalid, "--kv-transfer-config needs kv_connector: NixlConnector or NixlPushConnector");
+  if (!connector) {
+    fail(ErrorKind::kInvalid,
+         "--kv-transfer-config needs kv_connector: NixlConnector, NixlPushConnector or MoRIIOConnector");
+  }
   if (!role) fail(ErrorKind::kInvalid, "--kv-transfer-config needs kv_role: kv_producer, kv_consumer or kv_both");
   if (config.options.engine_id.empty() || config.options.engine_id.size() > kMaxEngineIdBytes) {
     fail(ErrorKind::kInvalid, "{} must have 1 to {} bytes", top.path_of("engine_id"), kMaxEngineIdBytes);

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/utf8.h"
+#include "http/rank_header.h"
 #include "router/json_members.h"
 
 namespace estafet::router {
@@ -26,7 +27,7 @@ bool scores_prompt(const Json& body) {
 }  // namespace
 
 ClientRequest::ClientRequest(const http::Request& request, uint64_t spare_seed)
-    : path_(request.path), headers_(passed_headers(request)) {
+    : path_(request.path), headers_(passed_headers(request)), rank_(http::find_pinned_rank(request.headers)) {
   Json body = parse_json(request.body, "the request body");
   if (!body.is_object()) fail(ErrorKind::kInvalid, "the request body must be a JSON object");
   key_ = make_prompt_key(body);
@@ -51,7 +52,8 @@ ClientRequest::ClientRequest(const http::Request& request, uint64_t spare_seed)
   shared_text_ = dump_json(body);
 }
 
-http::Request ClientRequest::prefill_leg(const std::string& leg_id, const Json& conversation) const {
+http::Request ClientRequest::prefill_leg(const std::string& leg_id, const Json& conversation,
+                                         std::optional<int> ranks) const {
   Json params = conversation;
   params["do_remote_decode"] = true;
   params["do_remote_prefill"] = false;
@@ -60,19 +62,20 @@ http::Request ClientRequest::prefill_leg(const std::string& leg_id, const Json& 
   }
   Json members = {{"stream", false}, {"max_tokens", 1}, {"kv_transfer_params", std::move(params)}};
   if (decode_members_.contains("max_completion_tokens")) members["max_completion_tokens"] = 1;
-  return leg(leg_id, members);
+  return leg(leg_id, members, ranks && rank_ >= ranks ? std::nullopt : rank_);
 }
 
 http::Request ClientRequest::decode_leg(const std::string& leg_id, const Json& ticket, const Json& resume) const {
   Json members = decode_members_;
   if (!ticket.is_null()) members["kv_transfer_params"] = ticket;
   if (!resume.is_null()) members["estafet_resume"] = resume;
-  return leg(leg_id, members);
+  return leg(leg_id, members, rank_);
 }
 
-http::Request ClientRequest::leg(const std::string& leg_id, const Json& members) const {
+http::Request ClientRequest::leg(const std::string& leg_id, const Json& members, std::optional<int> rank) const {
   http::Request request{.method = "POST", .path = path_, .headers = headers_, .body = shared_text_};
   request.headers.emplace_back("X-Request-Id", leg_id);
+  if (rank) request.headers.emplace_back(http::kRankHeader, std::to_string(*rank));
   if (members.empty()) return request;
   request.body.pop_back();
   if (request.body != "{") request.body += ',';

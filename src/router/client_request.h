@@ -25,18 +25,20 @@ class ClientRequest {
   // Scores of the prompt need all of it computed where the reply is made.
   bool can_be_split() const { return can_be_split_; }
 
-  // `conversation` is an earlier turn's ticket, or null.
-  http::Request prefill_leg(const std::string& leg_id, const Json& conversation) const;
+  // `conversation` is an earlier turn's ticket, or null. A pinned rank that lies beyond the instance's `ranks` is
+  // meant for the decode side alone.
+  http::Request prefill_leg(const std::string& leg_id, const Json& conversation, std::optional<int> ranks = {}) const;
   // Either of `ticket` and `resume` may be null.
   http::Request decode_leg(const std::string& leg_id, const Json& ticket, const Json& resume) const;
 
  private:
-  http::Request leg(const std::string& leg_id, const Json& members) const;
+  http::Request leg(const std::string& leg_id, const Json& members, std::optional<int> rank) const;
 
   std::string path_;
   http::Headers headers_;
   PromptKey key_;
   std::optional<std::string> id_;
+  std::optional<int> rank_;
   bool wants_token_ids_ = false;
   bool can_be_split_ = true;
   // The body is written out once: the members that all legs share, as an object's text, and the rest.

@@ -13,8 +13,10 @@ Context::Context(http::EventLoop& event_loop, const Options& router_options)
         }
       }) {}
 
-void Context::add_instance(const http::Url& url, Role role) {
-  if (InstancePtr instance = fleet.add(url, role)) monitor.watch(std::move(instance));
+InstancePtr Context::add_instance(const http::Url& url, Role role) {
+  InstancePtr instance = fleet.add(url, role);
+  if (instance) monitor.watch(instance);
+  return instance;
 }
 
 void Context::run_json_work(size_t bytes, http::Task work, http::Task done) {

@@ -24,7 +24,8 @@ class Job {
 struct Context {
   Context(http::EventLoop& event_loop, const Options& router_options);
 
-  void add_instance(const http::Url& url, Role role);
+  // Null if it is a member already.
+  InstancePtr add_instance(const http::Url& url, Role role);
 
   // Runs `work` and then `done`: at once if `bytes` of JSON are few, otherwise without holding up the streams.
   void run_json_work(size_t bytes, http::Task work, http::Task done);

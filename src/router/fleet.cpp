@@ -25,8 +25,7 @@ std::tuple<bool, double, uint64_t> rank_of(const Instance& instance, const Promp
 }  // namespace
 
 InstancePtr Fleet::add(const http::Url& url, Role role) {
-  const auto is_same = [&](const InstancePtr& other) { return other->url() == url && other->role() == role; };
-  if (std::ranges::any_of(members_, is_same)) return nullptr;
+  if (find(url, role)) return nullptr;
   if (members_.size() == kMaxInstances) fail(ErrorKind::kInvalid, "a router takes at most {} instances", kMaxInstances);
   return members_.emplace_back(std::make_shared<Instance>(url, role));
 }
@@ -34,6 +33,17 @@ InstancePtr Fleet::add(const http::Url& url, Role role) {
 bool Fleet::remove(const http::Url& url) {
   for (const InstancePtr& instance : members_) instance->leaving = instance->url() == url;
   return std::erase_if(members_, [](const InstancePtr& instance) { return instance->leaving; }) > 0;
+}
+
+void Fleet::remove(Instance& member) {
+  member.leaving = true;
+  std::erase_if(members_, [](const InstancePtr& instance) { return instance->leaving; });
+}
+
+InstancePtr Fleet::find(const http::Url& url, Role role) const {
+  const auto found = std::ranges::find_if(
+      members_, [&](const InstancePtr& instance) { return instance->url() == url && instance->role() == role; });
+  return found == members_.end() ? nullptr : *found;
 }
 
 bool Fleet::has(Role role, Avoid avoid) const {

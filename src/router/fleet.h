@@ -17,6 +17,9 @@ class Fleet {
   InstancePtr add(const http::Url& url, Role role);
   // In every role. False if it is not a member.
   bool remove(const http::Url& url);
+  void remove(Instance& member);
+  // Null if it is not a member.
+  InstancePtr find(const http::Url& url, Role role) const;
 
   const std::vector<InstancePtr>& members() const { return members_; }
   bool has(Role role, Avoid avoid = {}) const;

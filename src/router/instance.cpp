@@ -95,13 +95,17 @@ Json Instance::take_conversation(const PromptKey& key, double unix_time) {
   return nullptr;
 }
 
-std::optional<int64_t> read_cache_tokens(std::string_view metrics) {
-  const size_t start = metrics.find("\nvllm:cache_config_info{");
-  if (start == std::string_view::npos) return std::nullopt;
-  const std::string_view series = metrics.substr(start, metrics.find('\n', start + 1) - start);
-  if (http::equal_ignoring_case(label_value(series, "enable_prefix_caching"), "false")) return 0;
-  const int64_t tokens = label_number(series, "block_size") * label_number(series, "num_gpu_blocks");
-  return tokens > 0 ? std::optional(tokens) : std::nullopt;
+std::vector<int64_t> read_cache_tokens(std::string_view metrics) {
+  constexpr std::string_view kStart = "\nvllm:cache_config_info{";
+  std::vector<int64_t> ranks;
+  for (size_t at = metrics.find(kStart); at != std::string_view::npos; at = metrics.find(kStart, at + 1)) {
+    const std::string_view series = metrics.substr(at, metrics.find('\n', at + 1) - at);
+    const bool caches = !http::equal_ignoring_case(label_value(series, "enable_prefix_caching"), "false");
+    const int64_t tokens = label_number(series, "block_size") * label_number(series, "num_gpu_blocks");
+    if (caches && tokens <= 0) return {};
+    ranks.push_back(caches ? std::min(tokens, kMaxCacheTokens) : 0);
+  }
+  return ranks;
 }
 
 }  // namespace estafet::router

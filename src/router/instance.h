@@ -6,6 +6,7 @@
 #include <string_view>
 #include <utility>
 #include <variant>
+#include <vector>
 
 #include "base/json.h"
 #include "base/recent_map.h"
@@ -59,6 +60,8 @@ class Instance {
   bool leaving = false;
   // Where it pushes KV from, or null if that is not known.
   Json push_source;
+  bool registered_as_writer = false;  // so its legs run at once, whatever the router's own mode
+  std::optional<int> ranks;           // of data parallelism, once its metrics have told
 
  private:
   http::Url url_;
@@ -86,7 +89,7 @@ class Claim {
   InstancePtr instance_;
 };
 
-// The tokens that a prefix cache holds, from the text of /metrics. Empty if that does not say.
-std::optional<int64_t> read_cache_tokens(std::string_view metrics);
+// The tokens that each rank's prefix cache holds, from the text of /metrics. Empty if that does not say.
+std::vector<int64_t> read_cache_tokens(std::string_view metrics);
 
 }  // namespace estafet::router

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <chrono>
+#include <numeric>
 #include <utility>
+#include <vector>
 
 #include "base/log.h"
 
@@ -67,7 +69,10 @@ void Monitor::on_probe_done(Watch& watch, const http::CallResult& result) {
 
 void Monitor::on_came_up(Watch& watch) {
   const auto size_index = [&watch](const http::CallResult& result) {
-    if (const auto tokens = read_cache_tokens(result.response.body)) watch.instance->set_cache_tokens(*tokens);
+    const std::vector<int64_t> tokens = read_cache_tokens(result.response.body);
+    if (tokens.empty()) return;
+    watch.instance->ranks = count_of(tokens);
+    watch.instance->set_cache_tokens(std::reduce(tokens.begin(), tokens.end()));
   };
   watch.scrape = http::Call(loop_, watch.instance->url(), {.path = "/metrics"}, {.on_done = size_index},
                             {.timeout = options_.health_timeout, .max_body_bytes = kMaxProbeReplyBytes});

@@ -22,6 +22,8 @@ struct Options {
   Duration health_timeout = std::chrono::seconds(10);
   // How long an interrupted request waits for an instance to come up.
   Duration failover_timeout = std::chrono::seconds(30);
+  // An instance that registered itself is dropped when it has not done so again for this long.
+  Duration discovery_timeout = std::chrono::seconds(10);
   // Of one request, with no token gained in between.
   int max_retries = 8;
   bool remote_admin = false;

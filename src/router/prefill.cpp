@@ -31,7 +31,7 @@ void Prefill::start(const std::string& leg_id, std::function<void(Outcome)> on_o
   context_.jobs.insert(shared_from_this());
   on_outcome_ = std::move(on_outcome);
   const Json conversation = context_.fleet.take_conversation(request_->key(), unix_time());
-  leg_.emplace(context_, instance_, request_->prefill_leg(leg_id, conversation),
+  leg_.emplace(context_, instance_, request_->prefill_leg(leg_id, conversation, instance_->ranks),
                http::CallHandlers{.on_done = [this](const http::CallResult& result) { on_reply(result); }});
 }
 

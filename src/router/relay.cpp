@@ -73,7 +73,8 @@ void Relay::attempt() {
 
   prefill_ = std::make_shared<Prefill>(context_, helper, request_);
   prefill_->start(leg_id_, [this](Prefill::Outcome outcome) { on_prefill(outcome); });
-  const Json ticket = context_.options.push ? prefill_->promise_ticket(leg_id_) : Json();
+  const bool at_once = context_.options.push || helper->registered_as_writer;
+  const Json ticket = at_once ? prefill_->promise_ticket(leg_id_) : Json();
   if (!ticket.is_null()) return start_decode(ticket);
   reservation_.emplace(server_);
 }

@@ -11,6 +11,7 @@
 #include "http/error_response.h"
 #include "router/admin.h"
 #include "router/context.h"
+#include "router/discovery.h"
 #include "router/forward.h"
 #include "router/leg.h"
 #include "router/relay.h"
@@ -115,6 +116,11 @@ bool Router::has_been_up(const http::Url& url) const {
   return std::ranges::any_of(context_->fleet.members(), [&](const InstancePtr& instance) {
     return instance->url() == url && instance->has_been_up();
   });
+}
+
+int Router::start_discovery(const Endpoint& address) {
+  discovery_ = std::make_unique<Discovery>(*context_, address);
+  return discovery_->port();
 }
 
 bool Router::is_idle() const { return context_->jobs.empty(); }

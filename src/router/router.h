@@ -11,6 +11,7 @@
 namespace estafet::router {
 
 struct Context;
+class Discovery;
 
 // Makes prefill and decode instances look like one server. Use it on the loop's thread.
 class Router {
@@ -25,6 +26,9 @@ class Router {
   void remove_instance(const http::Url& url);
   bool has_been_up(const http::Url& url) const;
 
+  // Takes registrations from now on. The host is an address in numbers. Returns the port that was bound.
+  int start_discovery(const Endpoint& address);
+
   // While it is set, /health answers 503 even if a request could be served.
   void set_starting(bool starting) { starting_ = starting; }
   // No request is running, and no ticket is waiting to be given back.
@@ -35,6 +39,7 @@ class Router {
   void admit(const http::Request& request) const;
 
   std::unique_ptr<Context> context_;
+  std::unique_ptr<Discovery> discovery_;
   uint64_t seed_counter_;
   bool starting_ = false;
 };

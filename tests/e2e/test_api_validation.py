@@ -99,6 +99,32 @@ def test_conflicts_are_refused_by_name(server, path, fields, field):
     assert_refused(server.post(path, BASE[path] | fields), field)
 
 
+@pytest.mark.parametrize(
+    "part",
+    [
+        IMAGE,
+        {"type": "input_image", "image_url": "data:image/png;base64,"},
+        {"type": "input_audio", "input_audio": {"data": "", "format": "wav"}},
+        {"type": "video_url", "video_url": {"url": "data:video/mp4;base64,"}},
+        {"type": "image"},
+        {"audio_url": "data:audio/wav;base64,"},
+    ],
+)
+def test_media_are_refused_as_such(server, part):
+    messages = [{"role": "user", "content": [{"type": "text", "text": "What is this?"}, part]}]
+    for path in (CHAT, "/tokenize"):
+        response = server.post(path, {"messages": messages})
+        assert_refused(response, "messages")
+        assert "only text parts are supported" in response.json()["error"]["message"]
+
+
+def test_a_pinned_rank_must_exist_if_it_is_an_integer(server):
+    statuses = {"0": 200, "+0": 200, "": 200, "one": 200, "1.5": 200, "1": 400, "-1": 400, "9" * 30: 400}
+    for rank, status in statuses.items():
+        response = server.post(COMPLETIONS, {"prompt": "a", "max_tokens": 1}, headers={"X-data-parallel-rank": rank})
+        assert response.status_code == status, rank
+
+
 @pytest.mark.parametrize("value", ["1e999", "NaN", "[" * 100_000, '"\\ud800"'])
 def test_a_value_that_cannot_be_parsed_is_refused_by_name(server, value):
     assert_refused(server.post(COMPLETIONS, content=f'{{"prompt": "a", "top_p": {value}}}'), "top_p")

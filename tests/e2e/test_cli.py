@@ -61,7 +61,7 @@ def test_an_error_is_one_line(arguments, message):
         (["--speculative-config", {"method": "ngram"}], ["--speculative-config"]),
         (["--api-key", "key"], ["--api-key"]),
         (["--ssl-keyfile", "key.pem"], ["--ssl-keyfile"]),
-        (["--kv-transfer-config", {**NIXL, "kv_connector": "MoRIIOConnector"}], ["MoRIIOConnector"]),
+        (["--kv-transfer-config", {**NIXL, "kv_connector": "MooncakeConnector"}], ["MooncakeConnector"]),
         (["--block-size", 24], ["--block-size", "multiple of 16"]),
         (["--max-model-len", 0], ["--max-model-len"]),
         (["--max-model-len", 4097], ["--max-model-len 4097", "4096"]),

@@ -23,7 +23,8 @@ class TransferConfigTest : public testing::Test {
   ~TransferConfigTest() override { clear_variables(); }
 
   static void clear_variables() {
-    for (const char* name : {"VLLM_NIXL_SIDE_CHANNEL_HOST", "VLLM_NIXL_SIDE_CHANNEL_PORT", "ESTAFET_KV_SECRET"}) {
+    for (const char* name :
+         {"VLLM_NIXL_SIDE_CHANNEL_HOST", "VLLM_NIXL_SIDE_CHANNEL_PORT", "ESTAFET_KV_SECRET", "VLLM_HOST_IP"}) {
       unsetenv(name);
     }
   }
@@ -47,6 +48,23 @@ TEST_F(TransferConfigTest, Defaults) {
   EXPECT_EQ(config.transport.port, 0);
   EXPECT_NE(config.options.engine_id, read("{}").options.engine_id);
   EXPECT_THAT(notices_, ElementsAre());
+}
+
+TEST_F(TransferConfigTest, MoriioWritesFromTheInterfaceThatLeadsToItsProxy) {
+  const auto moriio = [this](const std::string& extra) {
+    return read(R"({"kv_connector": "MoRIIOConnector", "kv_connector_extra_config": {)" + extra + "}}");
+  };
+  const TransferConfig config =
+      moriio(R"("proxy_ip": "localhost", "proxy_ping_port": "36367", "handshake_port": "6301")");
+  EXPECT_EQ(config.mode, TransferMode::kPush);
+  EXPECT_EQ(config.proxy.value().endpoint, (Endpoint{"localhost", 36367}));
+  EXPECT_TRUE(config.host_named);
+  EXPECT_EQ(config.transport.host, "127.0.0.1");
+  EXPECT_EQ(config.transport.port, 6301);
+  EXPECT_EQ(moriio(R"("read_mode": "1")").mode, TransferMode::kPull);
+  EXPECT_EQ(moriio(R"("host_ip": "127.0.0.9")").transport.host, "127.0.0.9");
+  EXPECT_THROW(moriio(R"("proxy_ip": "127.0.0.1")"), Error);
+  EXPECT_THROW(moriio(R"("handshake_port": "65536")"), Error);
 }
 
 TEST_F(TransferConfigTest, NumbersAndBooleansMayBeStrings) {
@@ -92,7 +110,7 @@ TEST_F(TransferConfigTest, KeysWithoutEffectGetANotice) {
 
 TEST_F(TransferConfigTest, MistakesNameTheKey) {
   const std::vector<std::pair<std::string, std::string>> mistakes{
-      {R"({"kv_connector": "MoRIIOConnector"})", "kv_connector must be one of NixlConnector"},
+      {R"({"kv_connector": "MooncakeConnector"})", "kv_connector must be one of NixlConnector"},
       {R"({"kv_connector": null})", "needs kv_connector"},
       {R"({"kv_role": null})", "needs kv_role"},
       {R"({"kv_role": null, "kv_rol": "kv_both"})", "kv_rol is unknown; did you mean kv_role?"},

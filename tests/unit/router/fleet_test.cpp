@@ -151,10 +151,10 @@ TEST_F(FleetTest, AConversationsTicketGoesOnceToItsNextTurn) {
 TEST(CacheTokens, AreReadFromTheMetrics) {
   const std::string start =
       "# HELP\nvllm:cache_config_info{mamba_block_size=\"9\",block_size=\"16\",num_gpu_blocks=\"10\"";
-  EXPECT_EQ(read_cache_tokens(start + "} 1\n"), 160);
-  EXPECT_EQ(read_cache_tokens(start + ",enable_prefix_caching=\"False\"} 1"), 0);
-  EXPECT_EQ(read_cache_tokens("\nvllm:cache_config_info{block_size=\"None"), std::nullopt);
-  EXPECT_EQ(read_cache_tokens(""), std::nullopt);
+  EXPECT_EQ(read_cache_tokens(start + "} 1\n" + start + "} 1\n"), (std::vector<int64_t>{160, 160}));
+  EXPECT_EQ(read_cache_tokens(start + ",enable_prefix_caching=\"False\"} 1"), std::vector<int64_t>{0});
+  EXPECT_TRUE(read_cache_tokens("\nvllm:cache_config_info{block_size=\"None").empty());
+  EXPECT_TRUE(read_cache_tokens("").empty());
 }
 
 }  // namespace

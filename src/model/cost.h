@@ -15,8 +15,9 @@ struct ContextCost {
 // The work of one token, from which the benchmarks derive their ceilings.
 struct ModelCost {
   int64_t parameters = 0;
-  double layer_weights = 0;      // that a token is multiplied by, so of experts only those that it is routed to
-  double sensitive_weights = 0;  // among layer_weights
+  int64_t expert_parameters = 0;  // among them, those of routed experts
+  double layer_weights = 0;       // that a token is multiplied by, so of experts only those that it is routed to
+  double sensitive_weights = 0;   // among layer_weights
   double head_weights = 0;
   double state_values = 0;  // of recurrent state, which each token reads and writes
   std::vector<ContextCost> contexts;

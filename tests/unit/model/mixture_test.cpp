@@ -79,6 +79,7 @@ TEST(MixtureCost, CountsOnlyTheChosenExperts) {
   load_mixture(Loader(record, nullptr), kSmallMixture);
   EXPECT_NEAR(record.cost.layer_weights, 70 * (8 + 3 * 20 + 3 * 3 * 45), 1e-6);
   EXPECT_EQ(record.cost.parameters, 70 * (8 + 3 * 20 + 7 * 3 * 45) + 7);
+  EXPECT_EQ(record.cost.expert_parameters, 70 * 7 * 3 * 45);
 }
 
 TEST(MixtureSettings, AreRefusedByName) {

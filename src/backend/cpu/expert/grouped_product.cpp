@@ -35,8 +35,8 @@ class PieceIndex {
   std::vector<int> edges_{0};
 };
 
-void run_wave(Machine& machine, std::span<const ExpertWork> wave, std::span<std::byte> packed, Tensor input,
-              const int* input_rows, Tensor output) {
+void run_expert_wave(Machine& machine, std::span<const ExpertWork> wave, std::span<std::byte> packed, Tensor input,
+                     const int* input_rows, Tensor output) {
   std::vector<LinearProduct> products;
   products.reserve(wave.size());
   PieceIndex tiles;
@@ -78,7 +78,7 @@ void run_grouped_product(Machine& machine, Scratch& scratch, const HostGrouping&
     wave.push_back({parts.data(), rows, bytes});
     bytes += LinearProduct::packed_bytes(machine, parts[0], rows.size());
     if (bytes < kWaveBytes && rows.end < output.rows) continue;
-    run_wave(machine, wave, std::span(scratch.reserve<std::byte>(bytes), bytes), input, input_rows, output);
+    run_expert_wave(machine, wave, std::span(scratch.reserve<std::byte>(bytes), bytes), input, input_rows, output);
     wave.clear();
     bytes = 0;
   }

@@ -18,7 +18,7 @@ constexpr int kScoresPerTask = 2048;
 std::span<const float> floats_of(const Values& values) { return static_cast<const HostValues&>(values).values; }
 
 // Keeps the `count` candidates of most merit, in ascending order.
-void keep_best(std::vector<int>& candidates, int count, std::span<const float> merits) {
+void keep_most_merit(std::vector<int>& candidates, int count, std::span<const float> merits) {
   std::ranges::partial_sort(candidates, candidates.begin() + count, [&](int first, int second) {
     return merits[first] != merits[second] ? merits[first] > merits[second] : first < second;
   });
@@ -81,7 +81,7 @@ class ExpertChooser {
     choose_groups();
     chosen_.clear();
     for (const int group : groups_) add_members(group);
-    keep_best(chosen_, routing_.chosen, merits_);
+    keep_most_merit(chosen_, routing_.chosen, merits_);
   }
 
   void choose_groups() {
@@ -92,12 +92,12 @@ class ExpertChooser {
     for (const int group : groups_) {
       chosen_.clear();
       add_members(group);
-      keep_best(chosen_, std::min(routing_.group_leaders, count_of(chosen_)), merits_);
+      keep_most_merit(chosen_, std::min(routing_.group_leaders, count_of(chosen_)), merits_);
       float total = 0;
       for (const int leader : chosen_) total += merits_[leader];
       group_merits_.push_back(comparable(total));
     }
-    keep_best(groups_, routing_.kept_groups, group_merits_);
+    keep_most_merit(groups_, routing_.kept_groups, group_merits_);
   }
 
   void add_members(int group) {

@@ -113,6 +113,7 @@ void ThreadPool::run(int count, const Task& task) {
   for (int thread = 0; thread < size(); ++thread) {
     shares_[thread].unclaimed.store({share_begin(thread), share_begin(thread + 1)}, std::memory_order_release);
   }
+  spacing_.arrive(0);
   started_.raise();
   work(0);
   // Yielding here would hand a whole time slice to another process, for a wait of microseconds.
@@ -124,6 +125,7 @@ void ThreadPool::serve(int thread) {
   pthread_setname_np(pthread_self(), "estafet-compute");
   const FlushDenormals flush;
   for (uint32_t seen = started_.value(); !stopping_; seen = started_.value()) {
+    spacing_.arrive(thread);
     work(thread);
     started_.wait_for_change(seen, /*yield=*/true);
   }

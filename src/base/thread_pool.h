@@ -7,6 +7,8 @@
 #include <thread>
 #include <vector>
 
+#include "base/thread_spacing.h"
+
 namespace estafet {
 
 // Runs the tasks of one parallel loop at a time on the caller's thread and its own.
@@ -68,6 +70,7 @@ class ThreadPool {
   const Task* task_ = nullptr;  // read only by a thread that holds a claim
   std::exception_ptr failure_;  // written only by the thread that sets failed_
   std::vector<Share> shares_;
+  ThreadSpacing spacing_{size()};
   std::vector<std::thread> workers_;
 };
 

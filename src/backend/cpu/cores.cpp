@@ -1,40 +1,24 @@
 #include "backend/cpu/cores.h"
 
-#include <fmt/format.h>
 #include <sched.h>
 
 #include <algorithm>
 #include <fstream>
-#include <set>
-#include <thread>
 
 #include "backend/cpu/cpu_backend.h"
+#include "backend/cpu/topology.h"
 #include "base/cgroup.h"
 #include "base/error.h"
 #include "base/types.h"
 
 namespace estafet::cpu {
-namespace {
-
-// The lowest-numbered processor that shares this one's physical core.
-int core_of(int processor) {
-  int first = 0;
-  std::ifstream file(fmt::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", processor));
-  return file >> first ? first : processor;
-}
-
-}  // namespace
 
 std::vector<int> allowed_processors() {
-  cpu_set_t mask;
-  const bool known = sched_getaffinity(0, sizeof(mask), &mask) == 0;
   std::vector<int> processors;
   std::vector<int> siblings;
-  std::set<int> cores;
-  for (int processor = 0; processor < CPU_SETSIZE; ++processor) {
-    const bool allowed =
-        known ? CPU_ISSET(processor, &mask) : processor < std::max<int64_t>(1, std::thread::hardware_concurrency());
-    if (allowed) (cores.insert(core_of(processor)).second ? processors : siblings).push_back(processor);
+  for (const std::vector<int>& core : Topology().cores()) {
+    processors.push_back(core.front());
+    siblings.insert(siblings.end(), core.begin() + 1, core.end());
   }
   processors.insert(processors.end(), siblings.begin(), siblings.end());
   return processors;
@@ -70,6 +54,15 @@ void check_thread_count(int threads) {
 
 // A quota rounds down, as a thread too many gets all of them throttled in the middle of a step.
 int estafet::default_thread_count() {
-  const double processors = count_of(cpu::allowed_processors());
-  return static_cast<int>(std::clamp(cpu::cpu_quota().value_or(processors), 1.0, processors));
+  const double cores = count_of(cpu::Topology().cores());
+  return static_cast<int>(std::clamp(cpu::cpu_quota().value_or(cores), 1.0, cores));
 }
+
+std::vector<int> estafet::processors_by_core() {
+  std::vector<int> processors;
+  for (const std::vector<int>& core : cpu::Topology().cores())
+    processors.insert(processors.end(), core.begin(), core.end());
+  return processors;
+}
+
+int estafet::numa_node_count() { return cpu::Topology().nodes(); }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <map>
+#include <utility>
 
 #include "backend/cpu/attention.h"
 #include "backend/cpu/context.h"
@@ -24,8 +25,9 @@ namespace {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(int threads, const InstructionSet& instructions, const CpuOptions& options)
-      : context_{{ThreadPool(threads), instructions, options.dtype, options.quantization, options.float8_cache}} {}
+  CpuBackend(int threads, const InstructionSet& instructions, const CpuOptions& options, Topology topology)
+      : context_{{ThreadPool(threads), instructions, options.dtype, options.quantization, options.float8_cache,
+                  std::move(topology)}} {}
 
   std::string arithmetic() const override {
     return fmt::format("cpu-{}-r{}", machine_.instructions.name, kKernelRevision);
@@ -173,10 +175,15 @@ std::unique_ptr<estafet::Backend> estafet::make_cpu_backend(const CpuOptions& op
   if (options.dtype == DType::kFloat16) {
     fail(ErrorKind::kUnsupported, "the CPU backend does not compute in float16: use --dtype bfloat16 or float32");
   }
+  cpu::Topology topology;
+  if (options.numa_node) {
+    topology.keep_node(*options.numa_node);
+    topology.bind_process();
+  }
   const int threads = options.threads == 0 ? default_thread_count() : options.threads;
   cpu::check_thread_count(threads);
   const cpu::InstructionSet instructions = cpu::choose_instruction_set(cpu::instruction_set_cap(options));
-  return std::make_unique<cpu::CpuBackend>(threads, instructions, options);
+  return std::make_unique<cpu::CpuBackend>(threads, instructions, options, std::move(topology));
 }
 
 double estafet::bytes_per_weight(const CpuOptions& options, bool sensitive) {

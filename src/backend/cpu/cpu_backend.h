@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,16 +18,25 @@ struct CpuOptions {
   // Weights that arrive as integer codes of at most as many bits stay as they are.
   Quantization quantization = Quantization::kNone;
   bool float8_cache = false;
+  // Below numa_node_count(). It binds the whole process, and so its memory, to that node. Without it, weights are
+  // interleaved over all nodes.
+  std::optional<int> numa_node;
 };
 
-// Throws Error for an unknown instruction set, an unsupported dtype or a thread count out of range.
+// Throws Error for an unknown instruction set, an unsupported dtype, or a thread count or node out of range.
 std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options);
 
 // What a weight of a plain checkpoint takes in memory, with its share of any scales. See LinearSource::sensitive.
 double bytes_per_weight(const CpuOptions& options, bool sensitive);
 
-// The cores that this process may use, given its affinity mask and its cgroup's CPU quota.
+// The physical cores that this process may use, given its affinity mask and its cgroup's CPU quota.
 int default_thread_count();
+
+// The processors in the affinity mask. Those that share a core, a cache or a NUMA node are neighbours.
+std::vector<int> processors_by_core();
+
+// The NUMA nodes that have processors in the affinity mask.
+int numa_node_count();
 
 // The names of the instruction sets that this machine runs, emulated ones included.
 std::vector<std::string> cpu_instruction_sets();

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "backend/cpu/kernels.h"
+#include "backend/cpu/topology.h"
 #include "base/mapped_memory.h"
 #include "base/thread_pool.h"
 #include "base/types.h"
@@ -33,6 +34,8 @@ struct Machine {
   DType dtype;
   Quantization quantization;
   bool float8_cache;
+  Topology topology;
+  int64_t second_level_bytes = topology.second_level_bytes();
 
   const Kernels& kernels() const { return instructions.kernels; }
   const QuantizedKernels& quantized() const { return instructions.quantized; }

@@ -47,7 +47,13 @@ struct Float32Arithmetic {
   }
   static HWY_INLINE Floats decode(Floats words, int /*pass*/) { return words; }
   static HWY_INLINE Floats multiply_add(Floats row, Floats columns, Floats sums) {
+#if HWY_TARGET == HWY_AVX2
+    // Left to choose, the compiler moves the sums from register to register, and runs out of them.
+    asm("vfmadd231ps %2, %1, %0" : "+x"(sums.raw) : "x"(row.raw), "x"(columns.raw));
+    return sums;
+#else
     return hn::MulAdd(row, columns, sums);
+#endif
   }
   static HWY_INLINE Floats multiply_add_word(const std::byte* word, [[maybe_unused]] int row, Floats columns,
                                              Floats sums) {

@@ -47,11 +47,31 @@ HWY_INLINE Floats inverse_or_zero(Floats values) {
                             hn::Div(hn::Set(kFloats, 1), values));
 }
 
-// One group of a vector of columns. It fuses no multiplication with an addition, as not every CPU can.
+// A Hadamard transform of each lane, without its factor.
+template <int kCount>
+HWY_INLINE void transform_vectors(Floats* vectors) {
+  if constexpr (kCount > 1) {
+    Floats* second = vectors + kCount / 2;
+    transform_vectors<kCount / 2>(vectors);
+    transform_vectors<kCount / 2>(second);
+#pragma unroll
+    for (int i = 0; i < kCount / 2; ++i) {
+      const Floats sum = hn::Add(vectors[i], second[i]);
+      second[i] = hn::Sub(vectors[i], second[i]);
+      vectors[i] = sum;
+    }
+  }
+}
+
+// One mixed group of a vector of columns. It fuses no multiplication with an addition, as not every CPU can.
+template <Quantization kQuantization>
 class GroupQuantizer {
  public:
-  HWY_INLINE GroupQuantizer(const std::byte* lines, DType dtype, const GroupFormat& format) : format_(format) {
-    for (int term = 0; term < format.terms; term += 2) {
+  static constexpr GroupFormat kFormat = format_of(kQuantization);
+  static constexpr int kTerms = kFormat.terms;
+
+  HWY_INLINE GroupQuantizer(const std::byte* lines, DType dtype) {
+    for (int term = 0; term < kTerms; term += 2) {
       if (dtype == DType::kFloat32) {
         values_[term] = load_words(lines + term * kLineBytes);
         values_[term + 1] = load_words(lines + (term + 1) * kLineBytes);
@@ -61,86 +81,97 @@ class GroupQuantizer {
         values_[term + 1] = second_of_pair(pairs);
       }
     }
+    for (int term = 0; term < kTerms; ++term)
+      values_[term] = hn::Mul(values_[term], hn::Set(kFloats, kMixSigns[term] / kTerms));
+    transform_vectors<kTerms>(values_);
   }
 
   HWY_INLINE void write(std::byte* group, int column) const {
-    const Floats exact = format_.codes == Codes::kNibbles ? fitted_scale() : plain_scale();
+    const Floats exact = kFormat.codes == Codes::kNibbles ? fitted_scale() : plain_scale();
     const Floats scale = second_of_pair(hn::BitCast(kFloats, round_upper_half(exact)));
-    store_bfloat16(scale, group + column * format_.factor_bytes());
+    store_bfloat16(scale, group + column * kFormat.factor_bytes());
     const Floats inverse = inverse_or_zero(scale);
     const Floats* value = values_;
-    for (int line = 0; line < format_.lines(); ++line) {
+    for (int line = 0; line < kFormat.lines(); ++line) {
       Words word = hn::Zero(kWords);
-      for (int shift = 0; shift < format_.terms_per_line(); shift += kWordBytes) {
+      for (int shift = 0; shift < kFormat.terms_per_line(); shift += kWordBytes) {
 #pragma unroll
         for (int byte = 0; byte < kWordBytes; ++byte) {
-          const Floats rounded = hn::Add(unrounded(*value++, inverse), hn::Set(kFloats, kIntegerRounder + zero()));
+          const Floats rounded = hn::Add(unrounded(*value++, inverse), hn::Set(kFloats, kIntegerRounder + kZero));
           const Words code = hn::And(hn::BitCast(kWords, rounded), hn::Set(kWords, 0xff));
           word = hn::Or(word, hn::ShiftLeftSame(code, 8 * byte + shift));
         }
       }
-      std::byte* words = group + format_.header_bytes() + line * kCodeLineBytes + column * kWordBytes;
+      std::byte* words = group + kFormat.header_bytes() + line * kCodeLineBytes + column * kWordBytes;
       hn::StoreU(word, kWords, reinterpret_cast<uint32_t*>(words));
     }
   }
 
  private:
-  float zero() const { return static_cast<float>(format_.zero); }
+  static constexpr float kZero = kFormat.zero;
 
   HWY_INLINE Floats unrounded(Floats value, Floats inverse) const {
-    return hn::Min(hn::Max(hn::Mul(value, inverse), hn::Set(kFloats, -zero())), hn::Set(kFloats, zero() - 1));
+    return hn::Min(hn::Max(hn::Mul(value, inverse), hn::Set(kFloats, -kZero)), hn::Set(kFloats, kZero - 1));
   }
 
   // The value of the largest magnitude gets the lowest code, which has no positive twin.
   HWY_INLINE Floats plain_scale() const {
     Floats least = values_[0];
     Floats most = values_[0];
-    for (int term = 1; term < format_.terms; ++term) {
+    for (int term = 1; term < kTerms; ++term) {
       least = hn::Min(least, values_[term]);
       most = hn::Max(most, values_[term]);
     }
-    return hn::Mul(hn::IfThenElse(hn::Gt(most, hn::Neg(least)), most, least), hn::Set(kFloats, -1 / zero()));
+    return hn::Mul(hn::IfThenElse(hn::Gt(most, hn::Neg(least)), most, least), hn::Set(kFloats, -1 / kZero));
   }
 
-  // Rounds with several steps near the plain one, fits a scale to each set of codes by least squares, and keeps the
-  // best. Large weights count for more, as models suffer most when those are clipped.
+  // Rounds with several steps near the plain one, and keeps the codes that point most nearly as the values do. Their
+  // scale leaves the error at right angles to the values, since least squares would shrink every layer's output.
   HWY_INLINE Floats fitted_scale() const {
-    constexpr std::array kStretches{1.0F, 0.875F, 0.9F, 0.925F, 0.95F, 0.975F, 1.025F, 1.05F, 1.075F, 1.1F};
+    constexpr std::array kStretches{1.0F, 0.88F, 0.92F, 0.96F, 1.04F, 1.08F, 1.12F, 1.17F};
     const Floats plain = plain_scale();
     const Floats inverse = inverse_or_zero(plain);
     const Floats rounder = hn::Set(kFloats, kIntegerRounder);
+    Floats steps[kTerms];
+    Floats energy = hn::Zero(kFloats);
+    for (int term = 0; term < kTerms; ++term) {
+      steps[term] = hn::Mul(values_[term], inverse);
+      energy = hn::Add(energy, hn::Mul(steps[term], steps[term]));
+    }
     Floats best_fit = hn::Zero(kFloats);
     Floats best_ratio = hn::Set(kFloats, 1);
     for (const float stretch : kStretches) {
       Floats products = hn::Zero(kFloats);
       Floats squares = hn::Zero(kFloats);
-      for (int term = 0; term < format_.terms; ++term) {
-        const Floats steps = hn::Mul(values_[term], inverse);
-        const Floats code = hn::Sub(hn::Add(unrounded(steps, hn::Set(kFloats, stretch)), rounder), rounder);
-        const Floats weighted = hn::Mul(code, hn::Add(hn::Abs(steps), hn::Set(kFloats, 1)));
-        products = hn::Add(products, hn::Mul(weighted, steps));
-        squares = hn::Add(squares, hn::Mul(weighted, code));
+      for (const Floats step : steps) {
+        const Floats code = hn::Sub(hn::Add(unrounded(step, hn::Set(kFloats, stretch)), rounder), rounder);
+        products = hn::Add(products, hn::Mul(code, step));
+        squares = hn::Add(squares, hn::Mul(code, code));
       }
-      const Floats ratio = hn::Mul(products, inverse_or_zero(squares));
-      const Floats fit = hn::Mul(products, ratio);
-      best_ratio = hn::IfThenElse(hn::Gt(fit, best_fit), ratio, best_ratio);
+      const Floats fit = hn::Mul(hn::Mul(products, products), inverse_or_zero(squares));
+      best_ratio = hn::IfThenElse(hn::Gt(fit, best_fit), hn::Div(energy, products), best_ratio);
       best_fit = hn::Max(fit, best_fit);
     }
     return hn::Mul(plain, best_ratio);
   }
 
-  Floats values_[kMaxGroupTerms];
-  GroupFormat format_;
+  Floats values_[kTerms];
 };
 
-inline void quantize_panel(const PanelToQuantize& job) {
+template <Quantization kQuantization>
+void quantize_panel_to(const PanelToQuantize& job) {
   const int64_t plain_bytes = block_bytes(job.dtype) * (job.format.terms / kBlockTerms);
   for (int64_t group = 0; group < job.groups; ++group) {
     for (int column = 0; column < kPanelColumns; column += kLanes) {
-      const GroupQuantizer quantizer(job.panel + group * plain_bytes + column * kWordBytes, job.dtype, job.format);
+      const GroupQuantizer<kQuantization> quantizer(job.panel + group * plain_bytes + column * kWordBytes, job.dtype);
       quantizer.write(job.pair + group * job.format.bytes(), job.first_column + column);
     }
   }
+}
+
+inline void quantize_panel(const PanelToQuantize& job) {
+  using enum Quantization;
+  job.format == format_of(kInt4) ? quantize_panel_to<kInt4>(job) : quantize_panel_to<kInt8>(job);
 }
 
 // The E4M3 value in the top byte of each word.

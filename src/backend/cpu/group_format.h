@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "backend/cpu/panel.h"
@@ -15,16 +16,28 @@ namespace estafet::cpu {
 
 inline constexpr int kGroupColumns = 2 * kPanelColumns;
 inline constexpr int kCodeLineBytes = kGroupColumns * kWordBytes;
-// Without a dot-product instruction, a group of nibbles is summed in 16 bits.
-inline constexpr int kMaxGroupTerms = 32;
+// Without a dot-product instruction, a group of nibbles is summed in 16 bits, so it is short.
+inline constexpr int kShortGroupTerms = 32;
+inline constexpr int kMaxGroupTerms = 64;
+
+// To mix a group is to multiply its terms by these signs, and take their Hadamard transform. Weights are also divided
+// by the number of terms, so the product of two mixed groups keeps its value. Mixing spreads an outlier evenly, where
+// it would otherwise coarsen the steps of all its neighbours.
+inline constexpr std::array<float, kMaxGroupTerms> kMixSigns = [] {
+  constexpr uint64_t kRandomBits = 0x9e3779b97f4a7c15;
+  std::array<float, kMaxGroupTerms> signs{};
+  for (int i = 0; i < kMaxGroupTerms; ++i) signs[i] = ((kRandomBits >> i) & 1U) != 0 ? -1 : 1;
+  return signs;
+}();
 
 enum class Codes : uint8_t { kNibbles, kBytes, kFloat8 };
 
 struct GroupFormat {
   Codes codes = Codes::kBytes;
-  int terms = 0;  // 16 or 32
+  int terms = 0;  // 16, 32, or 64 if it is mixed
   int zero = 0;
   bool offsets = false;
+  bool mixed = false;                    // and so must be the activations that meet it
   DType factor_type = DType::kBFloat16;  // of scales and offsets
 
   constexpr int terms_per_line() const { return codes == Codes::kNibbles ? 2 * kWordBytes : kWordBytes; }
@@ -38,10 +51,10 @@ struct GroupFormat {
   bool operator==(const GroupFormat&) const = default;
 };
 
-// Longer groups would be faster, but each outlier among the activations would coarsen more of its neighbours.
 constexpr GroupFormat format_of(Quantization quantization) {
-  if (quantization == Quantization::kInt4) return {.codes = Codes::kNibbles, .terms = 32, .zero = 8};
-  return {.codes = Codes::kBytes, .terms = 32, .zero = 128};
+  if (quantization == Quantization::kInt4)
+    return {.codes = Codes::kNibbles, .terms = kShortGroupTerms, .zero = 8, .mixed = true};
+  return {.codes = Codes::kBytes, .terms = kMaxGroupTerms, .zero = 128, .mixed = true};
 }
 
 }  // namespace estafet::cpu

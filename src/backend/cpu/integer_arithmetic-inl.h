@@ -6,6 +6,7 @@
 #define ESTAFET_CPU_INTEGER_ARITHMETIC_INL_H
 #endif
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -26,7 +27,17 @@ inline constexpr hn::Repartition<int8_t, FloatTag> kSignedBytes;
 inline constexpr hn::Repartition<uint8_t, FloatTag> kUnsignedBytes;
 
 HWY_INLINE Ints load_ints(const std::byte* words) { return hn::BitCast(kInts, load_words(words)); }
-HWY_INLINE Ints broadcast_int(const std::byte* word) { return hn::BitCast(kInts, broadcast_word(word)); }
+
+HWY_INLINE Ints broadcast_int(const std::byte* word) {
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+  // The compiler would choose vpbroadcastd, which also takes an arithmetic unit on AMD's cores.
+  Ints words;
+  asm("vbroadcastss %1, %0" : "=v"(words.raw) : "m"(*reinterpret_cast<const std::array<std::byte, kWordBytes>*>(word)));
+  return words;
+#else
+  return hn::BitCast(kInts, broadcast_word(word));
+#endif
+}
 
 // The instructions add four products of an unsigned code, less kCodeBias, and a signed term to each sum.
 struct NativeDot {
@@ -52,9 +63,11 @@ struct EmulatedDot {
   }
 };
 
+// A group's sums start from a word that cancels the codes' zero. `first` is that amount for terms 0 and 1 of every
+// four, and `second` for terms 2 and 3.
 struct WordSums {
-  static HWY_INLINE Ints begin(Ints start) { return start; }
-  static HWY_INLINE Ints finish(Ints sums, Ints /*start*/) { return sums; }
+  static HWY_INLINE uint32_t start_word(uint32_t first, uint32_t second) { return first + second; }
+  static HWY_INLINE Ints finish(Ints sums) { return sums; }
 };
 
 template <class Instruction>
@@ -102,14 +115,14 @@ struct WidenedBytes : WordSums {
 
 // Each half of a word sums half of a group, which is at most 16 * 15 * 127 and so fits.
 struct ShortNibbles : Nibbles {
-  static HWY_INLINE Ints begin(Ints /*start*/) { return hn::Zero(kInts); }
+  static HWY_INLINE uint32_t start_word(uint32_t first, uint32_t second) { return (first & 0xffffU) | (second << 16U); }
   static HWY_INLINE Ints multiply_add(Ints row, Ints codes, Ints sums) {
     const auto products =
         hn::SatWidenMulPairwiseAdd(kShorts, hn::BitCast(kUnsignedBytes, codes), hn::BitCast(kSignedBytes, row));
     return hn::BitCast(kInts, hn::Add(hn::BitCast(kShorts, sums), products));
   }
-  static HWY_INLINE Ints finish(Ints sums, Ints start) {
-    return hn::Add(start, hn::WidenMulPairwiseAdd(kInts, hn::BitCast(kShorts, sums), hn::Set(kShorts, 1)));
+  static HWY_INLINE Ints finish(Ints sums) {
+    return hn::WidenMulPairwiseAdd(kInts, hn::BitCast(kShorts, sums), hn::Set(kShorts, 1));
   }
 };
 

@@ -7,50 +7,58 @@
 #endif
 
 #include <algorithm>
-#include <bit>
-#include <cstring>
 #include <utility>
 
-#include "backend/cpu/codes-inl.h"
+#include "backend/cpu/integer_rows-inl.h"
 #include "backend/cpu/kernels.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace estafet::cpu::HWY_NAMESPACE {
 
-// The integer sums get half of the registers. The float32 chains stay in memory, where a group touches them once.
-inline constexpr int kIntegerSums = kRegisters / 2;
-inline constexpr int kIntegerVectors = kLanes == 4 && kRegisters == 32 ? 4 : 2;
-inline constexpr int kIntegerRows = std::min(kMaxIntegerRows, kIntegerSums / kIntegerVectors);
+// The integer sums get the registers. The float32 chains stay in memory, where a group touches them once.
+inline constexpr int kLeastVectors = kLanes == 4 && kRegisters == 32 ? 4 : 2;
+inline constexpr int kIntegerRows = std::min(kMaxIntegerRows, kRegisters * 3 / 4 / kLeastVectors);
 
-// One group's sums, for kRows rows and kIntegerVectors vectors of columns.
+// One group's sums, for kRows rows and kVectors vectors of columns.
 template <class Arithmetic, int kRows>
 struct IntegerTile {
-  Ints sums[kRows][kIntegerVectors];
+  // Twice as many columns if their sums and codes leave three registers free.
+  static constexpr bool kWide = 2 * kLeastVectors * (kRows + 1) + 3 <= kRegisters;
+  static constexpr int kVectors = std::min(kGroupColumns / kLanes, kWide ? 2 * kLeastVectors : kLeastVectors);
+  static constexpr int kRowBlockBytes = kBlockTerms * sizeof(typename Arithmetic::Term);
+  static constexpr int kBlockBytes = kRows * kRowBlockBytes;
+  static constexpr int kBlockLines = kRowBlockBytes / kWordBytes / Arithmetic::kPasses;
 
-  static HWY_INLINE const std::byte* word_at(const std::byte* rows, int word, int row) {
-    return rows + (word * kRows + row) * kWordBytes;
+  Ints sums[kRows][kVectors];
+
+  static HWY_INLINE const std::byte* word_at(const std::byte* block, int word, int row) {
+    return block + row * kRowBlockBytes + word * kWordBytes;
   }
 
-  HWY_INLINE void start(const std::byte* rows) {
+  HWY_INLINE void start(const std::byte* header) {
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
 #pragma unroll
-      for (Ints& sum : sums[row]) sum = Arithmetic::begin(broadcast_int(word_at(rows, kStartWord, row)));
+      for (Ints& sum : sums[row]) sum = broadcast_int(word_at(header, kStartWord, row));
     }
   }
 
-  HWY_INLINE void add_line(const std::byte* terms, const std::byte* line) {
+  HWY_INLINE void add_block(const std::byte* block, const std::byte* lines) {
 #pragma unroll
-    for (int pass = 0; pass < Arithmetic::kPasses; ++pass) {
-      Ints codes[kIntegerVectors];
+    for (int word = 0; word < kRowBlockBytes / kWordBytes; ++word) {
+      if (kRows * kVectors + 2 * kVectors + 3 > kRegisters) lines = opaque(lines);
+      const std::byte* line = lines + word / Arithmetic::kPasses * kCodeLineBytes;
+      Ints codes[kVectors];
 #pragma unroll
-      for (int v = 0; v < kIntegerVectors; ++v) codes[v] = Arithmetic::decode(load_ints(line + v * sizeof(Ints)), pass);
+      for (int v = 0; v < kVectors; ++v) {
+        codes[v] = Arithmetic::decode(load_ints(line + v * sizeof(Ints)), word % Arithmetic::kPasses);
+      }
 #pragma unroll
       for (int row = 0; row < kRows; ++row) {
-        const Ints word = broadcast_int(word_at(terms, pass, row));
+        const Ints terms = broadcast_int(word_at(block, word, row));
 #pragma unroll
-        for (int v = 0; v < kIntegerVectors; ++v) {
-          sums[row][v] = Arithmetic::multiply_add(word, codes[v], sums[row][v]);
+        for (int v = 0; v < kVectors; ++v) {
+          sums[row][v] = Arithmetic::multiply_add(terms, codes[v], sums[row][v]);
           // Otherwise the compiler regroups the additions, and runs out of registers.
           hide_from_optimizer(sums[row][v]);
         }
@@ -58,126 +66,74 @@ struct IntegerTile {
     }
   }
 
-  HWY_INLINE void fold(const std::byte* rows, const std::byte* group, DType type, int column, float* chains) const {
-    Floats scales[kIntegerVectors];
+  HWY_INLINE void fold(const std::byte* header, const std::byte* group, DType type, int column, float* chains) const {
+    Floats scales[kVectors];
 #pragma unroll
-    for (int v = 0; v < kIntegerVectors; ++v) scales[v] = load_factors(group, type, column + v * kLanes);
+    for (int v = 0; v < kVectors; ++v) scales[v] = load_factors(group, type, column + v * kLanes);
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
-      const Ints start = broadcast_int(word_at(rows, kStartWord, row));
-      const Floats row_scale = broadcast_word(word_at(rows, kScaleWord, row));
+      const Floats row_scale = broadcast_word(word_at(header, kScaleWord, row));
 #pragma unroll
-      for (int v = 0; v < kIntegerVectors; ++v) {
+      for (int v = 0; v < kVectors; ++v) {
         float* chain = chains + row * kGroupColumns + column + v * kLanes;
-        const Floats sum = hn::ConvertTo(kFloats, Arithmetic::finish(sums[row][v], start));
+        const Floats sum = hn::ConvertTo(kFloats, Arithmetic::finish(sums[row][v]));
         hn::StoreU(hn::MulAdd(hn::Mul(sum, scales[v]), row_scale, hn::LoadU(kFloats, chain)), kFloats, chain);
+      }
+    }
+  }
+
+  static HWY_INLINE void add_offsets(const std::byte* header, const std::byte* offsets, DType type, float* chains) {
+#pragma nounroll
+    for (int column = 0; column < kGroupColumns; column += kLanes) {
+      const Floats offset = load_factors(offsets, type, column);
+#pragma unroll
+      for (int row = 0; row < kRows; ++row) {
+        float* chain = chains + row * kGroupColumns + column;
+        const Floats total = broadcast_word(word_at(header, kTotalWord, row));
+        hn::StoreU(hn::MulAdd(offset, total, hn::LoadU(kFloats, chain)), kFloats, chain);
       }
     }
   }
 };
 
-HWY_INLINE void add_offsets(const std::byte* totals, int rows, const std::byte* offsets, DType type, float* chains) {
-#pragma nounroll
-  for (int column = 0; column < kGroupColumns; column += kLanes) {
-    const Floats offset = load_factors(offsets, type, column);
-    for (int row = 0; row < rows; ++row) {
-      float* chain = chains + row * kGroupColumns + column;
-      const Floats total = broadcast_word(totals + row * kWordBytes);
-      hn::StoreU(hn::MulAdd(offset, total, hn::LoadU(kFloats, chain)), kFloats, chain);
-    }
-  }
-}
-
 template <class Arithmetic, int kRows>
 void multiply_integers(const IntegerProduct& source) {
   using Tile = IntegerTile<Arithmetic, kRows>;
+  constexpr int kCodeBytes = Tile::kBlockLines * kCodeLineBytes;
+  constexpr int kFetchedBytes = kCodeBytes * Tile::kVectors * kLanes / kGroupColumns;
   const IntegerProduct product = source;  // a copy, which the stores cannot alias
   const GroupFormat& format = product.format;
   const int64_t group_bytes = format.bytes();
+  const int64_t rows_bytes = (1 + format.terms / kBlockTerms) * Tile::kBlockBytes;
   if (!product.resume) std::fill_n(product.sums, kRows * kGroupColumns, 0.0F);
-  const std::byte* rows = product.rows;
+  const std::byte* header = product.rows;
   const std::byte* group = product.columns;
   const std::byte* ahead = product.prefetch;
-  for (int index = 0; index < product.groups; ++index, group += group_bytes) {
-    const std::byte* const ahead_end = product.prefetch + (index + 1) * product.prefetch_bytes;
-    const std::byte* terms = nullptr;
+  const std::byte* ahead_end = ahead;
+  for (int index = 0; index < product.groups; ++index, group += group_bytes, header += rows_bytes) {
+    ahead_end += product.prefetch_bytes;
 #pragma nounroll
-    for (int column = 0; column < kGroupColumns; column += kIntegerVectors * kLanes) {
+    for (int column = 0; column < kGroupColumns; column += Tile::kVectors * kLanes) {
       Tile tile;
-      tile.start(rows);
-      terms = Tile::word_at(rows, kGroupWords, 0);
-      const std::byte* line = group + format.header_bytes() + column * kWordBytes;
+      tile.start(header);
+      const std::byte* block = header + Tile::kBlockBytes;
+      const std::byte* lines = group + format.header_bytes() + column * kWordBytes;
 #pragma nounroll
       do {
         if (ahead < ahead_end) {
-          __builtin_prefetch(ahead, 0, 2);
-          __builtin_prefetch(ahead + kLineBytes, 0, 2);
-          ahead += kCodeLineBytes;
+#pragma unroll
+          for (int i = 0; i < kFetchedBytes; i += kLineBytes) __builtin_prefetch(ahead + i, 0, 2);
+          ahead += kFetchedBytes;
         }
-        tile.add_line(terms, line);
-        terms = Tile::word_at(terms, Arithmetic::kPasses, 0);
-        line += kCodeLineBytes;
-      } while (line < group + group_bytes);
-      tile.fold(rows, group, format.factor_type, column, product.sums);
+        tile.add_block(block, lines);
+        block += Tile::kBlockBytes;
+        lines += kCodeBytes;
+      } while (block < header + rows_bytes);
+      tile.fold(header, group, format.factor_type, column, product.sums);
     }
 #pragma nounroll
     for (; ahead < ahead_end; ahead += kLineBytes) __builtin_prefetch(ahead, 0, 2);
-    if (format.offsets) {
-      add_offsets(Tile::word_at(rows, kTotalWord, 0), kRows, group + format.scales_bytes(), format.factor_type,
-                  product.sums);
-    }
-    rows = terms;
-  }
-}
-
-template <typename Term, int kCodeBias>
-void quantize_row(const RowToPack& source, const GroupFormat& format) {
-  constexpr float kLargestTerm = 127;
-  const RowToPack row = source;  // a copy, which the stores cannot alias
-  const int group_terms = format.terms;
-  const int start_factor = kCodeBias - format.zero;
-  const Floats rounder = hn::Set(kFloats, kIntegerRounder);
-  const hn::Rebind<Term, FloatTag> narrow;
-  std::byte* packed = row.packed;
-  const auto append = [&](const void* word) {
-    std::memcpy(packed, word, kWordBytes);
-    packed += row.block_stride;
-  };
-  for (int first = 0; first < row.count; first += group_terms) {
-    alignas(kLineBytes) float values[kMaxGroupTerms];
-    alignas(kLineBytes) Term terms[kMaxGroupTerms];
-    Floats magnitudes = hn::Set(kFloats, kLeastMagnitude);
-#pragma nounroll
-    for (int lane = 0; lane < group_terms; lane += kLanes) {
-      const int i = std::min(first + lane, row.count);
-      Floats x = hn::Mul(load_up_to(row.values + i, row.count - i), hn::Set(kFloats, row.factor));
-      if (row.gains != nullptr) x = hn::Mul(x, load_up_to(row.gains + i, row.count - i));
-      hn::Store(x, kFloats, values + lane);
-      magnitudes = hn::Max(magnitudes, hn::Abs(x));
-    }
-    const float largest = hn::ReduceMax(kFloats, magnitudes);
-    const Floats inverse = hn::Set(kFloats, kLargestTerm / largest);
-    Ints totals = hn::Zero(kInts);
-#pragma nounroll
-    for (int lane = 0; lane < group_terms; lane += kLanes) {
-      const Floats rounded = hn::MulAdd(hn::Load(kFloats, values + lane), inverse, rounder);
-      Ints x = hn::Sub(hn::BitCast(kInts, rounded), hn::BitCast(kInts, rounder));
-      totals = hn::Add(totals, x);
-      if constexpr (sizeof(Term) == 2) x = hn::Per4LaneBlockShuffle<3, 1, 2, 0>(x);
-      hn::Store(hn::DemoteTo(narrow, x), narrow, terms + lane);
-    }
-    const int32_t sum = hn::ReduceSum(kInts, totals);
-    const float scale = largest * (1 / kLargestTerm);
-    // Unsigned, because a row that is not finite has any sum.
-    const uint32_t start = static_cast<uint32_t>(start_factor) * static_cast<uint32_t>(sum);
-    const float total = scale * static_cast<float>(sum);
-    append(&scale);
-    append(&start);
-    append(&total);
-    for (int block = 0; block < group_terms; block += kBlockTerms) {
-#pragma unroll
-      for (int term = 0; term < kBlockTerms; term += kWordBytes / sizeof(Term)) append(terms + block + term);
-    }
+    if (format.offsets) Tile::add_offsets(header, group + format.scales_bytes(), format.factor_type, product.sums);
   }
 }
 
@@ -200,10 +156,10 @@ double run_integers_at_peak(int64_t rounds) {
 
 template <class Arithmetic, int... kIndices>
 IntegerKernels integer_kernels(std::integer_sequence<int, kIndices...> /*rows*/) {
-  return {.row_term_bytes = sizeof(typename Arithmetic::Term),
+  return {.row_block_bytes = kBlockTerms * sizeof(typename Arithmetic::Term),
           .max_rows = kIntegerRows,
           .multiply = {nullptr, &multiply_integers<Arithmetic, kIndices + 1>...},
-          .pack_row = &quantize_row<typename Arithmetic::Term, Arithmetic::kCodeBias>,
+          .pack_row = &quantize_row<Arithmetic>,
           .run_at_peak = &run_integers_at_peak<Arithmetic>};
 }
 
@@ -214,6 +170,7 @@ QuantizedKernels kernels_with() {
           .nibbles = integer_kernels<NibbleArithmetic>(kRowCounts),
           .quantize_panel = &quantize_panel,
           .widen_blocks = &widen_blocks,
+          .pack_mixed_row = &pack_mixed_row,
           .widen_cell = &widen_cell};
 }
 

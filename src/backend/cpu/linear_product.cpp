@@ -8,7 +8,6 @@ namespace estafet::cpu {
 namespace {
 
 // A band is the rows that take a pair of panels together. Its packed rows should stay in the second-level cache.
-constexpr int64_t kBandBytes = int64_t{512} * 1024;
 constexpr int kMinBandRows = 48;
 constexpr int kMaxBandRows = 288;
 // A stretch is the blocks that all of a band's tiles take in turn, while the next is fetched. Few tiles wait for
@@ -60,7 +59,7 @@ LinearProduct::LinearProduct(const Machine& machine, const PackedMatrix& weights
 
 void LinearProduct::pack_tile(int tile, Tensor input, const NormWeights* norm, const int* input_rows) const {
   const Range rows = tiles_[tile];
-  const int piece_bytes = integers_ != nullptr ? kWordBytes : row_block_bytes_;
+  const int piece_bytes = integers_ != nullptr ? integers_->row_block_bytes : row_block_bytes_;
   for (int row = rows.begin; row < rows.end; ++row) {
     const float* values = input.data + (input_rows != nullptr ? input_rows[row] : row) * input.stride;
     const RowToPack source{
@@ -70,7 +69,13 @@ void LinearProduct::pack_tile(int tile, Tensor input, const NormWeights* norm, c
         .gains = norm != nullptr ? norm->gains.data() : nullptr,
         .packed = packed_block(rows, 0) + (row - rows.begin) * piece_bytes,
         .block_stride = rows.size() * piece_bytes};
-    integers_ != nullptr ? integers_->pack_row(source, *weights_.format) : products_.pack_row(source);
+    if (integers_ != nullptr) {
+      integers_->pack_row(source, *weights_.format);
+    } else if (weights_.format && weights_.format->mixed) {
+      machine_.quantized().pack_mixed_row(source, *weights_.format);
+    } else {
+      products_.pack_row(source);
+    }
   }
 }
 
@@ -101,7 +106,8 @@ int LinearProduct::blocks() const { return product_blocks(machine_, weights_); }
 int LinearProduct::tile_rows() const { return integers_ != nullptr ? integers_->max_rows : products_.max_rows; }
 
 int LinearProduct::band_rows() const {
-  return static_cast<int>(std::clamp<int64_t>(kBandBytes / row_bytes_, kMinBandRows, kMaxBandRows));
+  return static_cast<int>(
+      std::clamp<int64_t>(machine_.second_level_bytes / 2 / row_bytes_, kMinBandRows, kMaxBandRows));
 }
 
 int LinearProduct::stretch_blocks() const {

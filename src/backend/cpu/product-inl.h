@@ -40,6 +40,7 @@ struct RegisterTile {
   HWY_INLINE void add_line(const std::byte* rows, const std::byte* const* panels, int64_t line_offset) {
 #pragma unroll
     for (int pass = 0; pass < Arithmetic::kPasses; ++pass) {
+      if (pass > 0 && kRows * kVectors + 2 * kVectors + 2 > kRegisters) line_offset = opaque(line_offset);
       Floats columns[kVectors];
 #pragma unroll
       for (int v = 0; v < kVectors; ++v) {
@@ -50,8 +51,9 @@ struct RegisterTile {
       for (int row = 0; row < kRows; ++row) {
         const std::byte* word = rows + row * kRowBlockBytes + pass * kWordBytes;
 #pragma unroll
-        for (int v = 0; v < kVectors; ++v)
+        for (int v = 0; v < kVectors; ++v) {
           sums[row][v] = Arithmetic::multiply_add_word(word, row, columns[v], sums[row][v]);
+        }
       }
     }
   }
@@ -71,10 +73,13 @@ void multiply(const TileProduct& product) {
   constexpr int kPanels = 2 * kPanelVectors * (kRows + 1) + 2 <= kRegisters ? 2 : 1;
   constexpr int64_t kBlockBytes = block_bytes(Arithmetic::kPanelType);
   using Tile = RegisterTile<Arithmetic, kRows, kPanels>;
+  const int64_t prefetch_bytes = product.prefetch_bytes;
 
 #pragma nounroll
   for (int panel = 0; panel < 2; panel += kPanels) {
     float* sums = product.sums + panel * kPanelColumns;
+    const std::byte* const panels[] = {product.columns.panels[panel], product.columns.panels[1]};
+    const std::byte* const fetched[] = {product.prefetch.panels[panel], product.prefetch.panels[1]};
     Tile tile;
     tile.start(sums, product.sums_stride, product.resume);
     for (int block = 0; block < product.blocks; ++block) {
@@ -83,11 +88,11 @@ void multiply(const TileProduct& product) {
       const int64_t block_offset = product.columns.offset_of(block);
 #pragma nounroll
       for (int64_t line = 0; line < kBlockBytes; line += kLineBytes) {
-        if (line < product.prefetch_bytes) {
+        if (line < prefetch_bytes) {
 #pragma unroll
-          for (int i = 0; i < kPanels; ++i) __builtin_prefetch(product.prefetch.panels[panel + i] + ahead + line, 0, 2);
+          for (int i = 0; i < kPanels; ++i) __builtin_prefetch(fetched[i] + ahead + line, 0, 2);
         }
-        tile.add_line(rows, &product.columns.panels[panel], block_offset + line);
+        tile.add_line(rows, panels, block_offset + line);
         rows += Arithmetic::kPasses * kWordBytes;
       }
     }

@@ -15,13 +15,13 @@ struct RowToPack;
 
 inline constexpr int kMaxIntegerRows = 8;
 
-// The words that a packed row has before each group's terms.
+// In a packed row, each group starts with a block that holds these words in place of terms.
 enum GroupWord : uint8_t { kScaleWord, kStartWord, kTotalWord, kGroupWords };
 
 // A few packed rows times a pair of panels. A group's products are summed as integers, which is exact, and each
 // output is one float32 chain through the groups, in order.
 struct IntegerProduct {
-  const std::byte* rows = nullptr;  // [word][row]
+  const std::byte* rows = nullptr;  // [block][row][16 terms]
   const std::byte* columns = nullptr;
   GroupFormat format;
   int groups = 0;
@@ -33,17 +33,15 @@ struct IntegerProduct {
 };
 
 struct IntegerKernels {
-  int row_term_bytes = 0;
+  int row_block_bytes = 0;  // of 16 packed terms
   int max_rows = 0;
   std::array<void (*)(const IntegerProduct&), kMaxIntegerRows + 1> multiply{};  // by the number of rows
-  // Rounds each group of the row to 8 bits under a scale of its own. The row's block_stride lies between its words.
+  // Rounds each group of the row to 8 bits under a scale of its own.
   void (*pack_row)(const RowToPack&, const GroupFormat&) = nullptr;
   // Runs the bare instructions on registers, and returns the number of operations.
   double (*run_at_peak)(int64_t rounds) = nullptr;
 
-  int row_group_bytes(const GroupFormat& format) const {
-    return kGroupWords * kWordBytes + format.terms * row_term_bytes;
-  }
+  int row_group_bytes(const GroupFormat& format) const { return (1 + format.terms / kBlockTerms) * row_block_bytes; }
 };
 
 // Rounds a plain panel, which is padded with zeros to whole groups, into one half of a quantised pair.
@@ -72,6 +70,8 @@ struct QuantizedKernels {
   // It gives the same codes on every instruction set.
   void (*quantize_panel)(const PanelToQuantize&) = nullptr;
   void (*widen_blocks)(const BlocksToWiden&) = nullptr;
+  // Packs a row in float32, for the widened blocks of mixed groups.
+  void (*pack_mixed_row)(const RowToPack&, const GroupFormat&) = nullptr;
   // Writes the bfloat16 cell that an 8-bit one stands for.
   void (*widen_cell)(const std::byte* cell, CellKind kind, int blocks, std::byte* widened) = nullptr;
 

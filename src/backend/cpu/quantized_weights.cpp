@@ -1,9 +1,11 @@
 #include "backend/cpu/quantized_weights.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 #include "base/error.h"
 
@@ -49,12 +51,21 @@ bool first_rows_fit(std::span<const TensorSource> sources, const GroupFormat& fo
   });
 }
 
+void unmix(std::span<float> terms) {
+  for (size_t distance = 1; distance < terms.size(); distance *= 2) {
+    for (size_t i = 0; i < terms.size(); ++i) {
+      if ((i & distance) == 0) terms[i] += std::exchange(terms[i + distance], terms[i] - terms[i + distance]);
+    }
+  }
+  for (size_t i = 0; i < terms.size(); ++i) terms[i] *= kMixSigns[i];
+}
+
 }  // namespace
 
 std::optional<GroupFormat> exact_format(std::span<const TensorSource> sources) {
   if (!sources.front().quantized) return std::nullopt;
   const CodeKind kind = sources.front().quantized->kind;
-  GroupFormat format{.codes = Codes::kNibbles, .terms = kMaxGroupTerms, .offsets = kind == CodeKind::kOffset};
+  GroupFormat format{.codes = Codes::kNibbles, .terms = kShortGroupTerms, .offsets = kind == CodeKind::kOffset};
   for (const TensorSource& source : sources) {
     if (!source.quantized || source.quantized->kind != kind) return std::nullopt;
     const int group_size = source.quantized->group_size;
@@ -118,18 +129,21 @@ void CodePacker::write_codes(const uint8_t* codes, std::byte* word) const {
 void decode_column(const std::byte* pair, const GroupFormat& format, int column, std::span<float> values) {
   const unsigned mask = format.codes == Codes::kNibbles ? 0xf : 0xff;
   const int line_terms = format.terms_per_line();
-  for (size_t next = 0; next < values.size(); pair += format.bytes()) {
+  for (size_t next = 0; next < values.size(); next += format.terms, pair += format.bytes()) {
     const std::byte* factor = pair + column * format.factor_bytes();
     const float scale = read_factor(factor, format.factor_type);
     const float offset = format.offsets ? read_factor(factor + format.scales_bytes(), format.factor_type) : 0;
     const std::byte* word = pair + format.header_bytes() + column * kWordBytes;
+    std::array<float, kMaxGroupTerms> terms{};
     for (int line = 0; line < format.lines(); ++line, word += kCodeLineBytes) {
-      for (int term = 0; term < line_terms && next < values.size(); ++term) {
+      for (int term = 0; term < line_terms; ++term) {
         const auto code = static_cast<uint8_t>((std::to_integer<unsigned>(word[term % 4]) >> (term / 4 * 4)) & mask);
         const float level = format.codes == Codes::kFloat8 ? float8_to_float(code) : code - format.zero;
-        values[next++] = scale * level + offset;
+        terms[line * line_terms + term] = scale * level + offset;
       }
     }
+    if (format.mixed) unmix(std::span(terms).first(format.terms));
+    std::copy_n(terms.begin(), std::min<size_t>(format.terms, values.size() - next), &values[next]);
   }
 }
 

@@ -78,6 +78,13 @@ HWY_INLINE void hide_from_optimizer(Vector& vector) {
 #endif
 }
 
+// Makes the compiler read at an address or offset again, where it would keep what it read in registers that it lacks.
+template <typename Place>
+HWY_INLINE Place opaque(Place place) {
+  asm volatile("" : "+r"(place));
+  return place;
+}
+
 }  // namespace estafet::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -220,7 +220,7 @@ void WeightLoader::pack_plain(std::span<const TensorSource> sources, PackedMatri
 void WeightLoader::pack_rounded(std::span<const TensorSource> sources, PackedMatrix& matrix) {
   matrix.panels = allocate(matrix.pairs() * matrix.pair_bytes());
   const DType dtype = all_bfloat16(sources) ? DType::kBFloat16 : DType::kFloat32;
-  const int64_t plain_bytes = matrix.groups() * (matrix.format->terms / kBlockTerms) * block_bytes(dtype);
+  const int64_t plain_bytes = matrix.blocks() * block_bytes(dtype);
   std::vector<PanelPacker> packers(machine_.pool.size(), PanelPacker(matrix, dtype, machine_.kernels()));
   std::vector<std::vector<std::byte>> plain(machine_.pool.size());
   machine_.pool.run(2 * matrix.pairs(), [&](int panel, int thread) {
@@ -267,6 +267,7 @@ std::unique_ptr<HostValues> WeightLoader::load_values(const TensorSource& source
 std::shared_ptr<std::byte> WeightLoader::allocate(size_t bytes) {
   if (!chunk_ || bytes > chunk_->size() - chunk_used_) {
     chunk_ = std::make_shared<MappedMemory>(std::max(bytes, kChunkBytes));
+    machine_.topology.spread({chunk_->data(), chunk_->size()});
     chunk_used_ = 0;
   }
   std::byte* memory = chunk_->data() + chunk_used_;

@@ -21,7 +21,7 @@ struct PackedMatrix {
   std::shared_ptr<std::byte> panels;
   std::vector<float> biases;  // none, or one for each column of each panel
 
-  int blocks() const { return ceil_div(inputs, kBlockTerms); }
+  int blocks() const { return format ? groups() * (format->terms / kBlockTerms) : ceil_div(inputs, kBlockTerms); }
   int groups() const { return ceil_div(inputs, format->terms); }
   int outputs_per_pair() const { return gated ? kPanelColumns : kTileColumns; }
   int pairs() const { return ceil_div(outputs, outputs_per_pair()); }

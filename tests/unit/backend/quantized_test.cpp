@@ -1,6 +1,7 @@
 #include <array>
 #include <numeric>
 
+#include "backend/cpu/group_format.h"
 #include "backend/fixture.h"
 
 namespace estafet {
@@ -54,10 +55,24 @@ Matrix whole_inputs(int rows, int columns) {
   Matrix x = Matrix::random(rows, columns, 9, 127);
   for (int row = 0; row < rows; ++row) {
     for (int i = 0; i < columns; ++i) {
-      x.row(row)[i] = std::ldexp(i % 16 == 0 ? -127 : std::round(x.row(row)[i]), -7 - (row + i / 32) % 3);
+      x.row(row)[i] = std::ldexp(i % 16 == 0 ? -127 : std::round(x.row(row)[i]), -7 - (row + i / 64) % 3);
     }
   }
   return x;
+}
+
+// The rows that mixing turns into those of `mixed`, by the definition of Sylvester's Hadamard matrix.
+Matrix unmixed(const Matrix& mixed, Quantization quantization) {
+  const size_t terms = cpu::format_of(quantization).terms;
+  Matrix plain{mixed.rows, mixed.columns};
+  for (size_t i = 0; i < plain.values.size(); ++i) {
+    const size_t term = i % terms;
+    for (size_t other = 0; other < terms; ++other) {
+      const float sign = std::popcount(term & other) % 2 == 0 ? 1 : -1;
+      plain.values[i] += sign * cpu::kMixSigns[term] * mixed.values[i - term + other] / static_cast<float>(terms);
+    }
+  }
+  return plain;
 }
 
 Matrix stored_values(Backend& backend, const Linear& linear, int outputs, int inputs) {
@@ -85,7 +100,7 @@ constexpr double kSumTolerance = 2e-5;
 class QuantizedTest : public KernelTest {};
 
 TEST_P(QuantizedTest, RoundsWeightsOfAnyShapeAndMultipliesByWhatItStored) {
-  const std::array<std::array<int, 3>, 5> shapes{{{1, 1, 1}, {0, 8, 8}, {3, 7, 5}, {13, 40, 97}, {9, 1031, 33}}};
+  const std::array<std::array<int, 3>, 5> shapes{{{1, 1, 1}, {0, 8, 8}, {3, 7, 5}, {13, 128, 97}, {9, 1031, 33}}};
   for (const Quantization quantization : kQuantizations) {
     const auto backend = make_backend(2, {.quantization = quantization});
     for (const auto& [rows, inputs, outputs] : shapes) {
@@ -94,10 +109,12 @@ TEST_P(QuantizedTest, RoundsWeightsOfAnyShapeAndMultipliesByWhatItStored) {
       std::fill(w.row(1), w.row(std::min(2, outputs)), 0.0F);
       const auto linear = backend->load_linear({.weights = {w.source(dtype())}});
       const Matrix stored = stored_values(*backend, *linear, outputs, inputs);
-      // Rounding a uniform value to n levels leaves an error of 1 / n.
-      EXPECT_LT(relative_error(stored, w), quantization == Quantization::kInt8 ? 1.3 / 256 : 1.1 / 16);
-      const Matrix x = whole_inputs(rows, inputs);
-      EXPECT_TRUE(close_to(apply_linear(*backend, *linear, x, outputs), reference_linear(x, stored), kSumTolerance));
+      // Mixed values are nearly normal. The best 16 even levels for all groups of those leave an error of 0.107.
+      EXPECT_LT(relative_error(stored, w), quantization == Quantization::kInt8 ? 0.007 : 0.107);
+      const bool whole = inputs % cpu::kMaxGroupTerms == 0;
+      const Matrix x = whole ? unmixed(whole_inputs(rows, inputs), quantization) : Matrix::random(rows, inputs, 2);
+      const double tolerance = whole || dtype() == DType::kFloat32 ? kSumTolerance : 0.03;
+      EXPECT_TRUE(close_to(apply_linear(*backend, *linear, x, outputs), reference_linear(x, stored), tolerance));
     }
   }
 }
@@ -233,7 +250,8 @@ TEST_P(QuantizedTest, RoundsOnlyWhatIsWiderThanWasAskedFor) {
   EXPECT_EQ(stored_bits({.weights = {narrow.source()}}), 5);
   EXPECT_EQ(stored_bits({.weights = {wide.source()}}), 4.5);
   EXPECT_EQ(stored_bits({.weights = {wide.source()}, .sensitive = {0}}), 8.5);
-  EXPECT_EQ(stored_bits({.weights = {plain.source(), plain.source()}, .sensitive = {1}}), 4.5 + 8.5);
+  EXPECT_EQ(stored_bits({.weights = {plain.source(), plain.source()}, .sensitive = {1}}), 4.5 + 8.25);
+  EXPECT_EQ(stored_bits({.weights = {plain.source()}, .exact = true}), 8 * size_of(dtype()));
 }
 
 INSTANTIATE_TEST_SUITE_P(Kernels, QuantizedTest, KernelTest::choices(), KernelTest::name);

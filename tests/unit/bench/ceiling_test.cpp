@@ -48,8 +48,8 @@ TEST(Ceiling, QuantisedWeightsHaveTheIntegerPeakAndTheirOwnBytes) {
   const Ceiling int4(qwen3_small(), two_zen5_cores(), {.quantization = Quantization::kInt4, .float8_cache = true});
   EXPECT_NEAR(512 / int8.prefill_seconds(512), 1810, 1);
   EXPECT_NEAR(4096 / int4.prefill_seconds(4096), 997, 1);
-  EXPECT_NEAR(int8.step_seconds(1, 0) * 50e9, 596e6 * 8.5 / 8, 1e6);
-  EXPECT_NEAR(int4.step_seconds(1, 0) * 50e9, (411e6 * 4.5 + 185e6 * 8.5) / 8, 1e6);
+  EXPECT_NEAR(int8.step_seconds(1, 0) * 50e9, 596e6 * 8.25 / 8, 1e6);
+  EXPECT_NEAR(int4.step_seconds(1, 0) * 50e9, (411e6 * 4.5 + 185e6 * 8.25) / 8, 1e6);
   EXPECT_NEAR((int4.step_seconds(1, 1) - int4.step_seconds(1, 0)) * 50e9, 28 * 2 * 1024, 1);
 }
 

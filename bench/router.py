@@ -21,7 +21,6 @@ from harness import Server
 
 TOKEN_INTERVAL = 0.1
 CLIENTS = 16
-LATENCY_ROUNDS = 500
 CHOICE = {"index": 0, "text": " word", "token_ids": [7], "logprobs": None, "finish_reason": None}
 CHUNK = {"id": "cmpl-0", "object": "text_completion", "created": 0, "model": "stand-in", "choices": [CHOICE]}
 EVENT = f"data: {json.dumps(CHUNK)}\n\n".encode()
@@ -58,12 +57,12 @@ async def stand_in(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -
     writer.close()
 
 
-async def latencies(port: int, split: bool, rounds: int = sys.maxsize, seconds: float = 3600) -> list[float]:
+async def latencies(port: int, split: bool, seconds: float) -> list[float]:
     """Of requests sent one after another. A long prompt that no instance has seen is split."""
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
     times: list[float] = []
     end = time.perf_counter() + seconds
-    while len(times) < rounds and (start := time.perf_counter()) < end:
+    while (start := time.perf_counter()) < end:
         writer.write(completion(f"{start} " + "word " * 200 if split else "word"))
         head, body = await read_message(reader)
         assert head.startswith(b"HTTP/1.1 200"), body
@@ -99,9 +98,9 @@ async def measure_requests(router: Server, direct_port: int, seconds: float) -> 
         ("one leg", router.port, False),
         ("split", router.port, True),
     ):
-        alone = statistics.quantiles(await latencies(port, split, rounds=LATENCY_ROUNDS), n=100)
+        alone = statistics.quantiles(await latencies(port, split, seconds / 2), n=100)
         start = cpu_seconds(router)
-        clients = await asyncio.gather(*(latencies(port, split, seconds=seconds) for _ in range(CLIENTS)))
+        clients = await asyncio.gather(*(latencies(port, split, seconds) for _ in range(CLIENTS)))
         requests = sum(map(len, clients))
         cost = (cpu_seconds(router) - start - resting * seconds) / requests
         line = f"{name}: median {alone[49] * 1e3:.2f} ms, p99 {alone[98] * 1e3:.2f} ms;"

@@ -33,6 +33,14 @@ TEST(ClientRequest, ThePrefillLegAsksForOneToken) {
                              "remote_block_ids": null, "remote_host": null, "remote_port": null}})"));
 }
 
+TEST(ClientRequest, APinnedRankReachesEachLegThatMayHaveIt) {
+  const ClientRequest request = client_request("{}", {{"x-data-parallel-rank", "3"}});
+  EXPECT_EQ(request.decode_leg("leg", nullptr, nullptr).header("X-data-parallel-rank"), "3");
+  EXPECT_EQ(request.prefill_leg("leg", nullptr).header("X-data-parallel-rank"), "3");
+  EXPECT_EQ(request.prefill_leg("leg", nullptr, 4).header("X-data-parallel-rank"), "3");
+  EXPECT_EQ(request.prefill_leg("leg", nullptr, 3).header("X-data-parallel-rank"), std::nullopt);
+}
+
 TEST(ClientRequest, AnEarlierTurnsTicketReachesPrefill) {
   const auto leg = client_request("{}").prefill_leg("leg", {{"remote_port", 5}, {"do_remote_decode", false}});
   const Json params = Json::parse(leg.body)["kv_transfer_params"];

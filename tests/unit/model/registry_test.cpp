@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <set>
 
@@ -85,6 +86,13 @@ TEST(Identity, SeesEverySettingThatShapesKv) {
            R"("model_type": "qwen3")",
            R"("model_type": "mistral", "sliding_window": 8)",
            R"("model_type": "mistral", "sliding_window": 9)",
+           R"("model_type": "qwen3_moe")",
+           R"("model_type": "qwen3_moe", "num_experts_per_tok": 2)",
+           R"("model_type": "qwen3_moe", "norm_topk_prob": true)",
+           R"("model_type": "gemma3_text")",
+           R"("model_type": "gemma3_text", "rope_local_base_freq": 100)",
+           R"("model_type": "gemma3_text", "query_pre_attn_scalar": 100)",
+           R"("model_type": "gemma3_text", "hidden_activation": "silu")",
        }) {
     EXPECT_TRUE(identities.insert(DummyModel(changes).identity()).second) << changes;
   }
@@ -95,6 +103,22 @@ TEST(Summary, CountsTheParametersThatLoad) {
                               R"("model_type": "qwen3", "tie_word_embeddings": true, "head_dim": 32)"}) {
     const DummyModel model(changes);
     EXPECT_EQ(model.counted_parameters(), model.loaded_parameters()) << changes;
+  }
+}
+
+TEST(FamilySettings, AreRefusedByNameIfNotImplemented) {
+  for (const auto& [type, key, value] : std::initializer_list<std::array<const char*, 3>>{
+           {"gemma3_text", "use_bidirectional_attention", "true"},
+           {"gemma3_text", "final_logit_softcapping", "30"},
+           {"gemma3_text", "hidden_activation", R"("gelu")"},
+           {"gemma3_text", "sliding_window", "null"},
+           {"gemma3_text", "rope_local_base_freq", "0"},
+           {"qwen3_moe", "shared_expert_intermediate_size", "64"},
+           {"qwen3_moe", "decoder_sparse_step", "0"},
+           {"qwen3_moe", "layer_types", R"(["full_attention", "sliding_attention", "full_attention"])"},
+       }) {
+    const std::string changes = fmt::format(R"("model_type": "{}", "{}": {})", type, key, value);
+    EXPECT_THAT([&] { return DummyModel(changes).identity(); }, fails_with(key));
   }
 }
 

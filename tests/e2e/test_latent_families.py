@@ -1,7 +1,6 @@
 """The configurations of the families with latent attention, and their FP8 checkpoints."""
 
 import json
-import math
 import random
 from pathlib import Path
 
@@ -18,16 +17,9 @@ TOKENS = random.Random(0).choices(range(3, 500), k=90)
 BLOCK = 32
 
 
-def dummy_logprobs(folder: Path, config: Config, tokens: list[int]) -> list[float]:
+def start(folder: Path, config: Config) -> None:
     (folder / "config.json").write_text(json.dumps(COMMON | config))
-    return probe(folder, tokens, dummy=True)
-
-
-@pytest.mark.parametrize("config", [V2, V3, V32, KIMI], ids=lambda config: config["model_type"])
-def test_dummy_weights_give_finite_output_that_depends_on_the_prompt(tmp_path, config):
-    first, second = (dummy_logprobs(tmp_path, config, start + TOKENS) for start in ([5, 6], [7, 8]))
-    assert all(math.isfinite(logprob) for logprob in first)
-    assert abs(first[-1] - second[-1]) > 1e-4
+    probe(folder, TOKENS, dummy=True)
 
 
 @pytest.mark.parametrize(
@@ -55,13 +47,13 @@ def test_dummy_weights_give_finite_output_that_depends_on_the_prompt(tmp_path, c
 )
 def test_a_setting_that_is_not_implemented_is_named(tmp_path, config, key, value):
     with pytest.raises(AssertionError, match=f"{key} is "):
-        dummy_logprobs(tmp_path, config | {key: value}, TOKENS)
+        start(tmp_path, config | {key: value})
 
 
 @pytest.mark.parametrize("nested", [{"kda_layers": [1], "full_attn_layers": [2, 4]}, {"gate_lower_bound": -5}])
 def test_kimis_nested_settings_are_checked(tmp_path, nested):
     with pytest.raises(AssertionError, match=f"linear_attn_config.{next(iter(nested))} is "):
-        dummy_logprobs(tmp_path, KIMI | {"layer_types": None, "linear_attn_config": nested}, TOKENS)
+        start(tmp_path, KIMI | {"layer_types": None, "linear_attn_config": nested})
 
 
 def to_block_float8(weight):

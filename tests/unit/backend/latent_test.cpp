@@ -188,7 +188,7 @@ Matrix reference_selection(const LatentPart& part, const Matrix& keys, const Mat
 
 // With two heads, a quarter of the scores tie at zero.
 TEST_P(LatentTest, SelectsTheBestRowsAndBreaksTiesByPosition) {
-  for (const auto& [tokens, heads, ratio] : {std::array{540, 2, 1}, std::array{60, 130, 2}}) {
+  for (const auto& [tokens, heads, ratio] : {std::array{730, 2, 1}, std::array{60, 130, 2}}) {
     const LatentPart part{0, "keys", 6, ratio};
     const Matrix keys = coarse_matrix(tokens, part.size, 1);
     Matrix queries = coarse_matrix(tokens, heads * part.size, 2);

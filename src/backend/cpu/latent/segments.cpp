@@ -1,0 +1,133 @@
+#include "backend/cpu/latent/segments.h"
+
+#include <limits>
+#include <numbers>
+
+#include "backend/cpu/weights.h"
+
+namespace estafet::cpu::latent {
+namespace {
+
+constexpr float kLog2E = std::numbers::log2e_v<float>;
+
+void clear_queries(Range some, const PartialSoftmax& softmax) {
+  const PartialSoftmax first = softmax.from_row(some.begin);
+  std::fill_n(first.sums, some.size() * first.stride, 0.0F);
+  std::fill_n(first.totals, some.size() * kMaxLanes, 0.0F);
+  // Finite, so that a span with nothing visible subtracts no infinity from another.
+  std::fill_n(first.maxima, some.size(), std::numeric_limits<float>::lowest());
+}
+
+}  // namespace
+
+float* Call::head_in(Tensor tensor, const Group& group, int query) const {
+  const int row = group.run->row + (group.queries.begin + query) / attention.heads;
+  return tensor.data + row * tensor.stride + int64_t{head_of(group, query)} * (tensor.columns / attention.heads);
+}
+
+RowList Call::list_of(int source, const Group& group) const {
+  const Tensor selection = attention.sources[source].selection;
+  const int row = group.run->row + group.queries.begin / attention.heads;
+  return {cells[source], group.run->entry, selection.columns > 0 ? selection.data + row * selection.stride : nullptr};
+}
+
+Range Call::places_of(int source, const Group& group, Range some) const {
+  const LatentSource& from = attention.sources[source];
+  if (const float* rows = list_of(source, group).selection) {
+    const float* end = std::partition_point(rows, rows + from.selection.columns, [](float row) { return row >= 0; });
+    return {0, static_cast<int>(end - rows)};
+  }
+  const auto seen_by = [&](int query) {
+    return visible_rows(from.part, group.run->position + (group.queries.begin + query) / attention.heads);
+  };
+  return {seen_by(some.begin).begin, seen_by(some.end - 1).end};
+}
+
+void Call::start(const Group& group, Range some, const PartialSoftmax& softmax) const {
+  clear_queries(some, softmax);
+  if (attention.sinks == nullptr) return;
+  const std::vector<float>& sinks = static_cast<const HostValues*>(attention.sinks)->values;
+  for (int query = some.begin; query < some.end; ++query) {
+    const PartialSoftmax one = softmax.from_row(query);
+    *one.maxima = sinks[head_of(group, query)] * kLog2E;
+    *one.totals = 1;
+  }
+}
+
+void Call::write_outputs(const Group& group, Range some, const PartialSoftmax& softmax) const {
+  for (int query = some.begin; query < some.end; ++query) {
+    const PartialSoftmax one = softmax.from_row(query);
+    machine.kernels().divide_by_total(one.sums, one.totals, attention.value_size, head_in(output, group, query));
+  }
+}
+
+SegmentReader::SegmentReader(const Call& call, const Group& group, float* memory)
+    : call_(call), group_(group), panels_(call.machine, call.kernels, call.format, group.queries.size(), memory) {
+  panels_.pack_queries(call.queries.columns / call.attention.heads, call.attention.scale * kLog2E,
+                       [&](int query) { return call.head_in(call.queries, group, query); });
+}
+
+void SegmentReader::read(const Segment& segment, const PartialSoftmax& softmax) {
+  const Range all{0, group_.queries.size()};
+  const RowList list = call_.list_of(segment.source, group_);
+  const Range places = call_.places_of(segment.source, group_, all);
+  clear_queries(all, softmax);
+  for (int query = 0; query < all.end; ++query) {
+    visible_[query] = list.selection != nullptr ? places : call_.places_of(segment.source, group_, {query, query + 1});
+  }
+  next_ = RowSpan(list, segment.places);
+  while (!next_.blocks.empty() && next_.first < segment.places.end) {
+    const RowSpan span = next_;
+    next_ = span.end() < places.end ? RowSpan(list, {span.end(), places.end}) : RowSpan();
+    panels_.pack_span(span, value_blocks());
+    for (int index = 0; index < panels_.tiles().count(); ++index) take_span(span, index, softmax);
+  }
+}
+
+// Which other queries share the tile decides only how many masked rows a query passes over, and those change nothing.
+void SegmentReader::take_span(const RowSpan& span, int tile_index, const PartialSoftmax& softmax) {
+  const Range tile = panels_.tiles()[tile_index];
+  const Range blocks = span.blocks_of({visible_[tile.begin].begin, visible_[tile.end - 1].end});
+  if (blocks.empty()) return;
+  panels_.score(tile, blocks, scores_.data());
+  mask(tile, span.first + blocks.begin * kBlockTerms, blocks.size() * kBlockTerms);
+  const PartialSoftmax own = softmax.from_row(tile.begin);
+  panels_.products().fold_softmax({.rows = tile.size(),
+                                   .blocks = blocks.size(),
+                                   .scores = scores_.data(),
+                                   .scores_stride = kSpanRows,
+                                   .weights = weights_.data(),
+                                   .maxima = own.maxima,
+                                   .totals = own.totals,
+                                   .sums = own.sums,
+                                   .sums_stride = own.stride});
+  add_values(tile_index, blocks, own);
+}
+
+void SegmentReader::mask(Range tile, int first, int count) {
+  constexpr float kMasked = -std::numeric_limits<float>::infinity();
+  float* scores = scores_.data();
+  for (int query = tile.begin; query < tile.end; ++query, scores += kSpanRows) {
+    std::fill(scores, scores + std::clamp(visible_[query].begin - first, 0, count), kMasked);
+    std::fill(scores + std::clamp(visible_[query].end - first, 0, count), scores + count, kMasked);
+  }
+}
+
+// The products of all tiles share the fetching of the next span.
+void SegmentReader::add_values(int tile_index, Range blocks, const PartialSoftmax& tile_softmax) const {
+  const EvenSplit& tiles = panels_.tiles();
+  const int pairs = ceil_div(value_blocks(), 2);
+  const auto fetched = [&](int pair) { return (tile_index * pairs + pair) * kSpanRows / (tiles.count() * pairs); };
+  const auto multiply = panels_.products().multiply[tiles[tile_index].size()];
+  for (int pair = 0; pair < pairs; ++pair) {
+    next_.prefetch({fetched(pair), fetched(pair + 1)}, call_.format.cell_bytes());
+    multiply({.rows = weights_.data(),
+              .columns = panels_.values(2 * pair, value_blocks(), blocks.begin),
+              .blocks = blocks.size(),
+              .sums = tile_softmax.sums + int64_t{pair} * kTileColumns,
+              .sums_stride = tile_softmax.stride,
+              .resume = true});
+  }
+}
+
+}  // namespace estafet::cpu::latent

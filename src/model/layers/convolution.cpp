@@ -1,29 +1,9 @@
 #include "model/layers/convolution.h"
 
-#include <algorithm>
-#include <vector>
-
 #include "model/layers/sources.h"
+#include "model/layers/transposed.h"
 
 namespace estafet {
-namespace {
-
-TensorSource with_a_row_for_each_tap(const TensorSource& source) {
-  const auto read = [source](int64_t first, int64_t count, void* destination) {
-    const size_t element = size_of(source.dtype);
-    std::vector<std::byte> whole(source.rows * source.columns * element);
-    source.read_rows(0, source.rows, whole.data());
-    auto* next = static_cast<std::byte*>(destination);
-    for (int64_t tap = first; tap < first + count; ++tap) {
-      for (int64_t channel = 0; channel < source.rows; ++channel) {
-        next = std::copy_n(&whole[(channel * source.columns + tap) * element], element, next);
-      }
-    }
-  };
-  return {source.dtype, source.columns, source.rows, read};
-}
-
-}  // namespace
 
 int read_taps(const Settings& settings, std::string_view key, int default_taps) {
   const int taps = settings.count(key).value_or(default_taps);
@@ -55,7 +35,7 @@ CausalConvolution::CausalConvolution(const Loader& loader, const Convolution& wh
   loader.record(whole.heads, whole.dilation, whole.silu);
   loader.cost().state_values += static_cast<double>(whole.history()) * whole.heads * whole.head_size;
   const ConvolutionSource held = source.channels(elements_of(own, whole.head_size));
-  taps_ = loader.values(with_a_row_for_each_tap(held.taps));
+  taps_ = loader.values(transposed(held.taps));
   if (held.bias) bias_ = loader.values(*held.bias);
 }
 

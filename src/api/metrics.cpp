@@ -62,8 +62,6 @@ Buckets count_buckets(int highest) {
   return buckets;
 }
 
-double share_of(int part, int whole) { return whole > 0 ? static_cast<double>(part) / whole : 0; }
-
 // Makes series with the labels that every one carries. Asking again gives the same series.
 class SeriesRegistry {
  public:
@@ -223,9 +221,9 @@ std::string Metrics::render(const EngineStatus& status) {
   registry.gauge("vllm:num_requests_running", "Sequences that are being computed.").Set(status.running);
   registry.gauge("vllm:num_requests_waiting", "Sequences that wait for their turn or their KV.").Set(status.waiting);
   registry.gauge("vllm:kv_cache_usage_perc", "The share of pages that a request or a lease holds, from 0 to 1.")
-      .Set(share_of(status.held_pages, status.total_pages));
+      .Set(status.usage);
   registry.gauge("estafet:host_kv_cache_usage_perc", "The share of host staging pages that are held, from 0 to 1.")
-      .Set(share_of(status.held_host_pages, status.total_host_pages));
+      .Set(status.host_usage);
   registry.gauge("estafet:kv_leases", "Leases on KV that is kept for a peer.").Set(status.leases);
   registry
       .gauge("vllm:cache_config_info", "The cache's settings, as labels.",

@@ -8,12 +8,6 @@
 
 namespace estafet {
 
-// Asks for a sequence's state parts, as they are after its first `tokens` tokens, in a page of the state pool.
-struct StateSave {
-  int tokens = 0;
-  PageId page = kNoPage;
-};
-
 // Consecutive tokens of one sequence. Its earlier tokens are in the cache.
 struct BatchEntry {
   int position = 0;  // of the first token

@@ -18,6 +18,9 @@ class CacheMemory {
   virtual void copy_to_host(std::span<const CopyRun> runs, std::byte* host) const = 0;
   virtual void copy_from_host(std::span<const CopyRun> runs, const std::byte* host) = 0;
   virtual void zero(std::span<const ZeroRun> runs) = 0;
+  virtual void copy_page(const PageCopy& copy) = 0;
+  // Gives the memory of some pages back until they are next written. Their content is lost.
+  virtual void discard(int pool, Range pages) = 0;
 };
 
 }  // namespace estafet

@@ -12,6 +12,7 @@ namespace estafet {
 namespace {
 
 constexpr int64_t kCellAlignment = 64;
+constexpr int64_t kPoolAlignment = 4096;
 
 int rows_in_page(const Part& part, int block_size) {
   if (part.retention == Retention::kState) return 1;
@@ -29,32 +30,33 @@ int64_t head_bytes(const Part& part, int block_size) {
 }
 
 // Sets the offset and strides of parts that follow one another, in each page or in the whole memory.
-void place_by_layer(std::span<Placement> placements, const PageGeometry& geometry, int64_t whole_page) {
+void place_by_layer(std::span<Placement* const> placements, const PageGeometry& geometry, const PoolLayout& pool) {
   const AxisOrder order = geometry.order;
-  const bool packed = order == AxisOrder::kBLHNC || order == AxisOrder::kBLNHC;
+  const bool packed = keeps_pages_whole(order);
   const bool token_major = order == AxisOrder::kLBNHC || order == AxisOrder::kBLNHC;
-  int64_t offset = 0;
-  for (Placement& placement : placements) {
+  int64_t offset = pool.offset;
+  for (Placement* each : placements) {
+    Placement& placement = *each;
     const Part& part = placement.part;
     const int64_t head = head_bytes(part, geometry.block_size);
     const int64_t page = head * placement.heads.size();
     placement.offset = offset;
-    placement.page_stride = packed ? whole_page : page;
+    placement.page_stride = packed ? pool.own_page_bytes : page;
     placement.row_stride = token_major ? placement.heads.size() * part.cell_bytes : part.cell_bytes;
     placement.head_stride = token_major ? part.cell_bytes : head;
     if (order == AxisOrder::kLHBNC) {
       placement.page_stride = head;
-      placement.head_stride = head * geometry.pages;
+      placement.head_stride = head * pool.pages;
     }
-    offset += packed ? page : page * geometry.pages;
+    offset += packed ? page : page * pool.pages;
   }
 }
 
 // BHLNC. Only parts with equally many heads can be interleaved, so a page holds one such group after another.
-void place_by_head(std::span<Placement> placements, int block_size, int64_t whole_page) {
+void place_by_head(std::span<Placement* const> placements, int block_size, const PoolLayout& pool) {
   std::map<int, std::vector<Placement*>> groups;
-  for (Placement& placement : placements) groups[placement.heads.size()].push_back(&placement);
-  int64_t group_offset = 0;
+  for (Placement* placement : placements) groups[placement->heads.size()].push_back(placement);
+  int64_t group_offset = pool.offset;
   for (const auto& [heads, members] : groups) {
     int64_t head_stride = 0;
     for (Placement* member : members) {
@@ -62,7 +64,7 @@ void place_by_head(std::span<Placement> placements, int block_size, int64_t whol
       head_stride += head_bytes(member->part, block_size);
     }
     for (Placement* member : members) {
-      member->page_stride = whole_page;
+      member->page_stride = pool.own_page_bytes;
       member->row_stride = member->part.cell_bytes;
       member->head_stride = head_stride;
     }
@@ -70,7 +72,62 @@ void place_by_head(std::span<Placement> placements, int block_size, int64_t whol
   }
 }
 
+int pool_for(const Part& part, std::vector<PoolLayout>& pools) {
+  for (int pool = 0; pool < count_of(pools); ++pool) {
+    if (pools[pool].retention == part.retention && pools[pool].window == part.window) return pool;
+  }
+  pools.push_back({.retention = part.retention, .window = part.window});
+  return count_of(pools) - 1;
+}
+
+// Puts a pool behind those that are already placed.
+void place_pool(int index, const PageGeometry& geometry, CacheLayout& layout) {
+  PoolLayout& pool = layout.pools[index];
+  const int64_t affordable = geometry.budget > 0 ? geometry.budget / pool.page_bytes : geometry.pages;
+  pool.pages = static_cast<int>(std::min<int64_t>(geometry.pages, affordable));
+  pool.offset = round_up(layout.bytes, kPoolAlignment);
+  layout.bytes = pool.offset + pool.pages * pool.own_page_bytes;
+  layout.budget += pool.pages * pool.page_bytes;
+
+  std::vector<Placement*> members;
+  for (Placement& placement : layout.placements) {
+    if (placement.pool == index) members.push_back(&placement);
+  }
+  if (geometry.order == AxisOrder::kBHLNC) {
+    place_by_head(members, geometry.block_size, pool);
+  } else {
+    place_by_layer(members, geometry, pool);
+  }
+}
+
 }  // namespace
+
+std::optional<int> CacheLayout::pool_of(Retention retention) const {
+  const auto found = std::ranges::find(pools, retention, &PoolLayout::retention);
+  return found == pools.end() ? std::nullopt : std::optional(static_cast<int>(found - pools.begin()));
+}
+
+Range CacheLayout::live_pages(int pool, int tokens) const {
+  if (pools[pool].retention == Retention::kState) return {0, tokens > 0 ? 1 : 0};
+  return {pools[pool].first_live_token(tokens) / block_size, ceil_div(tokens, block_size)};
+}
+
+int64_t CacheLayout::bytes_of(const PageCounts& pages) const {
+  int64_t total = 0;
+  for (size_t pool = 0; pool < pools.size(); ++pool) total += pages[pool] * pools[pool].page_bytes;
+  return total;
+}
+
+bool CacheLayout::fits(const PageCounts& pages) const {
+  for (size_t pool = 0; pool < pools.size(); ++pool) {
+    if (pages[pool] > pools[pool].pages) return false;
+  }
+  return bytes_of(pages) <= budget;
+}
+
+bool keeps_pages_whole(AxisOrder order) {
+  return order == AxisOrder::kBLHNC || order == AxisOrder::kBLNHC || order == AxisOrder::kBHLNC;
+}
 
 AxisOrder parse_axis_order(std::string_view name) {
   constexpr std::array<std::pair<std::string_view, AxisOrder>, 8> kNames{{{"LBHNC", AxisOrder::kLBHNC},
@@ -90,22 +147,19 @@ AxisOrder parse_axis_order(std::string_view name) {
 }
 
 CacheLayout make_layout(std::span<const PartShare> shares, const PageGeometry& geometry) {
-  const int64_t whole_page = page_bytes(shares, geometry.block_size);
-  CacheLayout layout{.bytes = whole_page * geometry.pages};
+  CacheLayout layout{.block_size = geometry.block_size, .order = geometry.order};
   for (const auto& [part, heads] : shares) {
-    const PoolKind kind{part.retention, part.window};
-    const auto pool = static_cast<int>(std::ranges::find(layout.pools, kind) - layout.pools.begin());
-    if (pool == count_of(layout.pools)) layout.pools.push_back(kind);
+    const int pool = pool_for(part, layout.pools);
+    const int64_t head = head_bytes(part, geometry.block_size);
+    layout.pools[pool].page_bytes += head * part.heads;
     if (heads.empty()) continue;
+    layout.pools[pool].own_page_bytes += head * heads.size();
     layout.placements.push_back(
         {.part = part, .heads = heads, .pool = pool, .rows_per_page = rows_in_page(part, geometry.block_size)});
   }
   std::ranges::stable_sort(layout.placements, {}, [](const Placement& placement) { return placement.part.layer; });
-  if (geometry.order == AxisOrder::kBHLNC) {
-    place_by_head(layout.placements, geometry.block_size, whole_page);
-  } else {
-    place_by_layer(layout.placements, geometry, whole_page);
-  }
+  for (int pool = 0; pool < count_of(layout.pools); ++pool) place_pool(pool, geometry, layout);
+  if (geometry.budget > 0) layout.budget = std::min(layout.budget, geometry.budget);
   return layout;
 }
 

@@ -28,6 +28,11 @@ Range missing_rows(const Part& part, Range tokens) {
   return {first_token / part.tokens_per_row, rows_after(part, tokens.end)};
 }
 
+bool has_prefix(const Part& part, int total, int tokens) {
+  if (tokens == total || part.retention == Retention::kAll) return true;
+  return part.retention == Retention::kWindow && total <= part.window;
+}
+
 int settled_rows(const Part& part, int computed, int total) {
   if (computed >= total) return rows_after(part, total);
   return part.retention == Retention::kAll ? computed / part.tokens_per_row : 0;

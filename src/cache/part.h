@@ -52,6 +52,9 @@ std::vector<PartShare> whole_shares(std::span<const Part> parts);
 // The rows that a cache of `tokens.begin` tokens must be given to become one of `tokens.end`.
 Range missing_rows(const Part& part, Range tokens);
 
+// Whether a cache of `total` tokens still has all that a cache of its first `tokens` tokens needs.
+bool has_prefix(const Part& part, int total, int tokens);
+
 // While a cache grows towards `total` tokens and has `computed`, the rows below this one hold their final value.
 int settled_rows(const Part& part, int computed, int total);
 

@@ -3,6 +3,9 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
+
+#include "cache/layout.h"
 
 namespace estafet {
 
@@ -15,10 +18,11 @@ struct CacheSettings {
   std::string source;  // the setting in force, for messages
 
   bool staging = false;
-  std::optional<int64_t> staging_bytes;  // without it, the staging pool has as many pages as the cache
+  std::optional<int64_t> staging_bytes;  // without it, the staging pool is as large as the cache
 
   int block_size = 16;
   int max_sequences = 256;
+  int lookahead = 512;  // see CachePolicy
   int max_model_len = 0;
   bool may_shorten = false;  // whether max_model_len gives way to a small cache
 };
@@ -26,12 +30,12 @@ struct CacheSettings {
 struct MemoryFacts {
   int64_t available_bytes = 0;  // before the weights were loaded
   int64_t weight_bytes = 0;
-  int64_t page_bytes = 0;
+  std::vector<PartShare> parts;
 };
 
 struct CacheSize {
-  int pages = 0;
-  int staging_pages = 0;
+  PageGeometry cache;
+  PageGeometry staging;  // with no pages, if there is no staging pool
   int max_model_len = 0;
 };
 

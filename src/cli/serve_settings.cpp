@@ -24,6 +24,10 @@ void check_combinations(const Flags& flags) {
     fail(ErrorKind::kInvalid, "--block-size must be a multiple of {}, not {}", kBlockSizeUnit,
          flags.integer("block-size"));
   }
+  if (flags.given("prefix-match-unit") && flags.integer("block-size") % flags.integer("prefix-match-unit") != 0) {
+    fail(ErrorKind::kInvalid, "--prefix-match-unit must divide --block-size {}, and {} does not",
+         flags.integer("block-size"), flags.integer("prefix-match-unit"));
+  }
   if (flags.given("max-model-len") && flags.integer("max-model-len") == 0) {
     fail(ErrorKind::kInvalid, "--max-model-len must be positive, or -1 or auto to fit the cache");
   }
@@ -79,6 +83,7 @@ EngineOptions read_engine_options(const Flags& flags) {
                        .long_prefill_threshold = flags.integer("long-prefill-token-threshold"),
                        .max_waiting = flags.integer("max-num-queued-reqs"),
                        .prefix_caching = flags.on("enable-prefix-caching"),
+                       .prefix_match_unit = flags.integer("prefix-match-unit"),
                        .trace_file = flags.text("trace-file")};
   if (const auto layout = environment_text("VLLM_KV_CACHE_LAYOUT")) {
     try {
@@ -135,6 +140,7 @@ ServeSettings read_serve_settings(const Flags& flags) {
                          .cache = read_cache_settings(flags),
                          .engine = read_engine_options(flags),
                          .api = read_api_options(flags)};
+  settings.cache.lookahead = settings.engine.scheduler().lookahead();
   settings.notices = settings_notices(flags, settings.cache);
   if (const Json object = flags.json("kv-transfer-config"); !object.empty()) {
     const TransferConfig& transfer = settings.transfer.emplace(read_transfer_config(object, settings.notices));

@@ -77,15 +77,39 @@ LoadedModel load_chosen_weights(const Flags& flags, const ModelFiles& files, Bac
   return loaded;
 }
 
+// Without snapshots, a model with state has no prefix to resume from.
+void apply_snapshot_mode(const Flags& flags, std::span<const PartShare> parts, EngineOptions& engine) {
+  if (!flags.given("mamba-cache-mode")) return;
+  if (std::ranges::none_of(parts, [](const PartShare& share) { return share.part.retention == Retention::kState; })) {
+    log_warning("--mamba-cache-mode has no effect: the model has no recurrent state");
+  } else if (flags.text("mamba-cache-mode") == "none") {
+    engine.prefix_caching = false;
+  } else if (!engine.prefix_caching) {
+    log_warning("--mamba-cache-mode has no effect: prefix caching is off");
+  }
+}
+
+std::string describe_pool(const PoolLayout& pool, int block_size) {
+  if (pool.retention == Retention::kState)
+    return fmt::format("{} states of {}", pool.pages, format_bytes(pool.page_bytes));
+  return fmt::format("{} {}pages of {} tokens", pool.pages, pool.retention == Retention::kWindow ? "window " : "",
+                     block_size);
+}
+
 void report_cache_size(const CacheSize& size, const CacheSettings& settings, const MemoryFacts& memory) {
-  log_info("KV cache: {} pages of {} tokens ({}), set by {}; requests may have {} tokens", size.pages,
-           settings.block_size, format_bytes(size.pages * memory.page_bytes), settings.source, size.max_model_len);
-  if (size.staging_pages > 0) log_info("Staging pool: {} pages", size.staging_pages);
+  const CacheLayout cache = make_layout(memory.parts, size.cache);
+  const int64_t staging_bytes = make_layout(memory.parts, size.staging).budget;
+  std::string pools;
+  for (const PoolLayout& pool : cache.pools)
+    pools += (pools.empty() ? "" : " or ") + describe_pool(pool, cache.block_size);
+  log_info("KV cache: {} ({}), set by {}; requests may have {} tokens", pools, format_bytes(cache.budget),
+           settings.source, size.max_model_len);
+  if (size.staging.pages > 0) log_info("Staging pool: {} pages ({})", size.staging.pages, format_bytes(staging_bytes));
   if (size.max_model_len < settings.max_model_len) {
     log_warning("--max-model-len is lowered from {} to {}, which is all that the cache holds; raise {} for more",
                 settings.max_model_len, size.max_model_len, settings.source);
   }
-  const int64_t total = memory.weight_bytes + (size.pages + size.staging_pages) * memory.page_bytes;
+  const int64_t total = memory.weight_bytes + cache.budget + staging_bytes;
   if (total > memory.available_bytes) {
     log_warning("Weights and cache take {} once full, and only {} of memory is available; lower {}",
                 format_bytes(total), format_bytes(memory.available_bytes), settings.source);
@@ -115,16 +139,19 @@ ServingStack start_serving_stack(const Flags& flags, ServeSettings settings, htt
   log_info("Kernels: {}, {}, threads: {}, weights: {}", stack.backend->arithmetic(), precision,
            settings.backend.threads, format_bytes(memory.weight_bytes));
 
-  memory.page_bytes = page_bytes(stack.model->cache_parts(), settings.cache.block_size);
+  memory.parts = stack.model->cache_parts();
   const CacheSize size = choose_cache_size(settings.cache, memory);
   report_cache_size(size, settings.cache, memory);
-  settings.engine.geometry.pages = size.pages;
+  settings.engine.geometry.pages = size.cache.pages;
+  settings.engine.geometry.budget = size.cache.budget;
+  apply_snapshot_mode(flags, memory.parts, settings.engine);
   settings.api.max_model_len = size.max_model_len;
   if (settings.transfer) {
     TransferOptions& transfer = settings.engine.transfer.emplace(settings.transfer->options);
     transfer.identity = fmt::format("{}-{}", loaded.identity, precision);
     transfer.arithmetic = stack.backend->arithmetic();
-    transfer.host_pages = size.staging_pages;
+    transfer.host_pages = size.staging.pages;
+    transfer.host_budget = size.staging.budget;
   }
 
   stack.metrics = std::make_unique<Metrics>(MetricsOptions{.model_name = settings.api.served_names.front(),

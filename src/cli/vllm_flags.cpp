@@ -44,14 +44,13 @@ void add_ignored_flags(FlagTable& table) {
                                              {"distributed-executor-backend"},
                                              {"disable-frontend-multiprocessing", kSwitch},
                                              {"max-parallel-loading-workers", kInteger}});
-  ignore("no supported model has experts",
+  ignore("one process holds all experts",
          {{.name = "enable-expert-parallel", .kind = kSwitch, .short_name = "ep"}, {"all2all-backend"}});
-  ignore("no supported model has recurrent state",
-         {{"mamba-cache-mode"}, {"mamba-cache-dtype"}, {"disable-hybrid-kv-cache-manager", kSwitch}});
-  ignore("only text is served", {{"language-model-only", kSwitch},
-                                 {"limit-mm-per-prompt"},
-                                 {"mm-processor-cache-gb", kNumber},
-                                 {"skip-mm-profiling", kSwitch}});
+  ignore("recurrent state is always float32", {{"mamba-cache-dtype"}, {"mamba-ssm-cache-dtype"}});
+  ignore("each kind of cache always has a pool of its own",
+         {{"disable-hybrid-kv-cache-manager", kSwitch}, {"mamba-block-size", kInteger}});
+  ignore("only text is served",
+         {{"limit-mm-per-prompt"}, {"mm-processor-cache-gb", kNumber}, {"skip-mm-profiling", kSwitch}});
   ignore("a checkpoint's code is never run", {{"trust-remote-code", kSwitch}, {"model-impl"}});
   ignore("weights have one loader", {{"safetensors-load-strategy"}, {"use-tqdm-on-load", kSwitch}});
   ignore("a preempted request is recomputed", {{"swap-space", kNumber}, {"preemption-mode"}});
@@ -63,8 +62,7 @@ void add_ignored_flags(FlagTable& table) {
                                     {"max-num-partial-prefills", kInteger},
                                     {"max-long-partial-prefills", kInteger}});
   ignore("each token is sent as soon as it exists", {{"stream-interval", kInteger}});
-  ignore("prefixes are matched block by block, with SHA-256",
-         {{"prefix-caching-hash-algo"}, {"prefix-match-unit", kInteger}});
+  ignore("prefixes are always hashed with SHA-256", {{"prefix-caching-hash-algo"}});
   ignore("the template decides the form of a message's content", {{"chat-template-content-format"}});
   ignore("VLLM_LOGGING_LEVEL sets what is logged, and /metrics has the statistics",
          {{"disable-log-requests", kSwitch},

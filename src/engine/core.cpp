@@ -6,12 +6,7 @@
 namespace estafet {
 namespace {
 
-SchedulerOptions scheduler_options(const EngineOptions& options) {
-  return {.block_size = options.geometry.block_size,
-          .max_batched_tokens = options.max_batched_tokens,
-          .max_sequences = options.max_sequences,
-          .max_chunk_tokens = options.long_prefill_threshold};
-}
+constexpr int kMostTokensInASequence = 1 << 30;
 
 void drop_what_cannot_apply(Request& request, bool transfers) {
   if (!transfers) {
@@ -28,17 +23,17 @@ void drop_what_cannot_apply(Request& request, bool transfers) {
 
 }  // namespace
 
-Core::Core(const EngineOptions& options, const CacheLayout& layout, EngineObserver& observer, TimeSource now,
-           Endpoint endpoint)
+Core::Core(const EngineOptions& options, const CacheLayout& layout, DiscardPages discard, EngineObserver& observer,
+           TimeSource now, Endpoint endpoint)
     : options_(options),
       observer_(observer),
       now_(std::move(now)),
       endpoint_(std::move(endpoint)),
-      pool_(options.geometry.pages),
-      scheduler_(scheduler_options(options), pool_,
-                 [this] { return exchange_ && exchange_->holder.evict_conversation(); }),
+      pools_(layout, std::move(discard)),
+      scheduler_(options.scheduler(), pools_, [this] { return exchange_ && exchange_->holder.evict_conversation(); }),
+      longest_sequence_(scheduler_.policy().longest_sequence(kMostTokensInASequence)),
       last_progress_(now_()) {
-  if (options.transfer) exchange_.emplace(*options.transfer, layout, options.geometry.block_size);
+  if (options.transfer) exchange_.emplace(*options.transfer, layout);
 }
 
 RequestId Core::submit(Request request, OutputSink sink) {
@@ -46,9 +41,8 @@ RequestId Core::submit(Request request, OutputSink sink) {
   check_room(request);
   const RequestId id = std::exchange(next_id_, next_id_ + request.choices);
   unfinished_choices_ += request.choices;
-  // With prefix caching off a request still shares pages with itself: among its choices, and after a preemption.
-  const PrefixHash root = options_.prefix_caching ? root_hash(request.cache_salt) : PrefixHash{.low = id};
-  Job& job = jobs_.emplace(id, Job(id, std::move(request), root, std::move(sink), observer_, now_())).first->second;
+  Job& job = jobs_.emplace(id, Job(id, std::move(request), options_.prefix_caching, std::move(sink), observer_, now_()))
+                 .first->second;
 
   const bool fetching = job.request().fetch && start_fetch(job);
   if (!job.lead()) {
@@ -82,7 +76,7 @@ void Core::fail_all(const std::string& reason) {
 }
 
 std::optional<Step> Core::take_step() {
-  const Schedule schedule = scheduler_.next();
+  Schedule schedule = scheduler_.next();
   for (const SequenceId sequence : schedule.preempted) {
     observer_.count(EngineCounter::kPreemptions, 1);
     if (exchange_) exchange_->holder.detach(sequence);
@@ -93,14 +87,16 @@ std::optional<Step> Core::take_step() {
   Step step;
   std::vector<SharedPages>& pins = staging_pins_.emplace_back();
   const Time now = now_();
-  for (const auto& [id, chunk] : schedule.chunks) {
+  for (auto& [id, chunk, pages] : schedule.chunks) {
     step.entries.push_back(
-        {.sequence = id, .chunk = chunk, .tokens = scheduler_.tokens(id), .pages = scheduler_.pages(id)});
-    find_job(id)->describe(step.entries.back(), now);
-    if (!exchange_) continue;
-    LeaseCopies staging = exchange_->holder.plan_staging(id, scheduler_.pages(id), chunk.end);
-    step.staging.insert(step.staging.end(), staging.runs.begin(), staging.runs.end());
-    pins.push_back(std::move(staging.pages));
+        {.sequence = id, .chunk = chunk, .tokens = scheduler_.tokens(id), .pages = std::move(pages)});
+    Job& job = *find_job(id);
+    job.describe(step.entries.back(), now);
+    if (!job.offers(Handover::kPrompt)) continue;
+    if (auto staged = exchange_->holder.on_scheduled(id, scheduler_.pages(id).share(), chunk.end)) {
+      step.staging.push_back(std::move(staged->staging));
+      pins.push_back(std::move(staged->pages));
+    }
   }
   return step;
 }
@@ -132,8 +128,9 @@ void Core::finish_step(const Step& step, std::vector<EntryResult> results, Durat
 EngineStatus Core::status() const {
   EngineStatus status{.running = scheduler_.admitted_count(),
                       .waiting = unfinished_choices_ - scheduler_.admitted_count(),
-                      .held_pages = pool_.held(),
-                      .total_pages = pool_.capacity(),
+                      .held_pages = pools_.held(),
+                      .total_pages = std::ranges::max(pools_.layout().pools, {}, &PoolLayout::pages).pages,
+                      .usage = pools_.usage(),
                       .drained = jobs_.empty(),
                       .failure = failure_};
   if (!exchange_) return status;
@@ -141,16 +138,17 @@ EngineStatus Core::status() const {
   status.drained = status.drained && !exchange_->holder.holds_prompts() && exchange_->fetcher.idle();
   if (const StagingPool* staging = exchange_->holder.staging()) {
     status.held_host_pages = staging->pages().held();
-    status.total_host_pages = staging->pages().capacity();
+    status.host_usage = staging->pages().usage();
   }
   return status;
 }
 
 void Core::check_room(const Request& request) const {
   if (!failure_.empty()) fail(ErrorKind::kUnavailable, "the engine has failed: {}", failure_);
-  const int64_t capacity = int64_t{pool_.capacity()} * options_.geometry.block_size;
   const int64_t longest = std::ssize(request.prompt) + std::max(request.max_tokens - 1, 0);
-  if (longest > capacity) fail_field("max_tokens", "the request needs {} tokens of a cache of {}", longest, capacity);
+  if (longest > longest_sequence_) {
+    fail_field("max_tokens", "the request needs {} tokens of a cache of {}", longest, longest_sequence_);
+  }
   const int waiting = unfinished_choices_ - scheduler_.admitted_count();
   if (waiting > 0 && waiting + request.choices > options_.max_waiting) {
     fail(ErrorKind::kOverloaded, "the queue is full, with {} sequences waiting; try again later", waiting);
@@ -181,13 +179,12 @@ void Core::on_admitted(const Admission& admission) {
   job.on_admitted(admission);
   last_progress_ = now_();
   if (!admission.load.empty()) {
-    exchange_->fetcher.read(admission.id, admission.load, scheduler_.share_pages(admission.id, admission.load.end),
-                            now_());
+    exchange_->fetcher.read(admission.id, admission.load, scheduler_.pages(admission.id).load_destination(), now_());
   } else if (job.request().fetch) {
     exchange_->fetcher.cancel(admission.id, now_());
   }
   if (job.offers(Handover::kPrompt)) {
-    exchange_->holder.attach(admission.id, scheduler_.share_pages(admission.id, count_of(job.request().prompt) - 1));
+    exchange_->holder.attach(admission.id, scheduler_.pages(admission.id).share());
   }
 }
 

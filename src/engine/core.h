@@ -21,15 +21,15 @@ using TimeSource = std::function<Time()>;
 // caller serialises every call. core.cpp follows requests through steps; core_transfers.cpp answers transfers.
 class Core {
  public:
-  Core(const EngineOptions& options, const CacheLayout& layout, EngineObserver& observer, TimeSource now,
-       Endpoint endpoint);
+  Core(const EngineOptions& options, const CacheLayout& layout, DiscardPages discard, EngineObserver& observer,
+       TimeSource now, Endpoint endpoint);
 
   RequestId submit(Request request, OutputSink sink);
   void stop_choice(RequestId id, int choice);
   void abort(RequestId id);
   // Ends every request with an error, and refuses later ones.
   void fail_all(const std::string& reason);
-  void reset_prefix_cache() { pool_.unpublish_all(); }
+  void reset_prefix_cache() { pools_.unpublish_all(); }
 
   // Steps finish in the order in which they were taken.
   std::optional<Step> take_step();
@@ -79,9 +79,10 @@ class Core {
   EngineObserver& observer_;
   TimeSource now_;
   Endpoint endpoint_;
-  PagePool pool_;
+  PagePools pools_;
   std::optional<Exchange> exchange_;
   Scheduler scheduler_;
+  int longest_sequence_;
   std::deque<std::vector<SharedPages>> staging_pins_;  // by step in flight
   std::map<RequestId, Job> jobs_;
   RequestId next_id_ = 1;

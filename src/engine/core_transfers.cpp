@@ -7,16 +7,14 @@ namespace estafet {
 namespace {
 
 // State cannot be rewound, so for every model the instance that goes on runs the last prompt token itself.
-TokenHashes handed_over_tokens(const Request& request) {
-  return TokenHashes::of(std::span(request.prompt).first(request.prompt.size() - 1), request.cache_salt);
-}
+TokenHashes handed_over_tokens(const Job& job) { return TokenHashes::of(job.prompt(), job.prompt().size() - 1); }
 
 }  // namespace
 
 bool Core::settle() {
   if (!exchange_) return false;
   std::vector<TransferEvent>& events = exchange_->outbox.events;
-  bool changed = !events.empty() || pool_.held() != last_held_pages_;
+  bool changed = !events.empty() || pools_.held() != last_held_pages_;
   while (!events.empty()) {
     for (const TransferEvent& event : std::exchange(events, {})) {
       std::visit([this](const auto& body) { handle(body); }, event);
@@ -28,7 +26,7 @@ bool Core::settle() {
       changed = true;
     }
   }
-  last_held_pages_ = pool_.held();
+  last_held_pages_ = pools_.held();
   return changed;
 }
 
@@ -53,8 +51,7 @@ std::optional<Ticket> Core::address() const {
 // False if there is no point in running the prompt.
 bool Core::offer_prompt(const Job& job) {
   const Request& request = job.request();
-  return exchange_->holder.offer(job.id(), *request.offer, handed_over_tokens(request), now_()) ||
-         request.prompt_logprobs;
+  return exchange_->holder.offer(job.id(), *request.offer, handed_over_tokens(job), now_()) || request.prompt_logprobs;
 }
 
 // False if the peer has nothing that the request could use. Scoring a prompt needs its logits, not its KV.
@@ -65,15 +62,15 @@ bool Core::start_fetch(const Job& job) {
     exchange_->fetcher.release(*request.fetch, now_());
     return false;
   }
-  exchange_->fetcher.start(*job.lead(), *request.fetch, handed_over_tokens(request), now_());
+  exchange_->fetcher.start(*job.lead(), *request.fetch, handed_over_tokens(job), now_());
   return true;
 }
 
 SequenceSpec Core::spec_with_load(const Job& job, int loadable) const {
   SequenceSpec spec = job.spec(job.choice_of(*job.lead()));
-  spec.loadable = loadable;
+  spec.loadable.tokens = loadable;
   if (job.request().fetch->handover == Handover::kConversation) {
-    spec.min_load = options_.transfer->conversation_threshold;
+    spec.loadable.minimum = options_.transfer->conversation_threshold;
   }
   return spec;
 }
@@ -89,11 +86,10 @@ Ticket Core::conclude_offer(const Job& job) {
     ticket.tokens = count_of(request.prompt) - 1;
     if (!job.prompt_done()) holder.withdraw(sequence, now_());
   } else if (scheduler_.contains(sequence)) {
-    // Only whole strides can be matched, and no step in flight writes to those.
-    ticket.tokens = scheduler_.computed(sequence) / TokenHashes::kStride * TokenHashes::kStride;
-    const auto tokens = std::span(scheduler_.tokens(sequence)).first(ticket.tokens);
-    holder.offer(sequence, *request.offer, TokenHashes::of(tokens, request.cache_salt), now_());
-    holder.attach(sequence, scheduler_.share_pages(sequence, ticket.tokens));
+    const SequencePages& pages = scheduler_.pages(sequence);
+    ticket.tokens = pages.shared_tokens();
+    holder.offer(sequence, *request.offer, TokenHashes::of(pages.chain(), ticket.tokens), now_());
+    holder.attach(sequence, pages.share());
     holder.on_computed(sequence, ticket.tokens);
   }
   holder.seal(sequence, now_());

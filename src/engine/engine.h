@@ -12,10 +12,12 @@ namespace estafet {
 struct EngineStatus {
   int running = 0;
   int waiting = 0;
-  int held_pages = 0;  // by a request, a step, a lease or a transfer; cached pages that nothing references are free
-  int total_pages = 0;
+  int held_pages = 0;   // by a request, a step, a lease or a transfer; cached pages that nothing references are free
+  int total_pages = 0;  // that the largest pool could have
   int held_host_pages = 0;
-  int total_host_pages = 0;
+  // The shares of the cache and of the staging pool that held pages take, from 0 to 1.
+  double usage = 0;
+  double host_usage = 0;
   int leases = 0;
   // No request is left, and no prompt waits to be collected.
   bool drained = true;

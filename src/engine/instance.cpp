@@ -62,10 +62,11 @@ Instance::Instance(Model& model, const EngineOptions& options, EngineObserver& o
     : model_(model),
       cache_(model.allocate_cache(options.geometry)),
       transport_(std::move(transport)),
-      core_(options, cache_.layout(), observer, std::move(now), transport_ ? transport_->endpoint() : Endpoint{}) {
+      core_(
+          options, cache_.layout(), [this](int pool, Range pages) { cache_.discard(pool, pages); }, observer,
+          std::move(now), transport_ ? transport_->endpoint() : Endpoint{}) {
   ESTAFET_CHECK(options.transfer.has_value() == (transport_ != nullptr));
-  const StagingPool* staging = transport_ ? core_.exchange()->holder.staging() : nullptr;
-  if (staging != nullptr) host_pool_ = MappedMemory(staging->layout().bytes);
+  if (transport_) staging_ = core_.exchange()->holder.staging();
   if (!options.trace_file.empty()) trace_.emplace(options.trace_file, core_.now());
 }
 
@@ -134,11 +135,13 @@ std::optional<Step> Instance::wait_for_step() {
 void Instance::run(const Step& step) {
   const Time start = core_.now();
   std::vector<Time> layer_ends;
-  std::vector<EntryResult> results = run_step(model_, step, [&](int layer) {
+  std::vector<EntryResult> results = run_step(model_, cache_, step, [&](int layer) {
     if (trace_) layer_ends.push_back(core_.now());
     return on_layer_computed(step, layer);
   });
-  if (!step.staging.empty() && !results.empty()) cache_.copy_to_host(step.staging, host_pool_.data());
+  for (const Staging& staging : step.staging) {
+    if (!results.empty()) cache_.copy_to_host(staging_->plan(cache_.layout(), staging), staging_->memory());
+  }
   const Time end = core_.now();
   if (trace_) trace_->record(step, start, layer_ends, end);
   const Change change(*this);
@@ -202,9 +205,9 @@ bool Instance::send_parcel() {
   if (!parcel) return false;
   transport_->send(parcel->link, wire::encode(std::move(parcel->header)), parcel->bytes, [&](std::byte* payload) {
     if (parcel->from_host) {
-      copy_runs(parcel->copies.runs, host_pool_.data(), payload);
+      copy_runs(parcel->runs, staging_->memory(), payload);
     } else {
-      cache_.copy_to_host(parcel->copies.runs, payload);
+      cache_.copy_to_host(parcel->runs, payload);
     }
   });
   const Change change(*this, Change::By::kTransfers);

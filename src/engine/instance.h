@@ -5,7 +5,6 @@
 #include <mutex>
 #include <optional>
 
-#include "base/mapped_memory.h"
 #include "engine/core.h"
 #include "engine/step_trace.h"
 #include "net/transport.h"
@@ -55,13 +54,13 @@ class Instance : public Engine, private TransportListener {
 
   Model& model_;
   CacheMemory& cache_;
-  MappedMemory host_pool_;
   std::unique_ptr<Transport> transport_;
   std::optional<StepTrace> trace_;
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   Core core_;
+  const StagingPool* staging_ = nullptr;  // its layout and memory need no lock
   Time last_tick_;
   bool stopping_ = false;
 };

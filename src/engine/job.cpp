@@ -5,11 +5,12 @@
 
 namespace estafet {
 
-Job::Job(RequestId id, Request request, const PrefixHash& root, OutputSink sink, EngineObserver& observer, Time now)
+Job::Job(RequestId id, Request request, bool prefix_caching, OutputSink sink, EngineObserver& observer, Time now)
     : id_(id),
       request_(std::move(request)),
       sampling_(std::make_shared<SamplingParams>(request_.sampling)),
-      root_(root),
+      prompt_(request_.prompt, request_.cache_salt),
+      prefix_caching_(prefix_caching),
       sink_(std::move(sink)),
       observer_(observer),
       arrival_(now),
@@ -29,11 +30,14 @@ Job::Job(RequestId id, Request request, const PrefixHash& root, OutputSink sink,
 }
 
 SequenceSpec Job::spec(int choice) const {
-  SequenceSpec spec{.id = sequence_of(choice), .priority = request_.priority, .tokens = request_.prompt, .root = root_};
-  const std::vector<TokenId>& resumed = request_.resumed_output[choice];
-  if (reason_to_finish(choice) == FinishReason::kNone)
-    spec.tokens.insert(spec.tokens.end(), resumed.begin(), resumed.end());
-  spec.reads_cache = !scores_prompt(spec.id);
+  SequenceSpec spec{.id = sequence_of(choice), .priority = request_.priority, .chain = prompt_};
+  if (reason_to_finish(choice) == FinishReason::kNone) spec.chain.append(request_.resumed_output[choice]);
+  // With prefix caching off a request still shares pages with itself: among its choices, and after a preemption.
+  spec.use = {.prompt_length = prompt_.size(),
+              .scope = prefix_caching_ ? 0 : id_,
+              .reads = !scores_prompt(spec.id),
+              .snapshots = prefix_caching_ || request_.choices > 1};
+  if (choice == 0 && request_.offer) spec.use.sharing = offers(Handover::kPrompt) ? Sharing::kPrompt : Sharing::kLatest;
   return spec;
 }
 

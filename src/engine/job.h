@@ -15,10 +15,11 @@ namespace estafet {
 // Choice i is the sequence id() + i. One choice, the lead, runs the prompt first, and the others find it cached.
 class Job {
  public:
-  Job(RequestId id, Request request, const PrefixHash& root, OutputSink sink, EngineObserver& observer, Time now);
+  Job(RequestId id, Request request, bool prefix_caching, OutputSink sink, EngineObserver& observer, Time now);
 
   RequestId id() const { return id_; }
   const Request& request() const { return request_; }
+  const TokenChain& prompt() const { return prompt_; }
   SequenceId sequence_of(int choice) const { return id_ + choice; }
   int choice_of(SequenceId sequence) const { return static_cast<int>(sequence - id_); }
   // Empty if no choice has anything to run.
@@ -63,7 +64,8 @@ class Job {
   RequestId id_;
   Request request_;
   std::shared_ptr<const SamplingParams> sampling_;
-  PrefixHash root_;
+  TokenChain prompt_;
+  bool prefix_caching_;
   OutputSink sink_;
   EngineObserver& observer_;
   Time arrival_;

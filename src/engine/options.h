@@ -4,6 +4,7 @@
 #include <string>
 
 #include "cache/layout.h"
+#include "scheduler/scheduler.h"
 #include "transfer/options.h"
 
 namespace estafet {
@@ -15,8 +16,18 @@ struct EngineOptions {
   int long_prefill_threshold = 0;  // the most tokens of one sequence in a step; 0 for no limit of its own
   int max_waiting = 4096;          // choices that wait for their turn; more are refused
   bool prefix_caching = true;
+  int prefix_match_unit = 0;  // divides the block size; 0 is the block size
+  int pipeline_stages = 1;
   std::string trace_file;  // empty for none
   std::optional<TransferOptions> transfer;
+
+  SchedulerOptions scheduler() const {
+    return {.max_batched_tokens = max_batched_tokens,
+            .max_sequences = max_sequences,
+            .max_chunk_tokens = long_prefill_threshold,
+            .steps_at_once = pipeline_stages,
+            .match_unit = prefix_match_unit};
+  }
 };
 
 }  // namespace estafet

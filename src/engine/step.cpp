@@ -23,7 +23,11 @@ Batch make_batch(const Step& step, std::vector<OutputRow>& outputs) {
     if (entry.sampling) want(entry.chunk.end - 1);
     batch.tokens.insert(batch.tokens.end(), entry.tokens.begin() + entry.chunk.begin,
                         entry.tokens.begin() + entry.chunk.end);
-    batch.entries.push_back({.position = entry.chunk.begin, .count = entry.chunk.size(), .tables = {&entry.pages, 1}});
+    batch.entries.push_back({.position = entry.chunk.begin,
+                             .count = entry.chunk.size(),
+                             .tables = entry.pages.tables,
+                             .state = entry.pages.state,
+                             .saves = entry.pages.saves});
   }
   return batch;
 }
@@ -40,7 +44,10 @@ void use_logits(std::span<float> logits, const StepEntry& entry, int position, E
 
 }  // namespace
 
-std::vector<EntryResult> run_step(Model& model, const Step& step, const LayerObserver& observer) {
+std::vector<EntryResult> run_step(Model& model, CacheMemory& cache, const Step& step, const LayerObserver& observer) {
+  for (const StepEntry& entry : step.entries) {
+    for (const PageCopy& copy : entry.pages.copies) cache.copy_page(copy);
+  }
   std::vector<OutputRow> outputs;
   if (!model.forward(make_batch(step, outputs), observer)) return {};
 

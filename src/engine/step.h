@@ -4,9 +4,10 @@
 #include <optional>
 #include <vector>
 
-#include "cache/copy_run.h"
+#include "cache/sequence_pages.h"
 #include "model/model.h"
 #include "sampling/sampler.h"
+#include "transfer/staging_pool.h"
 
 namespace estafet {
 
@@ -14,7 +15,7 @@ struct StepEntry {
   SequenceId sequence = 0;
   Range chunk;
   std::vector<TokenId> tokens;  // all that are known
-  PageTable pages;
+  ChunkPages pages;
 
   std::shared_ptr<const SamplingParams> sampling;  // null unless the chunk yields a token
   int prompt_length = 0;
@@ -27,7 +28,7 @@ struct StepEntry {
 // All that a worker needs for one step. It shares nothing that changes, so it runs without the engine's lock.
 struct Step {
   std::vector<StepEntry> entries;
-  std::vector<CopyRun> staging;  // from the cache to the host pool, after the forward pass
+  std::vector<Staging> staging;  // after the forward pass
 };
 
 struct EntryResult {
@@ -36,6 +37,6 @@ struct EntryResult {
 };
 
 // One result an entry, or none if the observer abandoned the step. It makes no policy.
-std::vector<EntryResult> run_step(Model& model, const Step& step, const LayerObserver& observer);
+std::vector<EntryResult> run_step(Model& model, CacheMemory& cache, const Step& step, const LayerObserver& observer);
 
 }  // namespace estafet

@@ -1,37 +1,43 @@
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <functional>
+#include <limits>
 #include <map>
 #include <optional>
 #include <unordered_map>
 #include <utility>
 #include <vector>
 
-#include "cache/page_pool.h"
+#include "cache/sequence_pages.h"
 #include "scheduler/pacer.h"
 
 namespace estafet {
 
 struct SchedulerOptions {
-  int block_size = 16;
   int max_batched_tokens = 512;
   int max_sequences = 256;
   int max_chunk_tokens = 0;  // 0 leaves a chunk to the step's budget
+  int steps_at_once = 1;     // a pipeline's stages, which share out the streams
+  int match_unit = 0;        // see CachePolicy
+
+  // The most tokens of one sequence that are scheduled and not yet computed.
+  int lookahead() const {
+    const int chunk = max_chunk_tokens > 0 ? std::min(max_chunk_tokens, max_batched_tokens) : max_batched_tokens;
+    return static_cast<int>(std::min<int64_t>(int64_t{chunk} * steps_at_once, std::numeric_limits<int>::max()));
+  }
 };
 
 struct SequenceSpec {
   SequenceId id = 0;  // among equal priorities, the lower id goes first
   int priority = 0;
-  std::vector<TokenId> tokens;
-  PrefixHash root;
-  bool reads_cache = true;
-  // KV for this many leading tokens can be loaded from elsewhere, if at least `min_load` of them are not cached.
-  int loadable = 0;
-  int min_load = 1;
+  TokenChain chain;
+  CacheUse use;
+  Loadable loadable;
 };
 
-// A waiting sequence has been given pages for all its tokens.
+// A waiting sequence has been given its pages.
 struct Admission {
   SequenceId id = 0;
   int cached = 0;
@@ -41,6 +47,7 @@ struct Admission {
 struct Chunk {
   SequenceId id = 0;
   Range tokens;
+  ChunkPages pages;
 };
 
 struct Schedule {
@@ -53,11 +60,11 @@ struct Schedule {
 // computed. It has no clock, thread, socket or tensor.
 class Scheduler {
  public:
-  // `reclaim` is asked to give pages back to the pool before a sequence waits or is preempted for them, and says
+  // `reclaim` is asked to give pages back to the pools before a sequence waits or is preempted for them, and says
   // whether it had any.
-  Scheduler(const SchedulerOptions& options, PagePool& pool, std::function<bool()> reclaim = [] { return false; });
+  Scheduler(const SchedulerOptions& options, PagePools& pools, std::function<bool()> reclaim = [] { return false; });
 
-  // The pool must be able to hold the sequence at its longest.
+  // The sequence may never grow past policy().longest_sequence().
   void add(SequenceSpec spec);
   // A step in flight keeps the sequence's pages until it retires.
   void remove(SequenceId id);
@@ -74,11 +81,9 @@ class Scheduler {
   bool would_load(SequenceSpec spec) const;
 
   bool contains(SequenceId id) const { return priorities_.contains(id); }
-  const std::vector<TokenId>& tokens(SequenceId id) const { return at(id).spec.tokens; }
-  const PageTable& pages(SequenceId id) const { return at(id).pages.table(); }
-  int computed(SequenceId id) const { return at(id).computed; }
-  // The pages of the first `tokens` tokens.
-  SharedPages share_pages(SequenceId id, int tokens) const;
+  const std::vector<TokenId>& tokens(SequenceId id) const { return pages(id).chain().tokens(); }
+  const SequencePages& pages(SequenceId id) const { return at(id).pages; }
+  const CachePolicy& policy() const { return policy_; }
 
   int admitted_count() const { return admitted_; }
   int waiting_count() const { return count_of(sequences_) - admitted_; }
@@ -88,39 +93,36 @@ class Scheduler {
   enum class Stage : uint8_t { kWaiting, kLoading, kRunning };
 
   struct Sequence {
-    SequenceSpec spec;
-    HeldPages pages;
+    SequenceId id = 0;
+    Loadable loadable;
+    SequencePages pages;
     Stage stage = Stage::kWaiting;
     int scheduled = 0;
-    int computed = 0;
-    int published_pages = 0;
-    std::vector<PrefixHash> page_hashes;
 
-    int unscheduled() const { return count_of(spec.tokens) - scheduled; }
+    int unscheduled() const { return pages.chain().size() - scheduled; }
+    bool in_flight() const { return scheduled > pages.computed(); }
   };
 
   struct StepInFlight {
-    std::vector<Chunk> chunks;
-    std::vector<HeldPages> orphaned;  // of sequences that were removed under it
+    std::vector<std::pair<SequenceId, Range>> chunks;
+    std::vector<SequencePages> orphaned;  // of sequences that were removed under it
   };
 
   Sequence& at(SequenceId id) { return sequences_.at({priorities_.at(id), id}); }
   const Sequence& at(SequenceId id) const { return sequences_.at({priorities_.at(id), id}); }
-  int pages_for(int tokens) const { return ceil_div(tokens, options_.block_size); }
 
-  const PrefixHash& page_hash(Sequence& sequence, int index) const;
-  PageTable cached_pages(Sequence& sequence) const;
-  Range worth_loading(const SequenceSpec& spec, int cached) const;
-  bool make_available(int pages);
-  bool admit(Sequence& sequence, int reserved_pages, std::vector<Admission>& admitted);
+  bool schedule_streams(int& budget, Schedule& schedule);
+  void schedule_prompts(int budget, bool admitting, Schedule& schedule);
+  bool make_room(const PageCounts& pages);
+  bool admit(Sequence& sequence, const PageCounts& reserved, std::vector<Admission>& admitted);
   bool grow(Sequence& sequence, std::vector<SequenceId>& preempted);
   Sequence* find_victim(const Sequence& claimant);
   void preempt(Sequence& sequence);
   int schedule_chunk(Sequence& sequence, int budget, Pacer::Allowance& allowance, std::vector<Chunk>& chunks) const;
-  void mark_computed(Sequence& sequence, int tokens);
 
   SchedulerOptions options_;
-  PagePool& pool_;
+  PagePools& pools_;
+  CachePolicy policy_;
   std::function<bool()> reclaim_;
   std::map<std::pair<int, SequenceId>, Sequence> sequences_;  // most urgent first
   std::unordered_map<SequenceId, int> priorities_;

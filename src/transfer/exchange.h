@@ -11,8 +11,8 @@ namespace estafet {
 
 // Both sides of an instance's transfers, since any instance may be either.
 struct Exchange {
-  Exchange(const TransferOptions& options, const CacheLayout& layout, int block_size)
-      : holder(options, layout, block_size, outbox), fetcher(options, layout, outbox) {}
+  Exchange(const TransferOptions& options, const CacheLayout& layout)
+      : holder(options, layout, outbox), fetcher(options, layout, outbox) {}
   Exchange(const Exchange&) = delete;
   Exchange& operator=(const Exchange&) = delete;
 

@@ -130,7 +130,7 @@ std::optional<IncomingParcel> Fetcher::accept(LinkId link, const wire::Parcel& p
     abandon(entry, "the holder sent rows that were not asked for", now);
     return std::nullopt;
   }
-  const CacheView view = view_of(layout_, fetch.pages->table());
+  const CacheView view = view_of(layout_, *fetch.pages);
   IncomingParcel incoming{.fetch = parcel.fetch, .runs = plan_unpacking(view, parcel.slices), .pages = fetch.pages};
   if (fetch.progress->complete()) {
     incoming.zeroing = plan_zeroing(view, missing_slices(layout_, fetch.progress->tokens()));

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "cache/page_pool.h"
+#include "cache/page_pools.h"
 #include "transfer/options.h"
 #include "transfer/outbox.h"
 #include "transfer/progress.h"

@@ -23,9 +23,12 @@ int settled_after(const Lease& lease, int computed) {
 
 }  // namespace
 
-Holder::Holder(TransferOptions options, const CacheLayout& layout, int block_size, Outbox& outbox)
+Holder::Holder(TransferOptions options, const CacheLayout& layout, Outbox& outbox)
     : options_(std::move(options)), layout_(layout), outbox_(outbox) {
-  if (options_.host_pages > 0) staging_.emplace(parts_of(layout), block_size, options_.host_pages);
+  if (options_.host_pages == 0) return;
+  staging_.emplace(
+      parts_of(layout),
+      PageGeometry{.block_size = layout.block_size, .pages = options_.host_pages, .budget = options_.host_budget});
 }
 
 bool Holder::offer(SequenceId id, const OfferRequest& offer, TokenHashes tokens, Time now) {
@@ -59,10 +62,16 @@ void Holder::detach(SequenceId id) {
   refuse_readers(lease->name, "the request was preempted", /*try_again=*/true);
 }
 
-LeaseCopies Holder::plan_staging(SequenceId id, const PageTable& pages, int computed) {
+std::optional<LeaseStaging> Holder::on_scheduled(SequenceId id, SharedPages pages, int computed) {
   Lease* lease = find(id);
-  if (lease == nullptr || !lease->on_host) return {};
-  return {staging_->plan(view_of(layout_, pages), *lease, settled_after(*lease, computed)), lease->pages};
+  if (lease == nullptr) return std::nullopt;
+  if (!lease->on_host) {
+    lease->pages = std::move(pages);
+    return std::nullopt;
+  }
+  const int settled = settled_after(*lease, computed);
+  const Range gained{std::exchange(lease->staged, settled), settled};
+  return LeaseStaging{{pages->tables(), lease->pages->tables(), gained, lease->tokens.tokens}, lease->pages};
 }
 
 bool Holder::on_layer_computed(SequenceId id, int computed, int layer) {
@@ -187,7 +196,7 @@ std::optional<OutgoingParcel> Holder::next_parcel(const std::function<bool(LinkI
     if (slices.empty()) continue;
 
     const CacheLayout& layout = lease.on_host ? staging_->layout() : layout_;
-    std::vector<CopyRun> runs = plan_packing(view_of(layout, lease.pages->table()), slices);
+    std::vector<CopyRun> runs = plan_packing(view_of(layout, *lease.pages), slices);
     reader.progress->advance(slices);
     reader.progress->record(runs, now);
     if (reader.progress->complete()) outbox_.events.emplace_back(reader.progress->statistics());
@@ -196,7 +205,8 @@ std::optional<OutgoingParcel> Holder::next_parcel(const std::function<bool(LinkI
                           .header = {.fetch = reader.fetch, .slices = std::move(slices)},
                           .bytes = bytes,
                           .from_host = lease.on_host,
-                          .copies = {std::move(runs), lease.pages}};
+                          .runs = std::move(runs),
+                          .pages = lease.pages};
   }
   return std::nullopt;
 }
@@ -216,7 +226,11 @@ Lease* Holder::find(const std::string& name) {
 }
 
 void Holder::grant(Reader& reader, const Lease& lease) {
-  reader.granted = lease.tokens.matching(reader.tokens);
+  const int matching = lease.tokens.matching(reader.tokens);
+  const bool usable = std::ranges::all_of(layout_.placements, [&](const Placement& placement) {
+    return has_prefix(placement.part, lease.tokens.tokens, matching);
+  });
+  reader.granted = usable ? matching : 0;
   outbox_.send(reader.link, wire::Ready{.fetch = reader.fetch, .matching_tokens = *reader.granted});
 }
 

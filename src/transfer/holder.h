@@ -16,9 +16,9 @@
 
 namespace estafet {
 
-// Copies that fill one parcel or stage one chunk. `pages` keeps the lease's pages until they are done.
-struct LeaseCopies {
-  std::vector<CopyRun> runs;
+// `pages` keeps the lease's host pages until the copies are done.
+struct LeaseStaging {
+  Staging staging;
   SharedPages pages;
 };
 
@@ -27,14 +27,15 @@ struct OutgoingParcel {
   wire::Parcel header;
   int64_t bytes = 0;
   bool from_host = false;
-  LeaseCopies copies;
+  std::vector<CopyRun> runs;
+  SharedPages pages;  // keeps the source of the runs until they are done
 };
 
 // The side of a transfer that has the KV: it keeps leases, and serves reads within them. A lease goes by the id of
 // the sequence that computes it. Calls for a sequence that has none are ignored.
 class Holder {
  public:
-  Holder(TransferOptions options, const CacheLayout& layout, int block_size, Outbox& outbox);
+  Holder(TransferOptions options, const CacheLayout& layout, Outbox& outbox);
 
   // False if the reader has already left.
   bool offer(SequenceId id, const OfferRequest& offer, TokenHashes tokens, Time now);
@@ -43,8 +44,9 @@ class Holder {
   void attach(SequenceId id, SharedPages pages);
   // The sequence was preempted.
   void detach(SequenceId id);
-  // What a step that computes up to `computed` tokens must copy to the host afterwards.
-  LeaseCopies plan_staging(SequenceId id, const PageTable& pages, int computed);
+  // A step is to compute up to `computed` tokens, and `pages` are those that the sequence shares by now. Returns what
+  // the step must copy to the host afterwards.
+  std::optional<LeaseStaging> on_scheduled(SequenceId id, SharedPages pages, int computed);
   // A running step has computed up to `computed` tokens in `layer`. True if a reader has more to be sent.
   bool on_layer_computed(SequenceId id, int computed, int layer);
   void on_computed(SequenceId id, int computed);

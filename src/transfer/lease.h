@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "cache/page_pool.h"
+#include "cache/page_pools.h"
 #include "transfer/planner.h"
 #include "transfer/ticket.h"
 #include "transfer/token_hashes.h"
@@ -31,8 +31,8 @@ struct Lease {
   }
 };
 
-inline CacheView view_of(const CacheLayout& layout, const PageTable& table) {
-  return {.layout = &layout, .tables = {&table, 1}};
+inline CacheView view_of(const CacheLayout& layout, const HeldPages& pages) {
+  return {.layout = &layout, .tables = pages.tables()};
 }
 
 }  // namespace estafet

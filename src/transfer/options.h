@@ -16,7 +16,9 @@ struct TransferOptions {
   std::string arithmetic;
   bool strict_arithmetic = false;
   bool recompute_on_failure = true;
-  int host_pages = 0;  // of the staging pool; 0 offers compute pages directly
+  // Of the staging pool, as in a PageGeometry. With no pages, compute pages are offered directly.
+  int host_pages = 0;
+  int64_t host_budget = 0;
   // How long a prompt's KV is kept, and a peer is waited for, without a heartbeat.
   Duration lease_duration = std::chrono::seconds(30);
   // Push mode: how long a decode leg waits for its prefill leg to arrive.

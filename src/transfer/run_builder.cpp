@@ -55,7 +55,7 @@ void join_neighbours(std::vector<CopyRun>& runs, bool (*join)(CopyRun&, const Co
 
 int rows_left_in_page(const PagedPart& paged, int row) {
   const int rows_per_page = paged.placement.rows_per_page;
-  ESTAFET_CHECK(row >= 0 && row / rows_per_page < count_of(paged.table));
+  ESTAFET_CHECK(row >= 0 && row / rows_per_page < count_of(paged.table) && paged.table[row / rows_per_page] != kNoPage);
   return rows_per_page - row % rows_per_page;
 }
 

@@ -4,21 +4,17 @@
 
 namespace estafet {
 
-TokenHashes TokenHashes::of(std::span<const TokenId> tokens, std::string_view salt) {
-  TokenHashes result{.tokens = count_of(tokens)};
-  PrefixHash hash = root_hash(salt);
-  while (!tokens.empty()) {
-    const size_t count = std::min<size_t>(kStride, tokens.size());
-    hash = extend_hash(hash, tokens.first(count));
-    result.hashes.push_back(hash);
-    tokens = tokens.subspan(count);
+TokenHashes TokenHashes::of(const TokenChain& chain, int tokens) {
+  TokenHashes result{.tokens = tokens};
+  for (int hashed = 0; hashed < tokens; hashed += TokenChain::kLinkTokens) {
+    result.hashes.push_back(chain.hash(std::min(hashed + TokenChain::kLinkTokens, tokens)));
   }
   return result;
 }
 
 int TokenHashes::matching(const TokenHashes& other) const {
   const auto equal = static_cast<int>(std::ranges::mismatch(hashes, other.hashes).in1 - hashes.begin());
-  return std::max(0, std::min({equal * kStride, tokens, other.tokens}));
+  return std::max(0, std::min({equal * TokenChain::kLinkTokens, tokens, other.tokens}));
 }
 
 }  // namespace estafet

@@ -1,19 +1,15 @@
 #pragma once
 
-#include <span>
-#include <string_view>
 #include <vector>
 
-#include "cache/prefix_hash.h"
+#include "cache/token_chain.h"
 
 namespace estafet {
 
-// How two instances compare tokens, whatever their block sizes: a prefix hash after every kStride tokens, and one
-// after the last.
+// How two instances compare tokens, whatever their block sizes: a prefix hash after every link of their chain,
+// and one after the last token.
 struct TokenHashes {
-  static constexpr int kStride = 16;
-
-  static TokenHashes of(std::span<const TokenId> tokens, std::string_view salt);
+  static TokenHashes of(const TokenChain& chain, int tokens);
 
   // How many leading tokens are known to be the same in both.
   int matching(const TokenHashes& other) const;

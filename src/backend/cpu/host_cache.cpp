@@ -6,20 +6,9 @@
 #include "cache/host_copy.h"
 
 namespace estafet::cpu {
-namespace {
-
-// Where a page is spread over the memory, its first use would make a huge page resident for each piece.
-PageSize page_size_for(AxisOrder order) {
-  const bool contiguous = order == AxisOrder::kBLHNC || order == AxisOrder::kBLNHC || order == AxisOrder::kBHLNC;
-  return contiguous ? PageSize::kHuge : PageSize::kSmall;
-}
-
-}  // namespace
 
 HostCache::HostCache(std::span<const PartShare> parts, const PageGeometry& geometry)
-    : geometry_(geometry),
-      layout_(make_layout(parts, geometry)),
-      memory_(layout_.bytes, page_size_for(geometry.order)) {
+    : layout_(make_layout(parts, geometry)), memory_(layout_) {
   for (const Placement& placement : layout_.placements) layers_[placement.part.layer].push_back(&placement);
 }
 
@@ -38,6 +27,8 @@ void HostCache::zero(std::span<const ZeroRun> runs) {
   zero_runs(runs, memory_.data());
 }
 
+void HostCache::copy_page(const PageCopy& copy) { copy_from_host(page_copy_runs(layout_, copy), memory_.data()); }
+
 void HostCache::check_bounds(const ZeroRun& pieces) const {
   if (pieces.count == 0) return;
   const int64_t last = pieces.offset + (pieces.count - 1) * pieces.stride;
@@ -53,17 +44,19 @@ PartCells HostCache::cells(int layer, std::string_view name) const {
 }
 
 void HostCache::check_pages(const BatchEntry& entry) const {
-  const auto check = [&](PageId page) { ESTAFET_CHECK(page >= 0 && page < geometry_.pages); };
   for (int pool = 0; pool < count_of(layout_.pools); ++pool) {
+    const auto check = [&](PageId page) { ESTAFET_CHECK(page >= 0 && page < layout_.pools[pool].pages); };
     if (layout_.pools[pool].retention == Retention::kState) {
       ESTAFET_CHECK(!entry.saves.empty() && entry.saves.back().tokens == entry.position + entry.count);
       if (entry.position > 0) check(entry.state);
       for (const StateSave& save : entry.saves) check(save.page);
       continue;
     }
-    const int needed = ceil_div(entry.position + entry.count, geometry_.block_size);
+    const int needed = ceil_div(entry.position + entry.count, layout_.block_size);
     ESTAFET_CHECK(pool < count_of(entry.tables) && needed <= count_of(entry.tables[pool]));
-    for (int index = 0; index < needed; ++index) check(entry.tables[pool][index]);
+    for (int index = layout_.live_pages(pool, entry.position).begin; index < needed; ++index) {
+      check(entry.tables[pool][index]);
+    }
   }
 }
 

@@ -7,7 +7,7 @@
 
 #include "backend/batch.h"
 #include "backend/cache_memory.h"
-#include "base/mapped_memory.h"
+#include "cache/paged_memory.h"
 
 namespace estafet::cpu {
 
@@ -37,6 +37,8 @@ class HostCache final : public CacheMemory {
   void copy_to_host(std::span<const CopyRun> runs, std::byte* host) const override;
   void copy_from_host(std::span<const CopyRun> runs, const std::byte* host) override;
   void zero(std::span<const ZeroRun> runs) override;
+  void copy_page(const PageCopy& copy) override;
+  void discard(int pool, Range pages) override { memory_.discard(pool, pages); }
 
   PartCells cells(int layer, std::string_view name) const;
   // Aborts unless the entry has every page that a step will touch.
@@ -45,9 +47,8 @@ class HostCache final : public CacheMemory {
  private:
   void check_bounds(const ZeroRun& pieces) const;
 
-  PageGeometry geometry_;
   CacheLayout layout_;
-  MappedMemory memory_;
+  PagedMemory memory_;
   std::map<int, std::vector<const Placement*>> layers_;
 };
 

@@ -115,7 +115,9 @@ std::vector<Part> attention_parts(const Attention& attention, const Machine& mac
                 .tokens_per_row = kTileTokens,
                 .tiled = true,
                 .cell_bytes = cell_bytes_of(size, machine.dtype, float8),
-                .encoding = fmt::format("{}/{}-tile-16x{}", float8 ? "fp8_e4m3" : name_of(machine.dtype), name, size)};
+                .encoding = fmt::format("{}/{}-tile-16x{}", float8 ? "fp8_e4m3" : name_of(machine.dtype), name, size),
+                .retention = attention.window > 0 ? Retention::kWindow : Retention::kAll,
+                .window = std::max(attention.window - 1, 0)};
   };
   std::vector<Part> parts{part(kKeyPart, attention.kv_heads, attention.head_size, machine.float8_cache),
                           part(kValuePart, attention.kv_heads, attention.head_size, machine.float8_cache)};

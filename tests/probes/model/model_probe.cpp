@@ -3,7 +3,7 @@
 //   model_probe '{"folder": "...", "tokens": [...], "chunk": 7, "tp": 2}'
 //
 // The cache starts out full of NaN. Beside the sequence runs a second one, which must not disturb it. Each chunk also
-// runs `overshoot` wrong tokens that are then taken back, as rejected drafts are.
+// runs `overshoot` wrong tokens that are then taken back, as rejected drafts are. Pages behind a window are gone.
 
 #include <algorithm>
 #include <array>
@@ -25,12 +25,16 @@ constexpr int kStatePages = 3;
 
 // One sequence's pages, in descending order, so that no kernel can rely on their being neighbours.
 struct Pages {
-  Pages(PageId first, int count, size_t pools) : first_state(first), tables(pools, PageTable(count)) {
+  Pages(PageId first, int count, const CacheLayout& cache)
+      : layout(cache), first_state(first), tables(cache.pools.size(), PageTable(count)) {
     for (PageTable& table : tables) std::iota(table.rbegin(), table.rend(), first + kStatePages);
   }
 
   // The state after `kept` tokens is the one that the next entry starts from.
   BatchEntry entry(int position, int kept, int overshoot) {
+    for (int pool = 0; pool < count_of(tables); ++pool) {
+      std::fill_n(tables[pool].begin(), layout.live_pages(pool, position).begin, kNoPage);
+    }
     const PageId start = position == 0 ? kNoPage : state;
     if (overshoot > 0) state = state == first_state ? first_state + 1 : first_state;
     saves = {{position + kept, state}};
@@ -38,6 +42,7 @@ struct Pages {
     return {position, kept + overshoot, tables, start, saves};
   }
 
+  const CacheLayout& layout;
   PageId first_state;
   PageId state = first_state;
   std::vector<PageTable> tables;
@@ -79,8 +84,8 @@ Json run_rank(const Json& job, const Sharding& sharding, const Peers& peers) {
                                               .order = parse_axis_order(job.value("layout", "BLHNC"))});
   const std::vector<std::byte> nans(cache.layout().bytes, std::byte{0xff});
   cache.copy_from_host(std::array{CopyRun{.bytes = cache.layout().bytes}}, nans.data());
-  Pages own(0, pages, cache.layout().pools.size());
-  Pages other(pages + kStatePages, pages, cache.layout().pools.size());
+  Pages own(0, pages, cache.layout());
+  Pages other(pages + kStatePages, pages, cache.layout());
 
   std::vector<double> logprobs;
   for (int position = 0, step = 0; position + 1 < count_of(tokens); position += chunk, ++step) {

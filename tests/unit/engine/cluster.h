@@ -34,7 +34,8 @@ class Cluster {
     Time paused_until;
   };
 
-  explicit Cluster(uint64_t seed) : dice(seed), network(dice, now) {}
+  explicit Cluster(uint64_t seed, HashingLayers model_layers = dense_layers())
+      : layers(std::move(model_layers)), dice(seed), network(dice, now) {}
 
   Member& add(const EngineOptions& options, uint64_t weights = 0, size_t payload_bytes = 512) {
     members.push_back({.options = options, .weights = weights, .payload_bytes = payload_bytes});
@@ -54,7 +55,7 @@ class Cluster {
       transfer->identity = std::to_string(member.weights);
       transport = network.attach(index + 1, member.payload_bytes);
     }
-    member.model = std::make_unique<HashingModel>(member.weights, [this] { meanwhile(); });
+    member.model = std::make_unique<HashingModel>(layers, member.weights, [this] { meanwhile(); });
     member.engine =
         std::make_unique<Instance>(*member.model, member.options, tally, std::move(transport), [this] { return now; });
   }
@@ -89,6 +90,7 @@ class Cluster {
     }
   }
 
+  HashingLayers layers;
   Dice dice;
   Time now = Time{} + std::chrono::hours(1);
   FakeNetwork network;

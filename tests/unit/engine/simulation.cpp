@@ -36,6 +36,7 @@ struct Client {
 class Simulation {
  public:
   Simulation(Scenario scenario, uint64_t seed) : scenario_(scenario), cluster_(seed), dice_(cluster_.dice) {
+    if (!dice_.one_in(4)) cluster_.layers = random_layers();
     const int members = scenario == Scenario::kAlone ? 1 : 3;
     for (int index = 0; index < members; ++index) {
       const bool odd = hostile() && index == 0 && dice_.one_in(10);
@@ -66,16 +67,39 @@ class Simulation {
   // Member 0 may have other weights, so it never answers a client.
   int decode_member() { return scenario_ == Scenario::kAlone ? 0 : dice_.between(hostile() ? 1 : 2, 2); }
 
+  HashingLayers random_layers() {
+    HashingLayers layers(dice_.between(1, 3));
+    for (HashingLayer& layer : layers) {
+      layer = {static_cast<HashingLayer::Kind>(dice_.between(0, 3)), dice_.between(0, 40)};
+    }
+    return layers;
+  }
+
+  // From the least that holds one request, limited by pages or by bytes.
+  void size_cache(EngineOptions& options) {
+    PageGeometry& geometry = options.geometry;
+    const CacheLayout shape = make_layout(parts_of_layers(cluster_.layers), geometry);
+    const CachePolicy policy(shape, 0, options.scheduler().lookahead());
+    for (int pool = 0; pool < count_of(shape.pools); ++pool) {
+      geometry.pages = std::max(geometry.pages, policy.pages_at_once(pool, kLongestPrompt + kMostTokens));
+    }
+    geometry.pages += dice_.between(0, 2 * geometry.pages);
+    if (dice_.one_in(2)) return;
+    geometry.pages *= 8;
+    geometry.budget = policy.bytes_at_once(kLongestPrompt + kMostTokens) * dice_.between(4, 12) / 4;
+  }
+
   EngineOptions random_options() {
     const int block_size = 16 * dice_.between(1, 3);
     const int one_request = ceil_div(kLongestPrompt + kMostTokens, block_size);
-    EngineOptions options{.geometry = {.block_size = block_size,
-                                       .pages = one_request + dice_.between(0, 2 * one_request),
-                                       .order = static_cast<AxisOrder>(dice_.between(0, 5))},
+    EngineOptions options{.geometry = {.block_size = block_size, .order = static_cast<AxisOrder>(dice_.between(0, 5))},
                           .max_batched_tokens = dice_.between(8, 100),
                           .max_sequences = dice_.between(1, 8),
                           .long_prefill_threshold = dice_.one_in(4) ? dice_.between(5, 40) : 0,
-                          .prefix_caching = !dice_.one_in(3)};
+                          .prefix_caching = !dice_.one_in(3),
+                          .prefix_match_unit = dice_.one_in(2) ? 2 << dice_.between(0, 3) : 0,
+                          .pipeline_stages = dice_.between(1, 2)};
+    size_cache(options);
     if (scenario_ == Scenario::kAlone) return options;
     options.transfer = {.recompute_on_failure = !hostile() || !dice_.one_in(8),
                         .host_pages = dice_.one_in(3) ? dice_.between(1, 2 * one_request) : 0,
@@ -242,7 +266,7 @@ class Simulation {
     EXPECT_TRUE(!answer.error || !transfer->recompute_on_failure) << answer.error->what();
     EXPECT_LE(answer.cached_tokens, count_of(client.request.prompt));
     const bool whole = answer.finished() && !answer.error;
-    SoloRun solo(client.request, 0);
+    SoloRun solo(client.request, cluster_.layers);
     for (size_t choice = 0; choice < solo.choices.size(); ++choice) {
       if (!whole) solo.choices[choice].resize(answer.choices[choice].size());
       EXPECT_TRUE(answer.choices[choice] == solo.choices[choice]) << "wrong tokens for " << client.lease;

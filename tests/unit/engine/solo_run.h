@@ -10,8 +10,8 @@ namespace estafet {
 
 // What a request should give, worked out with no engine and no cache.
 struct SoloRun {
-  SoloRun(const Request& request, uint64_t weights) : choices(request.choices) {
-    HashingModel::Solo after_prompt(weights);
+  SoloRun(const Request& request, const HashingLayers& layers) : choices(request.choices) {
+    HashingModel::Solo after_prompt(layers);
     std::vector<float> first_logits;
     for (const TokenId token : request.prompt) {
       if (request.prompt_logprobs && !first_logits.empty()) {

@@ -12,12 +12,20 @@ using testing::FieldsAre;
 using testing::IsEmpty;
 
 SequenceSpec sequence_of(SequenceId id, int tokens, int priority = 0) {
-  SequenceSpec spec{.id = id, .priority = priority, .tokens = std::vector<TokenId>(tokens)};
-  std::iota(spec.tokens.begin(), spec.tokens.end(), static_cast<TokenId>(1000 * id));
-  return spec;
+  std::vector<TokenId> prompt(tokens);
+  std::iota(prompt.begin(), prompt.end(), static_cast<TokenId>(1000 * id));
+  return {.id = id, .priority = priority, .chain = TokenChain(prompt), .use = {.prompt_length = tokens}};
 }
 
-auto chunk_is(SequenceId id, int begin, int end) { return FieldsAre(id, Range{begin, end}); }
+struct DenseCache {
+  explicit DenseCache(int pages)
+      : layout(make_layout(std::vector<Part>{{.name = "kv", .cell_bytes = 4}}, {.pages = pages})), pools(layout) {}
+
+  CacheLayout layout;
+  PagePools pools;
+};
+
+auto chunk_is(SequenceId id, int begin, int end) { return FieldsAre(id, Range{begin, end}, testing::_); }
 
 // Runs a step, and gives a token to each sequence that earned one.
 Schedule step(Scheduler& scheduler) {
@@ -30,8 +38,8 @@ Schedule step(Scheduler& scheduler) {
 }
 
 TEST(Scheduler, StreamsGoBeforeChunksOfPrompts) {
-  PagePool pool(100);
-  Scheduler scheduler({.max_batched_tokens = 32}, pool);
+  DenseCache cache(100);
+  Scheduler scheduler({.max_batched_tokens = 32}, cache.pools);
   scheduler.add(sequence_of(2, 10));
   step(scheduler);
   scheduler.add(sequence_of(1, 40));
@@ -41,8 +49,8 @@ TEST(Scheduler, StreamsGoBeforeChunksOfPrompts) {
 
 // On a machine where a step costs 50 ms and each token 5 ms, and more as the context grows.
 TEST(Scheduler, StreamsKeepTheirPaceWhileALongPromptArrives) {
-  PagePool pool(1000);
-  Scheduler scheduler({.max_batched_tokens = 2048}, pool);
+  DenseCache cache(1000);
+  Scheduler scheduler({.max_batched_tokens = 2048}, cache.pools);
   const auto timed_step = [&] {
     const Schedule schedule = scheduler.next();
     double seconds = 0.05;
@@ -55,7 +63,7 @@ TEST(Scheduler, StreamsKeepTheirPaceWhileALongPromptArrives) {
   timed_step();
   scheduler.add(sequence_of(2, 10000));
   int steps = 0;
-  for (; scheduler.computed(2) < 6000; ++steps) EXPECT_LT(timed_step(), 0.6);
+  for (; scheduler.pages(2).computed() < 6000; ++steps) EXPECT_LT(timed_step(), 0.6);
   EXPECT_LT(steps, 250);
 
   scheduler.remove(1);
@@ -63,8 +71,8 @@ TEST(Scheduler, StreamsKeepTheirPaceWhileALongPromptArrives) {
 }
 
 TEST(Scheduler, AdmitsByPriorityThenArrival) {
-  PagePool pool(100);
-  Scheduler scheduler({.max_sequences = 2}, pool);
+  DenseCache cache(100);
+  Scheduler scheduler({.max_sequences = 2}, cache.pools);
   scheduler.add(sequence_of(1, 4));
   scheduler.add(sequence_of(2, 4));
   scheduler.add(sequence_of(3, 4, -1));
@@ -73,8 +81,8 @@ TEST(Scheduler, AdmitsByPriorityThenArrival) {
 }
 
 TEST(Scheduler, NothingOvertakesAPromptThatDoesNotFit) {
-  PagePool pool(4);
-  Scheduler scheduler({}, pool);
+  DenseCache cache(4);
+  Scheduler scheduler({}, cache.pools);
   scheduler.add(sequence_of(1, 20));
   scheduler.add(sequence_of(2, 40));
   scheduler.add(sequence_of(3, 4));
@@ -82,8 +90,8 @@ TEST(Scheduler, NothingOvertakesAPromptThatDoesNotFit) {
 }
 
 TEST(Scheduler, PreemptsTheLeastUrgent) {
-  PagePool pool(3);
-  Scheduler scheduler({}, pool);
+  DenseCache cache(3);
+  Scheduler scheduler({}, cache.pools);
   scheduler.add(sequence_of(1, 8, 5));
   scheduler.add(sequence_of(2, 16));
   scheduler.add(sequence_of(3, 8));
@@ -94,8 +102,8 @@ TEST(Scheduler, PreemptsTheLeastUrgent) {
 }
 
 TEST(Scheduler, ACachedPromptStillRunsItsLastToken) {
-  PagePool pool(100);
-  Scheduler scheduler({}, pool);
+  DenseCache cache(100);
+  Scheduler scheduler({}, cache.pools);
   scheduler.add(sequence_of(1, 32));
   step(scheduler);
   SequenceSpec again = sequence_of(1, 32);
@@ -106,23 +114,23 @@ TEST(Scheduler, ACachedPromptStillRunsItsLastToken) {
 }
 
 TEST(Scheduler, StepsInFlightPinThePagesOfARemovedSequence) {
-  PagePool pool(100);
-  Scheduler scheduler({.max_batched_tokens = 16}, pool);
+  DenseCache cache(100);
+  Scheduler scheduler({.max_batched_tokens = 16}, cache.pools);
   scheduler.add(sequence_of(1, 40));
   scheduler.next();
   EXPECT_THAT(scheduler.next().chunks, ElementsAre(chunk_is(1, 16, 32)));
   scheduler.remove(1);
   scheduler.retire_step();
-  EXPECT_EQ(pool.held(), 3);
+  EXPECT_EQ(cache.pools.held(), 3);
   scheduler.retire_step();
-  EXPECT_EQ(pool.held(), 0);
+  EXPECT_EQ(cache.pools.held(), 0);
 }
 
 TEST(Scheduler, ALoadStartsEarlyOnlyWithPagesThatNoOneAheadNeeds) {
-  PagePool pool(5);
-  Scheduler scheduler({}, pool);
+  DenseCache cache(5);
+  Scheduler scheduler({}, cache.pools);
   SequenceSpec loading = sequence_of(2, 40);
-  loading.loadable = 39;
+  loading.loadable.tokens = 39;
   scheduler.add(sequence_of(1, 40));
   scheduler.add(loading);
   EXPECT_THAT(scheduler.admit_loads(), IsEmpty());

@@ -15,11 +15,7 @@ class ExchangeTest : public testing::Test {
   static constexpr LinkId kLink = 1;
   static constexpr SequenceId kSequence = 5;
 
-  SharedPages two_pages() {
-    auto pages = std::make_shared<HeldPages>(pool_);
-    pages->grow_to(2);
-    return pages;
-  }
+  SharedPages two_pages() { return allocate_live_pages(pool_, 32); }
 
   void from_reader(wire::Message message) { exchange_.receive(kLink, true, wire::encode(std::move(message)), 0, {}); }
 
@@ -33,9 +29,9 @@ class ExchangeTest : public testing::Test {
   }
 
   CacheLayout layout_ = make_layout(std::vector<Part>{{.name = "k", .cell_bytes = 8}}, {.pages = 4});
-  TokenHashes tokens_ = TokenHashes::of(std::vector<TokenId>(20, 3), "");
-  PagePool pool_{4};
-  Exchange exchange_{{}, layout_, 16};
+  TokenHashes tokens_ = TokenHashes::of(TokenChain(std::vector<TokenId>(20, 3)), 20);
+  PagePools pool_{layout_};
+  Exchange exchange_{{}, layout_};
 };
 
 TEST_F(ExchangeTest, AReadOutsideTheLeaseIsRefused) {

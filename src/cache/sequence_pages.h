@@ -1,0 +1,94 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "cache/state_pages.h"
+
+namespace estafet {
+
+// What a worker needs of the cache to run one chunk. It names pages, which are the same on every rank.
+struct ChunkPages {
+  PageTables tables;
+  PageId state = kNoPage;
+  std::vector<StateSave> saves;
+  std::vector<PageCopy> copies;  // to be made first
+};
+
+// One sequence's tokens, and its pages in every pool. Whatever depends on a retention is decided behind this class.
+class SequencePages {
+ public:
+  // Tries to bring about room for so many more pages, and says whether there is.
+  using MakeRoom = std::function<bool(const PageCounts&)>;
+
+  SequencePages(PagePools& pools, const CachePolicy& policy, TokenChain chain, const CacheUse& use);
+
+  const TokenChain& chain() const { return chain_; }
+  int computed() const { return computed_; }
+  void append(TokenId token) { chain_.append({&token, 1}); }
+
+  Start find_start(Loadable loadable) const;
+  // Takes all that the known tokens need at one time, so that a prompt never waits for pages again.
+  std::optional<Start> admit(Loadable loadable, const MakeRoom& make_room);
+  // Gives every page back, and leaves what is computed in the prefix cache. No step may be in flight.
+  void release();
+
+  // The pages that admit() would take at most or, once admitted, that the last known token still lacks.
+  PageCounts shortfall() const;
+  // The pools must have room for the shortfall.
+  void grow();
+  // How many tokens have pages.
+  int covered() const;
+
+  // Chunks are planned, and then retired, in order. A finished load is retired as a chunk is.
+  ChunkPages plan(Range chunk);
+  void retire(int computed);
+
+  // Where the load of the Start goes.
+  SharedPages load_destination() const;
+  // How many tokens the sequence's Sharing offers now, and their pages. A prompt's may not all exist before its last
+  // chunk is planned.
+  int shared_tokens() const;
+  SharedPages share() const;
+
+ private:
+  // The sequence's place in a pool of rows.
+  struct Lane {
+    int pool = 0;
+    int first_token = 0;  // it never had the rows before this token
+    int first_page = 0;   // those before it are let go
+    int first_own_page = 0;
+    int published = 0;  // tokens
+  };
+
+  const CacheLayout& layout() const { return policy_->layout(); }
+  int pages_for(int tokens) const { return ceil_div(tokens, layout().block_size); }
+  int table_size(const Lane& lane) const { return count_of(pages_.tables()[lane.pool]); }
+
+  Range own_pages(int pool, const Start& start) const;
+  PageCounts pages_needed(const Start& start) const;
+  bool could_ever_hold(const Start& start) const;
+  void open_lane(int pool, const Start& start);
+  void leave_pages_behind(Lane& lane);
+  bool worth_caching(const Lane& lane, int page) const;
+  void publish(Lane& lane, int tokens);
+  SharedPages live_pages(int tokens, PageId state) const;
+
+  PagePools* pools_;
+  const CachePolicy* policy_;
+  TokenChain chain_;
+  CacheUse use_;
+
+  bool admitted_ = false;
+  int computed_ = 0;
+  int loaded_ = 0;
+  int fork_ = 0;
+  HeldPages pages_;
+  std::vector<Lane> lanes_;
+  std::optional<StatePages> state_;
+  std::vector<PageCopy> copies_;       // for the first chunk
+  std::vector<PageRef> copy_sources_;  // until it has run
+};
+
+}  // namespace estafet

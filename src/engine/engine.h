@@ -43,6 +43,8 @@ class Engine {
 
   virtual void reset_prefix_cache() = 0;
   virtual EngineStatus status() const = 0;
+  // One for each data-parallel rank. status() is their sum.
+  virtual std::vector<EngineStatus> rank_statuses() const { return {status()}; }
   // This instance as a holder of KV, with no lease. Empty if it has no transfer config.
   virtual std::optional<Ticket> address() const = 0;
 };

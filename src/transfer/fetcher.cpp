@@ -97,7 +97,8 @@ void Fetcher::on_message(LinkId link, const wire::Ready& message, Time now) {
   if (entry == fetches_.end()) return;
   Fetch& fetch = entry->second;
   const int matching = message.matching_tokens;
-  if (fetch.stage != Stage::kOpened || matching < 0 || matching > fetch.tokens.tokens) {
+  if (fetch.stage != Stage::kOpened || peers_.at(link).hello->refers || matching < 0 ||
+      matching > fetch.tokens.tokens) {
     abandon(entry, "the holder broke the protocol", now);
   } else if (fetch.request.handover == Handover::kPrompt && matching < fetch.tokens.tokens) {
     abandon(entry, "token mismatch: the holder computed another prompt, or used another cache_salt", now);
@@ -115,6 +116,19 @@ void Fetcher::on_message(LinkId link, const wire::Refuse& message, Time now) {
   } else {
     report_failure(take(entry, now), message.reason);
   }
+}
+
+void Fetcher::on_message(LinkId link, wire::Referral message, Time now) {
+  const auto entry = find_addressee(link, message.fetch, now);
+  if (entry == fetches_.end()) return;
+  if (entry->second.stage != Stage::kOpened || std::exchange(entry->second.referred, true)) {
+    abandon(entry, "the holder broke the protocol", now);
+    return;
+  }
+  Fetch fetch = take(entry, now);
+  message.rank.lease = std::move(fetch.request.ticket.lease);
+  fetch.request.ticket = std::move(message.rank);
+  restart(std::move(fetch), now);
 }
 
 void Fetcher::on_message(LinkId link, const wire::Heartbeat& /*message*/, Time now) {

@@ -42,6 +42,7 @@ class Fetcher {
   void on_message(LinkId link, wire::Hello message, Time now);
   void on_message(LinkId link, const wire::Ready& message, Time now);
   void on_message(LinkId link, const wire::Refuse& message, Time now);
+  void on_message(LinkId link, wire::Referral message, Time now);
   void on_message(LinkId link, const wire::Heartbeat& message, Time now);
   // Nothing, if the parcel is late or wrong. Otherwise store it, then call on_stored().
   std::optional<IncomingParcel> accept(LinkId link, const wire::Parcel& parcel, size_t payload_bytes, Time now);
@@ -61,6 +62,7 @@ class Fetcher {
     FetchRequest request;
     TokenHashes tokens;
     int reconnections = 0;
+    bool referred = false;
     LinkId link = 0;
     Stage stage = Stage::kConnecting;
     SharedPages pages;

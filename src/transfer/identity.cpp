@@ -41,6 +41,7 @@ wire::Hello make_hello(const TransferOptions& options, const CacheLayout& layout
 
 std::optional<std::string> find_mismatch(const wire::Hello& peer, const TransferOptions& options,
                                          const CacheLayout& layout) {
+  if (peer.refers) return std::nullopt;
   if (auto mismatch = find_part_mismatch(peer.parts, layout)) return mismatch;
   if (peer.identity != options.identity) {
     return fmt::format("identity mismatch: the peer has other weights, model config or dtype ({} there, {} here)",
@@ -54,6 +55,7 @@ std::optional<std::string> find_mismatch(const wire::Hello& peer, const Transfer
 }
 
 std::optional<std::string> find_mismatch(const wire::Hello& peer, const Ticket& ticket) {
+  if (peer.refers) return std::nullopt;
   if (!ticket.engine_id.empty() && ticket.engine_id != peer.engine_id) {
     return fmt::format("the instance at that address is engine {}, not {}", peer.engine_id, ticket.engine_id);
   }

@@ -19,7 +19,7 @@ void fields(auto& io, Part& v) {
   io(v.layer, v.name, v.heads, v.tokens_per_row, v.tiled, v.cell_bytes, v.encoding, v.retention, v.window);
 }
 void fields(auto& io, Hello& v) {
-  io(v.engine_id, v.incarnation, v.identity, v.arithmetic, v.parts, v.lease_milliseconds);
+  io(v.engine_id, v.incarnation, v.identity, v.arithmetic, v.parts, v.lease_milliseconds, v.refers);
 }
 void fields(auto& io, Open& v) { io(v.fetch, v.lease, v.wait_milliseconds, v.tokens, v.hashes); }
 void fields(auto& io, Ready& v) { io(v.fetch, v.matching_tokens); }
@@ -28,6 +28,9 @@ void fields(auto& io, Parcel& v) { io(v.fetch, v.slices); }
 void fields(auto& io, Refuse& v) { io(v.fetch, v.try_again, v.reason); }
 void fields(auto& io, Release& v) { io(v.lease, v.may_precede_offer); }
 void fields(auto& /*io*/, Heartbeat& /*v*/) {}
+void fields(auto& io, Referral& v) {
+  io(v.fetch, v.rank.holder.host, v.rank.holder.port, v.rank.engine_id, v.rank.incarnation);
+}
 
 class Encoder {
  public:

@@ -8,6 +8,7 @@
 
 #include "cache/prefix_hash.h"
 #include "transfer/planner.h"
+#include "transfer/ticket.h"
 
 // A reader connects to a holder. Pull and push are one exchange, and differ only in when it starts:
 //
@@ -26,6 +27,7 @@ struct Hello {
   std::string arithmetic;
   std::vector<Part> parts;
   int64_t lease_milliseconds = 0;
+  bool refers = false;  // the head of several ranks: it has no KV, and answers Open with a Referral
 };
 
 struct Open {
@@ -68,7 +70,13 @@ struct Release {
 // From a reader it extends the leases that it has opened. The holder echoes it.
 struct Heartbeat {};
 
-using Message = std::variant<Hello, Open, Ready, Read, Parcel, Refuse, Release, Heartbeat>;
+// The address of the rank that has the lease.
+struct Referral {
+  FetchId fetch = 0;
+  Ticket rank;
+};
+
+using Message = std::variant<Hello, Open, Ready, Read, Parcel, Refuse, Release, Heartbeat, Referral>;
 
 std::string encode(Message message);
 // Throws kInvalid.

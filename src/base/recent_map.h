@@ -17,6 +17,12 @@ class RecentMap {
 
   bool contains(uint64_t key) const { return places_.contains(key); }
 
+  // Null if it is not there.
+  Value* find(uint64_t key) {
+    const auto place = places_.find(key);
+    return place == places_.end() ? nullptr : &place->second->second;
+  }
+
   void put(uint64_t key, Value value) {
     take(key);
     places_[key] = entries_.emplace(entries_.end(), key, std::move(value));

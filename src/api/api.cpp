@@ -181,7 +181,7 @@ class Api::Routes {
 
   http::Response scrape() const {
     return {.content_type = "text/plain; version=0.0.4; charset=utf-8",
-            .body = context_.metrics.render(context_.engine.status())};
+            .body = context_.metrics.render(context_.engine.rank_statuses())};
   }
 
   http::Response reset_prefix_cache() const {

@@ -116,7 +116,7 @@ void Generation::apply(int prompt, Output output) {
   const bool ends = output.finish != FinishReason::kNone;
   if (ends) {
     choice.finish(output.finish);
-    end_choice(prompt);
+    end_choice(prompt, output.rank);
   } else if (choice.finished()) {
     context_.engine.stop_choice(run.id, output.choice);
   }
@@ -128,7 +128,7 @@ void Generation::apply(int prompt, Output output) {
   }
 }
 
-void Generation::end_choice(int prompt) {
+void Generation::end_choice(int prompt, int rank) {
   if (--runs_[prompt].open_choices > 0) return;
   --open_prompts_;
   const int count = request_->choices_per_prompt;
@@ -136,7 +136,7 @@ void Generation::end_choice(int prompt) {
   for (const Choice& choice : std::span(choices_).subspan(prompt * count, count)) {
     longest = std::max(longest, choice.generated());
   }
-  context_.metrics.on_prompt_finished(count, longest);
+  context_.metrics.on_prompt_finished(rank, count, longest);
 }
 
 ReplySummary Generation::summarize() const {

@@ -62,7 +62,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
   OutputSink sink_for(int prompt);
   void read_inbox();
   void apply(int prompt, Output output);
-  void end_choice(int prompt);
+  void end_choice(int prompt, int rank);
   ReplySummary summarize() const;
 
   void flush();

@@ -6,6 +6,7 @@
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
 
+#include <deque>
 #include <map>
 #include <utility>
 #include <vector>
@@ -62,29 +63,32 @@ Buckets count_buckets(int highest) {
   return buckets;
 }
 
-// Makes series with the labels that every one carries. Asking again gives the same series.
+// Makes series with the labels that all of one rank's carry. Asking again gives the same series.
 class SeriesRegistry {
  public:
-  explicit SeriesRegistry(const std::string& model_name)
-      : labels_{{"model_name", to_valid_utf8(model_name)}, {"engine", "0"}} {}
+  SeriesRegistry(prometheus::Registry& registry, const std::string& model_name, int rank)
+      : registry_(registry), labels_{{"model_name", to_valid_utf8(model_name)}, {"engine", std::to_string(rank)}} {}
 
   Counter& counter(const char* name, const char* help, const Labels& labels = {}) {
-    return prometheus::BuildCounter().Name(name).Help(help).Labels(labels_).Register(registry_).Add(labels);
+    return prometheus::BuildCounter().Name(name).Help(help).Register(registry_).Add(with_own(labels));
   }
 
   Gauge& gauge(const char* name, const char* help, const Labels& labels = {}) {
-    return prometheus::BuildGauge().Name(name).Help(help).Labels(labels_).Register(registry_).Add(labels);
+    return prometheus::BuildGauge().Name(name).Help(help).Register(registry_).Add(with_own(labels));
   }
 
   Histogram& histogram(const char* name, const char* help, const Buckets& buckets) {
-    return prometheus::BuildHistogram().Name(name).Help(help).Labels(labels_).Register(registry_).Add({}, buckets);
+    return prometheus::BuildHistogram().Name(name).Help(help).Register(registry_).Add(labels_, buckets);
   }
 
-  std::string serialize() const { return prometheus::TextSerializer().Serialize(registry_.Collect()); }
-
  private:
+  Labels with_own(Labels labels) const {
+    labels.insert(labels_.begin(), labels_.end());
+    return labels;
+  }
+
+  prometheus::Registry& registry_;
   Labels labels_;
-  prometheus::Registry registry_;
 };
 
 // An event may feed several series.
@@ -128,11 +132,19 @@ std::map<FinishReason, Counter*> make_finish_counters(SeriesRegistry& registry) 
 
 }  // namespace
 
-struct Metrics::Series {
-  explicit Series(MetricsOptions metrics_options) : options(std::move(metrics_options)) {}
+struct Metrics::Series final : EngineObserver {
+  Series(prometheus::Registry& shared, MetricsOptions metrics_options, int rank)
+      : options(std::move(metrics_options)), registry(shared, options.model_name, rank) {}
+
+  void count(EngineCounter counter, int64_t amount) override;
+  void on_first_token(Duration since_arrival) override { first_token.Observe(to_seconds(since_arrival)); }
+  void on_next_token(Duration since_last) override { next_token.Observe(to_seconds(since_last)); }
+  void on_choice_finished(const FinishedChoice& choice) override;
+  void on_transfer_finished(const FinishedTransfer& transfer) override;
+  void set_gauges(const EngineStatus& status);
 
   MetricsOptions options;
-  SeriesRegistry registry{options.model_name};
+  SeriesRegistry registry;
   std::multimap<EngineCounter, Counter*> counters = make_engine_counters(registry);
   std::map<FinishReason, Counter*> finished = make_finish_counters(registry);
 
@@ -175,49 +187,33 @@ struct Metrics::Series {
   }
 };
 
-Metrics::Metrics(const MetricsOptions& options) : series_(std::make_unique<Series>(options)) {}
-
-Metrics::~Metrics() = default;
-
-void Metrics::count(EngineCounter counter, int64_t amount) {
-  const auto [first, last] = series_->counters.equal_range(counter);
+void Metrics::Series::count(EngineCounter counter, int64_t amount) {
+  const auto [first, last] = counters.equal_range(counter);
   for (auto entry = first; entry != last; ++entry) entry->second->Increment(static_cast<double>(amount));
 }
 
-void Metrics::on_first_token(Duration since_arrival) { series_->first_token.Observe(to_seconds(since_arrival)); }
-
-void Metrics::on_next_token(Duration since_last) { series_->next_token.Observe(to_seconds(since_last)); }
-
-void Metrics::on_choice_finished(const FinishedChoice& choice) {
-  Series& series = *series_;
-  series.finished.at(choice.reason)->Increment();
-  series.total_time.Observe(to_seconds(choice.total));
-  series.queue_time.Observe(to_seconds(choice.queued));
-  series.prefill_time.Observe(to_seconds(choice.prefill));
-  series.decode_time.Observe(to_seconds(choice.decode));
-  series.inference_time.Observe(to_seconds(choice.prefill + choice.decode));
+void Metrics::Series::on_choice_finished(const FinishedChoice& choice) {
+  finished.at(choice.reason)->Increment();
+  total_time.Observe(to_seconds(choice.total));
+  queue_time.Observe(to_seconds(choice.queued));
+  prefill_time.Observe(to_seconds(choice.prefill));
+  decode_time.Observe(to_seconds(choice.decode));
+  inference_time.Observe(to_seconds(choice.prefill + choice.decode));
   const int gaps = choice.generated_tokens - 1;
-  series.time_per_token.Observe(gaps > 0 ? to_seconds(choice.decode) / gaps : 0);
-  series.prompt_tokens.Observe(choice.prompt_tokens);
-  series.generated_tokens.Observe(choice.generated_tokens);
-  series.max_tokens.Observe(choice.max_tokens);
+  time_per_token.Observe(gaps > 0 ? to_seconds(choice.decode) / gaps : 0);
+  prompt_tokens.Observe(choice.prompt_tokens);
+  generated_tokens.Observe(choice.generated_tokens);
+  max_tokens.Observe(choice.max_tokens);
 }
 
-void Metrics::on_transfer_finished(const FinishedTransfer& transfer) {
-  series_->transfer_time.Observe(to_seconds(transfer.total_time));
-  series_->post_time.Observe(to_seconds(transfer.post_time));
-  series_->transfer_bytes.Observe(static_cast<double>(transfer.bytes));
-  series_->descriptors.Observe(static_cast<double>(transfer.descriptors));
+void Metrics::Series::on_transfer_finished(const FinishedTransfer& transfer) {
+  transfer_time.Observe(to_seconds(transfer.total_time));
+  post_time.Observe(to_seconds(transfer.post_time));
+  transfer_bytes.Observe(static_cast<double>(transfer.bytes));
+  descriptors.Observe(static_cast<double>(transfer.descriptors));
 }
 
-void Metrics::on_prompt_finished(int choices, int most_generated_tokens) {
-  series_->choices.Observe(choices);
-  series_->longest_choice.Observe(most_generated_tokens);
-}
-
-std::string Metrics::render(const EngineStatus& status) {
-  SeriesRegistry& registry = series_->registry;
-  const MetricsOptions& options = series_->options;
+void Metrics::Series::set_gauges(const EngineStatus& status) {
   registry.gauge("vllm:num_requests_running", "Sequences that are being computed.").Set(status.running);
   registry.gauge("vllm:num_requests_waiting", "Sequences that wait for their turn or their KV.").Set(status.waiting);
   registry.gauge("vllm:kv_cache_usage_perc", "The share of pages that a request or a lease holds, from 0 to 1.")
@@ -235,7 +231,30 @@ std::string Metrics::render(const EngineStatus& status) {
       .gauge("vllm:lora_requests_info", "LoRA adapters in use, as labels, at the time of this value.",
              {{"max_lora", "0"}, {"running_lora_adapters", ""}, {"waiting_lora_adapters", ""}})
       .SetToCurrentTime();
-  return registry.serialize();
+}
+
+struct Metrics::AllSeries {
+  prometheus::Registry registry;
+  std::deque<Series> ranks;
+};
+
+Metrics::Metrics(const MetricsOptions& options) : all_(std::make_unique<AllSeries>()) {
+  for (int index = 0; index < options.ranks; ++index) all_->ranks.emplace_back(all_->registry, options, index);
+}
+
+Metrics::~Metrics() = default;
+
+EngineObserver& Metrics::rank(int index) { return all_->ranks.at(index); }
+
+void Metrics::on_prompt_finished(int rank, int choices, int most_generated_tokens) {
+  Series& series = all_->ranks.at(rank);
+  series.choices.Observe(choices);
+  series.longest_choice.Observe(most_generated_tokens);
+}
+
+std::string Metrics::render(std::span<const EngineStatus> statuses) {
+  for (size_t index = 0; index < statuses.size(); ++index) all_->ranks.at(index).set_gauges(statuses[index]);
+  return prometheus::TextSerializer().Serialize(all_->registry.Collect());
 }
 
 }  // namespace estafet

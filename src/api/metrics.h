@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 
 #include "engine/engine.h"
@@ -13,29 +14,28 @@ struct MetricsOptions {
   int max_model_len = 0;
   int block_size = 16;
   bool prefix_caching = true;
+  int ranks = 1;  // of data parallelism
 };
 
-// The engine's counters and histograms under vLLM's names. Any thread may call it.
-class Metrics final : public EngineObserver {
+// The engines' counters and histograms under vLLM's names, with each rank's `engine` label. Any thread may call it.
+class Metrics {
  public:
   explicit Metrics(const MetricsOptions& options);
-  ~Metrics() override;
+  ~Metrics();
 
-  void count(EngineCounter counter, int64_t amount) override;
-  void on_first_token(Duration since_arrival) override;
-  void on_next_token(Duration since_last) override;
-  void on_choice_finished(const FinishedChoice& choice) override;
-  void on_transfer_finished(const FinishedTransfer& transfer) override;
+  // For the engine of one data-parallel rank.
+  EngineObserver& rank(int index);
 
   // Once for each prompt whose choices have all finished.
-  void on_prompt_finished(int choices, int most_generated_tokens);
+  void on_prompt_finished(int rank, int choices, int most_generated_tokens);
 
-  // Prometheus text, with the gauges taken from `status`.
-  std::string render(const EngineStatus& status);
+  // Prometheus text, with the gauges taken from each rank's status.
+  std::string render(std::span<const EngineStatus> statuses);
 
  private:
   struct Series;
-  std::unique_ptr<Series> series_;
+  struct AllSeries;
+  std::unique_ptr<AllSeries> all_;
 };
 
 }  // namespace estafet

@@ -158,7 +158,7 @@ ServingStack start_serving_stack(const Flags& flags, ServeSettings settings, htt
                                                            .max_model_len = size.max_model_len,
                                                            .block_size = settings.cache.block_size,
                                                            .prefix_caching = settings.engine.prefix_caching});
-  stack.engine = start_engine(*stack.model, settings.engine, *stack.metrics, std::move(transport));
+  stack.engine = start_engine(*stack.model, settings.engine, stack.metrics->rank(0), std::move(transport));
   stack.api = std::make_unique<Api>(loop, *stack.engine, *stack.metrics, std::move(settings.api),
                                     std::move(text.tokenizer), std::move(text.chat_template));
   return stack;

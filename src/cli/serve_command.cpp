@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/log.h"
+#include "cli/proxy_registration.h"
 #include "cli/serve_flags.h"
 #include "cli/serve_settings.h"
 #include "cli/serving_stack.h"
@@ -22,7 +23,8 @@ class ServeLifecycle {
   ServeLifecycle(http::EventLoop& loop, http::Server& server, ServingStack& stack, std::optional<Duration> drain_limit)
       : loop_(loop), server_(server), stack_(stack), drain_limit_(drain_limit), watch_(loop), deadline_(loop) {}
 
-  int run() {
+  int run(std::unique_ptr<messaging::Announcer> announcer) {
+    announcer_ = std::move(announcer);
     loop_.on_signals({SIGTERM, SIGINT}, [this](int signal) { drain(signal); });
     server_.start([this](http::Request request, http::ReplyPtr reply) {
       stack_.api->handle(std::move(request), std::move(reply));
@@ -45,6 +47,7 @@ class ServeLifecycle {
       log_warning("Second signal: exiting at once");
       std::_Exit(kKilledBySignal + signal);
     }
+    announcer_.reset();
     stack_.api->begin_drain();
     log_info("Draining: running requests and leased KV come first; a second signal exits at once");
     if (drain_limit_) stop_after(*drain_limit_);
@@ -83,6 +86,7 @@ class ServeLifecycle {
   http::Server& server_;
   ServingStack& stack_;
   std::optional<Duration> drain_limit_;
+  std::unique_ptr<messaging::Announcer> announcer_;
   http::Timer watch_;
   http::Timer deadline_;
   bool draining_ = false;
@@ -104,13 +108,17 @@ int run_serve(std::span<const std::string> args) {
 
   http::EventLoop loop;
   http::Server server(loop, {.host = flags->text("host"), .port = flags->integer("port")});
-  ServingStack stack = start_serving_stack(*flags, std::move(settings), loop);
+  ServingStack stack = start_serving_stack(*flags, settings, loop);
+  std::unique_ptr<messaging::Announcer> announcer;
   if (const auto address = stack.engine->address()) {
     log_info("KV side channel on {}, engine id {}", address->holder.to_string(), address->engine_id);
+    if (const auto& proxy = settings.transfer->proxy) {
+      announcer = register_with_proxy(*proxy, settings.api, server.endpoint(), address->holder);
+    }
   }
   std::optional<Duration> drain_limit;
   if (flags->given("shutdown-timeout")) drain_limit = from_seconds(flags->number("shutdown-timeout"));
-  return ServeLifecycle(loop, server, stack, drain_limit).run();
+  return ServeLifecycle(loop, server, stack, drain_limit).run(std::move(announcer));
 }
 
 }  // namespace estafet

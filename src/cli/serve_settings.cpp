@@ -147,6 +147,7 @@ ServeSettings read_serve_settings(const Flags& flags) {
     settings.cache.staging = transfer.staging;
     settings.cache.staging_bytes = transfer.staging_bytes;
     settings.api.transfer_mode = transfer.mode;
+    settings.api.moriio_params = transfer.moriio;
     settings.api.bidirectional_transfer = transfer.bidirectional;
     settings.api.conversation_lease_duration = transfer.options.conversation_lease_duration;
   }

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
@@ -9,9 +10,11 @@ import openai
 import pytest
 
 from harness import free_port, serve, start_all, wait_until
+from harness.moriio import moriio_instance
 from harness.split import failures, instance, transferred, wait_until_idle
 
 QUESTIONS = ["What is the capital of France?", "Name three colours.", "Count to five.", "Who wrote Hamlet?"]
+ROLES = ("kv_producer", "kv_consumer")
 
 
 def ask(url, model, question, stream):
@@ -23,11 +26,35 @@ def ask(url, model, question, stream):
     return reply.choices[0].message.content
 
 
-def is_healthy(url):
+def serves(url, model):
     try:
-        return httpx.get(f"{url}/health", trust_env=False).status_code == 200
+        body = {"model": model, "prompt": "Hello there", "max_tokens": 1}
+        return httpx.post(f"{url}/v1/completions", json=body, timeout=60, trust_env=False).status_code == 200
     except httpx.TransportError:
         return False
+
+
+@contextmanager
+def vllm_router(*flags):
+    port = free_port()
+    url = f"http://127.0.0.1:{port}"
+    command = [Path(sys.executable).with_name("vllm-router"), "--vllm-pd-disaggregation", *flags]
+    command += ["--host", "127.0.0.1", "--port", str(port), "--worker-startup-check-interval", "1"]
+    command += ["--prometheus-host", "127.0.0.1", "--prometheus-port", str(free_port())]
+    with subprocess.Popen(command) as router:
+        try:
+            yield url
+        finally:
+            router.kill()
+
+
+def check_replies(url, model, expected, prefill, decode):
+    wait_until(lambda: serves(url, model), "vllm-router", interval=0.2)
+    moved, prompt_tokens = transferred(decode), decode.metric("prompt_tokens_total")
+    assert [ask(url, model, question, index % 2 == 1) for index, question in enumerate(QUESTIONS)] == expected
+    assert transferred(decode) - moved == decode.metric("prompt_tokens_total") - prompt_tokens - len(QUESTIONS)
+    assert failures(decode) == 0
+    wait_until_idle(prefill, decode)
 
 
 @pytest.fixture(scope="module")
@@ -38,22 +65,15 @@ def expected(real_model):
 
 @pytest.mark.parametrize("mode", ["pull", "push"])
 def test_replies_equal_one_servers(real_model, expected, mode):
-    sides = [
-        instance(real_model, role, "--no-enable-prefix-caching", mode=mode) for role in ("kv_producer", "kv_consumer")
-    ]
+    sides = [instance(real_model, role, "--no-enable-prefix-caching", mode=mode) for role in ROLES]
+    with start_all(*sides), vllm_router("--prefill", sides[0].url, "--decode", sides[1].url) as url:
+        check_replies(url, real_model, expected, *sides)
+
+
+@pytest.mark.parametrize("mode", ["WRITE", "READ"])
+def test_moriio_instances_register_and_serve(real_model, expected, mode):
     port = free_port()
-    url = f"http://127.0.0.1:{port}"
-    with start_all(*sides) as (prefill, decode):
-        command = [Path(sys.executable).with_name("vllm-router"), "--vllm-pd-disaggregation"]
-        command += ["--prefill", prefill.url, "--decode", decode.url, "--worker-startup-check-interval", "1"]
-        command += ["--host", "127.0.0.1", "--port", str(port), "--prometheus-port", str(free_port())]
-        with subprocess.Popen(command) as router:
-            try:
-                wait_until(lambda: is_healthy(url), "vllm-router")
-                replies = [ask(url, real_model, question, index % 2 == 1) for index, question in enumerate(QUESTIONS)]
-            finally:
-                router.kill()
-        assert replies == expected
-        assert transferred(decode) == decode.metric("prompt_tokens_total") - len(QUESTIONS)
-        assert failures(decode) == 0
-        wait_until_idle(prefill, decode)
+    sides = [moriio_instance(real_model, role, mode, port, "--no-enable-prefix-caching") for role in ROLES]
+    flags = ["--kv-connector", "moriio", "--vllm-discovery-address", f"127.0.0.1:{port}"]
+    with start_all(*sides), vllm_router(*flags) as url:
+        check_replies(url, real_model, expected, *sides)

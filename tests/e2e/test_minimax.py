@@ -2,26 +2,15 @@
 
 import json
 import random
-import re
 
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
 
-from families.minimax import MINIMAX
-from harness.families import make_model, probe, publish
+from families.minimax import MINIMAX, QUANTIZED, to_mxfp8, write_mxfp8
+from harness.families import make_model, probe
 from harness.reference import FLOAT32_TOLERANCE, mean_error, reference_logprobs
 
 TOKENS = random.Random(0).choices(range(3, 500), k=150)
-QUANTIZED = re.compile(r"(_proj|\.w[123])(\.weight)?$")
-
-
-def to_mxfp8(weight):
-    """E4M3 codes, an E8M0 scale for each 32 inputs, and the values that they stand for."""
-    groups = weight.unflatten(-1, (-1, 32))
-    exponents = groups.abs().amax(-1, keepdim=True).log2().floor() - 7
-    codes = (groups / 2**exponents).to(torch.float8_e4m3fn)
-    return codes.flatten(-2), (exponents[..., 0] + 127).to(torch.uint8), (codes.float() * 2**exponents).flatten(-2)
 
 
 @pytest.fixture(scope="module")
@@ -38,15 +27,7 @@ def model():
 def checkpoint(model, tmp_path_factory):
     root = tmp_path_factory.mktemp("minimax")
     model.save_pretrained(root / "saved")
-    folder = publish(MINIMAX, root / "saved", root / "mxfp8")
-    tensors = load_file(folder / "model.safetensors")
-    for name in list(filter(QUANTIZED.search, tensors)):
-        tensors[name], tensors[f"{name}_scale_inv"], _ = to_mxfp8(tensors[name])
-    save_file(tensors, folder / "model.safetensors")
-    config = json.loads((folder / "config.json").read_text())
-    config["quantization_config"] = {"quant_method": "mxfp8", "weight_block_size": [1, 32]}
-    (folder / "config.json").write_text(json.dumps(config))
-    return folder
+    return write_mxfp8(root / "saved", root / "mxfp8")
 
 
 def test_an_mxfp8_checkpoint_matches_whole_and_sharded(model, checkpoint):

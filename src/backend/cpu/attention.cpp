@@ -22,7 +22,7 @@ std::vector<QueryGroup> group_queries(const AttentionCall& call, std::span<const
   const int per_thread = ceil_div(call.queries.rows * attention.heads, call.machine.pool.size());
   const int largest = std::clamp(per_thread, kFewQueries, kMaxGroupQueries);
   std::vector<QueryGroup> groups;
-  // Groups are whole tiles of rows, but for the first. The longest come first.
+  // Groups are whole tiles of rows, but for the earliest. The latest, which see most, come first.
   const auto add = [&](QueryGroup group) {
     const Range all = group.queries;
     const int even = ceil_div(all.size(), ceil_div(all.size(), largest));
@@ -63,9 +63,11 @@ class AttentionSchedule {
       : call_(call), groups_(std::move(groups)) {
     int64_t work = 0;
     for (const QueryGroup& group : groups_) work += work_of(group);
+    const auto like_first = [&](const QueryGroup& group) { return work_of(group) == work_of(groups_.front()); };
+    const bool balanced = groups_.size() % threads == 0 && std::ranges::all_of(groups_, like_first);
     tasks_.reserve(groups_.size());
     for (const QueryGroup& group : groups_) {
-      const bool heavy = threads > 1 && work_of(group) * 2 * threads > work;
+      const bool heavy = threads > 1 && !balanced && work_of(group) * 2 * threads > work;
       if (!heavy || group.queries.size() > kFewQueries || !divide(group)) tasks_.push_back({&group});
     }
   }

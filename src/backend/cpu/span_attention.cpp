@@ -10,7 +10,9 @@ namespace {
 constexpr float kMaskedScore = -std::numeric_limits<float>::infinity();
 
 int64_t packed_query_floats(const AttentionCall& call) { return int64_t{kMaxGroupQueries} * call.sums_stride; }
-int64_t staged_span_bytes(const AttentionCall& call) { return call.panel_block_bytes * call.head_blocks * kSpanTiles; }
+int64_t widened_span_bytes(const AttentionCall& call) {
+  return call.machine.float8_cache ? call.panel_block_bytes * call.head_blocks * kSpanTiles : 0;
+}
 
 // The maxima are finite, so that no infinity is subtracted from another.
 void clear_weights(const PartialSoftmax& softmax, int rows) {
@@ -46,7 +48,7 @@ SpanCells locate_cells(const PartCells& part, const QueryGroup& group, const Spa
 }
 
 int64_t SpanAttention::scratch_floats(const AttentionCall& call) {
-  return call.softmax_floats(kMaxTileRows) + packed_query_floats(call) + 2 * staged_span_bytes(call) / kWordBytes;
+  return call.softmax_floats(kMaxTileRows) + packed_query_floats(call) + 2 * widened_span_bytes(call) / kWordBytes;
 }
 
 SpanAttention::SpanAttention(const AttentionCall& call, const QueryGroup& group, float* scratch)
@@ -55,7 +57,7 @@ SpanAttention::SpanAttention(const AttentionCall& call, const QueryGroup& group,
       row_tiles_(group.queries.size(), call.products.max_rows),
       tile_softmax_(call.softmax_at(scratch, kMaxTileRows)),
       packed_queries_(reinterpret_cast<std::byte*>(scratch + call.softmax_floats(kMaxTileRows))),
-      staged_(packed_queries_ + packed_query_floats(call) * kWordBytes) {
+      widened_(packed_queries_ + packed_query_floats(call) * kWordBytes) {
   const int size = call.attention.head_size;
   const int row_block_bytes = call.products.row_block_bytes;
   for (int tile = 0; tile < row_tiles_.count(); ++tile) {
@@ -91,12 +93,12 @@ SpanAttention::Panels SpanAttention::readable(CellKind kind, const SpanCells& ce
   if (!call_.machine.float8_cache) return {memory, cells};
   const int blocks = call_.head_blocks;
   const int64_t cell_bytes = blocks * call_.panel_block_bytes;
-  std::byte* staged = staged_ + (kind == CellKind::kKey ? 0 : staged_span_bytes(call_));
-  Panels panels{staged};
+  std::byte* widened = widened_ + (kind == CellKind::kKey ? 0 : widened_span_bytes(call_));
+  Panels panels{widened};
   for (int i = 0; i < count_of(cells); ++i) panels.cells[i] = std::min(i, span_.count - 1) * cell_bytes;
   for (int i = 0; i < span_.count; ++i) {
     __builtin_prefetch(memory + ahead[i] + blocks * kFloat8BlockBytes);
-    call_.machine.quantized().widen_cell(memory + cells[i], kind, blocks, staged + panels.cells[i]);
+    call_.machine.quantized().widen_cell(memory + cells[i], kind, blocks, widened + panels.cells[i]);
   }
   return panels;
 }
@@ -164,31 +166,35 @@ void SpanAttention::mask_outside_blocks(Range rows, Range tiles) {
   }
 }
 
-// Reads values. The last rows also fetch the keys ahead, in the order of their addresses.
+// Reads values. The last rows also fetch the keys ahead, two cells at a time, which is faster than one. A product can
+// fetch from one such pair only, so it stops at the pair's end and the next resumes its sums.
 void SpanAttention::weigh_values(Range rows, Range tiles) {
-  const std::byte* memory = call_.cells.keys.memory;
   const int64_t bytes = call_.panel_block_bytes;
   const int64_t fetched = call_.cached_block_bytes;
   const int blocks = call_.head_blocks;
   const bool fetching = rows.end == group_.queries.size();
-  std::array<int64_t, kSpanTiles> ahead{};
-  TileProduct product{.rows = weights_.data(),
-                      .columns = {.block_offsets = &values_.cells[tiles.begin]},
-                      .blocks = tiles.size(),
-                      .sums_stride = tile_softmax_.stride,
-                      .prefetch = {{memory, memory + fetched}, 0, ahead.data()},
+  TileProduct product{.sums_stride = tile_softmax_.stride,
+                      .prefetch = {.block_stride = fetched},
                       .prefetch_bytes = fetching ? fetched : 0};
   for (int block = 0, key_cell = 0, key_block = 0; block < blocks; block += 2) {
-    for (int i = 0; fetching && i < tiles.size(); ++i) {
-      ahead[i] = keys_ahead_[key_cell] + key_block * fetched;
-      key_block = key_block + 2 < blocks ? key_block + 2 : 0;
-      if (key_block == 0) ++key_cell;
-    }
     // An odd last block is taken twice, the second time into the padding of the sums.
     const std::byte* first = values_.memory + block * bytes;
     product.columns.panels = {first, block + 1 < blocks ? first + bytes : first};
     product.sums = tile_softmax_.sums + block * kPanelColumns;
-    call_.products.multiply[rows.size()](product);
+    for (int done = 0; done < tiles.size(); done += product.blocks) {
+      product.rows = &weights_[done * rows.size() * call_.products.row_block_bytes];
+      product.columns.block_offsets = &values_.cells[tiles.begin + done];
+      product.blocks = tiles.size() - done;
+      product.resume = done > 0;
+      if (fetching) {
+        const std::byte* keys = call_.cells.keys.memory + key_block * fetched;
+        product.prefetch.panels = {keys + keys_ahead_[key_cell], keys + keys_ahead_[key_cell + 1]};
+        product.blocks = std::min(product.blocks, blocks - key_block);
+        key_block = (key_block + product.blocks) % blocks;
+        if (key_block == 0) key_cell = std::min(key_cell + 2, kSpanTiles - 2);
+      }
+      call_.products.multiply[rows.size()](product);
+    }
   }
 }
 

@@ -73,7 +73,7 @@ class SpanAttention {
   EvenSplit row_tiles_;
   PartialSoftmax tile_softmax_;
   std::byte* packed_queries_;
-  std::byte* staged_;
+  std::byte* widened_;
   Span span_;
   Panels keys_;
   Panels values_;  // without memory until the first scores have fetched them

@@ -50,6 +50,7 @@ std::vector<int> read_expert_layers(const Settings& settings, int layers) {
   constexpr std::string_view kKey = "mlp_layer_types";
   if (!settings.has(kKey)) return read_layer_flags(settings, "moe_layer_freq", layers, 1);
   std::vector<int> flags;
+  flags.reserve(layers);
   for (const std::string& type : for_layers(settings, kKey, settings.texts(kKey), layers)) {
     if (type != "sparse" && type != "dense") settings.reject(kKey, type + " is not supported", ErrorKind::kUnsupported);
     flags.push_back(type == "sparse" ? 1 : 0);

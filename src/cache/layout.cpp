@@ -12,7 +12,6 @@ namespace estafet {
 namespace {
 
 constexpr int64_t kCellAlignment = 64;
-constexpr int64_t kPoolAlignment = 4096;
 
 int rows_in_page(const Part& part, int block_size) {
   if (part.retention == Retention::kState) return 1;
@@ -85,8 +84,8 @@ void place_pool(int index, const PageGeometry& geometry, CacheLayout& layout) {
   PoolLayout& pool = layout.pools[index];
   const int64_t affordable = geometry.budget > 0 ? geometry.budget / pool.page_bytes : geometry.pages;
   pool.pages = static_cast<int>(std::min<int64_t>(geometry.pages, affordable));
-  pool.offset = round_up(layout.bytes, kPoolAlignment);
-  layout.bytes = pool.offset + pool.pages * pool.own_page_bytes;
+  pool.offset = layout.bytes;
+  layout.bytes += pool.pages * pool.own_page_bytes;
   layout.budget += pool.pages * pool.page_bytes;
 
   std::vector<Placement*> members;

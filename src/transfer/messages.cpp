@@ -14,7 +14,7 @@ static_assert(std::endian::native == std::endian::little, "numbers travel as the
 // Each type lists its fields once, for both directions.
 void fields(auto& io, PrefixHash& v) { io(v.high, v.low); }
 void fields(auto& io, Range& v) { io(v.begin, v.end); }
-void fields(auto& io, Slice& v) { io(v.placement, v.rows); }
+void fields(auto& io, Slice& v) { io(v.placement, v.rows, v.heads); }
 void fields(auto& io, Part& v) {
   io(v.layer, v.name, v.heads, v.tokens_per_row, v.tiled, v.cell_bytes, v.encoding, v.retention, v.window);
 }

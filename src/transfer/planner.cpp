@@ -65,23 +65,23 @@ std::vector<Share> find_holders(std::span<const CacheLayout* const> sources, con
 }
 
 // Covers the wanted heads with the fewest holders. Equal replicas take turns by layer, which spreads the load.
-std::vector<Share> choose_shares(std::span<const CacheLayout* const> sources, const Placement& wanted) {
-  const std::vector<Share> holders = find_holders(sources, wanted.part);
+std::vector<Share> choose_shares(std::span<const CacheLayout* const> sources, const Part& part, Range wanted) {
+  const std::vector<Share> holders = find_holders(sources, part);
   std::vector<Share> shares;
-  for (int head = wanted.heads.begin; head < wanted.heads.end; head = shares.back().heads.end) {
+  for (int head = wanted.begin; head < wanted.end; head = shares.back().heads.end) {
     std::vector<Share> widest;
     for (const Share& holder : holders) {
       if (head < holder.heads.begin || head >= holder.heads.end) continue;
-      const Range heads{head, std::min(holder.heads.end, wanted.heads.end)};
+      const Range heads{head, std::min(holder.heads.end, wanted.end)};
       if (!widest.empty() && heads.end > widest.front().heads.end) widest.clear();
       if (widest.empty() || heads == widest.front().heads) widest.push_back({holder.source, holder.placement, heads});
     }
     if (widest.empty()) {
       fail(ErrorKind::kUnsupported,
            "no source holds head {} of cache part '{}' of layer {}. Start both instances with the same model", head,
-           wanted.part.name, wanted.part.layer);
+           part.name, part.layer);
     }
-    shares.push_back(widest[static_cast<size_t>(wanted.part.layer) % widest.size()]);
+    shares.push_back(widest[static_cast<size_t>(part.layer) % widest.size()]);
   }
   return shares;
 }
@@ -113,15 +113,16 @@ std::array<Range, 2> unfilled_rows(const PagedPart& paged, Range pages, Range fi
   return {Range{std::max(pages.begin * rows_per_page, after.end - capacity), filled.begin}, after};
 }
 
-int64_t slice_bytes(const Placement& placement, Range rows) {
-  return rows.empty() ? 0 : placement.part.cell_bytes * rows.size() * placement.heads.size();
+int64_t slice_bytes(const Placement& placement, const Slice& slice) {
+  return slice.rows.empty() ? 0 : placement.part.cell_bytes * slice.rows.size() * slice.heads_in(placement).size();
 }
 
-// A slice's place in a parcel: a single page, of which only `rows` exist.
-Placement parcel_placement(const Placement& placement, Range rows, int64_t offset) {
+// A slice's place in a parcel: a single page, of which only its cells exist.
+Placement parcel_placement(const Placement& placement, const Slice& slice, int64_t offset) {
+  const Range rows = slice.rows;
   const int64_t cell_bytes = placement.part.cell_bytes;
   return {.part = placement.part,
-          .heads = placement.heads,
+          .heads = slice.heads_in(placement),
           .rows_per_page = rows.end,
           .offset = offset - rows.begin * cell_bytes,
           .row_stride = cell_bytes,
@@ -140,7 +141,7 @@ std::vector<Slice> missing_slices(const CacheLayout& layout, Range tokens) {
 }
 
 void check_pairing(std::span<const CacheLayout* const> sources, const CacheLayout& destination) {
-  for (const Placement& placement : destination.placements) choose_shares(sources, placement);
+  for (const Placement& placement : destination.placements) choose_shares(sources, placement.part, placement.heads);
 }
 
 std::vector<std::vector<CopyRun>> plan_copies(std::span<const CacheView> sources, const CacheView& destination,
@@ -151,7 +152,7 @@ std::vector<std::vector<CopyRun>> plan_copies(std::span<const CacheView> sources
   std::vector<RunBuilder> builders(sources.size());
   for (const Slice& slice : slices) {
     const Placement& wanted = placement_of(*destination.layout, slice);
-    for (const Share& share : choose_shares(layouts, wanted)) {
+    for (const Share& share : choose_shares(layouts, wanted.part, slice.heads_in(wanted))) {
       builders[share.source].add(paged_part(sources[share.source], *share.placement), paged_part(destination, wanted),
                                  slice.rows, share.heads);
     }
@@ -187,7 +188,7 @@ std::vector<ZeroRun> plan_zeroing(const CacheView& destination, std::span<const 
 
 int64_t parcel_bytes(const CacheLayout& layout, std::span<const Slice> slices) {
   int64_t bytes = 0;
-  for (const Slice& slice : slices) bytes += slice_bytes(placement_of(layout, slice), slice.rows);
+  for (const Slice& slice : slices) bytes += slice_bytes(placement_of(layout, slice), slice);
   return bytes;
 }
 
@@ -197,9 +198,9 @@ std::vector<CopyRun> plan_packing(const CacheView& source, std::span<const Slice
   int64_t offset = 0;
   for (const Slice& slice : slices) {
     const Placement& placement = placement_of(*source.layout, slice);
-    const Placement in_parcel = parcel_placement(placement, slice.rows, offset);
-    builder.add(paged_part(source, placement), {in_parcel, kOnlyPage}, slice.rows, placement.heads);
-    offset += slice_bytes(placement, slice.rows);
+    const Placement in_parcel = parcel_placement(placement, slice, offset);
+    builder.add(paged_part(source, placement), {in_parcel, kOnlyPage}, slice.rows, in_parcel.heads);
+    offset += slice_bytes(placement, slice);
   }
   return std::move(builder).finish();
 }

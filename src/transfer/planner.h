@@ -19,7 +19,9 @@ struct CacheView {
 struct Slice {
   int placement = 0;  // index in a layout's placements
   Range rows;
+  Range heads;  // empty for all that the placement holds
 
+  Range heads_in(const Placement& held) const { return heads.empty() ? held.heads : heads; }
   bool operator==(const Slice&) const = default;
 };
 

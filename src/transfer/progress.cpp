@@ -5,7 +5,11 @@
 namespace estafet {
 
 TransferProgress::TransferProgress(const CacheLayout& layout, Range tokens, Time now)
-    : layout_(&layout), tokens_(tokens), missing_(layout.placements.size()), started_(now) {
+    : layout_(&layout),
+      tokens_(tokens),
+      missing_(layout.placements.size()),
+      heads_moved_(missing_.size()),
+      started_(now) {
   for (const Slice& slice : missing_slices(layout, tokens)) {
     missing_[slice.placement] = slice.rows;
     ++parts_left_;
@@ -22,8 +26,14 @@ std::vector<Slice> TransferProgress::next_slices(const std::function<int(const P
     const int ready = std::min(missing.end, settled(placement.part)) - missing.begin;
     if (ready <= 0) continue;
     const int64_t row_bytes = placement.part.cell_bytes * placement.heads.size();
-    const int64_t fitting = std::max<int64_t>(max_bytes / row_bytes, slices.empty() ? 1 : 0);
-    if (fitting == 0) break;
+    const int64_t fitting = max_bytes / row_bytes;
+    if (fitting == 0 || heads_moved_[index] > 0) {
+      if (!slices.empty()) break;
+      const int first = placement.heads.begin + heads_moved_[index];
+      const auto heads =
+          static_cast<int>(std::clamp<int64_t>(max_bytes / placement.part.cell_bytes, 1, placement.heads.end - first));
+      return {{.placement = index, .rows = {missing.begin, missing.begin + 1}, .heads = {first, first + heads}}};
+    }
     const auto rows = static_cast<int>(std::min<int64_t>(ready, fitting));
     slices.push_back({.placement = index, .rows = {missing.begin, missing.begin + rows}});
     max_bytes -= rows * row_bytes;
@@ -36,7 +46,13 @@ bool TransferProgress::advance(std::span<const Slice> slices) {
     if (slice.placement < 0 || slice.placement >= count_of(missing_)) return false;
     Range& missing = missing_[slice.placement];
     if (slice.rows.empty() || slice.rows.begin != missing.begin || slice.rows.end > missing.end) return false;
-    missing.begin = slice.rows.end;
+    const Placement& placement = layout_->placements[slice.placement];
+    const Range heads = slice.heads_in(placement);
+    int& moved = heads_moved_[slice.placement];
+    if (heads.begin != placement.heads.begin + moved || heads.end > placement.heads.end) return false;
+    if (heads != placement.heads && slice.rows.size() > 1) return false;
+    moved = heads.end == placement.heads.end ? 0 : moved + heads.size();
+    if (moved == 0) missing.begin = slice.rows.end;
     if (missing.empty()) --parts_left_;
   }
   return true;

@@ -11,6 +11,7 @@
 namespace estafet {
 
 // The rows of one transfer that have yet to move. Each side keeps its own, and each part moves in row order.
+// A row that is larger than a parcel, as a state is, moves some heads at a time.
 class TransferProgress {
  public:
   TransferProgress(const CacheLayout& layout, Range tokens, Time now);
@@ -18,7 +19,7 @@ class TransferProgress {
   Range tokens() const { return tokens_; }
   bool complete() const { return parts_left_ == 0; }
 
-  // The next slices below each part's `settled` row: about `max_bytes` of them, and at least a row if any is there.
+  // The next slices below each part's `settled` row: about `max_bytes` of them, and at least a cell if any is there.
   std::vector<Slice> next_slices(const std::function<int(const Part&)>& settled, int64_t max_bytes) const;
   // False if these are not the very rows that come next. The transfer is then beyond repair.
   bool advance(std::span<const Slice> slices);
@@ -29,7 +30,8 @@ class TransferProgress {
  private:
   const CacheLayout* layout_;
   Range tokens_;
-  std::vector<Range> missing_;  // by placement
+  std::vector<Range> missing_;    // by placement
+  std::vector<int> heads_moved_;  // of each placement's first missing row
   int parts_left_ = 0;
   Time started_;
   FinishedTransfer statistics_;

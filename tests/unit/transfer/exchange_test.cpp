@@ -49,7 +49,8 @@ TEST_F(ExchangeTest, AReadOutsideTheLeaseIsRefused) {
 
 TEST_F(ExchangeTest, AParcelThatIsNotTheNextRowsIsNeverWritten) {
   const std::vector<std::pair<Slice, size_t>> wrong{
-      {{0, {1, 2}}, 8}, {{0, {0, 21}}, 168}, {{1, {0, 1}}, 8}, {{-1, {0, 1}}, 8}, {{0, {0, 2}}, 8}};
+      {{0, {1, 2}}, 8}, {{0, {0, 21}}, 168},       {{1, {0, 1}}, 8},         {{-1, {0, 1}}, 8},
+      {{0, {0, 2}}, 8}, {{0, {0, 1}, {0, 2}}, 16}, {{0, {0, 1}, {-1, 0}}, 8}};
   for (const auto& [slice, bytes] : wrong) {
     exchange_.fetcher.start(kSequence, {}, tokens_, {});
     from_holder(make_hello({}, layout_));
@@ -60,6 +61,18 @@ TEST_F(ExchangeTest, AParcelThatIsNotTheNextRowsIsNeverWritten) {
     EXPECT_TRUE(std::holds_alternative<FetchFailed>(exchange_.outbox.events.back()));
     EXPECT_EQ(pool_.held(), 0);
   }
+}
+
+TEST(TransferProgress, AStateThatIsLargerThanAParcelGoesInSeveral) {
+  const std::vector<Part> parts{{.name = "state", .heads = 5, .cell_bytes = 64, .retention = Retention::kState}};
+  const CacheLayout layout = make_layout(parts, {.pages = 1});
+  TransferProgress progress(layout, {0, 20}, {});
+  for (const Range heads : {Range{0, 2}, Range{2, 4}, Range{4, 5}}) {
+    const std::vector<Slice> slices = progress.next_slices([](const Part&) { return 1; }, 150);
+    EXPECT_THAT(slices, testing::ElementsAre(Slice{0, {0, 1}, heads}));
+    EXPECT_TRUE(progress.advance(slices));
+  }
+  EXPECT_TRUE(progress.complete());
 }
 
 TEST_F(ExchangeTest, AnotherCellSizeIsRefusedAndLeavesNoPeerState) {

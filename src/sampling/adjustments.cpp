@@ -1,6 +1,7 @@
 #include "sampling/adjustments.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 #include <vector>
 
@@ -21,6 +22,21 @@ void keep_only(std::span<float> logits, std::span<const TokenId> allowed) {
   for (const TokenId token : allowed) kept.push_back(logit_of(logits, token));
   std::ranges::fill(logits, kMasked);
   for (size_t at = 0; at < allowed.size(); ++at) logits[allowed[at]] = kept[at];
+}
+
+void keep_marked(std::span<float> logits, std::span<const uint32_t> mask) {
+  ESTAFET_CHECK(mask.size() * kMaskWordBits >= logits.size());
+  for (size_t first = 0; first < logits.size(); first += kMaskWordBits) {
+    const std::span<float> group = logits.subspan(first, std::min(kMaskWordBits, logits.size() - first));
+    uint32_t barred = ~mask[first / kMaskWordBits];
+    if (barred == ~uint32_t{0}) {
+      std::ranges::fill(group, kMasked);
+      continue;
+    }
+    for (; barred != 0; barred &= barred - 1) {
+      if (const size_t at = std::countr_zero(barred); at < group.size()) group[at] = kMasked;
+    }
+  }
 }
 
 void ban_sequence(std::span<float> logits, std::span<const TokenId> sequence, std::span<const TokenId> output) {
@@ -48,6 +64,7 @@ void change_distinct(std::span<float> logits, std::span<const TokenId> tokens, c
 void adjust_logits(std::span<float> logits, const SamplingParams& params, const SamplingHistory& history) {
   ESTAFET_CHECK(history.prompt_length >= 0 && history.prompt_length <= count_of(history.tokens));
   const std::span<const TokenId> output = history.tokens.subspan(history.prompt_length);
+  if (!history.mask.empty()) keep_marked(logits, history.mask);
   if (!params.allowed_tokens.empty()) keep_only(logits, params.allowed_tokens);
   for (const std::vector<TokenId>& sequence : params.banned_sequences) ban_sequence(logits, sequence, output);
   for (const auto& [token, bias] : params.logit_bias) logit_of(logits, token) += bias;

@@ -6,7 +6,7 @@
 
 namespace estafet::sampling {
 
-// Applies, in vLLM's order: allowed tokens, banned sequences, logit bias, min_tokens and the penalties.
+// Applies, in vLLM's order: the mask, allowed tokens, banned sequences, logit bias, min_tokens and the penalties.
 void adjust_logits(std::span<float> logits, const SamplingParams& params, const SamplingHistory& history);
 
 }  // namespace estafet::sampling

@@ -1,6 +1,7 @@
 #include "sampling/sampler.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstdint>
 
@@ -53,11 +54,18 @@ TokenId draw_from_top_k(std::span<float> logits, float peak, const SamplingParam
   return kept[sampling::draw_index(logits.first(kept.size()), peak, params, key)].token;
 }
 
+TokenId last_resort(const SamplingParams& params, std::span<const uint32_t> mask) {
+  for (size_t word = 0; word < mask.size(); ++word) {
+    if (mask[word] != 0) return static_cast<TokenId>((word * kMaskWordBits) + std::countr_zero(mask[word]));
+  }
+  return params.allowed_tokens.empty() ? 0 : std::ranges::min(params.allowed_tokens);
+}
+
 TokenId choose_token(std::span<float> logits, const SamplingParams& params, const SamplingHistory& history) {
   sampling::adjust_logits(logits, params, history);
   const size_t best = sampling::argmax(logits);
   const float peak = sampling::sanitized(logits[best]);
-  if (peak == sampling::kMasked) return params.allowed_tokens.empty() ? 0 : std::ranges::min(params.allowed_tokens);
+  if (peak == sampling::kMasked) return last_resort(params, history.mask);
   if (params.temperature < kGreedyBelowTemperature) return static_cast<TokenId>(best);
   const uint64_t key = mix64(mix64(mix64(params.seed) + history.choice) + history.tokens.size());
   // Min-p and top-k each keep a leading part of the ranking, so their order does not matter.

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/types.h"
+#include "sampling/constraint.h"
 
 namespace estafet {
 
@@ -48,6 +49,7 @@ struct SamplingHistory {
   std::span<const TokenId> tokens;  // the prompt, then the output so far
   int prompt_length = 0;
   int choice = 0;
+  std::span<const uint32_t> mask;  // a TokenMask, which prevails where the params would leave no token
 };
 
 struct Sample {

@@ -6,6 +6,7 @@
 #include <set>
 #include <thread>
 
+#include "base/hash.h"
 #include "engine/instance.h"
 #include "engine/local_engine.h"
 #include "engine/solo_run.h"
@@ -36,7 +37,7 @@ struct Group {
     for (int rank = 0; rank < size; ++rank) {
       EngineOptions options{.geometry = {.block_size = 16, .pages = 64}};
       if (push) options.transfer = transfer_options("rank" + std::to_string(rank));
-      HashingModel& model = models.emplace_back(0, [this] { paused.wait(true); });
+      HashingModel& model = models.emplace_back(dense_layers(), 0, [this] { paused.wait(true); });
       engines.push_back(start_engine(model, options, observer, push ? make_ucx_transport({}) : nullptr));
       ranks.push_back(static_cast<Instance*>(engines.back().get()));
     }
@@ -82,7 +83,7 @@ Request numbered_request(int number) {
 }
 
 void expect_solo_answer(const Request& request, const std::vector<Output>& outputs) {
-  const SoloRun solo(request, 0);
+  const SoloRun solo(request, dense_layers());
   std::vector<std::vector<TokenScore>> choices(request.choices);
   for (const Output& output : outputs) {
     if (output.sample) choices[output.choice].push_back(output.sample->score.value());

@@ -66,12 +66,34 @@ HWY_INLINE double sum_terms(size_t size, const Term& term) {
   return total;
 }
 
+// Comparing passes over NaN, so the values need no sanitizing on the way.
+float largest_of(std::span<const float> values) {
+  const size_t lanes = hn::Lanes(kFloats);
+  Vector even = hn::Set(kFloats, kMasked);
+  Vector odd = even;
+  const auto raise = [](Vector best, Vector next) HWY_ATTR { return hn::IfThenElse(hn::Gt(next, best), next, best); };
+  size_t at = 0;
+  for (; at + 2 * lanes <= values.size(); at += 2 * lanes) {
+    even = raise(even, hn::LoadU(kFloats, &values[at]));
+    odd = raise(odd, hn::LoadU(kFloats, &values[at + lanes]));
+  }
+  for (; at < values.size(); at += lanes) even = raise(even, load(values, at, kMasked));
+  return sanitized(hn::ReduceMax(kFloats, hn::Max(even, odd)));
+}
+
+// One pass finds the block, so that only that one is read twice.
 size_t argmax(std::span<const float> values) {
-  Vector best = hn::Set(kFloats, kMasked);
-  for (size_t at = 0; at < values.size(); at += hn::Lanes(kFloats)) best = hn::Max(best, load_sanitized(values, at));
-  best = hn::MaxOfLanes(kFloats, best);
-  for (size_t at = 0; at < values.size(); at += hn::Lanes(kFloats)) {
-    const intptr_t lane = hn::FindFirstTrue(kFloats, hn::Eq(load_sanitized(values, at), best));
+  constexpr size_t kBlock = 1024;
+  float best = kMasked;
+  size_t best_block = 0;
+  for (size_t start = 0; start < values.size(); start += kBlock) {
+    const float largest = largest_of(values.subspan(start, std::min(kBlock, values.size() - start)));
+    if (largest <= best) continue;
+    best = largest;
+    best_block = start;
+  }
+  for (size_t at = best_block; at < values.size(); at += hn::Lanes(kFloats)) {
+    const intptr_t lane = hn::FindFirstTrue(kFloats, hn::Eq(load_sanitized(values, at), hn::Set(kFloats, best)));
     if (lane >= 0) return at + lane;
   }
   return 0;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 
 namespace estafet::cpu {
 namespace {
@@ -10,13 +9,15 @@ namespace {
 // A band is the rows that take a pair of panels together. Its packed rows should stay in the second-level cache.
 constexpr int kMinBandRows = 48;
 constexpr int kMaxBandRows = 288;
-// A stretch is the blocks that all of a band's tiles take in turn, while the next is fetched. Few tiles wait for
-// memory, so both should fit the first-level cache. Many tiles gain more from fewer calls.
+// A stretch is the blocks that all of a band's tiles take in turn, while the next is fetched. Longer ones need fewer
+// calls, but nothing fetches a thread's first, and few tiles spend much of their time waiting for memory.
 constexpr int kFewTiles = 4;
-constexpr int kShortStretchBlocks = 16;
-constexpr int kLongStretchBlocks = 32;
+constexpr int64_t kShortStretchBytes = int64_t{32} * 1024;
+constexpr int kLongStretchesInCache = 8;
+constexpr int kWidenedBlocks = 16;
 constexpr int kMaxFetchingTiles = 8;
-constexpr int kIntegerStretchBytes = 16 * 1024;
+// A lone tile reads fastest this far behind its fetches.
+constexpr int64_t kFetchDistance = 4096;
 
 // With float32 as the dtype, activations are not rounded, so codes are widened as FP8's always are.
 const IntegerKernels* integer_kernels_for(const Machine& machine, const PackedMatrix& weights) {
@@ -84,10 +85,10 @@ void LinearProduct::run_task(int task) const {
   const Range band = bands_[task / weights_.pairs()];
   const int first_row = tiles_[band.begin].begin;
   // The tiles share the fetching of the next stretch, so that memory is busy all the time.
-  const int fetching_tiles = std::min<int>(std::bit_floor(static_cast<unsigned>(band.size())), kMaxFetchingTiles);
+  const int fetching_tiles = std::min(band.size(), kMaxFetchingTiles);
   const int64_t fetch_bytes = round_up<int64_t>(ceil_div<int64_t>(fetched_block_bytes(), fetching_tiles), kLineBytes);
   alignas(kLineBytes) std::array<float, kMaxBandRows * kTileColumns> sums;
-  alignas(kLineBytes) std::array<std::byte, 2 * kShortStretchBlocks * block_bytes(DType::kFloat32)> widened;
+  alignas(kLineBytes) std::array<std::byte, 2 * kWidenedBlocks * block_bytes(DType::kFloat32)> widened;
 
   for (int index = 0; index < stretches_.count(); ++index) {
     const Stretch stretch = open_stretch(pair, stretches_[index], widened.data());
@@ -111,8 +112,12 @@ int LinearProduct::band_rows() const {
 }
 
 int LinearProduct::stretch_blocks() const {
-  if (integers_ != nullptr) return kIntegerStretchBytes / weights_.format->bytes();
-  return weights_.format || tiles_.count() <= kFewTiles ? kShortStretchBlocks : kLongStretchBlocks;
+  if (weights_.format && integers_ == nullptr) return kWidenedBlocks;
+  // The two streams of plain panels jump at the end of a pair, so they are fetched by stretches.
+  if (tiles_.count() == 1 && integers_ == nullptr) return static_cast<int>(kFetchDistance / fetched_block_bytes());
+  const int64_t long_bytes = std::max(machine_.second_level_bytes / kLongStretchesInCache, kShortStretchBytes);
+  const int64_t bytes = tiles_.count() <= kFewTiles ? kShortStretchBytes : long_bytes;
+  return static_cast<int>(bytes * blocks() / weights_.pair_bytes());
 }
 
 // Widening does its own fetching.
@@ -139,9 +144,10 @@ LinearProduct::Stretch LinearProduct::open_stretch(int pair, Range range, std::b
     const PanelPair columns{{widened, widened + range.size() * block_bytes(dtype)}, block_bytes(dtype)};
     return {range, columns, columns};
   }
-  const PanelPair next =
-      range.end == blocks() ? panels_at((pair + 1) % weights_.pairs(), 0) : panels_at(pair, range.end);
-  return {range, panels_at(pair, range.begin), next};
+  const PanelPair columns = panels_at(pair, range.begin);
+  if (tiles_.count() == 1 && integers_ != nullptr) return {range, columns, {{columns.panels[0] + kFetchDistance}}};
+  return {range, columns,
+          range.end == blocks() ? panels_at((pair + 1) % weights_.pairs(), 0) : panels_at(pair, range.end)};
 }
 
 void LinearProduct::multiply(Range rows, const Stretch& stretch, float* sums, int turn, int64_t fetch_bytes) const {

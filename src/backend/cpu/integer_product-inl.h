@@ -96,6 +96,27 @@ struct IntegerTile {
   }
 };
 
+// Memory serves several streams faster than one. So while a window of addresses is read in order, the next is fetched
+// as streams that take turns. This is the code line to fetch as the one at `read` is read.
+HWY_INLINE const std::byte* in_next_window(const std::byte* read) {
+  constexpr uintptr_t kStreams = 4;
+  constexpr uintptr_t kStreamBytes = 8192;
+  constexpr uintptr_t kWindowBytes = kStreams * kStreamBytes;
+  const uintptr_t offset = reinterpret_cast<uintptr_t>(read) % kWindowBytes;
+  const uintptr_t turn = offset / kCodeLineBytes;
+  return read - offset + kWindowBytes + turn % kStreams * kStreamBytes + turn / kStreams * kCodeLineBytes;
+}
+
+template <int kBytes>
+HWY_INLINE void fetch_code_lines(const std::byte*& ahead, bool by_windows) {
+#pragma unroll
+  for (int i = 0; i < kBytes; i += kCodeLineBytes, ahead += kCodeLineBytes) {
+    const std::byte* line = by_windows ? in_next_window(ahead) : ahead;
+    __builtin_prefetch(line, 0, 2);
+    __builtin_prefetch(line + kLineBytes, 0, 2);
+  }
+}
+
 template <class Arithmetic, int kRows>
 void multiply_integers(const IntegerProduct& source) {
   using Tile = IntegerTile<Arithmetic, kRows>;
@@ -108,7 +129,8 @@ void multiply_integers(const IntegerProduct& source) {
   if (!product.resume) std::fill_n(product.sums, kRows * kGroupColumns, 0.0F);
   const std::byte* header = product.rows;
   const std::byte* group = product.columns;
-  const std::byte* ahead = product.prefetch;
+  const bool by_windows = product.prefetch == nullptr;
+  const std::byte* ahead = by_windows ? group : product.prefetch;
   const std::byte* ahead_end = ahead;
   for (int index = 0; index < product.groups; ++index, group += group_bytes, header += rows_bytes) {
     ahead_end += product.prefetch_bytes;
@@ -120,11 +142,7 @@ void multiply_integers(const IntegerProduct& source) {
       const std::byte* lines = group + format.header_bytes() + column * kWordBytes;
 #pragma nounroll
       do {
-        if (ahead < ahead_end) {
-#pragma unroll
-          for (int i = 0; i < kFetchedBytes; i += kLineBytes) __builtin_prefetch(ahead + i, 0, 2);
-          ahead += kFetchedBytes;
-        }
+        if (ahead < ahead_end) fetch_code_lines<kFetchedBytes>(ahead, by_windows);
         tile.add_block(block, lines);
         block += Tile::kBlockBytes;
         lines += kCodeBytes;
@@ -132,7 +150,7 @@ void multiply_integers(const IntegerProduct& source) {
       tile.fold(header, group, format.factor_type, column, product.sums);
     }
 #pragma nounroll
-    for (; ahead < ahead_end; ahead += kLineBytes) __builtin_prefetch(ahead, 0, 2);
+    while (ahead < ahead_end) fetch_code_lines<kCodeLineBytes>(ahead, by_windows);
     if (format.offsets) Tile::add_offsets(header, group + format.scales_bytes(), format.factor_type, product.sums);
   }
 }

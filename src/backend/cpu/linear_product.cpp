@@ -16,7 +16,7 @@ constexpr int64_t kShortStretchBytes = int64_t{32} * 1024;
 constexpr int kLongStretchesInCache = 8;
 constexpr int kWidenedBlocks = 16;
 constexpr int kMaxFetchingTiles = 8;
-// A lone tile reads fastest this far behind its fetches.
+// A lone tile reads plain panels fastest this far behind its fetches.
 constexpr int64_t kFetchDistance = 4096;
 
 // With float32 as the dtype, activations are not rounded, so codes are widened as FP8's always are.
@@ -113,7 +113,6 @@ int LinearProduct::band_rows() const {
 
 int LinearProduct::stretch_blocks() const {
   if (weights_.format && integers_ == nullptr) return kWidenedBlocks;
-  // The two streams of plain panels jump at the end of a pair, so they are fetched by stretches.
   if (tiles_.count() == 1 && integers_ == nullptr) return static_cast<int>(kFetchDistance / fetched_block_bytes());
   const int64_t long_bytes = std::max(machine_.second_level_bytes / kLongStretchesInCache, kShortStretchBytes);
   const int64_t bytes = tiles_.count() <= kFewTiles ? kShortStretchBytes : long_bytes;
@@ -144,10 +143,9 @@ LinearProduct::Stretch LinearProduct::open_stretch(int pair, Range range, std::b
     const PanelPair columns{{widened, widened + range.size() * block_bytes(dtype)}, block_bytes(dtype)};
     return {range, columns, columns};
   }
-  const PanelPair columns = panels_at(pair, range.begin);
-  if (tiles_.count() == 1 && integers_ != nullptr) return {range, columns, {{columns.panels[0] + kFetchDistance}}};
-  return {range, columns,
-          range.end == blocks() ? panels_at((pair + 1) % weights_.pairs(), 0) : panels_at(pair, range.end)};
+  const PanelPair next =
+      range.end == blocks() ? panels_at((pair + 1) % weights_.pairs(), 0) : panels_at(pair, range.end);
+  return {range, panels_at(pair, range.begin), next};
 }
 
 void LinearProduct::multiply(Range rows, const Stretch& stretch, float* sums, int turn, int64_t fetch_bytes) const {
@@ -160,7 +158,7 @@ void LinearProduct::multiply(Range rows, const Stretch& stretch, float* sums, in
                                       .groups = range.size(),
                                       .sums = sums,
                                       .resume = range.begin > 0,
-                                      .prefetch = next.panels[0] + share,
+                                      .prefetch = tiles_.count() > 1 ? next.panels[0] + share : nullptr,
                                       .prefetch_bytes = fetch_bytes});
     return;
   }

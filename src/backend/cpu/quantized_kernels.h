@@ -27,7 +27,8 @@ struct IntegerProduct {
   int groups = 0;
   float* sums = nullptr;  // kGroupColumns for each row
   bool resume = false;    // the chains start from `sums`, not from zero
-  // With each group that is read, the next `prefetch_bytes` from here are fetched from memory.
+  // With each group that is read, the next `prefetch_bytes` from here are fetched from memory. If this is null, as
+  // many are fetched of what follows the columns, which suits a product that reads them once.
   const std::byte* prefetch = nullptr;
   int64_t prefetch_bytes = 0;
 };

@@ -87,10 +87,10 @@ class Backend {
   virtual void attend(const Attention& attention, Rows rows, Tensor queries, Tensor output) = 0;
 
   // The operations that only some families need, each group in a header of its own.
-  virtual ExpertOps& experts() = 0;
-  virtual LatentOps& latent() = 0;
-  virtual RecurrentOps& recurrent() = 0;
-  virtual SparseOps& sparse() = 0;
+  virtual ExpertOps& experts() const = 0;
+  virtual LatentOps& latent() const = 0;
+  virtual RecurrentOps& recurrent() const = 0;
+  virtual SparseOps& sparse() const = 0;
 
   // Copies the step's output_rows.
   virtual void gather_outputs(Tensor input, Tensor output) = 0;

@@ -119,10 +119,10 @@ class CpuBackend final : public Backend {
     run_attention(machine_, context_.scratch, attention, cells_of(attention), step_.runs_of(rows), queries, output);
   }
 
-  ExpertOps& experts() override { return *experts_; }
-  LatentOps& latent() override { return *latent_; }
-  RecurrentOps& recurrent() override { return *recurrent_; }
-  SparseOps& sparse() override { return *sparse_; }
+  ExpertOps& experts() const override { return *experts_; }
+  LatentOps& latent() const override { return *latent_; }
+  RecurrentOps& recurrent() const override { return *recurrent_; }
+  SparseOps& sparse() const override { return *sparse_; }
 
   void gather_outputs(Tensor input, Tensor output) override {
     ESTAFET_CHECK(input.rows == count_of(step_.tokens) && output.rows == count_of(step_.output_rows));

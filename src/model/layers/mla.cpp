@@ -47,7 +47,7 @@ class Mla final : public Mixer {
   }
 
   std::vector<PartShare> cache_parts(const Backend& backend) const override {
-    const LatentOps& operations = const_cast<Backend&>(backend).latent();
+    const LatentOps& operations = backend.latent();
     std::vector<Part> parts{operations.cache_part(part_)};
     if (indexer_) parts.push_back(operations.cache_part(indexer_->part()));
     return whole_shares(parts);

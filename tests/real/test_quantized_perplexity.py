@@ -56,7 +56,6 @@ def write_rounded_as_q4_0(model, folder):
     return folder
 
 
-@pytest.mark.xfail(reason="it costs 1.06% on this text, mostly by rounding activations", strict=False)
 def test_int8_costs_under_one_percent(real_model, perplexity, unrounded):
     assert perplexity(real_model, "--quantization", "int8") < 1.01 * unrounded
 

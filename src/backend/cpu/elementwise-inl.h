@@ -100,8 +100,7 @@ inline void to_bfloat16(const float* values, int count, uint16_t* output) {
   std::memcpy(output + i, tail, (count - i) * sizeof(uint16_t));
 }
 
-inline uint32_t read_memory(const std::byte* memory, size_t bytes, int streams) {
-  constexpr size_t kPrefetchDistance = 4096;
+inline uint32_t read_memory(const std::byte* memory, size_t bytes, int streams, size_t distance) {
   constexpr size_t kBurstBytes = size_t{2} * kLineBytes;
   const size_t stream_bytes = bytes / streams;
   Words seen = hn::Zero(kWords);
@@ -109,8 +108,10 @@ inline uint32_t read_memory(const std::byte* memory, size_t bytes, int streams) 
 #pragma nounroll
     for (int stream = 0; stream < streams; ++stream) {
       const std::byte* burst = memory + stream * stream_bytes + offset;
-      __builtin_prefetch(burst + kPrefetchDistance, 0, 2);
-      __builtin_prefetch(burst + kPrefetchDistance + kLineBytes, 0, 2);
+      if (distance > 0) {
+        __builtin_prefetch(burst + distance, 0, 2);
+        __builtin_prefetch(burst + distance + kLineBytes, 0, 2);
+      }
       for (size_t i = 0; i < kBurstBytes; i += sizeof(Words)) {
         seen = hn::Xor(seen, hn::BitCast(kWords, load_words(burst + i)));
       }

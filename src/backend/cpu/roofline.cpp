@@ -81,12 +81,17 @@ double read_bandwidth(int threads, const cpu::Kernels& kernels) {
     std::memset(memory.data() + thread * share, 1, share);
     return 0.0;
   });
+  // Which way is fastest depends on the CPU. They take turns, so that each also meets a shared host's quiet moments.
   double best = 0;
-  for (const int streams : {1, 2, 4, 8}) {
-    best = std::max(best, best_rate(threads, [&](int thread) {
-                      kernels.read_memory(memory.data() + thread * share, share, streams);
-                      return static_cast<double>(share);
-                    }));
+  for (int run = 0; run < kRooflineRuns; ++run) {
+    for (const int streams : {1, 2, 4, 8}) {
+      for (const size_t distance : {0, 1024, 4096}) {
+        best = std::max(best, rate_on_pinned_threads(threads, [&](int thread) {
+                          kernels.read_memory(memory.data() + thread * share, share, streams, distance);
+                          return static_cast<double>(share);
+                        }));
+      }
+    }
   }
   return best;
 }

@@ -16,7 +16,7 @@ struct Roofline {
   double read_bytes_per_second = 0;
 };
 
-// Runs `threads` pinned threads for about three seconds, and keeps the best of several runs of each measurement.
+// Runs `threads` pinned threads for a few seconds, and keeps the best of several runs of each measurement.
 // Other load on the machine lowers the result.
 Roofline measure_roofline(int threads);
 

@@ -63,6 +63,8 @@ def test_an_error_is_one_line(arguments, message):
         (["--ssl-keyfile", "key.pem"], ["--ssl-keyfile"]),
         (["--kv-transfer-config", {**NIXL, "kv_connector": "MooncakeConnector"}], ["MooncakeConnector"]),
         (["--block-size", 24], ["--block-size", "multiple of 16"]),
+        (["--prefix-match-unit", 24], ["--prefix-match-unit", "must divide"]),
+        (["--mamba-cache-mode", "all"], ["--mamba-cache-mode", "align"]),
         (["--max-model-len", 0], ["--max-model-len"]),
         (["--max-model-len", 4097], ["--max-model-len 4097", "4096"]),
         (["--num-gpu-blocks-override", 4], ["--num-gpu-blocks-override", "lower --max-model-len to 64"]),
@@ -113,7 +115,6 @@ def test_a_gpu_launch_line_starts_with_notices(tiny_model):
     ignored = [
         "--trust-remote-code",
         "--enforce-eager",
-        "--language-model-only",
         "--enable-expert-parallel",
         "--no-async-scheduling",
         "--no-disable-nccl-for-dp-synchronization",

@@ -111,6 +111,9 @@ std::multimap<EngineCounter, Counter*> make_engine_counters(SeriesRegistry& regi
   add(kExternalCacheQueries, "vllm:external_prefix_cache_queries_total", "Tokens asked of other instances.");
   add(kExternalCacheHits, "vllm:external_prefix_cache_hits_total", "Tokens received from other instances.");
   add(kPreemptions, "vllm:num_preemptions_total", "Sequences that gave up their pages.");
+  add(kDrafts, "vllm:spec_decode_num_drafts_total", "Drafts that the model verified.");
+  add(kDraftTokens, "vllm:spec_decode_num_draft_tokens_total", "Tokens in those drafts.");
+  add(kAcceptedDraftTokens, "vllm:spec_decode_num_accepted_tokens_total", "Draft tokens that were right.");
   add(kFailedTransfers, "vllm:nixl_num_failed_transfers_total", "KV transfers that failed.");
   add(kFailedNotifications, "vllm:nixl_num_failed_notifications_total", "Notices that did not reach a peer.");
   add(kExpiredLeases, "vllm:nixl_num_kv_expired_reqs_total", "Leases that ended before their KV was collected.");
@@ -139,6 +142,7 @@ struct Metrics::Series final : EngineObserver {
   void count(EngineCounter counter, int64_t amount) override;
   void on_first_token(Duration since_arrival) override { first_token.Observe(to_seconds(since_arrival)); }
   void on_next_token(Duration since_last) override { next_token.Observe(to_seconds(since_last)); }
+  void on_draft_token_accepted(int position) override;
   void on_choice_finished(const FinishedChoice& choice) override;
   void on_transfer_finished(const FinishedTransfer& transfer) override;
   void set_gauges(const EngineStatus& status);
@@ -147,6 +151,7 @@ struct Metrics::Series final : EngineObserver {
   SeriesRegistry registry;
   std::multimap<EngineCounter, Counter*> counters = make_engine_counters(registry);
   std::map<FinishReason, Counter*> finished = make_finish_counters(registry);
+  std::vector<Counter*> accepted_by_position;  // grows under the engine's lock
 
   Histogram& first_token =
       registry.histogram("vllm:time_to_first_token_seconds", "From arrival to the first token.", first_token_buckets());
@@ -190,6 +195,15 @@ struct Metrics::Series final : EngineObserver {
 void Metrics::Series::count(EngineCounter counter, int64_t amount) {
   const auto [first, last] = counters.equal_range(counter);
   for (auto entry = first; entry != last; ++entry) entry->second->Increment(static_cast<double>(amount));
+}
+
+void Metrics::Series::on_draft_token_accepted(int position) {
+  while (count_of(accepted_by_position) <= position) {
+    accepted_by_position.push_back(&registry.counter("vllm:spec_decode_num_accepted_tokens_per_pos_total",
+                                                     "Draft tokens that were right, by their place in the draft.",
+                                                     {{"position", std::to_string(accepted_by_position.size())}}));
+  }
+  accepted_by_position[position]->Increment();
 }
 
 void Metrics::Series::on_choice_finished(const FinishedChoice& choice) {

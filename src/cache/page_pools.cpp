@@ -204,6 +204,12 @@ PageRef HeldPages::take(int pool, int index) {
   return std::move(references_[pool][index]);
 }
 
+void HeldPages::truncate(int pool, int size) {
+  if (size >= count_of(tables_[pool])) return;
+  tables_[pool].resize(size);
+  references_[pool].resize(size);
+}
+
 SharedPages allocate_live_pages(PagePools& pools, int tokens) {
   const CacheLayout& layout = pools.layout();
   PageCounts wanted(layout.pools.size());

@@ -126,6 +126,8 @@ class HeldPages {
   void allocate(int pool, int index);
   // Leaves kNoPage at `index`.
   PageRef take(int pool, int index);
+  // Lets go of the pages from `size` on.
+  void truncate(int pool, int size);
 
  private:
   PagePools* pools_;

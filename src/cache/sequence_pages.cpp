@@ -46,17 +46,11 @@ void SequencePages::release() {
 
 PageCounts SequencePages::shortfall() const {
   if (!admitted_) return pages_needed({});
-  PageCounts pages(layout().pools.size());
-  if (computed_ + 1 < chain_.size()) return pages;
-  for (const Lane& lane : lanes_) pages[lane.pool] = pages_for(chain_.size()) - table_size(lane);
-  return pages;
+  return pages_to_cover(computed_ + 1 < chain_.size() ? 0 : chain_.size());
 }
 
 void SequencePages::grow() {
-  const PageCounts missing = shortfall();
-  for (const Lane& lane : lanes_) {
-    for (int page = 0; page < missing[lane.pool]; ++page) pages_.allocate(lane.pool, table_size(lane));
-  }
+  if (computed_ + 1 >= chain_.size()) cover(chain_.size());
 }
 
 int SequencePages::covered() const {
@@ -65,11 +59,22 @@ int SequencePages::covered() const {
   return tokens;
 }
 
+int SequencePages::room_for_draft(int wanted) const {
+  for (; wanted > 0; --wanted) {
+    PageCounts pages = pages_to_cover(chain_.size() + wanted);
+    if (const auto pool = layout().pool_of(Retention::kState)) pages[*pool] = wanted + 1;
+    if (pools_->has_room(std::move(pages))) break;
+  }
+  return wanted;
+}
+
 ChunkPages SequencePages::plan(Range chunk) {
+  const bool drafts = chunk.end > chain_.size();
+  if (drafts) cover(chunk.end);
   ChunkPages pages{.tables = pages_.tables(), .copies = std::exchange(copies_, {})};
   if (state_) {
     pages.state = state_->current();
-    pages.saves = state_->plan(chunk);
+    pages.saves = drafts ? state_->plan_draft(chunk) : state_->plan(chunk);
   }
   return pages;
 }
@@ -78,6 +83,7 @@ void SequencePages::retire(int computed) {
   computed_ = computed;
   copy_sources_.clear();
   for (Lane& lane : lanes_) {
+    pages_.truncate(lane.pool, pages_for(chain_.size()));
     leave_pages_behind(lane);
     // Until then a window's pages stay private, so that each one that it leaves pays for one ahead.
     if (table_size(lane) == pages_for(chain_.size())) publish(lane, computed);
@@ -102,6 +108,18 @@ int SequencePages::shared_tokens() const {
 SharedPages SequencePages::share() const {
   const int tokens = shared_tokens();
   return live_pages(tokens, state_ ? state_->shared_at(tokens) : kNoPage);
+}
+
+PageCounts SequencePages::pages_to_cover(int tokens) const {
+  PageCounts pages(layout().pools.size());
+  for (const Lane& lane : lanes_) pages[lane.pool] = std::max(pages_for(tokens) - table_size(lane), 0);
+  return pages;
+}
+
+void SequencePages::cover(int tokens) {
+  for (const Lane& lane : lanes_) {
+    while (table_size(lane) < pages_for(tokens)) pages_.allocate(lane.pool, table_size(lane));
+  }
 }
 
 // The pages of rows that a sequence allocates as it is admitted.

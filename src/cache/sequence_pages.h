@@ -41,7 +41,11 @@ class SequencePages {
   // How many tokens have pages.
   int covered() const;
 
+  // How many of `wanted` draft tokens the pools have room for, after the last known token.
+  int room_for_draft(int wanted) const;
+
   // Chunks are planned, and then retired, in order. A finished load is retired as a chunk is.
+  // A chunk that ends in a draft is the only one in flight, and is retired up to the last token that was accepted.
   ChunkPages plan(Range chunk);
   void retire(int computed);
 
@@ -66,6 +70,8 @@ class SequencePages {
   int pages_for(int tokens) const { return ceil_div(tokens, layout().block_size); }
   int table_size(const Lane& lane) const { return count_of(pages_.tables()[lane.pool]); }
 
+  PageCounts pages_to_cover(int tokens) const;
+  void cover(int tokens);
   Range own_pages(int pool, const Start& start) const;
   PageCounts pages_needed(const Start& start) const;
   bool could_ever_hold(const Start& start) const;

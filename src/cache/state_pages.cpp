@@ -51,6 +51,15 @@ std::vector<StateSave> StatePages::plan(Range chunk) {
   return saves;
 }
 
+std::vector<StateSave> StatePages::plan_draft(Range chunk) {
+  std::vector<StateSave> saves;
+  saves.reserve(chunk.size());
+  for (int tokens = chunk.begin + 1; tokens <= chunk.end; ++tokens) {
+    saves.push_back({tokens, drafted_.emplace_back(PageRef::allocate(*pools_, pool_)).id()});
+  }
+  return saves;
+}
+
 std::map<int, StatePages::Saved> StatePages::wanted_in(Range chunk) const {
   std::map<int, Saved> wanted;
   const auto inside = [&](int tokens) { return tokens > chunk.begin && tokens <= chunk.end; };
@@ -75,11 +84,23 @@ std::map<int, StatePages::Saved> StatePages::wanted_in(Range chunk) const {
 }
 
 void StatePages::retire(const TokenChain& chain, int computed) {
+  if (!drafted_.empty()) keep_verified(computed);
   for (; !in_flight_.empty() && in_flight_.front().tokens <= computed; in_flight_.pop_front()) {
     const Saved& saved = in_flight_.front();
     if (saved.worth != Worth::kNone && use_.snapshots) publish(chain, saved);
     if (saved.shared) shared_ = saved;
   }
+}
+
+void StatePages::keep_verified(int computed) {
+  const int begin = current_.tokens;
+  const std::vector<PageRef> pages = std::exchange(drafted_, {});
+  for (auto& [tokens, saved] : wanted_in({begin, computed})) {
+    saved.tokens = tokens;
+    saved.page = pages[tokens - begin - 1];
+    in_flight_.push_back(std::move(saved));
+  }
+  current_ = {.tokens = computed, .page = pages[computed - begin - 1]};
 }
 
 void StatePages::publish(const TokenChain& chain, const Saved& saved) {

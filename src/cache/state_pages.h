@@ -22,6 +22,8 @@ class StatePages {
   PageId current() const { return current_.page.id(); }
   // Where the next chunk saves the state. Snapshots are left out while the pool has no room.
   std::vector<StateSave> plan(Range chunk);
+  // For a chunk that may be cut short after any token: each gets a page, for which the pool must have room.
+  std::vector<StateSave> plan_draft(Range chunk);
   // Publishes the snapshots up to `computed`, and lets go of what finished steps have used.
   void retire(const TokenChain& chain, int computed);
   // The page that is kept for a peer, if it is for the state after `tokens` tokens; or kNoPage.
@@ -39,6 +41,7 @@ class StatePages {
   };
 
   std::map<int, Saved> wanted_in(Range chunk) const;
+  void keep_verified(int computed);
   void publish(const TokenChain& chain, const Saved& saved);
 
   PagePools* pools_;
@@ -49,7 +52,8 @@ class StatePages {
   PageRef working_;
   Saved current_;
   Saved shared_;
-  std::deque<Saved> in_flight_;  // each is held until its `tokens` are computed
+  std::deque<Saved> in_flight_;   // each is held until its `tokens` are computed
+  std::vector<PageRef> drafted_;  // the states after each token of a chunk that starts from current_
   std::optional<PrefixHash> latest_snapshot_;
 };
 

@@ -8,8 +8,10 @@ namespace {
 
 constexpr int kMostTokensInASequence = 1 << 30;
 
-void drop_what_cannot_apply(Request& request, bool transfers) {
-  if (!transfers) {
+void drop_what_cannot_apply(Request& request, const EngineOptions& options) {
+  // A mask is for one position.
+  if (!options.speculation || !request.constraints.empty()) request.speculates = false;
+  if (!options.transfer) {
     request.fetch.reset();
     request.offer.reset();
   }
@@ -31,13 +33,14 @@ Core::Core(const EngineOptions& options, const CacheLayout& layout, DiscardPages
       endpoint_(std::move(endpoint)),
       pools_(layout, std::move(discard)),
       scheduler_(options.scheduler(), pools_, [this] { return exchange_ && exchange_->holder.evict_conversation(); }),
+      speculator_(options.speculation ? options.speculation->draft_length : std::nullopt),
       longest_sequence_(scheduler_.policy().longest_sequence(kMostTokensInASequence)),
       last_progress_(now_()) {
   if (options.transfer) exchange_.emplace(*options.transfer, layout);
 }
 
 RequestId Core::submit(Request request, OutputSink sink) {
-  drop_what_cannot_apply(request, exchange_.has_value());
+  drop_what_cannot_apply(request, options_);
   check_room(request);
   const RequestId id = std::exchange(next_id_, next_id_ + request.choices);
   unfinished_choices_ += request.choices;
@@ -76,7 +79,8 @@ void Core::fail_all(const std::string& reason) {
 }
 
 std::optional<Step> Core::take_step() {
-  Schedule schedule = scheduler_.next();
+  Schedule schedule =
+      scheduler_.next([this](SequenceId id, int streams) { return speculator_.length_to_verify(id, streams); });
   for (const SequenceId sequence : schedule.preempted) {
     observer_.count(EngineCounter::kPreemptions, 1);
     if (exchange_) exchange_->holder.detach(sequence);
@@ -87,9 +91,12 @@ std::optional<Step> Core::take_step() {
   Step step;
   std::vector<SharedPages>& pins = staging_pins_.emplace_back();
   const Time now = now_();
-  for (auto& [id, chunk, pages] : schedule.chunks) {
-    step.entries.push_back(
-        {.sequence = id, .chunk = chunk, .tokens = scheduler_.tokens(id), .pages = std::move(pages)});
+  for (auto& [id, chunk, pages, drafted] : schedule.chunks) {
+    step.entries.push_back({.sequence = id,
+                            .chunk = chunk,
+                            .tokens = scheduler_.tokens(id),
+                            .pages = std::move(pages),
+                            .drafted = drafted});
     Job& job = *find_job(id);
     job.describe(step.entries.back(), now);
     if (!job.offers(Handover::kPrompt)) continue;
@@ -98,6 +105,7 @@ std::optional<Step> Core::take_step() {
       pins.push_back(std::move(staged->pages));
     }
   }
+  speculator_.complete(step);
   return step;
 }
 
@@ -116,6 +124,8 @@ bool Core::on_layer_computed(const Step& step, int layer) {
 
 void Core::finish_step(const Step& step, std::vector<EntryResult> results, Duration duration) {
   ESTAFET_CHECK(!results.empty() || !is_wanted(step));
+  if (!results.empty()) speculator_.observe(step, results, duration);
+  accept_drafts(step, results);
   scheduler_.retire_step(results.empty() ? std::nullopt : std::optional(to_seconds(duration)));
   staging_pins_.pop_front();
   last_progress_ = now_();
@@ -188,19 +198,34 @@ void Core::on_admitted(const Admission& admission) {
   }
 }
 
+void Core::accept_drafts(const Step& step, std::span<const EntryResult> results) {
+  for (size_t index = 0; index < results.size(); ++index) {
+    const StepEntry& entry = step.entries[index];
+    if (entry.drafted == 0 || !scheduler_.contains(entry.sequence)) continue;
+    const int accepted = count_of(results[index].samples) - 1;
+    scheduler_.accept(entry.sequence, std::span(entry.tokens).subspan(entry.known(), accepted));
+    find_job(entry.sequence)->on_draft_verified(entry.drafted, accepted);
+  }
+}
+
 void Core::finish_entry(const StepEntry& entry, EntryResult result) {
   Job& job = *find_job(entry.sequence);
   job.on_scored(entry.scored, std::move(result.scores));
-  if (exchange_) exchange_->holder.on_computed(entry.sequence, entry.chunk.end);
+  if (exchange_) exchange_->holder.on_computed(entry.sequence, entry.chunk.end - entry.drafted);
   if (entry.chunk.end < count_of(entry.tokens)) return;
 
   const bool ends_prompt = entry.sequence == job.lead() && !job.prompt_done();
   if (ends_prompt) job.on_prompt_done();
-  if (result.sample) job.on_token(entry.choice, result.sample->token, now_());
-  Output output{
-      .choice = entry.choice, .sample = std::move(result.sample), .finish = job.reason_to_finish(entry.choice)};
+  Output output{.choice = entry.choice};
+  for (Sample& sample : result.samples) {
+    if (output.sample) job.report(std::exchange(output, {.choice = entry.choice}), now_());
+    job.on_token(entry.choice, sample.token, now_());
+    output.sample = std::move(sample);
+  }
+  output.finish = job.reason_to_finish(entry.choice);
   if (output.finish == FinishReason::kNone) {
     scheduler_.append(entry.sequence, output.sample->token);
+    speculator_.keep(entry.sequence, job.usable_part(entry.choice, result.draft.tokens));
     job.report(std::move(output), now_());
   } else {
     finish_choice(job, std::move(output));
@@ -226,6 +251,7 @@ void Core::end_job(Job& job, std::optional<Error> error) {
 
 void Core::drop_sequence(SequenceId sequence) {
   if (scheduler_.contains(sequence)) scheduler_.remove(sequence);
+  speculator_.forget(sequence);
   if (exchange_) exchange_->fetcher.cancel(sequence, now_());
 }
 

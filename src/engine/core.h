@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "engine/drafting/speculator.h"
 #include "engine/engine.h"
 #include "engine/job.h"
 #include "engine/options.h"
@@ -55,6 +56,7 @@ class Core {
   Job* find_job(SequenceId sequence);
   void start_followers(Job& job);
   void on_admitted(const Admission& admission);
+  void accept_drafts(const Step& step, std::span<const EntryResult> results);
   void finish_entry(const StepEntry& entry, EntryResult result);
   void finish_choice(Job& job, Output output);
   void end_job(Job& job, std::optional<Error> error);
@@ -82,6 +84,7 @@ class Core {
   PagePools pools_;
   std::optional<Exchange> exchange_;
   Scheduler scheduler_;
+  Speculator speculator_;
   int longest_sequence_;
   std::deque<std::vector<SharedPages>> staging_pins_;  // by step in flight
   std::map<RequestId, Job> jobs_;

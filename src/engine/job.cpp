@@ -34,7 +34,7 @@ SequenceSpec Job::spec(int choice) const {
   if (reason_to_finish(choice) == FinishReason::kNone) spec.chain.append(request_.resumed_output[choice]);
   // With prefix caching off a request still shares pages with itself: among its choices, and after a preemption.
   spec.use = {.prompt_length = prompt_.size(),
-              .scope = prefix_caching_ ? 0 : id_,
+              .scope = scope(),
               .reads = !scores_prompt(spec.id),
               .snapshots = prefix_caching_ || request_.choices > 1};
   if (choice == 0 && request_.offer) spec.use.sharing = offers(Handover::kPrompt) ? Sharing::kPrompt : Sharing::kLatest;
@@ -44,8 +44,9 @@ SequenceSpec Job::spec(int choice) const {
 void Job::describe(StepEntry& entry, Time now) {
   entry.choice = choice_of(entry.sequence);
   entry.prompt_length = count_of(request_.prompt);
-  if (entry.chunk.end == count_of(entry.tokens) && reason_to_finish(entry.choice) == FinishReason::kNone) {
+  if (entry.chunk.end >= count_of(entry.tokens) && reason_to_finish(entry.choice) == FinishReason::kNone) {
     entry.sampling = sampling_;
+    if (!request_.constraints.empty()) entry.constraint = request_.constraints[entry.choice];
   }
   if (scores_prompt(entry.sequence) && entry.chunk.begin < entry.prompt_length) {
     entry.scored = {entry.chunk.begin, std::min(entry.chunk.end, entry.prompt_length - 1)};
@@ -53,12 +54,22 @@ void Job::describe(StepEntry& entry, Time now) {
   }
   Choice& choice = choices_[entry.choice];
   if (!choice.first_step) choice.first_step = now;
+  // A first token does not wait for the drafter.
+  if (entry.sampling && choice.first_token && request_.speculates) {
+    entry.next_draft = {.tokens = std::max(request_.max_tokens - choice.generated - 2, 0),
+                        .scope = prompt_.hash(0).low ^ scope()};
+  }
 }
 
 FinishReason Job::reason_to_finish(int choice) const {
   const Choice& state = choices_[choice];
   if (state.generated > 0 && std::ranges::count(request_.stop_tokens, state.last_token) > 0) return FinishReason::kStop;
   return state.generated >= request_.max_tokens ? FinishReason::kLength : FinishReason::kNone;
+}
+
+std::span<const TokenId> Job::usable_part(int choice, std::span<const TokenId> draft) const {
+  draft = draft.first(std::min(count_of(draft), request_.max_tokens - choices_[choice].generated - 1));
+  return {draft.begin(), std::ranges::find_first_of(draft, request_.stop_tokens)};
 }
 
 // What a preempted sequence finds in the cache is its own work.
@@ -82,6 +93,13 @@ void Job::on_prompt_done() {
   observer_.count(EngineCounter::kPrefixCacheHits, cached_);
   if (request_.fetch) observer_.count(EngineCounter::kExternalCacheQueries, prompt - cached_);
   observer_.count(EngineCounter::kExternalCacheHits, transferred_);
+}
+
+void Job::on_draft_verified(int drafted, int accepted) {
+  observer_.count(EngineCounter::kDrafts, 1);
+  observer_.count(EngineCounter::kDraftTokens, drafted);
+  observer_.count(EngineCounter::kAcceptedDraftTokens, accepted);
+  for (int position = 0; position < accepted; ++position) observer_.on_draft_token_accepted(position);
 }
 
 void Job::on_token(int choice, TokenId token, Time now) {

@@ -31,14 +31,17 @@ class Job {
 
   // For a choice that has not run yet.
   SequenceSpec spec(int choice) const;
-  // Fills in what the entry's chunk samples and scores.
+  // Fills in what the entry's chunk samples and scores, and the longest draft that could follow it.
   void describe(StepEntry& entry, Time now);
   // Why the choice goes no further than the tokens that it has, if so.
   FinishReason reason_to_finish(int choice) const;
+  // The part of a draft that would not end the choice, so only a step's last token ever does.
+  std::span<const TokenId> usable_part(int choice, std::span<const TokenId> draft) const;
 
   void on_admitted(const Admission& admission);
   void on_scored(Range positions, std::vector<TokenScore> scores);
   void on_prompt_done();
+  void on_draft_verified(int drafted, int accepted);
   void on_token(int choice, TokenId token, Time now);
 
   // Adds what every output carries, and sends it.
@@ -59,6 +62,7 @@ class Job {
   bool scores_prompt(SequenceId sequence) const {
     return request_.prompt_logprobs && sequence == lead_ && !prompt_done_;
   }
+  uint64_t scope() const { return prefix_caching_ ? 0 : id_; }
   void finish(Choice& choice, FinishReason reason, Time now);
 
   RequestId id_;

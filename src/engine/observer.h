@@ -18,6 +18,9 @@ enum class EngineCounter : uint8_t {
   kExternalCacheQueries,
   kExternalCacheHits,
   kPreemptions,
+  kDrafts,  // that the model has verified
+  kDraftTokens,
+  kAcceptedDraftTokens,
   kFailedTransfers,
   kFailedNotifications,
   kExpiredLeases,
@@ -44,6 +47,7 @@ class EngineObserver {
   virtual void count(EngineCounter /*counter*/, int64_t /*amount*/) {}
   virtual void on_first_token(Duration /*since_arrival*/) {}
   virtual void on_next_token(Duration /*since_last*/) {}
+  virtual void on_draft_token_accepted(int /*position*/) {}
   virtual void on_choice_finished(const FinishedChoice& /*choice*/) {}
   virtual void on_transfer_finished(const FinishedTransfer& /*transfer*/) {}
 };

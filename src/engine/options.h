@@ -9,6 +9,10 @@
 
 namespace estafet {
 
+struct SpeculationOptions {
+  std::optional<int> draft_length;  // without it, lengths follow what pays
+};
+
 struct EngineOptions {
   PageGeometry geometry;
   int max_batched_tokens = 512;
@@ -20,6 +24,7 @@ struct EngineOptions {
   int pipeline_stages = 1;
   std::string trace_file;  // empty for none
   std::optional<TransferOptions> transfer;
+  std::optional<SpeculationOptions> speculation;  // whoever runs the steps has the drafter
 
   SchedulerOptions scheduler() const {
     return {.max_batched_tokens = max_batched_tokens,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -22,6 +23,8 @@ struct Request {
   int max_tokens = 16;               // 0 only scores the prompt
   std::vector<TokenId> stop_tokens;  // generation ends with any of these
   SamplingParams sampling;
+  std::vector<std::shared_ptr<Constraint>> constraints;  // none, or one for each choice
+  bool speculates = true;                                // false keeps it to one token a step
   std::optional<int> prompt_logprobs;
   int priority = 0;  // lower runs first
   std::string cache_salt;

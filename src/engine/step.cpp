@@ -20,7 +20,7 @@ Batch make_batch(const Step& step, std::vector<OutputRow>& outputs) {
       outputs.push_back({.entry = index, .position = position});
     };
     for (int position = entry.scored.begin; position < entry.scored.end; ++position) want(position);
-    if (entry.sampling) want(entry.chunk.end - 1);
+    for (int position = entry.known() - 1; entry.sampling && position < entry.chunk.end; ++position) want(position);
     batch.tokens.insert(batch.tokens.end(), entry.tokens.begin() + entry.chunk.begin,
                         entry.tokens.begin() + entry.chunk.end);
     batch.entries.push_back({.position = entry.chunk.begin,
@@ -32,17 +32,38 @@ Batch make_batch(const Step& step, std::vector<OutputRow>& outputs) {
   return batch;
 }
 
+// Row 0 follows the known tokens, and row i the i-th drafted one. Every sampled row passes through here.
+Sample sample_row(std::span<float> logits, const StepEntry& entry, int row) {
+  const std::span<const TokenId> history = std::span(entry.tokens).first(entry.known() + row);
+  return sample_token(
+      logits, *entry.sampling,
+      {.tokens = history, .prompt_length = entry.prompt_length, .choice = entry.choice, .mask = entry.mask});
+}
+
 void use_logits(std::span<float> logits, const StepEntry& entry, int position, EntryResult& result) {
-  if (position + 1 < count_of(entry.tokens)) {
+  if (const int row = position + 1 - entry.known(); row < 0) {
     result.scores[position - entry.scored.begin] = score_token(logits, entry.tokens[position + 1], entry.top_scores);
   } else {
-    result.sample =
-        sample_token(logits, *entry.sampling,
-                     {.tokens = entry.tokens, .prompt_length = entry.prompt_length, .choice = entry.choice});
+    result.samples[row] = sample_row(logits, entry, row);
   }
 }
 
+// The samples after a wrong guess had a history that never was.
+void drop_rejected(const StepEntry& entry, std::vector<Sample>& samples) {
+  const auto guesses = std::span(entry.tokens).last(entry.drafted);
+  const auto last = std::ranges::mismatch(samples, guesses, {}, &Sample::token).in1;
+  if (last != samples.end()) samples.erase(last + 1, samples.end());
+}
+
 }  // namespace
+
+void fill_masks(Step& step) {
+  for (StepEntry& entry : step.entries) {
+    if (!entry.constraint) continue;
+    entry.mask = entry.constraint->next_tokens(std::span(entry.tokens).subspan(entry.prompt_length));
+    entry.constraint.reset();
+  }
+}
 
 std::vector<EntryResult> run_step(Model& model, CacheMemory& cache, const Step& step, const LayerObserver& observer) {
   for (const StepEntry& entry : step.entries) {
@@ -53,7 +74,9 @@ std::vector<EntryResult> run_step(Model& model, CacheMemory& cache, const Step& 
 
   std::vector<EntryResult> results(step.entries.size());
   for (size_t index = 0; index < results.size(); ++index) {
-    results[index].scores.resize(step.entries[index].scored.size());
+    const StepEntry& entry = step.entries[index];
+    results[index].scores.resize(entry.scored.size());
+    if (entry.sampling) results[index].samples.resize(entry.drafted + 1);
   }
   const size_t vocabulary = model.vocabulary_size();
   for (int first = 0; first < count_of(outputs); first += Model::kMaxLogitRows) {
@@ -65,6 +88,7 @@ std::vector<EntryResult> run_step(Model& model, CacheMemory& cache, const Step& 
                  results[output.entry]);
     });
   }
+  for (size_t index = 0; index < results.size(); ++index) drop_rejected(step.entries[index], results[index].samples);
   return results;
 }
 

@@ -47,6 +47,13 @@ void Scheduler::append(SequenceId id, TokenId token) {
   pages.append(token);
 }
 
+void Scheduler::accept(SequenceId id, std::span<const TokenId> tokens) {
+  Sequence& sequence = at(id);
+  for (const TokenId token : tokens) sequence.pages.append(token);
+  sequence.accepted = count_of(tokens);
+  sequence.scheduled += sequence.accepted;
+}
+
 void Scheduler::finish_load(SequenceId id) {
   Sequence& sequence = at(id);
   ESTAFET_CHECK(sequence.stage == Stage::kLoading);
@@ -55,19 +62,21 @@ void Scheduler::finish_load(SequenceId id) {
   sequence.pages.retire(sequence.scheduled);
 }
 
-Schedule Scheduler::next() {
+Schedule Scheduler::next(const DraftWish& wish) {
   Schedule schedule;
   int budget = options_.max_batched_tokens;
   const bool all_grew = schedule_streams(budget, schedule);
+  const int streams = count_of(schedule.chunks);
   schedule_prompts(budget, all_grew && schedule.preempted.empty(), schedule);
   if (schedule.chunks.empty()) return schedule;
 
-  // Only now, so that snapshots take no page that a sequence needs.
+  // Only now, so that drafts and snapshots take no page that a sequence needs.
   StepInFlight& step = in_flight_.emplace_back();
   step.chunks.reserve(schedule.chunks.size());
-  for (Chunk& chunk : schedule.chunks) {
-    chunk.pages = at(chunk.id).pages.plan(chunk.tokens);
+  for (int index = 0; Chunk& chunk : schedule.chunks) {
     step.chunks.emplace_back(chunk.id, chunk.tokens);
+    if (wish && index++ < streams) budget -= add_draft(chunk, std::min(wish(chunk.id, streams), budget));
+    chunk.pages = at(chunk.id).pages.plan(chunk.tokens);
   }
   return schedule;
 }
@@ -90,7 +99,7 @@ bool Scheduler::schedule_streams(int& budget, Schedule& schedule) {
 }
 
 // Nothing overtakes a sequence that does not fit, or a long prompt could wait for ever.
-void Scheduler::schedule_prompts(int budget, bool admitting, Schedule& schedule) {
+void Scheduler::schedule_prompts(int& budget, bool admitting, Schedule& schedule) {
   Pacer::Allowance allowance = schedule.chunks.empty() ? Pacer::Allowance() : pacer_.allowance_beside_streams();
   for (auto& [key, sequence] : sequences_) {
     if (budget == 0) break;
@@ -104,6 +113,14 @@ void Scheduler::schedule_prompts(int budget, bool admitting, Schedule& schedule)
     // A prompt that was cut short keeps later ones from taking pages that they could not use yet.
     if (sequence.unscheduled() > 0 && options_.max_chunk_tokens == 0) admitting = false;
   }
+}
+
+int Scheduler::add_draft(Chunk& chunk, int wanted) {
+  const SequencePages& pages = at(chunk.id).pages;
+  if (options_.max_chunk_tokens > 0) wanted = std::min(wanted, options_.max_chunk_tokens - 1);
+  chunk.drafted = pages.computed() == chunk.tokens.begin ? pages.room_for_draft(wanted) : 0;
+  chunk.tokens.end += chunk.drafted;
+  return chunk.drafted;
 }
 
 std::vector<Admission> Scheduler::admit_loads() {
@@ -129,7 +146,7 @@ void Scheduler::retire_step(std::optional<double> seconds) {
   std::vector<Range> ranges;
   for (const auto& [id, tokens] : in_flight_.front().chunks) {
     ranges.push_back(tokens);
-    if (contains(id)) at(id).pages.retire(tokens.end);
+    if (contains(id)) at(id).pages.retire(tokens.end + std::exchange(at(id).accepted, 0));
   }
   if (seconds) pacer_.observe(ranges, *seconds);
   in_flight_.pop_front();

@@ -48,6 +48,7 @@ struct Chunk {
   SequenceId id = 0;
   Range tokens;
   ChunkPages pages;
+  int drafted = 0;  // how many of the tokens lie past the known ones
 };
 
 struct Schedule {
@@ -55,6 +56,9 @@ struct Schedule {
   std::vector<Admission> admitted;
   std::vector<Chunk> chunks;  // unless empty, a step that is now in flight
 };
+
+// How many draft tokens a sequence would run after its last known one, in a step where `streams` sequences decode.
+using DraftWish = std::function<int(SequenceId id, int streams)>;
 
 // Decides which tokens run next. It knows no phases, only how many of a sequence's tokens are known, scheduled and
 // computed. It has no clock, thread, socket or tensor.
@@ -69,9 +73,12 @@ class Scheduler {
   // A step in flight keeps the sequence's pages until it retires.
   void remove(SequenceId id);
   void append(SequenceId id, TokenId token);
+  // Before a chunk with a draft retires: those of the draft's tokens that were right.
+  void accept(SequenceId id, std::span<const TokenId> tokens);
   void finish_load(SequenceId id);
 
-  Schedule next();
+  // Drafts get only the tokens and the pages that nothing else wants.
+  Schedule next(const DraftWish& wish = {});
   // Admits only sequences that load, so their transfers need not wait for the running step.
   std::vector<Admission> admit_loads();
   // The oldest step in flight is done, and ran for `seconds`, unless it was abandoned.
@@ -97,22 +104,24 @@ class Scheduler {
     Loadable loadable;
     SequencePages pages;
     Stage stage = Stage::kWaiting;
-    int scheduled = 0;
+    int scheduled = 0;  // of the known tokens
+    int accepted = 0;   // of the draft in flight
 
     int unscheduled() const { return pages.chain().size() - scheduled; }
     bool in_flight() const { return scheduled > pages.computed(); }
   };
 
   struct StepInFlight {
-    std::vector<std::pair<SequenceId, Range>> chunks;
-    std::vector<SequencePages> orphaned;  // of sequences that were removed under it
+    std::vector<std::pair<SequenceId, Range>> chunks;  // without their drafts
+    std::vector<SequencePages> orphaned;               // of sequences that were removed under it
   };
 
   Sequence& at(SequenceId id) { return sequences_.at({priorities_.at(id), id}); }
   const Sequence& at(SequenceId id) const { return sequences_.at({priorities_.at(id), id}); }
 
   bool schedule_streams(int& budget, Schedule& schedule);
-  void schedule_prompts(int budget, bool admitting, Schedule& schedule);
+  void schedule_prompts(int& budget, bool admitting, Schedule& schedule);
+  int add_draft(Chunk& chunk, int wanted);
   bool make_room(const PageCounts& pages);
   bool admit(Sequence& sequence, const PageCounts& reserved, std::vector<Admission>& admitted);
   bool grow(Sequence& sequence, std::vector<SequenceId>& preempted);

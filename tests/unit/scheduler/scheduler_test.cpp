@@ -25,7 +25,7 @@ struct DenseCache {
   PagePools pools;
 };
 
-auto chunk_is(SequenceId id, int begin, int end) { return FieldsAre(id, Range{begin, end}, testing::_); }
+auto chunk_is(SequenceId id, int begin, int end) { return FieldsAre(id, Range{begin, end}, testing::_, 0); }
 
 // Runs a step, and gives a token to each sequence that earned one.
 Schedule step(Scheduler& scheduler) {

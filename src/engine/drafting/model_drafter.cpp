@@ -1,0 +1,92 @@
+#include "engine/drafting/model_drafter.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace estafet {
+namespace {
+
+constexpr int kDraftBlockSize = 16;
+// Sequences resume at any token. One that is far behind catches up over several calls, so streams keep moving.
+constexpr SchedulerOptions kDraftScheduling{.max_batched_tokens = 256, .match_unit = 1};
+// Each sequence has a state and some partly filled pages, whatever its length.
+constexpr int kDraftSequences = 8;
+
+// Steps that are in flight together have different sequences, which must not evict each other.
+PageGeometry draft_geometry(const Model& model, int context, int steps_at_once) {
+  const CacheLayout shape = make_layout(model.cache_parts(), {.block_size = kDraftBlockSize});
+  const CachePolicy policy(shape, kDraftScheduling.match_unit, kDraftScheduling.lookahead());
+  const int64_t budget =
+      steps_at_once * (policy.bytes_at_once(context) + kDraftSequences * policy.bytes_at_once(2 * kDraftBlockSize));
+  const int64_t smallest_page = std::ranges::min(shape.pools, {}, &PoolLayout::page_bytes).page_bytes;
+  return {.block_size = kDraftBlockSize, .pages = static_cast<int>(budget / smallest_page), .budget = budget};
+}
+
+}  // namespace
+
+ModelDrafter::ModelDrafter(Model& model, int context, int steps_at_once, std::function<Time()> now)
+    : model_(model),
+      context_(context),
+      steps_at_once_(steps_at_once),
+      now_(std::move(now)),
+      cache_(model.allocate_cache(draft_geometry(model, context, steps_at_once))),
+      pools_(cache_.layout(), [this](int pool, Range pages) { cache_.discard(pool, pages); }),
+      scheduler_(kDraftScheduling, pools_) {}
+
+std::vector<Draft> ModelDrafter::propose(std::span<const DraftRequest> requests) {
+  const Time start = now_();
+  std::vector<Draft> drafts(requests.size());
+  add_sequences(requests);
+  for (int round = 1; scheduler_.admitted_count() + scheduler_.waiting_count() > 0; ++round) {
+    run_round(requests, drafts);
+    for (SequenceId id = 0; id < requests.size(); ++id) {
+      const bool goes_on = count_of(drafts[id].tokens) == round && round < requests[id].entry->next_draft.tokens;
+      if (!goes_on && scheduler_.contains(id)) scheduler_.remove(id);
+    }
+  }
+  const Duration share = (now_() - start) / count_of(drafts);
+  for (Draft& draft : drafts) draft.time = share;
+  return drafts;
+}
+
+void ModelDrafter::add_sequences(std::span<const DraftRequest> requests) {
+  int64_t room = cache_bytes() / steps_at_once_;
+  for (SequenceId id = 0; id < requests.size(); ++id) {
+    const std::vector<TokenId>& tokens = requests[id].tokens;
+    const DraftOrder& order = requests[id].entry->next_draft;
+    const int longest = count_of(tokens) + order.tokens - 1;
+    // A block more, for the page that it resumes from a copy of.
+    const int64_t bytes = scheduler_.policy().bytes_at_once(longest + kDraftBlockSize);
+    if (longest > context_ || bytes > room) continue;
+    room -= bytes;
+    scheduler_.add(
+        {.id = id, .chain = TokenChain(tokens), .use = {.prompt_length = count_of(tokens), .scope = order.scope}});
+  }
+}
+
+void ModelDrafter::run_round(std::span<const DraftRequest> requests, std::span<Draft> drafts) {
+  Step step;
+  for (Chunk& chunk : scheduler_.next().chunks) {
+    const StepEntry& origin = *requests[chunk.id].entry;
+    const std::vector<TokenId>& tokens = scheduler_.tokens(chunk.id);
+    step.entries.push_back({.sequence = chunk.id,
+                            .chunk = chunk.tokens,
+                            .tokens = tokens,
+                            .pages = std::move(chunk.pages),
+                            .sampling = chunk.tokens.end == count_of(tokens) ? origin.sampling : nullptr,
+                            .prompt_length = origin.prompt_length,
+                            .choice = origin.choice});
+  }
+  if (step.entries.empty()) return;
+  const std::vector<EntryResult> results = run_step(model_, cache_, step, [](int /*layer*/) { return true; });
+  scheduler_.retire_step();
+  for (size_t index = 0; index < results.size(); ++index) {
+    const SequenceId id = step.entries[index].sequence;
+    for (const Sample& sample : results[index].samples) {
+      drafts[id].tokens.push_back(sample.token);
+      scheduler_.append(id, sample.token);
+    }
+  }
+}
+
+}  // namespace estafet

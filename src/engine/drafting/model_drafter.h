@@ -1,0 +1,37 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "engine/drafting/drafter.h"
+#include "scheduler/scheduler.h"
+
+namespace estafet {
+
+// Lets a smaller model of the same vocabulary sample ahead, with each request's own settings and random numbers.
+//
+// Between calls it keeps nothing but a prefix cache, so rejected guesses, windows, state and sequences that have ended
+// need no handling of their own.
+class ModelDrafter final : public Drafter {
+ public:
+  // The sequences of one call get drafts while they have no more than `context` tokens together. `model` must outlive
+  // the drafter.
+  ModelDrafter(Model& model, int context, int steps_at_once, std::function<Time()> now);
+
+  int64_t cache_bytes() const { return cache_.layout().budget; }
+  std::vector<Draft> propose(std::span<const DraftRequest> requests) override;
+
+ private:
+  void add_sequences(std::span<const DraftRequest> requests);
+  void run_round(std::span<const DraftRequest> requests, std::span<Draft> drafts);
+
+  Model& model_;
+  int context_;
+  int steps_at_once_;
+  std::function<Time()> now_;
+  CacheMemory& cache_;
+  PagePools pools_;
+  Scheduler scheduler_;  // a sequence's id is the index of its request
+};
+
+}  // namespace estafet

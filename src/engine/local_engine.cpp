@@ -1,12 +1,11 @@
 #include "engine/local_engine.h"
 
-#include <pthread.h>
-
-#include <exception>
+#include <atomic>
 #include <thread>
 #include <utility>
 
 #include "base/log.h"
+#include "engine/engine_thread.h"
 #include "engine/instance.h"
 
 namespace estafet {
@@ -17,31 +16,30 @@ class ThreadedEngine final : public Instance {
   ThreadedEngine(Model& model, const EngineOptions& options, EngineObserver& observer,
                  std::unique_ptr<Transport> transport)
       : Instance(model, options, observer, std::move(transport), &Clock::now) {
-    steps_ = repeat("estafet-steps", [this] {
-      const std::optional<Step> step = wait_for_step();
-      if (step) run(*step);
-      return step.has_value();
-    });
-    if (options.transfer) transfers_ = repeat("estafet-kv", [this] { return pump(); });
+    const auto on_failure = [this](const std::string& reason) {
+      log_error("the engine has failed: {}", reason);
+      fail_all(reason);
+    };
+    steps_ = repeat_on_thread("estafet-steps", [this] { return run_steps(); }, on_failure);
+    if (options.transfer) transfers_ = repeat_on_thread("estafet-kv", [this] { return pump(); }, on_failure);
   }
 
   ~ThreadedEngine() override { stop(); }
 
  private:
-  // A failure ends the requests with its reason, rather than the process with none.
-  std::jthread repeat(const char* name, std::function<bool()> round) {
-    return std::jthread([this, name, round = std::move(round)] {
-      pthread_setname_np(pthread_self(), name);
-      try {
-        while (round()) {
-        }
-      } catch (const std::exception& error) {
-        log_error("the engine has failed: {}", error.what());
-        fail_all(error.what());
-      }
-    });
+  void on_possible_step() override {
+    may_step_ = 1;
+    may_step_.notify_one();
   }
 
+  bool run_steps() {
+    may_step_.wait(0);
+    may_step_ = 0;
+    while (const std::optional<Step> step = take_step()) run(*step);
+    return !is_stopping();
+  }
+
+  std::atomic<int> may_step_ = 0;  // an int is what the kernel can wait on
   std::jthread steps_;
   std::jthread transfers_;
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <variant>
@@ -36,6 +37,14 @@ struct FinishedTransfer {
   int64_t descriptors = 0;
   Duration post_time{};  // until the first parcel
   Duration total_time{};
+
+  // Another that ran beside it.
+  void add(const FinishedTransfer& other) {
+    bytes += other.bytes;
+    descriptors += other.descriptors;
+    post_time = std::max(post_time, other.post_time);
+    total_time = std::max(total_time, other.total_time);
+  }
 };
 
 // The peer no longer wants a prompt that is still being computed.

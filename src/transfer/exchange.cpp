@@ -20,22 +20,24 @@ void deliver(Side& side, LinkId link, wire::Message& message, Time now) {
 
 }  // namespace
 
-std::optional<IncomingParcel> Exchange::receive(LinkId link, bool incoming, std::string_view header,
-                                                size_t payload_bytes, Time now) {
+void Exchange::receive(LinkId link, bool incoming, std::string_view header, Time now) {
   try {
     wire::Message message = wire::decode(header);
-    if (incoming) {
-      deliver(holder, link, message, now);
-    } else if (const auto* parcel = std::get_if<wire::Parcel>(&message)) {
-      return fetcher.accept(link, *parcel, payload_bytes, now);
-    } else {
-      deliver(fetcher, link, message, now);
-    }
+    incoming ? deliver(holder, link, message, now) : deliver(fetcher, link, message, now);
   } catch (const Error& error) {
     outbox.commands.push_back({link, CloseLink{}});
     on_link_down(link, error.what(), now);
   }
-  return std::nullopt;
+}
+
+void Exchange::on_report(const CourierReport& report, Time now) {
+  if (const auto* revoked = std::get_if<Revoked>(&report)) {
+    holder.on_revoked(revoked->grant);
+  } else if (const auto* ended = std::get_if<FetchEnded>(&report)) {
+    fetcher.on_ended(*ended, now);
+  } else {
+    outbox.events.emplace_back(std::get<FinishedTransfer>(report));
+  }
 }
 
 void Exchange::on_link_down(LinkId link, const std::string& reason, Time now) {

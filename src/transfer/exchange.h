@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <string_view>
 
@@ -17,9 +16,9 @@ struct Exchange {
   Exchange& operator=(const Exchange&) = delete;
 
   // Hands a message to the side that it is for: the holder, if the peer started the link. A link that carries
-  // nonsense is closed. Returns the writes of an accepted parcel.
-  std::optional<IncomingParcel> receive(LinkId link, bool incoming, std::string_view header, size_t payload_bytes,
-                                        Time now);
+  // nonsense is closed.
+  void receive(LinkId link, bool incoming, std::string_view header, Time now);
+  void on_report(const CourierReport& report, Time now);
   void on_link_down(LinkId link, const std::string& reason, Time now);
 
   bool idle() const { return holder.idle() && fetcher.idle(); }

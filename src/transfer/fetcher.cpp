@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "transfer/identity.h"
-#include "transfer/lease.h"
+#include "transfer/routes.h"
 
 namespace estafet {
 namespace {
@@ -24,20 +24,29 @@ Duration heartbeat_interval(const wire::Hello& holder, Duration patience) {
 }  // namespace
 
 Fetcher::Fetcher(TransferOptions options, const CacheLayout& layout, Outbox& outbox)
-    : options_(std::move(options)), layout_(layout), outbox_(outbox) {}
+    : options_(std::move(options)), layout_(layout), outbox_(outbox), written_(options_.ranks()) {}
 
 void Fetcher::start(SequenceId id, FetchRequest request, TokenHashes tokens, Time now) {
   attempt({.sequence = id, .request = std::move(request), .tokens = std::move(tokens)}, now);
 }
 
-void Fetcher::read(SequenceId id, Range tokens, SharedPages pages, Time now) {
+void Fetcher::read(SequenceId id, Range tokens, SharedPages pages, Time /*now*/) {
   const auto entry = find_sequence(id);
   ESTAFET_CHECK(entry != fetches_.end() && entry->second.stage == Stage::kReady);
   Fetch& fetch = entry->second;
   fetch.stage = Stage::kReading;
-  fetch.pages = std::move(pages);
-  fetch.progress.emplace(layout_, tokens, now);
-  outbox_.send(fetch.link, wire::Read{.fetch = entry->first, .tokens = tokens});
+  fetch.tokens_read = tokens.size();
+  fetch.statistics = {};
+  const Peer& peer = peers_.at(fetch.link);
+  const bool one_to_one = options_.workers.empty() && peer.hello->workers.empty();
+  outbox_.orders.emplace_back(FetchOrder{.fetch = entry->first,
+                                         .grant = fetch.grant,
+                                         .key = grant_key(peer.hello->incarnation, fetch.request.ticket.lease),
+                                         .tokens = tokens,
+                                         .tables = pages->tables(),
+                                         .routes = peer.routes,
+                                         .shared_link = one_to_one ? fetch.link : 0});
+  written_.add(entry->first, std::move(pages));
 }
 
 void Fetcher::cancel(SequenceId id, Time now) {
@@ -85,7 +94,7 @@ void Fetcher::on_message(LinkId link, wire::Hello message, Time now) {
   peer.hello = std::move(message);
   peer.last_heard = now;
   for (wire::Release& unsent : std::exchange(peer.unsent, {})) outbox_.send(link, std::move(unsent));
-  if (const auto mismatch = find_mismatch(*peer.hello, options_, layout_)) {
+  if (const auto mismatch = meet(peer)) {
     drop_peer(link, *mismatch, now);
     return;
   }
@@ -104,6 +113,7 @@ void Fetcher::on_message(LinkId link, const wire::Ready& message, Time now) {
     abandon(entry, "token mismatch: the holder computed another prompt, or used another cache_salt", now);
   } else {
     fetch.stage = Stage::kReady;
+    fetch.grant = message.grant;
     outbox_.events.emplace_back(FetchReady{.sequence = fetch.sequence, .tokens = matching});
   }
 }
@@ -135,32 +145,27 @@ void Fetcher::on_message(LinkId link, const wire::Heartbeat& /*message*/, Time n
   if (const auto peer = peers_.find(link); peer != peers_.end()) peer->second.last_heard = now;
 }
 
-std::optional<IncomingParcel> Fetcher::accept(LinkId link, const wire::Parcel& parcel, size_t payload_bytes, Time now) {
-  const auto entry = find_addressee(link, parcel.fetch, now);
-  if (entry == fetches_.end()) return std::nullopt;
-  Fetch& fetch = entry->second;
-  if (fetch.stage != Stage::kReading || !fetch.progress->advance(parcel.slices) ||
-      std::cmp_not_equal(parcel_bytes(layout_, parcel.slices), payload_bytes)) {
-    abandon(entry, "the holder sent rows that were not asked for", now);
-    return std::nullopt;
+void Fetcher::on_ended(const FetchEnded& report, Time now) {
+  const bool by_all = written_.let_go(report.fetch);
+  const auto entry = fetches_.find(report.fetch);
+  if (entry == fetches_.end()) return;
+  if (report.failure.empty()) {
+    entry->second.statistics.add(report.statistics);
+    if (by_all) finish(entry, now);
+  } else if (report.lost_link && entry->second.reconnections++ < kMaxReconnections) {
+    restart(take(entry, now), now);
+  } else {
+    abandon(entry, report.failure, now);
   }
-  const CacheView view = view_of(layout_, *fetch.pages);
-  IncomingParcel incoming{.fetch = parcel.fetch, .runs = plan_unpacking(view, parcel.slices), .pages = fetch.pages};
-  if (fetch.progress->complete()) {
-    incoming.zeroing = plan_zeroing(view, missing_slices(layout_, fetch.progress->tokens()));
-  }
-  fetch.progress->record(incoming.runs, now);
-  return incoming;
 }
 
-void Fetcher::on_stored(wire::FetchId fetch, Time now) {
-  const auto entry = fetches_.find(fetch);
-  if (entry == fetches_.end() || !entry->second.progress->complete()) return;
+void Fetcher::finish(Fetches::iterator entry, Time now) {
+  entry->second.stage = Stage::kDone;
   const Fetch done = take(entry, now);
-  outbox_.events.emplace_back(done.progress->statistics());
+  outbox_.events.emplace_back(done.statistics);
   outbox_.events.emplace_back(
       FetchDone{.sequence = done.sequence,
-                .tokens = done.progress->tokens().size(),
+                .tokens = done.tokens_read,
                 .foreign_arithmetic = peers_.at(done.link).hello->arithmetic != options_.arithmetic});
   release(done.request, now);
 }
@@ -181,7 +186,19 @@ void Fetcher::keep_alive(Time now) {
 }
 
 bool Fetcher::idle() const {
-  return fetches_.empty() && std::ranges::all_of(peers_, [](const auto& entry) { return entry.second.unsent.empty(); });
+  return fetches_.empty() && written_.empty() &&
+         std::ranges::all_of(peers_, [](const auto& entry) { return entry.second.unsent.empty(); });
+}
+
+// Why none of the peer's KV can be used here, if so.
+std::optional<std::string> Fetcher::meet(Peer& peer) const {
+  if (auto mismatch = find_mismatch(*peer.hello, options_, layout_)) return mismatch;
+  try {
+    peer.routes = plan_routes(layout_, options_.workers, peer.hello->workers, peer.endpoint);
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return std::nullopt;
 }
 
 LinkId Fetcher::link_to(const Endpoint& endpoint, Time now) {
@@ -239,6 +256,7 @@ std::vector<Fetcher::Fetches::iterator> Fetcher::fetches_on(LinkId link) {
 
 Fetcher::Fetch Fetcher::take(Fetches::iterator entry, Time now) {
   Peer& peer = peers_.at(entry->second.link);
+  if (entry->second.stage == Stage::kReading) outbox_.orders.emplace_back(CancelOrder{entry->first});
   --peer.fetches;
   peer.last_used = now;
   return std::move(fetches_.extract(entry).mapped());
@@ -247,8 +265,6 @@ Fetcher::Fetch Fetcher::take(Fetches::iterator entry, Time now) {
 void Fetcher::restart(Fetch fetch, Time now) {
   if (fetch.stage >= Stage::kReady) outbox_.events.emplace_back(FetchRestarted{fetch.sequence});
   fetch.stage = Stage::kConnecting;
-  fetch.pages = nullptr;
-  fetch.progress.reset();
   attempt(std::move(fetch), now);
 }
 

@@ -8,19 +8,11 @@
 #include "cache/page_pools.h"
 #include "transfer/options.h"
 #include "transfer/outbox.h"
-#include "transfer/progress.h"
+#include "transfer/pins.h"
 #include "transfer/ticket.h"
 #include "transfer/token_hashes.h"
 
 namespace estafet {
-
-// The writes of one parcel. `pages` keeps their destination from being reused, even if the fetch is cancelled.
-struct IncomingParcel {
-  wire::FetchId fetch = 0;
-  std::vector<CopyRun> runs;
-  std::vector<ZeroRun> zeroing;
-  SharedPages pages;
-};
 
 // The side of a transfer that wants the KV: it keeps links to holders, and checks all that they send. A fetch
 // goes by its sequence's id, and ends with FetchDone, FetchFailed or cancel().
@@ -44,9 +36,7 @@ class Fetcher {
   void on_message(LinkId link, const wire::Refuse& message, Time now);
   void on_message(LinkId link, wire::Referral message, Time now);
   void on_message(LinkId link, const wire::Heartbeat& message, Time now);
-  // Nothing, if the parcel is late or wrong. Otherwise store it, then call on_stored().
-  std::optional<IncomingParcel> accept(LinkId link, const wire::Parcel& parcel, size_t payload_bytes, Time now);
-  void on_stored(wire::FetchId fetch, Time now);
+  void on_ended(const FetchEnded& report, Time now);
   // Sends heartbeats, and drops links that are silent or unused.
   void keep_alive(Time now);
 
@@ -55,7 +45,7 @@ class Fetcher {
   bool idle() const;
 
  private:
-  enum class Stage : uint8_t { kConnecting, kOpened, kReady, kReading };
+  enum class Stage : uint8_t { kConnecting, kOpened, kReady, kReading, kDone };
 
   struct Fetch {
     SequenceId sequence = 0;
@@ -65,13 +55,15 @@ class Fetcher {
     bool referred = false;
     LinkId link = 0;
     Stage stage = Stage::kConnecting;
-    SharedPages pages;
-    std::optional<TransferProgress> progress;
+    wire::GrantId grant = 0;
+    int tokens_read = 0;
+    FinishedTransfer statistics;  // of the ranks that have their cells
   };
 
   struct Peer {
     Endpoint endpoint;
     std::optional<wire::Hello> hello;
+    std::vector<std::vector<Route>> routes;
     std::vector<wire::Release> unsent;
     int fetches = 0;
     Time last_heard;
@@ -81,6 +73,7 @@ class Fetcher {
 
   using Fetches = std::map<wire::FetchId, Fetch>;
 
+  std::optional<std::string> meet(Peer& peer) const;
   LinkId link_to(const Endpoint& endpoint, Time now);
   void attempt(Fetch fetch, Time now);
   void open(Fetches::iterator entry, Time now);
@@ -88,6 +81,7 @@ class Fetcher {
   Fetches::iterator find_addressee(LinkId link, wire::FetchId fetch, Time now);
   std::vector<Fetches::iterator> fetches_on(LinkId link);
   Fetch take(Fetches::iterator entry, Time now);
+  void finish(Fetches::iterator entry, Time now);
   void restart(Fetch fetch, Time now);
   void abandon(Fetches::iterator entry, const std::string& reason, Time now);
   void report_failure(const Fetch& fetch, const std::string& reason);
@@ -98,6 +92,7 @@ class Fetcher {
   const CacheLayout& layout_;
   Outbox& outbox_;
   Fetches fetches_;
+  Pins written_;
   std::map<LinkId, Peer> peers_;
   wire::FetchId next_fetch_ = 1;
   LinkId next_link_ = 1;

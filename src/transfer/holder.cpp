@@ -24,11 +24,10 @@ int settled_after(const Lease& lease, int computed) {
 }  // namespace
 
 Holder::Holder(TransferOptions options, const CacheLayout& layout, Outbox& outbox)
-    : options_(std::move(options)), layout_(layout), outbox_(outbox) {
-  if (options_.host_pages == 0) return;
-  staging_.emplace(
-      parts_of(layout),
-      PageGeometry{.block_size = layout.block_size, .pages = options_.host_pages, .budget = options_.host_budget});
+    : options_(std::move(options)), layout_(layout), outbox_(outbox), revoked_(options_.ranks()) {}
+
+void Holder::add_staging_pool(const PageGeometry& geometry, DiscardPages discard) {
+  staging_.emplace(parts_of(layout_), geometry, std::move(discard));
 }
 
 bool Holder::offer(SequenceId id, const OfferRequest& offer, TokenHashes tokens, Time now) {
@@ -37,7 +36,8 @@ bool Holder::offer(SequenceId id, const OfferRequest& offer, TokenHashes tokens,
     ended_.remember(offer.lease, Cause::kHolderLeft, now);
     return false;
   }
-  leases_[id] = {.name = offer.lease, .handover = offer.handover, .tokens = std::move(tokens)};
+  const Settled nothing{.total = tokens.tokens};
+  leases_[id] = {.name = offer.lease, .handover = offer.handover, .tokens = std::move(tokens), .settled = nothing};
   ids_by_name_[offer.lease] = id;
   return true;
 }
@@ -58,7 +58,7 @@ void Holder::detach(SequenceId id) {
   Lease* lease = find(id);
   if (lease == nullptr) return;
   lease->pages = nullptr;
-  lease->staged = lease->settled = lease->settled_layers = 0;
+  lease->staged = lease->settled.tokens = lease->settled.layers = 0;
   refuse_readers(lease->name, "the request was preempted", /*try_again=*/true);
 }
 
@@ -77,12 +77,15 @@ std::optional<LeaseStaging> Holder::on_scheduled(SequenceId id, SharedPages page
 bool Holder::on_layer_computed(SequenceId id, int computed, int layer) {
   Lease* lease = find(id);
   if (lease == nullptr || lease->on_host || computed <= lease->tokens.tokens) return false;
-  lease->settled_layers = layer + 1;
-  return std::ranges::any_of(readers_, [&](const Reader& reader) { return reader.lease == lease->name; });
+  lease->settled.layers = layer + 1;
+  return tell_couriers(*lease);
 }
 
 void Holder::on_computed(SequenceId id, int computed) {
-  if (Lease* lease = find(id)) lease->settled = settled_after(*lease, computed);
+  Lease* lease = find(id);
+  if (lease == nullptr) return;
+  lease->settled.tokens = settled_after(*lease, computed);
+  tell_couriers(*lease);
 }
 
 void Holder::seal(SequenceId id, Time now) {
@@ -115,7 +118,7 @@ void Holder::on_link_up(LinkId link) { outbox_.send(link, make_hello(options_, l
 
 // The leases stay, since the reader may connect again.
 void Holder::on_link_down(LinkId link) {
-  readers_.remove_if([&](const Reader& reader) { return reader.link == link; });
+  remove_readers_if([&](const Reader& reader) { return reader.link == link; });
 }
 
 void Holder::on_message(LinkId link, wire::Open message, Time now) {
@@ -138,24 +141,10 @@ void Holder::on_message(LinkId link, wire::Open message, Time now) {
   if (lease->pages) grant(readers_.back(), *lease);
 }
 
-void Holder::on_message(LinkId link, const wire::Read& message, Time now) {
-  const auto reader = std::ranges::find_if(
-      readers_, [&](const Reader& candidate) { return candidate.link == link && candidate.fetch == message.fetch; });
-  if (reader == readers_.end()) return;  // its refusal is on the way
-  const Range tokens = message.tokens;
-  if (!reader->granted || reader->progress || tokens.empty() || tokens.begin < 0 || tokens.end != *reader->granted) {
-    outbox_.send(link, wire::Refuse{.fetch = message.fetch, .reason = "the read lies outside the lease"});
-    readers_.erase(reader);
-    return;
-  }
-  reader->progress.emplace(layout_, tokens, now);
-  extend(*find(reader->lease), now);
-}
-
 void Holder::on_message(LinkId /*link*/, const wire::Release& message, Time now) {
   const Lease* lease = find(message.lease);
   // A reader can have everything before the last step has ended. That step is left to finish, and to be counted.
-  const bool far_from_done = lease != nullptr && !lease->expiry && lease->settled_layers == 0;
+  const bool far_from_done = lease != nullptr && !lease->expiry && lease->settled.layers == 0;
   if (far_from_done) outbox_.events.emplace_back(OfferUnwanted{ids_by_name_.at(message.lease)});
   if (lease == nullptr && message.may_precede_offer) ended_.remember(message.lease, Cause::kReaderLeft, now);
   end_lease(message.lease, "the lease was released");
@@ -178,37 +167,12 @@ void Holder::expire(Time now) {
   }
   for (const std::string& name : expired) withdraw(name, now);
 
-  readers_.remove_if([&](const Reader& reader) {
+  remove_readers_if([&](const Reader& reader) {
     if (reader.offer_deadline > now || find(reader.lease) != nullptr) return false;
     outbox_.send(reader.link, wire::Refuse{.fetch = reader.fetch, .reason = "the prefill request never arrived"});
     ended_.remember(reader.lease, Cause::kReaderLeft, now);
     return true;
   });
-}
-
-std::optional<OutgoingParcel> Holder::next_parcel(const std::function<bool(LinkId)>& has_room, int64_t max_bytes,
-                                                  Time now) {
-  for (Reader& reader : readers_) {
-    if (!reader.progress || reader.progress->complete() || !has_room(reader.link)) continue;
-    const Lease& lease = *find(reader.lease);
-    std::vector<Slice> slices =
-        reader.progress->next_slices([&](const Part& part) { return lease.settled_rows_of(part); }, max_bytes);
-    if (slices.empty()) continue;
-
-    const CacheLayout& layout = lease.on_host ? staging_->layout() : layout_;
-    std::vector<CopyRun> runs = plan_packing(view_of(layout, *lease.pages), slices);
-    reader.progress->advance(slices);
-    reader.progress->record(runs, now);
-    if (reader.progress->complete()) outbox_.events.emplace_back(reader.progress->statistics());
-    const int64_t bytes = parcel_bytes(layout, slices);
-    return OutgoingParcel{.link = reader.link,
-                          .header = {.fetch = reader.fetch, .slices = std::move(slices)},
-                          .bytes = bytes,
-                          .from_host = lease.on_host,
-                          .runs = std::move(runs),
-                          .pages = lease.pages};
-  }
-  return std::nullopt;
 }
 
 bool Holder::holds_prompts() const {
@@ -231,7 +195,43 @@ void Holder::grant(Reader& reader, const Lease& lease) {
     return has_prefix(placement.part, lease.tokens.tokens, matching);
   });
   reader.granted = usable ? matching : 0;
-  outbox_.send(reader.link, wire::Ready{.fetch = reader.fetch, .matching_tokens = *reader.granted});
+  if (reader.granted > 0) {
+    reader.grant = ++last_grant_;
+    tell_couriers(reader, lease);
+  }
+  outbox_.send(reader.link,
+               wire::Ready{.fetch = reader.fetch, .matching_tokens = reader.granted, .grant = reader.grant});
+}
+
+void Holder::tell_couriers(Reader& reader, const Lease& lease) {
+  reader.pages = lease.pages;
+  outbox_.orders.emplace_back(GrantOrder{.grant = reader.grant,
+                                         .key = grant_key(options_.incarnation, lease.name),
+                                         .tokens = reader.granted,
+                                         .settled = lease.settled,
+                                         .tables = lease.pages->tables(),
+                                         .staged = lease.on_host});
+}
+
+bool Holder::tell_couriers(const Lease& lease) {
+  bool is_read = false;
+  for (Reader& reader : readers_) {
+    if (reader.grant == 0 || reader.lease != lease.name) continue;
+    tell_couriers(reader, lease);
+    is_read = true;
+  }
+  return is_read;
+}
+
+void Holder::remove_readers_if(const std::function<bool(const Reader&)>& leaves) {
+  readers_.remove_if([&](const Reader& reader) {
+    if (!leaves(reader)) return false;
+    if (reader.grant != 0) {
+      revoked_.add(reader.grant, reader.pages);
+      outbox_.orders.emplace_back(RevokeOrder{reader.grant});
+    }
+    return true;
+  });
 }
 
 void Holder::extend(Lease& lease, Time now) const {
@@ -239,7 +239,7 @@ void Holder::extend(Lease& lease, Time now) const {
 }
 
 void Holder::refuse_readers(const std::string& name, const std::string& reason, bool try_again) {
-  readers_.remove_if([&](const Reader& reader) {
+  remove_readers_if([&](const Reader& reader) {
     if (reader.lease != name) return false;
     outbox_.send(reader.link, wire::Refuse{.fetch = reader.fetch, .try_again = try_again, .reason = reason});
     return true;

@@ -11,7 +11,7 @@
 #include "transfer/lease.h"
 #include "transfer/options.h"
 #include "transfer/outbox.h"
-#include "transfer/progress.h"
+#include "transfer/pins.h"
 #include "transfer/staging_pool.h"
 
 namespace estafet {
@@ -22,20 +22,12 @@ struct LeaseStaging {
   SharedPages pages;
 };
 
-struct OutgoingParcel {
-  LinkId link = 0;
-  wire::Parcel header;
-  int64_t bytes = 0;
-  bool from_host = false;
-  std::vector<CopyRun> runs;
-  SharedPages pages;  // keeps the source of the runs until they are done
-};
-
-// The side of a transfer that has the KV: it keeps leases, and serves reads within them. A lease goes by the id of
+// The side of a transfer that has the KV: it keeps leases, and grants reads within them. A lease goes by the id of
 // the sequence that computes it. Calls for a sequence that has none are ignored.
 class Holder {
  public:
   Holder(TransferOptions options, const CacheLayout& layout, Outbox& outbox);
+  void add_staging_pool(const PageGeometry& geometry, DiscardPages discard);
 
   // False if the reader has already left.
   bool offer(SequenceId id, const OfferRequest& offer, TokenHashes tokens, Time now);
@@ -60,12 +52,10 @@ class Holder {
   void on_link_up(LinkId link);
   void on_link_down(LinkId link);
   void on_message(LinkId link, wire::Open message, Time now);
-  void on_message(LinkId link, const wire::Read& message, Time now);
   void on_message(LinkId link, const wire::Release& message, Time now);
   void on_message(LinkId link, const wire::Heartbeat& message, Time now);
   void expire(Time now);
-
-  std::optional<OutgoingParcel> next_parcel(const std::function<bool(LinkId)>& has_room, int64_t max_bytes, Time now);
+  void on_revoked(wire::GrantId grant) { revoked_.let_go(grant); }
 
   int lease_count() const { return count_of(leases_); }
   bool holds_prompts() const;
@@ -79,13 +69,18 @@ class Holder {
     std::string lease;
     TokenHashes tokens;
     Time offer_deadline;
-    std::optional<int> granted;  // the tokens that Ready promised
-    std::optional<TransferProgress> progress;
+    int granted = 0;          // the tokens that Ready promised
+    wire::GrantId grant = 0;  // none if those are none
+    SharedPages pages;        // that the couriers were told of
   };
 
   Lease* find(SequenceId id);
   Lease* find(const std::string& name);
   void grant(Reader& reader, const Lease& lease);
+  void tell_couriers(Reader& reader, const Lease& lease);
+  // False if no one reads it.
+  bool tell_couriers(const Lease& lease);
+  void remove_readers_if(const std::function<bool(const Reader&)>& leaves);
   void extend(Lease& lease, Time now) const;
   void refuse_readers(const std::string& name, const std::string& reason, bool try_again = false);
   void end_lease(const std::string& name, const std::string& reason);
@@ -98,6 +93,8 @@ class Holder {
   std::map<std::string, SequenceId> ids_by_name_;
   std::list<Reader> readers_;  // oldest first
   EndedLeases ended_;
+  Pins revoked_;
+  wire::GrantId last_grant_ = 0;
 };
 
 }  // namespace estafet

@@ -36,7 +36,8 @@ wire::Hello make_hello(const TransferOptions& options, const CacheLayout& layout
           .identity = options.identity,
           .arithmetic = options.arithmetic,
           .parts = parts_of(layout),
-          .lease_milliseconds = std::chrono::ceil<std::chrono::milliseconds>(options.lease_duration).count()};
+          .lease_milliseconds = std::chrono::ceil<std::chrono::milliseconds>(options.lease_duration).count(),
+          .workers = options.workers};
 }
 
 std::optional<std::string> find_mismatch(const wire::Hello& peer, const TransferOptions& options,

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cache/prefix_hash.h"
+#include "transfer/options.h"
 #include "transfer/planner.h"
 #include "transfer/ticket.h"
 
@@ -14,11 +15,14 @@
 //
 //   holder: Hello   reader: Open   holder: Ready   reader: Read   holder: Parcel...   reader: Release
 //
-// No page number or address crosses the wire. A change to these messages is a new wire-protocol version.
+// Read and Parcel go between the ranks that need and hold the cells, and the rest between the engines.
+// No page number or memory address crosses the wire. A change to these messages is a new wire-protocol version.
 namespace estafet::wire {
 
 // Chosen by the reader, and new for each attempt, so a late message matches nothing.
 using FetchId = uint64_t;
+// Chosen by the holder, in ascending order, for each Ready.
+using GrantId = uint64_t;
 
 struct Hello {
   std::string engine_id;
@@ -28,6 +32,7 @@ struct Hello {
   std::vector<Part> parts;
   int64_t lease_milliseconds = 0;
   bool refers = false;  // the head of several ranks: it has no KV, and answers Open with a Referral
+  std::vector<WorkerCard> workers;
 };
 
 struct Open {
@@ -43,14 +48,18 @@ struct Open {
 struct Ready {
   FetchId fetch = 0;
   int matching_tokens = 0;
+  GrantId grant = 0;
 };
 
 struct Read {
   FetchId fetch = 0;
+  GrantId grant = 0;
+  std::string key;  // see grant_key()
   Range tokens;
+  std::vector<PartHeads> heads;
 };
 
-// The payload is the parcel of these slices.
+// The payload is the parcel of these slices of the Read's heads.
 struct Parcel {
   FetchId fetch = 0;
   std::vector<Slice> slices;

@@ -1,11 +1,21 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <string>
+#include <vector>
 
+#include "base/endpoint.h"
 #include "base/types.h"
+#include "cache/part.h"
 
 namespace estafet {
+
+// A rank in a process of its own.
+struct WorkerCard {
+  Endpoint courier;          // as it bound it
+  std::vector<Range> heads;  // for each of the model's parts
+};
 
 struct TransferOptions {
   std::string engine_id;
@@ -26,6 +36,9 @@ struct TransferOptions {
   Duration conversation_lease_duration = std::chrono::seconds(480);
   int conversation_threshold = 64;  // fewer missing tokens than this are computed, not fetched back
   Duration idle_link_duration = std::chrono::hours(1);
+  std::vector<WorkerCard> workers;  // none if the engine's own process is its one rank
+
+  int ranks() const { return std::max(count_of(workers), 1); }
 };
 
 }  // namespace estafet

@@ -144,6 +144,35 @@ void check_pairing(std::span<const CacheLayout* const> sources, const CacheLayou
   for (const Placement& placement : destination.placements) choose_shares(sources, placement.part, placement.heads);
 }
 
+std::vector<std::vector<PartHeads>> choose_sources(std::span<const CacheLayout* const> sources,
+                                                   const CacheLayout& destination) {
+  std::vector<std::vector<PartHeads>> by_source(sources.size());
+  for (const Placement& wanted : destination.placements) {
+    for (const Share& share : choose_shares(sources, wanted.part, wanted.heads)) {
+      by_source[share.source].push_back({wanted.part.layer, wanted.part.name, share.heads});
+    }
+  }
+  return by_source;
+}
+
+std::optional<CacheLayout> narrow_layout(const CacheLayout& layout, std::span<const PartHeads> wanted) {
+  if (wanted.size() > layout.placements.size()) return std::nullopt;
+  CacheLayout narrow = layout;
+  narrow.placements.clear();
+  for (const auto& [layer, name, heads] : wanted) {
+    const auto held = std::ranges::find_if(
+        layout.placements, [&](const Placement& each) { return each.part.layer == layer && each.part.name == name; });
+    if (held == layout.placements.end() || heads.empty() || heads.begin < held->heads.begin ||
+        heads.end > held->heads.end) {
+      return std::nullopt;
+    }
+    Placement& placement = narrow.placements.emplace_back(*held);
+    placement.offset += (heads.begin - held->heads.begin) * held->head_stride;
+    placement.heads = heads;
+  }
+  return narrow;
+}
+
 std::vector<std::vector<CopyRun>> plan_copies(std::span<const CacheView> sources, const CacheView& destination,
                                               std::span<const Slice> slices) {
   std::vector<const CacheLayout*> layouts;

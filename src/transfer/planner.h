@@ -1,6 +1,8 @@
 #pragma once
 
+#include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "cache/copy_run.h"
@@ -25,6 +27,13 @@ struct Slice {
   bool operator==(const Slice&) const = default;
 };
 
+// Some heads of one part.
+struct PartHeads {
+  int layer = 0;
+  std::string name;
+  Range heads;
+};
+
 // For each of the layout's parts, the rows that take a cache from `tokens.begin` tokens to `tokens.end`.
 // Parts that need no row are left out.
 std::vector<Slice> missing_slices(const CacheLayout& layout, Range tokens);
@@ -32,6 +41,13 @@ std::vector<Slice> missing_slices(const CacheLayout& layout, Range tokens);
 // Throws kUnsupported, naming the part and the difference, unless `sources` together hold every cell of
 // `destination` in the same form.
 void check_pairing(std::span<const CacheLayout* const> sources, const CacheLayout& destination);
+
+// By source, the heads that `destination` takes from it. It throws as check_pairing does.
+std::vector<std::vector<PartHeads>> choose_sources(std::span<const CacheLayout* const> sources,
+                                                   const CacheLayout& destination);
+
+// The same memory with only these heads, in their order. Nothing, if it lacks any of them.
+std::optional<CacheLayout> narrow_layout(const CacheLayout& layout, std::span<const PartHeads> wanted);
 
 // The copies that fill `slices` of `destination`, by source. Each cell comes from exactly one holder.
 // The layouts must pass check_pairing.

@@ -1,10 +1,11 @@
 #pragma once
 
 #include <span>
+#include <utility>
 #include <vector>
 
+#include "cache/copy_run.h"
 #include "cache/page_pools.h"
-#include "cache/paged_memory.h"
 
 namespace estafet {
 
@@ -17,22 +18,22 @@ struct Staging {
   int total = 0;
 };
 
-// Host pages that take a prompt's KV chunk by chunk, so its compute pages are free as soon as it finishes.
+// One rank's copies.
+std::vector<CopyRun> plan_staging(const CacheLayout& source, const CacheLayout& destination, const Staging& staging);
+
+// Host pages that take a prompt's KV chunk by chunk, so its compute pages are free as soon as it finishes. Each rank
+// has the memory for its share of them.
 class StagingPool {
  public:
-  StagingPool(std::span<const Part> parts, const PageGeometry& geometry);
+  StagingPool(std::span<const Part> parts, const PageGeometry& geometry, DiscardPages discard)
+      : layout_(make_layout(parts, geometry)), pools_(layout_, std::move(discard)) {}
 
-  const CacheLayout& layout() const { return layout_; }
   const PagePools& pages() const { return pools_; }
-  std::byte* memory() const { return memory_.data(); }
-
   // Null if the pool has too few.
   SharedPages reserve(int tokens) { return allocate_live_pages(pools_, tokens); }
-  std::vector<CopyRun> plan(const CacheLayout& source, const Staging& staging) const;
 
  private:
   CacheLayout layout_;
-  PagedMemory memory_;
   PagePools pools_;
 };
 

@@ -4,7 +4,7 @@
 
 #include "transfer/identity.h"
 
-// What each side does when its peer breaks the rules.
+// What each side of an engine with two ranks does when its peer leaves, or breaks the rules.
 namespace estafet {
 namespace {
 
@@ -17,11 +17,9 @@ class ExchangeTest : public testing::Test {
 
   SharedPages two_pages() { return allocate_live_pages(pool_, 32); }
 
-  void from_reader(wire::Message message) { exchange_.receive(kLink, true, wire::encode(std::move(message)), 0, {}); }
+  void from_reader(wire::Message message) { exchange_.receive(kLink, true, wire::encode(std::move(message)), {}); }
 
-  bool from_holder(wire::Message message, size_t payload_bytes = 0) {
-    return exchange_.receive(kLink, false, wire::encode(std::move(message)), payload_bytes, {}).has_value();
-  }
+  void from_holder(wire::Message message) { exchange_.receive(kLink, false, wire::encode(std::move(message)), {}); }
 
   template <typename Message>
   const Message& last_sent() {
@@ -31,48 +29,45 @@ class ExchangeTest : public testing::Test {
   CacheLayout layout_ = make_layout(std::vector<Part>{{.name = "k", .cell_bytes = 8}}, {.pages = 4});
   TokenHashes tokens_ = TokenHashes::of(TokenChain(std::vector<TokenId>(20, 3)), 20);
   PagePools pool_{layout_};
-  Exchange exchange_{{}, layout_};
+  Exchange exchange_{{.workers = {{.heads = {{0, 1}}}, {.heads = {{0, 1}}}}}, layout_};
 };
 
-TEST_F(ExchangeTest, AReadOutsideTheLeaseIsRefused) {
+TEST_F(ExchangeTest, AReleasedLeaseKeepsItsPagesUntilEveryRankHasStoppedSending) {
   exchange_.holder.offer(kSequence, {.lease = "a"}, tokens_, {});
   exchange_.holder.attach(kSequence, two_pages());
-  exchange_.holder.on_computed(kSequence, 21);
-  for (const Range range : {Range{0, 21}, Range{-16, 20}, Range{20, 20}, Range{0, 1 << 30}}) {
-    from_reader(wire::Open{.fetch = 1, .lease = "a", .tokens = 1 << 30, .hashes = tokens_.hashes});
-    EXPECT_EQ(last_sent<wire::Ready>().matching_tokens, 20);
-    from_reader(wire::Read{.fetch = 1, .tokens = range});
-    EXPECT_THAT(last_sent<wire::Refuse>().reason, HasSubstr("outside the lease"));
-    EXPECT_FALSE(exchange_.holder.next_parcel([](LinkId) { return true; }, 1024, {}));
+  from_reader(wire::Open{.fetch = 1, .lease = "a", .tokens = 1 << 30, .hashes = tokens_.hashes});
+  const wire::Ready ready = last_sent<wire::Ready>();
+  EXPECT_EQ(ready.matching_tokens, 20);
+  from_reader(wire::Release{.lease = "a"});
+  EXPECT_EQ(std::get<RevokeOrder>(exchange_.outbox.orders.back()).grant, ready.grant);
+  for (const int held : {2, 0}) {
+    exchange_.on_report(Revoked{ready.grant}, {});
+    EXPECT_EQ(pool_.held(), held);
   }
 }
 
-TEST_F(ExchangeTest, AParcelThatIsNotTheNextRowsIsNeverWritten) {
-  const std::vector<std::pair<Slice, size_t>> wrong{
-      {{0, {1, 2}}, 8}, {{0, {0, 21}}, 168},       {{1, {0, 1}}, 8},         {{-1, {0, 1}}, 8},
-      {{0, {0, 2}}, 8}, {{0, {0, 1}, {0, 2}}, 16}, {{0, {0, 1}, {-1, 0}}, 8}};
-  for (const auto& [slice, bytes] : wrong) {
+TEST_F(ExchangeTest, AFetchThatFailsOnOneRankKeepsItsPagesUntilTheOtherHasStoppedWriting) {
+  exchange_.fetcher.start(kSequence, {}, tokens_, {});
+  from_holder(make_hello({}, layout_));
+  const wire::FetchId fetch = last_sent<wire::Open>().fetch;
+  from_holder(wire::Ready{.fetch = fetch, .matching_tokens = 20});
+  exchange_.fetcher.read(kSequence, {0, 20}, two_pages(), {});
+  exchange_.on_report(FetchEnded{.fetch = fetch, .failure = "no route"}, {});
+  EXPECT_EQ(std::get<CancelOrder>(exchange_.outbox.orders.back()).fetch, fetch);
+  EXPECT_EQ(pool_.held(), 2);
+  exchange_.on_report(FetchEnded{.fetch = fetch}, {});
+  EXPECT_EQ(pool_.held(), 0);
+  EXPECT_THAT(std::get<FetchFailed>(exchange_.outbox.events.back()).reason, HasSubstr("no route"));
+}
+
+TEST_F(ExchangeTest, AHolderWhoseRanksLackAHeadIsRefused) {
+  for (const WorkerCard& worker : {WorkerCard{}, WorkerCard{.heads = {{1, 2}}}}) {
     exchange_.fetcher.start(kSequence, {}, tokens_, {});
-    from_holder(make_hello({}, layout_));
-    const wire::FetchId fetch = last_sent<wire::Open>().fetch;
-    from_holder(wire::Ready{.fetch = fetch, .matching_tokens = 20});
-    exchange_.fetcher.read(kSequence, {0, 20}, two_pages(), {});
-    EXPECT_FALSE(from_holder(wire::Parcel{.fetch = fetch, .slices = {slice}}, bytes));
+    const LinkId link = exchange_.outbox.commands.back().link;
+    exchange_.receive(link, false, wire::encode(make_hello({.workers = {worker}}, layout_)), {});
     EXPECT_TRUE(std::holds_alternative<FetchFailed>(exchange_.outbox.events.back()));
-    EXPECT_EQ(pool_.held(), 0);
+    EXPECT_FALSE(exchange_.fetcher.has_links());
   }
-}
-
-TEST(TransferProgress, AStateThatIsLargerThanAParcelGoesInSeveral) {
-  const std::vector<Part> parts{{.name = "state", .heads = 5, .cell_bytes = 64, .retention = Retention::kState}};
-  const CacheLayout layout = make_layout(parts, {.pages = 1});
-  TransferProgress progress(layout, {0, 20}, {});
-  for (const Range heads : {Range{0, 2}, Range{2, 4}, Range{4, 5}}) {
-    const std::vector<Slice> slices = progress.next_slices([](const Part&) { return 1; }, 150);
-    EXPECT_THAT(slices, testing::ElementsAre(Slice{0, {0, 1}, heads}));
-    EXPECT_TRUE(progress.advance(slices));
-  }
-  EXPECT_TRUE(progress.complete());
 }
 
 TEST_F(ExchangeTest, AnotherCellSizeIsRefusedAndLeavesNoPeerState) {
@@ -90,7 +85,7 @@ TEST_F(ExchangeTest, ALinkThatCarriesNonsenseIsClosed) {
   for (size_t size = 0; size < open.size(); ++size) headers.push_back(open.substr(0, size));
   for (const std::string& header : headers) {
     exchange_.outbox.commands.clear();
-    exchange_.receive(kLink, true, header, 0, {});
+    exchange_.receive(kLink, true, header, {});
     ASSERT_EQ(exchange_.outbox.commands.size(), 1);
     EXPECT_TRUE(std::holds_alternative<CloseLink>(exchange_.outbox.commands[0].action));
   }

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/endpoint.h"
+#include "transfer/events.h"
+#include "transfer/lease.h"
+#include "transfer/messages.h"
+
+// An engine decides what moves, and each of its ranks has a courier that moves that rank's cells. Every courier gets
+// every order. The engine pins the pages that an order names until each courier has reported that it is done with them.
+namespace estafet {
+
+// One reader may have the first `tokens` tokens, as far as they are settled. A later order for the grant replaces it.
+struct GrantOrder {
+  wire::GrantId grant = 0;
+  std::string key;
+  int tokens = 0;
+  Settled settled;
+  std::vector<PageTable> tables;
+  bool staged = false;  // the pages are the staging pool's
+};
+
+// Answered with Revoked.
+struct RevokeOrder {
+  wire::GrantId grant = 0;
+};
+
+// What one rank takes from one of the holder's ranks.
+struct Route {
+  Endpoint source;
+  std::vector<PartHeads> heads;
+};
+
+// Answered with FetchEnded.
+struct FetchOrder {
+  wire::FetchId fetch = 0;
+  wire::GrantId grant = 0;
+  std::string key;
+  Range tokens;
+  std::vector<PageTable> tables;
+  std::vector<std::vector<Route>> routes;  // by rank
+  // Unless 0, both instances are one process each, and the parcels take this link of the engine's.
+  LinkId shared_link = 0;
+};
+
+// Brings the FetchEnded forward.
+struct CancelOrder {
+  wire::FetchId fetch = 0;
+};
+
+using CourierOrder = std::variant<GrantOrder, RevokeOrder, FetchOrder, CancelOrder>;
+
+struct Revoked {
+  wire::GrantId grant = 0;
+};
+
+struct FetchEnded {
+  wire::FetchId fetch = 0;
+  FinishedTransfer statistics;
+  std::string failure;     // empty if every cell is in place
+  bool lost_link = false;  // one that had been up, so another attempt may succeed
+};
+
+// A FinishedTransfer is all that one of a reader's ranks asked of this one.
+using CourierReport = std::variant<Revoked, FetchEnded, FinishedTransfer>;
+
+}  // namespace estafet

@@ -18,6 +18,7 @@
 #include "cli/serve_command.h"
 #include "cli/suggestion.h"
 #include "cli/up_command.h"
+#include "cli/worker_command.h"
 
 namespace estafet {
 namespace {
@@ -33,6 +34,7 @@ constexpr std::array kSubcommands{
     Subcommand{"up", "Start prefill and decode instances and their router on this machine", run_up},
     Subcommand{"router", "Route requests to prefill and decode instances", run_router},
     Subcommand{"bench", "Measure this machine and the server on it", run_bench},
+    Subcommand{"worker", "Run one rank of a server, which starts it", run_worker},
 };
 
 void print_usage(std::FILE* stream) {

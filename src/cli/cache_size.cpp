@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "base/error.h"
 #include "base/types.h"
@@ -17,6 +18,11 @@ constexpr int kMinUsefulContexts = 32;
 // With the default share, a model that fills it still gets this much of the memory that its weights leave.
 constexpr double kFallbackShare = 0.25;
 
+// What one engine's budget may be, if the host is to spend `bytes`.
+int64_t for_one_engine(int64_t bytes, const MemoryFacts& memory) {
+  return std::llround(static_cast<double>(bytes) / memory.copies);
+}
+
 int64_t budget_from_share(const CacheSettings& settings, const MemoryFacts& memory) {
   const auto share_of = [](int64_t bytes, double share) {
     return static_cast<int64_t>(static_cast<double>(bytes) * share);
@@ -26,7 +32,7 @@ int64_t budget_from_share(const CacheSettings& settings, const MemoryFacts& memo
     budget = std::max(budget, share_of(memory.available_bytes - memory.weight_bytes, kFallbackShare));
   }
   if (settings.staging) budget -= settings.staging_bytes.value_or(budget / 2);
-  return std::max<int64_t>(budget, 0);
+  return for_one_engine(std::max<int64_t>(budget, 0), memory);
 }
 
 void check_pool_pages(int64_t pages, int block_size, const std::string& source) {
@@ -56,14 +62,15 @@ PageGeometry cache_geometry(const CacheSettings& settings, const MemoryFacts& me
   }
   if (settings.bytes) {
     check_pool_pages(*settings.bytes / one_page_of_each(shape), settings.block_size, settings.source);
-    return geometry_within(*settings.bytes, shape);
+    return geometry_within(for_one_engine(*settings.bytes, memory), shape);
   }
   const int64_t per_context = std::max(ceil_div(settings.max_model_len, settings.block_size),
                                        shape.pool_of(Retention::kState) ? CachePolicy::kStatesAtOnce : 0);
   return geometry_within(share, shape, std::max(settings.max_sequences, kMinUsefulContexts) * per_context);
 }
 
-PageGeometry staging_geometry(const CacheSettings& settings, const PageGeometry& cache, const CacheLayout& shape) {
+PageGeometry staging_geometry(const CacheSettings& settings, const MemoryFacts& memory, const PageGeometry& cache,
+                              const CacheLayout& shape) {
   if (!settings.staging) return {};
   if (!settings.staging_bytes) return cache;
   const int64_t page = one_page_of_each(shape);
@@ -72,7 +79,7 @@ PageGeometry staging_geometry(const CacheSettings& settings, const PageGeometry&
          page);
   }
   check_pool_pages(*settings.staging_bytes / page, settings.block_size, "kv_buffer_size");
-  return geometry_within(*settings.staging_bytes, shape);
+  return geometry_within(for_one_engine(*settings.staging_bytes, memory), shape);
 }
 
 }  // namespace
@@ -96,7 +103,7 @@ CacheSize choose_cache_size(const CacheSettings& settings, const MemoryFacts& me
          tokens == 0 ? "free some memory" : fmt::format("lower --max-model-len to {}", tokens),
          format_bytes(memory.available_bytes), format_bytes(memory.weight_bytes));
   }
-  return {cache, staging_geometry(settings, cache, shape), tokens};
+  return {cache, staging_geometry(settings, memory, cache, shape), tokens};
 }
 
 std::string format_bytes(int64_t bytes) {

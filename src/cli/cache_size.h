@@ -31,6 +31,7 @@ struct MemoryFacts {
   int64_t available_bytes = 0;  // before the weights were loaded
   int64_t weight_bytes = 0;
   std::vector<PartShare> parts;
+  double copies = 1;  // how many times over the ranks of this host hold an engine's cache
 };
 
 struct CacheSize {

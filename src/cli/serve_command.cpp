@@ -11,6 +11,7 @@
 #include "cli/serve_flags.h"
 #include "cli/serve_settings.h"
 #include "cli/serving_stack.h"
+#include "cli/worker_command.h"
 #include "http/event_loop.h"
 #include "http/server.h"
 
@@ -38,6 +39,8 @@ class ServeLifecycle {
  private:
   static constexpr Duration kServingInterval = std::chrono::seconds(1);
   static constexpr Duration kDrainingInterval = std::chrono::milliseconds(20);
+  // For /health to say why.
+  static constexpr Duration kFailureNotice = std::chrono::seconds(3);
   // For error replies to reach their clients.
   static constexpr Duration kFailureGrace = std::chrono::seconds(5);
 
@@ -46,6 +49,10 @@ class ServeLifecycle {
     if (std::exchange(draining_, true)) {
       log_warning("Second signal: exiting at once");
       std::_Exit(kKilledBySignal + signal);
+    }
+    if (closing_) {
+      close();
+      return;
     }
     announcer_.reset();
     stack_.api->begin_drain();
@@ -60,8 +67,10 @@ class ServeLifecycle {
     if (!status.failure.empty()) {
       log_error("The engine failed: {}", status.failure);
       exit_status_ = EXIT_FAILURE;
+      closing_ = true;
+      announcer_.reset();
       stop_after(kFailureGrace);
-      close();
+      watch_.start(kFailureNotice, [this] { close(); });
     } else if (draining_ && status.drained && stack_.api->active_requests() == 0) {
       log_info("Drained");
       close();
@@ -105,6 +114,7 @@ int run_serve(std::span<const std::string> args) {
   if (!flags) return EXIT_SUCCESS;
   ServeSettings settings = read_serve_settings(*flags);
   for (const std::string& notice : settings.notices) log_warning("{}", notice);
+  if (settings.parallel.headless) return run_headless(*flags, std::move(settings));
 
   http::EventLoop loop;
   http::Server server(loop, {.host = flags->text("host"), .port = flags->integer("port")});

@@ -43,7 +43,8 @@ FlagTable model_flags() {
 FlagTable engine_flags() {
   using enum FlagKind;
   return {
-      {"threads", kInteger, "", "Compute threads (default: the cores that the process may use)", 0, 1024},
+      {"threads", kInteger, "",
+       "Compute threads of each rank (default: its share of the cores that the process may use)", 0, 1024},
       {"gpu-memory-utilization", kNumber, "0.5", "The share of the available memory for weights plus cache", 0, 1},
       {"kv-cache-memory-bytes", kSize, "", "The cache's size; overrides --gpu-memory-utilization", 1,
        kLargestExactInteger},
@@ -88,7 +89,8 @@ FlagTable api_flags() {
 }  // namespace
 
 FlagTable serve_flags() {
-  return combine(combine(model_flags(), engine_flags()), combine(api_flags(), inactive_vllm_flags()));
+  return combine(combine(combine(model_flags(), engine_flags()), parallel_flags()),
+                 combine(api_flags(), inactive_vllm_flags()));
 }
 
 void check_serve_flags(const Flags& flags) { read_serve_settings(flags); }

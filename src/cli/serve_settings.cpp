@@ -140,8 +140,13 @@ ServeSettings read_serve_settings(const Flags& flags) {
                          .cache = read_cache_settings(flags),
                          .engine = read_engine_options(flags),
                          .api = read_api_options(flags)};
-  settings.cache.lookahead = settings.engine.scheduler().lookahead();
   settings.notices = settings_notices(flags, settings.cache);
+  settings.parallel = read_parallel_settings(flags, settings.notices);
+  const Topology& topology = settings.parallel.topology;
+  settings.api.data_parallel_size = topology.replicas;
+  settings.api.tensor_parallel_size = topology.tensor;
+  settings.api.pipeline_parallel_size = settings.engine.pipeline_stages = topology.stages;
+  settings.cache.lookahead = settings.engine.scheduler().lookahead();
   if (const Json object = flags.json("kv-transfer-config"); !object.empty()) {
     const TransferConfig& transfer = settings.transfer.emplace(read_transfer_config(object, settings.notices));
     settings.cache.staging = transfer.staging;

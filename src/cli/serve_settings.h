@@ -8,6 +8,7 @@
 #include "backend/cpu/cpu_backend.h"
 #include "cli/cache_size.h"
 #include "cli/flags.h"
+#include "cli/parallel_settings.h"
 #include "cli/transfer_config.h"
 #include "engine/options.h"
 
@@ -16,6 +17,7 @@ namespace estafet {
 // What the flags and the environment say. Whatever depends on the model is filled in once that is loaded.
 struct ServeSettings {
   CpuOptions backend;
+  ParallelSettings parallel;
   CacheSettings cache;
   EngineOptions engine;
   std::optional<TransferConfig> transfer;

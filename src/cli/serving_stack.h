@@ -7,6 +7,7 @@
 #include "backend/backend.h"
 #include "cli/flags.h"
 #include "cli/serve_settings.h"
+#include "cluster/local_workers.h"
 #include "engine/engine.h"
 #include "http/event_loop.h"
 #include "model/model.h"
@@ -15,6 +16,7 @@ namespace estafet {
 
 // The objects of one `estafet serve`. Each refers only to those above it.
 struct ServingStack {
+  std::unique_ptr<LocalWorkers> workers;  // or else the next two
   std::unique_ptr<Backend> backend;
   std::unique_ptr<Model> model;
   std::unique_ptr<Metrics> metrics;

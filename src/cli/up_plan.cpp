@@ -23,11 +23,11 @@ int part_start(int total, int parts, int index) { return ceil_div(total * index,
 
 // Under a CPU quota there are fewer threads than CPUs, and the CPUs are dealt out in proportion to the threads.
 // With too few to go round nothing is pinned: the system shares them better than a fixed pairing would.
-void divide_cores(const Machine& machine, int index, int count, Flags& serve, ChildOptions& command) {
+void divide_cores(const Machine& machine, int index, int count, int ranks, Flags& serve, ChildOptions& command) {
   const int first = part_start(machine.threads, count, index);
   const int last = part_start(machine.threads, count, index + 1);
-  const bool enough = machine.threads / count >= std::max(serve.integer("threads"), 1);
-  if (serve.integer("threads") == 0) serve.set("threads", std::to_string(std::max(last - first, 1)));
+  const bool enough = machine.threads / count >= std::max(serve.integer("threads"), 1) * ranks;
+  if (serve.integer("threads") == 0) serve.set("threads", std::to_string(std::max((last - first) / ranks, 1)));
   if (!enough) return;
   const int cpus = count_of(machine.cpus);
   command.cpus.assign(machine.cpus.begin() + part_start(cpus, machine.threads, first),
@@ -86,6 +86,10 @@ void settle_up_flags(Flags& flags) {
 
 std::vector<PlannedInstance> plan_instances(const Flags& flags, const Machine& machine) {
   const ServeSettings settings = read_serve_settings(flags);
+  if (settings.parallel.spans_hosts()) {
+    fail(ErrorKind::kInvalid,
+         "`estafet up` runs every rank on this machine; for several hosts, start `estafet serve` on each");
+  }
   const std::string& given_secret = settings.transfer->transport.secret;
   const std::string secret = given_secret.empty() ? random_hex(64) : given_secret;
   const int first_side_channel_port = settings.transfer->transport.port;
@@ -110,7 +114,7 @@ std::vector<PlannedInstance> plan_instances(const Flags& flags, const Machine& m
     if (std::filesystem::path trace = flags.text("trace-file"); !trace.empty()) {
       serve.set("trace-file", trace.replace_extension(instance.name + trace.extension().string()).string());
     }
-    divide_cores(machine, index, count, serve, instance.command);
+    divide_cores(machine, index, count, settings.parallel.topology.ranks(), serve, instance.command);
     divide_memory(settings.cache, count, serve);
     set_transfer_config(instance, serve);
     instance.command.args = serve.to_arguments(serve_flags());

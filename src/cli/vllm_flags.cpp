@@ -37,15 +37,12 @@ void add_ignored_flags(FlagTable& table) {
           {"enable-flashinfer-autotune", kSwitch},
           {"enable-sleep-mode", kSwitch},
           {"moe-backend"}});
-  ignore("an instance is a single process", {{.name = "data-parallel-address", .short_name = "dpa"},
-                                             {.name = "data-parallel-rpc-port", .kind = kInteger, .short_name = "dpp"},
-                                             {.name = "data-parallel-backend", .short_name = "dpb"},
-                                             {.name = "api-server-count", .kind = kInteger, .short_name = "asc"},
-                                             {"distributed-executor-backend"},
-                                             {"disable-frontend-multiprocessing", kSwitch},
-                                             {"max-parallel-loading-workers", kInteger}});
-  ignore("one process holds all experts",
-         {{.name = "enable-expert-parallel", .kind = kSwitch, .short_name = "ep"}, {"all2all-backend"}});
+  ignore("a server has one HTTP front end, and starts its own workers",
+         {{.name = "data-parallel-backend", .short_name = "dpb"},
+          {.name = "api-server-count", .kind = kInteger, .short_name = "asc"},
+          {"distributed-executor-backend"},
+          {"disable-frontend-multiprocessing", kSwitch},
+          {"max-parallel-loading-workers", kInteger}});
   ignore("recurrent state is always float32", {{"mamba-cache-dtype"}, {"mamba-ssm-cache-dtype"}});
   ignore("each kind of cache always has a pool of its own",
          {{"disable-hybrid-kv-cache-manager", kSwitch}, {"mamba-block-size", kInteger}});
@@ -83,20 +80,9 @@ void add_refused_flags(FlagTable& table) {
   const auto refuse = [&](const std::string& reason, std::initializer_list<Flag> flags) {
     add_group(table, FlagSupport::kRefused, reason, flags);
   };
-  refuse("an instance has one rank, which uses --threads cores; `estafet up` runs several instances",
-         {{.name = "tensor-parallel-size", .kind = kInteger, .default_value = "1", .short_name = "tp"},
-          {.name = "pipeline-parallel-size", .kind = kInteger, .default_value = "1", .short_name = "pp"},
-          {.name = "decode-context-parallel-size", .kind = kInteger, .default_value = "1", .short_name = "dcp"},
-          {.name = "prefill-context-parallel-size", .kind = kInteger, .default_value = "1", .short_name = "pcp"},
-          {.name = "data-parallel-size", .kind = kInteger, .default_value = "1", .short_name = "dp"},
-          {.name = "data-parallel-size-local", .kind = kInteger, .default_value = "1", .short_name = "dpl"},
-          {.name = "data-parallel-start-rank", .kind = kInteger, .default_value = "0", .short_name = "dpr"},
-          {.name = "data-parallel-rank", .kind = kInteger, .default_value = "0", .short_name = "dpn"},
-          {"data-parallel-hybrid-lb", kSwitch},
-          {"data-parallel-external-lb", kSwitch},
-          {"nnodes", kInteger, "1"},
-          {"node-rank", kInteger, "0"},
-          {"headless", kSwitch}});
+  refuse("a context is not divided among ranks; use -tp or -pp",
+         {{.name = "decode-context-parallel-size", .kind = kInteger, .default_value = "1", .short_name = "dcp"},
+          {.name = "prefill-context-parallel-size", .kind = kInteger, .default_value = "1", .short_name = "pcp"}});
   refuse("an fp8 cache always has a scale for each token and head", {{"calculate-kv-scales", kSwitch}});
   refuse("there is no speculative decoding", {{.name = "speculative-config", .kind = kJson, .short_name = "sc"}});
   refuse("there is no authentication; put a proxy that checks keys in front", {{"api-key", kList}});

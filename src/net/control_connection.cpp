@@ -54,7 +54,16 @@ std::unique_ptr<ControlConnection> ControlConnection::dial(const Endpoint& peer,
 
 void ControlConnection::send(std::string_view message) {
   const std::scoped_lock lock(sending_);
+  std::unique_lock queue_lock(queueing_);
+  const std::vector<std::string> earlier = std::exchange(queued_, {});
+  queue_lock.unlock();
+  for (const std::string& each : earlier) write_message(each);
   write_message(message);
+}
+
+void ControlConnection::send_later(std::string message) {
+  const std::scoped_lock lock(queueing_);
+  queued_.push_back(std::move(message));
 }
 
 void ControlConnection::offer(std::string_view message) {

@@ -5,6 +5,8 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "base/endpoint.h"
 #include "base/types.h"
@@ -26,6 +28,8 @@ class ControlConnection {
   int descriptor() const { return socket_.descriptor(); }
   // A failure shows in receive().
   void send(std::string_view message);
+  // Never waits. The message goes ahead of the next one that send() is given.
+  void send_later(std::string message);
   // Sends a short message, unless that would mean waiting.
   void offer(std::string_view message);
   // Throws kUnavailable once the connection has ended, or at a message that is too long or too late.
@@ -40,6 +44,8 @@ class ControlConnection {
 
   SideSocket socket_;
   std::mutex sending_;
+  std::mutex queueing_;
+  std::vector<std::string> queued_;
 };
 
 // Whether `descriptor` became ready for `events` in time.

@@ -38,7 +38,7 @@ class SideListener {
 
   // Throws an Error that names `purpose`, and `port_setting` as the remedy.
   SideListener(const IpAddress& address, int port, std::string_view purpose = "the KV side channel",
-               std::string_view port_setting = "VLLM_NIXL_SIDE_CHANNEL_PORT");
+               std::string_view port_setting = "VLLM_NIXL_SIDE_CHANNEL_PORT (or handshake_port)");
 
   int descriptor() const { return socket_.get(); }
   int port() const { return port_; }

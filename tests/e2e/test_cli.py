@@ -53,9 +53,7 @@ def test_an_error_is_one_line(arguments, message):
     ("flags", "texts"),
     [
         (["--max-modle-len", 8], ["did you mean --max-model-len?"]),
-        (["-tp", 2], ["--tensor-parallel-size"]),
-        (["-pp", 2], ["--pipeline-parallel-size"]),
-        (["-dp", 2], ["--data-parallel-size"]),
+        (["-dcp", 2], ["--decode-context-parallel-size"]),
         (["--quantization", "awq"], ["--quantization", "awq", "int4"]),
         (["--kv-cache-dtype", "fp8_e5m2"], ["--kv-cache-dtype fp8_e5m2"]),
         (["--speculative-config", {"method": "ngram"}], ["--speculative-config"]),

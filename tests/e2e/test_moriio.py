@@ -12,7 +12,7 @@ from harness import Server, start_all
 from harness.moriio import moriio_instance
 from harness.split import ROUTE, answer, prefill_body, random_prompt, request_for, wait_until_idle
 
-RANKS = 1
+RANKS = 2
 
 
 @dataclass
@@ -64,7 +64,10 @@ def deployment(request, tiny_model):
     with zmq.Context() as context, context.socket(zmq.ROUTER) as proxy:
         proxy.rcvtimeo = 120_000
         port = proxy.bind_to_random_port("tcp://127.0.0.1")
-        sides = [moriio_instance(tiny_model, role, request.param, port) for role in ("kv_producer", "kv_consumer")]
+        sides = [
+            moriio_instance(tiny_model, role, request.param, port, "-dp", RANKS)
+            for role in ("kv_producer", "kv_consumer")
+        ]
         with start_all(*sides):
             registered = {}
             while len(registered) < 2:

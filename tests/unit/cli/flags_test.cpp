@@ -100,8 +100,8 @@ TEST(FlagsTest, MistakesAreNamed) {
       {{"--hf-overrides.a", "1", "--hf-overrides.a+", "1"}, "not a list"},
       {{"--hf-overrides..a", "1"}, "none of them empty"},
       {{"m", "n"}, "unexpected argument 'n'"},
-      {{"-tp", "2"}, "--tensor-parallel-size 2 is not supported"},
-      {{"--headless"}, "--headless is not supported"},
+      {{"-dcp", "2"}, "--decode-context-parallel-size 2 is not supported"},
+      {{"--enable-lora"}, "--enable-lora is not supported"},
   };
   for (const auto& [words, message] : mistakes) EXPECT_THAT(complaint_about(words), HasSubstr(message));
 }

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "cli/flags.h"
+#include "cli/model_files.h"
+#include "cli/serve_settings.h"
+#include "cluster/local_workers.h"
+#include "cluster/protocol.h"
+
+namespace estafet {
+
+// `estafet worker`: one rank, which `estafet serve` starts.
+int run_worker(std::span<const std::string> args);
+
+// `estafet serve --headless`: runs this host's ranks until the head has gone, a rank has died or a signal comes.
+int run_headless(const Flags& flags, ServeSettings settings);
+
+// What every host must agree on.
+control::Terms group_terms(const Flags& flags, const ServeSettings& settings);
+
+// Checks that this host can run its ranks of the model, and drops expert parallelism if that has no experts.
+void fit_ranks_to_model(const Flags& flags, const ModelFiles& files, ServeSettings& settings);
+
+// After fit_ranks_to_model(). Fetches the weights, and starts this host's ranks.
+std::unique_ptr<LocalWorkers> start_local_workers(Flags flags, const ModelFiles& files,
+                                                  const ParallelSettings& parallel, const Endpoint& head);
+
+}  // namespace estafet

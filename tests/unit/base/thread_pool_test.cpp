@@ -1,6 +1,7 @@
 #include "base/thread_pool.h"
 
 #include <gtest/gtest.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <atomic>
@@ -44,6 +45,16 @@ TEST(ThreadPool, OtherThreadsTakeTheShareOfOneThatIsHeldUp) {
       others.count_down();
     }
   });
+}
+
+TEST(ThreadSpacing, LeavesAThreadFreeToRunWhereItCouldBefore) {
+  cpu_set_t before;
+  cpu_set_t after;
+  ASSERT_EQ(sched_getaffinity(0, sizeof(before), &before), 0);
+  ThreadSpacing spacing(3);
+  for (int thread = 0; thread < 3; ++thread) spacing.arrive(thread);
+  ASSERT_EQ(sched_getaffinity(0, sizeof(after), &after), 0);
+  EXPECT_TRUE(CPU_EQUAL(&before, &after));
 }
 
 TEST(ThreadPool, RethrowsAndStaysUsable) {

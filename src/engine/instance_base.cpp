@@ -113,8 +113,10 @@ bool InstanceBase::is_stopping() const {
 }
 
 std::optional<Step> InstanceBase::take_step() {
-  const Change change(*this, Change::By::kSteps);
-  return stopping_ ? std::nullopt : core_.take_step();
+  std::optional<Step> step;
+  if (const Change change(*this, Change::By::kSteps); !stopping_) step = core_.take_step();
+  if (step) fill_masks(*step);
+  return step;
 }
 
 void InstanceBase::finish_step(const Step& step, std::vector<EntryResult> results, Time start, Time end,

@@ -73,7 +73,7 @@ TEST_F(HeadTest, APipelineHasAStepInFlightForEachStage) {
     EXPECT_EQ(hear<Step>(rank).entries.at(0).chunk, (Range{16, 32}));
   }
   say(1, control::StepDone{{{}}});
-  say(1, control::StepDone{{{.sample = Sample{7}}}});
+  say(1, control::StepDone{{{.samples = {Sample{7}}}}});
   say(0, control::StepDone{});
   say(0, control::StepDone{});
   EXPECT_EQ(output.get().sample.value().token, 7);

@@ -92,6 +92,13 @@ ConfigObject ConfigObject::object(const std::string& key) {
   return {value != nullptr ? *value : empty, path_of(key)};
 }
 
+void ConfigObject::note_ignored(std::initializer_list<const char*> keys, std::string_view reason,
+                                std::vector<std::string>& notices) {
+  for (const char* key : keys) {
+    if (has(key)) notices.push_back(fmt::format("{} has no effect: {}", path_of(key), reason));
+  }
+}
+
 std::vector<std::string> ConfigObject::unknown_keys() const {
   std::vector<std::string> messages;
   for (const auto& member : object_.items()) {

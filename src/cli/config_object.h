@@ -29,6 +29,10 @@ class ConfigObject {
   // An empty one if the key is absent.
   ConfigObject object(const std::string& key);
 
+  // Adds "PATH has no effect: REASON" for each of the keys that is present.
+  void note_ignored(std::initializer_list<const char*> keys, std::string_view reason,
+                    std::vector<std::string>& notices);
+
   std::string path_of(std::string_view key) const { return path_ + "." + std::string(key); }
 
   // "PATH is unknown; did you mean KEY?" for each key that nothing has asked for.

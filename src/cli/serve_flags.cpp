@@ -61,6 +61,10 @@ FlagTable engine_flags() {
       {"max-num-seqs", kInteger, "256", "The most sequences that run at once", 1, 0x1p20},
       {"max-num-queued-reqs", kInteger, "4096", "The most sequences that wait; more are refused", 1},
       {"long-prefill-token-threshold", kSize, "0", "The most tokens of one prompt in a step; 0 sets no limit"},
+      {.name = "speculative-config",
+       .kind = kJson,
+       .help = "Guesses tokens with the method ngram or draft_model, and checks several in one step",
+       .short_name = "sc"},
       {"trace-file", kText, "", "Writes each step and its layers to this file, for Perfetto"},
       {"kv-transfer-config", kJson, "", "Lets this instance send and fetch KV, for split prefill and decode"},
   };

@@ -147,6 +147,8 @@ ServeSettings read_serve_settings(const Flags& flags) {
   settings.api.tensor_parallel_size = topology.tensor;
   settings.api.pipeline_parallel_size = settings.engine.pipeline_stages = topology.stages;
   settings.cache.lookahead = settings.engine.scheduler().lookahead();
+  settings.speculation = read_speculative_config(flags.json("speculative-config"), settings.notices);
+  if (settings.speculation) settings.engine.speculation = settings.speculation->engine;
   if (const Json object = flags.json("kv-transfer-config"); !object.empty()) {
     const TransferConfig& transfer = settings.transfer.emplace(read_transfer_config(object, settings.notices));
     settings.cache.staging = transfer.staging;

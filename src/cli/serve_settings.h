@@ -9,6 +9,7 @@
 #include "cli/cache_size.h"
 #include "cli/flags.h"
 #include "cli/parallel_settings.h"
+#include "cli/speculative_config.h"
 #include "cli/transfer_config.h"
 #include "engine/options.h"
 
@@ -21,6 +22,7 @@ struct ServeSettings {
   CacheSettings cache;
   EngineOptions engine;
   std::optional<TransferConfig> transfer;
+  std::optional<SpeculativeConfig> speculation;
   ApiOptions api;
   std::vector<std::string> notices;  // of settings that have no effect, or not the usual one
 };

@@ -64,7 +64,8 @@ void load_here(const Flags& flags, const ModelFiles& files, ServeSettings& setti
                                                           with_stored_quantization(settings.backend, flags, files))};
   LoadedModel loaded = load_chosen_weights(flags, files, *stack.backend);
   stack.model = std::move(loaded.model);
-  memory.weight_bytes = stack.backend->weight_bytes();
+  stack.drafting = load_drafter(flags, settings);
+  memory.weight_bytes = stack.backend->weight_bytes() + stack.drafting.bytes;
   memory.parts = stack.model->cache_parts();
   log_info("Kernels: {}, {}, threads: {}, weights: {}", stack.backend->arithmetic(),
            describe_precision(settings.backend), settings.backend.threads, format_bytes(memory.weight_bytes));
@@ -95,6 +96,7 @@ ServingStack start_serving_stack(const Flags& flags, ServeSettings settings, htt
   settings.api.vocabulary_size = files.summary.vocabulary_size;
   ModelText text = load_model_text(flags, files);
   apply_generation_config(chosen_generation_config(flags, files), text, settings.api);
+  check_draft_model(flags, settings, files, text);
 
   LoadedRanks ranks;
   if (has_workers) {
@@ -109,9 +111,9 @@ ServingStack start_serving_stack(const Flags& flags, ServeSettings settings, htt
                                                            .block_size = settings.cache.block_size,
                                                            .prefix_caching = settings.engine.prefix_caching,
                                                            .ranks = settings.parallel.topology.replicas});
-  stack.engine = has_workers
-                     ? start_ranks(std::move(ranks.members), settings, *stack.metrics, std::move(transport))
-                     : start_engine(*stack.model, settings.engine, stack.metrics->rank(0), std::move(transport));
+  stack.engine = has_workers ? start_ranks(std::move(ranks.members), settings, *stack.metrics, std::move(transport))
+                             : start_engine(*stack.model, settings.engine, stack.metrics->rank(0), std::move(transport),
+                                            stack.drafting.drafter.get());
   stack.api = std::make_unique<Api>(loop, *stack.engine, *stack.metrics, std::move(settings.api),
                                     std::move(text.tokenizer), std::move(text.chat_template));
   return stack;

@@ -5,6 +5,7 @@
 #include "api/api.h"
 #include "api/metrics.h"
 #include "backend/backend.h"
+#include "cli/drafter_loading.h"
 #include "cli/flags.h"
 #include "cli/serve_settings.h"
 #include "cluster/local_workers.h"
@@ -16,9 +17,10 @@ namespace estafet {
 
 // The objects of one `estafet serve`. Each refers only to those above it.
 struct ServingStack {
-  std::unique_ptr<LocalWorkers> workers;  // or else the next two
+  std::unique_ptr<LocalWorkers> workers;  // or else the next three
   std::unique_ptr<Backend> backend;
   std::unique_ptr<Model> model;
+  LoadedDrafter drafting;
   std::unique_ptr<Metrics> metrics;
   std::unique_ptr<Engine> engine;
   std::unique_ptr<Api> api;

@@ -84,7 +84,6 @@ void add_refused_flags(FlagTable& table) {
          {{.name = "decode-context-parallel-size", .kind = kInteger, .default_value = "1", .short_name = "dcp"},
           {.name = "prefill-context-parallel-size", .kind = kInteger, .default_value = "1", .short_name = "pcp"}});
   refuse("an fp8 cache always has a scale for each token and head", {{"calculate-kv-scales", kSwitch}});
-  refuse("there is no speculative decoding", {{.name = "speculative-config", .kind = kJson, .short_name = "sc"}});
   refuse("there is no authentication; put a proxy that checks keys in front", {{"api-key", kList}});
   refuse("there is no TLS; put a proxy that ends it in front", {{"ssl-keyfile"},
                                                                 {"ssl-certfile"},

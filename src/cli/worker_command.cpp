@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/system_memory.h"
 #include "base/version.h"
+#include "cli/drafter_loading.h"
 #include "cli/environment.h"
 #include "cli/model_loading.h"
 #include "cli/serve_flags.h"
@@ -46,14 +47,17 @@ CpuOptions backend_of_rank(CpuOptions options, Range local_ranks, int rank) {
   const Sharding sharding = settings.parallel.topology.sharding_of(flags.integer("rank"));
   const LoadedModel loaded =
       load_model(files.config, *open_chosen_weights(flags, files), *backend, sharding, worker.peers());
+  const bool drafts = settings.parallel.topology.reports_tokens(flags.integer("rank"));
+  const LoadedDrafter drafting = drafts ? load_drafter(flags, settings) : LoadedDrafter{};
   // From here on the worker's threads use the model, so it must not be unwound.
   try {
-    worker.serve(*loaded.model, {.identity = loaded.identity,
-                                 .arithmetic = backend->arithmetic(),
-                                 .shares = loaded.model->cache_parts(),
-                                 .weight_bytes = backend->weight_bytes(),
-                                 .host = settings.parallel.local_ranks.begin,
-                                 .available_bytes = available_bytes});
+    worker.serve(*loaded.model, drafting.drafter.get(),
+                 {.identity = loaded.identity,
+                  .arithmetic = backend->arithmetic(),
+                  .shares = loaded.model->cache_parts(),
+                  .weight_bytes = backend->weight_bytes() + drafting.bytes,
+                  .host = settings.parallel.local_ranks.begin,
+                  .available_bytes = available_bytes});
   } catch (const std::exception& error) {
     worker.leave(error.what());
   }
@@ -96,6 +100,7 @@ int run_headless(const Flags& flags, ServeSettings settings) {
   Flags without_text = flags;
   without_text.set("skip-tokenizer-init", "true");
   const ModelFiles files = find_model_files(without_text);
+  check_draft_model(without_text, settings, files, {});
   fit_ranks_to_model(flags, files, settings);
   const ParallelSettings& parallel = settings.parallel;
   const std::unique_ptr<LocalWorkers> workers = start_local_workers(flags, files, parallel, parallel.head);
@@ -124,6 +129,7 @@ control::Terms group_terms(const Flags& flags, const ServeSettings& settings) {
                        {"--dtype", std::string(name_of(settings.backend.dtype))},
                        {"--quantization", std::string(name_of(settings.backend.quantization))},
                        {"--kv-cache-dtype", settings.backend.float8_cache ? "fp8" : "auto"},
+                       {"--speculative-config", settings.speculation ? "given" : "not given"},
                        {"--block-size", flags.text("block-size")}};
   // The head decides these, so another host may leave them out but not contradict it.
   for (const std::string name : {"max-model-len", "max-num-seqs", "max-num-batched-tokens", "enable-prefix-caching"}) {
@@ -150,7 +156,10 @@ void fit_ranks_to_model(const Flags& flags, const ModelFiles& files, ServeSettin
 
 std::unique_ptr<LocalWorkers> start_local_workers(Flags flags, const ModelFiles& files,
                                                   const ParallelSettings& parallel, const Endpoint& head) {
-  if (!parallel.local_ranks.empty()) fetch_weights(flags);
+  if (!parallel.local_ranks.empty()) {
+    fetch_weights(flags);
+    pin_draft_model(flags);
+  }
   flags.set("model", files.path.string());
   flags.set("skip-tokenizer-init", "true");
   flags.set("enable-expert-parallel", parallel.topology.spreads_experts ? "true" : "false");

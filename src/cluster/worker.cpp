@@ -70,10 +70,10 @@ Worker::Worker(WorkerOptions options)
   std::thread([this] { run_until_failure("estafet-head", [this] { listen(); }); }).detach();
 }
 
-void Worker::serve(Model& model, control::Loaded loaded) {
+void Worker::serve(Model& model, Drafter* drafter, control::Loaded loaded) {
   send(std::move(loaded));
   auto start = std::get<control::Start>(inbox_.take().value());
-  shard_.emplace(model, start.geometry, start.staging);
+  shard_.emplace(model, start.geometry, start.staging, drafter);
   world_.connect([this](std::string_view own) {
     send(control::Addresses{std::string(own)});
     return std::get<control::Addresses>(inbox_.take().value()).bytes;

@@ -38,7 +38,7 @@ class Worker {
 
   // For loading the model. They work once serve() has been called.
   const Peers& peers() const { return peers_; }
-  [[noreturn]] void serve(Model& model, control::Loaded loaded);
+  [[noreturn]] void serve(Model& model, Drafter* drafter, control::Loaded loaded);
   // Tells the head, which ends the group.
   [[noreturn]] void leave(const std::string& reason);
 

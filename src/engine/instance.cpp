@@ -5,9 +5,9 @@
 namespace estafet {
 
 Instance::Instance(Model& model, const EngineOptions& options, EngineObserver& observer,
-                   std::unique_ptr<Transport> transport, TimeSource now)
-    : Instance(std::make_unique<Shard>(model, options.geometry, staging_geometry_of(options)), options, observer,
-               std::move(transport), std::move(now)) {}
+                   std::unique_ptr<Transport> transport, TimeSource now, Drafter* drafter)
+    : Instance(std::make_unique<Shard>(model, options.geometry, staging_geometry_of(options), drafter), options,
+               observer, std::move(transport), std::move(now)) {}
 
 Instance::Instance(std::unique_ptr<Shard> shard, const EngineOptions& options, EngineObserver& observer,
                    std::unique_ptr<Transport> transport, TimeSource now)

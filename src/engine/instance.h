@@ -13,7 +13,7 @@ namespace estafet {
 class Instance : public InstanceBase {
  public:
   Instance(Model& model, const EngineOptions& options, EngineObserver& observer, std::unique_ptr<Transport> transport,
-           TimeSource now);
+           TimeSource now, Drafter* drafter = nullptr);
 
   CellAccess& cells() override { return *shard_; }
   // Steps run in the order in which they were taken.

@@ -14,8 +14,8 @@ namespace {
 class ThreadedEngine final : public Instance {
  public:
   ThreadedEngine(Model& model, const EngineOptions& options, EngineObserver& observer,
-                 std::unique_ptr<Transport> transport)
-      : Instance(model, options, observer, std::move(transport), &Clock::now) {
+                 std::unique_ptr<Transport> transport, Drafter* drafter)
+      : Instance(model, options, observer, std::move(transport), &Clock::now, drafter) {
     const auto on_failure = [this](const std::string& reason) {
       log_error("the engine has failed: {}", reason);
       fail_all(reason);
@@ -47,8 +47,8 @@ class ThreadedEngine final : public Instance {
 }  // namespace
 
 std::unique_ptr<Engine> start_engine(Model& model, const EngineOptions& options, EngineObserver& observer,
-                                     std::unique_ptr<Transport> transport) {
-  return std::make_unique<ThreadedEngine>(model, options, observer, std::move(transport));
+                                     std::unique_ptr<Transport> transport, Drafter* drafter) {
+  return std::make_unique<ThreadedEngine>(model, options, observer, std::move(transport), drafter);
 }
 
 }  // namespace estafet

@@ -6,8 +6,8 @@
 
 namespace estafet {
 
-Shard::Shard(Model& model, const PageGeometry& geometry, const PageGeometry& staging)
-    : model_(model), cache_(model.allocate_cache(geometry)) {
+Shard::Shard(Model& model, const PageGeometry& geometry, const PageGeometry& staging, Drafter* drafter)
+    : model_(model), drafter_(drafter), cache_(model.allocate_cache(geometry)) {
   if (staging.pages == 0) return;
   // The engine's staging pool numbers its pools by the parts in layer order.
   std::vector<PartShare> shares = model.cache_parts();
@@ -22,6 +22,7 @@ std::vector<EntryResult> Shard::run(const Step& step, const LayerObserver& obser
   for (const Staging& staging : step.staging) {
     cache_.copy_to_host(plan_staging(layout(), staging_layout_, staging), staging_.value().data());
   }
+  if (drafter_ != nullptr) add_drafts(*drafter_, step, results);
   return results;
 }
 

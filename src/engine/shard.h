@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cache/paged_memory.h"
+#include "engine/drafting/drafter.h"
 #include "engine/step.h"
 #include "transfer/cell_access.h"
 
@@ -14,12 +15,12 @@ namespace estafet {
 // copy cells. `staged` chooses the staging pool.
 class Shard final : public CellAccess {
  public:
-  // With no pages in `staging` there is no staging pool.
-  Shard(Model& model, const PageGeometry& geometry, const PageGeometry& staging);
+  // With no pages in `staging` there is no staging pool. Without a drafter there are no drafts.
+  Shard(Model& model, const PageGeometry& geometry, const PageGeometry& staging, Drafter* drafter = nullptr);
   Shard(const Shard&) = delete;
   Shard& operator=(const Shard&) = delete;
 
-  // As run_step(), and then stages what the step says.
+  // As run_step(), and then stages and drafts what the step says.
   std::vector<EntryResult> run(const Step& step, const LayerObserver& observer);
 
   const CacheLayout& layout() const override { return cache_.layout(); }
@@ -33,6 +34,7 @@ class Shard final : public CellAccess {
 
  private:
   Model& model_;
+  Drafter* drafter_;
   CacheMemory& cache_;
   CacheLayout staging_layout_;
   std::optional<PagedMemory> staging_;

@@ -46,7 +46,7 @@ class DraftLengths {
   const Costs* costs_at(int streams) const;
 
   // By the streak's bit width. They start high, so that a drafter is tried.
-  std::array<double, 7> chances_{0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.9};
+  std::array<double, 7> chances_{0.5, 0.65, 0.75, 0.85, 0.9, 0.95, 0.95};
   std::map<int, Costs> costs_;
   double debt_seconds_ = 0;  // spent on drafts that were not used
 };

@@ -56,7 +56,6 @@ def test_an_error_is_one_line(arguments, message):
         (["-dcp", 2], ["--decode-context-parallel-size"]),
         (["--quantization", "awq"], ["--quantization", "awq", "int4"]),
         (["--kv-cache-dtype", "fp8_e5m2"], ["--kv-cache-dtype fp8_e5m2"]),
-        (["--speculative-config", {"method": "ngram"}], ["--speculative-config"]),
         (["--api-key", "key"], ["--api-key"]),
         (["--ssl-keyfile", "key.pem"], ["--ssl-keyfile"]),
         (["--kv-transfer-config", {**NIXL, "kv_connector": "MooncakeConnector"}], ["MooncakeConnector"]),

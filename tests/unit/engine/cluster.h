@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "engine/erring_drafter.h"
 #include "engine/fake_network.h"
 #include "engine/hashing_model.h"
 #include "engine/instance.h"
@@ -27,6 +28,7 @@ class Cluster {
     size_t payload_bytes = 0;
     int incarnation = 0;
     std::unique_ptr<HashingModel> model;
+    std::unique_ptr<ErringDrafter> drafter;
     std::unique_ptr<Instance> engine;
     std::deque<Step> steps;
     bool stepping = false;
@@ -56,8 +58,9 @@ class Cluster {
       transport = network.attach(index + 1, member.payload_bytes);
     }
     member.model = std::make_unique<HashingModel>(layers, member.weights, [this] { meanwhile(); });
-    member.engine =
-        std::make_unique<Instance>(*member.model, member.options, tally, std::move(transport), [this] { return now; });
+    if (member.options.speculation) member.drafter = std::make_unique<ErringDrafter>(layers, drafting, dice);
+    member.engine = std::make_unique<Instance>(
+        *member.model, member.options, tally, std::move(transport), [this] { return now; }, member.drafter.get());
   }
 
   void take_step(Member& member) const {
@@ -91,6 +94,7 @@ class Cluster {
   }
 
   HashingLayers layers;
+  ErringDrafter::Options drafting;
   Dice dice;
   Time now = Time{} + std::chrono::hours(1);
   FakeNetwork network;

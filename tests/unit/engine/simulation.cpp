@@ -37,6 +37,7 @@ class Simulation {
  public:
   Simulation(Scenario scenario, uint64_t seed) : scenario_(scenario), cluster_(seed), dice_(cluster_.dice) {
     if (!dice_.one_in(4)) cluster_.layers = random_layers();
+    cluster_.drafting = {.context = dice_.between(40, 300), .wrong_one_in = dice_.between(2, 12)};
     const int members = scenario == Scenario::kAlone ? 1 : 3;
     for (int index = 0; index < members; ++index) {
       const bool odd = hostile() && index == 0 && dice_.one_in(10);
@@ -100,6 +101,8 @@ class Simulation {
                           .prefix_match_unit = dice_.one_in(2) ? 2 << dice_.between(0, 3) : 0,
                           .pipeline_stages = dice_.between(1, 2)};
     size_cache(options);
+    if (dice_.one_in(3)) options.speculation.emplace();
+    if (options.speculation && !dice_.one_in(4)) options.speculation->draft_length = dice_.between(1, 18);
     if (scenario_ == Scenario::kAlone) return options;
     options.transfer = {.recompute_on_failure = !hostile() || !dice_.one_in(8),
                         .host_pages = dice_.one_in(3) ? dice_.between(1, 2 * one_request) : 0,

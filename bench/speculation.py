@@ -4,6 +4,7 @@ import argparse
 import io
 import os
 import statistics
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import redirect_stdout
@@ -66,5 +67,5 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=2, help="how often each prompt runs")
     arguments = parser.parse_args()
     with redirect_stdout(io.StringIO()):  # the harness prints each server's log
-        lines = list(measure(arguments.model, arguments.speculative_config, arguments.rounds))
-    print(*lines, sep="\n")
+        for line in measure(arguments.model, arguments.speculative_config, arguments.rounds):
+            print(line, file=sys.__stdout__, flush=True)

@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from families.minimax import MINIMAX, write_mxfp8
-from harness import Process, Server, serve, wait_until
+from harness import Process, Server, serve
 from harness.families import make_model
 from harness.hosts import SWITCH_ADDRESS, Host, network_of
 from harness.split import ROUTE, answer, failures, random_prompt, request_for, transferred, wait_until_idle
@@ -88,11 +88,8 @@ def deploy(model: Path) -> Iterator[Deployment]:
             process.launch()
         for server in (router, prefill, decode):
             server.wait_ready()
-
-        def instances_up() -> int:
-            return sum(entry["health"] == "up" for entry in router.get("/instances").json()["instances"])
-
-        wait_until(lambda: instances_up() == 2, "both sides to register")
+        for server in (prefill, decode):
+            router.wait_for_log(f"{server.url} is up")
         yield Deployment(router, prefill, decode)
 
 

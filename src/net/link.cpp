@@ -10,6 +10,8 @@ namespace estafet::net {
 namespace {
 
 constexpr size_t kMaxPeerNameBytes = 260;
+// A peer that has proved itself is there, but may be starting dozens of links at once on a busy machine.
+constexpr int kTimeoutsForDataPlane = 3;
 constexpr int kStepsPerTurn = 4;
 // Enough to take in all that a peer can have sent before it went.
 constexpr int kStepsToDrain = 8 * kWindowFrames;
@@ -102,7 +104,7 @@ bool Link::advance(const Descriptors& ready, TransportListener& listener) {
   if (stream_ && (!armed_ || ready[1].revents != 0 || Clock::now() >= retry_at_)) advance_data_plane(kStepsPerTurn);
   if (Clock::now() >= deadline_) {
     end(fmt::format("no answer {} within {:g} s", stream_ ? "over UCX" : "on the side channel",
-                    to_seconds(commons_.timeout)));
+                    to_seconds(commons_.timeout) * (channel_ ? kTimeoutsForDataPlane : 1)));
   }
   return has_news_ || (has_room() && !had_room);
 }
@@ -131,6 +133,7 @@ void Link::advance_side_channel() {
 
 void Link::open_data_plane() {
   if (handshake_->wants_address()) {
+    deadline_ = Clock::now() + kTimeoutsForDataPlane * commons_.timeout;
     channel_.emplace(commons_.ucx, [this](const Frame& frame) { on_frame(frame); });
     handshake_->give_address(channel_->address(handshake_->shares_memory()));
   }

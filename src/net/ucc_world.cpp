@@ -169,7 +169,8 @@ class UccWorld::Group final : public Collective {
 void UccWorld::confine_to(const Interface& interface) {
   prepare_ucx(interface);
   for (const auto& [name, value] : collective_ucx_settings(interface)) {
-    setenv(("UCC_UCX_" + name).c_str(), value.c_str(), /*replace=*/0);
+    // A transport reads only the plain spelling, which gives the KV's context the value that it has anyway.
+    setenv(((name.starts_with("TCP_") ? "UCX_" : "UCC_UCX_") + name).c_str(), value.c_str(), /*replace=*/0);
   }
   for (const auto& [name, value] : {std::pair{"UCC_TLS", "ucp"},
                                     {"UCC_TL_UCP_TUNE", "alltoallv:@pairwise"},

@@ -108,7 +108,7 @@ void prepare_ucx(const Interface& interface) {
 }
 
 std::vector<UcxSetting> collective_ucx_settings(const Interface& interface) {
-  return with_interface_settings({{"MM_SEG_SIZE", "32k"}}, interface);
+  return with_interface_settings({}, interface);
 }
 
 UcxContext::UcxContext(const Interface& interface) {

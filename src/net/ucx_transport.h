@@ -18,7 +18,8 @@ struct UcxTransportOptions {
   std::vector<std::string> allowed_peers;
   // If set, a peer must prove that it has the same one. It is never sent.
   std::string secret;
-  // How long a link may take to come up, and a closed one to deliver what was sent.
+  // How long a peer may take to identify itself, and a closed link to deliver what was sent. UCX gets a few times this
+  // to connect.
   Duration link_timeout = std::chrono::seconds(5);
 };
 

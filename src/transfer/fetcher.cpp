@@ -13,6 +13,8 @@ namespace {
 constexpr int kMaxReconnections = 2;
 // Recomputing beats waiting out a long lease for a holder that has stopped answering.
 constexpr Duration kMaxSilence = std::chrono::seconds(10);
+// The transport gives up sooner, and says why.
+constexpr Duration kMaxConnectingTime = std::chrono::seconds(25);
 
 // Often enough for both the holder's lease and the reader's patience.
 Duration heartbeat_interval(const wire::Hello& holder, Duration patience) {
@@ -171,9 +173,9 @@ void Fetcher::finish(Fetches::iterator entry, Time now) {
 }
 
 void Fetcher::keep_alive(Time now) {
-  const Duration patience = std::min(options_.lease_duration, kMaxSilence);
   for (auto next = peers_.begin(); next != peers_.end();) {
     auto& [link, peer] = *next++;
+    const Duration patience = std::min(options_.lease_duration, peer.hello ? kMaxSilence : kMaxConnectingTime);
     if (peer.hello && peer.fetches == 0) {
       if (now - peer.last_used > options_.idle_link_duration) drop_peer(link, {}, now);
     } else if (now - peer.last_heard > patience) {

@@ -1,12 +1,13 @@
-"""Every family in every layout, every pairing of a split, and a frozen rank."""
+"""Every family in every layout, every pairing of a split, a frozen rank, and two hosts over TCP."""
 
 import psutil
 import pytest
 
-from harness import serve
+from harness import Process, serve
 from harness.families import all_families
+from harness.hosts import NoNamespaces, network_of
 from harness.layouts import SPLITS, check_layout, check_split, write_model
-from harness.split import ROUTE, request_for
+from harness.split import ROUTE, answer, random_prompt, request_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 
@@ -39,3 +40,30 @@ def test_a_frozen_rank_fails_its_group(tiny_model):
         assert "has not answered" in reply.text
         assert server.get("/health").status_code == 503
         assert server.wait() == 1
+
+
+def test_two_hosts_without_shared_memory(tiny_model):
+    """The prompt's activations are far more than a socket holds."""
+    body = request_for(random_prompt(3000, seed=0))
+    try:
+        with network_of(2) as (first, second), serve(tiny_model) as alone:
+            flags = [
+                "-tp",
+                2,
+                "-pp",
+                2,
+                "--nnodes",
+                2,
+                "--master-addr",
+                first.address,
+                "--max-num-batched-tokens",
+                "2K",
+            ]
+            env = {"UCX_TLS": "tcp"}
+            with (
+                Process("serve", tiny_model, *flags, "--node-rank", 1, prefix=second.prefix, env=env),
+                serve(tiny_model, *flags, host=first.address, prefix=first.prefix, env=env) as head,
+            ):
+                assert answer(head.post_ok(ROUTE, body)) == answer(alone.post_ok(ROUTE, body))
+    except NoNamespaces as error:
+        pytest.skip(str(error))

@@ -12,7 +12,9 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/version.h"
+#include "cli/batch_command.h"
 #include "cli/bench_command.h"
+#include "cli/chat_command.h"
 #include "cli/environment.h"
 #include "cli/router_command.h"
 #include "cli/serve_command.h"
@@ -32,6 +34,8 @@ struct Subcommand {
 constexpr std::array kSubcommands{
     Subcommand{"serve", "Serve a model through the OpenAI API", run_serve},
     Subcommand{"up", "Start prefill and decode instances and their router on this machine", run_up},
+    Subcommand{"chat", "Talk to a running server", run_chat},
+    Subcommand{"run-batch", "Answer an OpenAI batch file", run_batch},
     Subcommand{"router", "Route requests to prefill and decode instances", run_router},
     Subcommand{"bench", "Measure this machine and the server on it", run_bench},
     Subcommand{"worker", "Run one rank of a server, which starts it", run_worker},
@@ -39,9 +43,16 @@ constexpr std::array kSubcommands{
 
 void print_usage(std::FILE* stream) {
   fmt::print(stream, "Usage: estafet COMMAND [FLAGS]\n\nCommands:\n");
-  for (const Subcommand& command : kSubcommands) fmt::print(stream, "  {:8}{}\n", command.name, command.summary);
+  for (const Subcommand& command : kSubcommands) fmt::print(stream, "  {:11}{}\n", command.name, command.summary);
   fmt::print(stream,
              "\n`estafet COMMAND --help` lists a command's flags, and `estafet --version` prints the version.\n");
+}
+
+// A variable rather than a flag, so that it holds from the first line and in every child.
+void apply_log_format() {
+  const std::string format = environment_text("ESTAFET_LOG_FORMAT").value_or("text");
+  if (format == "json") return log_as_json();
+  if (format != "text") fail(ErrorKind::kInvalid, "ESTAFET_LOG_FORMAT must be text or json, not '{}'", format);
 }
 
 int dispatch(std::span<const std::string> args) {
@@ -58,6 +69,7 @@ int dispatch(std::span<const std::string> args) {
     fmt::print("estafet {}\n", version());
     return EXIT_SUCCESS;
   }
+  apply_log_format();
   apply_logging_level();
   std::vector<std::string> names;
   for (const Subcommand& command : kSubcommands) {

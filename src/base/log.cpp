@@ -6,6 +6,8 @@
 #include <array>
 #include <string>
 
+#include "base/json.h"
+
 namespace estafet {
 namespace {
 
@@ -14,6 +16,8 @@ spdlog::level::level_enum spdlog_level(LogLevel level) {
                                spdlog::level::off};
   return kLevels.at(static_cast<size_t>(level));
 }
+
+bool lines_are_json = false;
 
 spdlog::logger& logger() {
   static const auto instance = [] {
@@ -41,9 +45,16 @@ std::string escape_controls(const std::string& text) {
 
 void set_log_level(LogLevel level) { logger().set_level(spdlog_level(level)); }
 
+void log_as_json() {
+  lines_are_json = true;
+  logger().set_pattern(R"({"time":"%Y-%m-%dT%H:%M:%S.%eZ","level":"%l","pid":%P,"message":%v})",
+                       spdlog::pattern_time_type::utc);
+}
+
 void write_log(LogLevel level, fmt::string_view format, fmt::format_args args) {
   if (!logger().should_log(spdlog_level(level))) return;
-  const std::string line = escape_controls(fmt::vformat(format, args));
+  const std::string message = fmt::vformat(format, args);
+  const std::string line = lines_are_json ? dump_json(Json(message)) : escape_controls(message);
   logger().log(spdlog_level(level), spdlog::string_view_t(line));
 }
 

@@ -10,6 +10,9 @@ enum class LogLevel : uint8_t { kDebug, kInfo, kWarning, kError, kOff };
 
 void set_log_level(LogLevel level);
 
+// From now on each line is an object with time, level, pid and message. Call it before a second thread starts.
+void log_as_json();
+
 // Writes one line to standard error. Control characters are escaped, so users' text cannot forge a line.
 void write_log(LogLevel level, fmt::string_view format, fmt::format_args args);
 

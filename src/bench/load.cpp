@@ -92,6 +92,8 @@ std::string first_served_model(const Target& target) {
       http::fetch(target.url, {.path = "/v1/models", .headers = target.headers}, {.timeout = target.request_timeout});
   if (result.failed()) fail(ErrorKind::kUnavailable, "{}; is a server running there?", result.error);
   const std::string origin = target.url.to_string() + "/v1/models";
+  if (result.response.status == 401)
+    fail(ErrorKind::kInvalid, "{} needs the right key: give it with --api-key", origin);
   const Json::json_pointer first("/data/0/id");
   const Json models = result.response.status == 200 ? parse_json(result.response.body, origin) : Json();
   if (!models.contains(first) || !models[first].is_string()) {

@@ -13,7 +13,10 @@
 #include "bench/local_server.h"
 #include "bench/report.h"
 #include "bench/workloads.h"
+#include "cli/client_target.h"
+#include "cli/environment.h"
 #include "cli/flags.h"
+#include "cli/front_flags.h"
 #include "cli/model_files.h"
 #include "cli/serve_flags.h"
 #include "cli/serve_settings.h"
@@ -88,7 +91,7 @@ Command load_command() {
           {
               {"base-url", kText, "http://127.0.0.1:8000", "The server; the same as the bare argument"},
               {"model", kText, "", "The model to ask for (default: the first that the server lists)"},
-              {"api-key", kText, "", "Sent as a bearer token"},
+              client_key_flag(),
               {"num-prompts", kInteger, "16", "Requests in all", 1, 1e6},
               {"input-len", kInteger, "256", "Tokens in each prompt", 1, 0x1p22},
               {"output-len", kInteger, "128", "Tokens in each reply", 1, 0x1p22},
@@ -106,18 +109,6 @@ Command load_command() {
       .positional = "base-url"};
 }
 
-bench::Target read_bench_target(const Flags& flags) {
-  bench::Target target{.url = http::parse_url(flags.text("base-url")),
-                       .model = flags.text("model"),
-                       .request_timeout = from_seconds(flags.number("timeout"))};
-  // OpenAI's clients take a base URL that ends so.
-  constexpr std::string_view kVersion = "/v1";
-  if (target.url.path.ends_with(kVersion)) target.url.path.resize(target.url.path.size() - kVersion.size());
-  if (flags.given("api-key")) target.headers.emplace_back("Authorization", "Bearer " + flags.text("api-key"));
-  if (target.model.empty()) target.model = bench::first_served_model(target);
-  return target;
-}
-
 int bench_load(const Flags& flags) {
   constexpr int kDefaultConcurrency = 16;
   BenchOutput output(flags);
@@ -131,18 +122,13 @@ int bench_load(const Flags& flags) {
   if (load.concurrency == 0) load.concurrency = load.arrival_rate > 0 ? load.requests : kDefaultConcurrency;
   const bench::LatencyGoals goals{flags.number("goodput-ttft-ms") / 1000, flags.number("goodput-tpot-ms") / 1000};
   bench::PromptSource prompts(seed, flags.integer("vocab-size"));
-  const bench::LoadSummary summary = bench::summarize(bench::run_load(read_bench_target(flags), load, prompts), goals);
+  const bench::Target target =
+      find_client_target(flags, flags.text("base-url"), flags.text("model"), from_seconds(flags.number("timeout")));
+  const bench::LoadSummary summary = bench::summarize(bench::run_load(target, load, prompts), goals);
   output.write(bench::report_load(summary, goals));
   if (summary.failed == 0) return EXIT_SUCCESS;
   log_error("{} of {} requests failed; the first: {}", summary.failed, load.requests, summary.first_error);
   return EXIT_FAILURE;
-}
-
-// The benchmark chooses where its server listens.
-FlagTable bench_server_flags() {
-  FlagTable table = serve_flags();
-  std::erase_if(table, [](const Flag& flag) { return flag.name == "host" || flag.name == "port"; });
-  return table;
 }
 
 Command workloads_command() {
@@ -151,7 +137,7 @@ Command workloads_command() {
   const Flag repeats{"repeats", FlagKind::kInteger, "1", "Runs of each workload; the median is reported", 1, 1000};
   return {.usage = "estafet bench workloads MODEL [FLAGS]",
           .summary = "Serves a model with the flags of `estafet serve`, and compares its speed with the ceilings.",
-          .flags = combine({workloads, repeats, json_output_flag()}, bench_server_flags()),
+          .flags = combine({workloads, repeats, json_output_flag()}, without_front_door(serve_flags())),
           .positional = "model"};
 }
 
@@ -177,8 +163,10 @@ std::vector<bench::Workload> select_workloads(Flags& flags, int context_length) 
 
 std::vector<bench::WorkloadResult> measure_workloads(const Flags& flags, std::span<const bench::Workload> workloads,
                                                      int vocabulary_size) {
-  const bench::LocalServer server(flags.to_arguments(bench_server_flags()));
-  const bench::Target target{.url = server.url(), .model = flags.list("served-model-name").front()};
+  const bench::LocalServer server(flags.to_arguments(without_front_door(serve_flags())));
+  const bench::Target target{.url = server.url(),
+                             .model = flags.list("served-model-name").front(),
+                             .headers = bearer_header(environment_text("VLLM_API_KEY").value_or(""))};
   bench::PromptSource prompts(0, vocabulary_size);
   bench::run_workload(bench::kWarmUp, target, prompts);
   std::vector<bench::WorkloadResult> results;

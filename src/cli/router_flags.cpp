@@ -1,11 +1,13 @@
 #include "cli/router_flags.h"
 
+#include "cli/front_flags.h"
+
 namespace estafet {
 
 FlagTable router_flags() {
   using enum FlagKind;
   constexpr double kLongest = 1e6;
-  return {
+  const FlagTable own = {
       {"host", kText, "127.0.0.1", "The address that the router listens on; 0.0.0.0 is every interface"},
       {"port", kInteger, "8000", "The port that the router listens on; 0 picks a free one", 0, 65535},
       {.name = "kv-transfer-mode",
@@ -25,6 +27,7 @@ FlagTable router_flags() {
       {"shutdown-timeout", kNumber, "", "The most seconds that a drain may take (default: no limit)", 0, kLongest},
       {"seed", kInteger, "", "Fixes the seeds of streams that bring none", 0, 0x1p53},
   };
+  return combine(own, front_flags());
 }
 
 router::Options read_router_options(const Flags& flags) {

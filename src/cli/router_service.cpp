@@ -33,9 +33,9 @@ void start_discovery(router::Router& router, const std::string& text) {
 
 }  // namespace
 
-RouterService::RouterService(http::EventLoop& loop, const Flags& flags)
+RouterService::RouterService(http::EventLoop& loop, const Flags& flags, const std::string& instance_key)
     : loop_(loop),
-      server_(loop, {.host = flags.text("host"), .port = flags.integer("port")}),
+      door_(loop, flags, instance_key),
       router_(loop, read_router_options(flags)),
       idle_check_(loop),
       deadline_(loop) {
@@ -43,7 +43,7 @@ RouterService::RouterService(http::EventLoop& loop, const Flags& flags)
   if (flags.given("discovery-address")) start_discovery(router_, flags.text("discovery-address"));
 }
 
-void RouterService::announce() const { log_info("Router ready on http://{}", server_.endpoint().to_string()); }
+void RouterService::announce() const { log_info("Router ready on {}", door_.url()); }
 
 void RouterService::run(const http::Task& on_signal) {
   loop_.on_signals({SIGTERM, SIGINT}, [this, on_signal](int signal) {
@@ -55,14 +55,15 @@ void RouterService::run(const http::Task& on_signal) {
     on_signal();
     drain();
   });
-  server_.start(
-      [this](http::Request request, http::ReplyPtr reply) { router_.handle(std::move(request), std::move(reply)); });
+  door_.open(
+      [this](http::Request request, http::ReplyPtr reply) { router_.handle(std::move(request), std::move(reply)); },
+      router_status());
   loop_.run();
 }
 
 void RouterService::drain() {
   log_info("The router is draining: running requests come first; a second signal exits at once");
-  server_.shut_down([this] { stop_when_idle(); });
+  door_.server().shut_down([this] { stop_when_idle(); });
   if (!drain_limit_) return;
   deadline_.start(*drain_limit_, [this] {
     log_warning("Out of time: the router is stopping with requests unfinished");

@@ -1,10 +1,11 @@
 #pragma once
 
 #include <optional>
+#include <string>
 
 #include "cli/flags.h"
+#include "cli/front_door.h"
 #include "http/event_loop.h"
-#include "http/server.h"
 #include "router/router.h"
 
 namespace estafet {
@@ -12,8 +13,8 @@ namespace estafet {
 // A router on its port, from the flags of router_flags().
 class RouterService {
  public:
-  // Binds the port. Throws Error.
-  RouterService(http::EventLoop& loop, const Flags& flags);
+  // Binds the port. Throws Error. Instances are sent `instance_key`, or if it is empty the client's own.
+  RouterService(http::EventLoop& loop, const Flags& flags, const std::string& instance_key);
 
   router::Router& router() { return router_; }
   void announce() const;
@@ -27,7 +28,7 @@ class RouterService {
   void stop_when_idle();
 
   http::EventLoop& loop_;
-  http::Server server_;
+  FrontDoor door_;
   router::Router router_;
   std::optional<Duration> drain_limit_;
   http::Timer idle_check_;

@@ -20,9 +20,9 @@ int run_up(std::span<const std::string> args) {
   settle_up_flags(*flags);
 
   http::EventLoop loop;
-  RouterService service(loop, *flags);
+  RouterService service(loop, *flags, instance_key(*flags));
   resolve_model_flags(*flags);
-  const Machine machine{.cpus = allowed_cpus(), .threads = default_thread_count()};
+  const Machine machine{.cpus = processors_by_core(), .threads = default_thread_count()};
   Supervisor supervisor(loop, service.router(), plan_instances(*flags, machine), [&] { service.announce(); });
   service.run([&] { supervisor.stop_restarting(); });
   return EXIT_SUCCESS;

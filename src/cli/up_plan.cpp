@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/json.h"
+#include "cli/front_flags.h"
 #include "cli/router_flags.h"
 #include "cli/serve_flags.h"
 #include "cli/serve_settings.h"
@@ -53,6 +54,12 @@ void set_transfer_config(const PlannedInstance& instance, Flags& serve) {
   serve.set("kv-transfer-config", dump_json(config));
 }
 
+// The router does all else that front_flags() ask for.
+void pass_front_settings(const Flags& flags, ChildOptions& command) {
+  command.environment["VLLM_API_KEY"] = instance_key(flags);
+  if (flags.on("disable-log-stats")) command.args.emplace_back("--disable-log-stats");
+}
+
 }  // namespace
 
 FlagTable up_flags() {
@@ -65,6 +72,11 @@ FlagTable up_flags() {
        1},
   };
   return combine(combine(own, router_flags()), serve_flags());
+}
+
+std::string instance_key(const Flags& flags) {
+  const std::vector<std::string> keys = read_api_keys(flags);
+  return keys.empty() ? "" : keys.front();
 }
 
 void settle_up_flags(Flags& flags) {
@@ -119,6 +131,7 @@ std::vector<PlannedInstance> plan_instances(const Flags& flags, const Machine& m
     set_transfer_config(instance, serve);
     instance.command.args = serve.to_arguments(serve_flags());
     instance.command.args.insert(instance.command.args.begin(), "serve");
+    pass_front_settings(flags, instance.command);
   }
   return instances;
 }

@@ -29,6 +29,9 @@ FlagTable up_flags();
 // Throws an Error that names the flag.
 void settle_up_flags(Flags& flags);
 
+// The key that the instances ask for: the first of the router's own, or none.
+std::string instance_key(const Flags& flags);
+
 // Takes settled flags.
 std::vector<PlannedInstance> plan_instances(const Flags& flags, const Machine& machine);
 

@@ -35,6 +35,7 @@ class Call::Connection : public std::enable_shared_from_this<Connection> {
         connect_timer_(loop),
         call_timer_(loop),
         server_(url.endpoint),
+        tls_(url.tls),
         options_(options),
         handlers_(std::make_shared<CallHandlers>(std::move(handlers))),
         output_(serialise_request(url, request)) {}
@@ -45,7 +46,7 @@ class Call::Connection : public std::enable_shared_from_this<Connection> {
     if (options_.timeout) {
       call_timer_.start(*options_.timeout, [this] { finish(CallFailure::kTimeout, "no answer in time"); });
     }
-    socket_.connect(server_, [this, self = shared_from_this()](const std::string& error) {
+    socket_.connect(server_, tls_, [this, self = shared_from_this()](const std::string& error) {
       if (!is_running()) return;
       if (!error.empty()) return finish(CallFailure::kUnreachable, error);
       if (hung_up_) return;
@@ -138,6 +139,7 @@ class Call::Connection : public std::enable_shared_from_this<Connection> {
   Timer connect_timer_;
   Timer call_timer_;
   Endpoint server_;
+  bool tls_;
   CallOptions options_;
   std::shared_ptr<CallHandlers> handlers_;  // null once the call is over
   std::string output_;

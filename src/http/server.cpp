@@ -21,6 +21,7 @@ class Server::Listener {
   Listener(EventLoop& loop, const ServerOptions& options)
       : context_(std::make_shared<ServerContext>(ServerContext{.loop = loop, .limits = options.limits})),
         host_(without_brackets(options.host)),
+        tls_(options.tls),
         acceptor_(loop, {host_, options.port}),
         shut_down_timer_(loop) {
     context_->on_closed = [this](ServerConnection& connection) {
@@ -54,6 +55,7 @@ class Server::Listener {
 
  private:
   void admit(Socket socket) {
+    if (tls_ && !socket.accept_tls(*tls_)) return;
     const int limit = context_->limits.max_connections;
     const bool full = count_of(connections_) >= limit && !close_longest_waiting();
     const auto connection = std::make_shared<ServerConnection>(context_, std::move(socket));
@@ -83,6 +85,7 @@ class Server::Listener {
 
   std::shared_ptr<ServerContext> context_;
   std::string host_;
+  std::shared_ptr<TlsServer> tls_;
   Acceptor acceptor_;
   std::unordered_map<ServerConnection*, std::shared_ptr<ServerConnection>> connections_;
   Task on_shut_down_;

@@ -14,6 +14,8 @@
 
 namespace estafet::http {
 
+class TlsServer;
+
 struct ServerLimits {
   size_t max_header_bytes = size_t{64} << 10U;  // 431 past it
   size_t max_body_bytes = size_t{32} << 20U;    // 413 past it
@@ -36,6 +38,8 @@ struct ServerOptions {
   // 0 picks a free one.
   int port = 8000;
   ServerLimits limits;
+  // Null for plain HTTP.
+  std::shared_ptr<TlsServer> tls;
 };
 
 // The answer to one request: either send(), or begin_stream(), any number of write() and end(). Use it on the loop's

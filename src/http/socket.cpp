@@ -4,12 +4,14 @@
 #include <array>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/ip/v6_only.hpp>
+#include <boost/asio/post.hpp>
 #include <list>
 #include <utility>
 #include <vector>
 
 #include "base/error.h"
 #include "http/asio.h"
+#include "http/tls.h"
 
 namespace estafet::http {
 namespace {
@@ -39,6 +41,8 @@ ErrorCode listen_on(Tcp::acceptor& acceptor, const Tcp::endpoint& address) {
 
 struct Socket::State {
   using Connected = std::function<void(const std::string&)>;
+  using TlsAttempt = std::function<TlsSession::Step()>;
+  using TlsDone = std::function<void(TlsSession::Step)>;
 
   explicit State(asio::io_context& io) : socket(io) {}
 
@@ -56,6 +60,57 @@ struct Socket::State {
     });
   }
 
+  void resolve_and_connect(const Endpoint& endpoint, Connected done) {
+    ErrorCode not_numeric;
+    const asio::ip::address address = asio::ip::make_address(endpoint.host, not_numeric);
+    if (!not_numeric) return try_addresses({Tcp::endpoint(address, endpoint.port)}, std::move(done));
+    resolver.emplace(socket.get_executor());
+    resolver->async_resolve(
+        endpoint.host, std::to_string(endpoint.port), Tcp::resolver::numeric_service,
+        [this, done = std::move(done)](const ErrorCode& error, const Tcp::resolver::results_type& results) {
+          if (closed || results.empty()) return done("cannot resolve the host: " + error.message());
+          try_addresses(distinct_addresses(results), done);
+        });
+  }
+
+  // For OpenSSL, which reads and writes it directly.
+  int non_blocking_descriptor() {
+    ErrorCode error;
+    socket.non_blocking(true, error);
+    if (error) fail(ErrorKind::kUnavailable, "cannot start TLS: {}", error.message());
+    return socket.native_handle();
+  }
+
+  void shake_hands(const std::string& host, const Connected& done) {
+    try {
+      tls = TlsSession::as_client(non_blocking_descriptor(), host);
+    } catch (const Error& error) {
+      return done(error.what());
+    }
+    run_tls([this] { return tls->handshake(); },
+            [this, done](TlsSession::Step step) {
+              done(step.state == TlsSession::State::kDone ? "" : "TLS failed: " + tls->failure());
+            });
+  }
+
+  void run_tls(TlsAttempt attempt, TlsDone done) {
+    asio::post(socket.get_executor(), [this, attempt = std::move(attempt), done = std::move(done)]() mutable {
+      repeat_tls(std::move(attempt), std::move(done));
+    });
+  }
+
+  // Once the socket is closed its descriptor may be another connection's, so OpenSSL must not touch it.
+  void repeat_tls(TlsAttempt attempt, TlsDone done) {
+    using enum TlsSession::State;
+    const TlsSession::Step step = closed ? TlsSession::Step{.state = kEnded} : attempt();
+    if (step.state == kDone || step.state == kEnded) return done(step);
+    socket.async_wait(step.state == kNeedsInput ? Tcp::socket::wait_read : Tcp::socket::wait_write,
+                      [this, attempt = std::move(attempt), done = std::move(done)](const ErrorCode& error) mutable {
+                        if (error) return done({.state = kEnded});
+                        repeat_tls(std::move(attempt), std::move(done));
+                      });
+  }
+
   void set_no_delay() {
     ErrorCode ignored;
     socket.set_option(Tcp::no_delay(true), ignored);
@@ -71,6 +126,7 @@ struct Socket::State {
 
   Tcp::socket socket;
   std::optional<Tcp::resolver> resolver;
+  std::optional<TlsSession> tls;
   bool closed = false;
   std::array<char, 16384> input;
 };
@@ -79,37 +135,52 @@ Socket::Socket(EventLoop& loop) : state_(std::make_unique<State>(loop.context().
 Socket::Socket(Socket&& other) noexcept = default;
 Socket::~Socket() = default;
 
-void Socket::connect(const Endpoint& endpoint, std::function<void(const std::string&)> done) {
+void Socket::connect(const Endpoint& endpoint, bool tls, std::function<void(const std::string&)> done) {
   State& state = *state_;
-  ErrorCode not_numeric;
-  const asio::ip::address address = asio::ip::make_address(endpoint.host, not_numeric);
-  if (!not_numeric) return state.try_addresses({Tcp::endpoint(address, endpoint.port)}, std::move(done));
-  state.resolver.emplace(state.socket.get_executor());
-  state.resolver->async_resolve(
-      endpoint.host, std::to_string(endpoint.port), Tcp::resolver::numeric_service,
-      [&state, done = std::move(done)](const ErrorCode& error, const Tcp::resolver::results_type& results) {
-        if (state.closed || results.empty()) return done("cannot resolve the host: " + error.message());
-        state.try_addresses(distinct_addresses(results), done);
-      });
+  state.resolve_and_connect(endpoint,
+                            [&state, tls, host = endpoint.host, done = std::move(done)](const std::string& error) {
+                              if (!tls || !error.empty()) return done(error);
+                              state.shake_hands(host, done);
+                            });
+}
+
+bool Socket::accept_tls(TlsServer& server) {
+  try {
+    state_->tls = server.accept(state_->non_blocking_descriptor());
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
 }
 
 void Socket::read(std::function<void(std::string_view)> done) {
+  if (State& state = *state_; state.tls) {
+    return state.run_tls(
+        [&state] { return state.tls->read(state.input); },
+        [&state, done = std::move(done)](TlsSession::Step step) { done({state.input.data(), step.bytes}); });
+  }
   state_->socket.async_read_some(asio::buffer(state_->input),
                                  [data = state_->input.data(), done = std::move(done)](
                                      const ErrorCode& /*error*/, size_t size) { done({data, size}); });
 }
 
 void Socket::write_some(std::string_view bytes, std::function<void(size_t)> done) {
+  if (State& state = *state_; state.tls) {
+    return state.run_tls([&state, bytes] { return state.tls->write(bytes); },
+                         [done = std::move(done)](TlsSession::Step step) { done(step.bytes); });
+  }
   state_->socket.async_write_some(asio::buffer(bytes),
                                   [done = std::move(done)](const ErrorCode& /*error*/, size_t size) { done(size); });
 }
 
 void Socket::end_output() {
+  if (state_->tls && !state_->closed) state_->tls->end_output();
   ErrorCode ignored;
   state_->socket.shutdown(Tcp::socket::shutdown_send, ignored);
 }
 
 void Socket::close() {
+  if (state_->tls && !state_->closed) state_->tls->end_output();
   state_->closed = true;
   if (state_->resolver) state_->resolver->cancel();
   ErrorCode ignored;

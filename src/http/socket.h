@@ -11,8 +11,10 @@
 
 namespace estafet::http {
 
-// A TCP connection with TCP_NODELAY. Every callback runs once, from the loop, even after close(), and must keep the
-// socket alive until then. One read and one write may be pending at a time.
+class TlsServer;
+
+// A TCP connection with TCP_NODELAY, and perhaps TLS. Every callback runs once, from the loop, even after close(), and
+// must keep the socket alive until then. One read and one write may be pending at a time.
 class Socket {
  public:
   explicit Socket(EventLoop& loop);
@@ -20,7 +22,9 @@ class Socket {
   ~Socket();
 
   // Tries each address of the host. `error` is empty on success.
-  void connect(const Endpoint& endpoint, std::function<void(const std::string& error)> done);
+  void connect(const Endpoint& endpoint, bool tls, std::function<void(const std::string& error)> done);
+  // Makes an accepted socket speak TLS; the handshake is part of its first read. False if it cannot.
+  bool accept_tls(TlsServer& server);
   // `bytes` is empty once the connection has ended, and lasts until the next read.
   void read(std::function<void(std::string_view bytes)> done);
   // `written` is 0 if the connection failed. The bytes must last until then.

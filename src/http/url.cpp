@@ -40,8 +40,8 @@ std::string take_host(std::string_view url, std::string_view& authority) {
   return host;
 }
 
-int read_port(std::string_view url, std::string_view text) {
-  if (text.empty()) return 80;
+int read_port(std::string_view url, std::string_view text, int default_port) {
+  if (text.empty()) return default_port;
   int port = 0;
   const char* end = text.data() + text.size();
   if (text.front() != ':' || std::from_chars(text.data() + 1, end, port).ptr != end || port < 1 || port > 65535) {
@@ -60,15 +60,17 @@ Url parse_url(std::string_view text) {
     refuse_url(text, "a query, a fragment or a user name is not supported");
   }
   std::string_view rest = text;
+  bool tls = false;
   if (const size_t end = rest.find("://"); end != std::string_view::npos) {
-    if (!equal_ignoring_case(rest.substr(0, end), "http")) refuse_url(text, "only http:// is supported");
+    tls = equal_ignoring_case(rest.substr(0, end), "https");
+    if (!tls && !equal_ignoring_case(rest.substr(0, end), "http")) refuse_url(text, "the scheme is not http or https");
     rest.remove_prefix(end + 3);
   }
   std::string_view authority = rest.substr(0, rest.find('/'));
-  Url url{.path = std::string(rest.substr(authority.size()))};
+  Url url{.path = std::string(rest.substr(authority.size())), .tls = tls};
   while (url.path.ends_with('/')) url.path.pop_back();
   url.endpoint.host = take_host(text, authority);
-  url.endpoint.port = read_port(text, authority);
+  url.endpoint.port = read_port(text, authority, tls ? 443 : 80);
   return url;
 }
 

@@ -285,7 +285,7 @@ def test_sigterm_lets_a_running_request_finish(rig):
 def test_bad_flags_are_named():
     with Server("router", ready="listening") as first:
         for flags, text in [
-            (["--decode", "https://localhost:1", "--port", free_port()], "--decode"),
+            (["--decode", "ftp://localhost:1", "--port", free_port()], "--decode"),
             (["--kv-transfer-mode", "both"], "--kv-transfer-mode"),
             (["--port", first.port], "already in use"),
         ]:

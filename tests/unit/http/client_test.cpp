@@ -148,7 +148,7 @@ TEST(Url, ReadsTheUsualForms) {
 }
 
 TEST(Url, RefusesTheRest) {
-  for (const char* text : {"", "http://", "https://a", "a:0", "a:65536", "a:", "a:1x", "a:99999999999", "::1", "[::1",
+  for (const char* text : {"", "http://", "ftp://a", "a:0", "a:65536", "a:", "a:1x", "a:99999999999", "::1", "[::1",
                            "[a]:1", "[::1]x", "u@a", "a/b c", "a\r\n", "a?x", "a;b"}) {
     EXPECT_THROW(parse_url(text), Error) << text;
   }

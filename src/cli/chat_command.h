@@ -1,0 +1,11 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+namespace estafet {
+
+// `estafet chat`, given the arguments after the command's name. Returns the exit status, or throws Error.
+int run_chat(std::span<const std::string> args);
+
+}  // namespace estafet

@@ -1,0 +1,148 @@
+#include "http/guard.h"
+
+#include <openssl/crypto.h>
+
+#include <algorithm>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "base/log.h"
+#include "base/utf8.h"
+#include "http/error_response.h"
+
+namespace estafet::http {
+namespace {
+
+constexpr std::string_view kIdHeader = "X-Request-Id";
+constexpr size_t kMaxEchoedIdBytes = 256;
+
+void set_header(Headers& headers, std::string_view name, std::string_view value) {
+  std::erase_if(headers, [&](const auto& header) { return equal_ignoring_case(header.first, name); });
+  headers.emplace_back(name, value);
+}
+
+class ReplyWithHeaders final : public Reply {
+ public:
+  ReplyWithHeaders(ReplyPtr reply, Headers headers) : reply_(std::move(reply)), headers_(std::move(headers)) {}
+
+  void send(Response response) override {
+    response.headers = with_own(std::move(response.headers));
+    reply_->send(std::move(response));
+  }
+
+  void begin_stream(int status, std::string_view content_type, const Headers& headers) override {
+    reply_->begin_stream(status, content_type, with_own(headers));
+  }
+
+  void write(std::string_view bytes) override { reply_->write(bytes); }
+  void end() override { reply_->end(); }
+  void abort() override { reply_->abort(); }
+  void on_client_gone(Task callback) override { reply_->on_client_gone(std::move(callback)); }
+  bool is_open() const override { return reply_->is_open(); }
+  bool is_streaming() const override { return reply_->is_streaming(); }
+
+ private:
+  Headers with_own(Headers headers) const {
+    for (const auto& [name, value] : headers_) set_header(headers, name, value);
+    return headers;
+  }
+
+  ReplyPtr reply_;
+  Headers headers_;
+};
+
+std::string_view bearer_token(const Request& request) {
+  constexpr std::string_view kScheme = "Bearer ";
+  std::string_view value = request.header("Authorization").value_or("");
+  if (!equal_ignoring_case(value.substr(0, kScheme.size()), kScheme)) return {};
+  value.remove_prefix(std::min(value.find_first_not_of(' ', kScheme.size()), value.size()));
+  return value;
+}
+
+Response refuse_stranger() {
+  Response response = error_response(401, "the API key is missing or wrong; send it as 'Authorization: Bearer KEY'");
+  response.headers.emplace_back("WWW-Authenticate", "Bearer");
+  return response;
+}
+
+class Guard {
+ public:
+  Guard(Handler handler, GuardOptions options) : handler_(std::move(handler)), options_(std::move(options)) {
+    key_digests_.reserve(options_.api_keys.size());
+    for (const std::string& key : options_.api_keys) key_digests_.push_back(sha256(key));
+  }
+
+  void operator()(Request request, ReplyPtr reply) const {
+    Headers added = options_.cors.reply_headers(request);
+    const std::string id = id_of(request);
+    if (options_.request_ids) added.emplace_back(kIdHeader, id);
+    if (!added.empty()) reply = std::make_shared<ReplyWithHeaders>(std::move(reply), std::move(added));
+    if (auto answer = options_.cors.answer_preflight(request)) return reply->send(std::move(*answer));
+
+    const std::optional<std::string> key = accepted_key(request);
+    if (!key && !key_digests_.empty() && !is_public_path(request.path)) return reply->send(refuse_stranger());
+    const std::string onward_key = options_.onward_key.empty() ? key.value_or("") : options_.onward_key;
+    if (!onward_key.empty()) set_header(request.headers, "Authorization", "Bearer " + onward_key);
+    if (options_.log_requests && !request.body.empty() && !is_public_path(request.path)) log_request(request, id);
+    pass_on(std::move(request), reply);
+  }
+
+ private:
+  std::string id_of(const Request& request) const {
+    if (!options_.request_ids && !options_.log_requests) return {};
+    const std::string_view id = request.header(kIdHeader).value_or("");
+    return id.empty() || id.size() > kMaxEchoedIdBytes ? random_hex(32) : to_valid_utf8(id);
+  }
+
+  // With no key set, whatever the client brought: it may be meant for a router's instances.
+  std::optional<std::string> accepted_key(const Request& request) const {
+    for (const std::string_view offered : {bearer_token(request), request.header("X-Api-Key").value_or("")}) {
+      if (!offered.empty() && (key_digests_.empty() || is_key(offered))) return std::string(offered);
+    }
+    return std::nullopt;
+  }
+
+  // Digests have one length, and all are compared in full, so the time taken tells nothing about a key.
+  bool is_key(std::string_view offered) const {
+    const Sha256 digest = sha256(offered);
+    int matches = 0;
+    for (const Sha256& known : key_digests_) {
+      matches += static_cast<int>(CRYPTO_memcmp(known.data(), digest.data(), digest.size()) == 0);
+    }
+    return matches > 0;
+  }
+
+  void log_request(const Request& request, const std::string& id) const {
+    const std::string_view shown = std::string_view(request.body).substr(0, options_.max_logged_bytes);
+    log_info("Request {} from {}: {} {} {}{}", id, request.peer_address, request.method, request.path,
+             to_valid_utf8(shown), shown.size() < request.body.size() ? "..." : "");
+  }
+
+  // The server would answer an exception too, but without the added headers.
+  void pass_on(Request request, const ReplyPtr& reply) const {
+    try {
+      handler_(std::move(request), reply);
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::kInternal || reply->is_streaming()) throw;
+      reply->send(error_response(error));
+    }
+  }
+
+  Handler handler_;
+  GuardOptions options_;
+  std::vector<Sha256> key_digests_;
+};
+
+}  // namespace
+
+bool is_public_path(std::string_view path) {
+  if (path.ends_with('/')) path.remove_suffix(1);
+  return path == "/health" || path == "/version" || path == "/metrics";
+}
+
+Handler guard(Handler handler, GuardOptions options) { return Guard(std::move(handler), std::move(options)); }
+
+}  // namespace estafet::http

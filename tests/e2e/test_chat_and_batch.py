@@ -1,0 +1,94 @@
+"""`estafet chat` and `estafet run-batch`."""
+
+import json
+import subprocess
+
+import pytest
+
+from harness import binary, free_port, run, serve
+from harness.process import DEADLINE
+
+SHORT = ["--temperature", "0", "--max-tokens", "6"]
+SMALL = ["--threads", 1, "--kv-cache-memory-bytes", "64M"]
+
+
+def said(role, content):
+    return {"role": role, "content": content}
+
+
+def reply_of(server, messages):
+    return server.chat(messages, max_tokens=6)["choices"][0]["message"]["content"]
+
+
+def test_chat_keeps_the_conversation_and_forgets_a_refused_message(reference):
+    messages = [said("system", "Be brief."), said("user", "Hello")]
+    first = reply_of(reference, messages)
+    second = reply_of(reference, [*messages, said("assistant", first), said("user", "Go on")])
+    command = [binary(), "chat", "--url", f"{reference.url}/v1", "--system-prompt", "Be brief.", *SHORT]
+    lines = f"Hello\n\n{'too long ' * 20000}\nGo on\n".encode()
+    result = subprocess.run(command, input=lines, capture_output=True, timeout=DEADLINE, check=False)
+    assert result.stdout.decode() == f"{first}\n{second}\n"
+    assert result.returncode == 1 and b"the server answered 400" in result.stderr
+
+
+def test_chat_says_what_it_lacks(tiny_model):
+    assert "is a server running there?" in run("chat", f"127.0.0.1:{free_port()}", "-q", "Hi").stderr
+    with serve(tiny_model, "--api-key", "k") as server:
+        assert "--api-key" in run("chat", server.url, "-q", "Hi").stderr
+        assert run("chat", server.url, "-q", "Hi", *SHORT, env={"VLLM_API_KEY": "k"}).returncode == 0
+
+
+def entry(name, url="/v1/completions", **body):
+    body = {"prompt": f"Number {name}", "max_tokens": 5, "temperature": 0, "logprobs": 1, **body}
+    return {"custom_id": str(name), "method": "POST", "url": url, "body": body}
+
+
+def run_batch(model, folder, lines, *flags):
+    text = "\r\n".join(line if isinstance(line, str) else json.dumps(line) for line in lines)
+    (folder / "in.jsonl").write_text(text, encoding="utf-8-sig")
+    (folder / "out.jsonl").write_text("an earlier result\n")
+    result = run("run-batch", "-i", folder / "in.jsonl", "-o", folder / "out.jsonl", "--model", model, *SMALL, *flags)
+    assert result.returncode == 0, result.stderr
+    return [json.loads(line) for line in (folder / "out.jsonl").read_bytes().splitlines()], result.stderr
+
+
+def test_a_batch_gets_the_servers_answers_in_order_though_the_queue_is_short(tiny_model, reference, tmp_path):
+    entries = [entry(number, max_tokens=1 + number * 7 % 11) for number in range(20)]
+    entries.append(entry("chat", "/v1/chat/completions", messages=[said("user", "Hi")], logprobs=True))
+    results, log = run_batch(tiny_model, tmp_path, entries, "--max-num-queued-reqs", 2)
+    assert [(result["custom_id"], result["error"]) for result in results] == [(e["custom_id"], None) for e in entries]
+    for sent, result in zip(entries, results, strict=True):
+        assert result["response"]["body"]["choices"] == reference.post_ok(sent["url"], sent["body"])["choices"]
+    assert "21 of 21 requests done, 0 failed" in log
+
+
+def test_a_bad_line_fails_alone_with_its_number(tiny_model, tmp_path):
+    bad = [
+        ('{"custom_id": "cut', "the request"),
+        ("[1]", "object"),
+        ({**entry(1), "custom_id": 7}, "custom_id"),
+        (entry("good"), "the same as on line 1"),
+        (entry(2, url="/v1/embeddings"), "url"),
+        (entry(3, stream=True), "streamed"),
+        (entry(4, temperature=-1), "temperature"),
+        (entry(5, model="other"), "other"),
+        ({**entry(6), "body": "text"}, "body"),
+    ]
+    results, log = run_batch(tiny_model, tmp_path, [entry("good"), "", *(line for line, _ in bad), entry("last")])
+    assert [results[index]["response"]["status_code"] for index in (0, -1)] == [200, 200]
+    for number, (result, (_, cause)) in enumerate(zip(results[1:-1], bad, strict=True), start=3):
+        message = result["error"]["message"]
+        assert message.startswith(f"line {number}: ") and cause in message
+        assert result["response"]["status_code"] in (400, 404)
+    assert "11 of 11 requests done, 9 failed" in log
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "cause"),
+    [("absent", "out", "cannot read"), ("in", "in", "overwrite"), ("in", "absent/out", "cannot write")],
+)
+def test_bad_files_are_reported_before_the_model_loads(tmp_path, source, target, cause):
+    (tmp_path / "in").write_text("{}\n")
+    result = run("run-batch", tmp_path / "no-model", "-i", tmp_path / source, "-o", tmp_path / target)
+    assert result.returncode == 1 and cause in result.stderr
+    assert (tmp_path / "in").read_text() == "{}\n"

@@ -1,0 +1,10 @@
+# For grafana-dashboard.json, which tells prefill from decode by the job's name.
+global:
+  scrape_interval: 5s
+scrape_configs:
+  - job_name: router
+    static_configs: [{targets: ["127.0.0.1:8000"]}]
+  - job_name: prefill
+    static_configs: [{targets: ["127.0.0.1:8100"]}]
+  - job_name: decode
+    static_configs: [{targets: ["127.0.0.1:8200"]}]

@@ -1,0 +1,94 @@
+"""Gathers the program and all that it loads into one folder, which runs from anywhere."""
+
+from __future__ import annotations
+
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+ENVIRONMENT = (ROOT / ".env").resolve()
+
+# UCX and UCC load these by name, from beside their own libraries. The rest of theirs need CUDA.
+MODULES = [
+    *(f"ucx/libuct_{name}.so.0" for name in ("cma", "ib", "ib_efa", "ib_mlx5", "rdmacm")),
+    *(f"ucc/libucc_{name}.so" for name in ("cl_basic", "cl_hier", "ec_cpu", "mc_cpu", "tl_self", "tl_ucp")),
+]
+# These must match the kernel's RDMA drivers. Where the system lacks them, UCX skips the modules that need them.
+LEFT_TO_THE_SYSTEM = re.compile(r"lib(ibverbs|rdmacm|mlx5|efa)\.so")
+# Packages whose code is compiled into the program.
+HEADER_PACKAGES = {"libboost-headers", "nlohmann_json"}
+# Libraries look for settings under the folder that they were installed in. On another machine, anyone might own that.
+NEUTRAL_PREFIX = b"/opt/estafet"
+
+
+def binutil(name: str, *arguments: object) -> str:
+    return subprocess.check_output([str(ENVIRONMENT / "bin" / name), *map(str, arguments)], text=True)
+
+
+def dynamic_entries(binary: Path, tag: str) -> list[str]:
+    return re.findall(rf"\((?:{tag})\).*\[(.*)\]", binutil("readelf", "--dynamic", binary))
+
+
+def needed_libraries(program: Path) -> list[str]:
+    """Paths under the environment's lib/. What is not there is glibc's."""
+    found = set(MODULES)
+    pending = [program, *(ENVIRONMENT / "lib" / name for name in MODULES)]
+    while pending:
+        for name in dynamic_entries(pending.pop(), "NEEDED"):
+            path = ENVIRONMENT / "lib" / name
+            if name not in found and path.exists() and not LEFT_TO_THE_SYSTEM.match(name):
+                found.add(name)
+                pending.append(path)
+    return sorted(found)
+
+
+def copy_binary(source: Path, target: Path, replacements: dict[bytes, bytes]) -> None:
+    """A replacement has the length of what it replaces, so nothing in the file moves."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    binutil("strip", "--strip-debug", "-o", target, source)
+    content = target.read_bytes()
+    for old, new in replacements.items():
+        if len(new) != len(old):
+            raise SystemExit(f"cannot package from a folder with as short a name as {ROOT}")
+        content = content.replace(old, new)
+    target.write_bytes(content)
+    target.chmod(0o755)
+
+
+def copy_licences(files: set[str], folder: Path) -> None:
+    """Of each conda package that gave one of `files` or its headers, and of each library built from source."""
+    folder.mkdir(parents=True)
+    index = []
+    for path in sorted((ENVIRONMENT / "conda-meta").glob("*.json")):
+        package = json.loads(path.read_text(encoding="utf-8"))
+        if package["name"] not in HEADER_PACKAGES and files.isdisjoint(package["files"]):
+            continue
+        index.append(f"{package['name']} {package['version']}: {package['license']}\n    {package['url']}\n")
+        texts = Path(package["link"]["source"]) / "info/licenses"
+        if texts.is_dir():
+            shutil.copytree(texts, folder / package["name"])
+    shutil.copytree(ENVIRONMENT / "share/licenses/gcc-libs", folder / "gcc-libs")
+    sources = ENVIRONMENT / "_deps"
+    for text in [*sources.glob("*/LICENSE"), *sources.glob("*/NOTICE"), *sources.glob("*/3rdparty/*/LICENSE")]:
+        (folder / text.parent.name).mkdir(exist_ok=True)
+        shutil.copyfile(text, folder / text.parent.name / text.name)
+    (folder / "PACKAGES.txt").write_text("".join(index), encoding="utf-8")
+
+
+def make_bundle(program: Path, folder: Path) -> None:
+    """Fills `folder` with bin/, lib/ and share/."""
+    (search_path,) = (entry.encode() for entry in dynamic_entries(program, "RUNPATH|RPATH"))
+    copy_binary(program, folder / "bin/estafet", {search_path: b"$ORIGIN/../lib".ljust(len(search_path), b"\0")})
+    libraries = needed_libraries(program)
+    prefix = bytes(ENVIRONMENT)
+    for name in libraries:
+        copy_binary(
+            ENVIRONMENT / "lib" / name, folder / "lib" / name, {prefix: NEUTRAL_PREFIX.ljust(len(prefix), b"/")}
+        )
+    copy_licences({"ssl/cacert.pem", *(f"lib/{name}" for name in libraries)}, folder / "share/licenses")
+    shutil.copyfile(ROOT / "LICENSE", folder / "share/licenses/LICENSE")
+    for path in (ENVIRONMENT / "ssl/cacert.pem", ROOT / "deploy/grafana-dashboard.json"):
+        shutil.copyfile(path, folder / "share" / path.name)

@@ -1,0 +1,20 @@
+#include "base/json.h"
+#include "checkpoint/gguf/model.h"
+#include "fuzzing.h"
+#include "text/chat_template_files.h"
+#include "text/gguf_text.h"
+#include "text/tokenizer.h"
+
+namespace estafet {
+
+void fuzz(std::string_view input) {
+  const gguf::File file(file_of(input));
+  const Json& metadata = file.metadata().json();
+  allowing_refusal([&] { Tokenizer::from_gguf(metadata, "input").encode("a bab", true); });
+  allowing_refusal([&] { read_gguf_chat_templates(metadata, "input"); });
+  allowing_refusal([&] { gguf::translate_sampling_defaults(file); });
+  gguf::translate_config(file);
+  gguf::open_weights(file);
+}
+
+}  // namespace estafet

@@ -59,7 +59,7 @@ def copy_binary(source: Path, target: Path, replacements: dict[bytes, bytes]) ->
 
 
 def copy_licences(files: set[str], folder: Path) -> None:
-    """Of each conda package that gave one of `files` or its headers, and of each library built from source."""
+    """Of each conda package that gave one of `files` or its headers."""
     folder.mkdir(parents=True)
     index = []
     for path in sorted((ENVIRONMENT / "conda-meta").glob("*.json")):
@@ -71,11 +71,16 @@ def copy_licences(files: set[str], folder: Path) -> None:
         if texts.is_dir():
             shutil.copytree(texts, folder / package["name"])
     shutil.copytree(ENVIRONMENT / "share/licenses/gcc-libs", folder / "gcc-libs")
-    sources = ENVIRONMENT / "_deps"
-    for text in [*sources.glob("*/LICENSE"), *sources.glob("*/NOTICE"), *sources.glob("*/3rdparty/*/LICENSE")]:
-        (folder / text.parent.name).mkdir(exist_ok=True)
-        shutil.copyfile(text, folder / text.parent.name / text.name)
     (folder / "PACKAGES.txt").write_text("".join(index), encoding="utf-8")
+
+
+def copy_xgrammar_licences(folder: Path) -> None:
+    source = ENVIRONMENT / "_deps/xgrammar"
+    folder.mkdir()
+    for name, path in {"LICENSE": "LICENSE", "NOTICE": "NOTICE", "LICENSE.dlpack": "3rdparty/dlpack/LICENSE"}.items():
+        shutil.copyfile(source / path, folder / name)
+    opening_comment = (source / "3rdparty/picojson/picojson.h").read_bytes().partition(b"#pragma")[0]
+    (folder / "LICENSE.picojson").write_bytes(opening_comment)
 
 
 def make_bundle(program: Path, folder: Path) -> None:
@@ -89,6 +94,7 @@ def make_bundle(program: Path, folder: Path) -> None:
             ENVIRONMENT / "lib" / name, folder / "lib" / name, {prefix: NEUTRAL_PREFIX.ljust(len(prefix), b"/")}
         )
     copy_licences({"ssl/cacert.pem", *(f"lib/{name}" for name in libraries)}, folder / "share/licenses")
+    copy_xgrammar_licences(folder / "share/licenses/xgrammar")
     shutil.copyfile(ROOT / "LICENSE", folder / "share/licenses/LICENSE")
     for path in (ENVIRONMENT / "ssl/cacert.pem", ROOT / "deploy/grafana-dashboard.json"):
         shutil.copyfile(path, folder / "share" / path.name)

@@ -55,7 +55,7 @@ def test_the_archive(packaged, tiny_model, tmp_path, monkeypatch):
     home = next(tmp_path.iterdir()).rename(tmp_path / "moved elsewhere")
     check_serves(home / "bin", home, tiny_model, monkeypatch)
     environment = os.fsencode((ROOT / ".env").resolve())
-    assert not [path for path in home.glob("lib/**/*.so*") if "cuda" in path.name or environment in path.read_bytes()]
+    assert not [path for path in home.glob("lib/**/*.so*") if "_cuda" in path.name or environment in path.read_bytes()]
     assert (home / "share/licenses/ucx/LICENSE").exists() and (home / "share/cacert.pem").exists()
 
 

@@ -5,7 +5,6 @@ import io
 import statistics
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stdout
 
 from harness import ROOT, Server, serve, start_all
@@ -14,17 +13,13 @@ from harness.split import ROUTE, random_prompt
 MODEL = ROOT / "bench/shapes/qwen3-0.6b"
 FLAGS = ["--load-format", "dummy", "--skip-tokenizer-init", "--max-model-len", "1024", "--kv-cache-memory-bytes", "1G"]
 # Streams, prompt tokens and generated tokens.
-WORKLOADS = {"decode, 1 stream": (1, 1, 16), "decode, 8 streams": (8, 1, 8), "prefill, 256 tokens": (1, 256, 1)}
+WORKLOADS = {"decode, 1 stream": (1, 1, 16), "decode, 8 streams": (8, 1, 16), "prefill, 256 tokens": (1, 256, 1)}
 
 
 def tokens_per_second(server: Server, streams: int, prompt_tokens: int, max_tokens: int) -> float:
-    def complete(_: int) -> None:
-        body = {"prompt": random_prompt(prompt_tokens), "max_tokens": max_tokens, "temperature": 0, "ignore_eos": True}
-        server.post_ok(ROUTE, body)
-
+    prompts = [random_prompt(prompt_tokens) for _ in range(streams)]
     start = time.perf_counter()
-    with ThreadPoolExecutor(streams) as pool:
-        list(pool.map(complete, range(streams)))
+    server.post_ok(ROUTE, {"prompt": prompts, "max_tokens": max_tokens, "temperature": 0, "ignore_eos": True})
     return streams * max(prompt_tokens, max_tokens) / (time.perf_counter() - start)
 
 

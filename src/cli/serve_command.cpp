@@ -7,13 +7,14 @@
 #include <utility>
 
 #include "base/log.h"
+#include "cli/front_door.h"
+#include "cli/front_flags.h"
 #include "cli/proxy_registration.h"
 #include "cli/serve_flags.h"
 #include "cli/serve_settings.h"
 #include "cli/serving_stack.h"
 #include "cli/worker_command.h"
 #include "http/event_loop.h"
-#include "http/server.h"
 
 namespace estafet {
 namespace {
@@ -21,17 +22,17 @@ namespace {
 // Serves until a signal's drain has ended, or the engine has failed.
 class ServeLifecycle {
  public:
-  ServeLifecycle(http::EventLoop& loop, http::Server& server, ServingStack& stack, std::optional<Duration> drain_limit)
-      : loop_(loop), server_(server), stack_(stack), drain_limit_(drain_limit), watch_(loop), deadline_(loop) {}
+  ServeLifecycle(http::EventLoop& loop, FrontDoor& door, ServingStack& stack, std::optional<Duration> drain_limit)
+      : loop_(loop), door_(door), stack_(stack), drain_limit_(drain_limit), watch_(loop), deadline_(loop) {}
 
   int run(std::unique_ptr<messaging::Announcer> announcer) {
     announcer_ = std::move(announcer);
     loop_.on_signals({SIGTERM, SIGINT}, [this](int signal) { drain(signal); });
-    server_.start([this](http::Request request, http::ReplyPtr reply) {
-      stack_.api->handle(std::move(request), std::move(reply));
-    });
+    door_.open([this](http::Request request,
+                      http::ReplyPtr reply) { stack_.api->handle(std::move(request), std::move(reply)); },
+               instance_status());
     loop_.post([this] { watch(); });
-    log_info("Ready on http://{}", server_.endpoint().to_string());
+    log_info("Ready on {}", door_.url());
     loop_.run();
     return exit_status_;
   }
@@ -81,7 +82,7 @@ class ServeLifecycle {
 
   void close() {
     closing_ = true;
-    server_.shut_down([this] { loop_.stop(); });
+    door_.server().shut_down([this] { loop_.stop(); });
   }
 
   void stop_after(Duration delay) {
@@ -92,7 +93,7 @@ class ServeLifecycle {
   }
 
   http::EventLoop& loop_;
-  http::Server& server_;
+  FrontDoor& door_;
   ServingStack& stack_;
   std::optional<Duration> drain_limit_;
   std::unique_ptr<messaging::Announcer> announcer_;
@@ -108,7 +109,7 @@ class ServeLifecycle {
 int run_serve(std::span<const std::string> args) {
   const auto flags = parse_flags({.usage = "estafet serve MODEL [FLAGS]",
                                   .summary = "Serves a model through the OpenAI API, with the flags of `vllm serve`.",
-                                  .flags = serve_flags(),
+                                  .flags = combine(serve_flags(), front_flags()),
                                   .positional = "model"},
                                  args);
   if (!flags) return EXIT_SUCCESS;
@@ -117,18 +118,18 @@ int run_serve(std::span<const std::string> args) {
   if (settings.parallel.headless) return run_headless(*flags, std::move(settings));
 
   http::EventLoop loop;
-  http::Server server(loop, {.host = flags->text("host"), .port = flags->integer("port")});
+  FrontDoor door(loop, *flags);
   ServingStack stack = start_serving_stack(*flags, settings, loop);
   std::unique_ptr<messaging::Announcer> announcer;
   if (const auto address = stack.engine->address()) {
     log_info("KV side channel on {}, engine id {}", address->holder.to_string(), address->engine_id);
     if (const auto& proxy = settings.transfer->proxy) {
-      announcer = register_with_proxy(*proxy, settings.api, server.endpoint(), address->holder);
+      announcer = register_with_proxy(*proxy, settings.api, door.server().endpoint(), address->holder);
     }
   }
   std::optional<Duration> drain_limit;
   if (flags->given("shutdown-timeout")) drain_limit = from_seconds(flags->number("shutdown-timeout"));
-  return ServeLifecycle(loop, server, stack, drain_limit).run(std::move(announcer));
+  return ServeLifecycle(loop, door, stack, drain_limit).run(std::move(announcer));
 }
 
 }  // namespace estafet

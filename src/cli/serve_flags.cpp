@@ -85,7 +85,6 @@ FlagTable api_flags() {
       {"default-chat-template-kwargs", kJson, "", "Template variables, which a request may override"},
       {"trust-request-chat-template", kSwitch, "", "Let a request bring its own template"},
       {"enable-prompt-tokens-details", kSwitch, "", "Report cached_tokens in usage"},
-      {"enable-request-id-headers", kSwitch, "", "Send X-Request-Id with each reply"},
       {"enable-tokenizer-info-endpoint", kSwitch, "", "Serve /tokenizer_info"},
   };
 }

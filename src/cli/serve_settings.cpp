@@ -31,11 +31,6 @@ void check_combinations(const Flags& flags) {
   if (flags.given("max-model-len") && flags.integer("max-model-len") == 0) {
     fail(ErrorKind::kInvalid, "--max-model-len must be positive, or -1 or auto to fit the cache");
   }
-  if (environment_text("VLLM_API_KEY")) {
-    fail(ErrorKind::kUnsupported,
-         "VLLM_API_KEY is not supported: there is no authentication; unset it, and put a proxy "
-         "that checks keys in front");
-  }
 }
 
 CpuOptions read_backend_options(const Flags& flags) {
@@ -103,7 +98,6 @@ ApiOptions read_api_options(const Flags& flags) {
                  .default_chat_template_kwargs = dump_json(flags.json("default-chat-template-kwargs")),
                  .trust_request_chat_template = flags.on("trust-request-chat-template"),
                  .prompt_tokens_details = flags.on("enable-prompt-tokens-details"),
-                 .request_id_headers = flags.on("enable-request-id-headers"),
                  .tokenizer_info_endpoint = flags.on("enable-tokenizer-info-endpoint"),
                  .dev_mode = environment_switch("VLLM_SERVER_DEV_MODE")};
   if (std::ranges::count(api.served_names, "") > 0) fail(ErrorKind::kInvalid, "--served-model-name must not be empty");

@@ -61,18 +61,14 @@ void add_ignored_flags(FlagTable& table) {
   ignore("each token is sent as soon as it exists", {{"stream-interval", kInteger}});
   ignore("prefixes are always hashed with SHA-256", {{"prefix-caching-hash-algo"}});
   ignore("the template decides the form of a message's content", {{"chat-template-content-format"}});
-  ignore("VLLM_LOGGING_LEVEL sets what is logged, and /metrics has the statistics",
+  ignore("VLLM_LOGGING_LEVEL and --enable-log-requests set what is logged, and /metrics has the statistics",
          {{"disable-log-requests", kSwitch},
-          {"enable-log-requests", kSwitch},
           {"enable-log-outputs", kSwitch},
-          {"disable-log-stats", kSwitch},
-          {"max-log-len", kInteger},
           {"uvicorn-log-level"},
           {"disable-uvicorn-access-log", kSwitch},
           {"disable-access-log-for-endpoints"},
           {"enable-server-load-tracking", kSwitch},
           {"otlp-traces-endpoint"}});
-  ignore("there are no documentation routes", {{"disable-fastapi-docs", kSwitch}});
 }
 
 void add_refused_flags(FlagTable& table) {
@@ -84,15 +80,7 @@ void add_refused_flags(FlagTable& table) {
          {{.name = "decode-context-parallel-size", .kind = kInteger, .default_value = "1", .short_name = "dcp"},
           {.name = "prefill-context-parallel-size", .kind = kInteger, .default_value = "1", .short_name = "pcp"}});
   refuse("an fp8 cache always has a scale for each token and head", {{"calculate-kv-scales", kSwitch}});
-  refuse("there is no authentication; put a proxy that checks keys in front", {{"api-key", kList}});
-  refuse("there is no TLS; put a proxy that ends it in front", {{"ssl-keyfile"},
-                                                                {"ssl-certfile"},
-                                                                {"ssl-ca-certs"},
-                                                                {"ssl-cert-reqs", kInteger, "0"},
-                                                                {"enable-ssl-refresh", kSwitch}});
   refuse("routes are served over TCP, at the root, as they are", {{"uds"}, {"root-path"}, {"middleware", kList}});
-  refuse("cross-origin rules cannot be set",
-         {{"allowed-origins"}, {"allowed-methods"}, {"allowed-headers"}, {"allow-credentials", kSwitch}});
   refuse("tool calls and reasoning are not parsed out of a reply",
          {{"enable-auto-tool-choice", kSwitch}, {"tool-call-parser"}, {"tool-parser-plugin"}, {"reasoning-parser"}});
   refuse("there are no structured outputs",

@@ -56,7 +56,7 @@ def test_an_error_is_one_line(arguments, message):
         (["-dcp", 2], ["--decode-context-parallel-size"]),
         (["--quantization", "awq"], ["--quantization", "awq", "int4"]),
         (["--kv-cache-dtype", "fp8_e5m2"], ["--kv-cache-dtype fp8_e5m2"]),
-        (["--api-key", "key"], ["--api-key"]),
+        (["--api-key", ""], ["--api-key"]),
         (["--ssl-keyfile", "key.pem"], ["--ssl-keyfile"]),
         (["--kv-transfer-config", {**NIXL, "kv_connector": "MooncakeConnector"}], ["MooncakeConnector"]),
         (["--block-size", 24], ["--block-size", "multiple of 16"]),
@@ -77,7 +77,7 @@ def test_flags_that_stop_start_up(tiny_model, flags, texts):
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        ("VLLM_API_KEY", "key"),
+        ("VLLM_API_KEY", "key "),
         ("VLLM_CPU_KVCACHE_SPACE", "lots"),
         ("VLLM_CPU_KVCACHE_SPACE", "0.0001"),
         ("VLLM_KV_CACHE_LAYOUT", "XYZ"),

@@ -107,7 +107,7 @@ TEST(FlagsTest, MistakesAreNamed) {
 }
 
 TEST(FlagsTest, SecretsStayOutOfMessages) {
-  EXPECT_THAT(complaint_about({"--api-key", "hunter2"}), AllOf(HasSubstr("--api-key"), Not(HasSubstr("hunter2"))));
+  EXPECT_THAT(complaint_about({"--hf-token", "hunter2"}), AllOf(HasSubstr("--hf-token"), Not(HasSubstr("hunter2"))));
   EXPECT_THAT(complaint_about({"--kv-transfer-config", R"({"shared_secret": "hunter2})"}),
               AllOf(HasSubstr("not valid JSON"), Not(HasSubstr("hunter2"))));
 }

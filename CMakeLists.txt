@@ -9,6 +9,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
 
 option(ESTAFET_TESTS "Build the tests and benchmarks" ON)
+option(ESTAFET_FUZZERS "Build the fuzzers; the preset `fuzz` has the flags that they need" OFF)
 option(ESTAFET_PCH "Precompile the common headers, for quick edits outside a unity build" OFF)
 
 # Contraction would let the compiler round a vector body and its tail differently.
@@ -45,3 +46,7 @@ set_property(SOURCE src/base/version.cpp APPEND PROPERTY COMPILE_DEFINITIONS EST
 
 add_executable(estafet src/main.cpp)
 target_link_libraries(estafet PRIVATE estafet_cli)
+
+if(ESTAFET_FUZZERS)
+  add_subdirectory(tests/fuzz)
+endif()

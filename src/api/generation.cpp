@@ -107,7 +107,14 @@ void Generation::apply(int prompt, Output output) {
   if (!output.prompt_scores.empty()) {
     run.scores = std::make_shared<const std::vector<TokenScore>>(std::move(output.prompt_scores));
   }
-  if (output.ticket && (!ticket_ || prompt == 0)) ticket_ = std::move(output.ticket);
+  if (output.ticket && (!ticket_ || prompt == 0)) {
+    ticket_ = std::move(output.ticket);
+    // Several prompts may be on several data-parallel ranks, and only the instance's own address leads to all.
+    const auto instance =
+        runs_.size() > 1 && request_->transfer.is_prefill() ? context_.engine.address() : std::nullopt;
+    if (instance)
+      ticket_ = {instance->holder, instance->engine_id, instance->incarnation, ticket_->lease, ticket_->tokens};
+  }
 
   Choice& choice = choices_[prompt * request_->choices_per_prompt + output.choice];
   const bool has_new_token = output.sample && !choice.finished();

@@ -19,6 +19,7 @@ class ExpertOps;
 class LatentOps;
 class RecurrentOps;
 class SparseOps;
+class StreamOps;
 
 // A norm's gains are (weight + offset) * scale.
 struct NormForm {
@@ -32,7 +33,10 @@ struct Rotation {
   int head_size = 0;
   const Norm* norm = nullptr;
   const Rope* rope = nullptr;
-  int first = 0;  // the rope turns as many elements as it has, from this one on
+  int first = 0;             // the rope turns as many elements as it has, from this one on
+  bool interleaved = false;  // it turns neighbours together, and not an element of each half
+  bool backwards = false;
+  Rows rows = Rows::kAll;
 };
 
 // A device. Operations take effect in the order of the calls, and only logits(), download() and synchronize() wait for
@@ -91,6 +95,7 @@ class Backend {
   virtual LatentOps& latent() const = 0;
   virtual RecurrentOps& recurrent() const = 0;
   virtual SparseOps& sparse() const = 0;
+  virtual StreamOps& streams() const = 0;
 
   // Copies the step's output_rows.
   virtual void gather_outputs(Tensor input, Tensor output) = 0;

@@ -18,6 +18,7 @@
 #include "backend/latent_ops.h"
 #include "backend/recurrent_ops.h"
 #include "backend/sparse_ops.h"
+#include "backend/stream_ops.h"
 #include "base/error.h"
 
 namespace estafet::cpu {
@@ -66,7 +67,7 @@ class CpuBackend final : public Backend {
 
   void plan(const Batch& batch) override {
     step_ = Step(batch);
-    rotator_.start_step(step_.positions);
+    rotator_.start_step(step_.positions, step_.output_rows);
     if (!context_.cache) return;
     for (const BatchEntry& entry : batch.entries) context_.cache->check_pages(entry);
   }
@@ -123,6 +124,7 @@ class CpuBackend final : public Backend {
   LatentOps& latent() const override { return *latent_; }
   RecurrentOps& recurrent() const override { return *recurrent_; }
   SparseOps& sparse() const override { return *sparse_; }
+  StreamOps& streams() const override { return *streams_; }
 
   void gather_outputs(Tensor input, Tensor output) override {
     ESTAFET_CHECK(input.rows == count_of(step_.tokens) && output.rows == count_of(step_.output_rows));
@@ -160,6 +162,7 @@ class CpuBackend final : public Backend {
   std::unique_ptr<LatentOps> latent_ = make_latent_ops(context_);
   std::unique_ptr<RecurrentOps> recurrent_ = make_recurrent_ops(context_);
   std::unique_ptr<SparseOps> sparse_ = make_sparse_ops(context_);
+  std::unique_ptr<StreamOps> streams_ = make_stream_ops(context_);
 };
 
 std::string_view instruction_set_cap(const CpuOptions& options) {

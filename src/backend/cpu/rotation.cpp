@@ -6,6 +6,14 @@
 #include "base/error.h"
 
 namespace estafet::cpu {
+namespace {
+
+int pairs_turned(const Rotation& rotation) {
+  const auto* rope = static_cast<const RopeFrequencies*>(rotation.rope);
+  return rope != nullptr ? count_of(rope->inverse_frequencies) : 0;
+}
+
+}  // namespace
 
 void RopeFrequencies::tabulate(int position, float* turns) const {
   const size_t pairs = inverse_frequencies.size();
@@ -17,8 +25,30 @@ void RopeFrequencies::tabulate(int position, float* turns) const {
   }
 }
 
-void Rotator::start_step(std::span<const int> positions) {
+void rotate_head(const Kernels& kernels, const Rotation& rotation, const float* turns, float* head) {
+  const int size = rotation.head_size;
+  if (const auto* norm = static_cast<const NormWeights*>(rotation.norm)) {
+    kernels.scale(head, size, kernels.inverse_rms(head, size, norm->epsilon), norm->gains.data(), head, false);
+  }
+  const int64_t pairs = pairs_turned(rotation);
+  float* turned = head + rotation.first;
+  if (!rotation.interleaved && !rotation.backwards) {
+    kernels.rotate(turned, static_cast<int>(pairs), turns);
+    return;
+  }
+  for (int64_t pair = 0; pair < pairs; ++pair) {
+    float& x = turned[rotation.interleaved ? 2 * pair : pair];
+    float& y = turned[rotation.interleaved ? 2 * pair + 1 : pairs + pair];
+    const float sine = rotation.backwards ? -turns[pairs + pair] : turns[pairs + pair];
+    const float old_x = x;
+    x = x * turns[pair] - y * sine;
+    y = y * turns[pair] + old_x * sine;
+  }
+}
+
+void Rotator::start_step(std::span<const int> positions, std::span<const int> output_rows) {
   positions_ = positions;
+  output_rows_ = output_rows;
   for (auto& [rope, turns] : turns_) turns.clear();
 }
 
@@ -26,19 +56,17 @@ void Rotator::rotate(Machine& machine, const Rotation& rotation, Tensor heads) {
   const auto* rope = static_cast<const RopeFrequencies*>(rotation.rope);
   const auto* norm = static_cast<const NormWeights*>(rotation.norm);
   const int size = rotation.head_size;
-  const int pairs = rope != nullptr ? count_of(rope->inverse_frequencies) : 0;
-  ESTAFET_CHECK(heads.rows == count_of(positions_) && heads.columns % size == 0 && rotation.first + 2 * pairs <= size);
+  const int pairs = pairs_turned(rotation);
+  const bool all = rotation.rows == Rows::kAll;
+  ESTAFET_CHECK(heads.rows == count_of(all ? positions_ : output_rows_));
+  ESTAFET_CHECK(heads.columns % size == 0 && rotation.first + 2 * pairs <= size);
   ESTAFET_CHECK(norm == nullptr || count_of(norm->gains) == size);
   if (rope == nullptr && norm == nullptr) return;
   const float* turns = rope != nullptr ? turns_of(machine.pool, *rope) : nullptr;
-  const Kernels& kernels = machine.kernels();
   for_each_row(machine.pool, heads.rows, heads.columns, [&](int64_t row) {
+    const float* own_turns = turns + (all ? row : output_rows_[row]) * 2 * pairs;
     for (int column = 0; column < heads.columns; column += size) {
-      float* head = heads.data + row * heads.stride + column;
-      if (norm != nullptr) {
-        kernels.scale(head, size, kernels.inverse_rms(head, size, norm->epsilon), norm->gains.data(), head, false);
-      }
-      kernels.rotate(head + rotation.first, pairs, turns + row * 2 * pairs);
+      rotate_head(machine.kernels(), rotation, own_turns, heads.data + row * heads.stride + column);
     }
   });
 }

@@ -17,16 +17,20 @@ struct RopeFrequencies final : Rope {
   void tabulate(int position, float* turns) const;
 };
 
+// `turns` is from the rotation's rope, if it has one.
+void rotate_head(const Kernels& kernels, const Rotation& rotation, const float* turns, float* head);
+
 // Applies rotary embeddings, and keeps a step's cosines and sines from one layer to the next.
 class Rotator {
  public:
-  void start_step(std::span<const int> positions);
+  void start_step(std::span<const int> positions, std::span<const int> output_rows);
   void rotate(Machine& machine, const Rotation& rotation, Tensor heads);
 
  private:
   const float* turns_of(ThreadPool& pool, const RopeFrequencies& rope);
 
   std::span<const int> positions_;
+  std::span<const int> output_rows_;
   std::map<const RopeFrequencies*, std::vector<float>> turns_;  // row by row; empty until the step needs them
 };
 

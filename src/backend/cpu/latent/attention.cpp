@@ -133,9 +133,9 @@ void attend(Context& context, const RowKernels& kernels, const LatentAttention& 
   ESTAFET_CHECK(queries.columns == attention.heads * size && attention.value_size <= size);
   ESTAFET_CHECK(output.rows == queries.rows && output.columns == attention.heads * attention.value_size);
   Call call{context.machine, kernels, attention, RowFormat(context.machine, size), {}, queries, output};
-  for (const auto& [part, selection] : attention.sources) {
-    ESTAFET_CHECK(part.size == size && (selection.columns == 0 || selection.rows == queries.rows));
-    call.cells.push_back(cells_of(context, part));
+  for (const LatentSource& source : attention.sources) {
+    ESTAFET_CHECK(source.part.size == size && (source.selection.columns == 0 || source.selection.rows == queries.rows));
+    call.cells.push_back(cells_of(context, source.part));
   }
 
   const int threads = context.machine.pool.size();

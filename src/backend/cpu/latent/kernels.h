@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -19,6 +20,23 @@ struct RowsToPack {
   int64_t block_stride = 0;  // bytes
 };
 
+inline constexpr int kPooledColumns = 64;
+
+// For each of some columns, a softmax over tokens that is not yet normalised. Its scores are in base 2.
+struct RunningPool {
+  std::array<float, kPooledColumns> maxima;
+  std::array<float, kPooledColumns> totals;
+  std::array<float, kPooledColumns> sums;
+};
+
+struct PooledToken {
+  const float* values = nullptr;
+  const float* gates = nullptr;  // both are null for a plain mean
+  const float* biases = nullptr;
+  int count = 0;
+  bool first = false;  // what the pool holds does not count
+};
+
 struct RowKernels {
   // One panel, with a column for each row.
   void (*pack_keys)(const RowsToPack&) = nullptr;
@@ -28,6 +46,7 @@ struct RowKernels {
   void (*widen_row)(const std::byte* cell, int blocks, std::byte* widened) = nullptr;
   // sums += weight * max(0, scores), over whole blocks.
   void (*add_rectified)(const float* scores, int blocks, float weight, float* sums) = nullptr;
+  void (*add_to_pool)(const PooledToken& token, RunningPool& pool) = nullptr;
 };
 
 RowKernels row_kernels(VectorWidth width);

@@ -112,9 +112,28 @@ void add_rectified(const float* scores, int blocks, float weight, float* sums) {
   }
 }
 
+void add_to_pool(const latent::PooledToken& token, latent::RunningPool& pool) {
+  for (int i = 0; i < token.count; i += kLanes) {
+    const int rest = token.count - i;
+    Floats score = hn::Zero(kFloats);
+    if (token.gates != nullptr) {
+      score = hn::Add(load_up_to(token.gates + i, rest), load_up_to(token.biases + i, rest));
+      score = hn::Mul(score, hn::Set(kFloats, std::numbers::log2e_v<float>));
+    }
+    const Floats earlier = token.first ? score : hn::LoadU(kFloats, &pool.maxima[i]);
+    const Floats largest = hn::Max(earlier, score);
+    const Floats kept = token.first ? hn::Zero(kFloats) : power_of_two(hn::Sub(earlier, largest));
+    const Floats weight = power_of_two(hn::Sub(score, largest));
+    const Floats term = hn::Mul(weight, load_up_to(token.values + i, rest));
+    store_up_to(largest, &pool.maxima[i], rest);
+    store_up_to(hn::MulAdd(hn::LoadU(kFloats, &pool.totals[i]), kept, weight), &pool.totals[i], rest);
+    store_up_to(hn::MulAdd(hn::LoadU(kFloats, &pool.sums[i]), kept, term), &pool.sums[i], rest);
+  }
+}
+
 }  // namespace
 
-latent::RowKernels latent_row_kernels() { return {&pack_keys, &pack_values, &widen_row, &add_rectified}; }
+latent::RowKernels latent_row_kernels() { return {&pack_keys, &pack_values, &widen_row, &add_rectified, &add_to_pool}; }
 
 }  // namespace estafet::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -17,6 +17,12 @@ class CpuLatentOps final : public LatentOps {
 
   void write(const LatentPart& part, Tensor values) override { latent::write_rows(context_, part, values); }
 
+  Part cache_part(const Pooling& pooling) const override { return latent::describe_state(pooling); }
+
+  void pool(const Pooling& pooling, Tensor values, Tensor gates) override {
+    latent::pool(context_, kernels_, pooling, values, gates);
+  }
+
   void attend(const LatentAttention& attention, Rows rows, Tensor queries, Tensor output) override {
     latent::attend(context_, kernels_, attention, rows, queries, output);
   }

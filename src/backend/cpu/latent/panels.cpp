@@ -8,8 +8,7 @@ RowSpan::RowSpan(const RowList& list, Range places)
     : first(places.begin / kSpanRows * kSpanRows), blocks(blocks_of(places)) {
   for (int i = 0; i < kSpanRows; ++i) {
     const int place = std::clamp(first + i, places.begin, places.end - 1);
-    const int row = list.selection != nullptr ? static_cast<int>(list.selection[place]) : place;
-    cells[i] = list.cells.at(*list.entry, row, 0);
+    cells[i] = list.cells.at(*list.entry, list.row_at(place), 0);
   }
 }
 

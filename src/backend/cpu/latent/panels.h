@@ -21,6 +21,15 @@ struct RowList {
   PartCells cells;
   const BatchEntry* entry = nullptr;
   const float* selection = nullptr;  // without one, a place is a row
+  int group_size = 1;
+  int selected = 0;  // the places that its groups fill
+  Range tail;        // the rows that follow those
+
+  int row_at(int place) const {
+    if (selection == nullptr) return place;
+    if (place >= selected) return tail.begin + place - selected;
+    return static_cast<int>(selection[place / group_size]) * group_size + place % group_size;
+  }
 };
 
 // The cells of a span of a list. Spans start at multiples of kSpanRows, and blocks count from there.

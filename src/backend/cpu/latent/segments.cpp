@@ -26,16 +26,24 @@ float* Call::head_in(Tensor tensor, const Group& group, int query) const {
 }
 
 RowList Call::list_of(int source, const Group& group) const {
-  const Tensor selection = attention.sources[source].selection;
-  const int row = group.run->row + group.queries.begin / attention.heads;
-  return {cells[source], group.run->entry, selection.columns > 0 ? selection.data + row * selection.stride : nullptr};
+  const auto& [part, selection, group_size, tail] = attention.sources[source];
+  if (selection.columns == 0) return {cells[source], group.run->entry};
+  const int token = group.queries.begin / attention.heads;
+  const float* groups = selection.data + (group.run->row + token) * selection.stride;
+  const float* end = std::partition_point(groups, groups + selection.columns, [](float each) { return each >= 0; });
+  const int seen = visible_rows(part, group.run->position + token).end;
+  return {.cells = cells[source],
+          .entry = group.run->entry,
+          .selection = groups,
+          .group_size = group_size,
+          .selected = static_cast<int>(end - groups) * group_size,
+          .tail = {tail ? seen - seen % group_size : seen, seen}};
 }
 
 Range Call::places_of(int source, const Group& group, Range some) const {
   const LatentSource& from = attention.sources[source];
-  if (const float* rows = list_of(source, group).selection) {
-    const float* end = std::partition_point(rows, rows + from.selection.columns, [](float row) { return row >= 0; });
-    return {0, static_cast<int>(end - rows)};
+  if (const RowList list = list_of(source, group); list.selection != nullptr) {
+    return {0, list.selected + list.tail.size()};
   }
   const auto seen_by = [&](int query) {
     return visible_rows(from.part, group.run->position + (group.queries.begin + query) / attention.heads);
@@ -43,13 +51,13 @@ Range Call::places_of(int source, const Group& group, Range some) const {
   return {seen_by(some.begin).begin, seen_by(some.end - 1).end};
 }
 
+// No sink is one with the lowest score: it vanishes beside any row, and without rows it keeps the total from 0.
 void Call::start(const Group& group, Range some, const PartialSoftmax& softmax) const {
   clear_queries(some, softmax);
-  if (attention.sinks == nullptr) return;
-  const std::vector<float>& sinks = static_cast<const HostValues*>(attention.sinks)->values;
+  const auto* sinks = static_cast<const HostValues*>(attention.sinks);
   for (int query = some.begin; query < some.end; ++query) {
     const PartialSoftmax one = softmax.from_row(query);
-    *one.maxima = sinks[head_of(group, query)] * kLog2E;
+    if (sinks != nullptr) *one.maxima = sinks->values[head_of(group, query)] * kLog2E;
     *one.totals = 1;
   }
 }

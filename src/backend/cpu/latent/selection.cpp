@@ -49,7 +49,7 @@ struct Selector {
   RowFormat format{context.machine, keys.size};
   PartCells cells = cells_of(context, keys);
 
-  int heads() const { return weights.columns; }
+  int heads() const { return queries.columns / keys.size; }
   float* selection_at(int row) const { return selection.data + row * selection.stride; }
 
   // Returns the rest of the run.
@@ -82,7 +82,8 @@ struct Selector {
         const float* product = products.data();
         for (int query = tile.begin; query < tile.end; ++query, product += kSpanRows) {
           const int row = row_of(query);
-          kernels.add_rectified(product, span.blocks.size(), weights.data[row * weights.stride + head_of(query)],
+          const float weight = weights.columns > 0 ? weights.data[row * weights.stride + head_of(query)] : 1;
+          kernels.add_rectified(product, span.blocks.size(), weight,
                                 scores + (row - tokens.run.row) * tokens.stride() + span.first);
         }
       }
@@ -127,8 +128,9 @@ struct Selector {
 
 void select(Context& context, const RowKernels& kernels, const LatentPart& keys, Rows rows, Tensor queries,
             Tensor weights, Tensor selection) {
-  ESTAFET_CHECK(keys.window == 0 && selection.columns > 0 && queries.columns == weights.columns * keys.size);
-  ESTAFET_CHECK(weights.rows == queries.rows && selection.rows == queries.rows);
+  ESTAFET_CHECK(keys.window == 0 && selection.columns > 0 && selection.rows == queries.rows);
+  ESTAFET_CHECK(weights.columns == 0 ||
+                (weights.rows == queries.rows && queries.columns == weights.columns * keys.size));
   const Selector selector{context, kernels, keys, queries, weights, selection};
   const int together = std::max(1, kTaskQueries / selector.heads());
   std::vector<ScoredTokens> wave;

@@ -1,0 +1,132 @@
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numeric>
+#include <span>
+
+#include "backend/cpu/context.h"
+#include "backend/cpu/weights.h"
+#include "backend/stream_ops.h"
+#include "base/error.h"
+
+namespace estafet::cpu {
+namespace {
+
+// So many columns of every stream stay in the first-level cache while they are mixed.
+constexpr int kMixedColumns = 256;
+
+float* row_at(Tensor tensor, int row) { return tensor.data + row * tensor.stride; }
+
+float sigmoid_of(const Kernels& kernels, float logit) {
+  float value = 1;
+  kernels.multiply_by_sigmoid(&logit, 1, &value);
+  return value;
+}
+
+// Divides each line of a square matrix by its sum. The steps tell rows from columns.
+void balance_lines(float* matrix, const HyperForm& form, int64_t line_step, int64_t element_step) {
+  for (int line = 0; line < form.streams; ++line, matrix += line_step) {
+    float total = 0;
+    for (int i = 0; i < form.streams; ++i) total += matrix[i * element_step];
+    for (int i = 0; i < form.streams; ++i) matrix[i * element_step] /= total + form.epsilon;
+  }
+}
+
+void make_doubly_stochastic(float* matrix, const HyperForm& form) {
+  for (int64_t index = 0; index < form.streams; ++index) {
+    const std::span row(matrix + index * form.streams, form.streams);
+    const float largest = std::ranges::max(row);
+    for (float& value : row) value = std::exp(value - largest);
+    const float total = std::accumulate(row.begin(), row.end(), 0.0F);
+    for (float& value : row) value = value / total + form.epsilon;
+  }
+  for (int round = 0; round < form.rounds; ++round) {
+    if (round > 0) balance_lines(matrix, form, form.streams, 1);
+    balance_lines(matrix, form, 1, form.streams);
+  }
+}
+
+void mix_streams(const Kernels& kernels, const float* mixing, int count, int64_t size, float* streams) {
+  std::array<std::array<float, kMixedColumns>, kMaxStreams> before;
+  for (int64_t first = 0; first < size; first += kMixedColumns) {
+    const auto columns = static_cast<int>(std::min<int64_t>(kMixedColumns, size - first));
+    for (int from = 0; from < count; ++from) std::copy_n(streams + from * size + first, columns, before[from].data());
+    for (int to = 0; to < count; ++to) {
+      for (int from = 0; from < count; ++from) {
+        kernels.scale(before[from].data(), columns, mixing[from * count + to], nullptr, streams + to * size + first,
+                      /*accumulate=*/from > 0);
+      }
+    }
+  }
+}
+
+class CpuStreamOps final : public StreamOps {
+ public:
+  explicit CpuStreamOps(Machine& machine) : pool_(machine.pool), kernels_(machine.kernels()) {}
+
+  void weigh(const HyperForm& form, const Values& scales, const Values& biases, Tensor logits) override {
+    const std::vector<float>& factors = static_cast<const HostValues&>(scales).values;
+    const std::vector<float>& terms = static_cast<const HostValues&>(biases).values;
+    const int count = form.streams;
+    const bool mixes = logits.columns > count;
+    ESTAFET_CHECK(logits.columns == count * (mixes ? count + 2 : 1) && count_of(terms) == logits.columns);
+    ESTAFET_CHECK(count_of(factors) == (mixes ? 3 : 1));
+    for_each_row(pool_, logits.rows, logits.columns * form.rounds, [&](int index) {
+      float* row = row_at(logits, index);
+      for (int i = 0; i < logits.columns; ++i) row[i] = row[i] * factors[std::min(i / count, 2)] + terms[i];
+      for (int i = 0; i < count; ++i) row[i] = sigmoid_of(kernels_, row[i]) + form.epsilon;
+      if (mixes) make_doubly_stochastic(row + int64_t{2} * count, form);
+    });
+  }
+
+  void collapse(Tensor weights, Tensor streams, Tensor output) override {
+    ESTAFET_CHECK(streams.columns == weights.columns * output.columns);
+    ESTAFET_CHECK(weights.rows == streams.rows && output.rows == streams.rows);
+    for_each_row(pool_, streams.rows, streams.columns, [&](int row) {
+      for (int64_t stream = 0; stream < weights.columns; ++stream) {
+        kernels_.scale(row_at(streams, row) + stream * output.columns, output.columns, row_at(weights, row)[stream],
+                       nullptr, row_at(output, row), /*accumulate=*/stream > 0);
+      }
+    });
+  }
+
+  void inject(Tensor result, Tensor gates, Tensor mixing, Tensor streams) override {
+    const int count = gates.columns;
+    ESTAFET_CHECK(count <= kMaxStreams && streams.columns == count * result.columns && result.rows == streams.rows);
+    ESTAFET_CHECK(gates.rows == streams.rows && (mixing.columns == 0 || mixing.columns == count * count));
+    for_each_row(pool_, streams.rows, streams.columns, [&](int row) {
+      if (mixing.columns > 0) mix_streams(kernels_, row_at(mixing, row), count, result.columns, row_at(streams, row));
+      for (int64_t stream = 0; stream < count; ++stream) {
+        kernels_.scale(row_at(result, row), result.columns, 2 * sigmoid_of(kernels_, row_at(gates, row)[stream]),
+                       nullptr, row_at(streams, row) + stream * result.columns, /*accumulate=*/true);
+      }
+    });
+  }
+
+  void gate_by_agreement(Tensor value, Tensor queries, Tensor keys) override {
+    constexpr float kLeastAgreement = 1e-6F;
+    const int size = value.columns;
+    ESTAFET_CHECK(queries.columns == keys.columns && keys.columns % size == 0);
+    ESTAFET_CHECK(value.rows == keys.rows && queries.rows == keys.rows);
+    for_each_row(pool_, keys.rows, keys.columns, [&](int row) {
+      for (int first = 0; first < keys.columns; first += size) {
+        float* key = row_at(keys, row) + first;
+        const float product = std::inner_product(key, key + size, row_at(queries, row) + first, 0.0F);
+        const float root =
+            std::sqrt(std::max(std::abs(product) / std::sqrt(static_cast<float>(size)), kLeastAgreement));
+        const float gate = sigmoid_of(kernels_, product == 0 ? 0 : std::copysign(root, product));
+        kernels_.scale(row_at(value, row), size, gate, nullptr, key, /*accumulate=*/false);
+      }
+    });
+  }
+
+ private:
+  ThreadPool& pool_;
+  const Kernels& kernels_;
+};
+
+}  // namespace
+
+std::unique_ptr<StreamOps> make_stream_ops(Context& context) { return std::make_unique<CpuStreamOps>(context.machine); }
+
+}  // namespace estafet::cpu

@@ -37,6 +37,7 @@ Json lift_text_config(Json config) {
   if (!config.contains("text_config") || !config["text_config"].is_object()) return config;
   const Json text = std::move(config["text_config"]);
   config.erase("text_config");
+  if (text.contains("eos_token_id")) config[kTextEndTokenKey] = text["eos_token_id"];
   for (const auto& [key, value] : text.items()) {
     const bool outer_wins = value.is_null() || std::ranges::count(kOuterKeys, key) > 0;
     if (!outer_wins || !config.contains(key) || config[key].is_null()) config[key] = value;

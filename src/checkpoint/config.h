@@ -16,6 +16,9 @@ namespace gguf {
 class File;
 }
 
+// Where a multimodal checkpoint's settings keep the text model's own eos_token_id.
+inline constexpr const char* kTextEndTokenKey = "text_eos_token_id";
+
 // A checkpoint's config.json.
 struct ModelConfig {
   Settings settings;

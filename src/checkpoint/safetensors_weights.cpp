@@ -112,9 +112,16 @@ class SafetensorsWeights final : public StoredWeights {
                            (stored->end - stored->begin) / row_bytes, row_bytes, encoding});
   }
 
-  // Despite its name, weight_scale_inv multiplies too.
+  // Despite its name, weight_scale_inv multiplies too. DeepSeek-V4 has `scale` beside `weight`.
+  std::string scale_name_of(const std::string& name) const {
+    for (const std::string& known : {name + "_scale_inv", name.substr(0, name.rfind('.')) + ".scale"}) {
+      if (contains(known)) return known;
+    }
+    return name + "_scale";
+  }
+
   TensorSource scaled(const std::string& name, std::span<const int64_t> shape, HashingReader& codes) {
-    const std::string scale_name = name + (contains(name + "_scale_inv") ? "_scale_inv" : "_scale");
+    const std::string scale_name = scale_name_of(name);
     if (!contains(scale_name)) {
       fail(ErrorKind::kInvalid, "{} has no tensor {} for its FP8 weights", origin_.string(), scale_name);
     }

@@ -54,15 +54,18 @@ class Decoder final : public Model {
       }
       layer.finish(pass_, carried, residual);
     }
-    if (Pipe* next = pass_.peers().next_stage) pass_.send(*next, residual);
+    if (Pipe* next = pass_.peers().next_stage) {
+      pass_.send(*next, residual);
+    } else {
+      outputs_ = weights_.exit ? weights_.exit->read(pass_, residual) : residual;
+    }
     backend_.synchronize();
-    outputs_ = residual;
     pass_.keep_buffers();
     return true;
   }
 
   std::span<float> logits(Range outputs) override {
-    ESTAFET_CHECK(weights_.final_norm && outputs.begin >= 0 && outputs.end <= outputs_.rows);
+    ESTAFET_CHECK(weights_.head && outputs.begin >= 0 && outputs.end <= outputs_.rows);
     ESTAFET_CHECK(outputs.size() <= kMaxLogitRows);
     const Tensor input = outputs_.slice_rows(outputs.begin, outputs.size());
     if (pass_.sharding().tensor.count == 1) return backend_.logits(*weights_.head, weights_.final_norm.get(), input);
@@ -82,13 +85,18 @@ class Decoder final : public Model {
 
  private:
   Tensor enter(const Batch& batch) {
-    const Tensor residual = pass_.buffer(count_of(batch.tokens), spec_.hidden_size);
+    const Tensor residual =
+        pass_.buffer(count_of(batch.tokens), spec_.streams ? spec_.streams->columns() : spec_.hidden_size);
     if (Pipe* previous = pass_.peers().previous_stage) {
       pass_.receive(*previous, residual);
       return residual;
     }
-    pass_.embed(*weights_.embedding, spec_.vocabulary_size, batch.tokens, residual);
-    if (spec_.embedding_scale != 1) backend_.scale(residual, spec_.embedding_scale, residual, /*accumulate=*/false);
+    const Tensor embedded = residual.slice_columns(0, spec_.hidden_size);
+    pass_.embed(*weights_.embedding, spec_.vocabulary_size, batch.tokens, embedded);
+    if (spec_.embedding_scale != 1) backend_.scale(embedded, spec_.embedding_scale, embedded, /*accumulate=*/false);
+    for (int stream = 1; spec_.streams && stream < spec_.streams->count; ++stream) {
+      backend_.scale(embedded, 1, spec_.streams->one(residual, stream), /*accumulate=*/false);
+    }
     return residual;
   }
 
@@ -97,13 +105,14 @@ class Decoder final : public Model {
   Backend& backend_;
   Pass pass_;
   Range own_layers_;
-  Tensor outputs_;  // the last step's residual, for its output rows
+  Tensor outputs_;  // the final norm's input, for the last step's output rows
   std::vector<float> gathered_logits_;
 };
 
 }  // namespace
 
 std::string find_text_model(const Loader& loader) {
+  if (!loader.made_up() && loader.has("embed.weight") && loader.has("norm.weight")) return "";
   return loader.spelling({"model", "model.language_model", "language_model.model", "language_model"},
                          ".embed_tokens.weight");
 }
@@ -117,7 +126,8 @@ DecoderWeights load_decoder_weights(const Blueprint& blueprint, const Loader& lo
   const bool last = stage + 1 == stages;
 
   const std::string body = find_text_model(loader);
-  const std::string head = loader.spelling({"lm_head", "language_model.lm_head"});
+  const std::string head = loader.spelling({"lm_head", "language_model.lm_head", "head"});
+  const std::string embedding = body.empty() ? "embed" : body + ".embed_tokens";
   const auto table = [&](const std::string& name, bool held) {
     const Loader at = held_if(held, loader.used_by(0));
     return at.linear(
@@ -127,9 +137,9 @@ DecoderWeights load_decoder_weights(const Blueprint& blueprint, const Loader& lo
   DecoderWeights weights;
   if (spec.tied_embeddings) {
     // Of two tied tensors, a checkpoint may have kept either.
-    weights.head = weights.embedding = table(loader.spelling({body + ".embed_tokens", head}), first || last);
+    weights.head = weights.embedding = table(loader.spelling({embedding, head}), first || last);
   } else {
-    weights.embedding = table(body + ".embed_tokens", first);
+    weights.embedding = table(embedding, first);
     weights.head = table(head, last);
   }
   loader.cost().head_weights = static_cast<double>(spec.vocabulary_size) * spec.hidden_size;
@@ -138,7 +148,9 @@ DecoderWeights load_decoder_weights(const Blueprint& blueprint, const Loader& lo
   const Loader at_body = loader.under(body);
   NormForm final_form = spec.norm;
   final_form.scale *= spec.logit_scale;
-  weights.final_norm = held_if(last, at_body).norm(spec.final_norm, spec.hidden_size, final_form);
+  const Loader at_end = held_if(last, at_body);
+  if (spec.streams) weights.exit = blueprint.load_exit(at_end);
+  if (!spec.final_norm.empty()) weights.final_norm = at_end.norm(spec.final_norm, spec.hidden_size, final_form);
   const Range own = loader.sharding().stage.share_of(spec.layers);
   for (int layer = 0; layer < spec.layers; ++layer) {
     const Loader at_layer = at_body.under("layers." + std::to_string(layer));

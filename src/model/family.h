@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -9,6 +10,7 @@
 #include "checkpoint/config.h"
 #include "model/layers/layer.h"
 #include "model/layers/loader.h"
+#include "model/layers/streams.h"
 
 namespace estafet {
 
@@ -21,7 +23,8 @@ struct DecoderSpec {
   bool tied_embeddings = false;
   float embedding_scale = 1;
   float logit_scale = 1;
-  std::string final_norm = "norm";
+  std::string final_norm = "norm";  // empty if there is none
+  std::optional<Streams> streams;   // each starts as the embedding
 };
 
 // All that config.json decides.
@@ -29,6 +32,8 @@ struct Blueprint {
   DecoderSpec spec;
   // `loader` is at the layer.
   std::function<std::unique_ptr<Layer>(const Loader& loader, int layer)> load_layer;
+  // With streams: what makes the final norm's input of them. `loader` is at the text model.
+  std::function<std::unique_ptr<Connection>(const Loader& loader)> load_exit;
 };
 
 // Each file families/NAME.cpp defines `std::vector<Family> NAME_families()`, and the build lists the files.

@@ -72,16 +72,25 @@ RopeTable read_whole_rope(const ModelConfig& config, int head_size) {
 }
 
 std::vector<std::string> read_layer_types(const Settings& settings, int layers,
-                                          std::initializer_list<std::string_view> known) {
-  if (!settings.has("layer_types")) return {};
-  std::vector<std::string> types = settings.texts("layer_types");
-  if (count_of(types) < layers) settings.reject("layer_types", fmt::format("num_hidden_layers is {}", layers));
+                                          std::initializer_list<std::string_view> known, std::string_view key) {
+  if (!settings.has(key)) return {};
+  std::vector<std::string> types = settings.texts(key);
+  if (count_of(types) < layers) settings.reject(key, fmt::format("num_hidden_layers is {}", layers));
   types.resize(layers);
   for (const std::string& type : types) {
     if (std::ranges::count(known, type) > 0) continue;
-    settings.reject("layer_types", fmt::format("{} is not supported", type), ErrorKind::kUnsupported);
+    settings.reject(key, fmt::format("{} is not supported", type), ErrorKind::kUnsupported);
   }
   return types;
+}
+
+void read_index_groups(const Settings& settings, std::string_view budget_key, std::string_view group_key,
+                       IndexerSpec& indexer) {
+  const int budget = settings.required_count(budget_key, kMaxKeptTokens);
+  indexer.group_size = settings.required_count(group_key, kMaxGroupSize);
+  if (budget % indexer.group_size != 0)
+    settings.reject(group_key, fmt::format("it must divide {} ({})", budget_key, budget));
+  indexer.kept = budget / indexer.group_size;
 }
 
 int read_sliding_window(const Settings& settings) {

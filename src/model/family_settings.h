@@ -17,6 +17,9 @@ namespace estafet {
 inline constexpr int kMaxHeads = 1024;
 inline constexpr int kMaxHeadSize = 512;
 inline constexpr int kMaxMlpSize = 1 << 18;
+inline constexpr int kMaxRank = 1 << 14;        // of a low-rank projection
+inline constexpr int kMaxKeptTokens = 1 << 15;  // by an indexer
+inline constexpr int kMaxGroupSize = 256;       // the tokens of a pooled row
 
 // With the values of `defaults`, a JSON object, for the keys that are absent.
 ModelConfig with_defaults(ModelConfig config, std::string_view defaults);
@@ -30,9 +33,14 @@ AttentionSpec read_attention_heads(const Settings& settings, const DecoderSpec& 
 // For a family whose rope turns the whole head.
 RopeTable read_whole_rope(const ModelConfig& config, int head_size);
 
-// layer_types, or nothing if it is absent. Each must be one of `known`.
+// A list with a text for each layer, or nothing if it is absent. Each must be one of `known`.
 std::vector<std::string> read_layer_types(const Settings& settings, int layers,
-                                          std::initializer_list<std::string_view> known);
+                                          std::initializer_list<std::string_view> known,
+                                          std::string_view key = "layer_types");
+
+// Makes an indexer keep whole groups of the size `group_key`, up to a budget of tokens.
+void read_index_groups(const Settings& settings, std::string_view budget_key, std::string_view group_key,
+                       IndexerSpec& indexer);
 
 // sliding_window, where null means none. An absent key means 4096, as in transformers.
 int read_sliding_window(const Settings& settings);

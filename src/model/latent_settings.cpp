@@ -13,8 +13,6 @@ namespace estafet {
 namespace {
 
 constexpr int kMaxLatentSize = 4096;
-constexpr int kMaxQueryRank = 1 << 14;
-constexpr int kMaxKeptTokens = 1 << 15;
 
 // Null and an absent key mean 0.
 int read_size_or_none(const Settings& settings, std::string_view key, int limit) {
@@ -23,11 +21,7 @@ int read_size_or_none(const Settings& settings, std::string_view key, int limit)
 
 std::vector<bool> read_sparse_layers(const Settings& settings, int layers) {
   require_number(settings, "moe_layer_freq", 1);
-  const std::vector<std::string> types = settings.texts("mlp_layer_types");
-  const auto known = [](const std::string& type) { return type == "dense" || type == "sparse"; };
-  if (settings.has("mlp_layer_types") && (count_of(types) < layers || !std::ranges::all_of(types, known))) {
-    settings.reject("mlp_layer_types", fmt::format("it must say dense or sparse for each of {} layers", layers));
-  }
+  const std::vector<std::string> types = read_layer_types(settings, layers, {"dense", "sparse"}, "mlp_layer_types");
   const int first = settings.integer("first_k_dense_replace").value_or(0);
   std::vector<bool> sparse(layers);
   for (int layer = 0; layer < layers; ++layer)
@@ -55,7 +49,7 @@ void require_routing(const Settings& settings, Scoring scoring) {
 MlaSpec read_mla(const Settings& settings, const DecoderSpec& spec) {
   MlaSpec mla{.hidden_size = spec.hidden_size,
               .heads = settings.required_count("num_attention_heads", kMaxHeads),
-              .query_rank = read_size_or_none(settings, "q_lora_rank", kMaxQueryRank),
+              .query_rank = read_size_or_none(settings, "q_lora_rank", kMaxRank),
               .latent_size = settings.required_count("kv_lora_rank", kMaxLatentSize),
               .own_key_size = settings.required_count("qk_nope_head_dim", kMaxHeadSize),
               .shared_key_size = read_size_or_none(settings, "qk_rope_head_dim", kMaxHeadSize),
@@ -77,16 +71,20 @@ void read_mla_rope(const ModelConfig& config, MlaSpec& mla) {
   if (!std::isfinite(mla.scale)) rope.parameters.reject("mscale_all_dim", "that gives scores that are not finite");
 }
 
-IndexerSpec read_indexer(const Settings& settings, const MlaSpec& mla) {
-  const IndexerSpec indexer{.hidden_size = mla.hidden_size,
-                            .query_rank = settings.required_count("q_lora_rank", kMaxQueryRank),
+IndexerSpec read_indexer(const Settings& settings, int hidden_size, int turned) {
+  const IndexerSpec indexer{.hidden_size = hidden_size,
+                            .query_rank = settings.required_count("q_lora_rank", kMaxRank),
                             .heads = settings.required_count("index_n_heads", kMaxHeads),
                             .head_size = settings.required_count("index_head_dim", kMaxHeadSize),
                             .kept = settings.required_count("index_topk", kMaxKeptTokens)};
-  if (mla.rope && indexer.head_size < mla.shared_key_size) {
-    settings.reject("index_head_dim", "it must be at least qk_rope_head_dim");
+  if (indexer.head_size < turned) {
+    settings.reject("index_head_dim", fmt::format("it must be at least the {} elements that the rope turns", turned));
   }
   return indexer;
+}
+
+Gating read_swiglu_limit(const Settings& settings) {
+  return {.limit = static_cast<float>(settings.positive("swiglu_limit").value_or(10))};
 }
 
 std::unique_ptr<FeedForward> FeedForwardPlan::load(const Loader& loader, int layer) const {

@@ -16,7 +16,9 @@ namespace estafet {
 MlaSpec read_mla(const Settings& settings, const DecoderSpec& spec);
 // Adds the rope, and the correction that YaRN makes to the scale.
 void read_mla_rope(const ModelConfig& config, MlaSpec& mla);
-IndexerSpec read_indexer(const Settings& settings, const MlaSpec& mla);
+// With a key for each token. A rope turns `turned` elements of each head.
+IndexerSpec read_indexer(const Settings& settings, int hidden_size, int turned);
+Gating read_swiglu_limit(const Settings& settings);
 
 // Dense MLPs in some layers, usually the first, and in the others a mixture with shared experts.
 struct FeedForwardPlan {

@@ -4,7 +4,9 @@
 
 namespace estafet {
 
-// For a family whose rope turns the start of a head, as far as partial_rotary_factor says.
+// For a family whose rope turns a part of a head, as far as partial_rotary_factor says.
 RopeTable read_partial_rope(const ModelConfig& config, int head_size, double default_share);
+// The same for a rope that has been read.
+RopeTable make_partial_rope(const ModelConfig& config, const RopeSettings& rope, int head_size, double default_share);
 
 }  // namespace estafet

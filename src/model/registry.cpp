@@ -49,14 +49,14 @@ bool is_spare_tensor(const std::string& name, const Settings& settings, int laye
   for (int layer = layers; layer < layers + drafting_layers; ++layer) {
     if (has(fmt::format(".layers.{}.", layer))) return true;
   }
-  return name.ends_with("lm_head.weight") || std::ranges::any_of(kMarks, has);
+  return name.ends_with("lm_head.weight") || name == "head.weight" || std::ranges::any_of(kMarks, has);
 }
 
 // A tensor that nothing reads means that the configuration describes another model than the weights do.
 // Of a multimodal checkpoint, only the text model counts.
 void check_all_tensors_used(const ModelConfig& config, int layers, const Weights& weights, const std::string& body) {
-  const bool multimodal = body != "model" || config.settings.has("vision_config");
-  const std::string text_prefix = body + (body == "model" ? ".layers." : ".");
+  const bool multimodal = (!body.empty() && body != "model") || config.settings.has("vision_config");
+  const std::string text_prefix = body.empty() ? "layers." : body + (body == "model" ? ".layers." : ".");
   std::vector<std::string> unused = weights.unused();
   std::erase_if(unused, [&](const std::string& name) {
     return (multimodal && !name.starts_with(text_prefix)) || is_spare_tensor(name, config.settings, layers);
@@ -77,7 +77,7 @@ ModelSummary check_model_config(const ModelConfig& config, const Sharding& shard
   LoadRecord record{*weights, sharding};
   load_decoder_weights(blueprint, Loader(record, nullptr));
   return {std::string(family.architecture), blueprint.spec.vocabulary_size, blueprint.spec.layers,
-          std::move(record.cost)};
+          std::move(record.cost), record.block_multiple};
 }
 
 LoadedModel load_model(const ModelConfig& config, Weights& weights, Backend& backend, const Sharding& sharding,

@@ -18,6 +18,7 @@ struct ModelSummary {
   int vocabulary_size = 0;
   int layers = 0;
   ModelCost cost;
+  int block_multiple = 1;  // of tokens in a cache page, for it to hold whole pooled rows
 };
 
 // Throws an Error that names the architecture or the setting that Estafet cannot run, or what `sharding` does not

@@ -64,7 +64,7 @@ Blueprint describe_deepseek_v32(const ModelConfig& given) {
   require_flag(settings, "rope_interleave", true);
   require_plain_indexers(settings, spec.layers);
   MlaSpec mla = read_deepseek_attention(config, spec);
-  mla.indexer = read_indexer(settings, mla);
+  mla.indexer = read_indexer(settings, spec.hidden_size, mla.shared_key_size);
   return compose_deepseek(spec, std::move(mla), read_feed_forward_plan(settings, spec, kDeepseekV3Routing, 1));
 }
 

@@ -1,11 +1,8 @@
 #include <algorithm>
-#include <array>
 #include <utility>
 
-#include "base/json.h"
 #include "model/family_settings.h"
 #include "model/latent_settings.h"
-#include "model/layers/convolution.h"
 #include "model/layers/kda.h"
 #include "model/layers/residual_layer.h"
 
@@ -18,26 +15,9 @@ constexpr std::string_view kKimiDefaults = R"({
   "linear_head_dim": 128, "linear_num_heads": 32})";
 constexpr Routing kKimiRouting{.scoring = Scoring::kSigmoid, .normalize = true, .scale = 2.446F};
 
-// Published configurations nest what save_pretrained spells flat.
-KdaSpec read_kimi_kda(const Settings& settings, const Settings& nested, const DecoderSpec& spec) {
-  constexpr auto kKnown = std::to_array<std::string_view>(
-      {"num_heads", "head_dim", "short_conv_kernel_size", "kda_layers", "full_attn_layers"});
-  for (const std::string& key : nested.keys()) {
-    if (std::ranges::count(kKnown, key) == 0)
-      nested.reject(key, "that setting is not supported", ErrorKind::kUnsupported);
-  }
-  const auto read = [&](std::string_view inner, std::string_view flat, int limit) {
-    return nested.has(inner) ? nested.required_count(inner, limit) : settings.required_count(flat, limit);
-  };
-  return {.hidden_size = spec.hidden_size,
-          .heads = read("num_heads", "linear_num_heads", kMaxHeads),
-          .head_size = read("head_dim", "linear_head_dim", kMaxHeadSize),
-          .taps = read_taps(nested, "short_conv_kernel_size", read_taps(settings, "linear_conv_kernel_dim", 4)),
-          .epsilon = spec.norm.epsilon};
-}
-
 // Whether each layer has KDA. The nested lists count layers from 1.
-std::vector<bool> read_kda_layers(const Settings& settings, const Settings& nested, int layers) {
+std::vector<bool> read_kda_layers(const Settings& settings, int layers) {
+  const Settings nested = nested_kda_settings(settings);
   const std::vector<std::string> types = read_layer_types(settings, layers, {"full_attention", "linear_attention"});
   const std::vector<int> linear = nested.integers("kda_layers");
   const std::vector<int> full = nested.integers("full_attn_layers");
@@ -58,11 +38,10 @@ std::vector<bool> read_kda_layers(const Settings& settings, const Settings& nest
 
 Blueprint describe_kimi_linear(const ModelConfig& config) {
   const Settings settings = config.settings.with_defaults(kKimiDefaults);
-  const Settings nested = settings.object("linear_attn_config").value_or(Settings(Json::object(), settings.origin()));
   require_flag(settings, "mla_use_nope", true);
   const DecoderSpec spec = read_decoder_spec(settings);
-  return {spec, [spec, mla = read_mla(settings, spec), kda = read_kimi_kda(settings, nested, spec),
-                 has_kda = read_kda_layers(settings, nested, spec.layers),
+  return {spec, [spec, mla = read_mla(settings, spec), kda = read_kda(settings, spec.hidden_size, spec.norm.epsilon),
+                 has_kda = read_kda_layers(settings, spec.layers),
                  plan = read_feed_forward_plan(settings, spec, kKimiRouting, 1)](const Loader& loader, int layer) {
             const Loader block = loader.under("self_attn");
             auto mixer = has_kda[layer] ? load_kda(block, kda, layer) : load_mla(block, mla, layer);

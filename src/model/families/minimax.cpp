@@ -34,27 +34,18 @@ void refuse_other_minimax_variants(const Settings& settings) {
   }
 }
 
-// A list with an entry for each layer, cut to the layers that there are.
-template <typename Entry>
-std::vector<Entry> for_layers(const Settings& settings, std::string_view key, std::vector<Entry> list, int layers) {
-  if (count_of(list) < layers) settings.reject(key, fmt::format("num_hidden_layers is {}", layers));
-  list.resize(layers);
-  return list;
-}
-
 std::vector<int> read_layer_flags(const Settings& settings, std::string_view key, int layers, int absent) {
-  return settings.has(key) ? for_layers(settings, key, settings.integers(key), layers) : std::vector(layers, absent);
+  std::vector<int> flags = settings.has(key) ? settings.integers(key) : std::vector(layers, absent);
+  if (count_of(flags) < layers) settings.reject(key, fmt::format("num_hidden_layers is {}", layers));
+  flags.resize(layers);
+  return flags;
 }
 
 std::vector<int> read_expert_layers(const Settings& settings, int layers) {
-  constexpr std::string_view kKey = "mlp_layer_types";
-  if (!settings.has(kKey)) return read_layer_flags(settings, "moe_layer_freq", layers, 1);
-  std::vector<int> flags;
-  flags.reserve(layers);
-  for (const std::string& type : for_layers(settings, kKey, settings.texts(kKey), layers)) {
-    if (type != "sparse" && type != "dense") settings.reject(kKey, type + " is not supported", ErrorKind::kUnsupported);
-    flags.push_back(type == "sparse" ? 1 : 0);
-  }
+  const std::vector<std::string> types = read_layer_types(settings, layers, {"dense", "sparse"}, "mlp_layer_types");
+  if (types.empty()) return read_layer_flags(settings, "moe_layer_freq", layers, 1);
+  std::vector<int> flags(layers);
+  std::ranges::transform(types, flags.begin(), [](const std::string& type) { return type == "sparse"; });
   return flags;
 }
 

@@ -1,5 +1,10 @@
 #include "model/layers/kda.h"
 
+#include <algorithm>
+#include <array>
+
+#include "base/json.h"
+#include "model/family_settings.h"
 #include "model/layers/projection.h"
 #include "model/layers/recurrent_heads.h"
 #include "model/layers/sources.h"
@@ -89,6 +94,29 @@ class Kda final : public Mixer {
 };
 
 }  // namespace
+
+Settings nested_kda_settings(const Settings& settings) {
+  return settings.object("linear_attn_config").value_or(Settings(Json::object(), settings.origin()));
+}
+
+KdaSpec read_kda(const Settings& settings, int hidden_size, float epsilon,
+                 std::initializer_list<std::string_view> further_keys) {
+  constexpr auto kKnown = std::to_array<std::string_view>(
+      {"num_heads", "head_dim", "short_conv_kernel_size", "kda_layers", "full_attn_layers"});
+  const Settings nested = nested_kda_settings(settings);
+  for (const std::string& key : nested.keys()) {
+    if (std::ranges::count(kKnown, key) > 0 || std::ranges::count(further_keys, key) > 0) continue;
+    nested.reject(key, "that setting is not supported", ErrorKind::kUnsupported);
+  }
+  const auto read = [&](std::string_view inner, std::string_view flat, int limit) {
+    return nested.has(inner) ? nested.required_count(inner, limit) : settings.required_count(flat, limit);
+  };
+  return {.hidden_size = hidden_size,
+          .heads = read("num_heads", "linear_num_heads", kMaxHeads),
+          .head_size = read("head_dim", "linear_head_dim", kMaxHeadSize),
+          .taps = read_taps(nested, "short_conv_kernel_size", read_taps(settings, "linear_conv_kernel_dim", 4)),
+          .epsilon = epsilon};
+}
 
 std::unique_ptr<Mixer> load_kda(const Loader& loader, const KdaSpec& spec, int layer) {
   return std::make_unique<Kda>(loader, spec, layer);

@@ -1,6 +1,7 @@
 #include "model/layers/loader.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/error.h"
 #include "base/hash.h"
@@ -85,6 +86,10 @@ std::unique_ptr<Linear> Loader::linear(const LinearSource& source) const {
   return backend_ != nullptr ? backend_->load_linear(source) : nullptr;
 }
 
+std::unique_ptr<Linear> Loader::whole_linear(const std::string& name, int outputs, int inputs, bool sensitive) const {
+  return linear(sources({{name, outputs, {{0, outputs}}, sensitive}}, inputs, /*bias=*/false));
+}
+
 std::unique_ptr<Norm> Loader::norm(std::string_view name, int size, const NormForm& form) const {
   return norm(tensor(std::string(name) + ".weight", {size}), form);
 }
@@ -92,8 +97,12 @@ std::unique_ptr<Norm> Loader::norm(std::string_view name, int size, const NormFo
 std::unique_ptr<Norm> Loader::norm(const TensorSource& weight, const NormForm& form) const {
   record(form.epsilon, form.offset, form.scale);
   // Made-up weights are drawn as the gains themselves.
-  const NormForm applied{form.epsilon, record_->weights.made_up() ? 0 : form.offset, form.scale};
+  const NormForm applied{form.epsilon, made_up() ? 0 : form.offset, form.scale};
   return backend_ != nullptr ? backend_->load_norm(weight, applied) : nullptr;
+}
+
+std::unique_ptr<Norm> Loader::unweighted_norm(int size, float epsilon) const {
+  return norm(computed_source(1, size, [](int64_t /*row*/, int64_t /*column*/) { return 1.0F; }), {.epsilon = epsilon});
 }
 
 std::unique_ptr<Values> Loader::values(const TensorSource& source) const {
@@ -108,6 +117,11 @@ std::shared_ptr<const Rope> Loader::rope(const RopeTable& table) const {
     if (known == table) return rope;
   }
   return record_->ropes.emplace_back(table, backend_->load_rope(frequencies, table.scale)).second;
+}
+
+void Loader::record_pooling(int tokens_per_row) const {
+  record(tokens_per_row);
+  record_->block_multiple = std::lcm(record_->block_multiple, tokens_per_row);
 }
 
 }  // namespace estafet

@@ -24,6 +24,7 @@ struct LoadRecord {
   ModelCost cost;
   std::string fingerprint;  // the settings that the weights' names and shapes do not already fix
   std::vector<std::pair<RopeTable, std::shared_ptr<const Rope>>> ropes;
+  int block_multiple = 1;  // a cache page of a multiple of so many tokens holds whole pooled rows
 };
 
 // The rows of one projection that a rank loads.
@@ -57,6 +58,7 @@ class Loader {
 
   // Made-up weights have every name.
   bool has(std::string_view name) const;
+  bool made_up() const { return record_->weights.made_up(); }
   // The first of the modules or tensors that the checkpoint has, or else the first.
   std::string spelling(std::initializer_list<std::string_view> names, std::string_view member = ".weight") const;
 
@@ -68,8 +70,11 @@ class Loader {
   LinearSource sources(std::initializer_list<RowSelection> projections, int inputs, bool bias) const;
 
   std::unique_ptr<Linear> linear(const LinearSource& source) const;
+  // All of a projection without a bias, as every rank holds it.
+  std::unique_ptr<Linear> whole_linear(const std::string& name, int outputs, int inputs, bool sensitive = false) const;
   std::unique_ptr<Norm> norm(std::string_view name, int size, const NormForm& form) const;
   std::unique_ptr<Norm> norm(const TensorSource& weight, const NormForm& form) const;
+  std::unique_ptr<Norm> unweighted_norm(int size, float epsilon) const;
   std::unique_ptr<Values> values(const TensorSource& source) const;
   // Equal tables share one rope.
   std::shared_ptr<const Rope> rope(const RopeTable& table) const;
@@ -79,6 +84,7 @@ class Loader {
   void record(const Settings&... settings) const {
     ((record_->fingerprint += fmt::format("{} ", settings)), ...);
   }
+  void record_pooling(int tokens_per_row) const;
   ModelCost& cost() const { return record_->cost; }
 
  private:

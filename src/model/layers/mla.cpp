@@ -11,46 +11,33 @@
 namespace estafet {
 namespace {
 
-// The rows of heads that have `plain` elements and then those that the rope turns. The backend turns an element of the
-// first half with one of the second, so interleaved ones are loaded in that order, which changes no score.
-std::vector<Range> rows_in_rope_order(const MlaSpec& spec, Range heads, int plain) {
-  const int size = plain + spec.shared_key_size;
-  if (!spec.interleaved) return {elements_of(heads, size)};
-  std::vector<Range> rows;
-  for (int first = heads.begin * size; first < heads.end * size; first += size) {
-    rows.push_back({first, first + plain});
-    for (const int parity : {0, 1}) {
-      for (int row = first + plain + parity; row < first + size; row += 2) rows.push_back({row, row + 1});
-    }
-  }
-  return rows;
-}
-
 class Mla final : public Mixer {
  public:
   Mla(const Loader& loader, const MlaSpec& spec, int layer)
       : spec_(spec),
         own_(loader.own_heads(spec.heads, "attention heads")),
         part_{layer, "latent", spec.latent_size + spec.shared_key_size} {
-    loader.record(spec.heads, spec.own_key_size, spec.scale, spec.interleaved);
+    loader.record(spec.heads, spec.own_key_size, spec.scale, spec.interleaved, spec.borrows_selection,
+                  spec.attends_to_tail);
     loader.cost().contexts.push_back({static_cast<double>(spec.heads) * (part_.size + spec.latent_size),
-                                      static_cast<double>(part_.size), spec.indexer ? spec.indexer->kept : 0});
+                                      static_cast<double>(part_.size),
+                                      spec.indexer ? spec.indexer->kept * group_size() : 0});
     load_queries(loader);
-    const RowSelection rows{"kv_a_proj_with_mqa", part_.size, rows_in_rope_order(spec, {0, 1}, spec.latent_size),
-                            /*sensitive=*/true};
+    const RowSelection rows{"kv_a_proj_with_mqa", part_.size, {{0, part_.size}}, /*sensitive=*/true};
     latent_ = loader.linear(loader.sources({rows}, spec.hidden_size, spec.bias));
     latent_norm_ = loader.norm("kv_a_layernorm", spec.latent_size, spec.norm);
     load_heads(loader);
     output_ = Projection(loader, "o_proj", spec.hidden_size, spec.heads * spec.value_size, spec.bias);
     if (spec.rope) rope_ = loader.rope(*spec.rope);
-    if (spec.indexer) indexer_.emplace(loader.under("indexer"), *spec.indexer, rope_, layer);
+    if (spec.indexer && !spec.borrows_selection) {
+      indexer_ = load_weighted_indexer(loader.under("indexer"), *spec.indexer, rope_, layer);
+    }
   }
 
   std::vector<PartShare> cache_parts(const Backend& backend) const override {
-    const LatentOps& operations = backend.latent();
-    std::vector<Part> parts{operations.cache_part(part_)};
-    if (indexer_) parts.push_back(operations.cache_part(indexer_->part()));
-    return whole_shares(parts);
+    std::vector<PartShare> shares{{backend.latent().cache_part(part_), {0, 1}}};
+    if (indexer_) indexer_->keys().add_cache_parts(backend, shares);
+    return shares;
   }
 
   // Carries the queries, and then what any indexer does.
@@ -61,7 +48,7 @@ class Mla final : public Mixer {
     const Tensor latents = rows.slice_columns(0, spec_.latent_size);
     backend.linear(*latent_, input.values, rows, {.input_norm = input.norm});
     backend.normalize(*latent_norm_, latents, latents, /*accumulate=*/false);
-    backend.rotate({.head_size = part_.size, .rope = rope_.get(), .first = spec_.latent_size}, rows);
+    backend.rotate(rotation_after(spec_.latent_size), rows);
     backend.latent().write(part_, rows);
 
     BlockInput query_input = input;
@@ -72,20 +59,21 @@ class Mla final : public Mixer {
     const Tensor carried = pass.buffer(tokens, query_columns() + (indexer_ ? indexer_->carried_columns() : 0));
     const Tensor queries = carried.slice_columns(0, query_columns());
     backend.linear(*query_, query_input.values, queries, {.input_norm = query_input.norm});
-    backend.rotate({.head_size = key_size(), .rope = rope_.get(), .first = spec_.own_key_size}, queries);
+    backend.rotate(rotation_after(spec_.own_key_size), queries);
     if (indexer_) indexer_->write_cache(pass, input, query_input, after_queries(carried));
     return carried;
   }
 
   void finish(Pass& pass, Tensor carried, BlockOutput output) const override {
     LatentOps& operations = pass.backend().latent();
-    const Tensor selection = indexer_ ? indexer_->select(pass, after_queries(carried)) : Tensor{};
+    LatentSource source{.part = part_, .group_size = group_size(), .tail = spec_.attends_to_tail};
+    if (spec_.indexer)
+      source.selection = indexer_ ? indexer_->select(pass, after_queries(carried)) : pass.shared_selection();
     const Tensor queries = pass.buffer(carried.rows, own_.size() * part_.size);
     const Tensor latents = pass.buffer(carried.rows, own_.size() * spec_.latent_size);
     const Tensor attended = pass.buffer(carried.rows, spec_.heads * spec_.value_size);
     operations.project_heads(keys_, carried.slice_columns(0, query_columns()), queries);
-    operations.attend({own_.size(), spec_.latent_size, spec_.scale, {{part_, selection}}}, pass.rows(), queries,
-                      latents);
+    operations.attend({own_.size(), spec_.latent_size, spec_.scale, {source}}, pass.rows(), queries, latents);
     operations.project_heads(values_, latents, pass.own_columns(attended));
     pass.gather_columns(attended);
     output_.run(pass, {attended}, output);
@@ -93,7 +81,12 @@ class Mla final : public Mixer {
 
  private:
   int key_size() const { return spec_.own_key_size + spec_.shared_key_size; }
+  int group_size() const { return spec_.indexer ? spec_.indexer->group_size : 1; }
   int query_columns() const { return own_.size() * key_size(); }
+
+  Rotation rotation_after(int plain) const {
+    return {plain + spec_.shared_key_size, nullptr, rope_.get(), plain, spec_.interleaved};
+  }
 
   Tensor after_queries(Tensor carried) const {
     return carried.slice_columns(query_columns(), carried.columns - query_columns());
@@ -105,8 +98,8 @@ class Mla final : public Mixer {
       query_down_ = loader.linear(loader.sources({{"q_a_proj", rank, {{0, rank}}}}, spec_.hidden_size, spec_.bias));
       query_norm_ = loader.norm("q_a_layernorm", rank, spec_.norm);
     }
-    const RowSelection rows{rank > 0 ? "q_b_proj" : "q_proj", spec_.heads * key_size(),
-                            rows_in_rope_order(spec_, own_, spec_.own_key_size)};
+    const RowSelection rows{
+        rank > 0 ? "q_b_proj" : "q_proj", spec_.heads * key_size(), {elements_of(own_, key_size())}};
     query_ = loader.linear(loader.sources({rows}, rank > 0 ? rank : spec_.hidden_size, false));
   }
 

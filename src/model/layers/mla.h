@@ -23,6 +23,8 @@ struct MlaSpec {
   std::optional<RopeTable> rope;
   bool interleaved = false;            // the rope turns neighbouring elements together
   std::optional<IndexerSpec> indexer;  // it needs a query_rank
+  bool borrows_selection = false;      // from an earlier layer's indexer, in place of loading its own
+  bool attends_to_tail = false;        // a token also sees its own group of tokens, while that has no key
 };
 
 // Multi-head latent attention. The cache has only each token's latent and shared key, so a head's key projection is

@@ -21,6 +21,10 @@ class Pass {
   // The rows that tensors have at this point.
   Rows rows() const { return rows_; }
 
+  // Where an indexer leaves its selection for later layers. It has no columns unless some layer borrows one.
+  Tensor shared_selection() const { return shared_selection_; }
+  void share_selection(Tensor selection) { shared_selection_ = selection; }
+
   // A buffer with unspecified content, valid until the layer ends.
   Tensor buffer(int rows, int columns) { return backend_.buffer(next_slot_++, rows, columns); }
 
@@ -57,6 +61,7 @@ class Pass {
   Peers peers_;
   const Batch* batch_ = nullptr;
   Rows rows_ = Rows::kAll;
+  Tensor shared_selection_;
   int kept_slots_ = 0;
   int next_slot_ = 0;
   std::vector<float> host_;

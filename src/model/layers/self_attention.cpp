@@ -19,8 +19,15 @@ class SelfAttention final : public Mixer {
     own_kv_ = loader.own_or_shared_heads(kv_heads_, "KV heads");
     shape_ = {layer, own.size(), own_kv_.size(), size, spec.scale, spec.window, spec.index};
     loader.record(heads_, kv_heads_, spec.scale, spec.window, gated_);
-    if (spec.index.head_size > 0) indexer_.emplace(loader, spec, own_kv_);
-    const int most_tokens = indexer_ ? spec.index.kept_blocks * spec.index.block_tokens : spec.window;
+    if (spec.rope) rope_ = loader.rope(*spec.rope);
+    int most_tokens = spec.window;
+    if (spec.index.head_size > 0) {
+      indexer_.emplace(loader, spec, own_kv_);
+      most_tokens = spec.index.kept_blocks * spec.index.block_tokens;
+    } else if (const auto& index = spec.group_index) {
+      group_indexer_ = load_mean_indexer(loader.under("indexer"), *index, spec.head_norms.value(), rope_, layer);
+      most_tokens = index->kept * index->group_size;
+    }
     loader.cost().contexts.push_back({2.0 * heads_ * size, 2.0 * kv_heads_ * size, most_tokens});
 
     RowSelection queries{"q_proj", heads_ * size, {elements_of(own, size)}};
@@ -37,7 +44,6 @@ class SelfAttention final : public Mixer {
       query_norm_ = loader.norm(spec.query_norm, size, *spec.head_norms);
       key_norm_ = loader.norm(spec.key_norm, size, *spec.head_norms);
     }
-    if (spec.rope) rope_ = loader.rope(*spec.rope);
   }
 
   std::vector<PartShare> cache_parts(const Backend& backend) const override {
@@ -46,13 +52,14 @@ class SelfAttention final : public Mixer {
       keys_or_values.part.heads = kv_heads_;
       keys_or_values.heads = own_kv_;
     }
+    if (group_indexer_) group_indexer_->keys().add_cache_parts(backend, shares);
     return shares;
   }
 
   // Carries any index queries, the queries, and then any gates.
   Tensor write_cache(Pass& pass, BlockInput input) const override {
     Backend& backend = pass.backend();
-    const int indexed = indexer_ ? indexer_->key_size() + index_query_size() : 0;
+    const int indexed = (indexer_ ? indexer_->key_size() : 0) + index_query_size();
     const int carried = (gated_ ? 2 : 1) * query_size();
     const int kv_size = shape_.kv_heads * shape_.head_size;
     const Tensor all = pass.buffer(input.values.rows, indexed + carried + 2 * kv_size);
@@ -64,6 +71,7 @@ class SelfAttention final : public Mixer {
     backend.rotate({shape_.head_size, key_norm_.get(), rope_.get()}, keys);
     backend.write_cache(shape_, keys, qkv.slice_columns(carried + kv_size, kv_size));
     if (indexer_) indexer_->write_cache(pass, shape_, input, all.slice_columns(0, indexed));
+    if (group_indexer_) group_indexer_->write_cache(pass, input, input, all.slice_columns(0, indexed));
     return all.slice_columns(indexed - index_query_size(), index_query_size() + carried);
   }
 
@@ -72,8 +80,12 @@ class SelfAttention final : public Mixer {
     const Tensor attended = pass.buffer(carried.rows, heads_ * shape_.head_size);
     const Tensor own = pass.own_columns(attended);
     const Tensor queries = carried.slice_columns(index_query_size(), query_size());
+    const Tensor index_queries = carried.slice_columns(0, index_query_size());
     if (indexer_) {
-      backend.sparse().attend(shape_, pass.rows(), carried.slice_columns(0, index_query_size()), queries, own);
+      backend.sparse().attend(shape_, pass.rows(), index_queries, queries, own);
+    } else if (group_indexer_) {
+      backend.sparse().attend_groups(shape_, pass.rows(), group_indexer_->select(pass, index_queries),
+                                     group_indexer_->keys().part.tokens_per_row, queries, own);
     } else {
       backend.attend(shape_, pass.rows(), queries, own);
     }
@@ -84,7 +96,10 @@ class SelfAttention final : public Mixer {
 
  private:
   int query_size() const { return shape_.heads * shape_.head_size; }
-  int index_query_size() const { return indexer_ ? indexer_->query_size() : 0; }
+  int index_query_size() const {
+    if (group_indexer_) return group_indexer_->carried_columns();
+    return indexer_ ? indexer_->query_size() : 0;
+  }
 
   int heads_;  // over all ranks
   int kv_heads_;
@@ -96,6 +111,7 @@ class SelfAttention final : public Mixer {
   std::unique_ptr<Norm> key_norm_;
   std::shared_ptr<const Rope> rope_;
   std::optional<BlockIndexer> indexer_;
+  std::optional<Indexer> group_indexer_;
   Projection output_;
 };
 

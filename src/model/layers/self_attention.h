@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "model/layers/indexer.h"
 #include "model/layers/layer.h"
 #include "model/layers/loader.h"
 
@@ -25,7 +26,9 @@ struct AttentionSpec {
   std::string query_norm = "q_norm";
   std::string key_norm = "k_norm";
   std::string output = "o_proj";
-  BlockIndex index;  // needs head norms and a rope, which its own heads take too
+  // At most one of these. Each needs head norms and a rope, which its own heads take too.
+  BlockIndex index;
+  std::optional<IndexerSpec> group_index;
 };
 
 // Grouped-query attention. `loader` is at the block.

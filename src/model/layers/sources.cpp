@@ -70,6 +70,32 @@ TensorSource join_columns(const TensorSource& source, std::vector<Range> pieces)
   return {source.dtype, source.rows, columns, read};
 }
 
+TensorSource stack_rows(std::vector<TensorSource> sources) {
+  TensorSource stacked{sources.at(0).dtype, 0, sources.front().columns};
+  for (const TensorSource& source : sources) stacked.rows += source.rows;
+  const int64_t row_bytes = stacked.columns * static_cast<int64_t>(size_of(stacked.dtype));
+  stacked.read_rows = [sources = std::move(sources), row_bytes](int64_t first, int64_t count, void* destination) {
+    auto* next = static_cast<std::byte*>(destination);
+    for (auto source = sources.begin(); count > 0; ++source) {
+      const int64_t rows = std::clamp<int64_t>(source->rows - first, 0, count);
+      if (rows > 0) source->read_rows(first, rows, next);
+      first = std::max<int64_t>(first - source->rows, 0);
+      count -= rows;
+      next += rows * row_bytes;
+    }
+  };
+  return stacked;
+}
+
+TensorSource computed_source(int rows, int columns, std::function<float(int64_t row, int64_t column)> element) {
+  const auto read = [columns, element = std::move(element)](int64_t first, int64_t count, void* destination) {
+    auto* next = static_cast<float*>(destination);
+    for (int64_t index = 0; index < count * columns; ++index)
+      *next++ = element(first + index / columns, index % columns);
+  };
+  return {DType::kFloat32, rows, columns, read};
+}
+
 std::vector<Range> piece_of_each(Range heads, int size, Range piece) {
   std::vector<Range> pieces;
   for (int head = heads.begin; head < heads.end; ++head) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -15,6 +16,11 @@ TensorSource slice_rows(const TensorSource& source, Range rows);
 TensorSource join_rows(const TensorSource& source, std::vector<Range> pieces);
 // For a vector, which is one row.
 TensorSource join_columns(const TensorSource& source, std::vector<Range> pieces);
+
+// Sources of one dtype and width, one after another. Quantised rows give their values.
+TensorSource stack_rows(std::vector<TensorSource> sources);
+// A matrix that no checkpoint holds.
+TensorSource computed_source(int rows, int columns, std::function<float(int64_t row, int64_t column)> element);
 
 // The elements of `heads`, where each has `size`.
 inline Range elements_of(Range heads, int size) { return {heads.begin * size, heads.end * size}; }

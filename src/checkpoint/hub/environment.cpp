@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/trust_store.h"
 
 namespace estafet::hub {
 namespace {
@@ -76,23 +77,12 @@ std::string read_endpoint() {
   return endpoint;
 }
 
-// A libcurl from conda would otherwise trust its own bundle, which lacks the certificates added to this system.
-std::string find_ca_file() {
-  if (std::string named = variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}); !named.empty()) {
-    return named;
-  }
-  for (const char* path : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
-                           "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
-    if (access(path, R_OK) == 0) return path;
-  }
-  return {};
-}
-
 }  // namespace
 
 Environment read_environment() {
   const auto caches = path_variable({"XDG_CACHE_HOME"}, home_folder(), ".cache");
   const auto home = path_variable({"HF_HOME"}, caches, "huggingface");
+  const TrustStore trusted = find_trust_store();
   return {.cache = path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home, "hub"),
           .endpoint = read_endpoint(),
           .token = read_token(path_variable({"HF_TOKEN_PATH"}, home, "token")),
@@ -100,8 +90,8 @@ Environment read_environment() {
           .show_progress = !is_on("HF_HUB_DISABLE_PROGRESS_BARS"),
           .metadata_timeout = timeout_variable("HF_HUB_ETAG_TIMEOUT"),
           .stall_timeout = timeout_variable("HF_HUB_DOWNLOAD_TIMEOUT"),
-          .ca_file = find_ca_file(),
-          .ca_folder = variable({"SSL_CERT_DIR"})};
+          .ca_file = trusted.file,
+          .ca_folder = trusted.folder};
 }
 
 }  // namespace estafet::hub

@@ -71,7 +71,7 @@ PageGeometry cache_geometry(const CacheSettings& settings, const MemoryFacts& me
 
 PageGeometry staging_geometry(const CacheSettings& settings, const MemoryFacts& memory, const PageGeometry& cache,
                               const CacheLayout& shape) {
-  if (!settings.staging) return {};
+  if (!settings.staging) return {.block_size = settings.block_size};
   if (!settings.staging_bytes) return cache;
   const int64_t page = one_page_of_each(shape);
   if (*settings.staging_bytes < page) {

@@ -1,6 +1,7 @@
 #include "cli/serve_settings.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/error.h"
 #include "base/json.h"
@@ -153,6 +154,16 @@ ServeSettings read_serve_settings(const Flags& flags) {
     settings.api.conversation_lease_duration = transfer.options.conversation_lease_duration;
   }
   return settings;
+}
+
+void fit_block_size(const Flags& flags, int model_multiple, ServeSettings& settings) {
+  const int multiple = std::lcm(kBlockSizeUnit, model_multiple);
+  if (settings.cache.block_size % multiple == 0) return;
+  if (flags.given("block-size")) {
+    fail(ErrorKind::kInvalid, "--block-size must be a multiple of {} to hold this model's compressed rows, not {}",
+         multiple, settings.cache.block_size);
+  }
+  settings.cache.block_size = settings.engine.geometry.block_size = settings.api.block_size = multiple;
 }
 
 int requested_model_length(const Flags& flags, int context_length) {

@@ -30,6 +30,10 @@ struct ServeSettings {
 // Touches no file and no socket. Throws an Error that names the setting at fault.
 ServeSettings read_serve_settings(const Flags& flags);
 
+// For a model whose cache has a row for several tokens. Raises the default block size until pages hold whole rows, and
+// throws if a given one does not.
+void fit_block_size(const Flags& flags, int model_multiple, ServeSettings& settings);
+
 // --max-model-len, or the model's own length. Throws if it is past that.
 int requested_model_length(const Flags& flags, int context_length);
 

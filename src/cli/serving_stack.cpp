@@ -92,6 +92,7 @@ ServingStack start_serving_stack(const Flags& flags, ServeSettings settings, htt
   std::unique_ptr<Transport> transport = open_side_channel(flags, settings);
 
   const ModelFiles files = find_model_files(flags);
+  fit_block_size(flags, files.summary.block_multiple, settings);
   settings.cache.max_model_len = requested_model_length(flags, files.config.context_length);
   settings.api.vocabulary_size = files.summary.vocabulary_size;
   ModelText text = load_model_text(flags, files);

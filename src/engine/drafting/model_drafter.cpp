@@ -1,6 +1,7 @@
 #include "engine/drafting/model_drafter.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 namespace estafet {
@@ -14,12 +15,15 @@ constexpr int kDraftSequences = 8;
 
 // Steps that are in flight together have different sequences, which must not evict each other.
 PageGeometry draft_geometry(const Model& model, int context, int steps_at_once) {
-  const CacheLayout shape = make_layout(model.cache_parts(), {.block_size = kDraftBlockSize});
+  const std::vector<PartShare> parts = model.cache_parts();
+  int block_size = kDraftBlockSize;
+  for (const PartShare& share : parts) block_size = std::lcm(block_size, share.part.tokens_per_row);
+  const CacheLayout shape = make_layout(parts, {.block_size = block_size});
   const CachePolicy policy(shape, kDraftScheduling.match_unit, kDraftScheduling.lookahead());
   const int64_t budget =
-      steps_at_once * (policy.bytes_at_once(context) + kDraftSequences * policy.bytes_at_once(2 * kDraftBlockSize));
+      steps_at_once * (policy.bytes_at_once(context) + kDraftSequences * policy.bytes_at_once(2 * block_size));
   const int64_t smallest_page = std::ranges::min(shape.pools, {}, &PoolLayout::page_bytes).page_bytes;
-  return {.block_size = kDraftBlockSize, .pages = static_cast<int>(budget / smallest_page), .budget = budget};
+  return {.block_size = block_size, .pages = static_cast<int>(budget / smallest_page), .budget = budget};
 }
 
 }  // namespace
@@ -56,7 +60,7 @@ void ModelDrafter::add_sequences(std::span<const DraftRequest> requests) {
     const DraftOrder& order = requests[id].entry->next_draft;
     const int longest = count_of(tokens) + order.tokens - 1;
     // A block more, for the page that it resumes from a copy of.
-    const int64_t bytes = scheduler_.policy().bytes_at_once(longest + kDraftBlockSize);
+    const int64_t bytes = scheduler_.policy().bytes_at_once(longest + cache_.layout().block_size);
     if (longest > context_ || bytes > room) continue;
     room -= bytes;
     scheduler_.add(

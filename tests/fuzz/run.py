@@ -21,7 +21,7 @@ def run_fuzzer(build: Path, name: str, seconds: int) -> bool:
     for index, seed in enumerate(SEEDS[name]()):
         (corpus / f"seed-{index}").write_bytes(seed)
     options = [f"-max_total_time={seconds}", "-max_len=8192", "-timeout=120", "-malloc_limit_mb=1024", "-verbosity=0"]
-    options += [f"-artifact_prefix={build / name}-", "-print_final_stats=1"]
+    options += [f"-artifact_prefix={build / name}-", "-print_final_stats=1", "-print_funcs=0"]
     print(f"=== {name}", flush=True)
     command = [str(build / "bin" / f"{name}_fuzzer"), str(corpus), *options]
     return subprocess.run(command, env={"UBSAN_OPTIONS": "print_stacktrace=1", **os.environ}).returncode == 0

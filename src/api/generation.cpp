@@ -25,7 +25,8 @@ Request engine_request(const GenerationRequest& request, int prompt) {
                  .cache_salt = request.cache_salt,
                  .rank = request.rank,
                  .fetch = request.transfer.fetch(prompt),
-                 .offer = request.transfer.offer(prompt)};
+                 .offer = request.transfer.offer(prompt),
+                 .tier_caps = request.transfer.tier_caps()};
   if (request.resumed.empty()) return result;
   bool all_begun = true;
   for (const auto& tokens : std::span(request.resumed).subspan(prompt * result.choices, result.choices)) {

@@ -8,6 +8,7 @@
 
 #include <deque>
 #include <map>
+#include <mutex>
 #include <utility>
 #include <vector>
 
@@ -108,8 +109,10 @@ std::multimap<EngineCounter, Counter*> make_engine_counters(SeriesRegistry& regi
   add(kGenerationTokens, "vllm:generation_tokens_total", "Generated tokens.");
   add(kPrefixCacheQueries, "vllm:prefix_cache_queries_total", "Tokens looked up in the prefix cache.");
   add(kPrefixCacheHits, "vllm:prefix_cache_hits_total", "Tokens found in the prefix cache.");
-  add(kExternalCacheQueries, "vllm:external_prefix_cache_queries_total", "Tokens asked of other instances.");
-  add(kExternalCacheHits, "vllm:external_prefix_cache_hits_total", "Tokens received from other instances.");
+  add(kExternalCacheQueries, "vllm:external_prefix_cache_queries_total",
+      "Tokens asked of other instances or of the tiers.");
+  add(kExternalCacheHits, "vllm:external_prefix_cache_hits_total",
+      "Tokens received from other instances or from the tiers.");
   add(kPreemptions, "vllm:num_preemptions_total", "Sequences that gave up their pages.");
   add(kDrafts, "vllm:spec_decode_num_drafts_total", "Drafts that the model verified.");
   add(kDraftTokens, "vllm:spec_decode_num_draft_tokens_total", "Tokens in those drafts.");
@@ -137,7 +140,12 @@ std::map<FinishReason, Counter*> make_finish_counters(SeriesRegistry& registry) 
 
 struct Metrics::Series final : EngineObserver {
   Series(prometheus::Registry& shared, MetricsOptions metrics_options, int rank)
-      : options(std::move(metrics_options)), registry(shared, options.model_name, rank) {}
+      : options(std::move(metrics_options)), registry(shared, options.model_name, rank) {
+    if (options.event_outlets.empty()) return;
+    outlet = options.event_outlets.at(rank);
+    const Labels ports{{"port", std::to_string(outlet.port)}, {"replay_port", std::to_string(outlet.replay_port)}};
+    registry.gauge("estafet:kv_events_info", "Where KV events are published, as labels.", ports).Set(1);
+  }
 
   void count(EngineCounter counter, int64_t amount) override;
   void on_first_token(Duration since_arrival) override { first_token.Observe(to_seconds(since_arrival)); }
@@ -145,8 +153,11 @@ struct Metrics::Series final : EngineObserver {
   void on_draft_token_accepted(int position) override;
   void on_choice_finished(const FinishedChoice& choice) override;
   void on_transfer_finished(const FinishedTransfer& transfer) override;
+  BlockEventSink block_event_sink() override { return outlet.sink; }
   void set_gauges(const EngineStatus& status);
+  void set_tier_series(const TierStatistics& tiers);
 
+  EventOutlet outlet;
   MetricsOptions options;
   SeriesRegistry registry;
   std::multimap<EngineCounter, Counter*> counters = make_engine_counters(registry);
@@ -227,7 +238,23 @@ void Metrics::Series::on_transfer_finished(const FinishedTransfer& transfer) {
   descriptors.Observe(static_cast<double>(transfer.descriptors));
 }
 
+void Metrics::Series::set_tier_series(const TierStatistics& tiers) {
+  const auto set_total = [this](const char* name, const char* help, int64_t total) {
+    Counter& counter = registry.counter(name, help);
+    counter.Increment(static_cast<double>(total) - counter.Value());
+  };
+  set_total("estafet:tier_written_bytes_total", "Bytes of KV written to disks.", tiers.written_bytes);
+  set_total("estafet:tier_read_bytes_total", "Bytes of KV read from disks.", tiers.read_bytes);
+  set_total("estafet:tier_failed_writes_total", "Entries that a disk refused, or was too slow for.",
+            tiers.failed_writes);
+  set_total("estafet:tier_failed_reads_total", "Entries that a load needed and did not get.", tiers.failed_reads);
+  registry.gauge("estafet:tier_host_bytes", "Bytes of KV in the host tier.").Set(static_cast<double>(tiers.host_bytes));
+  registry.gauge("estafet:tier_pending_stores", "Copies and writes to the tiers that have not ended.")
+      .Set(static_cast<double>(tiers.pending_stores));
+}
+
 void Metrics::Series::set_gauges(const EngineStatus& status) {
+  if (status.tiers) set_tier_series(*status.tiers);
   registry.gauge("vllm:num_requests_running", "Sequences that are being computed.").Set(status.running);
   registry.gauge("vllm:num_requests_waiting", "Sequences that wait for their turn or their KV.").Set(status.waiting);
   registry.gauge("vllm:kv_cache_usage_perc", "The share of pages that a request or a lease holds, from 0 to 1.")
@@ -248,6 +275,7 @@ void Metrics::Series::set_gauges(const EngineStatus& status) {
 }
 
 struct Metrics::AllSeries {
+  std::mutex rendering;
   prometheus::Registry registry;
   std::deque<Series> ranks;
 };
@@ -267,6 +295,7 @@ void Metrics::on_prompt_finished(int rank, int choices, int most_generated_token
 }
 
 std::string Metrics::render(std::span<const EngineStatus> statuses) {
+  const std::scoped_lock lock(all_->rendering);
   for (size_t index = 0; index < statuses.size(); ++index) all_->ranks.at(index).set_gauges(statuses[index]);
   return prometheus::TextSerializer().Serialize(all_->registry.Collect());
 }

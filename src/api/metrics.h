@@ -3,18 +3,27 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "engine/engine.h"
 #include "engine/observer.h"
 
 namespace estafet {
 
+// Where one rank's KV events go. A port is 0 unless it is bound here.
+struct EventOutlet {
+  BlockEventSink sink;
+  int port = 0;
+  int replay_port = 0;
+};
+
 struct MetricsOptions {
   std::string model_name;
   int max_model_len = 0;
   int block_size = 16;
   bool prefix_caching = true;
-  int ranks = 1;  // of data parallelism
+  int ranks = 1;                           // of data parallelism
+  std::vector<EventOutlet> event_outlets;  // by rank, or none
 };
 
 // The engines' counters and histograms under vLLM's names, with each rank's `engine` label. Any thread may call it.

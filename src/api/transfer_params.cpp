@@ -90,25 +90,31 @@ double unix_time_after(Duration duration) {
 
 void TransferLeg::read(const Field& body, const std::optional<std::string>& request_id, const ApiOptions& options) {
   const std::optional<Field> params = body.find("kv_transfer_params");
-  if (!params || params->object().empty() || options.transfer_mode == TransferMode::kNone) return;
+  if (!params || params->object().empty()) return;
+  if (options.transfer_mode != TransferMode::kNone) read_handover(*params, request_id, options);
+  if (const auto cap = params->find("max_load_tokens")) tier_caps_.load = cap->integer(0);
+  if (const auto cap = params->find("max_offload_tokens")) tier_caps_.store = cap->integer(0);
+}
 
-  const bool remote_decode = params->flag("do_remote_decode");
-  if (remote_decode) offer_ = read_prompt_offer(*params, request_id, options);
-  const bool remote_prefill = params->flag("do_remote_prefill");
+void TransferLeg::read_handover(const Field& params, const std::optional<std::string>& request_id,
+                                const ApiOptions& options) {
+  const bool remote_decode = params.flag("do_remote_decode");
+  if (remote_decode) offer_ = read_prompt_offer(params, request_id, options);
+  const bool remote_prefill = params.flag("do_remote_prefill");
   if (!remote_decode) {
-    if (remote_prefill) fetch_ = read_prompt_fetch(*params, request_id, options);
+    if (remote_prefill) fetch_ = read_prompt_fetch(params, request_id, options);
     if (options.bidirectional_transfer) {
       offer_ = OfferRequest{.lease = unique_lease_name(request_id), .handover = Handover::kConversation};
     }
-  } else if (options.bidirectional_transfer && names_earlier_turn(*params)) {
-    fetch_ = FetchRequest{.ticket = read_ticket(*params, read_remote_request_id(*params)),
+  } else if (options.bidirectional_transfer && names_earlier_turn(params)) {
+    fetch_ = FetchRequest{.ticket = read_ticket(params, read_remote_request_id(params)),
                           .handover = Handover::kConversation};
   }
 
-  if (const auto tokens = params->find("remote_num_tokens"); tokens && fetch_) {
+  if (const auto tokens = params.find("remote_num_tokens"); tokens && fetch_) {
     fetch_->ticket.tokens = tokens->integer(0);
   }
-  check_descriptive_params(*params);
+  check_descriptive_params(params);
 }
 
 std::optional<FetchRequest> TransferLeg::fetch(int prompt) const {

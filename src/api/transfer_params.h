@@ -24,6 +24,7 @@ class TransferLeg {
   // Each prompt of a request has a lease of its own.
   std::optional<FetchRequest> fetch(int prompt) const;
   std::optional<OfferRequest> offer(int prompt) const;
+  TierCaps tier_caps() const { return tier_caps_; }
 
   // Frees what a peer holds or awaits for a request that will not be answered. The first `submitted` prompts reached
   // the engine, which ends their fetches itself; their offers may already have outlived them.
@@ -33,6 +34,9 @@ class TransferLeg {
   Json reply_params(const Ticket& ticket, const ApiOptions& options) const;
 
  private:
+  void read_handover(const Field& params, const std::optional<std::string>& request_id, const ApiOptions& options);
+
+  TierCaps tier_caps_;
   std::optional<FetchRequest> fetch_;
   std::optional<OfferRequest> offer_;
 };

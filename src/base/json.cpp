@@ -81,6 +81,12 @@ Json parse_json(std::string_view text, std::string_view what, const JsonLimits& 
   return Json::parse(text);
 }
 
+Json parse_msgpack(std::string_view bytes, std::string_view what, const JsonLimits& limits) {
+  LimitChecker checker(what, limits);
+  Json::sax_parse(bytes, &checker, Json::input_format_t::msgpack);
+  return Json::from_msgpack(bytes);
+}
+
 Json read_json_file(const std::filesystem::path& path, const JsonLimits& limits) {
   return parse_json(read_text_file(path), path.string(), limits);
 }

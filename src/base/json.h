@@ -17,6 +17,7 @@ struct JsonLimits {
 
 // Throws kInvalid with a message that starts with `what`. A leading BOM is skipped.
 Json parse_json(std::string_view text, std::string_view what, const JsonLimits& limits = {});
+Json parse_msgpack(std::string_view bytes, std::string_view what, const JsonLimits& limits = {});
 
 Json read_json_file(const std::filesystem::path& path, const JsonLimits& limits = {});
 

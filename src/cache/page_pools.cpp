@@ -128,7 +128,9 @@ void PagePools::unpublish(int pool, PageId page) {
   if (entry.keys.empty()) return;
   for (const PrefixHash& key : std::exchange(entry.keys, {})) {
     const auto found = state.published.find(key);
-    if (found != state.published.end() && found->second == page) state.published.erase(found);
+    if (found == state.published.end() || found->second != page) continue;
+    state.published.erase(found);
+    if (watcher_) watcher_(pool, key);
   }
   if (entry.references > 0) return;
   state.evictable.erase(entry.place);

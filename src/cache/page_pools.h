@@ -43,8 +43,11 @@ class PagePools {
   void publish(int pool, PageId page, const Publication& publication);
   // A page with the rows from `first_token` on, or kNoPage.
   PageId find(int pool, const PrefixHash& key, int first_token = 0) const;
+  bool is_provisional(int pool, PageId page) const { return pools_[pool].pages[page].provisional; }
   void retract(int pool, const PrefixHash& key);
   void unpublish_all();
+  // The watcher is told of each key that can no longer be found.
+  void watch(std::function<void(int pool, const PrefixHash&)> watcher) { watcher_ = std::move(watcher); }
 
  private:
   friend class PageRef;
@@ -77,6 +80,7 @@ class PagePools {
 
   const CacheLayout& layout_;
   DiscardPages discard_;
+  std::function<void(int, const PrefixHash&)> watcher_;
   std::vector<Pool> pools_;
   int64_t resident_bytes_ = 0;
   uint64_t releases_ = 0;

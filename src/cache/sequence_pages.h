@@ -25,6 +25,7 @@ class SequencePages {
   SequencePages(PagePools& pools, const CachePolicy& policy, TokenChain chain, const CacheUse& use);
 
   const TokenChain& chain() const { return chain_; }
+  const CacheUse& use() const { return use_; }
   int computed() const { return computed_; }
   void append(TokenId token) { chain_.append({&token, 1}); }
 

@@ -85,6 +85,16 @@ std::vector<std::string> ConfigObject::texts(const std::string& key) {
   return items;
 }
 
+std::vector<ConfigObject> ConfigObject::objects(const std::string& key) {
+  const Json* value = find(key);
+  if (value == nullptr) return {};
+  if (!value->is_array() || !std::ranges::all_of(*value, &Json::is_object)) reject(key, "a list of objects");
+  std::vector<ConfigObject> items;
+  items.reserve(value->size());
+  for (const Json& item : *value) items.emplace_back(item, fmt::format("{}[{}]", path_of(key), items.size()));
+  return items;
+}
+
 ConfigObject ConfigObject::object(const std::string& key) {
   static const Json empty = Json::object();
   const Json* value = find(key);

@@ -17,6 +17,7 @@ class ConfigObject {
   // `object` must outlive this. `path` names it in messages, as in "--kv-transfer-config".
   ConfigObject(const Json& object, std::string path);
 
+  const Json& json() const { return object_; }
   bool has(const std::string& key) { return find(key) != nullptr; }
   std::optional<std::string> text(const std::string& key);
   // Only a JSON string will do, and no message shows it.
@@ -26,6 +27,8 @@ class ConfigObject {
   std::optional<double> number(const std::string& key, double minimum, double maximum);
   // From a list, or from one string with commas.
   std::vector<std::string> texts(const std::string& key);
+  // From a list of objects.
+  std::vector<ConfigObject> objects(const std::string& key);
   // An empty one if the key is absent.
   ConfigObject object(const std::string& key);
 

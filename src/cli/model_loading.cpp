@@ -81,9 +81,14 @@ void settle_cache(const Flags& flags, std::span<const MemoryFacts> hosts, const 
   settings.engine.geometry.budget = size.cache.budget;
   apply_snapshot_mode(flags, memory.parts, settings.engine);
   settings.api.max_model_len = size.max_model_len;
+  const std::string kv_identity = fmt::format("{}-{}", identity, describe_precision(settings.backend));
+  if (std::optional<TierOptions>& tiers = settings.engine.tiers) {
+    tiers->identity = kv_identity;
+    tiers->arithmetic = arithmetic;
+  }
   if (!settings.transfer) return;
   TransferOptions& transfer = settings.engine.transfer.emplace(settings.transfer->options);
-  transfer.identity = fmt::format("{}-{}", identity, describe_precision(settings.backend));
+  transfer.identity = kv_identity;
   transfer.arithmetic = arithmetic;
   transfer.host_pages = size.staging.pages;
   transfer.host_budget = size.staging.budget;

@@ -172,7 +172,9 @@ ParallelSettings read_parallel_settings(const Flags& flags, std::vector<std::str
     settings.topology.spreads_experts = false;
   }
   if (settings.headless) {
-    note_unused_flags(flags, {"host", "port", "kv-transfer-config", "trace-file"}, "the head's applies", notices);
+    note_unused_flags(flags,
+                      {"host", "port", "kv-transfer-config", "kv-offloading-size", "kv-events-config", "trace-file"},
+                      "the head's applies", notices);
   }
   if (!settings.topology.spreads_experts) {
     note_unused_flags(flags, {"all2all-backend"}, "experts are not spread over ranks", notices);

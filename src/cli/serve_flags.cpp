@@ -66,7 +66,10 @@ FlagTable engine_flags() {
        .help = "Guesses tokens with the method ngram or draft_model, and checks several in one step",
        .short_name = "sc"},
       {"trace-file", kText, "", "Writes each step and its layers to this file, for Perfetto"},
-      {"kv-transfer-config", kJson, "", "Lets this instance send and fetch KV, for split prefill and decode"},
+      {"kv-transfer-config", kJson, "", "Connectors: for split prefill and decode, and for host and disk tiers"},
+      {"kv-offloading-size", kNumber, "", "GiB of host memory that keep KV beyond the cache", 0, 1e6},
+      {.name = "kv-offloading-backend", .default_value = "native", .help = "What keeps it", .choices = {"native"}},
+      {"kv-events-config", kJson, "", "Publishes what is cached, for cache-aware routers"},
   };
 }
 

@@ -5,7 +5,9 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "cli/connectors.h"
 #include "cli/environment.h"
+#include "cli/event_config.h"
 
 namespace estafet {
 namespace {
@@ -144,8 +146,11 @@ ServeSettings read_serve_settings(const Flags& flags) {
   settings.cache.lookahead = settings.engine.scheduler().lookahead();
   settings.speculation = read_speculative_config(flags.json("speculative-config"), settings.notices);
   if (settings.speculation) settings.engine.speculation = settings.speculation->engine;
-  if (const Json object = flags.json("kv-transfer-config"); !object.empty()) {
-    const TransferConfig& transfer = settings.transfer.emplace(read_transfer_config(object, settings.notices));
+  settings.events = read_event_config(flags, settings.notices);
+  const Connectors connectors = read_connectors(flags, settings.notices);
+  settings.tiers = connectors.tiers;
+  if (connectors.transfer) {
+    const TransferConfig& transfer = settings.transfer.emplace(*connectors.transfer);
     settings.cache.staging = transfer.staging;
     settings.cache.staging_bytes = transfer.staging_bytes;
     settings.api.transfer_mode = transfer.mode;

@@ -10,8 +10,10 @@
 #include "cli/flags.h"
 #include "cli/parallel_settings.h"
 #include "cli/speculative_config.h"
+#include "cli/tier_config.h"
 #include "cli/transfer_config.h"
 #include "engine/options.h"
+#include "messaging/event_publisher.h"
 
 namespace estafet {
 
@@ -23,6 +25,8 @@ struct ServeSettings {
   EngineOptions engine;
   std::optional<TransferConfig> transfer;
   std::optional<SpeculativeConfig> speculation;
+  std::optional<TierConfig> tiers;
+  std::optional<messaging::PublisherOptions> events;
   ApiOptions api;
   std::vector<std::string> notices;  // of settings that have no effect, or not the usual one
 };

@@ -1,6 +1,7 @@
 #include "cli/serving_stack.h"
 
 #include <algorithm>
+#include <functional>
 #include <system_error>
 #include <utility>
 
@@ -8,6 +9,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "checkpoint/weights.h"
+#include "cli/event_config.h"
 #include "cli/model_files.h"
 #include "cli/model_loading.h"
 #include "cli/sharded_stack.h"
@@ -80,6 +82,16 @@ std::unique_ptr<Transport> open_side_channel(const Flags& flags, ServeSettings& 
   return make_ucx_transport(settings.transfer->transport);
 }
 
+std::vector<EventOutlet> outlets_of(const ServingStack& stack) {
+  std::vector<EventOutlet> outlets;
+  outlets.reserve(stack.publishers.size());
+  for (const auto& publisher : stack.publishers) {
+    outlets.push_back({std::bind_front(&messaging::EventPublisher::publish, publisher.get()), publisher->port(),
+                       publisher->replay_port()});
+  }
+  return outlets;
+}
+
 }  // namespace
 
 ServingStack start_serving_stack(const Flags& flags, ServeSettings settings, http::EventLoop& loop) {
@@ -90,6 +102,9 @@ ServingStack start_serving_stack(const Flags& flags, ServeSettings settings, htt
     stack.backend = make_cpu_backend(settings.backend);
   }
   std::unique_ptr<Transport> transport = open_side_channel(flags, settings);
+  const int replicas = settings.parallel.topology.replicas;
+  if (settings.tiers) settings.engine.tiers = open_tiers(*settings.tiers, replicas);
+  if (settings.events) stack.publishers = open_event_publishers(*settings.events, replicas);
 
   const ModelFiles files = find_model_files(flags);
   fit_block_size(flags, files.summary.block_multiple, settings);
@@ -111,7 +126,8 @@ ServingStack start_serving_stack(const Flags& flags, ServeSettings settings, htt
                                                            .max_model_len = settings.api.max_model_len,
                                                            .block_size = settings.cache.block_size,
                                                            .prefix_caching = settings.engine.prefix_caching,
-                                                           .ranks = settings.parallel.topology.replicas});
+                                                           .ranks = replicas,
+                                                           .event_outlets = outlets_of(stack)});
   stack.engine = has_workers ? start_ranks(std::move(ranks.members), settings, *stack.metrics, std::move(transport))
                              : start_engine(*stack.model, settings.engine, stack.metrics->rank(0), std::move(transport),
                                             stack.drafting.drafter.get());

@@ -21,6 +21,7 @@ struct ServingStack {
   std::unique_ptr<Backend> backend;
   std::unique_ptr<Model> model;
   LoadedDrafter drafting;
+  std::vector<std::unique_ptr<messaging::EventPublisher>> publishers;
   std::unique_ptr<Metrics> metrics;
   std::unique_ptr<Engine> engine;
   std::unique_ptr<Api> api;

@@ -1,7 +1,6 @@
 #include "cli/transfer_config.h"
 
 #include <cmath>
-#include <initializer_list>
 #include <utility>
 
 #include "base/error.h"
@@ -23,13 +22,6 @@ Duration read_seconds(ConfigObject& extra, const std::string& key, Duration fall
   return seconds ? from_seconds(*seconds) : fallback;
 }
 
-void note_ignored_keys(ConfigObject& object, std::initializer_list<const char*> keys, std::string_view reason,
-                       std::vector<std::string>& notices) {
-  for (const char* key : keys) {
-    if (object.has(key)) notices.push_back(fmt::format("{} has no effect: {}", object.path_of(key), reason));
-  }
-}
-
 int read_port(ConfigObject& extra, const std::string& key) {
   constexpr double kHighest = 65535;
   const double port = extra.number(key, 0, kHighest).value_or(0);
@@ -45,13 +37,13 @@ std::optional<ProxyConfig> read_proxy_config(ConfigObject& extra, std::string_vi
                     .http_port = read_port(extra, "http_port"),
                     .notify_port = read_port(extra, "notify_port")};
   if (proxy.endpoint.host.empty()) {
-    note_ignored_keys(extra, {"proxy_ping_port", "http_port", "notify_port"}, "there is no proxy_ip", notices);
+    extra.note_ignored({"proxy_ping_port", "http_port", "notify_port"}, "there is no proxy_ip", notices);
     return std::nullopt;
   }
   if (proxy.endpoint.port == 0) {
     fail(ErrorKind::kInvalid, "{} must be set beside proxy_ip, as a rule to 36367", extra.path_of("proxy_ping_port"));
   }
-  note_ignored_keys(extra, {"notify_port"}, "the proxy is told of it, but notices travel with the KV", notices);
+  extra.note_ignored({"notify_port"}, "the proxy is told of it, but notices travel with the KV", notices);
   return proxy;
 }
 
@@ -64,12 +56,12 @@ void read_moriio_config(ConfigObject& extra, std::string_view role, TransferConf
   TransferOptions& options = config.options;
   options.lease_duration = read_seconds(extra, "defer_timeout", options.lease_duration);
 
-  note_ignored_keys(extra, {"backend", "qp_per_transfer", "post_batch_size", "num_workers"},
-                    "transfers run on UCX, with a thread of their own", notices);
-  note_ignored_keys(extra, {"transfer_timeout", "recv_abort_timeout"},
-                    "kv_lease_duration and push_registration_timeout bound every wait", notices);
-  note_ignored_keys(extra, {"remote_hosts", "remote_dp_size_local"}, "every rank advertises its own address", notices);
-  note_ignored_keys(extra, {"proxy_port", "local_ping_port"}, "registration needs only proxy_ping_port", notices);
+  extra.note_ignored({"backend", "qp_per_transfer", "post_batch_size", "num_workers"},
+                     "transfers run on UCX, with a thread of their own", notices);
+  extra.note_ignored({"transfer_timeout", "recv_abort_timeout"},
+                     "kv_lease_duration and push_registration_timeout bound every wait", notices);
+  extra.note_ignored({"remote_hosts", "remote_dp_size_local"}, "every rank advertises its own address", notices);
+  extra.note_ignored({"proxy_port", "local_ping_port"}, "registration needs only proxy_ping_port", notices);
 }
 
 std::string address_towards_proxy(const std::string& proxy, const ConfigObject& extra) {
@@ -115,10 +107,10 @@ void read_extra_config(ConfigObject& extra, TransferConfig& config, std::vector<
   config.transport.secret = extra.secret("shared_secret").value_or(environment_text("ESTAFET_KV_SECRET").value_or(""));
 
   if (!extra.boolean("enforce_handshake_compat").value_or(true)) {
-    note_ignored_keys(extra, {"enforce_handshake_compat"}, "a peer's identity is always checked", notices);
+    extra.note_ignored({"enforce_handshake_compat"}, "a peer's identity is always checked", notices);
   }
-  note_ignored_keys(extra, {"backends", "num_threads"}, "transfers run on UCX, with a thread of their own", notices);
-  note_ignored_keys(extra, {"enable_cross_layers_blocks"}, "VLLM_KV_CACHE_LAYOUT sets the layout", notices);
+  extra.note_ignored({"backends", "num_threads"}, "transfers run on UCX, with a thread of their own", notices);
+  extra.note_ignored({"enable_cross_layers_blocks"}, "VLLM_KV_CACHE_LAYOUT sets the layout", notices);
   for (const std::string& unknown : extra.unknown_keys()) notices.push_back("No effect: " + unknown);
 }
 
@@ -126,8 +118,8 @@ void read_buffer_config(ConfigObject& top, TransferConfig& config, std::vector<s
   const auto device = top.choice("kv_buffer_device", {"cpu", "cuda", "xpu", "tpu"});
   config.staging = device == "cpu";
   if (!config.staging) {
-    note_ignored_keys(top, {"kv_buffer_device", "kv_buffer_size"},
-                      "pages are sent straight from the cache unless kv_buffer_device is cpu", notices);
+    top.note_ignored({"kv_buffer_device", "kv_buffer_size"},
+                     "pages are sent straight from the cache unless kv_buffer_device is cpu", notices);
   } else if (const auto bytes = top.number("kv_buffer_size", 1, 0x1p53)) {
     config.staging_bytes = static_cast<int64_t>(*bytes);
   }
@@ -153,12 +145,12 @@ TransferConfig read_transfer_config(const Json& object, std::vector<std::string>
   read_side_channel(top, extra, config, notices);
   read_extra_config(extra, config, notices);
 
-  note_ignored_keys(top, {"kv_port"},
-                    config.moriio ? "handshake_port sets the port" : "VLLM_NIXL_SIDE_CHANNEL_PORT sets the port",
-                    notices);
-  note_ignored_keys(top, {"kv_rank", "kv_parallel_size"}, "each request names its peer", notices);
-  note_ignored_keys(top, {"kv_connector_module_path"}, "the connectors are built in", notices);
-  note_ignored_keys(top, {"enable_permute_local_kv"}, "any two layouts pair", notices);
+  top.note_ignored({"kv_port"},
+                   config.moriio ? "handshake_port sets the port" : "VLLM_NIXL_SIDE_CHANNEL_PORT sets the port",
+                   notices);
+  top.note_ignored({"kv_rank", "kv_parallel_size"}, "each request names its peer", notices);
+  top.note_ignored({"kv_connector_module_path"}, "the connectors are built in", notices);
+  top.note_ignored({"enable_permute_local_kv"}, "any two layouts pair", notices);
   if (const auto unknown = top.unknown_keys(); !unknown.empty()) fail(ErrorKind::kInvalid, "{}", unknown.front());
   if (!connector) {
     fail(ErrorKind::kInvalid,

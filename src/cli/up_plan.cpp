@@ -6,6 +6,8 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/json.h"
+#include "cli/connectors.h"
+#include "cli/event_config.h"
 #include "cli/front_flags.h"
 #include "cli/router_flags.h"
 #include "cli/serve_flags.h"
@@ -42,7 +44,8 @@ void divide_memory(const CacheSettings& cache, int count, Flags& serve) {
 }
 
 void set_transfer_config(const PlannedInstance& instance, Flags& serve) {
-  Json config = serve.json("kv-transfer-config");
+  Json whole = serve.json("kv-transfer-config");
+  Json& config = transfer_connector_in(whole);
   config["kv_role"] = instance.role == router::Role::kPrefill ? "kv_producer" : "kv_consumer";
   if (config.contains("engine_id") && config["engine_id"].is_string()) {
     config["engine_id"] = config["engine_id"].get<std::string>() + "-" + instance.name;
@@ -51,7 +54,7 @@ void set_transfer_config(const PlannedInstance& instance, Flags& serve) {
   if (const auto extra = config.find("kv_connector_extra_config"); extra != config.end() && extra->is_object()) {
     extra->erase("shared_secret");
   }
-  serve.set("kv-transfer-config", dump_json(config));
+  serve.set("kv-transfer-config", dump_json(whole));
 }
 
 // The router does all else that front_flags() ask for.
@@ -80,14 +83,15 @@ std::string instance_key(const Flags& flags) {
 }
 
 void settle_up_flags(Flags& flags) {
-  Json config = flags.json("kv-transfer-config");
+  Json whole = flags.json("kv-transfer-config");
+  Json& config = transfer_connector_in(whole);
   Json& connector = config["kv_connector"];
   const bool asks_for_push = flags.text("kv-transfer-mode") == "push";
   if (connector.is_null()) connector = asks_for_push ? "NixlPushConnector" : "NixlConnector";
   const bool pushes = connector == "NixlPushConnector";
   const std::string connector_name = dump_json(connector);
   config["kv_role"] = "kv_both";
-  flags.set("kv-transfer-config", dump_json(config));
+  flags.set("kv-transfer-config", dump_json(whole));
   check_serve_flags(flags);
   if (flags.given("kv-transfer-mode") && pushes != asks_for_push) {
     fail(ErrorKind::kInvalid, "--kv-transfer-mode {} does not go with the kv_connector {}; leave out one of them",
@@ -119,6 +123,7 @@ std::vector<PlannedInstance> plan_instances(const Flags& flags, const Machine& m
     }
 
     Flags serve = flags;
+    shift_event_ports(serve, index * settings.parallel.topology.replicas);
     serve.erase("host");
     serve.erase("port");
     // With one seed, two instances would give the same samples to different requests.

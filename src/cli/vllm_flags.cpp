@@ -85,8 +85,6 @@ void add_refused_flags(FlagTable& table) {
          {{"enable-auto-tool-choice", kSwitch}, {"tool-call-parser"}, {"tool-parser-plugin"}, {"reasoning-parser"}});
   refuse("there are no structured outputs",
          {{"structured-outputs-config", kJson}, {"guided-decoding-backend", kText, "auto"}});
-  refuse("KV events are not published", {{"kv-events-config", kJson}});
-  refuse("evicted pages are not stored", {{"kv-offloading-size"}, {"kv-offloading-backend"}});
   refuse("adapters are not loaded; merge them into the checkpoint",
          {{"enable-lora", kSwitch}, {"lora-modules", kList}, {"max-loras"}, {"max-lora-rank"}});
   refuse("logprobs always come from the raw logits", {{"logprobs-mode", kText, "raw_logprobs"}});

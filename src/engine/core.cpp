@@ -32,6 +32,7 @@ Core::Core(const EngineOptions& options, const CacheLayout& layout, DiscardPages
       now_(std::move(now)),
       endpoint_(std::move(endpoint)),
       pools_(layout, std::move(discard)),
+      journal_(pools_, observer.block_event_sink()),
       scheduler_(options.scheduler(), pools_, [this] { return exchange_ && exchange_->holder.evict_conversation(); }),
       speculator_(options.speculation ? options.speculation->draft_length : std::nullopt),
       longest_sequence_(scheduler_.policy().longest_sequence(kMostTokensInASequence)),
@@ -44,8 +45,7 @@ RequestId Core::submit(Request request, OutputSink sink) {
   check_room(request);
   const RequestId id = std::exchange(next_id_, next_id_ + request.choices);
   unfinished_choices_ += request.choices;
-  Job& job = jobs_.emplace(id, Job(id, std::move(request), options_.prefix_caching, std::move(sink), observer_, now_()))
-                 .first->second;
+  Job& job = jobs_.emplace(id, Job(id, std::move(request), options_, std::move(sink), observer_, now_())).first->second;
 
   const bool fetching = job.request().fetch && start_fetch(job);
   if (!job.lead()) {
@@ -54,6 +54,7 @@ RequestId Core::submit(Request request, OutputSink sink) {
     finish_choice(job, {.finish = FinishReason::kLength});
   } else if (!fetching) {
     scheduler_.add(job.spec(job.choice_of(*job.lead())));
+    search_tiers(*job.lead());
   }
   forget_if_finished(job);
   return id;
@@ -78,12 +79,26 @@ void Core::fail_all(const std::string& reason) {
   while (!jobs_.empty()) end_job(jobs_.begin()->second, Error(ErrorKind::kInternal, reason));
 }
 
+void Core::reset_prefix_cache() {
+  journal_.on_cleared();
+  pools_.unpublish_all();
+}
+
+bool Core::settle() {
+  bool changed = exchange_ && settle_transfers();
+  changed |= settle_tiers();
+  changed |= std::exchange(last_held_pages_, pools_.held()) != pools_.held();
+  journal_.flush();
+  return changed;
+}
+
 std::optional<Step> Core::take_step() {
   Schedule schedule =
       scheduler_.next([this](SequenceId id, int streams) { return speculator_.length_to_verify(id, streams); });
   for (const SequenceId sequence : schedule.preempted) {
     observer_.count(EngineCounter::kPreemptions, 1);
     if (exchange_) exchange_->holder.detach(sequence);
+    search_tiers(sequence);
   }
   for (const Admission& admission : schedule.admitted) on_admitted(admission);
   if (schedule.chunks.empty()) return std::nullopt;
@@ -143,6 +158,10 @@ EngineStatus Core::status() const {
                       .usage = pools_.usage(),
                       .drained = jobs_.empty(),
                       .failure = failure_};
+  if (tiers_) {
+    status.tiers = tiers_->statistics();
+    status.drained = status.drained && tiers_->saver.copies() == 0;
+  }
   if (!exchange_) return status;
   status.leases = exchange_->holder.lease_count();
   status.drained = status.drained && !exchange_->holder.holds_prompts() && exchange_->fetcher.idle();
@@ -188,7 +207,9 @@ void Core::on_admitted(const Admission& admission) {
   Job& job = *find_job(admission.id);
   job.on_admitted(admission);
   last_progress_ = now_();
-  if (!admission.load.empty()) {
+  if (tiers_ && tiers_->loader.knows(admission.id)) {
+    tiers_->loader.load(admission.id, scheduler_.pages(admission.id), admission.load, now_());
+  } else if (!admission.load.empty()) {
     exchange_->fetcher.read(admission.id, admission.load, scheduler_.pages(admission.id).load_destination(), now_());
   } else if (job.request().fetch) {
     exchange_->fetcher.cancel(admission.id, now_());
@@ -212,6 +233,8 @@ void Core::finish_entry(const StepEntry& entry, EntryResult result) {
   Job& job = *find_job(entry.sequence);
   job.on_scored(entry.scored, std::move(result.scores));
   if (exchange_) exchange_->holder.on_computed(entry.sequence, entry.chunk.end - entry.drafted);
+  journal_.on_computed(scheduler_.pages(entry.sequence), entry.chunk.begin);
+  save_to_tiers(job, entry.sequence, /*last=*/false);
   if (entry.chunk.end < count_of(entry.tokens)) return;
 
   const bool ends_prompt = entry.sequence == job.lead() && !job.prompt_done();
@@ -236,6 +259,7 @@ void Core::finish_entry(const StepEntry& entry, EntryResult result) {
 
 void Core::finish_choice(Job& job, Output output) {
   if (output.choice == 0 && job.request().offer) output.ticket = conclude_offer(job);
+  save_to_tiers(job, job.sequence_of(output.choice), /*last=*/true);
   drop_sequence(job.sequence_of(output.choice));
   --unfinished_choices_;
   job.report(std::move(output), now_());
@@ -252,6 +276,7 @@ void Core::end_job(Job& job, std::optional<Error> error) {
 void Core::drop_sequence(SequenceId sequence) {
   if (scheduler_.contains(sequence)) scheduler_.remove(sequence);
   speculator_.forget(sequence);
+  if (tiers_) tiers_->forget(sequence);
   if (exchange_) exchange_->fetcher.cancel(sequence, now_());
 }
 

@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <functional>
+#include <limits>
 #include <map>
 #include <optional>
 #include <vector>
@@ -12,25 +13,29 @@
 #include "engine/options.h"
 #include "engine/step.h"
 #include "scheduler/scheduler.h"
+#include "tiers/tiers.h"
 #include "transfer/exchange.h"
 
 namespace estafet {
 
 using TimeSource = std::function<Time()>;
 
-// Joins requests, the scheduler and the transfers. It is deterministic, with no thread, socket or tensor, and its
-// caller serialises every call. core.cpp follows requests through steps; core_transfers.cpp answers transfers.
+// Joins requests, the scheduler, the transfers and the tiers. It is deterministic, with no thread, socket or tensor,
+// and its caller serialises every call. core.cpp follows requests through steps; core_transfers.cpp and core_tiers.cpp
+// answer the other two.
 class Core {
  public:
   Core(const EngineOptions& options, const CacheLayout& layout, DiscardPages discard, EngineObserver& observer,
        TimeSource now, Endpoint endpoint);
+  // Before the first request, exactly when the options have tiers.
+  void open_tiers(TierHost host);
 
   RequestId submit(Request request, OutputSink sink);
   void stop_choice(RequestId id, int choice);
   void abort(RequestId id);
   // Ends every request with an error, and refuses later ones.
   void fail_all(const std::string& reason);
-  void reset_prefix_cache() { pools_.unpublish_all(); }
+  void reset_prefix_cache();
 
   // Steps finish in the order in which they were taken.
   std::optional<Step> take_step();
@@ -41,7 +46,7 @@ class Core {
 
   // Null without a transfer config.
   Exchange* exchange() { return exchange_ ? &*exchange_ : nullptr; }
-  // Acts on what the transfers have reported, and starts those that now fit. It follows every other change.
+  // Acts on what transfers and tiers have reported, and starts the loads that now fit. It follows every other change.
   // True if that, or pages let go since the last call, may have made a step possible.
   bool settle();
   // For what only the passing of time brings about.
@@ -63,6 +68,7 @@ class Core {
   void drop_sequence(SequenceId sequence);
   void forget_if_finished(const Job& job);
 
+  bool settle_transfers();
   bool offer_prompt(const Job& job);
   bool start_fetch(const Job& job);
   SequenceSpec spec_with_load(const Job& job, int loadable) const;
@@ -76,12 +82,22 @@ class Core {
   void handle(const OfferUnwanted& event);
   void handle(const LeaseExpired& event);
   void handle(const ReleaseLost& event);
+  void on_foreign_arithmetic();
+
+  bool settle_tiers();
+  void search_tiers(SequenceId sequence, int limit = std::numeric_limits<int>::max());
+  void save_to_tiers(const Job& job, SequenceId sequence, bool last);
+  void handle(SequenceId sequence, const TierFound& event);
+  void handle(SequenceId sequence, const TierLoaded& event);
+  void handle(SequenceId sequence, const TierLoadFailed& event);
 
   EngineOptions options_;
   EngineObserver& observer_;
   TimeSource now_;
   Endpoint endpoint_;
   PagePools pools_;
+  BlockJournal journal_;
+  std::optional<Tiers> tiers_;
   std::optional<Exchange> exchange_;
   Scheduler scheduler_;
   Speculator speculator_;

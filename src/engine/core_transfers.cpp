@@ -11,10 +11,9 @@ TokenHashes handed_over_tokens(const Job& job) { return TokenHashes::of(job.prom
 
 }  // namespace
 
-bool Core::settle() {
-  if (!exchange_) return false;
+bool Core::settle_transfers() {
   std::vector<TransferEvent>& events = exchange_->outbox.events;
-  bool changed = !events.empty() || pools_.held() != last_held_pages_;
+  bool changed = !events.empty();
   while (!events.empty()) {
     for (const TransferEvent& event : std::exchange(events, {})) {
       std::visit([this](const auto& body) { handle(body); }, event);
@@ -26,7 +25,6 @@ bool Core::settle() {
       changed = true;
     }
   }
-  last_held_pages_ = pools_.held();
   return changed;
 }
 
@@ -108,6 +106,7 @@ void Core::handle(const FetchReady& event) {
   if (job == nullptr) return;
   if (event.tokens == 0) exchange_->fetcher.cancel(event.sequence, now_());
   scheduler_.add(spec_with_load(*job, event.tokens));
+  if (event.tokens == 0) search_tiers(event.sequence);
 }
 
 void Core::handle(const FetchRestarted& event) { unschedule(event.sequence); }
@@ -121,6 +120,7 @@ void Core::handle(const FetchFailed& event) {
     log_warning("{}; computing the prompt here", event.reason);
     unschedule(event.sequence);
     scheduler_.add(spec_with_load(*job, 0));
+    search_tiers(event.sequence);
   } else {
     log_error("{}; kv_load_failure_policy is fail", event.reason);
     end_job(*job, Error(ErrorKind::kInternal, event.reason));
@@ -129,11 +129,15 @@ void Core::handle(const FetchFailed& event) {
 
 void Core::handle(const FetchDone& event) {
   scheduler_.finish_load(event.sequence);
-  if (!event.foreign_arithmetic) return;
+  if (event.foreign_arithmetic) on_foreign_arithmetic();
+}
+
+void Core::on_foreign_arithmetic() {
+  if (tiers_) tiers_->saver.on_foreign_arithmetic();
   observer_.count(EngineCounter::kForeignArithmeticTransfers, 1);
   if (!std::exchange(told_of_foreign_arithmetic_, true)) {
     log_warning(
-        "using KV from a peer with another instruction set or kernel revision: answers are right to within rounding, "
+        "using KV from another instruction set or kernel revision: answers are right to within rounding, "
         "but not bit for bit. Set strict_arithmetic to recompute it instead");
   }
 }

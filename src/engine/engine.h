@@ -6,6 +6,7 @@
 
 #include "base/endpoint.h"
 #include "engine/request.h"
+#include "tiers/statistics.h"
 
 namespace estafet {
 
@@ -19,6 +20,7 @@ struct EngineStatus {
   double usage = 0;
   double host_usage = 0;
   int leases = 0;
+  std::optional<TierStatistics> tiers;  // of one rank
   // No request is left, and no prompt waits to be collected.
   bool drained = true;
   // Why the engine can no longer serve, or empty.

@@ -22,7 +22,7 @@ Duration longest_sleep(const Exchange& exchange) {
 // Locks the core. On leaving it settles the core, and wakes the threads that may now have work.
 class InstanceBase::Change {
  public:
-  enum class By : uint8_t { kOthers, kSteps, kTransfers };
+  enum class By : uint8_t { kOthers, kSteps, kTransfers, kTiers };
 
   explicit Change(InstanceBase& instance, By by = By::kOthers) : instance_(instance), by_(by), lock_(instance.mutex_) {}
   Change(const Change&) = delete;
@@ -57,6 +57,12 @@ InstanceBase::InstanceBase(CacheLayout layout, const EngineOptions& options, Eng
                                               [this](int pool, Range pages) { discard(/*staged=*/true, pool, pages); });
   }
   if (!options.trace_file.empty()) trace_.emplace(options.trace_file, core_.now());
+  if (!options.tiers) return;
+  chores_ = options.tiers->start_chores([this](const std::function<void()>& action) {
+    const Change change(*this, Change::By::kTiers);
+    action();
+  });
+  core_.open_tiers({*chores_, [this]() -> CellAccess& { return cells(); }});
 }
 
 RequestId InstanceBase::submit(Request request, OutputSink sink) {
@@ -102,6 +108,7 @@ void InstanceBase::fail_all(const std::string& reason) {
 }
 
 void InstanceBase::stop() {
+  if (chores_) chores_->close();
   const Change change(*this);
   stopping_ = true;
   if (transport_) transport_->wake();

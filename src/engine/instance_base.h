@@ -89,6 +89,7 @@ class InstanceBase : public Engine, protected TransportListener {
   Core core_;
   Time last_tick_;
   bool stopping_ = false;
+  std::unique_ptr<ChoreRunner> chores_;  // for the tiers
 };
 
 }  // namespace estafet

@@ -5,12 +5,14 @@
 
 namespace estafet {
 
-Job::Job(RequestId id, Request request, bool prefix_caching, OutputSink sink, EngineObserver& observer, Time now)
+Job::Job(RequestId id, Request request, const EngineOptions& options, OutputSink sink, EngineObserver& observer,
+         Time now)
     : id_(id),
       request_(std::move(request)),
       sampling_(std::make_shared<SamplingParams>(request_.sampling)),
       prompt_(request_.prompt, request_.cache_salt),
-      prefix_caching_(prefix_caching),
+      prefix_caching_(options.prefix_caching),
+      has_tiers_(options.tiers.has_value()),
       sink_(std::move(sink)),
       observer_(observer),
       arrival_(now),
@@ -36,7 +38,7 @@ SequenceSpec Job::spec(int choice) const {
   spec.use = {.prompt_length = prompt_.size(),
               .scope = scope(),
               .reads = !scores_prompt(spec.id),
-              .snapshots = prefix_caching_ || request_.choices > 1};
+              .snapshots = prefix_caching_ || has_tiers_ || request_.choices > 1};
   if (choice == 0 && request_.offer) spec.use.sharing = offers(Handover::kPrompt) ? Sharing::kPrompt : Sharing::kLatest;
   return spec;
 }
@@ -74,9 +76,9 @@ std::span<const TokenId> Job::usable_part(int choice, std::span<const TokenId> d
 
 // What a preempted sequence finds in the cache is its own work.
 void Job::on_admitted(const Admission& admission) {
-  if (admission.id != lead_ || choices_[choice_of(admission.id)].first_step) return;
+  if (admission.id != lead_ || has_run(admission.id)) return;
   cached_ = std::min(admission.cached, count_of(request_.prompt));
-  transferred_ = admission.load.size();
+  transferred_ = std::min(admission.load.size(), count_of(request_.prompt) - cached_);
 }
 
 void Job::on_scored(Range positions, std::vector<TokenScore> scores) {
@@ -91,7 +93,7 @@ void Job::on_prompt_done() {
   observer_.count(EngineCounter::kPromptTokensComputed, prompt - cached_ - transferred_);
   observer_.count(EngineCounter::kPrefixCacheQueries, prompt);
   observer_.count(EngineCounter::kPrefixCacheHits, cached_);
-  if (request_.fetch) observer_.count(EngineCounter::kExternalCacheQueries, prompt - cached_);
+  if (request_.fetch || has_tiers_) observer_.count(EngineCounter::kExternalCacheQueries, prompt - cached_);
   observer_.count(EngineCounter::kExternalCacheHits, transferred_);
 }
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/observer.h"
+#include "engine/options.h"
 #include "engine/request.h"
 #include "engine/step.h"
 #include "scheduler/scheduler.h"
@@ -15,7 +16,7 @@ namespace estafet {
 // Choice i is the sequence id() + i. One choice, the lead, runs the prompt first, and the others find it cached.
 class Job {
  public:
-  Job(RequestId id, Request request, bool prefix_caching, OutputSink sink, EngineObserver& observer, Time now);
+  Job(RequestId id, Request request, const EngineOptions& options, OutputSink sink, EngineObserver& observer, Time now);
 
   RequestId id() const { return id_; }
   const Request& request() const { return request_; }
@@ -26,6 +27,7 @@ class Job {
   std::optional<SequenceId> lead() const { return lead_; }
   bool offers(Handover handover) const { return request_.offer && request_.offer->handover == handover; }
   bool prompt_done() const { return prompt_done_; }
+  bool has_run(SequenceId sequence) const { return choices_[choice_of(sequence)].first_step.has_value(); }
   bool finished(int choice) const { return choices_[choice].finished; }
   int unfinished() const { return unfinished_; }
 
@@ -70,6 +72,7 @@ class Job {
   std::shared_ptr<const SamplingParams> sampling_;
   TokenChain prompt_;
   bool prefix_caching_;
+  bool has_tiers_;
   OutputSink sink_;
   EngineObserver& observer_;
   Time arrival_;

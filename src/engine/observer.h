@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "base/types.h"
+#include "cache/block_event.h"
 #include "engine/request.h"
 #include "transfer/events.h"
 
@@ -50,6 +51,8 @@ class EngineObserver {
   virtual void on_draft_token_accepted(int /*position*/) {}
   virtual void on_choice_finished(const FinishedChoice& /*choice*/) {}
   virtual void on_transfer_finished(const FinishedTransfer& /*transfer*/) {}
+  // Asked once. Empty if nobody wants to know what is cached.
+  virtual BlockEventSink block_event_sink() { return {}; }
 };
 
 }  // namespace estafet

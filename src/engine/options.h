@@ -5,6 +5,7 @@
 
 #include "cache/layout.h"
 #include "scheduler/scheduler.h"
+#include "tiers/options.h"
 #include "transfer/options.h"
 
 namespace estafet {
@@ -25,6 +26,7 @@ struct EngineOptions {
   std::string trace_file;  // empty for none
   std::optional<TransferOptions> transfer;
   std::optional<SpeculationOptions> speculation;  // whoever runs the steps has the drafter
+  std::optional<TierOptions> tiers;
 
   SchedulerOptions scheduler() const {
     return {.max_batched_tokens = max_batched_tokens,

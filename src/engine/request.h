@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <string>
@@ -14,6 +15,12 @@
 namespace estafet {
 
 using RequestId = uint64_t;
+
+// The most tokens of a request that come from the tiers, and that go to them.
+struct TierCaps {
+  int load = std::numeric_limits<int>::max();
+  int store = std::numeric_limits<int>::max();
+};
 
 // One prompt, already validated: it is not empty, its ids lie inside the vocabulary, and prompt plus max_tokens
 // fit the context.
@@ -37,6 +44,7 @@ struct Request {
   std::optional<FetchRequest> fetch;
   // Keep this request's KV for a peer.
   std::optional<OfferRequest> offer;
+  TierCaps tier_caps;
 };
 
 enum class FinishReason : uint8_t { kNone, kStop, kLength, kAbort, kError };

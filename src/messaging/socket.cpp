@@ -16,6 +16,7 @@ namespace {
 constexpr int kProbeAfterSeconds = 4;
 constexpr int kProbeIntervalSeconds = 2;
 constexpr int kProbeCount = 3;
+constexpr std::array kSocketTypes{ZMQ_DEALER, ZMQ_ROUTER, ZMQ_PUB, ZMQ_SUB};  // by SocketKind
 
 int end_context(void* context) {
   while (zmq_ctx_term(context) != 0 && zmq_errno() == EINTR) {
@@ -29,7 +30,7 @@ const char* last_error() { return zmq_strerror(zmq_errno()); }
 
 Socket::Socket(SocketKind kind, size_t max_frame_bytes)
     : context_(zmq_ctx_new(), end_context),
-      socket_(zmq_socket(context_.get(), kind == SocketKind::kDealer ? ZMQ_DEALER : ZMQ_ROUTER), zmq_close) {
+      socket_(zmq_socket(context_.get(), kSocketTypes[static_cast<size_t>(kind)]), zmq_close) {
   if (!socket_) fail(ErrorKind::kUnavailable, "cannot open a ZeroMQ socket: {}", last_error());
   const auto limit = static_cast<int64_t>(max_frame_bytes);
   ESTAFET_CHECK(zmq_setsockopt(socket_.get(), ZMQ_MAXMSGSIZE, &limit, sizeof limit) == 0);
@@ -39,6 +40,12 @@ Socket::Socket(SocketKind kind, size_t max_frame_bytes)
   set_option(ZMQ_TCP_KEEPALIVE_IDLE, kProbeAfterSeconds);
   set_option(ZMQ_TCP_KEEPALIVE_INTVL, kProbeIntervalSeconds);
   set_option(ZMQ_TCP_KEEPALIVE_CNT, kProbeCount);
+  if (kind == SocketKind::kSubscriber) zmq_setsockopt(socket_.get(), ZMQ_SUBSCRIBE, "", 0);
+}
+
+void Socket::limit_queues(int messages) {
+  set_option(ZMQ_SNDHWM, messages);
+  set_option(ZMQ_RCVHWM, messages);
 }
 
 void Socket::set_option(int name, int value) { zmq_setsockopt(socket_.get(), name, &value, sizeof value); }

@@ -12,7 +12,7 @@
 
 namespace estafet::messaging {
 
-enum class SocketKind : uint8_t { kDealer, kRouter };
+enum class SocketKind : uint8_t { kDealer, kRouter, kPublisher, kSubscriber };
 
 using Frames = std::vector<std::string>;
 
@@ -21,6 +21,9 @@ class Socket {
  public:
   // A peer that sends a frame of more than `max_frame_bytes` is disconnected.
   Socket(SocketKind kind, size_t max_frame_bytes);
+
+  // The most messages that wait for one peer, or from one; 0 for no limit. It applies to later connections.
+  void limit_queues(int messages);
 
   // The host is an address in numbers. Returns the port, which is a free one if 0 was asked for. Throws kUnavailable.
   int bind(const Endpoint& endpoint);

@@ -12,6 +12,7 @@
 #include "base/recent_map.h"
 #include "base/types.h"
 #include "http/url.h"
+#include "router/block_index.h"
 #include "router/options.h"
 #include "router/prompt_key.h"
 
@@ -46,7 +47,13 @@ class Instance {
   void set_cache_tokens(int64_t tokens);
   void remember_prompt(const PromptKey& key);
   int cached_tokens(const PromptKey& key) const;
-  void forget_prompts() { blocks_.clear(); }
+  void forget_prompts();
+
+  // From now on, each of so many ranks reports what it caches.
+  void expect_events(int rank_count) { indexes_.assign(rank_count, {}); }
+  void on_events(int rank, const messaging::EventBatch& batch);
+  bool publishes_events() const { return !indexes_.empty(); }
+  int64_t reported_blocks() const;
 
   // `ticket` is the kv_transfer_params of its reply to `key`.
   void remember_conversation(const PromptKey& key, const Json& ticket);
@@ -70,6 +77,8 @@ class Instance {
   bool has_been_up_ = false;
   Duration silence_{};
   RecentMap<std::monostate> blocks_;
+  RecentMap<std::monostate> unreported_blocks_;  // of prompts that it was sent after its last events
+  std::vector<BlockIndex> indexes_;              // by rank
   RecentMap<Json> conversations_;
 };
 
@@ -91,5 +100,8 @@ class Claim {
 
 // The tokens that each rank's prefix cache holds, from the text of /metrics. Empty if that does not say.
 std::vector<int64_t> read_cache_tokens(std::string_view metrics);
+
+// Where each rank on `host` publishes KV events, from the same text.
+std::vector<messaging::EventSource> read_event_sources(std::string_view metrics, const std::string& host);
 
 }  // namespace estafet::router

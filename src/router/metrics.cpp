@@ -45,14 +45,17 @@ std::string render_metrics(const Counters& counters, const Fleet& fleet, int run
 
   MetricFamily up = family("instance_up", "Whether an instance takes requests.");
   MetricFamily load = family("instance_requests", "Requests that an instance has, or that are on their way to it.");
+  MetricFamily blocks = family("instance_cached_blocks", "Blocks that an instance has, by its KV events.");
   for (const InstancePtr& instance : fleet.members()) {
     const std::vector<prometheus::ClientMetric::Label> labels = {{"role", name_of(instance->role())},
                                                                  {"url", instance->url().to_string()}};
     add_sample(up, instance->takes_requests() ? 1 : 0, labels);
     add_sample(load, instance->load, labels);
+    add_sample(blocks, instance->reported_blocks(), labels);
   }
   families.push_back(std::move(up));
   families.push_back(std::move(load));
+  families.push_back(std::move(blocks));
   return prometheus::TextSerializer().Serialize(families);
 }
 

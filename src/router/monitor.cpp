@@ -14,6 +14,8 @@ namespace {
 // An instance that is not up is asked this often at first, so that it is used as soon as it returns.
 constexpr Duration kQuickInterval = std::chrono::milliseconds(100);
 constexpr int kQuickProbes = 600;
+// A new instance may fail this many before the log says why.
+constexpr int kSilentProbes = 20;
 constexpr size_t kMaxProbeReplyBytes = size_t{16} << 20U;
 
 }  // namespace
@@ -55,6 +57,10 @@ void Monitor::on_probe_done(Watch& watch, const http::CallResult& result) {
   const bool was_up = instance.health() == Health::kUp;
   if (result.failed()) {
     set_health(instance, Health::kDown, result.error);
+    if (watch.failed_probes == kSilentProbes && !instance.has_been_up()) {
+      log_warning("The {} instance {} has not come up: {}", name_of(instance.role()), instance.url().to_string(),
+                  result.error);
+    }
   } else {
     instance.on_heard();
     set_health(instance, result.response.status == 200 ? Health::kUp : Health::kUnready,
@@ -68,7 +74,8 @@ void Monitor::on_probe_done(Watch& watch, const http::CallResult& result) {
 }
 
 void Monitor::on_came_up(Watch& watch) {
-  const auto size_index = [&watch](const http::CallResult& result) {
+  const auto size_index = [this, &watch](const http::CallResult& result) {
+    subscribe(watch, read_event_sources(result.response.body, watch.instance->url().endpoint.host));
     const std::vector<int64_t> tokens = read_cache_tokens(result.response.body);
     if (tokens.empty()) return;
     watch.instance->ranks = count_of(tokens);
@@ -79,6 +86,24 @@ void Monitor::on_came_up(Watch& watch) {
   // Instances often start together, and the first requests should find all of them.
   for (Watch& other : watches_) {
     if (other.instance->health() != Health::kUp) probe(other);
+  }
+}
+
+void Monitor::subscribe(Watch& watch, const std::vector<messaging::EventSource>& sources) {
+  watch.subscribers.clear();
+  watch.subscribed = std::make_shared<Instance*>(watch.instance.get());
+  watch.instance->expect_events(count_of(sources));
+  try {
+    for (int rank = 0; rank < count_of(sources); ++rank) {
+      const auto deliver = [this, weak = std::weak_ptr(watch.subscribed), rank](messaging::EventBatch batch) {
+        loop_.post([weak, rank, batch = std::move(batch)] {
+          if (const auto instance = weak.lock()) (*instance)->on_events(rank, batch);
+        });
+      };
+      watch.subscribers.emplace_back(sources[rank], deliver);
+    }
+  } catch (const std::exception& error) {
+    log_warning("Cannot follow the KV events of {}: {}", watch.instance->url().to_string(), error.what());
   }
 }
 

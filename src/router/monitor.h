@@ -2,7 +2,9 @@
 
 #include <functional>
 #include <list>
+#include <memory>
 #include <string_view>
+#include <vector>
 
 #include "http/client.h"
 #include "http/event_loop.h"
@@ -30,12 +32,16 @@ class Monitor {
     http::Timer timer;
     http::Call probe;
     http::Call scrape;
+    std::list<messaging::EventSubscriber> subscribers;
+    // Batches may still be queued on the loop when their subscribers end.
+    std::shared_ptr<Instance*> subscribed;
     int failed_probes = 0;
   };
 
   void probe(Watch& watch);
   void on_probe_done(Watch& watch, const http::CallResult& result);
   void on_came_up(Watch& watch);
+  void subscribe(Watch& watch, const std::vector<messaging::EventSource>& sources);
   void tick_after(Watch& watch, Duration delay);
   void tick(Watch& watch, Duration waited);
 

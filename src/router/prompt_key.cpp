@@ -23,12 +23,8 @@ std::string text_of(const Json& value) {
 
 std::string prompt_bytes(const Json& prompt) {
   if (!prompt.is_array()) return text_of(prompt);
-  std::string bytes;
-  for (const Json& id : prompt) {
-    const TokenId token = id.is_number_integer() ? id.get<TokenId>() : 0;
-    bytes.append(reinterpret_cast<const char*>(&token), sizeof token);
-  }
-  return bytes;
+  const std::vector<TokenId> ids = ids_in(prompt);
+  return {reinterpret_cast<const char*>(ids.data()), ids.size() * sizeof(TokenId)};
 }
 
 std::string message_bytes(const Json& message) {
@@ -69,8 +65,17 @@ class KeyBuilder {
 
 }  // namespace
 
+std::vector<TokenId> ids_in(const Json& list) {
+  if (!list.is_array()) return {};
+  std::vector<TokenId> ids;
+  ids.reserve(list.size());
+  for (const Json& id : list) ids.push_back(id.is_number_integer() ? id.get<TokenId>() : 0);
+  return ids;
+}
+
 PromptKey make_prompt_key(const Json& body) {
   KeyBuilder builder;
+  builder.key.salt = text_of(member(body, "cache_salt"));
   for (const char* name : {"cache_salt", "chat_template", "chat_template_kwargs"}) {
     builder.mix(text_of(member(body, name)));
   }
@@ -78,12 +83,16 @@ PromptKey make_prompt_key(const Json& body) {
   if (const Json& messages = member(body, "messages"); messages.is_array() && prompt.is_null()) {
     builder.add(text_of(member(body, "tools")), /*open_end=*/false);
     for (const Json& message : messages) builder.add(message_bytes(message), /*open_end=*/false);
+    builder.key.is_one_text = true;
   } else if (prompt.is_array() && !prompt.empty() && !prompt.front().is_number()) {
     builder.add(prompt_bytes(prompt.front()), /*open_end=*/true);
     for (size_t index = 1; index < prompt.size(); ++index) builder.key.tokens += tokens_in(prompt_bytes(prompt[index]));
     builder.key.prompts = count_of(prompt);
+    builder.key.ids = ids_in(prompt.front());
   } else {
     builder.add(prompt_bytes(prompt), /*open_end=*/true);
+    builder.key.ids = ids_in(prompt);
+    builder.key.is_one_text = prompt.is_string();
   }
   return std::move(builder.key);
 }

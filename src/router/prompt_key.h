@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "base/json_fwd.h"
+#include "base/types.h"
 
 namespace estafet::router {
 
@@ -22,9 +24,18 @@ struct PromptKey {
   // Of all the prompts.
   int tokens = 0;
   int prompts = 1;
+
+  // For instances that publish KV events, which name blocks by their real tokens.
+  std::string salt;
+  std::vector<TokenId> ids;     // of the first prompt, if it came as ids
+  bool is_one_text = false;     // so /tokenize can tell its ids
+  std::vector<uint64_t> links;  // a block's name after every kKeyBlockTokens ids; a KeyResolver fills it in
 };
 
 // Accepts any JSON: it is for an instance to say what is wrong with a request.
 PromptKey make_prompt_key(const Json& body);
+
+// Empty unless `list` is one. What is not an id counts as 0.
+std::vector<TokenId> ids_in(const Json& list);
 
 }  // namespace estafet::router

@@ -57,18 +57,18 @@ void Relay::begin(std::shared_ptr<const ClientRequest> request) {
   request_ = std::move(request);
   transcript_.emplace(request_->id(), request_->wants_token_ids());
   may_split_ = request_->can_be_split();
-  attempt();
+  resolver_.start(context_, *request_, [this] { attempt(); });
 }
 
 void Relay::attempt() {
   drop_legs();
   Fleet& fleet = context_.fleet;
-  server_ = fleet.choose_server(request_->key(), avoid_);
+  server_ = fleet.choose_server(resolver_.key(), avoid_);
   if (!server_) return wait_for_instance();
   // New for each attempt: it names the lease, and an old lease may still be on its way out.
   leg_id_ = random_hex(32);
   const InstancePtr helper =
-      may_split_ ? fleet.choose_prefill(request_->key(), *server_, context_.options.split_threshold, avoid_) : nullptr;
+      may_split_ ? fleet.choose_prefill(resolver_.key(), *server_, context_.options.split_threshold, avoid_) : nullptr;
   if (!helper) return start_decode(nullptr);
 
   prefill_ = std::make_shared<Prefill>(context_, helper, request_);
@@ -97,7 +97,7 @@ void Relay::on_prefill(Prefill::Outcome outcome) {
   }
   if (decode_) return;
   reservation_.reset();
-  if (!server_->takes_requests()) server_ = context_.fleet.choose(Role::kDecode, request_->key(), avoid_);
+  if (!server_->takes_requests()) server_ = context_.fleet.choose(Role::kDecode, resolver_.key(), avoid_);
   if (!server_) return attempt();
   start_decode(prefill_->ticket());
 }

@@ -11,6 +11,7 @@
 #include "http/sse.h"
 #include "router/client_request.h"
 #include "router/context.h"
+#include "router/key_resolver.h"
 #include "router/leg.h"
 #include "router/prefill.h"
 #include "router/retry_policy.h"
@@ -52,6 +53,7 @@ class Relay final : public Job, public std::enable_shared_from_this<Relay> {
   http::ReplyPtr reply_;
   size_t body_bytes_;
   std::shared_ptr<const ClientRequest> request_;
+  KeyResolver resolver_;
   std::optional<Transcript> transcript_;
   RetryBudget budget_;
   std::vector<InstancePtr> avoid_;

@@ -62,6 +62,21 @@ void Scheduler::finish_load(SequenceId id) {
   sequence.pages.retire(sequence.scheduled);
 }
 
+void Scheduler::hold(SequenceId id) {
+  Sequence& sequence = at(id);
+  ESTAFET_CHECK(sequence.stage != Stage::kRunning);
+  if (sequence.stage == Stage::kLoading) preempt(sequence);
+  sequence.loadable = {};
+  sequence.held = true;
+}
+
+void Scheduler::resume(SequenceId id, Loadable loadable) {
+  Sequence& sequence = at(id);
+  ESTAFET_CHECK(sequence.held && loadable.tokens < sequence.pages.chain().size());
+  sequence.held = false;
+  sequence.loadable = loadable;
+}
+
 Schedule Scheduler::next(const DraftWish& wish) {
   Schedule schedule;
   int budget = options_.max_batched_tokens;
@@ -104,7 +119,7 @@ void Scheduler::schedule_prompts(int& budget, bool admitting, Schedule& schedule
   for (auto& [key, sequence] : sequences_) {
     if (budget == 0) break;
     if (sequence.stage == Stage::kRunning && sequence.unscheduled() <= 1) continue;
-    if (sequence.stage == Stage::kWaiting && admitting) {
+    if (sequence.stage == Stage::kWaiting && !sequence.held && admitting) {
       admitting = admitted_ < options_.max_sequences &&
                   admit(sequence, PageCounts(pools_.layout().pools.size()), schedule.admitted);
     }

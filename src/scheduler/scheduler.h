@@ -76,6 +76,9 @@ class Scheduler {
   // Before a chunk with a draft retires: those of the draft's tokens that were right.
   void accept(SequenceId id, std::span<const TokenId> tokens);
   void finish_load(SequenceId id);
+  // Takes back the pages of a sequence that is waiting or loading, and passes it over until resume().
+  void hold(SequenceId id);
+  void resume(SequenceId id, Loadable loadable);
 
   // Drafts get only the tokens and the pages that nothing else wants.
   Schedule next(const DraftWish& wish = {});
@@ -104,6 +107,7 @@ class Scheduler {
     Loadable loadable;
     SequencePages pages;
     Stage stage = Stage::kWaiting;
+    bool held = false;
     int scheduled = 0;  // of the known tokens
     int accepted = 0;   // of the draft in flight
 

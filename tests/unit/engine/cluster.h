@@ -7,6 +7,7 @@
 
 #include "engine/erring_drafter.h"
 #include "engine/fake_network.h"
+#include "engine/fake_storage.h"
 #include "engine/hashing_model.h"
 #include "engine/instance.h"
 
@@ -30,9 +31,11 @@ class Cluster {
     std::unique_ptr<HashingModel> model;
     std::unique_ptr<ErringDrafter> drafter;
     std::unique_ptr<Instance> engine;
+    FakeChores* chores = nullptr;  // the engine's, if it has tiers
     std::deque<Step> steps;
     bool stepping = false;
     bool pumping = false;
+    bool at_chores = false;
     Time paused_until;
   };
 
@@ -56,6 +59,14 @@ class Cluster {
       transfer->incarnation = std::to_string(++member.incarnation);
       transfer->identity = std::to_string(member.weights);
       transport = network.attach(index + 1, member.payload_bytes);
+    }
+    if (auto& tiers = member.options.tiers) {
+      tiers->identity = std::to_string(member.weights);
+      tiers->start_chores = [this, &member](EngineLock lock) {
+        auto chores = std::make_unique<FakeChores>(std::move(lock), dice, now);
+        member.chores = chores.get();
+        return chores;
+      };
     }
     member.model = std::make_unique<HashingModel>(layers, member.weights, [this] { meanwhile(); });
     if (member.options.speculation) member.drafter = std::make_unique<ErringDrafter>(layers, drafting, dice);
@@ -84,12 +95,21 @@ class Cluster {
     member.pumping = false;
   }
 
+  void run_chores(Member& member, int most = 1000) const {
+    if (member.paused_until > now || member.chores == nullptr || member.at_chores) return;
+    member.at_chores = true;
+    while (most-- > 0 && member.chores->run_one(disk->hangs)) {
+    }
+    member.at_chores = false;
+  }
+
   // Everyone gets a turn.
   void round(Duration duration = std::chrono::milliseconds(20)) {
     now += duration;
     for (Member& member : members) {
       run_step(member);
       pump(member);
+      run_chores(member);
     }
   }
 
@@ -98,6 +118,7 @@ class Cluster {
   Dice dice;
   Time now = Time{} + std::chrono::hours(1);
   FakeNetwork network;
+  std::shared_ptr<FakeDisk> disk = std::make_shared<FakeDisk>();  // which members may share
   Tally tally;
   std::function<void()> meanwhile = [] {};
   std::deque<Member> members;

@@ -90,6 +90,17 @@ class Simulation {
     geometry.budget = policy.bytes_at_once(kLongestPrompt + kMostTokens) * dice_.between(4, 12) / 4;
   }
 
+  TierOptions random_tiers() {
+    TierOptions tiers{.arithmetic = dice_.one_in(4) ? "other" : "",
+                      .strict_arithmetic = dice_.one_in(4),
+                      .host_bytes = 64 << dice_.between(0, 10),
+                      .prompt_only = dice_.one_in(2),
+                      .patience = dice_.milliseconds(500),
+                      .backlog_bytes = 64 << dice_.between(0, 14)};
+    if (!dice_.one_in(4)) tiers.disks = {cluster_.disk};
+    return tiers;
+  }
+
   EngineOptions random_options() {
     const int block_size = 16 * dice_.between(1, 3);
     const int one_request = ceil_div(kLongestPrompt + kMostTokens, block_size);
@@ -103,6 +114,7 @@ class Simulation {
     size_cache(options);
     if (dice_.one_in(3)) options.speculation.emplace();
     if (options.speculation && !dice_.one_in(4)) options.speculation->draft_length = dice_.between(1, 18);
+    if (dice_.one_in(2)) options.tiers = random_tiers();
     if (scenario_ == Scenario::kAlone) return options;
     options.transfer = {.recompute_on_failure = !hostile() || !dice_.one_in(8),
                         .host_pages = dice_.one_in(3) ? dice_.between(1, 2 * one_request) : 0,
@@ -124,6 +136,7 @@ class Simulation {
       cluster_.take_step(member);
     } else if (roll < 75) {
       cluster_.pump(member);
+      cluster_.run_chores(member, dice_.between(0, 8));
     } else if (roll < 79) {
       if (clients_.size() < kClients) add_client();
     } else if (roll < 97) {
@@ -133,6 +146,17 @@ class Simulation {
     } else if (hostile()) {
       cause_fault();
     }
+    if (dice_.one_in(40)) disturb_tiers(member);
+  }
+
+  // A disk that hangs may do so to the end.
+  void disturb_tiers(Cluster::Member& member) {
+    FakeDisk& disk = *cluster_.disk;
+    const int roll = dice_.between(0, 9);
+    if (roll == 0) disk.hangs = !disk.hangs;
+    if (roll == 1) disk.is_full = !disk.is_full;
+    if (roll == 2 || roll == 3) disk.spoil_one(dice_);
+    if (roll > 3 && member.options.tiers) member.engine->reset_prefix_cache();
   }
 
   void cause_fault() {
@@ -143,7 +167,7 @@ class Simulation {
     if (roll == 2) cluster_.network.silence_link();
     if (roll == 3) cluster_.network.delay_link(dice_.milliseconds(2500));
     if (roll == 4) member.paused_until = cluster_.now + dice_.milliseconds(1500);
-    if (roll == 5 && !member.stepping && !member.pumping) cluster_.restart(index);
+    if (roll == 5 && !member.stepping && !member.pumping && !member.at_chores) cluster_.restart(index);
     if (roll == 6) member.engine->reset_prefix_cache();
   }
 

@@ -1,0 +1,146 @@
+#include "tiers/folder_disk.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "base/log.h"
+#include "tiers/entry_file.h"
+#include "tiers/folder_ledger.h"
+
+namespace estafet {
+namespace {
+
+constexpr int64_t kLimitIfSizeIsUnknown = int64_t{16} << 30U;
+constexpr Duration kComplaintInterval = std::chrono::minutes(1);
+
+// False, with errno set, if that failed.
+bool make_private_folders(const std::filesystem::path& folder) {
+  if (mkdir(folder.c_str(), S_IRWXU) == 0 || errno == EEXIST) return true;
+  if (errno != ENOENT || !folder.has_relative_path() || !make_private_folders(folder.parent_path())) return false;
+  return mkdir(folder.c_str(), S_IRWXU) == 0 || errno == EEXIST;
+}
+
+// A full disk is no reason not to serve.
+void prepare_folder(const std::filesystem::path& folder) {
+  const bool made = make_private_folders(folder);
+  if (!made && (errno == ENOSPC || errno == EDQUOT)) return;
+  struct stat status{};
+  if (!made || stat((folder / ".").c_str(), &status) != 0) {
+    fail(ErrorKind::kInvalid, "cannot make the folder {}: {}; choose another root_dir", folder.string(),
+         system_error_text());
+  }
+  if (status.st_uid != geteuid()) {
+    fail(ErrorKind::kInvalid, "{} belongs to another user, who could change answers; choose another root_dir",
+         folder.string());
+  }
+}
+
+int64_t default_limit(const std::filesystem::path& folder) {
+  struct statvfs system{};
+  if (statvfs(folder.c_str(), &system) != 0 || system.f_blocks == 0) return kLimitIfSizeIsUnknown;
+  return static_cast<int64_t>(system.f_blocks / 4 * system.f_frsize);
+}
+
+int64_t size_or_zero(const std::filesystem::path& path) {
+  struct stat status{};
+  return lstat(path.c_str(), &status) == 0 ? status.st_size : 0;
+}
+
+void require_success(bool success) {
+  if (!success) fail(ErrorKind::kUnavailable, "{}", system_error_text());
+}
+
+}  // namespace
+
+FolderDisk::FolderDisk(const std::filesystem::path& root, std::optional<int64_t> limit)
+    : folder_(std::filesystem::absolute(root) / fmt::format("estafet-kv-v{}", kEntryFileVersion)) {
+  prepare_folder(folder_);
+  limit_ = limit ? *limit : default_limit(folder_);
+}
+
+bool FolderDisk::contains(const EntryKey& key) { return access(path_of(key).c_str(), F_OK) == 0; }
+
+EntryPtr FolderDisk::read(const EntryUse& use) {
+  const std::filesystem::path path = path_of(use.key);
+  const FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+  struct stat status{};
+  if (!file || fstat(file.get(), &status) != 0) return nullptr;
+  if (S_ISREG(status.st_mode) && status.st_uid == geteuid() && status.st_size == kEntryHeaderBytes + use.bytes) {
+    if (EntryPtr entry = read_entry_file(file.get(), use.key, use.bytes)) return entry;
+  }
+  complain(fmt::format("{} is damaged, and is removed", path.filename().string()));
+  unlink(path.c_str());
+  return nullptr;
+}
+
+bool FolderDisk::write(const EntryUse& use, const Entry& entry) {
+  const std::filesystem::path draft = folder_ / (random_hex(32) + kDraftExtension);
+  try {
+    write_through_draft(use, entry, draft);
+    return true;
+  } catch (const std::exception& error) {
+    unlink(draft.c_str());
+    complain(fmt::format("cannot store KV: {}", error.what()));
+    return false;
+  }
+}
+
+// Nothing is synced: the checksum finds what a power cut tears.
+void FolderDisk::write_through_draft(const EntryUse& use, const Entry& entry, const std::filesystem::path& draft) {
+  const int64_t size = kEntryHeaderBytes + use.bytes;
+  if (size > limit_) fail(ErrorKind::kTooLarge, "an entry of {} bytes is past max_bytes", size);
+  require_success(make_private_folders(folder_));
+  FileDescriptor file;
+  {
+    FolderLedger ledger(folder_, limit_);
+    ledger.reserve(size);
+    file = FileDescriptor(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR));
+    require_success(file && ftruncate(file.get(), size) == 0);
+    flock(file.get(), LOCK_EX | LOCK_NB);
+  }
+  require_success(write_entry_file(file.get(), use.key, entry));
+  set_rank(draft, use.rank);
+
+  FolderLedger ledger(folder_, limit_);
+  const std::filesystem::path path = path_of(use.key);
+  const int64_t replaced = size_or_zero(path);
+  require_success(rename(draft.c_str(), path.c_str()) == 0);
+  ledger.give_back(replaced);
+}
+
+bool FolderDisk::touch(const EntryUse& use) { return set_rank(path_of(use.key), use.rank) || errno != ENOENT; }
+
+void FolderDisk::tidy() {
+  try {
+    if (!std::filesystem::is_empty(folder_)) FolderLedger(folder_, limit_).recount(0);
+  } catch (const std::exception& error) {
+    complain(fmt::format("cannot tidy it: {}", error.what()));
+  }
+}
+
+std::filesystem::path FolderDisk::path_of(const EntryKey& key) const { return folder_ / entry_file_name(key); }
+
+bool FolderDisk::set_rank(const std::filesystem::path& path, Time rank) const {
+  const std::chrono::nanoseconds since_epoch = rank.time_since_epoch() + unix_offset_;
+  const timespec time{.tv_sec = since_epoch / std::chrono::seconds(1),
+                      .tv_nsec = (since_epoch % std::chrono::seconds(1)).count()};
+  return utimensat(AT_FDCWD, path.c_str(), std::array{time, time}.data(), AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+void FolderDisk::complain(std::string_view reason) {
+  const Time now = Clock::now();
+  if (Time due = next_complaint_;
+      due <= now && next_complaint_.compare_exchange_strong(due, now + kComplaintInterval)) {
+    log_warning("The fs tier in {}: {}. Requests compute what it lacks", folder_.string(), reason);
+  }
+}
+
+}  // namespace estafet

@@ -1,0 +1,111 @@
+#include "tiers/tier_loader.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace estafet {
+namespace {
+
+// Keeps a disk busy, and bounds the memory that a load takes beside the host tier.
+constexpr int kPiecesAtOnce = 16;
+
+}  // namespace
+
+void TierLoader::look_up(SequenceId id, const TokenChain& chain, Range tokens) {
+  cancel(id);
+  const uint64_t serial = visits_[id].serial = next_serial_++;
+  Survey survey(context_.format, chain, tokens);
+  const auto is_on_its_way = [this](const EntryKey& key) { return saver_.is_copying(key); };
+  if (saver_.copies() == 0 || std::ranges::none_of(survey.keys(), is_on_its_way)) return search(id, serial, survey);
+  context_.runner.post({.kind = ChoreKind::kOutOfPages,
+                        .finish = [this, id, serial, survey = std::move(survey)] { search(id, serial, survey); }});
+}
+
+void TierLoader::load(SequenceId id, const SequencePages& sequence, Range tokens, Time now) {
+  if (tokens.empty()) return cancel(id);
+  const EntryFormat& format = context_.format;
+  Visit& visit = visits_.at(id);
+  visit.pages = sequence.load_destination();
+  for (int pool = 0; pool < count_of(format.layout().pools); ++pool) {
+    const Range ends = format.ends_needed(pool, tokens);
+    for (int index = ends.begin; index < ends.end; ++index) {
+      const int end = index * format.chunk_tokens();
+      visit.pieces.push_back({format.use(pool, sequence.chain().hash(end), end, now), pool, end});
+    }
+  }
+  std::ranges::stable_sort(visit.pieces, {}, &Piece::end);
+  start_pieces(id, visit.serial);
+}
+
+void TierLoader::cancel(SequenceId id) {
+  visits_.erase(id);
+  std::erase_if(events_, [id](const TierEvent& event) { return event.sequence == id; });
+}
+
+std::optional<TierEvent> TierLoader::take_event() {
+  if (events_.empty()) return std::nullopt;
+  const TierEvent event = events_.front();
+  events_.pop_front();
+  return event;
+}
+
+TierLoader::Visit* TierLoader::find(SequenceId id, uint64_t serial) {
+  const auto found = visits_.find(id);
+  return found != visits_.end() && found->second.serial == serial ? &found->second : nullptr;
+}
+
+void TierLoader::search(SequenceId id, uint64_t serial, const Survey& survey) {
+  context_.store.find_boundary(survey, [this, id, serial](int tokens) {
+    if (find(id, serial) != nullptr) events_.push_back({id, TierFound{tokens}});
+  });
+}
+
+// Ends the load, if nothing is left of it.
+void TierLoader::start_pieces(SequenceId id, uint64_t serial) {
+  while (Visit* visit = find(id, serial)) {
+    const int count = count_of(visit->pieces);
+    if (visit->finished == count) {
+      events_.push_back({id, TierLoaded{visit->foreign_arithmetic}});
+      visits_.erase(id);
+      return;
+    }
+    if (visit->started == std::min(count, visit->finished + kPiecesAtOnce)) return;
+    const Piece piece = visit->pieces[visit->started++];
+    context_.store.get(piece.use, [this, id, serial, piece](const EntryPtr& entry) {
+      entry ? copy_in(id, serial, piece, entry) : finish_piece(id, serial, piece, false);
+    });
+  }
+}
+
+void TierLoader::copy_in(SequenceId id, uint64_t serial, const Piece& piece, const EntryPtr& entry) {
+  Visit* visit = find(id, serial);
+  if (visit == nullptr) return;
+  visit->foreign_arithmetic |= entry->arithmetic() != arithmetic_tag(context_.options.arithmetic);
+  const PageId page = visit->pages->tables()[piece.pool][context_.format.page_index(piece.pool, piece.end)];
+  const auto pin = being_filled_.emplace(being_filled_.end(), context_.pools, piece.pool, page);
+  const auto copy = [&context = context_, piece, page, entry] {
+    context.cells().write_parcel(context.format.cells(piece.pool, page, piece.end), entry->bytes());
+    return true;
+  };
+  context_.runner.run(ChoreKind::kIntoPages, copy, [this, id, serial, piece, pin](bool copied) {
+    being_filled_.erase(pin);
+    finish_piece(id, serial, piece, copied);
+  });
+}
+
+void TierLoader::finish_piece(SequenceId id, uint64_t serial, const Piece& piece, bool loaded) {
+  Visit* visit = find(id, serial);
+  if (visit == nullptr) return;
+  if (loaded) {
+    ++visit->finished;
+    return start_pieces(id, serial);
+  }
+  // What damaged one file may have damaged those after it, so they are all stored anew.
+  for (const Piece& later : visit->pieces) {
+    if (later.end >= piece.end) context_.store.doubt(later.use.key);
+  }
+  events_.push_back({id, TierLoadFailed{piece.end - 1}});
+  visits_.erase(id);
+}
+
+}  // namespace estafet

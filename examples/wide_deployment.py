@@ -46,7 +46,7 @@ def report(line: str) -> None:
 def make_checkpoint(folder: Path) -> Path:
     """With an expert for each rank."""
     make_model(replace(MINIMAX, config=MINIMAX.config | {"num_local_experts": RANKS})).save_pretrained(folder / "saved")
-    model: Path = write_mxfp8(folder / "saved", folder / "minimax-m3-mxfp8")
+    model = write_mxfp8(folder / "saved", folder / "minimax-m3-mxfp8")
     write_tokenizer(model, "published")
     return model
 

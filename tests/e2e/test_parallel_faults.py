@@ -107,7 +107,7 @@ def test_a_dead_rank_fails_its_group_and_the_router_resumes_the_stream(tiny_mode
             workers[1].kill()
             assert by_choice(events.result()) == by_choice(reference.events(ROUTE, body))
         assert doomed.wait() == 1
-        assert "rank 1 on 127.0.0.1 has died" in doomed.log
+        assert "The engine failed: rank 1 on 127.0.0.1" in doomed.log
         wait_until_gone(workers)
 
 

@@ -1,5 +1,6 @@
 import json
 import re
+from pathlib import Path
 
 from harness.families import Family, publish, with_published_keys
 
@@ -111,7 +112,7 @@ def to_mxfp8(weight):
     return codes.flatten(-2), (exponents[..., 0] + 127).to(torch.uint8), (codes.float() * 2**exponents).flatten(-2)
 
 
-def write_mxfp8(saved, folder):
+def write_mxfp8(saved: Path, folder: Path) -> Path:
     from safetensors.torch import load_file, save_file
 
     publish(MINIMAX, saved, folder)

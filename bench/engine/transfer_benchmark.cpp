@@ -71,7 +71,7 @@ struct Cache {
 };
 
 bool hold_the_same_prompt(const Cache& a, const Cache& b) {
-  for (const auto& [part, rows] : missing_slices(a.layout, {0, kTokens})) {
+  for (const auto& [part, rows, heads] : missing_slices(a.layout, {0, kTokens})) {
     for (int row = rows.begin; row < rows.end; ++row) {
       for (int head = 0; head < kHeads; ++head) {
         if (std::memcmp(a.cell(part, row, head), b.cell(part, row, head), kCellBytes) != 0) return false;

@@ -72,7 +72,7 @@ void run_grouped_product(Machine& machine, Scratch& scratch, const HostGrouping&
   int64_t bytes = 0;
   for (int expert = 0; expert < count_of(bank); ++expert) {
     const Range rows = grouping.rows_of(expert);
-    if (rows.size() == 0) continue;
+    if (rows.empty()) continue;
     const std::vector<PackedMatrix>& parts = static_cast<const PackedLinear&>(*bank[expert]).parts;
     ESTAFET_CHECK(parts.size() == 1 && parts[0].inputs == input.columns && parts[0].outputs == output.columns);
     wave.push_back({parts.data(), rows, bytes});

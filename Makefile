@@ -16,7 +16,7 @@ CPP_FILES = $(call sources,src tests bench,cpp) $(call sources,src tests bench,h
 # A stamp is named after what it was made from, so a checkout that only touches a file remakes nothing.
 # The folder counts too: a conda environment cannot be moved.
 digest = $(firstword $(shell { pwd -P; cat $(1); } | cksum))
-BUILD_ENV := .env/.made-$(call digest,environment.yml)
+BUILD_ENV := .env/.made-$(call digest,environment.yml cmake/xgrammar-source.txt)
 PYTHON_ENV := .env-test/.made-$(call digest,tests/environment.yml)
 TEST_PACKAGES := .env-test/.test-packages-$(call digest,tests/requirements.txt)
 REAL_PACKAGES := .env-test/.real-packages-$(call digest,tests/requirements.txt tests/requirements-real.txt)
@@ -25,11 +25,11 @@ REAL_PACKAGES := .env-test/.real-packages-$(call digest,tests/requirements.txt t
 config_file = $(patsubst --config=%,%,$(filter --config=%,$(subst --config ,--config=,$(strip $(ARGS)))))
 model_in_config = $(if $(config_file),$(shell grep -alsE '^[^[:alnum:]\#]*model[^[:alnum:]_-]*:' $(config_file)))
 model = $(or $(MODEL),$(if $(model_in_config),,$(DEFAULT_MODEL)))
-names_command = $(filter serve up router bench --version,$(firstword $(ARGS)))
+names_command = $(filter serve up router bench chat run-batch --version,$(firstword $(ARGS)))
 
 .NOTPARALLEL:
 .PHONY: environment build-asan build-tsan
-.PHONY: build run build-all test test-real test-asan test-tsan unit-asan unit-tsan bench bench-split lint format clean help
+.PHONY: build run build-all test test-real test-asan test-tsan unit-asan unit-tsan bench example-wide lint format clean help
 
 build: $(BUILD_ENV) ## Build the server, build/bin/estafet
 	$(CMAKE) --preset release --log-level=WARNING
@@ -61,14 +61,17 @@ test-asan test-tsan: test-%: unit-% $(TEST_PACKAGES) ## Run the end-to-end tests
 bench: build ## Measure the standard workloads against this machine's ceilings
 	build/bin/estafet bench workloads bench/shapes/qwen3-0.6b --load-format dummy --skip-tokenizer-init $(ARGS)
 
-bench-split: build-all $(TEST_PACKAGES) ## Measure transfer rates, and what a split does to latency
-	PYTHONPATH=tests $(PYTHON) -u bench/split.py $(ARGS)
+bench-%: build-all $(TEST_PACKAGES) ## Run bench/%.py: split, router, parallel, tiers, speculation, structured or soak
+	PYTHONPATH=tests:tools $(PYTHON) -u bench/$*.py $(ARGS)
+
+example-wide: build $(TEST_PACKAGES) ## Run 32 ranks on four simulated hosts; needs root
+	PYTHONPATH=tests:tools $(PYTHON) -u examples/wide_deployment.py
 
 lint: $(BUILD_ENV) $(TEST_PACKAGES) ## Check formatting, types, the include direction and clang-tidy's rules
 	@.env-test/bin/clang-format --dry-run --Werror $(CPP_FILES)
 	$(RUFF) format --check .
 	$(RUFF) check .
-	$(PYTHON) -m mypy --strict $(call sources,tools bench,py)
+	$(PYTHON) -m mypy --strict $(call sources,tools bench examples,py)
 	$(PYTHON) tools/check_includes.py
 	$(CMAKE) --preset release --log-level=WARNING
 	$(PYTHON) .env-test/bin/run-clang-tidy -clang-tidy-binary .env-test/bin/clang-tidy -p build -j 2 -quiet
@@ -84,11 +87,14 @@ clean: ## Remove what was built, and keep the environments
 	rm -rf build .mypy_cache .pytest_cache .ruff_cache
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z].*:.*## / { printf "%-22s%s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z].*:.*## / { printf "%-22s%s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+include deploy/package.mk tests/fuzz/fuzz.mk
 
 # Ninja goes by times, and a package's files keep their old ones, so a new toolchain needs a new build.
 $(BUILD_ENV):
 	@tools/create_environment.sh environment.yml .env
+	tools/fetch_xgrammar.sh .env
 	rm -rf build
 	touch $@
 

@@ -12,6 +12,11 @@ dependencies:
   - pkg-config=0.29.2
   - clangxx=21.1.8
   - compiler-rt=21.1.8
+  # pip fetches xgrammar's source, and needs the last two to read its version
+  - python=3.13.16
+  - pip=26.2.1
+  - scikit-build-core=1.1.1
+  - setuptools-scm=10.3.4
   # compute and transport
   - libhwy=1.4.0
   - ucx=1.22.0

@@ -8,7 +8,15 @@ from pathlib import Path
 # Modules that USES reaches, but that the design keeps out of sight.
 HIDDEN_FROM = {"engine": {"text", "checkpoint"}}
 # Libraries that one module alone may see, by the first folder of their headers.
-LIBRARY_OWNERS = {"boost": "http", "ucp": "net", "ucs": "net", "uct": "net", "ucm": "net", "ucc": "net"}
+LIBRARY_OWNERS = {
+    "boost": "http",
+    "ucp": "net",
+    "ucs": "net",
+    "uct": "net",
+    "ucm": "net",
+    "ucc": "net",
+    "xgrammar": "grammar",
+}
 
 INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)
 MODULE = re.compile(r"^estafet_module\((\w+)([^)]*)\)", re.MULTILINE)

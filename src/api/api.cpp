@@ -21,6 +21,7 @@
 #include "base/version.h"
 #include "http/error_response.h"
 #include "http/rank_header.h"
+#include "translation/translated_reply.h"
 
 namespace estafet {
 
@@ -36,6 +37,9 @@ class Api::Routes {
 
     add_generation("/v1/completions", api::completions_dialect());
     add_generation("/v1/chat/completions", api::chat_dialect());
+    add_generation("/v1/responses", api::chat_dialect());
+    add_generation("/v1/messages", api::chat_dialect());
+    add_conversion("/v1/messages/count_tokens", api::count_message_tokens);
     add_conversion("/tokenize", api::tokenize);
     add_conversion("/detokenize", api::detokenize);
     add("GET", "/v1/models", [this] { return json_response(models()); });
@@ -55,8 +59,7 @@ class Api::Routes {
     for (const auto& generation : std::exchange(context_.running, {})) generation->cancel();
   }
 
-  void handle(http::Request request, http::ReplyPtr reply) {
-    if (model_->options.request_id_headers) reply = api::with_request_id_header(request, std::move(reply));
+  void handle(http::Request request, const http::ReplyPtr& reply) {
     try {
       dispatch(request, reply);
     } catch (const std::exception& error) {
@@ -82,8 +85,11 @@ class Api::Routes {
   }
 
   void add_generation(std::string_view path, const api::Dialect& dialect) {
-    table_.push_back(
-        {"POST", path, [this, &dialect](auto& request, auto& reply) { generate(dialect, request, reply); }});
+    table_.push_back({"POST", path, [this, &dialect, path](auto& request, auto& reply) {
+                        const auto translator = translation::translator_for(path);
+                        generate(dialect, translator, request,
+                                 translator ? translated_reply(translator, reply) : reply);
+                      }});
   }
 
   void add_conversion(std::string_view path, Conversion conversion) {
@@ -109,25 +115,38 @@ class Api::Routes {
     reply->send(std::move(response));
   }
 
-  void generate(const api::Dialect& dialect, http::Request& request, const http::ReplyPtr& reply) {
+  void generate(const api::Dialect& dialect, const std::shared_ptr<translation::Translator>& translator,
+                http::Request& request, const http::ReplyPtr& reply) {
     const auto intake =
         std::make_shared<api::Intake>(api::Intake{.dialect = dialect,
+                                                  .translator = translator,
                                                   .body = std::move(request.body),
                                                   .request_id = api::find_request_id(request),
                                                   .pinned_rank = http::find_pinned_rank(request.headers),
                                                   .draining = draining_});
     read_in_background(
         intake->body.size(), [intake, model = model_] { intake->read(model); },
-        [this, intake, reply](const std::exception* error) {
-          --being_read_;
-          if (error == nullptr && reply->is_open()) {
-            std::make_shared<api::Generation>(context_, std::move(*intake), reply)->start();
-            return;
-          }
-          intake->request->transfer.decline(context_.engine, intake->prompt_count);
-          if (error != nullptr) reply->send(http::error_response(*error));
-        });
+        [this, intake, reply](const std::exception* error) { on_read(intake, reply, error); });
     ++being_read_;
+  }
+
+  void on_read(const std::shared_ptr<api::Intake>& intake, const http::ReplyPtr& reply, const std::exception* error) {
+    const bool wanted = error == nullptr && reply->is_open();
+    if (wanted && intake->needs_compiling()) return compile(intake, reply);
+    --being_read_;
+    if (wanted) return std::make_shared<api::Generation>(context_, std::move(*intake), reply)->start();
+    intake->request->transfer.decline(context_.engine, intake->prompt_count);
+    if (error != nullptr) reply->send(http::error_response(*error));
+  }
+
+  void compile(const std::shared_ptr<api::Intake>& intake, const http::ReplyPtr& reply) {
+    if (context_.background.waiting_grammars() >= api::kMaxWaitingGrammars) {
+      const Error full(ErrorKind::kOverloaded, "too many grammars are waiting to be compiled; retry later");
+      return on_read(intake, reply, &full);
+    }
+    context_.background.run(
+        Background::Size::kGrammar, [intake] { intake->compile(); },
+        [this, intake, reply](const std::exception* error) { on_read(intake, reply, error); });
   }
 
   void convert(Conversion conversion, http::Request& request, const http::ReplyPtr& reply) {
@@ -211,7 +230,7 @@ Api::Api(http::EventLoop& loop, Engine& engine, Metrics& metrics, ApiOptions opt
 
 Api::~Api() = default;
 
-void Api::handle(http::Request request, http::ReplyPtr reply) { routes_->handle(std::move(request), std::move(reply)); }
+void Api::handle(http::Request request, const http::ReplyPtr& reply) { routes_->handle(std::move(request), reply); }
 
 void Api::begin_drain() { routes_->begin_drain(); }
 

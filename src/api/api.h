@@ -19,13 +19,16 @@ namespace estafet {
 // that aborts whatever is still running, and from then on nothing calls the engine.
 class Api {
  public:
+  // What its loop should have: one for small jobs, one for large ones and one for grammars.
+  static constexpr int kBackgroundThreads = 3;
+
   // No tokenizer means --skip-tokenizer-init. Throws Error if the default chat template kwargs are not an object.
   Api(http::EventLoop& loop, Engine& engine, Metrics& metrics, ApiOptions options, std::optional<Tokenizer> tokenizer,
       ChatTemplate chat_template = {});
   ~Api();
 
   // An http::Handler.
-  void handle(http::Request request, http::ReplyPtr reply);
+  void handle(http::Request request, const http::ReplyPtr& reply);
 
   // From now on /health and new generation requests get 503. Running ones finish, and the other routes still answer.
   void begin_drain();

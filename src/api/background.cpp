@@ -14,8 +14,9 @@ void Background::run(Size size, http::Task work, Done done) {
     start(std::move(job));
     return;
   }
-  large_jobs_.push_back(std::move(job));
-  if (!large_job_running_) start_next_large_job();
+  Lane& lane = lane_of(size);
+  lane.waiting.push_back(std::move(job));
+  if (!lane.busy) start_next(lane);
 }
 
 void Background::start(Job job) {
@@ -31,16 +32,16 @@ void Background::start(Job job) {
         }
       },
       [this, failure, size = job.size, done = std::move(job.done)] {
-        if (size == Size::kLarge) start_next_large_job();
+        if (size != Size::kSmall) start_next(lane_of(size));
         done(*failure ? &**failure : nullptr);
       });
 }
 
-void Background::start_next_large_job() {
-  large_job_running_ = !large_jobs_.empty();
-  if (!large_job_running_) return;
-  start(std::move(large_jobs_.front()));
-  large_jobs_.pop_front();
+void Background::start_next(Lane& lane) {
+  lane.busy = !lane.waiting.empty();
+  if (!lane.busy) return;
+  start(std::move(lane.waiting.front()));
+  lane.waiting.pop_front();
 }
 
 }  // namespace estafet::api

@@ -1,26 +1,18 @@
 #include <string>
 #include <utility>
 
+#include "api/answer_form.h"
 #include "api/chat_prompt.h"
 #include "api/common_fields.h"
 #include "api/dialect.h"
 #include "api/logprobs.h"
 #include "api/prompt_builder.h"
 #include "api/reply_format.h"
+#include "base/hash.h"
 #include "base/json.h"
 
 namespace estafet::api {
 namespace {
-
-// Tools reach the template, but the answer is never parsed for calls.
-void check_tool_choice(const Field& body) {
-  const std::optional<Field> choice = body.find("tool_choice");
-  if (!choice || choice->json() == "none") return;
-  const std::optional<Field> tools = body.find("tools");
-  if (choice->json() == "auto" && (!tools || tools->list().empty())) return;
-  choice->refuse(
-      "is supported only as 'none': this server does not parse tool calls. Leave it out to get them as text");
-}
 
 std::optional<int> read_chat_logprobs(const Field& body, const ApiOptions& options) {
   const int alternatives = read_logprob_count(body, "top_logprobs", options).value_or(0);
@@ -29,9 +21,37 @@ std::optional<int> read_chat_logprobs(const Field& body, const ApiOptions& optio
   return std::nullopt;
 }
 
+Json tool_calls_json(const GenerationRequest& request, const ChoiceDelta& delta) {
+  Json calls = Json::array();
+  for (const ToolCallPiece& piece : delta.calls) {
+    Json& call = calls.emplace_back();
+    if (request.reply.stream) call["index"] = piece.index;
+    if (!piece.name.empty()) {
+      call.update({{"id", "call_" + random_hex(24)}, {"type", "function"}, {"function", {{"name", piece.name}}}});
+    }
+    call["function"]["arguments"] = piece.arguments;
+  }
+  return calls;
+}
+
+bool lacks_content(const ChoiceDelta& delta) {
+  return delta.text.empty() && !(delta.reasoning.empty() && delta.calls.empty());
+}
+
+Json chat_delta(const GenerationRequest& request, const ChoiceDelta& delta) {
+  Json members;
+  if (!lacks_content(delta)) members["content"] = delta.text;
+  if (!delta.reasoning.empty()) members["reasoning"] = delta.reasoning;
+  if (!delta.calls.empty()) members["tool_calls"] = tool_calls_json(request, delta);
+  return members;
+}
+
 Json chat_choice(const GenerationRequest& request, const ChoiceDelta& delta, const char* key, Json message) {
   Json choice = {{"index", delta.index}, {key, std::move(message)}, {"logprobs", nullptr}};
   add_choice_ending(choice, request, delta);
+  if (delta.finish == FinishReason::kStop && delta.has_called && !request.reply.named_tool) {
+    choice["finish_reason"] = "tool_calls";
+  }
   choice["logprobs"] = chat_logprobs(request, delta);
   return choice;
 }
@@ -43,7 +63,6 @@ class ChatDialect final : public Dialect {
   }
 
   void read(const Field& body, GenerationRequest& request) const override {
-    check_tool_choice(body);
     request.sampling.logprobs = read_chat_logprobs(body, request.model->options);
     const PromptBuilder builder(body, request,
                                 {.field = body.find("max_completion_tokens") ? "max_completion_tokens" : "max_tokens"});
@@ -51,6 +70,7 @@ class ChatDialect final : public Dialect {
     ChatPrompt chat = render_chat_prompt(body, *request.model);
     builder.check_text_size(chat.text.size(), "messages");
     request.prompts.push_back(builder.build(encode_chat_prompt(body, *request.model, chat.text), "messages"));
+    read_chat_form(body, chat.text, request);
     request.reply.role = std::move(chat.answer_role);
     if (request.reply.echo) request.prompts.back().echo = std::move(chat.answer_start);
   }
@@ -59,11 +79,12 @@ class ChatDialect final : public Dialect {
     Json members = {{"choices", Json::array()}};
     add_prompt_details(members, request, choices.front());
     for (const ChoiceDelta& choice : choices) {
+      const std::string content = request.prompts.front().echo + choice.text;
       Json message = {{"role", request.reply.role},
-                      {"content", request.prompts.front().echo + choice.text},
+                      {"content", content.empty() && lacks_content(choice) ? Json() : Json(content)},
                       {"refusal", nullptr},
-                      {"tool_calls", Json::array()},
-                      {"reasoning", nullptr}};
+                      {"tool_calls", tool_calls_json(request, choice)},
+                      {"reasoning", choice.reasoning.empty() ? Json() : Json(choice.reasoning)}};
       members["choices"].push_back(chat_choice(request, choice, "message", std::move(message)));
     }
     return members;
@@ -80,7 +101,7 @@ class ChatDialect final : public Dialect {
            {"finish_reason", nullptr}});
       add_prompt_details(opening, request, delta);
     }
-    parts.emplace_back()["choices"].push_back(chat_choice(request, delta, "delta", {{"content", delta.text}}));
+    parts.emplace_back()["choices"].push_back(chat_choice(request, delta, "delta", chat_delta(request, delta)));
     return parts;
   }
 };

@@ -15,8 +15,10 @@ Choice::Choice(const GenerationRequest& request, int index)
       stop_matcher_(request.stop.strings, request.stop.include_in_text),
       characters_(static_cast<int>(count_characters(request.prompt_of(index).echo))),
       delta_{.index = index, .opens = true} {
+  if (!request.syntax.is_plain()) parser_.emplace(request.syntax);
   if (const auto& tokenizer = request.model->tokenizer) {
-    detokenizer_.emplace(*tokenizer, request.prompt_of(index).tokens, request.stop.skip_special_tokens);
+    detokenizer_.emplace(*tokenizer, request.prompt_of(index).tokens, request.stop.skip_special_tokens,
+                         parser_ || request.grammar ? request.model->special_markers : std::vector<TokenId>());
   }
   if (request.resumed.empty() || !request.resumed[index]) return;
   for (const TokenId token : *request.resumed[index]) {
@@ -52,9 +54,20 @@ void Choice::finish(FinishReason reason) {
 }
 
 ChoiceDelta Choice::take() {
+  if (parser_) parse_text();
   ChoiceDelta next{
       .index = delta_.index, .generated = delta_.generated, .finish = delta_.finish, .stop_reason = delta_.stop_reason};
   return std::exchange(delta_, std::move(next));
+}
+
+void Choice::parse_text() {
+  ParsedOutput output;
+  parser_->push(delta_.text, output);
+  if (finished_) parser_->finish(output);
+  delta_.text = std::move(output.content);
+  if (request_->reply.reasoning) delta_.reasoning = std::move(output.reasoning);
+  delta_.calls = std::move(output.calls);
+  delta_.has_called = parser_->call_count() > 0;
 }
 
 void Choice::append_text(std::string_view piece, bool last) {

@@ -11,6 +11,7 @@
 #include "engine/request.h"
 #include "sampling/sampler.h"
 #include "text/detokenizer.h"
+#include "text/output/parser.h"
 #include "text/stop_matcher.h"
 
 namespace estafet::api {
@@ -27,8 +28,11 @@ struct ChoiceDelta {
   // With `opens`, if they were asked for: the scores of prompt tokens 1 to N-1.
   std::shared_ptr<const std::vector<TokenScore>> prompt_scores;
   std::vector<OutputToken> tokens;
-  std::string text;
-  int generated = 0;  // tokens of the choice so far, these included
+  std::string text;  // without the reasoning and the calls
+  std::string reasoning;
+  std::vector<ToolCallPiece> calls;
+  bool has_called = false;  // here or earlier
+  int generated = 0;        // tokens of the choice so far, these included
   FinishReason finish = FinishReason::kNone;
   std::variant<std::monostate, std::string, TokenId> stop_reason;
 };
@@ -52,10 +56,12 @@ class Choice {
 
  private:
   void append_text(std::string_view piece, bool last);
+  void parse_text();
 
   const GenerationRequest* request_;
   std::optional<Detokenizer> detokenizer_;
   StopMatcher stop_matcher_;
+  std::optional<OutputParser> parser_;
   int characters_;
   bool finished_ = false;
   ChoiceDelta delta_;

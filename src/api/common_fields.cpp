@@ -154,15 +154,11 @@ std::string read_cache_salt(const Field& field) {
 // Ignoring one of these would give an answer that looks right and is not what was asked for.
 void refuse_missing_features(const Field& body, int choices) {
   for (const char* name :
-       {"structured_outputs", "guided_json", "guided_regex", "guided_choice", "guided_grammar", "structural_tag",
-        "suffix", "prompt_embeds", "logits_processors", "logprob_token_ids", "functions", "audio"}) {
+       {"structural_tag", "suffix", "prompt_embeds", "logits_processors", "logprob_token_ids", "functions", "audio"}) {
     const std::optional<Field> field = body.find(name);
     if (field && !field->json().empty() && !is_empty_text(field->json())) field->refuse("is not supported");
   }
   if (body.flag("use_beam_search")) refuse("use_beam_search", "is not supported");
-  if (const auto format = body.find("response_format"); format && format->require("type").text() != "text") {
-    format->refuse("is supported only with the type 'text'");
-  }
   if (const auto best_of = body.find("best_of"); best_of && best_of->integer(1) > choices) {
     best_of->refuse("is not supported when it is greater than n");
   }

@@ -4,6 +4,7 @@
 #include <string>
 #include <utility>
 
+#include "api/answer_form.h"
 #include "api/common_fields.h"
 #include "api/dialect.h"
 #include "api/logprobs.h"
@@ -95,6 +96,7 @@ class CompletionsDialect final : public Dialect {
       if (!request.reply.prompt_logprobs) request.reply.prompt_logprobs = request.sampling.logprobs;
     }
 
+    read_completion_form(body, request);
     const Field field = body.require("prompt");
     const std::vector<Field> items = is_prompt_batch(field.json()) ? field.items(kMaxChoices) : std::vector{field};
     if (count_of(items) * request.choices_per_prompt > kMaxChoices) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <span>
 
+#include "api/answer_form.h"
 #include "base/error.h"
 #include "base/hash.h"
 #include "http/error_response.h"
@@ -44,6 +45,7 @@ Generation::Generation(GenerationContext& context, Intake&& intake, http::ReplyP
       dialect_(intake.dialect),
       request_(std::move(intake.request)),
       choices_(std::move(intake.choices)),
+      matchers_(std::move(intake.matchers)),
       reply_(std::move(reply)),
       open_prompts_(count_of(request_->prompts)) {}
 
@@ -70,6 +72,10 @@ void Generation::submit(int prompt) {
   Request request = engine_request(*request_, prompt);
   if (!request_->seeded) {
     request.sampling.seed = mix64(request_->spare_seed ? *request_->spare_seed + prompt : context_.seed_counter++);
+  }
+  if (!matchers_.empty()) {
+    const auto own = std::span(matchers_).subspan(prompt * request.choices, request.choices);
+    request.constraints.assign(own.begin(), own.end());
   }
   const RequestId id = context_.engine.submit(std::move(request), sink_for(prompt));
   runs_.push_back({.id = id, .open_choices = request_->choices_per_prompt});
@@ -117,7 +123,14 @@ void Generation::apply(int prompt, Output output) {
       ticket_ = {instance->holder, instance->engine_id, instance->incarnation, ticket_->lease, ticket_->tokens};
   }
 
-  Choice& choice = choices_[prompt * request_->choices_per_prompt + output.choice];
+  const int index = (prompt * request_->choices_per_prompt) + output.choice;
+  // A matcher that gives up ends its choice, which must not look like a complete document.
+  if (!matchers_.empty() && output.sample) {
+    if (const std::string failure = matchers_[index]->failure(); !failure.empty()) {
+      refuse_grammar(request_->grammar->path, failure);
+    }
+  }
+  Choice& choice = choices_[index];
   const bool has_new_token = output.sample && !choice.finished();
   if (has_new_token) choice.push(*std::move(output.sample));
 

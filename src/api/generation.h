@@ -74,6 +74,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
   const Dialect& dialect_;
   std::shared_ptr<const GenerationRequest> request_;
   std::vector<Choice> choices_;
+  std::vector<std::shared_ptr<grammar::Matcher>> matchers_;
   http::ReplyPtr reply_;
   std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
 

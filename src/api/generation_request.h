@@ -10,6 +10,7 @@
 #include "api/transfer_params.h"
 #include "base/types.h"
 #include "sampling/sampler.h"
+#include "text/output/parser.h"
 
 namespace estafet::api {
 
@@ -40,6 +41,13 @@ struct ReplyOptions {
   bool tokens_as_ids = false;
   std::optional<int> prompt_logprobs;
   std::string role;  // of a chat's answer
+  bool reasoning = true;
+  bool named_tool = false;  // tool_choice named it, so its call finishes with "stop"
+};
+
+struct GrammarSource {
+  std::string ebnf;
+  std::string path;  // of the field that asked for it
 };
 
 // A validated request to generate, from whichever route. Choice c of prompt p has the index p * choices_per_prompt + c.
@@ -57,6 +65,8 @@ struct GenerationRequest {
   // If the reply needs the prompts' scores: how many of the likeliest tokens at each position.
   std::optional<int> prompt_scores;
   StopRules stop;
+  std::optional<GrammarSource> grammar;
+  OutputSyntax syntax;
   int priority = 0;
   std::string cache_salt;
   std::optional<int> rank;

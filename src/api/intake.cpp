@@ -5,18 +5,37 @@
 #include <ctime>
 #include <utility>
 
+#include "api/answer_form.h"
 #include "api/common_fields.h"
 #include "api/request_limits.h"
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/json.h"
 #include "http/rank_header.h"
+#include "translation/translator.h"
 
 namespace estafet::api {
+namespace {
+
+std::vector<std::shared_ptr<grammar::Matcher>> start_matchers(const grammar::Grammar& compiled,
+                                                              const GenerationRequest& request) {
+  std::vector<std::shared_ptr<grammar::Matcher>> matchers;
+  matchers.reserve(request.choice_count());
+  for (int index = 0; index < request.choice_count(); ++index) {
+    matchers.push_back(compiled.start());
+    if (!request.resumed.empty() && request.resumed[index] && !matchers.back()->follow(*request.resumed[index])) {
+      refuse("estafet_resume", fmt::format("has tokens for choice {} that its grammar does not allow", index));
+    }
+  }
+  return matchers;
+}
+
+}  // namespace
 
 void Intake::read(std::shared_ptr<const ServedModel> model) {
   request->model = std::move(model);
-  const Json json = parse_json(std::exchange(body, {}), "the request body");
+  Json json = parse_json(std::exchange(body, {}), "the request body");
+  if (translator) json = translator->read_request(json);
   const Field fields(json);
 
   const std::optional<Field> body_id = fields.find("request_id");
@@ -42,6 +61,20 @@ void Intake::read(std::shared_ptr<const ServedModel> model) {
   finish_request(fields, *request);
   choices.reserve(request->choice_count());
   for (int index = 0; index < request->choice_count(); ++index) choices.emplace_back(*request, index);
+  if (!request->grammar) return;
+  if (const auto known = request->model->grammars->find(request->grammar->ebnf)) {
+    matchers = start_matchers(*known, *request);
+  }
+}
+
+void Intake::compile() {
+  std::shared_ptr<const grammar::Grammar> compiled;
+  try {
+    compiled = request->model->grammars->compile(request->grammar->ebnf);
+  } catch (const Error& error) {
+    refuse_grammar(request->grammar->path, error.what());
+  }
+  matchers = start_matchers(*compiled, *request);
 }
 
 }  // namespace estafet::api

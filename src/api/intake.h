@@ -9,12 +9,18 @@
 #include "api/dialect.h"
 #include "api/generation_request.h"
 #include "api/served_model.h"
+#include "grammar/compiler.h"
+
+namespace estafet::translation {
+class Translator;
+}
 
 namespace estafet::api {
 
 // A generation request on its way from bytes to the engine.
 struct Intake {
   const Dialect& dialect;
+  std::shared_ptr<translation::Translator> translator;  // if the body is in another API's form
   std::string body;
   std::optional<std::string> request_id;  // X-Request-Id, or once it is read the body's
   std::optional<int> pinned_rank;
@@ -24,10 +30,15 @@ struct Intake {
   std::shared_ptr<GenerationRequest> request = std::make_shared<GenerationRequest>();
   int prompt_count = 1;  // as far as can be told, if reading fails
   std::vector<Choice> choices;
+  std::vector<std::shared_ptr<grammar::Matcher>> matchers;  // with a grammar, one for each choice
 
   // Parses, validates and tokenizes, on any thread. The transfer is read first, so that a request which is refused for
   // any other reason can be declined.
   void read(std::shared_ptr<const ServedModel> model);
+
+  // After reading: whether the request has a grammar that is not in the cache. One thread at a time may compile.
+  bool needs_compiling() const { return request->grammar && matchers.empty(); }
+  void compile();
 };
 
 }  // namespace estafet::api

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/types.h"
+#include "text/output/formats.h"
 
 namespace estafet {
 
@@ -37,8 +38,12 @@ struct ApiOptions {
   std::string default_chat_template_kwargs = "{}";  // the text of a JSON object
   bool trust_request_chat_template = false;
 
+  // The chat template decides each of these that is not given.
+  std::optional<ToolFormat> tool_format;
+  std::optional<bool> auto_tool_choice;
+  std::optional<bool> reasoning_parser;
+
   bool prompt_tokens_details = false;
-  bool request_id_headers = false;
   bool tokenizer_info_endpoint = false;
   bool dev_mode = false;
 

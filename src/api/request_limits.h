@@ -19,6 +19,7 @@ inline constexpr size_t kMaxLogitBiases = 2048;
 inline constexpr size_t kMaxAllowedTokens = 16384;
 inline constexpr size_t kMaxBadWords = 256;
 inline constexpr size_t kMaxBadWordBytes = 128;
+inline constexpr size_t kMaxGuidedChoices = 4096;
 
 inline constexpr size_t kMaxCacheSaltCharacters = 1024;
 inline constexpr size_t kMaxNameBytes = 256;  // a request id, a role, an engine id
@@ -30,5 +31,6 @@ inline constexpr int64_t kMaxRepeatedPromptEntries = int64_t{1} << 22U;
 
 // All the bodies that wait to be parsed.
 inline constexpr size_t kMaxBacklogBytes = size_t{256} << 20U;
+inline constexpr size_t kMaxWaitingGrammars = 256;
 
 }  // namespace estafet::api

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "api/fields.h"
 #include "api/options.h"
+#include "grammar/compiler.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
 
@@ -13,9 +16,18 @@ namespace estafet::api {
 
 // What reading a request and writing its reply need to know of the model. Immutable, so threads share it.
 struct ServedModel {
+  // Throws if the options ask for tool calls that it could not parse.
+  ServedModel(ApiOptions given_options, std::optional<Tokenizer> given_tokenizer, ChatTemplate given_template);
+
   ApiOptions options;
   std::optional<Tokenizer> tokenizer;
   ChatTemplate chat_template;
+
+  ToolFormat tool_format = ToolFormat::kNone;
+  bool parses_free_calls = false;  // those that no grammar forces
+  bool parses_reasoning = false;
+  std::vector<TokenId> special_markers;
+  std::shared_ptr<grammar::Compiler> grammars;  // null without a tokenizer or an end token
 
   const std::string& name() const { return options.served_names.front(); }
 

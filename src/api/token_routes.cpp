@@ -9,6 +9,7 @@
 #include "api/chat_prompt.h"
 #include "api/request_limits.h"
 #include "base/json.h"
+#include "translation/translator.h"
 
 namespace estafet::api {
 namespace {
@@ -43,6 +44,12 @@ Json tokenize(const Field& body, const ServedModel& model) {
     for (const TokenId token : tokens) spellings.push_back(model.tokenizer->token_spelling(token));
   }
   return reply;
+}
+
+Json count_message_tokens(const Field& body, const ServedModel& model) {
+  model.check_name(body);
+  const Json chat = translation::messages_prompt(body);
+  return {{"input_tokens", encode_prompt_or_messages(Field(chat), model).size()}};
 }
 
 Json detokenize(const Field& body, const ServedModel& model) {

@@ -8,6 +8,7 @@
 namespace estafet::api {
 
 Json tokenize(const Field& body, const ServedModel& model);
+Json count_message_tokens(const Field& body, const ServedModel& model);
 Json detokenize(const Field& body, const ServedModel& model);
 Json tokenizer_info(const ServedModel& model);
 

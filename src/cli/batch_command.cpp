@@ -177,8 +177,7 @@ int run_batch(std::span<const std::string> args) {
   http::EventLoop loop;
   BatchRun batch(loop, *flags);
   const ServingStack stack = start_serving_stack(*flags, std::move(settings), loop);
-  batch.run(
-      [&](http::Request request, http::ReplyPtr reply) { stack.api->handle(std::move(request), std::move(reply)); });
+  batch.run([&](http::Request request, const http::ReplyPtr& reply) { stack.api->handle(std::move(request), reply); });
   const std::string failure = stack.engine->status().failure;
   if (!failure.empty()) fail(ErrorKind::kUnavailable, "the engine failed: {}", failure);
   return EXIT_SUCCESS;

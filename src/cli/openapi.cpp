@@ -1,5 +1,7 @@
 #include "cli/openapi.h"
 
+#include <fmt/format.h>
+
 #include <string>
 #include <string_view>
 #include <utility>

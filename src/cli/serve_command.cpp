@@ -28,9 +28,9 @@ class ServeLifecycle {
   int run(std::unique_ptr<messaging::Announcer> announcer) {
     announcer_ = std::move(announcer);
     loop_.on_signals({SIGTERM, SIGINT}, [this](int signal) { drain(signal); });
-    door_.open([this](http::Request request,
-                      http::ReplyPtr reply) { stack_.api->handle(std::move(request), std::move(reply)); },
-               instance_status());
+    door_.open(
+        [this](http::Request request, const http::ReplyPtr& reply) { stack_.api->handle(std::move(request), reply); },
+        instance_status());
     loop_.post([this] { watch(); });
     log_info("Ready on {}", door_.url());
     loop_.run();
@@ -117,7 +117,7 @@ int run_serve(std::span<const std::string> args) {
   for (const std::string& notice : settings.notices) log_warning("{}", notice);
   if (settings.parallel.headless) return run_headless(*flags, std::move(settings));
 
-  http::EventLoop loop;
+  http::EventLoop loop(Api::kBackgroundThreads);
   FrontDoor door(loop, *flags);
   ServingStack stack = start_serving_stack(*flags, settings, loop);
   std::unique_ptr<messaging::Announcer> announcer;

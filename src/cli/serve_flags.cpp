@@ -1,6 +1,7 @@
 #include "cli/serve_flags.h"
 
 #include "cli/model_files.h"
+#include "cli/parser_flags.h"
 #include "cli/serve_settings.h"
 #include "cli/vllm_flags.h"
 
@@ -96,7 +97,7 @@ FlagTable api_flags() {
 
 FlagTable serve_flags() {
   return combine(combine(combine(model_flags(), engine_flags()), parallel_flags()),
-                 combine(api_flags(), inactive_vllm_flags()));
+                 combine(combine(api_flags(), parser_flags()), inactive_vllm_flags()));
 }
 
 void check_serve_flags(const Flags& flags) { read_serve_settings(flags); }

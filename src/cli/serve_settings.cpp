@@ -8,6 +8,7 @@
 #include "cli/connectors.h"
 #include "cli/environment.h"
 #include "cli/event_config.h"
+#include "cli/parser_flags.h"
 
 namespace estafet {
 namespace {
@@ -105,6 +106,7 @@ ApiOptions read_api_options(const Flags& flags) {
                  .dev_mode = environment_switch("VLLM_SERVER_DEV_MODE")};
   if (std::ranges::count(api.served_names, "") > 0) fail(ErrorKind::kInvalid, "--served-model-name must not be empty");
   if (flags.given("seed")) api.seed = flags.size("seed");
+  read_parser_flags(flags, api);
   return api;
 }
 

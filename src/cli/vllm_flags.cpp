@@ -81,10 +81,7 @@ void add_refused_flags(FlagTable& table) {
           {.name = "prefill-context-parallel-size", .kind = kInteger, .default_value = "1", .short_name = "pcp"}});
   refuse("an fp8 cache always has a scale for each token and head", {{"calculate-kv-scales", kSwitch}});
   refuse("routes are served over TCP, at the root, as they are", {{"uds"}, {"root-path"}, {"middleware", kList}});
-  refuse("tool calls and reasoning are not parsed out of a reply",
-         {{"enable-auto-tool-choice", kSwitch}, {"tool-call-parser"}, {"tool-parser-plugin"}, {"reasoning-parser"}});
-  refuse("there are no structured outputs",
-         {{"structured-outputs-config", kJson}, {"guided-decoding-backend", kText, "auto"}});
+  refuse("only the built-in parsers can be used", {{"tool-parser-plugin"}, {"reasoning-parser-plugin"}});
   refuse("adapters are not loaded; merge them into the checkpoint",
          {{"enable-lora", kSwitch}, {"lora-modules", kList}, {"max-loras"}, {"max-lora-rank"}});
   refuse("logprobs always come from the raw logits", {{"logprobs-mode", kText, "raw_logprobs"}});

@@ -26,10 +26,13 @@ bool scores_prompt(const Json& body) {
 
 }  // namespace
 
-ClientRequest::ClientRequest(const http::Request& request, uint64_t spare_seed)
-    : path_(request.path), headers_(passed_headers(request)), rank_(http::find_pinned_rank(request.headers)) {
+ClientRequest::ClientRequest(const http::Request& request, uint64_t spare_seed, translation::Translator* translator)
+    : path_(translator != nullptr ? "/v1/chat/completions" : request.path),
+      headers_(passed_headers(request)),
+      rank_(http::find_pinned_rank(request.headers)) {
   Json body = parse_json(request.body, "the request body");
   if (!body.is_object()) fail(ErrorKind::kInvalid, "the request body must be a JSON object");
+  if (translator != nullptr) body = translator->read_request(body);
   key_ = make_prompt_key(body);
   id_ = read_client_id(request, body);
   can_be_split_ = !scores_prompt(body);

@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "http/message.h"
 #include "router/prompt_key.h"
+#include "translation/translator.h"
 
 namespace estafet::router {
 
@@ -15,7 +16,8 @@ namespace estafet::router {
 class ClientRequest {
  public:
   // A stream with no seed gets `spare_seed`, so that it can be resumed. Throws if the body is not a JSON object.
-  ClientRequest(const http::Request& request, uint64_t spare_seed);
+  // With a translator, its legs are chat completions.
+  ClientRequest(const http::Request& request, uint64_t spare_seed, translation::Translator* translator = nullptr);
 
   const PromptKey& key() const { return key_; }
   const http::Headers& headers() const { return headers_; }

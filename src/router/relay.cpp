@@ -25,7 +25,7 @@ Relay::~Relay() {
   context_.held_body_bytes -= body_bytes_;
 }
 
-void Relay::start(http::Request request, uint64_t spare_seed) {
+void Relay::start(http::Request request, uint64_t spare_seed, std::shared_ptr<translation::Translator> translator) {
   context_.jobs.insert(shared_from_this());
   struct Reading {
     std::shared_ptr<const ClientRequest> request;
@@ -34,9 +34,9 @@ void Relay::start(http::Request request, uint64_t spare_seed) {
   const auto reading = std::make_shared<Reading>();
   context_.run_json_work(
       body_bytes_,
-      [reading, request = std::move(request), spare_seed] {
+      [reading, request = std::move(request), spare_seed, translator = std::move(translator)] {
         try {
-          reading->request = std::make_shared<const ClientRequest>(request, spare_seed);
+          reading->request = std::make_shared<const ClientRequest>(request, spare_seed, translator.get());
         } catch (const std::exception& error) {
           reading->error = http::error_response(error);
         }

@@ -25,7 +25,7 @@ class Relay final : public Job, public std::enable_shared_from_this<Relay> {
   Relay(Context& context, http::ReplyPtr reply, size_t body_bytes);
   ~Relay() override;
 
-  void start(http::Request request, uint64_t spare_seed);
+  void start(http::Request request, uint64_t spare_seed, std::shared_ptr<translation::Translator> translator);
 
  private:
   void begin(std::shared_ptr<const ClientRequest> request);

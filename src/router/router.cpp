@@ -15,6 +15,7 @@
 #include "router/forward.h"
 #include "router/leg.h"
 #include "router/relay.h"
+#include "translation/translated_reply.h"
 
 namespace estafet::router {
 namespace {
@@ -34,6 +35,9 @@ struct Route {
 constexpr std::array kRoutes{
     Route{"/v1/completions", "POST", Action::kGenerate},
     Route{"/v1/chat/completions", "POST", Action::kGenerate},
+    Route{"/v1/responses", "POST", Action::kGenerate},
+    Route{"/v1/messages", "POST", Action::kGenerate},
+    Route{"/v1/messages/count_tokens", "POST", Action::kForward},
     Route{"/v1/models", "GET", Action::kForward},
     Route{"/tokenize", "POST", Action::kForward},
     Route{"/detokenize", "POST", Action::kForward},
@@ -75,8 +79,10 @@ void Router::handle(http::Request request, http::ReplyPtr reply) {
 
   switch (route->action) {
     case Action::kGenerate: {
+      const auto translator = translation::translator_for(request.path);
+      if (translator) reply = translated_reply(translator, std::move(reply));
       const auto relay = std::make_shared<Relay>(context, std::move(reply), request.body.size());
-      return relay->start(std::move(request), mix64(seed_counter_++));
+      return relay->start(std::move(request), mix64(seed_counter_++), translator);
     }
     case Action::kForward:
       return forward_to_any(context, request, std::move(reply));

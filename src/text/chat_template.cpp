@@ -116,8 +116,8 @@ std::string ChatTemplate::special_token(const std::string& name) const {
   return found == special_tokens_.end() ? "" : found->second;
 }
 
-std::string ChatTemplate::source() const {
-  const auto found = templates_.find(kDefaultTemplateName);
+std::string ChatTemplate::source(bool for_tools) const {
+  const auto found = templates_.find(for_tools && templates_.contains("tool_use") ? "tool_use" : kDefaultTemplateName);
   return found == templates_.end() ? "" : found->second.source;
 }
 

@@ -48,8 +48,8 @@ class ChatTemplate {
   std::string special_token(const std::string& name) const;
   std::string eos_token() const { return special_token("eos_token"); }
 
-  // The default template's text, or empty.
-  std::string source() const;
+  // The default template's text, or that of the one for requests with tools. Empty if there is none.
+  std::string source(bool for_tools = false) const;
 
   // Whether the template understands content that is a list of parts. If not, it needs one string.
   bool takes_content_parts(const ChatRenderOptions& options = {}) const;

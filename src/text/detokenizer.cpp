@@ -1,5 +1,6 @@
 #include "text/detokenizer.h"
 
+#include <algorithm>
 #include <string_view>
 #include <utility>
 
@@ -7,8 +8,9 @@
 
 namespace estafet {
 
-Detokenizer::Detokenizer(Tokenizer tokenizer, std::span<const TokenId> prompt, bool skip_special)
-    : tokenizer_(std::move(tokenizer)), skip_special_(skip_special) {
+Detokenizer::Detokenizer(Tokenizer tokenizer, std::span<const TokenId> prompt, bool skip_special,
+                         std::vector<TokenId> kept)
+    : tokenizer_(std::move(tokenizer)), skip_special_(skip_special), kept_(std::move(kept)) {
   // Only the last few tokens with text matter: an unfinished character has at most three bytes.
   size_t start = prompt.size();
   for (int wanted = 4; start > 0 && wanted > 0;) {
@@ -18,7 +20,8 @@ Detokenizer::Detokenizer(Tokenizer tokenizer, std::span<const TokenId> prompt, b
 }
 
 bool Detokenizer::has_text(TokenId token) const {
-  return !tokenizer_.token_bytes(token).empty() && !(skip_special_ && tokenizer_.is_special(token));
+  const bool skipped = skip_special_ && tokenizer_.is_special(token) && std::ranges::count(kept_, token) == 0;
+  return !skipped && !tokenizer_.token_bytes(token).empty();
 }
 
 std::string Detokenizer::push(TokenId token) {

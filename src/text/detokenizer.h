@@ -2,6 +2,7 @@
 
 #include <span>
 #include <string>
+#include <vector>
 
 #include "base/types.h"
 #include "text/tokenizer.h"
@@ -13,7 +14,8 @@ namespace estafet {
 class Detokenizer {
  public:
   // The prompt, which may be empty, decides whether a leading space is kept. It is not retained.
-  Detokenizer(Tokenizer tokenizer, std::span<const TokenId> prompt, bool skip_special);
+  // The special tokens in `kept` are never skipped.
+  Detokenizer(Tokenizer tokenizer, std::span<const TokenId> prompt, bool skip_special, std::vector<TokenId> kept = {});
 
   // The characters that `token` completes, which may be none.
   std::string push(TokenId token);
@@ -27,6 +29,7 @@ class Detokenizer {
 
   Tokenizer tokenizer_;
   bool skip_special_;
+  std::vector<TokenId> kept_;
   bool started_ = false;
   // The start of a character, and whether byte-fallback tokens wrote it.
   std::string pending_;

@@ -43,9 +43,9 @@ BAD_ON_BOTH_ROUTES = {
     "truncate_prompt_tokens": [0, -2, CONTEXT + 1],
     "truncation_side": ["middle"],
     "kv_transfer_params": [5, []],
-    "response_format": [{"type": "json_object"}, {"type": "json_schema"}, {}, "text"],
-    "structured_outputs": [{"regex": "a"}],
-    "guided_choice": [["a"]],
+    "response_format": [{"type": "yaml"}, {"type": "json_schema"}, {}, "text"],
+    "structured_outputs": [{"regex": 5}],
+    "guided_choice": ["a"],
     "use_beam_search": [True],
     "best_of": [2],
 }

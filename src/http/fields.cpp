@@ -1,4 +1,4 @@
-#include "api/fields.h"
+#include "http/fields.h"
 
 #include <cmath>
 #include <utility>
@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/json.h"
 
-namespace estafet::api {
+namespace estafet::http {
 namespace {
 
 std::string describe_value(const Json& value) {
@@ -48,7 +48,7 @@ std::optional<Field> Field::find(std::string_view name) const {
 
 Field Field::require(std::string_view name) const {
   std::optional<Field> member = find(name);
-  if (!member) api::refuse(member_path(name), "is required");
+  if (!member) http::refuse(member_path(name), "is required");
   return *std::move(member);
 }
 
@@ -135,4 +135,4 @@ std::string Field::member_path(std::string_view name) const {
   return path_.empty() ? std::string(name) : fmt::format("{}.{}", path_, name);
 }
 
-}  // namespace estafet::api
+}  // namespace estafet::http

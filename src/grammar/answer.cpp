@@ -1,0 +1,50 @@
+#include "grammar/answer.h"
+
+#include <fmt/format.h>
+
+#include "base/json.h"
+#include "grammar/json_schema.h"
+
+namespace estafet::grammar {
+
+std::string tool_call(Rules& rules, ToolFormat format, const std::string& name, const Json& parameters) {
+  std::string start = fmt::format(R"({{"name": {}, "parameters": )", dump_json(name));
+  std::string end = "}";
+  if (format == ToolFormat::kHermes) {
+    start = fmt::format("\n{{\"name\": {}, \"arguments\": ", dump_json(name));
+    end = fmt::format("}}\n{}", kCallEnd);
+  } else if (format == ToolFormat::kQwenXml) {
+    start = fmt::format("\n{}{}>\n", kFunctionStart, name);
+    end = fmt::format("{}\n{}", kFunctionEnd, kCallEnd);
+  }
+  const Notation notation = format == ToolFormat::kQwenXml ? Notation::kParameters : Notation::kArguments;
+  return fmt::format("{} {} {}", literal(start), add_schema(rules, parameters, notation), literal(end));
+}
+
+std::string only_calls(Rules& rules, ToolFormat format, std::span<const std::string> calls, bool parallel) {
+  constexpr int kMostCalls = 32;
+  // Llama 3's templates refuse a message with several calls, so the next turn would fail.
+  if (format == ToolFormat::kLlama3) return rules.add(one_of(calls));
+  const std::string call = rules.add(fmt::format("{} {}", literal(kCallStart), one_of(calls)));
+  if (!parallel) return call;
+  return fmt::format("{} {}", call, repeated(fmt::format(R"(("\n" {}))", call), 0, kMostCalls - 1));
+}
+
+std::string text_or_calls(Rules& rules, ToolFormat format, std::span<const std::string> calls, bool parallel) {
+  const std::string forced = only_calls(rules, format, calls, parallel);
+  if (format == ToolFormat::kLlama3) {
+    return fmt::format(R"(({}? {} | [^{{< \t\r\n] {}))", literal(kPythonTag), forced,
+                       rules.add_text_without(kPythonTag));
+  }
+  return fmt::format("{} ({})?", rules.add_text_without(kCallStart), forced);
+}
+
+std::string after_reasoning(Rules& rules, Reasoning reasoning, const std::string& answer) {
+  if (reasoning == Reasoning::kOff) return answer;
+  const std::string rest =
+      fmt::format(R"({} {} "\n"{{0,2}})", rules.add_text_without(kReasoningEnd), literal(kReasoningEnd));
+  if (reasoning == Reasoning::kOpen) return fmt::format("{} {}", rest, answer);
+  return fmt::format("({} {})? {}", literal(kReasoningStart), rest, answer);
+}
+
+}  // namespace estafet::grammar

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "grammar/rules.h"
+#include "text/output/formats.h"
+
+// Expressions for the parts of a chat's answer, as the parsers of text/output read them.
+namespace estafet::grammar {
+
+// One call of a tool, without the tag that opens it. `parameters` is a JSON schema.
+std::string tool_call(Rules& rules, ToolFormat format, const std::string& name, const Json& parameters);
+
+// One of `calls`, or several if they may be parallel.
+std::string only_calls(Rules& rules, ToolFormat format, std::span<const std::string> calls, bool parallel);
+
+// Any text, in which every call is one of `calls`.
+std::string text_or_calls(Rules& rules, ToolFormat format, std::span<const std::string> calls, bool parallel);
+
+// Free reasoning, and then `answer`.
+std::string after_reasoning(Rules& rules, Reasoning reasoning, const std::string& answer);
+
+}  // namespace estafet::grammar

@@ -1,0 +1,225 @@
+// OpenAI's /v1/responses, without stored state.
+
+#include <fmt/format.h>
+
+#include <utility>
+
+#include "translation/translator.h"
+
+namespace estafet::translation {
+namespace {
+
+using http::Field;
+
+// The reasoning, text and calls of one answer are separate items here, and one message in a chat.
+Json& answer_message(Json& messages, bool may_have_text) {
+  const bool goes_on = !messages.empty() && messages.back()["role"] == "assistant" &&
+                       (may_have_text || !messages.back().contains("content"));
+  if (!goes_on) messages.push_back({{"role", "assistant"}});
+  return messages.back();
+}
+
+void add_input_item(const Field& item, Json& messages) {
+  const std::string type = item.find("type") ? item.require("type").text() : "message";
+  if (type == "message") {
+    const std::string& role = item.require("role").text();
+    if (role != "assistant") messages.push_back({{"role", role}});
+    Json& message = role == "assistant" ? answer_message(messages, /*may_have_text=*/false) : messages.back();
+    message["content"] = text_content(item.require("content"));
+  } else if (type == "function_call") {
+    const Json function = {{"name", item.require("name").text()}, {"arguments", item.require("arguments").text()}};
+    answer_message(messages, /*may_have_text=*/true)["tool_calls"].push_back(
+        {{"id", item.require("call_id").text()}, {"type", "function"}, {"function", function}});
+  } else if (type == "function_call_output") {
+    messages.push_back({{"role", "tool"},
+                        {"tool_call_id", item.require("call_id").text()},
+                        {"content", text_content(item.require("output"))}});
+  } else if (type == "reasoning") {
+    const std::optional<Field> content = item.find("content");
+    std::string text;
+    for (const Field& part : content ? content->items(kMaxItems) : std::vector<Field>())
+      text += part.require("text").text();
+    if (!text.empty()) answer_message(messages, /*may_have_text=*/false)["reasoning"] = text;
+  } else {
+    item.refuse(fmt::format("has the type {}, which is not supported", http::quote(type)));
+  }
+}
+
+Json input_messages(const Field& body) {
+  Json messages = Json::array();
+  if (const auto text = body.find("instructions")) messages.push_back({{"role", "system"}, {"content", text->text()}});
+  const Field input = body.require("input");
+  if (input.json().is_string()) {
+    messages.push_back({{"role", "user"}, {"content", input.json()}});
+  } else {
+    for (const Field& item : input.items(kMaxItems)) add_input_item(item, messages);
+  }
+  return messages;
+}
+
+// A tool, or the choice of one.
+Json nested_function(const Field& tool) {
+  if (tool.require("type").text() != "function") tool.require("type").expect("'function'");
+  Json function = {{"name", tool.require("name").text()}};
+  for (const char* name : {"description", "parameters", "strict"}) copy_member(tool, name, function);
+  return {{"type", "function"}, {"function", std::move(function)}};
+}
+
+void refuse_stored_state(const Field& body) {
+  for (const char* name : {"previous_response_id", "conversation", "prompt"}) {
+    if (body.find(name)) http::refuse(name, "is not supported: nothing is stored, so send every item in input");
+  }
+  if (body.flag("background")) http::refuse("background", "is not supported: nothing is stored");
+}
+
+class ResponsesTranslator final : public Translator {
+ public:
+  void fail(int /*status*/, const Json& error) override {
+    Json response = response_with("failed");
+    response["error"] = {{"code", "server_error"}, {"message", error["message"]}};
+    send("response.failed", {{"response", std::move(response)}});
+  }
+
+  Json error_body(int /*status*/, const Json& error) const override { return {{"error", error}}; }
+
+ private:
+  using Kind = Block::Kind;
+
+  Json chat_request(const Field& body) override {
+    refuse_stored_state(body);
+    Json chat = {{"messages", input_messages(body)}};
+    if (const auto limit = body.find("max_output_tokens")) chat["max_tokens"] = limit->integer(1);
+    if (const auto tools = body.find("tools")) {
+      for (const Field& tool : tools->items(kMaxItems)) chat["tools"].push_back(nested_function(tool));
+    }
+    if (const auto choice = body.find("tool_choice")) {
+      chat["tool_choice"] = choice->json().is_string() ? choice->json() : nested_function(*choice);
+    }
+    if (const auto text = body.find("text"); text && text->find("format")) {
+      const Field format = text->require("format");
+      chat["response_format"] = {{"type", format.require("type").text()}, {"json_schema", format.json()}};
+    }
+    if (const auto reasoning = body.find("reasoning")) copy_member(*reasoning, "effort", chat, "reasoning_effort");
+    for (const char* name : {"parallel_tool_calls", "chat_template_kwargs", "stop"}) copy_member(body, name, chat);
+    for (const char* name : {"instructions", "max_output_tokens", "metadata", "parallel_tool_calls", "reasoning",
+                             "temperature", "text", "tool_choice", "tools", "top_p"}) {
+      copy_member(body, name, settings_);
+    }
+    return chat;
+  }
+
+  const char* final_status() const { return answer().finish_reason == "length" ? "incomplete" : "completed"; }
+
+  std::string item_id(size_t index) const {
+    const Kind kind = answer().blocks[index].kind;
+    const char* prefix = kind == Kind::kCall ? "fc" : "rs";
+    return fmt::format("{}_{}_{}", kind == Kind::kText ? "msg" : prefix, answer().id, index);
+  }
+
+  static Json part_json(const Block& block) {
+    if (block.kind == Kind::kReasoning) return {{"type", "reasoning_text"}, {"text", block.text}};
+    return {{"type", "output_text"}, {"text", block.text}, {"annotations", Json::array()}, {"logprobs", Json::array()}};
+  }
+
+  Json item_json(size_t index, std::string_view status) const {
+    const Block& block = answer().blocks[index];
+    Json item = {{"id", item_id(index)}, {"status", status}};
+    if (block.kind == Kind::kCall) {
+      item.update(
+          {{"type", "function_call"}, {"call_id", block.call_id}, {"name", block.name}, {"arguments", block.text}});
+      return item;
+    }
+    item["content"] = status == "in_progress" ? Json::array() : Json::array({part_json(block)});
+    item.update(block.kind == Kind::kText ? Json{{"type", "message"}, {"role", "assistant"}}
+                                          : Json{{"type", "reasoning"}, {"summary", Json::array()}});
+    return item;
+  }
+
+  Json response_with(std::string_view status) const {
+    const Answer& state = answer();
+    Json response = {{"id", "resp_" + state.id},
+                     {"object", "response"},
+                     {"created_at", state.created},
+                     {"model", state.model},
+                     {"status", status},
+                     {"output", Json::array()},
+                     {"error", nullptr},
+                     {"usage", nullptr},
+                     {"incomplete_details", nullptr},
+                     {"store", false}};
+    response.update(settings_);
+    if (status == "incomplete") response["incomplete_details"]["reason"] = "max_output_tokens";
+    if (status == "in_progress") return response;
+    for (size_t index = 0; index < state.blocks.size(); ++index) {
+      const bool whole = index + 1 < state.blocks.size() || status == "completed";
+      response["output"].push_back(item_json(index, whole ? "completed" : "incomplete"));
+    }
+    response["usage"] = {{"input_tokens", state.prompt_tokens},
+                         {"input_tokens_details", {{"cached_tokens", state.cached_tokens}, {"cache_write_tokens", 0}}},
+                         {"output_tokens", state.output_tokens},
+                         {"output_tokens_details", {{"reasoning_tokens", 0}}},
+                         {"total_tokens", state.prompt_tokens + state.output_tokens}};
+    return response;
+  }
+
+  Json reply() const override { return response_with(final_status()); }
+
+  void send(std::string_view type, Json members) {
+    members["sequence_number"] = events_sent_++;
+    emit(type, std::move(members));
+  }
+
+  size_t last() const { return answer().blocks.size() - 1; }
+  const Block& block() const { return answer().blocks.back(); }
+
+  void send_for_item(std::string_view type, Json members) {
+    members.update({{"item_id", item_id(last())}, {"output_index", last()}});
+    if (block().kind != Kind::kCall) members["content_index"] = 0;
+    send(type, std::move(members));
+  }
+
+  void send_text(std::string_view stage, Json members) {
+    const char* stream = block().kind == Kind::kCall ? "function_call_arguments" : "reasoning_text";
+    if (block().kind == Kind::kText) {
+      stream = "output_text";
+      members["logprobs"] = Json::array();
+    }
+    send_for_item(fmt::format("response.{}.{}", stream, stage), std::move(members));
+  }
+
+  void on_start() override {
+    for (const char* type : {"response.created", "response.in_progress"}) {
+      send(type, {{"response", response_with("in_progress")}});
+    }
+  }
+
+  void on_block_start() override {
+    send("response.output_item.added", {{"output_index", last()}, {"item", item_json(last(), "in_progress")}});
+    if (block().kind != Kind::kCall) send_for_item("response.content_part.added", {{"part", part_json(block())}});
+  }
+
+  void on_block_text(const std::string& text) override { send_text("delta", {{"delta", text}}); }
+
+  void on_block_end(bool is_last) override {
+    if (block().kind == Kind::kCall) {
+      send_text("done", {{"name", block().name}, {"arguments", block().text}});
+    } else {
+      send_text("done", {{"text", block().text}});
+      send_for_item("response.content_part.done", {{"part", part_json(block())}});
+    }
+    send("response.output_item.done",
+         {{"output_index", last()}, {"item", item_json(last(), is_last ? final_status() : "completed")}});
+  }
+
+  void on_end() override { send(fmt::format("response.{}", final_status()), {{"response", reply()}}); }
+
+  // What a response repeats of its request.
+  Json settings_ = {{"parallel_tool_calls", true}, {"tool_choice", "auto"}, {"tools", Json::array()}};
+  int64_t events_sent_ = 0;
+};
+
+}  // namespace
+
+std::shared_ptr<Translator> responses_translator() { return std::make_shared<ResponsesTranslator>(); }
+
+}  // namespace estafet::translation

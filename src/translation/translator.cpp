@@ -1,0 +1,117 @@
+#include "translation/translator.h"
+
+#include <fmt/format.h>
+
+#include "http/sse.h"
+
+namespace estafet::translation {
+
+Json Translator::read_request(const Json& body) {
+  const http::Field fields(body);
+  Json chat = chat_request(fields);
+  for (const char* name : {"model", "temperature", "top_p", "top_k", "min_p", "seed", "presence_penalty",
+                           "frequency_penalty", "repetition_penalty", "logit_bias", "min_tokens", "ignore_eos",
+                           "structured_outputs", "priority", "cache_salt", "request_id", "kv_transfer_params"}) {
+    copy_member(fields, name, chat);
+  }
+  streams_ = fields.flag("stream");
+  chat["stream"] = streams_;
+  // The first chunk then has the length of the prompt.
+  if (streams_) chat["stream_options"] = {{"include_usage", true}, {"continuous_usage_stats", true}};
+  return chat;
+}
+
+void Translator::add(const Json& chat) {
+  if (const Json usage = chat.value("usage", Json()); usage.is_object()) {
+    answer_.prompt_tokens = usage.value("prompt_tokens", 0);
+    answer_.output_tokens = usage.value("completion_tokens", 0);
+    const Json details = usage.value("prompt_tokens_details", Json());
+    if (details.is_object()) answer_.cached_tokens = details.value("cached_tokens", 0);
+  }
+  ticket_ = chat.value("kv_transfer_params", Json());
+  if (answer_.id.empty()) {
+    const std::string id = chat.at("id");
+    answer_.id = id.substr(id.find('-') + 1);
+    answer_.model = chat.at("model");
+    answer_.created = chat.at("created");
+    if (streams_) on_start();
+  }
+  for (const Json& choice : chat.at("choices")) add_choice(choice);
+}
+
+// The rest of an open call comes before any text in the same chunk, and new calls after it.
+void Translator::add_choice(const Json& choice) {
+  const Json& delta = choice.at(streams_ ? "delta" : "message");
+  const Json calls = delta.value("tool_calls", Json::array());
+  for (const Json& call : calls) {
+    if (!call.contains("id")) add_text(Block::Kind::kCall, call.at("function").at("arguments"));
+  }
+  add_text(Block::Kind::kReasoning, delta.value("reasoning", Json()));
+  add_text(Block::Kind::kText, delta.value("content", Json()));
+  for (const Json& call : calls) {
+    if (!call.contains("id")) continue;
+    open({.kind = Block::Kind::kCall, .call_id = call.at("id"), .name = call.at("function").at("name")});
+    add_text(Block::Kind::kCall, call.at("function").at("arguments"));
+  }
+  if (const Json& reason = choice.at("finish_reason"); reason.is_string()) {
+    answer_.finish_reason = reason;
+    answer_.stop_reason = choice.value("stop_reason", Json());
+  }
+}
+
+void Translator::add_text(Block::Kind kind, const Json& text) {
+  if (!text.is_string() || is_empty_text(text)) return;
+  if (answer_.blocks.empty() || answer_.blocks.back().kind != kind) open({.kind = kind});
+  const auto& piece = text.get_ref<const std::string&>();
+  answer_.blocks.back().text += piece;
+  if (streams_) on_block_text(piece);
+}
+
+void Translator::open(Block block) {
+  if (streams_ && !answer_.blocks.empty()) on_block_end(/*is_last=*/false);
+  answer_.blocks.push_back(std::move(block));
+  if (streams_) on_block_start();
+}
+
+void Translator::finish() {
+  if (answer_.blocks.empty()) open({.kind = Block::Kind::kText});
+  if (!streams_) return;
+  on_block_end(/*is_last=*/true);
+  on_end();
+}
+
+Json Translator::whole_reply() const {
+  Json whole = reply();
+  if (!ticket_.is_null()) whole["kv_transfer_params"] = ticket_;
+  return whole;
+}
+
+void Translator::emit(std::string_view type, Json members) {
+  members["type"] = type;
+  events_ += fmt::format("event: {}\n{}", type, http::format_event(dump_json(members)));
+}
+
+std::shared_ptr<Translator> translator_for(std::string_view path) {
+  if (path == "/v1/responses") return responses_translator();
+  return path == "/v1/messages" ? messages_translator() : nullptr;
+}
+
+void copy_member(const http::Field& from, std::string_view name, Json& to, std::string_view new_name) {
+  if (const auto member = from.find(name)) to[new_name.empty() ? name : new_name] = member->json();
+}
+
+Json text_content(const http::Field& content) {
+  if (content.json().is_string()) return content.json();
+  if (!content.json().is_array()) content.expect("a string or a list of parts");
+  Json parts = Json::array();
+  for (const http::Field& part : content.items(kMaxItems)) {
+    const std::string& type = part.require("type").text();
+    if (type != "text" && !type.ends_with("_text") && type != "refusal") {
+      part.refuse(fmt::format("has the type {}, but only text is supported", http::quote(type)));
+    }
+    parts.push_back({{"type", "text"}, {"text", part.require(type == "refusal" ? type : "text").text()}});
+  }
+  return parts;
+}
+
+}  // namespace estafet::translation

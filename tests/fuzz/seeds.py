@@ -72,6 +72,23 @@ def templates() -> Iterator[bytes]:
 def messages() -> Iterator[bytes]:
     yield from (bytes([kind]) + bytes(length) for kind in range(9) for length in range(0, 64, 4))
     yield msgpack.packb({"type": "P", "http_address": "127.0.0.1:1", "zmq_address": "a", "transfer_mode": "WRITE"})
+    yield msgpack.packb([1.5, [{"type": "BlockStored", "block_hashes": [1, 2], "medium": "GPU"}], 0])
+
+
+def damage_to_entries() -> Iterator[bytes]:
+    yield bytes(80)
+
+
+def answers() -> Iterator[bytes]:
+    arguments = '{"s": "a \\"é\\" }", "o": {"n": [1, null]}}'
+    calls = [
+        f'<tool_call>\n{{"name": "f", "arguments": {arguments}}}\n</tool_call>',
+        "<tool_call>\n<function=f>\n<parameter=s>\na\n</parameter>\n<parameter=n>1</parameter></function></tool_call>",
+        f'<|python_tag|>{{"name": "f", "parameters": {arguments}}}; ',
+    ]
+    for syntax, call in enumerate(calls, start=1):
+        yield bytes([syntax]) + (2 * call).encode()
+        yield bytes([4 + syntax]) + f"<think>\nHm.\n</think>\n\n{call} Done.".encode()
 
 
 SEEDS: dict[str, Callable[[], Iterator[bytes]]] = {
@@ -80,4 +97,6 @@ SEEDS: dict[str, Callable[[], Iterator[bytes]]] = {
     "tokenizer": tokenizer_files,
     "jinja": templates,
     "wire": messages,
+    "disk_entry": damage_to_entries,
+    "tool_calls": answers,
 }

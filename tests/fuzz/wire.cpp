@@ -1,4 +1,5 @@
 #include "fuzzing.h"
+#include "messaging/event_wire.h"
 #include "messaging/registration.h"
 #include "net/handshake.h"
 #include "transfer/messages.h"
@@ -22,6 +23,7 @@ void shake_hands(std::string_view input, bool greeted) {
 void fuzz(std::string_view input) {
   for (const bool greeted : {false, true}) allowing_refusal([&] { shake_hands(input, greeted); });
   allowing_refusal([&] { messaging::decode_registration(input); });
+  allowing_refusal([&] { messaging::decode_events(input); });
   const std::string bytes = wire::encode(wire::decode(input));
   ESTAFET_CHECK(wire::encode(wire::decode(bytes)) == bytes);
 }

@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-ENVIRONMENT = (ROOT / ".env").resolve()
+ENVIRONMENT = ROOT / ".env"
 
 # UCX and UCC load these by name, from beside their own libraries. The rest of theirs need CUDA.
 MODULES = [
@@ -88,7 +88,7 @@ def make_bundle(program: Path, folder: Path) -> None:
     (search_path,) = (entry.encode() for entry in dynamic_entries(program, "RUNPATH|RPATH"))
     copy_binary(program, folder / "bin/estafet", {search_path: b"$ORIGIN/../lib".ljust(len(search_path), b"\0")})
     libraries = needed_libraries(program)
-    prefix = bytes(ENVIRONMENT)
+    prefix = bytes(ENVIRONMENT.resolve())
     for name in libraries:
         copy_binary(
             ENVIRONMENT / "lib" / name, folder / "lib" / name, {prefix: NEUTRAL_PREFIX.ljust(len(prefix), b"/")}

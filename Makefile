@@ -4,6 +4,7 @@ DEFAULT_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 MODEL :=
 ARGS :=
 PYTEST_ARGS :=
+MODULES := $(notdir $(wildcard tests/unit/*))
 
 CMAKE := .env/bin/cmake
 CTEST := .env/bin/ctest --output-on-failure --no-tests=error --parallel 2
@@ -52,10 +53,12 @@ build-asan build-tsan: build-%: $(BUILD_ENV) ## Build everything with a sanitize
 	$(CMAKE) --preset $* --log-level=WARNING
 	$(CMAKE) --build build/$*
 
-unit-asan unit-tsan: unit-%: build-% ## Run the unit tests under it
-	$(CTEST) --test-dir build/$*
+unit-asan unit-tsan: unit-%: $(BUILD_ENV) ## Run the unit tests under it; MODULES="cache net" picks some
+	$(CMAKE) --preset $* --log-level=WARNING
+	$(CMAKE) --build build/$* --target $(MODULES:=_test)
+	$(CTEST) --test-dir build/$* -R '^($(subst $() ,|,$(strip $(MODULES))))$$'
 
-test-asan test-tsan: test-%: unit-% $(TEST_PACKAGES) ## Run the end-to-end tests under it too
+test-asan test-tsan: test-%: build-% unit-% $(TEST_PACKAGES) ## Run the end-to-end tests under it too
 	ESTAFET_BIN_DIR=build/$*/bin $(E2E) $(PYTEST_ARGS)
 
 bench: build ## Measure the standard workloads against this machine's ceilings

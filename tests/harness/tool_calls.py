@@ -7,16 +7,15 @@ from typing import Any
 import anthropic
 import openai
 
-# ChatML with Hermes's calls.
+# ChatML that names Hermes's tag. It retells an earlier call in words, or a small model would only repeat it.
 TEMPLATE = """\
+{#- <tool_call> #}
 {%- if tools %}<|im_start|>system
 You may call these tools: {{ tools | map(attribute='function') | map(attribute='name') | join(', ') }}<|im_end|>
 {% endif %}
 {%- for message in messages %}<|im_start|>{{ 'user' if message.role == 'tool' else message.role }}
 {{ message.content }}
-{%- for call in message.tool_calls or [] %}<tool_call>
-{"name": "{{ call.function.name }}", "arguments": {{ call.function.arguments | tojson }}}
-</tool_call>
+{%- for call in message.tool_calls or [] %}I will look up {{ call.function.arguments.city }}.
 {%- endfor %}<|im_end|>
 {% endfor %}
 {%- if add_generation_prompt %}<|im_start|>assistant
@@ -73,7 +72,9 @@ def responses_loop(url: str, max_tokens: int) -> Loop:
         (call,) = stream.get_final_response().output
     assert call.type == "function_call"
     items += [call.to_dict(), {"type": "function_call_output", "call_id": call.call_id, "output": RESULT}]
-    events = list(client.responses.create(input=items, stream=True, max_output_tokens=max_tokens, **shared))
+    events = list(
+        client.responses.create(input=items, stream=True, max_output_tokens=max_tokens, tool_choice="none", **shared)
+    )
     assert [event.sequence_number for event in events] == list(range(len(events)))
     text = "".join(event.delta for event in events if event.type == "response.output_text.delta")
     assert text == events[-1].response.output_text

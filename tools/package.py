@@ -99,8 +99,9 @@ def install(bundle: Path, prefix: Path) -> Path:
 
 
 def build_wheel(wheel_directory: str, config_settings: object = None, metadata_directory: object = None) -> str:
-    # pip's isolation would hide the packages of conda, and of the environment's own Python.
-    variables = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+    # The build runs a pip of its own, which must see neither this one's isolation nor its backend.
+    private = ("PYTHON", "_PYPROJECT_HOOKS", "PEP517", "PIP_BUILD_TRACKER", "_PIP")
+    variables = {name: value for name, value in os.environ.items() if not name.startswith(private)}
     subprocess.run(["make", "build"], cwd=ROOT, env=variables, check=True)
     with tempfile.TemporaryDirectory() as scratch:
         make_bundle(PROGRAM, Path(scratch))

@@ -21,8 +21,8 @@ bool is_host(std::string_view text) {
 
 std::optional<int> parse_port(std::string_view text) {
   int port = 0;
-  const char* end = text.data() + text.size();
-  const bool whole = std::from_chars(text.data(), end, port).ptr == end;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), port);
+  const bool whole = end == text.data() + text.size();
   return whole && port >= 1 && port <= kHighestPort ? std::optional(port) : std::nullopt;
 }
 

@@ -25,7 +25,7 @@ std::string only_calls(Rules& rules, ToolFormat format, std::span<const std::str
   constexpr int kMostCalls = 32;
   // Llama 3's templates refuse a message with several calls, so the next turn would fail.
   if (format == ToolFormat::kLlama3) return rules.add(one_of(calls));
-  const std::string call = rules.add(fmt::format("{} {}", literal(kCallStart), one_of(calls)));
+  std::string call = rules.add(fmt::format("{} {}", literal(kCallStart), one_of(calls)));
   if (!parallel) return call;
   return fmt::format("{} {}", call, repeated(fmt::format(R"(("\n" {}))", call), 0, kMostCalls - 1));
 }

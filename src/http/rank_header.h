@@ -16,8 +16,8 @@ inline std::optional<int> find_pinned_rank(const Headers& headers) {
   std::string_view text = find_header(headers, kRankHeader).value_or("");
   if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
   int rank = std::numeric_limits<int>::max();
-  const char* end = text.data() + text.size();
-  return !text.empty() && std::from_chars(text.data(), end, rank).ptr == end ? std::optional(rank) : std::nullopt;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), rank);
+  return !text.empty() && end == text.data() + text.size() ? std::optional(rank) : std::nullopt;
 }
 
 }  // namespace estafet::http

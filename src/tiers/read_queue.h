@@ -19,10 +19,10 @@ class ReadQueue {
 
   // `work` should take no longer than `cost`. `finish` gets its result, or an empty value once that is given up on.
   template <typename Work, typename Finish>
-  void run(Duration cost, Work work, Finish finish) {
+  void run(Duration cost, Work work, const Finish& finish) {
     using Result = decltype(work());
     const uint64_t id = begin(cost, [finish] { finish(Result{}); });
-    runner_.run(ChoreKind::kRead, std::move(work), [this, id, finish](Result result) {
+    runner_.run(ChoreKind::kRead, std::move(work), [this, id, finish](Result&& result) {
       if (end(id)) finish(std::move(result));
     });
   }

@@ -12,7 +12,6 @@
 #include <array>
 #include <cerrno>
 #include <csignal>
-#include <fstream>
 #include <string_view>
 #include <utility>
 
@@ -89,12 +88,6 @@ void close_descriptors_on_exec() {
   }
 }
 
-int topology_number(int cpu, std::string_view name) {
-  int number = 0;
-  std::ifstream(fmt::format("/sys/devices/system/cpu/cpu{}/topology/{}", cpu, name)) >> number;
-  return number;
-}
-
 }  // namespace
 
 std::string ExitStatus::to_string() const {
@@ -158,24 +151,6 @@ void ChildProcess::reap(int flags) {
   int status = 0;
   if (TEMP_FAILURE_RETRY(waitpid(pid_, &status, flags)) == 0) return;
   status_ = WIFSIGNALED(status) ? ExitStatus{.signal = WTERMSIG(status)} : ExitStatus{.code = WEXITSTATUS(status)};
-}
-
-std::vector<int> allowed_cpus() {
-  cpu_set_t allowed{};
-  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) {
-    fail(ErrorKind::kUnavailable, "cannot read this process's CPU affinity: {}", system_error_text());
-  }
-  std::vector<std::array<int, 3>> places;
-  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (CPU_ISSET(cpu, &allowed)) {
-      places.push_back({topology_number(cpu, "physical_package_id"), topology_number(cpu, "core_id"), cpu});
-    }
-  }
-  std::ranges::sort(places);
-  std::vector<int> cpus;
-  cpus.reserve(places.size());
-  for (const auto& place : places) cpus.push_back(place.back());
-  return cpus;
 }
 
 int free_loopback_port() {

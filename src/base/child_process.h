@@ -55,9 +55,6 @@ class ChildProcess {
   std::optional<ExitStatus> status_;
 };
 
-// The CPUs that this process may run on, with the threads of one core next to each other.
-std::vector<int> allowed_cpus();
-
 // A loopback port that is free now, for a child to listen on.
 int free_loopback_port();
 

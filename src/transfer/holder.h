@@ -31,7 +31,6 @@ class Holder {
 
   // False if the reader has already left.
   bool offer(SequenceId id, const OfferRequest& offer, TokenHashes tokens, Time now);
-  bool has_lease(SequenceId id) const { return leases_.contains(id); }
   // The sequence has pages. The lease shares them, unless the staging pool has room.
   void attach(SequenceId id, SharedPages pages);
   // The sequence was preempted.

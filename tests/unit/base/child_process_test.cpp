@@ -1,6 +1,7 @@
 #include "base/child_process.h"
 
 #include <gmock/gmock.h>
+#include <sched.h>
 
 #include <csignal>
 #include <thread>
@@ -11,11 +12,12 @@ namespace estafet {
 namespace {
 
 TEST(ChildProcess, GetsItsArgumentsEnvironmentAndCpus) {
-  const std::string cpu = std::to_string(allowed_cpus().back());
+  const int allowed = sched_getcpu();
+  const std::string cpu = std::to_string(allowed);
   ChildProcess child({.program = "sh",
                       .args = {"-c", "grep -qx \"Cpus_allowed_list:.$1\" /proc/self/status && exit $CODE", "sh", cpu},
                       .environment = {{"CODE", "7"}},
-                      .cpus = {allowed_cpus().back()}});
+                      .cpus = {allowed}});
   EXPECT_EQ(child.wait().to_string(), "exited with status 7");
 }
 

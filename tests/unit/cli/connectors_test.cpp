@@ -61,7 +61,7 @@ TEST_F(ConnectorsTest, RefusesByName) {
            {offloading(sized + R"("secondary_tiers": [{"type": "fs"}])"), "root_dir"},
            {offloading(sized + R"("secondary_tiers": [1])"), "a list of objects"},
            {multi(""), "connectors"},
-           {multi(plain + "," + plain), "connectors[1].kv_connector is a second"},
+           {multi(fmt::format("{0},{0}", plain)), "connectors[1].kv_connector is a second"},
            {multi(R"({"kv_connector": "LMCacheConnectorV1"})"), "LMCacheConnectorV1"}}) {
     EXPECT_THAT(error_text([&] { read(config); }), HasSubstr(cause));
   }

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <limits>
 #include <map>
 #include <string>
@@ -12,6 +11,7 @@
 
 #include "api/request_limits.h"
 #include "base/json.h"
+#include "base/strings.h"
 #include "base/utf8.h"
 
 namespace estafet::api {
@@ -53,9 +53,8 @@ std::vector<std::pair<TokenId, float>> read_logit_bias(const Field& field, int v
   }
   std::map<TokenId, float> biases;
   for (const auto& [key, bias] : field.json().get_ref<const Json::object_t&>()) {
-    TokenId token = -1;
-    const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), token);
-    if (error != std::errc() || end != key.data() + key.size() || token < 0 || token >= vocabulary_size) {
+    const TokenId token = parse_exactly<TokenId>(key).value_or(-1);
+    if (token < 0 || token >= vocabulary_size) {
       field.refuse(fmt::format("has the key {}, which is not a token id in the vocabulary (0 to {})", quote(key),
                                vocabulary_size - 1));
     }

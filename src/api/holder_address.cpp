@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
 #include <string_view>
 
 #include "api/request_limits.h"
@@ -11,19 +10,10 @@
 namespace estafet::api {
 namespace {
 
-constexpr int kHighestPort = 65535;
-
 bool is_host(std::string_view text) {
   return !text.empty() && std::ranges::all_of(text, [](unsigned char character) {
     return std::isalnum(character) != 0 || std::string_view(".-_:%").find(character) != std::string_view::npos;
   });
-}
-
-std::optional<int> parse_port(std::string_view text) {
-  int port = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), port);
-  const bool whole = end == text.data() + text.size();
-  return whole && port >= 1 && port <= kHighestPort ? std::optional(port) : std::nullopt;
 }
 
 std::string read_remote_host(const Field& params) {

@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cctype>
 #include <optional>
 #include <string_view>
 #include <system_error>
@@ -11,6 +10,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "checkpoint/gguf/file.h"
 #include "checkpoint/hub/snapshot.h"
 #include "checkpoint/weight_files.h"
@@ -33,15 +33,12 @@ struct HubModel {
 
 // A mirror need not list a repository's files, so these are the ways in which publishers name them.
 std::vector<std::string> gguf_names_for(const std::string& repository, const std::string& quantization) {
-  const auto lower = [](std::string text) {
-    for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-    return text;
-  };
   constexpr std::string_view kSuffix = "-gguf";
   std::string stem = repository.substr(repository.find('/') + 1);
-  if (lower(stem).ends_with(kSuffix)) stem.resize(stem.size() - kSuffix.size());
+  if (to_lower_case(stem).ends_with(kSuffix)) stem.resize(stem.size() - kSuffix.size());
   const std::string ending = quantization + std::string(kGgufExtension);
-  return {stem + "-" + ending, lower(stem + "-" + ending), stem + "." + ending, lower(stem) + "." + ending};
+  return {stem + "-" + ending, to_lower_case(stem + "-" + ending), stem + "." + ending,
+          to_lower_case(stem) + "." + ending};
 }
 
 std::optional<HubModel> parse_hub_model(const std::string& model) {

@@ -3,8 +3,10 @@
 #include <cstdlib>
 #include <map>
 
+#include "base/endpoint.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/strings.h"
 #include "cli/flag_value.h"
 
 namespace estafet {
@@ -25,9 +27,9 @@ bool environment_switch(const char* name) {
 std::optional<int> environment_port(const char* name) {
   const auto text = environment_text(name);
   if (!text) return std::nullopt;
-  const int64_t port = parse_integer(*text).value_or(-1);
-  if (port < 0 || port > 65535) fail(ErrorKind::kInvalid, "{} must be a port from 0 to 65535, not '{}'", name, *text);
-  return static_cast<int>(port);
+  const std::optional<int> port = parse_port(*text, 0);
+  if (!port) fail(ErrorKind::kInvalid, "{} must be a port from 0 to 65535, not '{}'", name, *text);
+  return port;
 }
 
 std::optional<double> environment_positive(const char* name) {

@@ -1,6 +1,5 @@
 #include "cli/event_config.h"
 
-#include <charconv>
 #include <utility>
 
 #include "base/error.h"
@@ -14,22 +13,14 @@ namespace {
 
 constexpr const char* kEventsFlag = "kv-events-config";
 constexpr int kUsualEventPort = 5557;
-constexpr int kHighestEventPort = 65535;
 
 std::optional<Endpoint> read_tcp_endpoint(ConfigObject& config, const std::string& key) {
   constexpr std::string_view kScheme = "tcp://";
   const std::optional<std::string> text = config.text(key);
   if (!text) return std::nullopt;
-  const size_t colon = text->rfind(':');
-  const char* end = text->data() + text->size();
-  uint16_t port = 0;
-  const bool has_parts = text->starts_with(kScheme) && colon > kScheme.size();
-  if (!has_parts || std::from_chars(text->data() + colon + 1, end, port) != std::from_chars_result{end}) {
-    fail(ErrorKind::kInvalid, "{} must be tcp://HOST:PORT, not '{}'", config.path_of(key), *text);
-  }
-  std::string host = text->substr(kScheme.size(), colon - kScheme.size());
-  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
-  return Endpoint{host, port};
+  const auto endpoint = text->starts_with(kScheme) ? parse_endpoint(text->substr(kScheme.size())) : std::nullopt;
+  if (!endpoint) fail(ErrorKind::kInvalid, "{} must be tcp://HOST:PORT, not '{}'", config.path_of(key), *text);
+  return endpoint;
 }
 
 bool is_any_address(const std::string& host) { return host == "*" || host == "0.0.0.0" || host == "::"; }
@@ -37,8 +28,9 @@ bool is_any_address(const std::string& host) { return host == "*" || host == "0.
 // A port of 0 stays a free one.
 Endpoint with_port_offset(Endpoint endpoint, int offset) {
   if (endpoint.port != 0) endpoint.port += offset;
-  if (endpoint.port > kHighestEventPort)
+  if (endpoint.port > kHighestPort) {
     fail(ErrorKind::kInvalid, "--{} needs lower ports: each rank takes the next", kEventsFlag);
+  }
   return endpoint;
 }
 

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "base/strings.h"
 #include "cli/config_file.h"
 #include "cli/flag_help.h"
 #include "cli/flag_value.h"

@@ -3,11 +3,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/strings.h"
 #include "cli/suggestion.h"
 
 namespace estafet {
@@ -19,11 +19,7 @@ std::optional<Number> parse_whole_text(std::string_view text) {
   if (text.starts_with('_') || text.ends_with('_') || text.starts_with("+-")) return std::nullopt;
   std::string digits(text.substr(text.starts_with('+') ? 1 : 0));
   std::erase(digits, '_');
-  Number value{};
-  const char* end = digits.data() + digits.size();
-  const auto [stop, error] = std::from_chars(digits.data(), end, value);
-  if (error != std::errc() || stop != end) return std::nullopt;
-  return value;
+  return parse_exactly<Number>(digits);
 }
 
 template <typename Value>
@@ -64,14 +60,6 @@ std::string expect_object(const Flag& flag, std::string_view text) {
 }
 
 }  // namespace
-
-std::string to_lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& letter : lower) {
-    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
-  }
-  return lower;
-}
 
 std::optional<bool> parse_boolean(std::string_view text) {
   const std::string word = to_lower_case(text);

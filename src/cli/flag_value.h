@@ -15,8 +15,6 @@ std::optional<int64_t> parse_integer(std::string_view text);
 std::optional<int64_t> parse_size(std::string_view text);
 std::optional<double> parse_number(std::string_view text);  // finite
 
-std::string to_lower_case(std::string_view text);
-
 // The one spelling that Flags keeps for a value. Throws an Error that names the flag and says what it takes.
 std::string canonical_value(const Flag& flag, std::string_view text);
 

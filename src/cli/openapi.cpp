@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/json.h"
+#include "base/strings.h"
 #include "base/version.h"
 #include "cli/flag_value.h"
 #include "cli/openapi_schemas.h"

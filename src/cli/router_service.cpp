@@ -1,6 +1,5 @@
 #include "cli/router_service.h"
 
-#include <charconv>
 #include <chrono>
 #include <csignal>
 #include <cstdlib>
@@ -16,16 +15,11 @@ namespace {
 
 void start_discovery(router::Router& router, const std::string& text) {
   try {
-    const size_t colon = text.rfind(':');
-    Endpoint address{.port = -1};
-    const char* end = text.data() + text.size();
-    if (colon == std::string::npos || std::from_chars(text.data() + colon + 1, end, address.port).ptr != end ||
-        !std::in_range<uint16_t>(address.port)) {
-      fail(ErrorKind::kInvalid, "'{}' is not HOST:PORT, such as 127.0.0.1:36367", text);
-    }
-    address.host = net::resolve_host(text.substr(0, colon)).front().to_string();
-    address.port = router.start_discovery(address);
-    log_info("Taking registrations on {}", address.to_string());
+    std::optional<Endpoint> address = parse_endpoint(text);
+    if (!address) fail(ErrorKind::kInvalid, "'{}' is not HOST:PORT, such as 127.0.0.1:36367", text);
+    address->host = net::resolve_host(address->host).front().to_string();
+    address->port = router.start_discovery(*address);
+    log_info("Taking registrations on {}", address->to_string());
   } catch (const Error& error) {
     fail(error.kind(), "--discovery-address: {}", error.what());
   }

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
 
 #include "base/error.h"
 #include "http/message.h"
@@ -42,12 +41,9 @@ std::string take_host(std::string_view url, std::string_view& authority) {
 
 int read_port(std::string_view url, std::string_view text, int default_port) {
   if (text.empty()) return default_port;
-  int port = 0;
-  const char* end = text.data() + text.size();
-  if (text.front() != ':' || std::from_chars(text.data() + 1, end, port).ptr != end || port < 1 || port > 65535) {
-    refuse_url(url, "the port is not a number from 1 to 65535");
-  }
-  return port;
+  const std::optional<int> port = text.front() == ':' ? parse_port(text.substr(1)) : std::nullopt;
+  if (!port) refuse_url(url, "the port is not a number from 1 to 65535");
+  return *port;
 }
 
 }  // namespace

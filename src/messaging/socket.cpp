@@ -5,7 +5,6 @@
 #include <array>
 #include <cerrno>
 #include <chrono>
-#include <string_view>
 
 #include "base/error.h"
 
@@ -63,8 +62,7 @@ int Socket::bind(const Endpoint& endpoint) {
   std::array<char, 256> bound{};
   size_t size = bound.size();
   ESTAFET_CHECK(zmq_getsockopt(socket_.get(), ZMQ_LAST_ENDPOINT, bound.data(), &size) == 0);
-  const std::string_view address = bound.data();
-  return std::stoi(std::string(address.substr(address.rfind(':') + 1)));
+  return parse_endpoint(bound.data()).value().port;
 }
 
 void Socket::connect(const Endpoint& endpoint) {

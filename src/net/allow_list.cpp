@@ -1,9 +1,9 @@
 #include "net/allow_list.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "base/error.h"
+#include "base/strings.h"
 
 namespace estafet::net {
 namespace {
@@ -11,13 +11,11 @@ namespace {
 IpNetwork parse_block(const std::string& entry, size_t slash) {
   const std::optional<IpAddress> address = IpAddress::parse(entry.substr(0, slash));
   const unsigned max_bits = entry.find(':') == std::string::npos ? 32 : 128;
-  const char* end = entry.data() + entry.size();
-  unsigned bits = 0;
-  const auto [stop, error] = std::from_chars(entry.data() + slash + 1, end, bits);
-  if (!address || error != std::errc{} || stop != end || bits > max_bits) {
+  const auto bits = parse_exactly<unsigned>(entry.substr(slash + 1));
+  if (!address || !bits || *bits > max_bits) {
     fail(ErrorKind::kInvalid, "{:?} is not a CIDR block such as 10.0.0.0/24", entry);
   }
-  return {*address, static_cast<int>(bits + 128 - max_bits)};
+  return {*address, static_cast<int>(*bits + 128 - max_bits)};
 }
 
 }  // namespace

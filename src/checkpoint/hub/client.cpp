@@ -13,6 +13,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/strings.h"
 #include "base/version.h"
 
 namespace estafet::hub {
@@ -36,9 +37,7 @@ void read_head(Exchange& exchange) {
   exchange.reply.status = static_cast<int>(status);
   curl_header* header = nullptr;
   while ((header = curl_easy_nextheader(exchange.curl, CURLH_HEADER, -1, header)) != nullptr) {
-    std::string name = header->name;
-    for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-    exchange.reply.headers[name] = header->value;
+    exchange.reply.headers[to_lower_case(header->name)] = header->value;
   }
 }
 

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <array>
-#include <charconv>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -12,6 +11,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/log.h"
+#include "base/strings.h"
 #include "checkpoint/hub/cache.h"
 #include "checkpoint/hub/progress.h"
 
@@ -137,10 +137,8 @@ std::string parse_etag(std::string etag, const std::string& name) {
 }
 
 std::optional<int64_t> parse_size(std::string_view text) {
-  int64_t size = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
-  if (error != std::errc() || end != text.data() + text.size() || size < 0) return {};
-  return size;
+  const auto size = parse_exactly<int64_t>(text);
+  return size >= 0 ? size : std::nullopt;
 }
 
 }  // namespace

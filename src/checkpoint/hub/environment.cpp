@@ -4,12 +4,12 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cctype>
 #include <cstdlib>
 #include <initializer_list>
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/strings.h"
 #include "base/trust_store.h"
 
 namespace estafet::hub {
@@ -25,8 +25,7 @@ std::string variable(std::initializer_list<const char*> names) {
 }
 
 bool is_on(const char* name) {
-  std::string value = variable({name});
-  for (char& letter : value) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  const std::string value = to_lower_case(variable({name}));
   return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 

@@ -6,18 +6,16 @@ process, which bounds the rates: the direct figures show by how much.
 
 import argparse
 import asyncio
-import io
 import json
 import re
-import resource
 import statistics
-import sys
 import time
-from contextlib import redirect_stdout, suppress
+from contextlib import suppress
 
 import psutil
 
 from harness import Server
+from harness.measuring import allow_many_connections, logs_only_on_failure, report
 
 TOKEN_INTERVAL = 0.1
 CLIENTS = 16
@@ -25,10 +23,6 @@ CHOICE = {"index": 0, "text": " word", "token_ids": [7], "logprobs": None, "fini
 CHUNK = {"id": "cmpl-0", "object": "text_completion", "created": 0, "model": "stand-in", "choices": [CHOICE]}
 EVENT = f"data: {json.dumps(CHUNK)}\n\n".encode()
 REPLY = json.dumps({**CHUNK, "kv_transfer_params": {"do_remote_prefill": True, "remote_port": 1}}).encode()
-
-
-def report(line: str) -> None:
-    print(line, file=sys.__stdout__, flush=True)
 
 
 def message(start_line: str, body: bytes) -> bytes:
@@ -134,7 +128,6 @@ if __name__ == "__main__":
     parser.add_argument("--streams", type=int, default=1000)
     parser.add_argument("--seconds", type=float, default=2, help="of each rate measurement")
     arguments = parser.parse_args()
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    with redirect_stdout(io.StringIO()):  # the harness prints the router's log
+    allow_many_connections()
+    with logs_only_on_failure():
         asyncio.run(measure(arguments.streams, arguments.seconds))

@@ -6,23 +6,22 @@ Every reply that is read to its end must equal that of a plain server.
 
 import argparse
 import asyncio
-import io
 import json
 import random
-import resource
 import socket
 import statistics
 import sys
 import tempfile
 import time
 from collections import Counter
-from contextlib import ExitStack, redirect_stdout
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import psutil
 
 from harness import Server, serve, start_all, wait_until
+from harness.measuring import allow_many_connections, logs_only_on_failure, report
 from harness.split import ROUTE, failures, holds_pages, instance, random_prompt
 from make_tiny_checkpoint import make_checkpoint
 
@@ -31,10 +30,6 @@ TOKENS = 24
 # What a process may gain from the run's second quarter to its last. Allocators settle slowly.
 MOST_GROWTH = 0.05
 MOST_GROWTH_BYTES = 8 << 20
-
-
-def report(line: str) -> None:
-    print(line, file=sys.__stdout__, flush=True)
 
 
 def body_of(prompt: int) -> dict[str, Any]:
@@ -153,13 +148,11 @@ def main() -> None:
     options = parser.parse_args()
     if options.seconds < 4 or options.rate < 1:
         parser.error("it needs at least 4 seconds and a rate of 1")
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()) as logs:
+    allow_many_connections()
+    with tempfile.TemporaryDirectory() as folder, logs_only_on_failure():
         make_checkpoint(Path(folder))
-        faults = run_soak(Path(folder), options)
-    if faults:
-        sys.exit("\n".join([logs.getvalue(), "The soak failed:", *faults]))
+        if faults := run_soak(Path(folder), options):
+            sys.exit("\n".join(["The soak failed:", *faults]))
     print("The soak passed")
 
 

@@ -1,15 +1,11 @@
 """What n-gram speculation gains on an editing task and costs on chat, on a real model."""
 
 import argparse
-import io
-import os
 import statistics
-import sys
 import time
-from collections.abc import Iterator
-from contextlib import redirect_stdout
 
 from harness import Server, serve, start_all
+from harness.measuring import ALL_THREADS, logs_only_on_failure, report
 
 TEXT = (
     "Anna opened the bakery at five every morning. She lit the ovens, weighed the flour and set out the dough that had"
@@ -42,10 +38,9 @@ def decode(server: Server, prompt: str) -> tuple[str, int, float]:
     return "".join(piece for piece, _ in pieces), int(tokens) - 1, pieces[-1][1] - times[0]
 
 
-def measure(model: str, config: str, rounds: int) -> Iterator[str]:
+def measure(model: str, config: str, rounds: int) -> None:
     """The two servers take turns on each prompt, so the machine's drift cancels."""
-    threads = ["--threads", len(os.sched_getaffinity(0))]
-    plain, drafting = serve(model, *threads), serve(model, *threads, "--speculative-config", config)
+    plain, drafting = serve(model, *ALL_THREADS), serve(model, *ALL_THREADS, "--speculative-config", config)
     with start_all(plain, drafting):
         for name, prompts in TASKS.items():
             rates, gains = [], []
@@ -54,7 +49,7 @@ def measure(model: str, config: str, rounds: int) -> Iterator[str]:
                 assert text == expected, "speculation changed the answer"
                 rates.append(tokens / before)
                 gains.append(before / after)
-            yield (
+            report(
                 f"{name}: {statistics.median(rates):.0f} tokens/s without speculation, and"
                 f" {statistics.median(gains):.2f}x with it ({min(gains):.2f} to {max(gains):.2f})"
             )
@@ -66,6 +61,5 @@ if __name__ == "__main__":
     parser.add_argument("--speculative-config", default='{"method": "ngram"}')
     parser.add_argument("--rounds", type=int, default=2, help="how often each prompt runs")
     arguments = parser.parse_args()
-    with redirect_stdout(io.StringIO()):  # the harness prints each server's log
-        for line in measure(arguments.model, arguments.speculative_config, arguments.rounds):
-            print(line, file=sys.__stdout__, flush=True)
+    with logs_only_on_failure():
+        measure(arguments.model, arguments.speculative_config, arguments.rounds)

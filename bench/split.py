@@ -1,55 +1,37 @@
 """What a prefill/decode split costs and buys, in one run. `make bench-split` runs it."""
 
 import argparse
-import io
 import itertools
-import os
 import statistics
 import subprocess
-import sys
 import threading
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import redirect_stdout
 
-from harness import ROOT, Server, binary, start_all
-from harness.split import ROUTE, instance, random_prompt, transferred
+from harness import Server, binary, start_all
+from harness.measuring import ALL_THREADS, DUMMY, SHAPE, logs_only_on_failure, random_request, report, seconds_for
+from harness.split import ROUTE, instance, transferred
 
-MODEL = ROOT / "bench/shapes/qwen3-0.6b"
-FLAGS = ["--load-format", "dummy", "--skip-tokenizer-init", "--max-model-len", "4096", "--kv-cache-memory-bytes", "3G"]
+FLAGS = [*DUMMY, "--max-model-len", "4096", "--kv-cache-memory-bytes", "3G"]
 PROMPT_TOKENS = 2048
 STREAMS = 2
 LONG_PROMPTS = 2
 
 
-def report(line: str) -> None:
-    print(line, file=sys.__stdout__, flush=True)
-
-
-def request(prompt_tokens: int, max_tokens: int) -> dict[str, object]:
-    return {"prompt": random_prompt(prompt_tokens), "max_tokens": max_tokens, "temperature": 0, "ignore_eos": True}
-
-
-def seconds_for(action: Callable[..., object], *arguments: object) -> float:
-    start = time.perf_counter()
-    action(*arguments)
-    return time.perf_counter() - start
-
-
 def measure_first_token(mode: str, rounds: int) -> None:
     """A prefill leg is the unsplit work, so each request is its own baseline and the machine's drift cancels."""
-    threads = ["--threads", str(len(os.sched_getaffinity(0)))]
-    prefill, decode = (instance(MODEL, role, *FLAGS, *threads, mode=mode) for role in ("kv_producer", "kv_consumer"))
+    prefill, decode = (
+        instance(SHAPE, role, *FLAGS, *ALL_THREADS, mode=mode) for role in ("kv_producer", "kv_consumer")
+    )
     sides = ["--prefill", prefill.url, "--decode", decode.url]
     with start_all(prefill, decode), Server("router", *sides, "--kv-transfer-mode", mode) as router:
-        router.post_ok(ROUTE, request(64, 1))
+        router.post_ok(ROUTE, random_request(64, 1))
         for _ in range(rounds):
             moved, prefilling = transferred(decode), prefill.metric("time_to_first_token_seconds_sum")
-            split = seconds_for(router.post_ok, ROUTE, request(PROMPT_TOKENS, 1))
+            split = seconds_for(router.post_ok, ROUTE, random_request(PROMPT_TOKENS, 1))
             prefilling = prefill.metric("time_to_first_token_seconds_sum") - prefilling
             assert transferred(decode) - moved == PROMPT_TOKENS - 1, "the KV was not transferred"
-            alone = seconds_for(prefill.post_ok, ROUTE, request(PROMPT_TOKENS, 1))
+            alone = seconds_for(prefill.post_ok, ROUTE, random_request(PROMPT_TOKENS, 1))
             report(
                 f"{mode}: first token after {split:.2f} s, {split / prefilling - 1:+.1%} on its own prefill;"
                 f" an unsplit request next to it took {alone:.2f} s"
@@ -57,7 +39,7 @@ def measure_first_token(mode: str, rounds: int) -> None:
 
 
 def token_gaps(server: Server, started: threading.Barrier, done: threading.Event) -> list[float]:
-    with server.stream(ROUTE, request(16, 4000)) as events:
+    with server.stream(ROUTE, random_request(16, 4000)) as events:
         next(events)
         times = [time.perf_counter()]
         started.wait()
@@ -74,7 +56,7 @@ def measure_gaps(name: str, server: Server) -> None:
         streams = [pool.submit(token_gaps, server, started, done) for _ in range(STREAMS)]
         started.wait(timeout=120)
         try:
-            waits = [seconds_for(server.post_ok, ROUTE, request(PROMPT_TOKENS, 1)) for _ in range(LONG_PROMPTS)]
+            waits = [seconds_for(server.post_ok, ROUTE, random_request(PROMPT_TOKENS, 1)) for _ in range(LONG_PROMPTS)]
         finally:
             done.set()
         gaps = [gap * 1000 for stream in streams for gap in stream.result()]
@@ -91,13 +73,13 @@ def measure(rounds: int) -> None:
     for mode in ("pull", "push"):
         measure_first_token(mode, rounds)
     report(f"== Gaps between the tokens of {STREAMS} streams while {LONG_PROMPTS} such prompts arrive")
-    measure_gaps("unsplit", Server("serve", MODEL, *FLAGS))
-    measure_gaps("split", Server("up", MODEL, "--prefill", 1, "--decode", 1, *FLAGS))
+    measure_gaps("unsplit", Server("serve", SHAPE, *FLAGS))
+    measure_gaps("split", Server("up", SHAPE, "--prefill", 1, "--decode", 1, *FLAGS))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=1, help="first-token measurements for each mode")
     arguments = parser.parse_args()
-    with redirect_stdout(io.StringIO()):  # the harness prints each server's log
+    with logs_only_on_failure():
         measure(arguments.rounds)

@@ -1,23 +1,20 @@
 """The throughput that a grammar costs, at Qwen3-0.6B's shape. `make bench-structured` runs it."""
 
 import argparse
-import io
 import json
 import random
 import statistics
-import sys
 import tempfile
 import time
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
-from harness import ROOT, Server
+from harness import Server
+from harness.measuring import SHAPE, logs_only_on_failure, report
 
-SHAPE = ROOT / "bench/shapes/qwen3-0.6b/config.json"
 FLAGS = ["--load-format", "dummy", "--max-model-len", "1024", "--kv-cache-memory-bytes", "1G"]
 PERSON = {
     "type": "object",
@@ -32,13 +29,9 @@ PERSON = {
 SCHEMA = {"type": "array", "items": PERSON, "minItems": 50}
 
 
-def report(line: str) -> None:
-    print(line, file=sys.__stdout__, flush=True)
-
-
 def write_model(folder: Path, source: Path) -> None:
     """Masks cost by the vocabulary, so a smaller real one is filled up with joined pairs of its tokens."""
-    config = json.loads(SHAPE.read_text())
+    config = json.loads((SHAPE / "config.json").read_text())
     tokenizer = json.loads(source.read_text())
     vocabulary = tokenizer["model"]["vocab"]
     common, rng = list(vocabulary)[256:8192], random.Random(0)
@@ -79,6 +72,6 @@ if __name__ == "__main__":
     parser.add_argument("--batches", type=int, nargs="+", default=[1, 16])
     arguments = parser.parse_args()
     source = arguments.tokenizer or Path(hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", "tokenizer.json"))
-    with tempfile.TemporaryDirectory() as name, redirect_stdout(io.StringIO()):  # the harness prints the server's log
+    with tempfile.TemporaryDirectory() as name, logs_only_on_failure():
         write_model(Path(name), source)
         measure(Path(name), arguments.rounds, arguments.tokens, arguments.batches)

@@ -1,19 +1,16 @@
 """What the disk tier saves and costs, in one run. `make bench-tiers` runs it."""
 
 import argparse
-import io
 import os
 import tempfile
-from contextlib import redirect_stdout
 from pathlib import Path
 
-from split import MODEL, report, request, seconds_for
-
 from harness import Server, serve
+from harness.measuring import ALL_THREADS, DUMMY, SHAPE, logs_only_on_failure, random_request, report, seconds_for
 from harness.split import ROUTE, transferred
 from harness.tiers import offloading, serve_tiers, wait_until_stored
 
-FLAGS = ["--load-format", "dummy", "--skip-tokenizer-init", "--kv-cache-memory-bytes", "1G", "--max-model-len", "8192"]
+FLAGS = [*DUMMY, "--kv-cache-memory-bytes", "1G", "--max-model-len", "8192"]
 PROMPT_TOKENS = 4096
 BATCH_PROMPTS, BATCH_PROMPT_TOKENS, BATCH_OUTPUT_TOKENS = 2, 256, 8
 
@@ -27,7 +24,7 @@ def drop_from_file_cache(folder: Path) -> None:
 
 def measure_first_token(server: Server, folder: Path) -> None:
     """Each load is by a new process, so no page and no host memory has the prompt."""
-    body = request(PROMPT_TOKENS, 1)
+    body = random_request(PROMPT_TOKENS, 1)
     computed = seconds_for(server.post_ok, ROUTE, body)
     wait_until_stored(server)
     report(f"first token of {PROMPT_TOKENS} tokens, computed: {computed:.2f} s")
@@ -44,8 +41,7 @@ def measure_storing(plain: Server, storing: Server, rounds: int) -> None:
     """The servers take turns, so the machine's drift cancels. Stores count until they have ended."""
     seconds = {plain: 0.0, storing: 0.0}
     for turn in range(rounds):
-        prompts = [request(BATCH_PROMPT_TOKENS, 1)["prompt"] for _ in range(BATCH_PROMPTS)]
-        body = request(1, BATCH_OUTPUT_TOKENS) | {"prompt": prompts}
+        body = random_request(BATCH_PROMPT_TOKENS, BATCH_OUTPUT_TOKENS, prompts=BATCH_PROMPTS)
         for server in (plain, storing) if turn % 2 else (storing, plain):
             seconds[server] += seconds_for(server.post_ok, ROUTE, body)
             if server is storing:
@@ -55,9 +51,9 @@ def measure_storing(plain: Server, storing: Server, rounds: int) -> None:
 
 
 def measure(folder: Path, rounds: int) -> None:
-    flags = [*FLAGS, "--threads", len(os.sched_getaffinity(0))]
-    with serve_tiers(MODEL, offloading(folder, cpu_bytes_to_use="256M"), *flags) as storing:
-        with serve(MODEL, *flags) as plain:
+    flags = [*FLAGS, *ALL_THREADS]
+    with serve_tiers(SHAPE, offloading(folder, cpu_bytes_to_use="256M"), *flags) as storing:
+        with serve(SHAPE, *flags) as plain:
             measure_storing(plain, storing, rounds)
         measure_first_token(storing, folder)
 
@@ -67,6 +63,5 @@ if __name__ == "__main__":
     parser.add_argument("--folder", help="on the disk to measure (default: the temporary folder)")
     parser.add_argument("--rounds", type=int, default=4, help="batches for each server")
     arguments = parser.parse_args()
-    # The harness prints each server's log.
-    with tempfile.TemporaryDirectory(dir=arguments.folder) as scratch, redirect_stdout(io.StringIO()):
+    with tempfile.TemporaryDirectory(dir=arguments.folder) as scratch, logs_only_on_failure():
         measure(Path(scratch), arguments.rounds)

@@ -5,13 +5,11 @@ those of the same deployment on vLLM. `make example-wide` runs it.
 """
 
 import argparse
-import io
 import shlex
-import sys
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,6 +17,7 @@ from families.minimax import MINIMAX, write_mxfp8
 from harness import Process, Server, serve
 from harness.families import make_model
 from harness.hosts import SWITCH_ADDRESS, Host, network_of
+from harness.measuring import logs_only_on_failure, report
 from harness.split import ROUTE, answer, failures, random_prompt, request_for, transferred, wait_until_idle
 from make_tiny_checkpoint import write_tokenizer
 
@@ -37,10 +36,6 @@ class Deployment:
     router: Server
     prefill: Server
     decode: Server
-
-
-def report(line: str) -> None:
-    print(line, file=sys.__stdout__, flush=True)
 
 
 def make_checkpoint(folder: Path) -> Path:
@@ -115,15 +110,10 @@ def check(deployment: Deployment, model: Path) -> None:
 
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
-    logs = io.StringIO()  # the harness prints each server's log as it ends
-    try:
-        with tempfile.TemporaryDirectory() as folder, redirect_stdout(logs):
-            model = make_checkpoint(Path(folder))
-            with deploy(model) as deployment:
-                check(deployment, model)
-    except Exception:
-        report(logs.getvalue())
-        raise
+    with tempfile.TemporaryDirectory() as folder, logs_only_on_failure():
+        model = make_checkpoint(Path(folder))
+        with deploy(model) as deployment:
+            check(deployment, model)
 
 
 if __name__ == "__main__":

@@ -6,19 +6,22 @@ import pytest
 
 from harness import serve, wait_until
 from harness.split import (
+    HOST_BUFFER,
     ROUTE,
     answer,
+    cached_tokens,
+    check_moved,
     failures,
     instance,
     pair_of,
     prefill_body,
     random_prompt,
     request_for,
+    ticket_from,
     transferred,
     wait_until_idle,
 )
 
-HOST_BUFFER = {"kv_buffer_device": "cpu"}
 # The mode, the prefill side's config, each side's block size and layout, and UCX's transports.
 PAIRINGS = {
     "pull": ("pull", {}, (16, "HND"), (32, "NHD"), None),
@@ -55,7 +58,7 @@ def moved_by(pair, reference, body):
     before = transferred(pair.decode)
     reply = pair.complete(body)
     assert answer(reply) == answer(reference.post_ok(ROUTE, body))
-    assert reply["usage"]["prompt_tokens_details"]["cached_tokens"] <= reply["usage"]["prompt_tokens"]
+    assert cached_tokens(reply) <= reply["usage"]["prompt_tokens"]
     return transferred(pair.decode) - before
 
 
@@ -132,8 +135,7 @@ def test_push_legs_come_in_either_order(tiny_model, reference, first):
         if first == "decode":
             wait_until(lambda: pair.decode.metric("num_requests_waiting") == 1)
             pair.prefill.post_ok(ROUTE, to_prefill, headers=headers)
-        assert answer(reply.result()) == answer(reference.post_ok(ROUTE, body))
-        assert reply.result()["usage"]["prompt_tokens_details"]["cached_tokens"] == 99
+        check_moved(reply.result(), body, reference)
         pair.check_sound(reference)
 
 
@@ -153,7 +155,7 @@ def test_prefill_fetches_the_part_of_an_earlier_turn_that_matches(tiny_model, re
         prompt = random_prompt(60, seed=1)
         first = pair.complete(request_for(prompt, max_tokens=80))
         body = request_for((prompt + first["choices"][0]["token_ids"])[:kept] + random_prompt(70, seed=2))
-        ticket = prefill.post_ok(ROUTE, prefill_body(body, first["kv_transfer_params"]))["kv_transfer_params"]
+        ticket = ticket_from(prefill, body, first["kv_transfer_params"])
         assert transferred(prefill) == fetched
         wait_until_idle(pair.decode)
         assert answer(pair.redeem(body, ticket).json()) == answer(reference.post_ok(ROUTE, body))

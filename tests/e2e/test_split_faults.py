@@ -11,9 +11,11 @@ import pytest
 
 from harness import free_port, wait_until
 from harness.split import (
+    HOST_BUFFER,
     ROUTE,
     Pair,
     answer,
+    check_moved,
     failures,
     holds_pages,
     instance,
@@ -46,7 +48,7 @@ def push_pair(model, prefill_config=None, **decode_options):
     return pair_of(prefill, decode, "push")
 
 
-@pytest.fixture(scope="module", params=[None, {"kv_buffer_device": "cpu"}], ids=["direct", "host buffer"])
+@pytest.fixture(scope="module", params=[None, HOST_BUFFER], ids=["direct", "host buffer"])
 def slow_pair(request, tiny_model):
     with push_pair(tiny_model, request.param) as pair:
         yield pair
@@ -184,8 +186,7 @@ def test_one_dropped_connection_is_made_again(tiny_model, reference):
         body = request_for(random_prompt(LONG))
         with relay.listener, mid_transfer(pair, body) as reply:
             relay.cut()
-        assert answer(reply.result()) == answer(reference.post_ok(ROUTE, body))
-        assert reply.result()["usage"]["prompt_tokens_details"]["cached_tokens"] == LONG - 1
+        check_moved(reply.result(), body, reference)
         assert len(relay.connections) == 4
         pair.check_sound(reference)
 
@@ -197,6 +198,5 @@ def test_sigterm_waits_until_the_kv_is_collected(tiny_model, reference):
         pair.prefill.send_signal(signal.SIGTERM)
         wait_until(lambda: pair.prefill.get("/health").status_code == 503)
         reply = pair.redeem(body, ticket).json()
-        assert answer(reply) == answer(reference.post_ok(ROUTE, body))
-        assert reply["usage"]["prompt_tokens_details"]["cached_tokens"] == 99
+        check_moved(reply, body, reference)
         assert pair.prefill.wait() == 0

@@ -11,9 +11,9 @@ from harness.split import (
     holds_pages,
     instance,
     pair_of,
-    prefill_body,
     random_prompt,
     request_for,
+    ticket_from,
     transferred,
     wait_until_idle,
 )
@@ -54,10 +54,6 @@ def expect_refusal(decoders, reference):
         wait_until_idle(*decoders)
 
     return check
-
-
-def ticket_from(server, body):
-    return server.post_ok(ROUTE, prefill_body(body))["kv_transfer_params"]
 
 
 def test_another_prompt(prefill, expect_refusal):

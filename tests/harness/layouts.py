@@ -8,7 +8,18 @@ from typing import Any
 
 from harness.families import Family, make_model
 from harness.server import Server, serve
-from harness.split import ROUTE, Pair, answer, instance, pair_of, random_prompt, request_for, wait_until_idle
+from harness.split import (
+    HOST_BUFFER,
+    ROUTE,
+    Pair,
+    answer,
+    check_moved,
+    instance,
+    pair_of,
+    random_prompt,
+    request_for,
+    wait_until_idle,
+)
 from make_tiny_checkpoint import write_tokenizer
 
 # Chunks are far shorter than prompts, so a pipeline has several of one sequence in flight.
@@ -57,14 +68,12 @@ def check_layout(model: Path, layout: str, alone: Server) -> None:
 def check_handovers(pair: Pair, alone: Server) -> None:
     for length in (2, 49, 150):
         body = request_for(random_prompt(length, seed=(pair.mode, length)))
-        reply = pair.complete(body)
-        assert answer(reply) == answer(alone.post_ok(ROUTE, body))
-        assert reply["usage"]["prompt_tokens_details"]["cached_tokens"] == length - 1
+        check_moved(pair.complete(body), body, alone)
     wait_until_idle(pair.prefill, pair.decode)
 
 
 def check_split(model: Path, layouts: tuple[str, str], mode: str, alone: Server, staged: bool = False) -> None:
-    config = {"kv_buffer_device": "cpu"} if staged else {}
+    config = HOST_BUFFER if staged else {}
     to_prefill, to_decode = map(shlex.split, layouts)
     prefill = instance(model, "kv_producer", *to_prefill, *SMALL_STEPS, "--block-size", 32, mode=mode, config=config)
     decode = instance(model, "kv_consumer", *to_decode, "--block-size", 48, mode=mode)

@@ -23,6 +23,7 @@ ROOT = Path(__file__).resolve().parents[2]
 DEADLINE = 120.0
 
 _SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|SUMMARY): \w+Sanitizer|:\d+:\d+: runtime error: ")
+_SERVER_SETTINGS = ("VLLM_", "ESTAFET_KV_", "ESTAFET_LOG_", "ESTAFET_INSTANCE_")
 _port_claims: deque[socket.socket] = deque(maxlen=256)
 
 
@@ -64,7 +65,7 @@ def _as_argument(value: object) -> str:
 
 def _environment(overrides: Mapping[str, object] | None) -> dict[str, str]:
     """The caller's own server settings are left out. An override of None removes a variable."""
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("VLLM_", "ESTAFET_KV_"))}
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(_SERVER_SETTINGS)}
     return {name: str(value) for name, value in {**inherited, **(overrides or {})}.items() if value is not None}
 
 

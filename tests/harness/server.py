@@ -26,8 +26,7 @@ def sse_events(response: httpx.Response) -> Iterator[Any]:
 class Server(Process):
     """`estafet ARGUMENTS --port PORT`. Entering the `with` block waits until /health is 200.
 
-    With `ready="listening"` any reply will do, as for a router that has no instance yet. With `ready="log"` only the
-    log is watched, for a server that this process cannot reach.
+    With `ready="listening"` any reply will do, as for a router that has no instance yet.
     """
 
     def __init__(
@@ -68,8 +67,6 @@ class Server(Process):
         super().close()
 
     def _is_ready(self) -> bool:
-        if self._ready == "log":
-            return "Ready on " in self.log
         try:
             return self.client.get("/health", timeout=2).status_code == 200 or self._ready == "listening"
         except httpx.TransportError:

@@ -17,6 +17,7 @@ ROUTE = "/v1/completions"
 CONNECTORS = {"pull": "NixlConnector", "push": "NixlPushConnector"}
 # Far beyond any wait in a test, so pages that come back were released and did not expire.
 LONG_LEASE = 3600
+HOST_BUFFER = {"kv_buffer_device": "cpu"}
 
 
 def random_prompt(length: int, seed: object = None, vocabulary: int = 500) -> list[int]:
@@ -40,6 +41,16 @@ def request_for(prompt: Any, **fields: Any) -> dict[str, Any]:
 def answer(reply: Body) -> list[Any]:
     """All of a reply that must not depend on how it was served."""
     return [(choice["token_ids"], choice["text"], choice["logprobs"]) for choice in reply["choices"]]
+
+
+def cached_tokens(reply: Body) -> int:
+    return int(reply["usage"]["prompt_tokens_details"]["cached_tokens"])
+
+
+def check_moved(reply: Body, body: Body, reference: Server) -> None:
+    """`reply` is the reference's answer to `body`, and only the prompt's last token was computed for it."""
+    assert answer(reply) == answer(reference.post_ok(ROUTE, body))
+    assert cached_tokens(reply) == len(body["prompt"]) - 1
 
 
 def instance(
@@ -86,6 +97,11 @@ def prefill_body(body: Body, params: Body | None = None) -> dict[str, Any]:
     return {**body, "max_tokens": 1, "kv_transfer_params": {**(params or {}), "do_remote_decode": True}}
 
 
+def ticket_from(prefill: Server, body: Body, params: Body | None = None, **options: Any) -> Any:
+    """Runs the prefill leg."""
+    return prefill.post_ok(ROUTE, prefill_body(body, params), **options)["kv_transfer_params"]
+
+
 @dataclass
 class Pair:
     prefill: Server
@@ -94,8 +110,7 @@ class Pair:
     address: Body | None = None
 
     def ticket(self, body: Body, **options: Any) -> Any:
-        """Runs the prefill leg."""
-        return self.prefill.post_ok(ROUTE, prefill_body(body), **options)["kv_transfer_params"]
+        return ticket_from(self.prefill, body, **options)
 
     def redeem(self, body: Body, ticket: Body, **options: Any) -> httpx.Response:
         """Runs the decode leg."""
@@ -130,9 +145,7 @@ class Pair:
         """No page is held, both sides are healthy, and a fresh request moves and equals the reference."""
         wait_until_idle(self.prefill, self.decode)
         body = request_for(random_prompt(70))
-        reply = self.complete(body)
-        assert answer(reply) == answer(reference.post_ok(ROUTE, body))
-        assert reply["usage"]["prompt_tokens_details"]["cached_tokens"] == 69
+        check_moved(self.complete(body), body, reference)
         wait_until_idle(self.prefill, self.decode)
 
 

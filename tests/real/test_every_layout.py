@@ -47,18 +47,7 @@ def test_two_hosts_without_shared_memory(tiny_model):
     body = request_for(random_prompt(3000, seed=0))
     try:
         with network_of(2) as (first, second), serve(tiny_model) as alone:
-            flags = [
-                "-tp",
-                2,
-                "-pp",
-                2,
-                "--nnodes",
-                2,
-                "--master-addr",
-                first.address,
-                "--max-num-batched-tokens",
-                "2K",
-            ]
+            flags = f"-tp 2 -pp 2 --nnodes 2 --master-addr {first.address} --max-num-batched-tokens 2K".split()
             env = {"UCX_TLS": "tcp"}
             with (
                 Process("serve", tiny_model, *flags, "--node-rank", 1, prefix=second.prefix, env=env),

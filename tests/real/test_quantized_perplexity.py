@@ -2,7 +2,6 @@
 
 import math
 import shutil
-from pathlib import Path
 
 import gguf
 import pytest
@@ -11,11 +10,10 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 
-from harness import serve
+from harness import ROOT, serve
 
 pytestmark = pytest.mark.slow
 
-ROOT = Path(__file__).parents[2]
 TEXTS = ["LICENSE", "docs/architecture.md", "docs/router.md"]
 WINDOW = 512
 WINDOWS_OF_EACH = 2

@@ -12,15 +12,9 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/version.h"
-#include "cli/batch_command.h"
-#include "cli/bench_command.h"
-#include "cli/chat_command.h"
-#include "cli/environment.h"
-#include "cli/router_command.h"
-#include "cli/serve_command.h"
-#include "cli/suggestion.h"
-#include "cli/up_command.h"
-#include "cli/worker_command.h"
+#include "cli/commands/commands.h"
+#include "cli/flags/environment.h"
+#include "cli/flags/suggestion.h"
 
 namespace estafet {
 namespace {

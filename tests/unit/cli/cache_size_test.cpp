@@ -1,4 +1,4 @@
-#include "cli/cache_size.h"
+#include "cli/settings/cache_size.h"
 
 #include <gmock/gmock.h>
 

@@ -1,11 +1,11 @@
-#include "cli/connectors.h"
+#include "cli/settings/connectors.h"
 
 #include <gmock/gmock.h>
 
 #include "base/json.h"
 #include "cli/error_text.h"
-#include "cli/event_config.h"
-#include "cli/serve_flags.h"
+#include "cli/settings/event_config.h"
+#include "cli/settings/serve_flags.h"
 
 namespace estafet {
 namespace {

@@ -1,4 +1,4 @@
-#include "cli/flags.h"
+#include "cli/flags/flags.h"
 
 #include <gmock/gmock.h>
 
@@ -9,7 +9,7 @@
 #include "base/json.h"
 #include "base/scratch_tree.h"
 #include "cli/error_text.h"
-#include "cli/serve_flags.h"
+#include "cli/settings/serve_flags.h"
 
 namespace estafet {
 namespace {

@@ -1,4 +1,4 @@
-#include "cli/transfer_config.h"
+#include "cli/settings/transfer_config.h"
 
 #include <gmock/gmock.h>
 

@@ -1,4 +1,4 @@
-#include "cli/up_plan.h"
+#include "cli/commands/up_plan.h"
 
 #include <gmock/gmock.h>
 

@@ -1,0 +1,218 @@
+#include <algorithm>
+#include <cstdlib>
+#include <fstream>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "backend/cpu/cpu_backend.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "bench/local_server.h"
+#include "bench/report.h"
+#include "bench/workloads.h"
+#include "cli/commands/client_target.h"
+#include "cli/commands/commands.h"
+#include "cli/flags/environment.h"
+#include "cli/flags/flags.h"
+#include "cli/front/front_flags.h"
+#include "cli/settings/serve_flags.h"
+#include "cli/settings/serve_settings.h"
+#include "cli/stack/model_files.h"
+
+namespace estafet {
+namespace {
+
+constexpr std::string_view kBenchUsage = R"(Usage: estafet bench COMMAND [FLAGS]
+
+Commands:
+  roofline   Measure this machine's arithmetic and memory ceilings
+  serve      Load an OpenAI-compatible server, and report its throughput and latency
+  workloads  Serve a model, and report its share of the ceilings on five standard workloads
+
+`estafet bench COMMAND --help` lists a command's flags.
+)";
+
+Flag json_output_flag() {
+  return {"json", FlagKind::kText, "", "A file for the results as JSON; - prints them in place of the table"};
+}
+
+// Opens its file at once, so that a bad path does not cost a long run.
+class BenchOutput {
+ public:
+  explicit BenchOutput(const Flags& flags) : path_(flags.text("json")) {
+    if (path_.empty() || path_ == "-") return;
+    file_.open(path_);
+    check_file();
+  }
+
+  void write(const bench::Report& report) {
+    fmt::print("{}", path_ == "-" ? report.json + "\n" : report.table);
+    if (!file_.is_open()) return;
+    file_ << report.json << '\n' << std::flush;
+    check_file();
+  }
+
+ private:
+  void check_file() const {
+    if (!file_) fail(ErrorKind::kUnavailable, "--json: cannot write {}: {}", path_, system_error_text());
+  }
+
+  std::string path_;
+  std::ofstream file_;
+};
+
+Roofline measure_machine(const Flags& flags) {
+  const int threads = flags.integer("threads");
+  return measure_roofline(threads > 0 ? threads : default_thread_count());
+}
+
+Command roofline_command() {
+  return {
+      .usage = "estafet bench roofline [FLAGS]",
+      .summary = "Measures this machine's arithmetic and memory ceilings. Run it while the machine is idle.",
+      .flags = {{"threads", FlagKind::kInteger, "", "Threads (default: the cores that the process may use)", 0, 1024},
+                json_output_flag()}};
+}
+
+int bench_roofline(const Flags& flags) {
+  BenchOutput output(flags);
+  output.write(bench::report_roofline(measure_machine(flags)));
+  return EXIT_SUCCESS;
+}
+
+Command load_command() {
+  using enum FlagKind;
+  return {
+      .usage = "estafet bench serve [URL] [FLAGS]",
+      .summary = "Sends streamed, greedy completions of random token ids to an OpenAI-compatible server.",
+      .flags =
+          {
+              {"base-url", kText, "http://127.0.0.1:8000", "The server; the same as the bare argument"},
+              {"model", kText, "", "The model to ask for (default: the first that the server lists)"},
+              client_key_flag(),
+              {"num-prompts", kInteger, "16", "Requests in all", 1, 1e6},
+              {"input-len", kInteger, "256", "Tokens in each prompt", 1, 0x1p22},
+              {"output-len", kInteger, "128", "Tokens in each reply", 1, 0x1p22},
+              {"max-concurrency", kInteger, "", "The most requests in flight (default: 16, or no limit with a rate)",
+               1},
+              {"request-rate", kNumber, "", "Requests a second, at random times (default: as soon as there is room)",
+               1e-3},
+              {"vocab-size", kInteger, "1000", "Prompts use the token ids below this", 2},
+              {"seed", kInteger, "0", "Of the prompts and arrivals; change it to miss an earlier run's prefix cache"},
+              {"goodput-ttft-ms", kNumber, "2000", "A good request has its first token within this time"},
+              {"goodput-tpot-ms", kNumber, "100", "A good request's later tokens take at most this time on average"},
+              {"timeout", kNumber, "3600", "The most seconds for one request", 1e-3, 1e6},
+              json_output_flag(),
+          },
+      .positional = "base-url"};
+}
+
+int bench_load(const Flags& flags) {
+  constexpr int kDefaultConcurrency = 16;
+  BenchOutput output(flags);
+  const auto seed = static_cast<uint64_t>(flags.integer("seed"));
+  bench::Load load{.requests = flags.integer("num-prompts"),
+                   .prompt_tokens = flags.integer("input-len"),
+                   .output_tokens = flags.integer("output-len"),
+                   .concurrency = flags.integer("max-concurrency"),
+                   .arrival_rate = flags.number("request-rate"),
+                   .arrival_seed = seed};
+  if (load.concurrency == 0) load.concurrency = load.arrival_rate > 0 ? load.requests : kDefaultConcurrency;
+  const bench::LatencyGoals goals{flags.number("goodput-ttft-ms") / 1000, flags.number("goodput-tpot-ms") / 1000};
+  bench::PromptSource prompts(seed, flags.integer("vocab-size"));
+  const bench::Target target =
+      find_client_target(flags, flags.text("base-url"), flags.text("model"), from_seconds(flags.number("timeout")));
+  const bench::LoadSummary summary = bench::summarize(bench::run_load(target, load, prompts), goals);
+  output.write(bench::report_load(summary, goals));
+  if (summary.failed == 0) return EXIT_SUCCESS;
+  log_error("{} of {} requests failed; the first: {}", summary.failed, load.requests, summary.first_error);
+  return EXIT_FAILURE;
+}
+
+Command workloads_command() {
+  Flag workloads{"workloads", FlagKind::kList, "", "The workloads to run (default: all)"};
+  for (const bench::Workload& workload : bench::kWorkloads) workloads.choices.emplace_back(workload.name);
+  const Flag repeats{"repeats", FlagKind::kInteger, "1", "Runs of each workload; the median is reported", 1, 1000};
+  return {.usage = "estafet bench workloads MODEL [FLAGS]",
+          .summary = "Serves a model with the flags of `estafet serve`, and compares its speed with the ceilings.",
+          .flags = combine({workloads, repeats, json_output_flag()}, without_front_door(serve_flags())),
+          .positional = "model"};
+}
+
+// Also asks the server for no longer a context than they need, unless --max-model-len is given.
+std::vector<bench::Workload> select_workloads(Flags& flags, int context_length) {
+  const std::vector<std::string> names = flags.list("workloads");
+  const int limit = requested_model_length(flags, context_length);
+  std::vector<bench::Workload> selected;
+  int longest = 0;
+  for (const bench::Workload& workload : bench::kWorkloads) {
+    if (!names.empty() && std::ranges::find(names, workload.name) == names.end()) continue;
+    const int length = workload.prompt_tokens + workload.output_tokens;
+    if (length > limit) {
+      fail(ErrorKind::kInvalid, "{} needs a context of {} tokens, but the limit is {}: choose others with --workloads",
+           workload.name, length, limit);
+    }
+    longest = std::max(longest, length);
+    selected.push_back(workload);
+  }
+  if (!flags.given("max-model-len")) flags.set("max-model-len", std::to_string(longest));
+  return selected;
+}
+
+std::vector<bench::WorkloadResult> measure_workloads(const Flags& flags, std::span<const bench::Workload> workloads,
+                                                     int vocabulary_size) {
+  const bench::LocalServer server(flags.to_arguments(without_front_door(serve_flags())));
+  const bench::Target target{.url = server.url(),
+                             .model = flags.list("served-model-name").front(),
+                             .headers = bearer_header(environment_text("VLLM_API_KEY").value_or(""))};
+  bench::PromptSource prompts(0, vocabulary_size);
+  bench::run_workload(bench::kWarmUp, target, prompts);
+  std::vector<bench::WorkloadResult> results;
+  for (const bench::Workload& workload : workloads) {
+    std::vector<double> runs;
+    while (count_of(runs) < flags.integer("repeats")) {
+      runs.push_back(bench::measured_tokens_per_second(workload, bench::run_workload(workload, target, prompts)));
+      log_info("{}: {:.1f} tokens/s", workload.name, runs.back());
+    }
+    results.push_back({.name = workload.name, .runs = std::move(runs)});
+  }
+  return results;
+}
+
+int bench_workloads(Flags flags) {
+  const CpuOptions backend = read_serve_settings(flags).backend;
+  BenchOutput output(flags);
+  const ModelFiles files = find_model_files(flags);
+  const std::vector<bench::Workload> workloads = select_workloads(flags, files.config.context_length);
+  resolve_model_flags(flags);
+
+  const Roofline before = measure_machine(flags);
+  std::vector<bench::WorkloadResult> results = measure_workloads(flags, workloads, files.summary.vocabulary_size);
+  const Roofline machine = bench::best_of(before, measure_machine(flags));
+  const bench::Ceiling ceiling(files.summary.cost, machine, with_stored_quantization(backend, flags, files));
+  for (size_t index = 0; index < results.size(); ++index) {
+    results[index].ceiling = bench::ceiling_tokens_per_second(workloads[index], ceiling);
+  }
+  output.write(bench::report_workloads(machine, results));
+  return EXIT_SUCCESS;
+}
+
+}  // namespace
+
+int run_bench(std::span<const std::string> args) {
+  if (args.empty() || args[0] == "--help" || args[0] == "-h") {
+    fmt::print(args.empty() ? stderr : stdout, "{}", kBenchUsage);
+    return args.empty() ? EXIT_FAILURE : EXIT_SUCCESS;
+  }
+  const auto run = [&](const Command& command, auto body) {
+    auto flags = parse_flags(command, args.subspan(1));
+    return flags ? body(std::move(*flags)) : EXIT_SUCCESS;
+  };
+  if (args[0] == "roofline") return run(roofline_command(), bench_roofline);
+  if (args[0] == "serve") return run(load_command(), bench_load);
+  if (args[0] == "workloads") return run(workloads_command(), bench_workloads);
+  fail(ErrorKind::kInvalid, "unknown command 'bench {}': choose roofline, serve or workloads", args[0]);
+}
+
+}  // namespace estafet

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+
+#include "bench/load.h"
+#include "cli/flags/flags.h"
+
+namespace estafet {
+
+Flag client_key_flag();
+
+// The header for `key`, or none if it is empty.
+http::Headers bearer_header(const std::string& key);
+
+// The server at `url`, which may end in /v1, with the key of client_key_flag(). An empty `model` is the first served.
+bench::Target find_client_target(const Flags& flags, const std::string& url, const std::string& model,
+                                 Duration timeout);
+
+}  // namespace estafet

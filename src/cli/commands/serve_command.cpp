@@ -1,0 +1,134 @@
+#include <chrono>
+#include <csignal>
+#include <cstdlib>
+#include <optional>
+#include <utility>
+
+#include "base/log.h"
+#include "cli/commands/commands.h"
+#include "cli/front/front_door.h"
+#include "cli/front/front_flags.h"
+#include "cli/settings/serve_flags.h"
+#include "cli/settings/serve_settings.h"
+#include "cli/stack/local_ranks.h"
+#include "cli/stack/proxy_registration.h"
+#include "cli/stack/serving_stack.h"
+#include "http/event_loop.h"
+
+namespace estafet {
+namespace {
+
+// Serves until a signal's drain has ended, or the engine has failed.
+class ServeLifecycle {
+ public:
+  ServeLifecycle(http::EventLoop& loop, FrontDoor& door, ServingStack& stack, std::optional<Duration> drain_limit)
+      : loop_(loop), door_(door), stack_(stack), drain_limit_(drain_limit), watch_(loop), deadline_(loop) {}
+
+  int run(std::unique_ptr<messaging::Announcer> announcer) {
+    announcer_ = std::move(announcer);
+    loop_.on_signals({SIGTERM, SIGINT}, [this](int signal) { drain(signal); });
+    door_.open(
+        [this](http::Request request, const http::ReplyPtr& reply) { stack_.api->handle(std::move(request), reply); },
+        instance_status());
+    loop_.post([this] { watch(); });
+    log_info("Ready on {}", door_.url());
+    loop_.run();
+    return exit_status_;
+  }
+
+ private:
+  static constexpr Duration kServingInterval = std::chrono::seconds(1);
+  static constexpr Duration kDrainingInterval = std::chrono::milliseconds(20);
+  // For /health to say why.
+  static constexpr Duration kFailureNotice = std::chrono::seconds(3);
+  // For error replies to reach their clients.
+  static constexpr Duration kFailureGrace = std::chrono::seconds(5);
+
+  void drain(int signal) {
+    constexpr int kKilledBySignal = 128;
+    if (std::exchange(draining_, true)) {
+      log_warning("Second signal: exiting at once");
+      std::_Exit(kKilledBySignal + signal);
+    }
+    if (closing_) {
+      close();
+      return;
+    }
+    announcer_.reset();
+    stack_.api->begin_drain();
+    log_info("Draining: running requests and leased KV come first; a second signal exits at once");
+    if (drain_limit_) stop_after(*drain_limit_);
+    watch_.start(kDrainingInterval, [this] { watch(); });
+  }
+
+  void watch() {
+    if (closing_) return;
+    const EngineStatus status = stack_.engine->status();
+    if (!status.failure.empty()) {
+      log_error("The engine failed: {}", status.failure);
+      exit_status_ = EXIT_FAILURE;
+      closing_ = true;
+      announcer_.reset();
+      stop_after(kFailureGrace);
+      watch_.start(kFailureNotice, [this] { close(); });
+    } else if (draining_ && status.drained && stack_.api->active_requests() == 0) {
+      log_info("Drained");
+      close();
+    } else {
+      watch_.start(draining_ ? kDrainingInterval : kServingInterval, [this] { watch(); });
+    }
+  }
+
+  void close() {
+    closing_ = true;
+    door_.server().shut_down([this] { loop_.stop(); });
+  }
+
+  void stop_after(Duration delay) {
+    deadline_.start(delay, [this] {
+      log_warning("Out of time: stopping with {} requests unfinished", stack_.api->active_requests());
+      loop_.stop();
+    });
+  }
+
+  http::EventLoop& loop_;
+  FrontDoor& door_;
+  ServingStack& stack_;
+  std::optional<Duration> drain_limit_;
+  std::unique_ptr<messaging::Announcer> announcer_;
+  http::Timer watch_;
+  http::Timer deadline_;
+  bool draining_ = false;
+  bool closing_ = false;
+  int exit_status_ = EXIT_SUCCESS;
+};
+
+}  // namespace
+
+int run_serve(std::span<const std::string> args) {
+  const auto flags = parse_flags({.usage = "estafet serve MODEL [FLAGS]",
+                                  .summary = "Serves a model through the OpenAI API, with the flags of `vllm serve`.",
+                                  .flags = combine(serve_flags(), front_flags()),
+                                  .positional = "model"},
+                                 args);
+  if (!flags) return EXIT_SUCCESS;
+  ServeSettings settings = read_serve_settings(*flags);
+  for (const std::string& notice : settings.notices) log_warning("{}", notice);
+  if (settings.parallel.headless) return run_headless(*flags, std::move(settings));
+
+  http::EventLoop loop(Api::kBackgroundThreads);
+  FrontDoor door(loop, *flags);
+  ServingStack stack = start_serving_stack(*flags, settings, loop);
+  std::unique_ptr<messaging::Announcer> announcer;
+  if (const auto address = stack.engine->address()) {
+    log_info("KV side channel on {}, engine id {}", address->holder.to_string(), address->engine_id);
+    if (const auto& proxy = settings.transfer->proxy) {
+      announcer = register_with_proxy(*proxy, settings.api, door.server().endpoint(), address->holder);
+    }
+  }
+  std::optional<Duration> drain_limit;
+  if (flags->given("shutdown-timeout")) drain_limit = from_seconds(flags->number("shutdown-timeout"));
+  return ServeLifecycle(loop, door, stack, drain_limit).run(std::move(announcer));
+}
+
+}  // namespace estafet

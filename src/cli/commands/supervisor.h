@@ -1,0 +1,54 @@
+#pragma once
+
+#include <list>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/child_process.h"
+#include "cli/commands/up_plan.h"
+#include "http/event_loop.h"
+#include "router/router.h"
+
+namespace estafet {
+
+// Keeps the instances of `estafet up` running, and the router told of them.
+class Supervisor {
+ public:
+  // Starts them all. `on_started` is called once every one has been healthy. If one ends before it ever was, the loop's
+  // run() throws.
+  Supervisor(http::EventLoop& loop, router::Router& router, const std::vector<PlannedInstance>& plans,
+             http::Task on_started);
+  // Asks the instances to stop, and kills those that take too long.
+  ~Supervisor();
+
+  void stop_restarting() { restarts_ = false; }
+
+ private:
+  struct Slot {
+    Slot(http::EventLoop& loop, PlannedInstance planned) : plan(std::move(planned)), restart(loop) {}
+
+    PlannedInstance plan;
+    http::Url url;
+    std::optional<ChildProcess> process;
+    bool has_been_up = false;
+    Time started;
+    Duration back_off{};
+    http::Timer restart;
+  };
+
+  void launch(Slot& slot);
+  int unused_port() const;
+  void await_start();
+  void reap();
+  void restart_later(Slot& slot, const std::string& reason);
+
+  router::Router& router_;
+  std::list<Slot> slots_;
+  http::Task on_started_;
+  http::Timer start_check_;
+  bool restarts_ = true;
+};
+
+}  // namespace estafet

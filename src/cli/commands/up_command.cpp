@@ -1,0 +1,30 @@
+#include <cstdlib>
+
+#include "backend/cpu/cpu_backend.h"
+#include "cli/commands/commands.h"
+#include "cli/commands/supervisor.h"
+#include "cli/commands/up_plan.h"
+#include "cli/front/router_service.h"
+#include "cli/settings/serve_flags.h"
+
+namespace estafet {
+
+int run_up(std::span<const std::string> args) {
+  auto flags = parse_flags({.usage = "estafet up MODEL [--prefill N] [--decode M] [FLAGS]",
+                            .summary = "Runs prefill and decode instances and their router on this machine.",
+                            .flags = up_flags(),
+                            .positional = "model"},
+                           args);
+  if (!flags) return EXIT_SUCCESS;
+  settle_up_flags(*flags);
+
+  http::EventLoop loop;
+  RouterService service(loop, *flags, instance_key(*flags));
+  resolve_model_flags(*flags);
+  const Machine machine{.cpus = processors_by_core(), .threads = default_thread_count()};
+  Supervisor supervisor(loop, service.router(), plan_instances(*flags, machine), [&] { service.announce(); });
+  service.run([&] { supervisor.stop_restarting(); });
+  return EXIT_SUCCESS;
+}
+
+}  // namespace estafet

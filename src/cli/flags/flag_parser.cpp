@@ -1,0 +1,227 @@
+#include <algorithm>
+#include <cctype>
+#include <cstdio>
+#include <utility>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "base/strings.h"
+#include "cli/flags/config_file.h"
+#include "cli/flags/flag_help.h"
+#include "cli/flags/flag_value.h"
+#include "cli/flags/flags.h"
+#include "cli/flags/suggestion.h"
+#include "cli/split.h"
+
+namespace estafet {
+namespace {
+
+// One mention of a flag, on the command line or in a config file.
+struct Mention {
+  const Flag* flag = nullptr;
+  bool negated = false;
+  std::vector<std::string> keys;  // the path into a JSON flag
+  bool append = false;
+  std::vector<std::string> values;
+};
+
+bool looks_like_flag(std::string_view argument) {
+  return argument.size() > 1 && argument[0] == '-' &&
+         (argument[1] == '-' || std::isalpha(static_cast<unsigned char>(argument[1])) != 0);
+}
+
+const Flag* find_spelling(const FlagTable& table, std::string_view spelling) {
+  const auto flag = spelling.starts_with("--") ? std::ranges::find(table, spelling.substr(2), &Flag::name)
+                                               : std::ranges::find(table, spelling.substr(1), &Flag::short_name);
+  return flag == table.end() ? nullptr : &*flag;
+}
+
+[[noreturn]] void fail_unknown_flag(const FlagTable& table, const std::string& spelling) {
+  std::vector<std::string> spellings;
+  for (const Flag& flag : table) {
+    spellings.push_back("--" + flag.name);
+    if (!flag.short_name.empty()) spellings.push_back("-" + flag.short_name);
+    if (flag.kind == FlagKind::kSwitch && spelling.starts_with("--no")) spellings.push_back("--no-" + flag.name);
+  }
+  const std::string hint = suggestion(to_lower_case(spelling), spellings);
+  fail(ErrorKind::kInvalid, "unknown flag {}{}", spelling, hint.empty() ? "; --help lists the flags" : hint);
+}
+
+// `word` is a flag as typed, up to any '='.
+Mention identify(const FlagTable& table, std::string_view word) {
+  constexpr size_t kMaxKeys = 32;
+  Mention mention{.append = word.ends_with('+')};
+  if (mention.append) word.remove_suffix(1);
+  mention.keys = split(word, '.');
+  std::string spelling = mention.keys.front();
+  mention.keys.erase(mention.keys.begin());
+  std::ranges::replace(spelling, '_', '-');
+  mention.flag = find_spelling(table, spelling);
+  if (mention.flag == nullptr && spelling.starts_with("--no-")) {
+    mention.flag = find_spelling(table, "--" + spelling.substr(5));
+    mention.negated = true;
+  }
+  if (mention.flag == nullptr) fail_unknown_flag(table, spelling);
+  const Flag& flag = *mention.flag;
+  if (mention.negated && flag.kind != FlagKind::kSwitch) {
+    fail(ErrorKind::kInvalid, "--{} takes a value, so it has no form {}", flag.name, spelling);
+  }
+  if (!mention.keys.empty() && flag.kind != FlagKind::kJson) {
+    fail(ErrorKind::kInvalid, "--{} is not a JSON object, so it takes no dotted key", flag.name);
+  }
+  if (mention.keys.size() > kMaxKeys || std::ranges::count(mention.keys, "") > 0) {
+    fail(ErrorKind::kInvalid, "--{} takes up to {} dotted keys, none of them empty", flag.name, kMaxKeys);
+  }
+  if (mention.append && mention.keys.empty()) {
+    fail(ErrorKind::kInvalid, "--{}+: only a list inside a JSON flag can be appended to", flag.name);
+  }
+  return mention;
+}
+
+// Reads the flag at `at` and its values, and moves `at` past them.
+Mention read_mention(const FlagTable& table, std::span<const std::string> arguments, size_t& at) {
+  std::string argument = arguments[at++];
+  const bool value_attached = argument.size() > 2 && std::isdigit(static_cast<unsigned char>(argument[2])) != 0 &&
+                              argument[1] != '-' && find_spelling(table, argument.substr(0, 2)) != nullptr;
+  if (value_attached) argument.insert(2, "=");  // -O3
+  const size_t equals = argument.find('=');
+  Mention mention = identify(table, std::string_view(argument).substr(0, equals));
+  if (equals != std::string::npos) {
+    mention.values.push_back(argument.substr(equals + 1));
+  } else if (mention.flag->kind == FlagKind::kSwitch) {
+    mention.values.emplace_back("true");
+  } else {
+    while (at < arguments.size() && !looks_like_flag(arguments[at])) {
+      mention.values.push_back(arguments[at++]);
+      if (mention.flag->kind != FlagKind::kList) break;
+    }
+    if (mention.values.empty()) fail(ErrorKind::kInvalid, "{} needs a value", argument);
+  }
+  return mention;
+}
+
+std::vector<Mention> read_command_line(const Command& command, std::span<const std::string> arguments) {
+  std::vector<Mention> mentions;
+  bool positional_seen = command.positional.empty();
+  for (size_t at = 0; at < arguments.size();) {
+    if (looks_like_flag(arguments[at])) {
+      mentions.push_back(read_mention(command.flags, arguments, at));
+    } else if (std::exchange(positional_seen, true)) {
+      fail(ErrorKind::kInvalid, "unexpected argument '{}'; usage: {}", arguments[at], command.usage);
+    } else {
+      mentions.push_back(
+          {.flag = find_spelling(command.flags, "--" + command.positional), .values = {arguments[at++]}});
+    }
+  }
+  return mentions;
+}
+
+Json json_or_text(const std::string& text) {
+  try {
+    return parse_json(text, "the value");
+  } catch (const Error&) {
+    return text;
+  }
+}
+
+void apply_dotted_key(Flags& flags, const Mention& mention) {
+  const std::string& name = mention.flag->name;
+  Json object = flags.json(name);
+  Json* target = &object;
+  for (const std::string& key : mention.keys) {
+    if (!target->is_object() && !target->is_null()) {
+      fail(ErrorKind::kInvalid, "--{}: cannot set '{}' inside a value that is not an object", name, key);
+    }
+    target = &(*target)[key];
+  }
+  if (mention.append && !target->is_array() && !target->is_null()) {
+    fail(ErrorKind::kInvalid, "--{}: cannot append to '{}', which is not a list", name, mention.keys.back());
+  }
+  for (const std::string& value : mention.values) {
+    if (mention.append) {
+      for (const std::string& item : split(value, ',')) target->push_back(item);
+    } else {
+      *target = json_or_text(value);
+    }
+  }
+  flags.set(name, dump_json(object));
+}
+
+void apply_mention(Flags& flags, const Mention& mention) {
+  const Flag& flag = *mention.flag;
+  if (mention.values.size() > 1 && flag.kind != FlagKind::kList && !mention.append) {
+    fail(ErrorKind::kInvalid, "--{} takes one value, not a list", flag.name);
+  }
+  if (!mention.keys.empty()) {
+    apply_dotted_key(flags, mention);
+    return;
+  }
+  for (const std::string& value : mention.values) flags.set(flag.name, value);
+  if (mention.negated) flags.set(flag.name, flags.on(flag.name) ? "false" : "true");
+}
+
+void apply_config_file(Flags& flags, const std::string& path) {
+  for (ConfigEntry& entry : read_config_file(path)) {
+    try {
+      Mention mention = identify(flags.table(), entry.key.starts_with("--") ? entry.key : "--" + entry.key);
+      if (mention.flag->name == "config") fail(ErrorKind::kInvalid, "a config file cannot name another");
+      mention.values = std::move(entry.values);
+      apply_mention(flags, mention);
+    } catch (const Error& error) {
+      fail(error.kind(), "{}, line {}: {}", path, entry.line, error.what());
+    }
+  }
+}
+
+bool is_harmless(const Flag& flag, const std::string& value) {
+  if (flag.kind == FlagKind::kSwitch && flag.default_value.empty()) return value == "false";
+  if (flag.kind == FlagKind::kJson && value == "{}") return true;
+  return (!flag.default_value.empty() && value == canonical_value(flag, flag.default_value)) ||
+         std::ranges::count(flag.harmless, value) > 0;
+}
+
+void enforce_support(const Flags& flags) {
+  for (const Flag& flag : flags.table()) {
+    if (!flags.given(flag.name)) continue;
+    const bool switched_off = flag.kind == FlagKind::kSwitch && !flags.on(flag.name);
+    const std::string spelling = (switched_off ? "--no-" : "--") + flag.name;
+    if (flag.support == FlagSupport::kIgnored) log_warning("{} has no effect: {}", spelling, flag.help);
+    if (flag.support != FlagSupport::kRefused || is_harmless(flag, flags.text(flag.name))) continue;
+    // A flag without a default is named without its value, which may be a key.
+    const bool show_value = flag.kind != FlagKind::kSwitch && !flag.default_value.empty();
+    fail(ErrorKind::kUnsupported, "{}{} is not supported: {}", spelling, show_value ? " " + flags.text(flag.name) : "",
+         flag.help);
+  }
+}
+
+}  // namespace
+
+std::optional<Flags> parse_flags(const Command& command, std::span<const std::string> arguments) {
+  Command whole = command;
+  whole.flags =
+      combine(whole.flags, {{.name = "config", .help = "A YAML file of flags; the command line overrides it"}});
+  if (std::ranges::any_of(arguments, [](const std::string& word) { return word == "--help" || word == "-h"; })) {
+    std::fputs(help_text(whole).c_str(), stdout);
+    return std::nullopt;
+  }
+  std::vector<Mention> mentions = read_command_line(whole, arguments);
+  Flags flags(whole.flags);
+  for (const Mention& mention : mentions) {
+    if (mention.flag->name == "config") apply_config_file(flags, mention.values.front());
+  }
+  std::erase_if(mentions, [](const Mention& mention) { return mention.flag->name == "config"; });
+  // A whole value replaces the file's, and dotted keys then edit the result wherever they stand.
+  for (const Mention& mention : mentions) {
+    if (mention.keys.empty()) flags.erase(mention.flag->name);
+  }
+  for (const bool dotted : {false, true}) {
+    for (const Mention& mention : mentions) {
+      if (mention.keys.empty() != dotted) apply_mention(flags, mention);
+    }
+  }
+  enforce_support(flags);
+  return flags;
+}
+
+}  // namespace estafet

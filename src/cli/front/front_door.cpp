@@ -1,0 +1,53 @@
+#include "cli/front/front_door.h"
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+#include "base/error.h"
+#include "cli/flags/environment.h"
+#include "cli/front/front_flags.h"
+#include "cli/front/openapi.h"
+#include "http/url.h"
+
+namespace estafet {
+namespace {
+
+http::ServerOptions read_server_options(const Flags& flags) {
+  http::ServerOptions options{.host = flags.text("host"), .port = flags.integer("port")};
+  std::optional<http::TlsOptions> tls = read_tls_options(flags);
+  try {
+    if (tls) options.tls = std::make_shared<http::TlsServer>(std::move(*tls));
+  } catch (const Error& error) {
+    fail(error.kind(), "{}; check --ssl-certfile, --ssl-keyfile and the other --ssl flags", error.what());
+  }
+  return options;
+}
+
+std::optional<Duration> read_status_interval(const Flags& flags) {
+  if (flags.on("disable-log-stats")) return std::nullopt;
+  return from_seconds(std::clamp(environment_positive("VLLM_LOG_STATS_INTERVAL").value_or(10), 0.01, 1e6));
+}
+
+}  // namespace
+
+FrontDoor::FrontDoor(http::EventLoop& loop, const Flags& flags, const std::string& onward_key)
+    : loop_(loop),
+      guard_(read_guard_options(flags)),
+      describes_routes_(!flags.on("disable-fastapi-docs")),
+      status_interval_(read_status_interval(flags)),
+      options_(read_server_options(flags)),
+      server_(loop, options_) {
+  guard_.onward_key = onward_key;
+}
+
+void FrontDoor::open(const http::Handler& routes, std::span<const StatusColumn> status) {
+  server_.start(http::guard(describes_routes_ ? with_openapi_route(routes) : routes, guard_));
+  if (status_interval_) status_log_.emplace(loop_, routes, status, server_.endpoint().to_string(), *status_interval_);
+}
+
+std::string FrontDoor::url() const {
+  return http::Url{.endpoint = server_.endpoint(), .tls = options_.tls != nullptr}.to_string();
+}
+
+}  // namespace estafet

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+
+#include "cli/flags/flags.h"
+#include "cli/front/status_log.h"
+#include "http/guard.h"
+#include "http/server.h"
+
+namespace estafet {
+
+// The HTTP side of `serve`, `router` and `up`: --host, --port and front_flags().
+class FrontDoor {
+ public:
+  // Checks the flags, loads the certificate and binds the port. Throws Error. See GuardOptions for `onward_key`.
+  FrontDoor(http::EventLoop& loop, const Flags& flags, const std::string& onward_key = {});
+
+  // Starts to serve `routes`, and to log their status.
+  void open(const http::Handler& routes, std::span<const StatusColumn> status);
+
+  http::Server& server() { return server_; }
+  std::string url() const;
+
+ private:
+  http::EventLoop& loop_;
+  http::GuardOptions guard_;
+  bool describes_routes_;
+  std::optional<Duration> status_interval_;
+  http::ServerOptions options_;
+  http::Server server_;
+  std::optional<StatusLog> status_log_;
+};
+
+}  // namespace estafet

@@ -1,0 +1,117 @@
+#include "cli/front/front_flags.h"
+
+#include <algorithm>
+#include <initializer_list>
+#include <utility>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "cli/flags/environment.h"
+
+namespace estafet {
+namespace {
+
+// vLLM takes one JSON list. Plain words are easier to type.
+std::vector<std::string> read_cors_list(const Flags& flags, const std::string& name) {
+  std::vector<std::string> items;
+  for (const std::string& value : flags.list(name)) {
+    const Json list = value.starts_with('[') ? parse_json(value, "--" + name) : Json::array({value});
+    for (const Json& item : list) {
+      if (!item.is_string()) fail(ErrorKind::kInvalid, "--{} takes words, or a JSON list of strings", name);
+      items.push_back(item.get<std::string>());
+    }
+  }
+  return items;
+}
+
+void note_idle_flags(const Flags& flags, std::initializer_list<const char*> names, const char* missing) {
+  for (const char* name : names) {
+    if (flags.given(name)) log_warning("--{} has no effect without {}", name, missing);
+  }
+}
+
+}  // namespace
+
+FlagTable front_flags() {
+  using enum FlagKind;
+  return {
+      {"api-key", kList, "", "Keys for all routes but /health, /version and /metrics (default: VLLM_API_KEY)"},
+      {"ssl-certfile", kText, "", "A PEM certificate chain: serve HTTPS in place of HTTP"},
+      {"ssl-keyfile", kText, "", "Its private key (default: the one in --ssl-certfile)"},
+      {"ssl-ca-certs", kText, "", "The authorities that sign clients' certificates"},
+      {"ssl-cert-reqs", kInteger, "0", "Clients' certificates are 0 ignored, 1 checked if sent, 2 required", 0, 2},
+      {"ssl-ciphers", kText, "", "An OpenSSL cipher list for TLS 1.2"},
+      {"enable-ssl-refresh", kSwitch, "", "Read the TLS files again when they change"},
+      {"allowed-origins", kList, "", "The origins of web pages that may call the server; * is all (default: none)"},
+      {"allowed-methods", kList, "*", "The methods that those pages may use"},
+      {"allowed-headers", kList, "*", "The headers that those pages may send"},
+      {"allow-credentials", kSwitch, "", "Let those pages send cookies and client certificates"},
+      {"enable-request-id-headers", kSwitch, "", "Send X-Request-Id with each reply"},
+      {"enable-log-requests", kSwitch, "", "Log each request's body, prompt included"},
+      {"max-log-len", kInteger, "", "The most bytes of a body to log (default: all)"},
+      {"disable-log-stats", kSwitch, "", "Leave out the periodic status line"},
+      {"disable-fastapi-docs", kSwitch, "", "Leave out /openapi.json"},
+  };
+}
+
+FlagTable without_front_door(FlagTable table) {
+  const FlagTable front = front_flags();
+  table = combine(std::move(table), front);
+  for (Flag& flag : table) {
+    if (flag.name != "host" && flag.name != "port" && std::ranges::count(front, flag.name, &Flag::name) == 0) continue;
+    flag.support = FlagSupport::kIgnored;
+    flag.help = "this command takes no clients";
+  }
+  return table;
+}
+
+void check_api_key(const std::string& key, const char* source) {
+  const auto is_control = [](unsigned char byte) { return byte < ' ' || byte == 0x7f; };
+  if (key.empty() || key.front() == ' ' || key.back() == ' ' || std::ranges::any_of(key, is_control)) {
+    fail(ErrorKind::kInvalid, "{}: a key cannot be empty, hold a line break, or begin or end with a space", source);
+  }
+}
+
+std::vector<std::string> read_api_keys(const Flags& flags) {
+  std::vector<std::string> keys = flags.list("api-key");
+  if (const auto key = environment_text("VLLM_API_KEY"); key && keys.empty()) keys.push_back(*key);
+  for (const std::string& key : keys) check_api_key(key, flags.given("api-key") ? "--api-key" : "VLLM_API_KEY");
+  return keys;
+}
+
+http::GuardOptions read_guard_options(const Flags& flags) {
+  http::GuardOptions options{.api_keys = read_api_keys(flags),
+                             .cors = {.origins = read_cors_list(flags, "allowed-origins"),
+                                      .methods = read_cors_list(flags, "allowed-methods"),
+                                      .headers = read_cors_list(flags, "allowed-headers"),
+                                      .credentials = flags.on("allow-credentials")},
+                             .request_ids = flags.on("enable-request-id-headers"),
+                             .log_requests = flags.on("enable-log-requests")};
+  if (flags.given("max-log-len")) options.max_logged_bytes = flags.size("max-log-len");
+  if (options.cors.origins.empty()) {
+    note_idle_flags(flags, {"allowed-methods", "allowed-headers", "allow-credentials"}, "--allowed-origins");
+  }
+  if (!options.log_requests) note_idle_flags(flags, {"max-log-len"}, "--enable-log-requests");
+  return options;
+}
+
+std::optional<http::TlsOptions> read_tls_options(const Flags& flags) {
+  const bool checks_clients = flags.integer("ssl-cert-reqs") != 0;
+  if (!checks_clients) note_idle_flags(flags, {"ssl-ca-certs"}, "--ssl-cert-reqs 1 or 2");
+  if (!flags.given("ssl-certfile")) {
+    if (flags.given("ssl-keyfile")) fail(ErrorKind::kInvalid, "--ssl-keyfile needs --ssl-certfile");
+    if (checks_clients) fail(ErrorKind::kInvalid, "--ssl-cert-reqs needs --ssl-certfile");
+    note_idle_flags(flags, {"ssl-ciphers", "enable-ssl-refresh"}, "--ssl-certfile");
+    return std::nullopt;
+  }
+  if (checks_clients && !flags.given("ssl-ca-certs")) fail(ErrorKind::kInvalid, "--ssl-cert-reqs needs --ssl-ca-certs");
+  return http::TlsOptions{.certificate_file = flags.text("ssl-certfile"),
+                          .key_file = flags.text(flags.given("ssl-keyfile") ? "ssl-keyfile" : "ssl-certfile"),
+                          .authorities_file = flags.text("ssl-ca-certs"),
+                          .client_certificates = static_cast<http::ClientCertificates>(flags.integer("ssl-cert-reqs")),
+                          .ciphers = flags.text("ssl-ciphers"),
+                          .refresh = flags.on("enable-ssl-refresh")};
+}
+
+}  // namespace estafet

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/flags/flags.h"
+#include "http/guard.h"
+#include "http/tls.h"
+
+namespace estafet {
+
+// The flags of whatever listens for HTTP, besides --host and --port. They are not among serve_flags(), which is what
+// a parent writes on its children's command lines.
+FlagTable front_flags();
+
+// For a command that loads a model and takes no clients: `table`, with --host, --port and front_flags() as flags that
+// have no effect, so that one config file fits all commands.
+FlagTable without_front_door(FlagTable table);
+
+// --api-key, or else VLLM_API_KEY. No error message holds a key.
+std::vector<std::string> read_api_keys(const Flags& flags);
+void check_api_key(const std::string& key, const char* source);
+
+// These throw an Error that names the flag, and log a notice for one that has no effect.
+http::GuardOptions read_guard_options(const Flags& flags);
+std::optional<http::TlsOptions> read_tls_options(const Flags& flags);
+
+}  // namespace estafet

@@ -1,0 +1,114 @@
+#include "cli/settings/serve_flags.h"
+
+#include "cli/settings/parser_flags.h"
+#include "cli/settings/serve_settings.h"
+#include "cli/settings/vllm_flags.h"
+#include "cli/stack/model_files.h"
+
+namespace estafet {
+namespace {
+
+constexpr double kLargestExactInteger = 0x1p53;
+constexpr double kLongestContext = 0x1p30;
+
+FlagTable model_flags() {
+  using enum FlagKind;
+  return {
+      {"model", kText, "", "A folder, a GGUF file or a Hugging Face id; the same as the bare argument"},
+      {"served-model-name", kList, "", "The names that requests may use; the first is reported (default: MODEL)"},
+      {"revision", kText, "", "A branch, tag or commit on the hub"},
+      {"download-dir", kText, "", "Where downloads go (default: the Hugging Face cache)"},
+      {"tokenizer", kText, "", "A folder or an id with the tokenizer and the chat template (default: MODEL)"},
+      {"tokenizer-revision", kText, "", "As --revision, for the tokenizer"},
+      {"skip-tokenizer-init", kSwitch, "", "Load no tokenizer: prompts and replies are token ids"},
+      {.name = "dtype",
+       .default_value = "auto",
+       .help = "Of the weights and the cache; auto, float16 and half run as bfloat16",
+       .choices = {"auto", "bfloat16", "float32", "float", "float16", "half"}},
+      {.name = "quantization",
+       .default_value = "none",
+       .help = "Rounds the weights to 8 or 4 bits as they load; a quantised checkpoint needs no flag",
+       .choices = {"none", "None", "int8", "int4"},
+       .short_name = "q"},
+      {.name = "load-format",
+       .default_value = "auto",
+       .help = "dummy makes up the weights, and needs only config.json",
+       .choices = {"auto", "safetensors", "gguf", "dummy"}},
+      {"language-model-only", kSwitch, "", "Load only the text model of a multimodal checkpoint, as is always done"},
+      {"hf-overrides", kJson, "", "Values that replace those of config.json"},
+      {"max-model-len", kSize, "",
+       "The most tokens of prompt plus reply; -1 or auto fits the cache (default: the model's)", -1, kLongestContext},
+  };
+}
+
+FlagTable engine_flags() {
+  using enum FlagKind;
+  return {
+      {"threads", kInteger, "",
+       "Compute threads of each rank (default: its share of the cores that the process may use)", 0, 1024},
+      {"gpu-memory-utilization", kNumber, "0.5", "The share of the available memory for weights plus cache", 0, 1},
+      {"kv-cache-memory-bytes", kSize, "", "The cache's size; overrides --gpu-memory-utilization", 1,
+       kLargestExactInteger},
+      {"num-gpu-blocks-override", kInteger, "", "The cache's size in pages; overrides both of the above", 1},
+      {"block-size", kInteger, "16", "Tokens in a cache page: a multiple of 16", 16, 65536},
+      {"kv-cache-dtype", kText, "auto", "fp8 (or fp8_e4m3) halves the cache's bytes; auto is the same as --dtype"},
+      {"enable-prefix-caching", kSwitch, "true", "Reuse the cache of earlier prompts that start alike"},
+      {"prefix-match-unit", kInteger, "", "Cached prefixes end on multiples of this (default: --block-size)", 1, 65536},
+      {.name = "mamba-cache-mode",
+       .default_value = "align",
+       .help = "align keeps snapshots of recurrent state; with none, such a model has no prefix caching",
+       .choices = {"align", "none"}},
+      {"max-num-batched-tokens", kSize, "512", "The most tokens in one step", 1, 0x1p24},
+      {"max-num-seqs", kInteger, "256", "The most sequences that run at once", 1, 0x1p20},
+      {"max-num-queued-reqs", kInteger, "4096", "The most sequences that wait; more are refused", 1},
+      {"long-prefill-token-threshold", kSize, "0", "The most tokens of one prompt in a step; 0 sets no limit"},
+      {.name = "speculative-config",
+       .kind = kJson,
+       .help = "Guesses tokens with the method ngram or draft_model, and checks several in one step",
+       .short_name = "sc"},
+      {"trace-file", kText, "", "Writes each step and its layers to this file, for Perfetto"},
+      {"kv-transfer-config", kJson, "", "Connectors: for split prefill and decode, and for host and disk tiers"},
+      {"kv-offloading-size", kNumber, "", "GiB of host memory that keep KV beyond the cache", 0, 1e6},
+      {.name = "kv-offloading-backend", .default_value = "native", .help = "What keeps it", .choices = {"native"}},
+      {"kv-events-config", kJson, "", "Publishes what is cached, for cache-aware routers"},
+  };
+}
+
+FlagTable api_flags() {
+  using enum FlagKind;
+  return {
+      {"host", kText, "127.0.0.1", "The address to listen on; 0.0.0.0 is every interface"},
+      {"port", kInteger, "8000", "The port to listen on; 0 picks a free one", 0, 65535},
+      {"shutdown-timeout", kNumber, "", "The most seconds that a drain may take (default: no limit)", 0, 1e6},
+      {"seed", kInteger, "", "Fixes the seeds of requests that bring none", 0, kLargestExactInteger},
+      {"max-logprobs", kInteger, "20", "The most logprobs a token that a request may ask for; -1 sets no limit", -1},
+      {"generation-config", kText, "auto",
+       "Where sampling defaults come from: auto (the model), vllm (nowhere), or a folder"},
+      {"override-generation-config", kJson, "", "Sampling defaults that replace those of --generation-config"},
+      {"chat-template", kText, "", "A Jinja file or text, in place of the model's template"},
+      {"default-chat-template-kwargs", kJson, "", "Template variables, which a request may override"},
+      {"trust-request-chat-template", kSwitch, "", "Let a request bring its own template"},
+      {"enable-prompt-tokens-details", kSwitch, "", "Report cached_tokens in usage"},
+      {"enable-tokenizer-info-endpoint", kSwitch, "", "Serve /tokenizer_info"},
+  };
+}
+
+}  // namespace
+
+FlagTable serve_flags() {
+  return combine(combine(combine(model_flags(), engine_flags()), parallel_flags()),
+                 combine(combine(api_flags(), parser_flags()), inactive_vllm_flags()));
+}
+
+void check_serve_flags(const Flags& flags) { read_serve_settings(flags); }
+
+void resolve_model_flags(Flags& flags) {
+  const ModelFiles files = find_model_files(flags);
+  fetch_weights(flags);
+  if (!flags.given("served-model-name")) flags.set("served-model-name", flags.text("model"));
+  flags.set("model", files.path.string());
+  if (files.tokenizer_path) flags.set("tokenizer", files.tokenizer_path->string());
+  for (const char* spent : {"revision", "tokenizer-revision", "download-dir"}) flags.erase(spent);
+}
+
+}  // namespace estafet

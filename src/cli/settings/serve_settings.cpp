@@ -1,0 +1,187 @@
+#include "cli/settings/serve_settings.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "cli/flags/environment.h"
+#include "cli/settings/connectors.h"
+#include "cli/settings/event_config.h"
+#include "cli/settings/parser_flags.h"
+
+namespace estafet {
+namespace {
+
+constexpr int kBlockSizeUnit = 16;
+
+DType running_dtype(std::string_view name) {
+  return name == "float32" || name == "float" ? DType::kFloat32 : DType::kBFloat16;
+}
+
+void check_combinations(const Flags& flags) {
+  if (flags.text("model").empty()) {
+    fail(ErrorKind::kInvalid,
+         "no model is named: give a folder or a Hugging Face id as the first argument, or --model");
+  }
+  if (flags.integer("block-size") % kBlockSizeUnit != 0) {
+    fail(ErrorKind::kInvalid, "--block-size must be a multiple of {}, not {}", kBlockSizeUnit,
+         flags.integer("block-size"));
+  }
+  if (flags.given("prefix-match-unit") && flags.integer("block-size") % flags.integer("prefix-match-unit") != 0) {
+    fail(ErrorKind::kInvalid, "--prefix-match-unit must divide --block-size {}, and {} does not",
+         flags.integer("block-size"), flags.integer("prefix-match-unit"));
+  }
+  if (flags.given("max-model-len") && flags.integer("max-model-len") == 0) {
+    fail(ErrorKind::kInvalid, "--max-model-len must be positive, or -1 or auto to fit the cache");
+  }
+}
+
+CpuOptions read_backend_options(const Flags& flags) {
+  const std::string cache_dtype = flags.text("kv-cache-dtype");
+  CpuOptions backend{.threads = flags.integer("threads"),
+                     .dtype = running_dtype(flags.text("dtype")),
+                     .float8_cache = cache_dtype == "fp8" || cache_dtype == "fp8_e4m3"};
+  if (!backend.float8_cache && cache_dtype != "auto" && cache_dtype != name_of(backend.dtype)) {
+    fail(ErrorKind::kUnsupported,
+         "--kv-cache-dtype {} is not supported: choose auto, fp8, fp8_e4m3 or the type of --dtype, here {}",
+         cache_dtype, name_of(backend.dtype));
+  }
+  for (const Quantization quantization : {Quantization::kInt8, Quantization::kInt4}) {
+    if (flags.text("quantization") == name_of(quantization)) backend.quantization = quantization;
+  }
+  return backend;
+}
+
+CacheSettings read_cache_settings(const Flags& flags) {
+  constexpr double kGibibyte = 0x1p30;
+  constexpr double kMostBytes = 0x1p53;
+  CacheSettings cache{.share = flags.number("gpu-memory-utilization"),
+                      .share_given = flags.given("gpu-memory-utilization"),
+                      .source = "--gpu-memory-utilization",
+                      .block_size = flags.integer("block-size"),
+                      .max_sequences = flags.integer("max-num-seqs")};
+  if (flags.given("num-gpu-blocks-override")) {
+    cache.pages = flags.integer("num-gpu-blocks-override");
+    cache.source = "--num-gpu-blocks-override";
+  } else if (flags.given("kv-cache-memory-bytes")) {
+    cache.bytes = flags.size("kv-cache-memory-bytes");
+    cache.source = "--kv-cache-memory-bytes";
+  } else if (const auto gibibytes = environment_positive("VLLM_CPU_KVCACHE_SPACE")) {
+    cache.bytes = static_cast<int64_t>(std::min(*gibibytes * kGibibyte, kMostBytes));
+    cache.source = "VLLM_CPU_KVCACHE_SPACE";
+  }
+  cache.may_shorten = flags.given("max-model-len") ? flags.integer("max-model-len") < 0 : !cache.pages && !cache.bytes;
+  return cache;
+}
+
+EngineOptions read_engine_options(const Flags& flags) {
+  EngineOptions engine{.geometry = {.block_size = flags.integer("block-size")},
+                       .max_batched_tokens = flags.integer("max-num-batched-tokens"),
+                       .max_sequences = flags.integer("max-num-seqs"),
+                       .long_prefill_threshold = flags.integer("long-prefill-token-threshold"),
+                       .max_waiting = flags.integer("max-num-queued-reqs"),
+                       .prefix_caching = flags.on("enable-prefix-caching"),
+                       .prefix_match_unit = flags.integer("prefix-match-unit"),
+                       .trace_file = flags.text("trace-file")};
+  if (const auto layout = environment_text("VLLM_KV_CACHE_LAYOUT")) {
+    try {
+      engine.geometry.order = parse_axis_order(*layout);
+    } catch (const Error& error) {
+      fail(error.kind(), "VLLM_KV_CACHE_LAYOUT: {}", error.what());
+    }
+  }
+  return engine;
+}
+
+ApiOptions read_api_options(const Flags& flags) {
+  ApiOptions api{.served_names = flags.list(flags.given("served-model-name") ? "served-model-name" : "model"),
+                 .model_root = flags.text("model"),
+                 .block_size = flags.integer("block-size"),
+                 .max_logprobs = flags.integer("max-logprobs"),
+                 .default_chat_template_kwargs = dump_json(flags.json("default-chat-template-kwargs")),
+                 .trust_request_chat_template = flags.on("trust-request-chat-template"),
+                 .prompt_tokens_details = flags.on("enable-prompt-tokens-details"),
+                 .tokenizer_info_endpoint = flags.on("enable-tokenizer-info-endpoint"),
+                 .dev_mode = environment_switch("VLLM_SERVER_DEV_MODE")};
+  if (std::ranges::count(api.served_names, "") > 0) fail(ErrorKind::kInvalid, "--served-model-name must not be empty");
+  if (flags.given("seed")) api.seed = flags.size("seed");
+  read_parser_flags(flags, api);
+  return api;
+}
+
+std::vector<std::string> settings_notices(const Flags& flags, const CacheSettings& cache) {
+  std::vector<std::string> notices;
+  const auto note_if = [&](bool condition, std::string_view setting, std::string_view reason) {
+    if (condition) notices.push_back(fmt::format("{} has no effect: {}", setting, reason));
+  };
+  const std::string dtype = flags.text("dtype");
+  if (dtype == "float16" || dtype == "half") notices.push_back(fmt::format("--dtype {} runs as bfloat16", dtype));
+  const std::string overridden = cache.source + " sets the cache's size";
+  note_if(cache.share_given && (cache.pages || cache.bytes), "--gpu-memory-utilization", overridden);
+  note_if(cache.pages && flags.given("kv-cache-memory-bytes"), "--kv-cache-memory-bytes", overridden);
+  for (const std::string name : {"tokenizer", "tokenizer-revision", "chat-template"}) {
+    note_if(flags.on("skip-tokenizer-init") && flags.given(name), "--" + name, "--skip-tokenizer-init is set");
+  }
+  const auto note_variable = [&](const char* name, std::string_view reason) {
+    note_if(environment_text(name).has_value(), name, reason);
+  };
+  note_variable("VLLM_CPU_OMP_THREADS_BIND", "use --threads and taskset");
+  note_variable("VLLM_NIXL_ABORT_REQUEST_TIMEOUT", "kv_lease_duration sets how long KV is kept");
+  return notices;
+}
+
+}  // namespace
+
+ServeSettings read_serve_settings(const Flags& flags) {
+  check_combinations(flags);
+  ServeSettings settings{.backend = read_backend_options(flags),
+                         .cache = read_cache_settings(flags),
+                         .engine = read_engine_options(flags),
+                         .api = read_api_options(flags)};
+  settings.notices = settings_notices(flags, settings.cache);
+  settings.parallel = read_parallel_settings(flags, settings.notices);
+  const Topology& topology = settings.parallel.topology;
+  settings.api.data_parallel_size = topology.replicas;
+  settings.api.tensor_parallel_size = topology.tensor;
+  settings.api.pipeline_parallel_size = settings.engine.pipeline_stages = topology.stages;
+  settings.cache.lookahead = settings.engine.scheduler().lookahead();
+  settings.speculation = read_speculative_config(flags.json("speculative-config"), settings.notices);
+  if (settings.speculation) settings.engine.speculation = settings.speculation->engine;
+  settings.events = read_event_config(flags, settings.notices);
+  const Connectors connectors = read_connectors(flags, settings.notices);
+  settings.tiers = connectors.tiers;
+  if (connectors.transfer) {
+    const TransferConfig& transfer = settings.transfer.emplace(*connectors.transfer);
+    settings.cache.staging = transfer.staging;
+    settings.cache.staging_bytes = transfer.staging_bytes;
+    settings.api.transfer_mode = transfer.mode;
+    settings.api.moriio_params = transfer.moriio;
+    settings.api.bidirectional_transfer = transfer.bidirectional;
+    settings.api.conversation_lease_duration = transfer.options.conversation_lease_duration;
+  }
+  return settings;
+}
+
+void fit_block_size(const Flags& flags, int model_multiple, ServeSettings& settings) {
+  const int multiple = std::lcm(kBlockSizeUnit, model_multiple);
+  if (settings.cache.block_size % multiple == 0) return;
+  if (flags.given("block-size")) {
+    fail(ErrorKind::kInvalid, "--block-size must be a multiple of {} to hold this model's compressed rows, not {}",
+         multiple, settings.cache.block_size);
+  }
+  settings.cache.block_size = settings.engine.geometry.block_size = settings.api.block_size = multiple;
+}
+
+int requested_model_length(const Flags& flags, int context_length) {
+  const int length = flags.integer("max-model-len");
+  if (length > context_length && !environment_switch("VLLM_ALLOW_LONG_MAX_MODEL_LEN")) {
+    fail(
+        ErrorKind::kInvalid,
+        "--max-model-len {} is past the model's context of {} tokens; lower it, or set VLLM_ALLOW_LONG_MAX_MODEL_LEN=1",
+        length, context_length);
+  }
+  return length > 0 ? length : context_length;
+}
+
+}  // namespace estafet

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "api/options.h"
+#include "backend/cpu/cpu_backend.h"
+#include "cli/flags/flags.h"
+#include "cli/settings/cache_size.h"
+#include "cli/settings/parallel_settings.h"
+#include "cli/settings/speculative_config.h"
+#include "cli/settings/tier_config.h"
+#include "cli/settings/transfer_config.h"
+#include "engine/options.h"
+#include "messaging/event_publisher.h"
+
+namespace estafet {
+
+// What the flags and the environment say. Whatever depends on the model is filled in once that is loaded.
+struct ServeSettings {
+  CpuOptions backend;
+  ParallelSettings parallel;
+  CacheSettings cache;
+  EngineOptions engine;
+  std::optional<TransferConfig> transfer;
+  std::optional<SpeculativeConfig> speculation;
+  std::optional<TierConfig> tiers;
+  std::optional<messaging::PublisherOptions> events;
+  ApiOptions api;
+  std::vector<std::string> notices;  // of settings that have no effect, or not the usual one
+};
+
+// Touches no file and no socket. Throws an Error that names the setting at fault.
+ServeSettings read_serve_settings(const Flags& flags);
+
+// For a model whose cache has a row for several tokens. Raises the default block size until pages hold whole rows, and
+// throws if a given one does not.
+void fit_block_size(const Flags& flags, int model_multiple, ServeSettings& settings);
+
+// --max-model-len, or the model's own length. Throws if it is past that.
+int requested_model_length(const Flags& flags, int context_length);
+
+}  // namespace estafet

@@ -1,0 +1,97 @@
+#include "cli/stack/model_files.h"
+
+#include <utility>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "checkpoint/gguf/model.h"
+#include "checkpoint/hub.h"
+#include "text/gguf_text.h"
+
+namespace estafet {
+namespace {
+
+WeightFormat requested_format(const Flags& flags) {
+  if (flags.text("load-format") == "gguf") return WeightFormat::kGguf;
+  return flags.text("load-format") == "safetensors" ? WeightFormat::kSafetensors : WeightFormat::kAuto;
+}
+
+ModelRequest configuration_request(const Flags& flags) {
+  return {.model = flags.text("model"),
+          .revision = flags.text("revision"),
+          .download_dir = flags.text("download-dir"),
+          .format = requested_format(flags),
+          .weights = false,
+          .tokenizer = false};
+}
+
+std::optional<std::filesystem::path> find_tokenizer(const Flags& flags) {
+  if (flags.on("skip-tokenizer-init")) return std::nullopt;
+  ModelRequest request = configuration_request(flags);
+  request.tokenizer = true;
+  if (flags.given("tokenizer") && is_present(std::filesystem::path(flags.text("tokenizer")) / "tokenizer.json")) {
+    return flags.text("tokenizer");
+  }
+  if (flags.given("tokenizer") && flags.text("tokenizer") != request.model) {
+    request.model = flags.text("tokenizer");
+    request.revision.clear();
+    request.format = WeightFormat::kAuto;
+  }
+  if (flags.given("tokenizer-revision")) request.revision = flags.text("tokenizer-revision");
+  return resolve_model(request);
+}
+
+std::shared_ptr<const gguf::File> open_if_gguf(const std::filesystem::path& path) {
+  return gguf::is_gguf_file(path) ? std::make_shared<const gguf::File>(path) : nullptr;
+}
+
+}  // namespace
+
+ModelFiles find_model_files(const Flags& flags) {
+  std::filesystem::path path = resolve_model(configuration_request(flags));
+  std::shared_ptr<const gguf::File> file = open_if_gguf(path);
+  const Json overrides = flags.json("hf-overrides");
+  const int64_t length = flags.integer("max-model-len");
+  ModelConfig config = file ? read_model_config(*file, overrides, length) : read_model_config(path, overrides, length);
+  ModelSummary summary = check_model_config(config);
+  return {std::move(path), std::move(file), find_tokenizer(flags), std::move(config), std::move(summary)};
+}
+
+void fetch_weights(const Flags& flags) {
+  if (flags.text("load-format") == "dummy") return;
+  ModelRequest request = configuration_request(flags);
+  request.weights = true;
+  resolve_model(request);
+}
+
+CpuOptions with_stored_quantization(CpuOptions options, const Flags& flags, const ModelFiles& files) {
+  const int bits = flags.text("load-format") == "dummy" ? 0 : files.config.quantized_bits;
+  if (bits > 0 && options.quantization != Quantization::kInt4) {
+    options.quantization = bits <= 4 ? Quantization::kInt4 : Quantization::kInt8;
+  }
+  return options;
+}
+
+ModelText load_model_text(const Flags& flags, const ModelFiles& files) {
+  if (!files.tokenizer_path) return {};
+  const std::filesystem::path& source = *files.tokenizer_path;
+  const std::string replacement = flags.text("chat-template");
+  if (const auto file = source == files.path ? files.gguf : open_if_gguf(source)) {
+    const Json& metadata = file->metadata().json();
+    return {Tokenizer::from_gguf(metadata, file->name()),
+            ChatTemplate::parse(read_gguf_chat_templates(metadata, file->name()), replacement)};
+  }
+  const std::filesystem::path path = source / "tokenizer.json";
+  if (!std::filesystem::exists(path)) {
+    fail(ErrorKind::kNotFound, "{} is missing; name another --tokenizer, or serve token ids with --skip-tokenizer-init",
+         path.string());
+  }
+  return {Tokenizer::load(path), ChatTemplate::load(source, replacement)};
+}
+
+std::unique_ptr<Weights> open_chosen_weights(const Flags& flags, const ModelFiles& files) {
+  if (flags.text("load-format") == "dummy") return make_dummy_weights();
+  return files.gguf ? gguf::open_weights(*files.gguf) : open_safetensors(files.path);
+}
+
+}  // namespace estafet

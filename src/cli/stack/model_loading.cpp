@@ -1,0 +1,97 @@
+#include "cli/stack/model_loading.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/system_memory.h"
+
+namespace estafet {
+namespace {
+
+// Without snapshots, a model with state has no prefix to resume from.
+void apply_snapshot_mode(const Flags& flags, std::span<const PartShare> parts, EngineOptions& engine) {
+  if (!flags.given("mamba-cache-mode")) return;
+  if (std::ranges::none_of(parts, [](const PartShare& share) { return share.part.retention == Retention::kState; })) {
+    log_warning("--mamba-cache-mode has no effect: the model has no recurrent state");
+  } else if (flags.text("mamba-cache-mode") == "none") {
+    engine.prefix_caching = false;
+  } else if (!engine.prefix_caching) {
+    log_warning("--mamba-cache-mode has no effect: prefix caching is off");
+  }
+}
+
+std::string describe_pool(const PoolLayout& pool, int block_size) {
+  if (pool.retention == Retention::kState)
+    return fmt::format("{} states of {}", pool.pages, format_bytes(pool.page_bytes));
+  return fmt::format("{} {}pages of {} tokens", pool.pages, pool.retention == Retention::kWindow ? "window " : "",
+                     block_size);
+}
+
+void report_cache_size(const CacheSize& size, const CacheSettings& settings, const MemoryFacts& memory) {
+  const CacheLayout cache = make_layout(memory.parts, size.cache);
+  const int64_t staging_bytes = make_layout(memory.parts, size.staging).budget;
+  std::string pools;
+  for (const PoolLayout& pool : cache.pools)
+    pools += (pools.empty() ? "" : " or ") + describe_pool(pool, cache.block_size);
+  log_info("KV cache: {} ({}), set by {}; requests may have {} tokens", pools, format_bytes(cache.budget),
+           settings.source, size.max_model_len);
+  if (size.staging.pages > 0) log_info("Staging pool: {} pages ({})", size.staging.pages, format_bytes(staging_bytes));
+  if (size.max_model_len < settings.max_model_len) {
+    log_warning("--max-model-len is lowered from {} to {}, which is all that the cache holds; raise {} for more",
+                settings.max_model_len, size.max_model_len, settings.source);
+  }
+  const int64_t total =
+      memory.weight_bytes + std::llround(static_cast<double>(cache.budget + staging_bytes) * memory.copies);
+  if (total > memory.available_bytes) {
+    log_warning("Weights and cache take {} once full, and only {} of memory is available; lower {}",
+                format_bytes(total), format_bytes(memory.available_bytes), settings.source);
+  }
+}
+
+}  // namespace
+
+// Without this check the kernel would end the process during the load, with no message.
+int64_t check_weights_fit(int64_t parameters, const CpuOptions& options) {
+  const int64_t available = available_memory_bytes();
+  const double parameter_bytes = bytes_per_weight(options, /*sensitive=*/false);
+  if (static_cast<double>(parameters) * parameter_bytes > static_cast<double>(available)) {
+    fail(ErrorKind::kTooLarge,
+         "the model's {} parameters take {:.2g} bytes each with --dtype {} and --quantization {}, and only {} of "
+         "memory is available",
+         parameters, parameter_bytes, name_of(options.dtype), name_of(options.quantization), format_bytes(available));
+  }
+  return available;
+}
+
+std::string describe_precision(const CpuOptions& options) {
+  std::string text(name_of(options.dtype));
+  if (options.quantization != Quantization::kNone) text += fmt::format("-{}", name_of(options.quantization));
+  return options.float8_cache ? text + "-kv-fp8" : text;
+}
+
+void settle_cache(const Flags& flags, std::span<const MemoryFacts> hosts, const std::string& identity,
+                  const std::string& arithmetic, ServeSettings& settings) {
+  const MemoryFacts& memory = *std::ranges::min_element(
+      hosts, {}, [&](const MemoryFacts& host) { return choose_cache_size(settings.cache, host).cache.budget; });
+  const CacheSize size = choose_cache_size(settings.cache, memory);
+  report_cache_size(size, settings.cache, memory);
+  settings.engine.geometry.pages = size.cache.pages;
+  settings.engine.geometry.budget = size.cache.budget;
+  apply_snapshot_mode(flags, memory.parts, settings.engine);
+  settings.api.max_model_len = size.max_model_len;
+  const std::string kv_identity = fmt::format("{}-{}", identity, describe_precision(settings.backend));
+  if (std::optional<TierOptions>& tiers = settings.engine.tiers) {
+    tiers->identity = kv_identity;
+    tiers->arithmetic = arithmetic;
+  }
+  if (!settings.transfer) return;
+  TransferOptions& transfer = settings.engine.transfer.emplace(settings.transfer->options);
+  transfer.identity = kv_identity;
+  transfer.arithmetic = arithmetic;
+  transfer.host_pages = size.staging.pages;
+  transfer.host_budget = size.staging.budget;
+}
+
+}  // namespace estafet

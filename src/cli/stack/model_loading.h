@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "backend/cpu/cpu_backend.h"
+#include "cli/flags/flags.h"
+#include "cli/settings/cache_size.h"
+#include "cli/settings/serve_settings.h"
+
+// What one process and the head of several ranks both do around the loading of weights.
+namespace estafet {
+
+// Throws kTooLarge unless this host has the memory. Returns how much it has.
+int64_t check_weights_fit(int64_t parameters, const CpuOptions& options);
+
+// All settings that change the values in the cache.
+std::string describe_precision(const CpuOptions& options);
+
+// Sizes the cache for the host in `hosts` that has the least room, and completes the engine's and the API's settings.
+void settle_cache(const Flags& flags, std::span<const MemoryFacts> hosts, const std::string& identity,
+                  const std::string& arithmetic, ServeSettings& settings);
+
+}  // namespace estafet

@@ -1,0 +1,139 @@
+#include "cli/stack/serving_stack.h"
+
+#include <algorithm>
+#include <functional>
+#include <system_error>
+#include <utility>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "checkpoint/weights.h"
+#include "cli/settings/event_config.h"
+#include "cli/stack/model_files.h"
+#include "cli/stack/model_loading.h"
+#include "cli/stack/sharded_stack.h"
+#include "engine/local_engine.h"
+#include "net/route.h"
+#include "net/ucx_transport.h"
+
+namespace estafet {
+namespace {
+
+GenerationConfig chosen_generation_config(const Flags& flags, const ModelFiles& files) {
+  const std::string source = flags.text("generation-config");
+  const Json overrides = flags.json("override-generation-config");
+  if (source == "auto" || source == "vllm") {
+    return read_generation_config(files.path, files.config, overrides, source == "auto");
+  }
+  std::error_code unreadable;
+  if (!std::filesystem::exists(std::filesystem::path(source) / "generation_config.json", unreadable)) {
+    fail(ErrorKind::kNotFound,
+         "--generation-config takes auto, vllm or a folder with a generation_config.json, not '{}'", source);
+  }
+  return read_generation_config(source, files.config, overrides);
+}
+
+void apply_generation_config(const GenerationConfig& generation, const ModelText& text, ApiOptions& api) {
+  SamplingDefaults& sampling = api.sampling;
+  sampling.temperature = static_cast<float>(generation.temperature.value_or(sampling.temperature));
+  sampling.top_k = generation.top_k.value_or(sampling.top_k);
+  sampling.top_p = static_cast<float>(generation.top_p.value_or(sampling.top_p));
+  sampling.min_p = static_cast<float>(generation.min_p.value_or(sampling.min_p));
+  sampling.repetition_penalty = static_cast<float>(generation.repetition_penalty.value_or(sampling.repetition_penalty));
+  sampling.max_tokens = generation.max_new_tokens;
+
+  api.end_tokens = generation.end_tokens;
+  const std::string eos = text.chat_template.eos_token();
+  const auto token = text.tokenizer && !eos.empty() ? text.tokenizer->find_token(eos) : std::nullopt;
+  if (token && std::ranges::count(api.end_tokens, *token) == 0) api.end_tokens.push_back(*token);
+  std::erase_if(api.end_tokens, [&](TokenId id) { return id < 0 || id >= api.vocabulary_size; });
+}
+
+LoadedModel load_chosen_weights(const Flags& flags, const ModelFiles& files, Backend& backend) {
+  fetch_weights(flags);
+  const Time start = Clock::now();
+  const auto weights = open_chosen_weights(flags, files);
+  LoadedModel loaded = load_model(files.config, *weights, backend);
+  log_info("Loaded {} ({}, {:.1f}M parameters) in {:.1f} s", flags.text("model"), files.summary.architecture,
+           static_cast<double>(files.summary.cost.parameters) / 1e6, to_seconds(Clock::now() - start));
+  return loaded;
+}
+
+// The one rank, in this process.
+void load_here(const Flags& flags, const ModelFiles& files, ServeSettings& settings, ServingStack& stack) {
+  MemoryFacts memory{.available_bytes = check_weights_fit(files.summary.cost.parameters,
+                                                          with_stored_quantization(settings.backend, flags, files))};
+  LoadedModel loaded = load_chosen_weights(flags, files, *stack.backend);
+  stack.model = std::move(loaded.model);
+  stack.drafting = load_drafter(flags, settings);
+  memory.weight_bytes = stack.backend->weight_bytes() + stack.drafting.bytes;
+  memory.parts = stack.model->cache_parts();
+  log_info("Kernels: {}, {}, threads: {}, weights: {}", stack.backend->arithmetic(),
+           describe_precision(settings.backend), settings.backend.threads, format_bytes(memory.weight_bytes));
+  settle_cache(flags, {&memory, 1}, loaded.identity, stack.backend->arithmetic(), settings);
+}
+
+std::unique_ptr<Transport> open_side_channel(const Flags& flags, ServeSettings& settings) {
+  if (!settings.transfer) return nullptr;
+  if (!settings.transfer->host_named && (flags.given("data-parallel-address") || flags.given("master-addr"))) {
+    settings.transfer->transport.host = net::address_towards(settings.parallel.head.host).to_string();
+  }
+  return make_ucx_transport(settings.transfer->transport);
+}
+
+std::vector<EventOutlet> outlets_of(const ServingStack& stack) {
+  std::vector<EventOutlet> outlets;
+  outlets.reserve(stack.publishers.size());
+  for (const auto& publisher : stack.publishers) {
+    outlets.push_back({std::bind_front(&messaging::EventPublisher::publish, publisher.get()), publisher->port(),
+                       publisher->replay_port()});
+  }
+  return outlets;
+}
+
+}  // namespace
+
+ServingStack start_serving_stack(const Flags& flags, ServeSettings settings, http::EventLoop& loop) {
+  ServingStack stack;
+  const bool has_workers = settings.parallel.has_workers();
+  if (!has_workers) {
+    if (settings.backend.threads == 0) settings.backend.threads = default_thread_count();
+    stack.backend = make_cpu_backend(settings.backend);
+  }
+  std::unique_ptr<Transport> transport = open_side_channel(flags, settings);
+  const int replicas = settings.parallel.topology.replicas;
+  if (settings.tiers) settings.engine.tiers = open_tiers(*settings.tiers, replicas);
+  if (settings.events) stack.publishers = open_event_publishers(*settings.events, replicas);
+
+  const ModelFiles files = find_model_files(flags);
+  fit_block_size(flags, files.summary.block_multiple, settings);
+  settings.cache.max_model_len = requested_model_length(flags, files.config.context_length);
+  settings.api.vocabulary_size = files.summary.vocabulary_size;
+  ModelText text = load_model_text(flags, files);
+  apply_generation_config(chosen_generation_config(flags, files), text, settings.api);
+  check_draft_model(flags, settings, files, text);
+
+  LoadedRanks ranks;
+  if (has_workers) {
+    ranks = load_ranks(flags, files, settings);
+    stack.workers = std::move(ranks.workers);
+  } else {
+    load_here(flags, files, settings, stack);
+  }
+
+  stack.metrics = std::make_unique<Metrics>(MetricsOptions{.model_name = settings.api.served_names.front(),
+                                                           .max_model_len = settings.api.max_model_len,
+                                                           .block_size = settings.cache.block_size,
+                                                           .prefix_caching = settings.engine.prefix_caching,
+                                                           .ranks = replicas,
+                                                           .event_outlets = outlets_of(stack)});
+  stack.engine = has_workers ? start_ranks(std::move(ranks.members), settings, *stack.metrics, std::move(transport))
+                             : start_engine(*stack.model, settings.engine, stack.metrics->rank(0), std::move(transport),
+                                            stack.drafting.drafter.get());
+  stack.api = std::make_unique<Api>(loop, *stack.engine, *stack.metrics, std::move(settings.api),
+                                    std::move(text.tokenizer), std::move(text.chat_template));
+  return stack;
+}
+
+}  // namespace estafet

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <memory>
+
+#include "api/api.h"
+#include "api/metrics.h"
+#include "backend/backend.h"
+#include "cli/flags/flags.h"
+#include "cli/settings/serve_settings.h"
+#include "cli/stack/drafter_loading.h"
+#include "cluster/local_workers.h"
+#include "engine/engine.h"
+#include "http/event_loop.h"
+#include "model/model.h"
+
+namespace estafet {
+
+// The objects of one `estafet serve`. Each refers only to those above it.
+struct ServingStack {
+  std::unique_ptr<LocalWorkers> workers;  // or else the next three
+  std::unique_ptr<Backend> backend;
+  std::unique_ptr<Model> model;
+  LoadedDrafter drafting;
+  std::vector<std::unique_ptr<messaging::EventPublisher>> publishers;
+  std::unique_ptr<Metrics> metrics;
+  std::unique_ptr<Engine> engine;
+  std::unique_ptr<Api> api;
+};
+
+// Picks the implementations, loads the model and starts the engine. Whatever can fail quickly is tried first.
+ServingStack start_serving_stack(const Flags& flags, ServeSettings settings, http::EventLoop& loop);
+
+}  // namespace estafet

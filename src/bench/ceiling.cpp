@@ -1,14 +1,21 @@
 #include "bench/ceiling.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 namespace estafet::bench {
-
 namespace {
 
 double tokens_seen(const ContextCost& layer, double context) {
   return layer.most_tokens > 0 ? std::min<double>(context, layer.most_tokens) : context;
+}
+
+// The experts' weights that a batch reads beyond one token's, if its tokens choose evenly and independently.
+double further_expert_weights(const ModelCost& cost, double batch) {
+  if (cost.expert_parameters == 0) return 0;
+  const auto all = static_cast<double>(cost.expert_parameters);
+  return all * (1 - std::pow(1 - cost.routed_weights / all, batch)) - cost.routed_weights;
 }
 
 }  // namespace
@@ -29,6 +36,7 @@ Ceiling::Ceiling(ModelCost cost, const Roofline& machine, const CpuOptions& opti
       read_bytes_per_second_(machine.read_bytes_per_second),
       weight_bytes_((cost_.layer_weights - cost_.sensitive_weights) * bytes_per_weight(options, /*sensitive=*/false) +
                     (cost_.head_weights + cost_.sensitive_weights) * bytes_per_weight(options, /*sensitive=*/true)),
+      expert_weight_bytes_(bytes_per_weight(options, /*sensitive=*/false)),
       cached_value_bytes_(options.float8_cache ? 1 : static_cast<double>(size_of(options.dtype))) {
   if (options.quantization != Quantization::kNone && options.dtype != DType::kFloat32) {
     linear_ops_ = options.quantization == Quantization::kInt4 ? machine.int4_ops : machine.int8_ops;
@@ -51,7 +59,8 @@ double Ceiling::step_seconds(double batch, double context) const {
     attention += layer.multiply_adds * tokens_seen(layer, context);
     cache_bytes += layer.values_read * tokens_seen(layer, context) * cached_value_bytes_;
   }
-  const double reading = (weight_bytes_ + batch * cache_bytes) / read_bytes_per_second_;
+  const double weight_bytes = weight_bytes_ + further_expert_weights(cost_, batch) * expert_weight_bytes_;
+  const double reading = (weight_bytes + batch * cache_bytes) / read_bytes_per_second_;
   const double arithmetic =
       2 * batch * ((cost_.layer_weights + cost_.head_weights) / linear_ops_ + attention / attention_flops_);
   return std::max(reading, arithmetic);

@@ -24,7 +24,8 @@ class Ceiling {
   double attention_flops_;
   double linear_ops_;
   double read_bytes_per_second_;
-  double weight_bytes_;
+  double weight_bytes_;  // that one token reads
+  double expert_weight_bytes_;
   double cached_value_bytes_;
 };
 

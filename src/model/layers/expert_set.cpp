@@ -20,6 +20,7 @@ ExpertSet::ExpertSet(const Loader& loader, const MixtureSpec& spec, const Mixtur
   const Range held = place.share_of(experts_);
   const Loader routed = loader.used_by(static_cast<double>(spec.routing.chosen) / experts_);
   loader.cost().expert_parameters += int64_t{3} * experts_ * expert_size_ * spec.hidden_size;
+  loader.cost().routed_weights += 3.0 * spec.routing.chosen * expert_size_ * spec.hidden_size;
   for (int expert = 0; expert < experts_; ++expert) {
     const auto [gate, up, down] = tensors.expert(expert);
     const bool own = expert >= held.begin && expert < held.end;

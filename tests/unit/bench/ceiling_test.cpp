@@ -65,6 +65,19 @@ TEST(Ceiling, AWindowBoundsAttentionAndStateIsReadOnce) {
   EXPECT_EQ(ceiling.prefill_seconds(100), 2 * 3 * (10 * 10 / 2 + 90 * 10));
 }
 
+TEST(Ceiling, ABatchReadsEachExpertThatAnyOfItsTokensChooses) {
+  Json config = Json::parse(R"({"model_type": "qwen3_moe", "num_hidden_layers": 1, "hidden_size": 64, "vocab_size": 32,
+      "num_attention_heads": 2, "num_key_value_heads": 2, "moe_intermediate_size": 32, "num_experts": 8,
+      "num_experts_per_tok": 2, "intermediate_size": 32, "head_dim": 32})");
+  const Ceiling ceiling(check_model_config({.settings = Settings(std::move(config), "config.json")}).cost,
+                        {.bfloat16_flops = 1e9, .read_bytes_per_second = 1}, {});
+  const auto further_experts = [&](int batch) {
+    return (ceiling.step_seconds(batch, 0) - ceiling.step_seconds(1, 0)) / (3 * 64 * 32 * 2);
+  };
+  EXPECT_NEAR(further_experts(2), 1.5, 1e-6);  // each of the second token's two is new three times in four
+  EXPECT_NEAR(further_experts(100), 6, 1e-6);
+}
+
 TEST(Ceiling, KeepsTheBetterOfEachReading) {
   const Roofline best = best_of(two_zen5_cores(), {.float32_flops = 1, .read_bytes_per_second = 70e9});
   EXPECT_EQ(best.float32_flops, 448e9);

@@ -4,7 +4,6 @@
 #include <map>
 #include <utility>
 
-#include "base/error.h"
 #include "base/json.h"
 #include "bench/completion_stream.h"
 #include "http/client.h"
@@ -86,22 +85,6 @@ class LoadRun {
 };
 
 }  // namespace
-
-std::string first_served_model(const Target& target) {
-  const http::CallResult result =
-      http::fetch(target.url, {.path = "/v1/models", .headers = target.headers}, {.timeout = target.request_timeout});
-  if (result.failed()) fail(ErrorKind::kUnavailable, "{}; is a server running there?", result.error);
-  const std::string origin = target.url.to_string() + "/v1/models";
-  if (result.response.status == 401)
-    fail(ErrorKind::kInvalid, "{} needs the right key: give it with --api-key", origin);
-  const Json::json_pointer first("/data/0/id");
-  const Json models = result.response.status == 200 ? parse_json(result.response.body, origin) : Json();
-  if (!models.contains(first) || !models[first].is_string()) {
-    fail(ErrorKind::kUnavailable, "{} lists no model (status {}): name one with --model", origin,
-         result.response.status);
-  }
-  return models[first].get<std::string>();
-}
 
 std::vector<double> arrival_times(const Load& load) {
   std::vector<double> times(static_cast<size_t>(load.requests));

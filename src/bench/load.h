@@ -33,9 +33,6 @@ struct Load {
   uint64_t arrival_seed = 0;
 };
 
-// The first model that the server lists.
-std::string first_served_model(const Target& target);
-
 // Each request's arrival, in seconds from the start: a Poisson process.
 std::vector<double> arrival_times(const Load& load);
 

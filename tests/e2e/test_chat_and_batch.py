@@ -34,6 +34,7 @@ def test_chat_keeps_the_conversation_and_forgets_a_refused_message(reference):
 def test_chat_says_what_it_lacks(tiny_model):
     assert "is a server running there?" in run("chat", f"127.0.0.1:{free_port()}", "-q", "Hi").stderr
     with serve(tiny_model, "--api-key", "k") as server:
+        assert "--model-name" in run("chat", f"{server.url}/elsewhere", "--api-key", "k", "-q", "Hi").stderr
         assert "--api-key" in run("chat", server.url, "-q", "Hi").stderr
         assert run("chat", server.url, "-q", "Hi", *SHORT, env={"VLLM_API_KEY": "k"}).returncode == 0
 
@@ -55,7 +56,8 @@ def run_batch(model, folder, lines, *flags):
 def test_a_batch_gets_the_servers_answers_in_order_though_the_queue_is_short(tiny_model, reference, tmp_path):
     entries = [entry(number, max_tokens=1 + number * 7 % 11) for number in range(20)]
     entries.append(entry("chat", "/v1/chat/completions", messages=[said("user", "Hi")], logprobs=True))
-    results, log = run_batch(tiny_model, tmp_path, entries, "--max-num-queued-reqs", 2)
+    results, log = run_batch(tiny_model, tmp_path, entries, "--max-num-queued-reqs", 2, "--shutdown-timeout", 1)
+    assert "--shutdown-timeout has no effect" in log
     assert [(result["custom_id"], result["error"]) for result in results] == [(e["custom_id"], None) for e in entries]
     for sent, result in zip(entries, results, strict=True):
         assert result["response"]["body"]["choices"] == reference.post_ok(sent["url"], sent["body"])["choices"]
@@ -85,10 +87,16 @@ def test_a_bad_line_fails_alone_with_its_number(tiny_model, tmp_path):
 
 @pytest.mark.parametrize(
     ("source", "target", "cause"),
-    [("absent", "out", "cannot read"), ("in", "in", "overwrite"), ("in", "absent/out", "cannot write")],
+    [
+        ("absent", "out", "cannot read"),
+        ("in", "in", "overwrite"),
+        ("in", "absent/out", "cannot write"),
+        ("wide", "out", "save it as UTF-8"),
+    ],
 )
 def test_bad_files_are_reported_before_the_model_loads(tmp_path, source, target, cause):
     (tmp_path / "in").write_text("{}\n")
+    (tmp_path / "wide").write_text("{}\n", encoding="utf-16")
     result = run("run-batch", tmp_path / "no-model", "-i", tmp_path / source, "-o", tmp_path / target)
     assert result.returncode == 1 and cause in result.stderr
     assert (tmp_path / "in").read_text() == "{}\n"

@@ -121,12 +121,26 @@ def test_a_gpu_launch_line_starts_with_notices(tiny_model):
         "--swap-space=4",
         "--disable-log-requests",
         "--compilation-config={}",
+        "--revision=v2",
     ]
     with serve(tiny_model, *ignored, "-tp", 1, "--dtype", "half", "--kv-cache-dtype", "auto") as server:
         for flag in ignored:
             assert f"{flag.partition('=')[0]} has no effect" in server.log
         assert "--dtype half runs as bfloat16" in server.log
         assert server.complete([5, 6, 7], max_tokens=2, ignore_eos=True)["usage"]["completion_tokens"] == 2
+
+
+def test_a_headless_host_names_the_flags_that_it_leaves_to_the_head():
+    flags = ["--api-key=k", "--gpu-memory-utilization=0.3", "--chat-template=t", "--port=1"]
+    log = run("serve", "/no/such/model", "--headless", *flags).stderr
+    for flag in flags:
+        assert f"{flag.partition('=')[0]} has no effect: the head's applies" in log
+
+
+@pytest.mark.parametrize("command", [["run-batch", "-i", "in", "-o", "out"], ["bench", "workloads"], ["up"]])
+def test_only_serve_runs_headless(command):
+    result = run(*command, "/no/such/model", "--headless")
+    assert result.returncode == 1 and "`estafet serve`" in result.stderr
 
 
 def test_a_config_file_saved_on_windows(tiny_model, tmp_path):

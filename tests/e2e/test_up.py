@@ -4,18 +4,14 @@ import json
 import os
 import shutil
 import signal
+from contextlib import closing
 
 import psutil
 import pytest
 
 from harness import Server, run, wait_until
-from router_support import (
-    COMPLETIONS,
-    by_choice,
-    instances_of,
-    reference,
-    uncached_request,
-)
+from harness.mock_hub import MockHub
+from router_support import COMPLETIONS, by_choice, instances_of, reference, uncached_request
 
 
 def up(model, *flags, **options):
@@ -38,7 +34,14 @@ def is_gone(process):
 
 
 @pytest.mark.parametrize(
-    "flags", [[], ["--kv-transfer-mode", "push"], ["--kv-transfer-config", {"kv_buffer_device": "cpu"}]], ids=str
+    "flags",
+    [
+        [],
+        ["--kv-transfer-mode", "push"],
+        ["--kv-transfer-config", {"kv_buffer_device": "cpu"}],
+        ["--kv-transfer-config", {"kv_connector": "MoRIIOConnector"}],
+    ],
+    ids=str,
 )
 def test_it_splits_requests_as_soon_as_it_is_healthy(tiny_model, flags):
     with up(tiny_model, *flags) as server:
@@ -74,6 +77,15 @@ def test_it_divides_the_machine_and_passes_settings_on(tiny_model, tmp_path):
         assert server.get("/v1/models").json()["data"][0]["max_model_len"] == 128
         server.complete("a", max_tokens=1)
         assert server.metric("estafet_router_split_legs_total") == 1
+
+
+def test_it_downloads_a_draft_model_once_and_to_the_chosen_folder(tiny_model, tmp_path):
+    with closing(MockHub({path.name: path.read_bytes() for path in tiny_model.iterdir()})) as hub:
+        env = {"HF_ENDPOINT": hub.url, "HF_HOME": tmp_path / "home", "HF_HUB_OFFLINE": 0, "no_proxy": "127.0.0.1"}
+        flags = ["--speculative-config", {"model": hub.repository}, "--download-dir", tmp_path / "chosen"]
+        with up(tiny_model, *flags, env=env):
+            assert len(hub.downloads("model.safetensors")) == 1
+    assert list((tmp_path / "chosen").rglob("model.safetensors"))
 
 
 def test_it_restarts_what_dies(tiny_model):

@@ -133,8 +133,8 @@ class BatchRun {
   }
 
   void check_output() const {
-    if (!output_)
-      fail(ErrorKind::kUnavailable, "--output-file: cannot write {}: {}", output_path_, system_error_text());
+    if (output_) return;
+    fail(ErrorKind::kUnavailable, "--output-file: cannot write {}: {}", output_path_, system_error_text());
   }
 
   void report() const {
@@ -171,7 +171,8 @@ int run_batch(std::span<const std::string> args) {
   if (!flags) return EXIT_SUCCESS;
   check_batch_files(*flags);
   ServeSettings settings = read_serve_settings(*flags);
-  for (const std::string& notice : settings.notices) log_warning("{}", notice);
+  require_head(settings.parallel, "run-batch");
+  log_notices(settings.notices);
 
   http::EventLoop loop;
   BatchRun batch(loop, *flags);

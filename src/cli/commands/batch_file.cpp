@@ -66,6 +66,9 @@ bool BatchReader::read_line(std::string& text) {
       if (text.size() <= kMaxBatchLineBytes) text += letter;
     }
     if (file_.bad()) fail(ErrorKind::kUnavailable, "--input-file: cannot read {}: {}", path_, system_error_text());
+    if (line_number_ == 1 && (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff"))) {
+      fail(ErrorKind::kInvalid, "--input-file: {} is UTF-16 or UTF-32; save it as UTF-8", path_);
+    }
     if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
     if (text.find_first_not_of(" \t\r") != std::string::npos) return true;
   }

@@ -19,6 +19,7 @@
 #include "cli/settings/serve_flags.h"
 #include "cli/settings/serve_settings.h"
 #include "cli/stack/model_files.h"
+#include "cli/stack/model_loading.h"
 
 namespace estafet {
 namespace {
@@ -62,8 +63,8 @@ class BenchOutput {
   std::ofstream file_;
 };
 
-Roofline measure_machine(const Flags& flags) {
-  const int threads = flags.integer("threads");
+Roofline measure_machine(const Flags& flags, int ranks = 1) {
+  const int threads = flags.integer("threads") * ranks;
   return measure_roofline(threads > 0 ? threads : default_thread_count());
 }
 
@@ -122,7 +123,7 @@ int bench_load(const Flags& flags) {
   const bench::LatencyGoals goals{flags.number("goodput-ttft-ms") / 1000, flags.number("goodput-tpot-ms") / 1000};
   bench::PromptSource prompts(seed, flags.integer("vocab-size"));
   const bench::Target target =
-      find_client_target(flags, flags.text("base-url"), flags.text("model"), from_seconds(flags.number("timeout")));
+      find_client_target(flags, flags.text("base-url"), "model", from_seconds(flags.number("timeout")));
   const bench::LoadSummary summary = bench::summarize(bench::run_load(target, load, prompts), goals);
   output.write(bench::report_load(summary, goals));
   if (summary.failed == 0) return EXIT_SUCCESS;
@@ -181,16 +182,18 @@ std::vector<bench::WorkloadResult> measure_workloads(const Flags& flags, std::sp
 }
 
 int bench_workloads(Flags flags) {
-  const CpuOptions backend = read_serve_settings(flags).backend;
+  const ServeSettings settings = read_serve_settings(flags);
+  require_head(settings.parallel, "bench");
+  const int ranks = settings.parallel.local_ranks.size();
   BenchOutput output(flags);
   const ModelFiles files = find_model_files(flags);
   const std::vector<bench::Workload> workloads = select_workloads(flags, files.config.context_length);
   resolve_model_flags(flags);
 
-  const Roofline before = measure_machine(flags);
+  const Roofline before = measure_machine(flags, ranks);
   std::vector<bench::WorkloadResult> results = measure_workloads(flags, workloads, files.summary.vocabulary_size);
-  const Roofline machine = bench::best_of(before, measure_machine(flags));
-  const bench::Ceiling ceiling(files.summary.cost, machine, with_stored_quantization(backend, flags, files));
+  const Roofline machine = bench::best_of(before, measure_machine(flags, ranks));
+  const bench::Ceiling ceiling(files.summary.cost, machine, with_stored_quantization(settings.backend, flags, files));
   for (size_t index = 0; index < results.size(); ++index) {
     results[index].ceiling = bench::ceiling_tokens_per_second(workloads[index], ceiling);
   }

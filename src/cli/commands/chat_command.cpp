@@ -106,7 +106,7 @@ class ChatTurn {
 class Conversation {
  public:
   explicit Conversation(const Flags& flags)
-      : target_(find_client_target(flags, flags.text("url"), flags.text("model-name"), std::chrono::seconds(30))),
+      : target_(find_client_target(flags, flags.text("url"), "model-name", std::chrono::seconds(30))),
         body_{{"model", target_.model}, {"stream", true}, {"messages", Json::array()}} {
     if (flags.given("temperature")) body_["temperature"] = flags.number("temperature");
     if (flags.given("max-tokens")) body_["max_tokens"] = flags.integer("max-tokens");

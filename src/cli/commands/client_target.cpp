@@ -1,10 +1,29 @@
 #include "cli/commands/client_target.h"
 
-#include <string_view>
-
+#include "base/error.h"
+#include "base/json.h"
 #include "cli/flags/environment.h"
+#include "http/client.h"
 
 namespace estafet {
+namespace {
+
+std::string first_served_model(const bench::Target& target, std::string_view model_flag) {
+  const http::CallResult result =
+      http::fetch(target.url, {.path = "/v1/models", .headers = target.headers}, {.timeout = target.request_timeout});
+  if (result.failed()) fail(ErrorKind::kUnavailable, "{}; is a server running there?", result.error);
+  const std::string origin = target.url.to_string() + "/v1/models";
+  const int status = result.response.status;
+  if (status == 401) fail(ErrorKind::kInvalid, "{} needs the right key: give it with --api-key", origin);
+  const Json::json_pointer first("/data/0/id");
+  const Json models = status == 200 ? parse_json(result.response.body, origin) : Json();
+  if (!models.contains(first) || !models[first].is_string()) {
+    fail(ErrorKind::kUnavailable, "{} lists no model (status {}): name one with --{}", origin, status, model_flag);
+  }
+  return models[first].get<std::string>();
+}
+
+}  // namespace
 
 Flag client_key_flag() {
   return {"api-key", FlagKind::kText, "", "Sent as a bearer token (default: VLLM_API_KEY, or else OPENAI_API_KEY)"};
@@ -14,18 +33,18 @@ http::Headers bearer_header(const std::string& key) {
   return key.empty() ? http::Headers{} : http::Headers{{"Authorization", "Bearer " + key}};
 }
 
-bench::Target find_client_target(const Flags& flags, const std::string& url, const std::string& model,
+bench::Target find_client_target(const Flags& flags, const std::string& url, std::string_view model_flag,
                                  Duration timeout) {
   const std::string default_key =
       environment_text("VLLM_API_KEY").value_or(environment_text("OPENAI_API_KEY").value_or(""));
   bench::Target target{.url = http::parse_url(url),
-                       .model = model,
+                       .model = flags.text(model_flag),
                        .headers = bearer_header(flags.given("api-key") ? flags.text("api-key") : default_key),
                        .request_timeout = timeout};
   // OpenAI's clients take a base URL that ends so.
   constexpr std::string_view kVersion = "/v1";
   if (target.url.path.ends_with(kVersion)) target.url.path.resize(target.url.path.size() - kVersion.size());
-  if (target.model.empty()) target.model = bench::first_served_model(target);
+  if (target.model.empty()) target.model = first_served_model(target, model_flag);
   return target;
 }
 

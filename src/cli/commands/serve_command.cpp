@@ -1,5 +1,4 @@
 #include <chrono>
-#include <csignal>
 #include <cstdlib>
 #include <optional>
 #include <utility>
@@ -26,7 +25,7 @@ class ServeLifecycle {
 
   int run(std::unique_ptr<messaging::Announcer> announcer) {
     announcer_ = std::move(announcer);
-    loop_.on_signals({SIGTERM, SIGINT}, [this](int signal) { drain(signal); });
+    on_stop_signal(loop_, [this] { drain(); });
     door_.open(
         [this](http::Request request, const http::ReplyPtr& reply) { stack_.api->handle(std::move(request), reply); },
         instance_status());
@@ -44,12 +43,8 @@ class ServeLifecycle {
   // For error replies to reach their clients.
   static constexpr Duration kFailureGrace = std::chrono::seconds(5);
 
-  void drain(int signal) {
-    constexpr int kKilledBySignal = 128;
-    if (std::exchange(draining_, true)) {
-      log_warning("Second signal: exiting at once");
-      std::_Exit(kKilledBySignal + signal);
-    }
+  void drain() {
+    draining_ = true;
     if (closing_) {
       close();
       return;
@@ -103,6 +98,14 @@ class ServeLifecycle {
   int exit_status_ = EXIT_SUCCESS;
 };
 
+void note_flags_for_the_head(const Flags& flags) {
+  std::vector<std::string> notices;
+  for (const Flag& flag : combine(head_flags(), front_flags())) {
+    flags.note_ignored({flag.name.c_str()}, "the head's applies", notices);
+  }
+  log_notices(notices);
+}
+
 }  // namespace
 
 int run_serve(std::span<const std::string> args) {
@@ -113,8 +116,11 @@ int run_serve(std::span<const std::string> args) {
                                  args);
   if (!flags) return EXIT_SUCCESS;
   ServeSettings settings = read_serve_settings(*flags);
-  for (const std::string& notice : settings.notices) log_warning("{}", notice);
-  if (settings.parallel.headless) return run_headless(*flags, std::move(settings));
+  log_notices(settings.notices);
+  if (settings.parallel.headless) {
+    note_flags_for_the_head(*flags);
+    return run_headless(*flags, std::move(settings));
+  }
 
   http::EventLoop loop(Api::kBackgroundThreads);
   FrontDoor door(loop, *flags);
@@ -126,9 +132,7 @@ int run_serve(std::span<const std::string> args) {
       announcer = register_with_proxy(*proxy, settings.api, door.server().endpoint(), address->holder);
     }
   }
-  std::optional<Duration> drain_limit;
-  if (flags->given("shutdown-timeout")) drain_limit = from_seconds(flags->number("shutdown-timeout"));
-  return ServeLifecycle(loop, door, stack, drain_limit).run(std::move(announcer));
+  return ServeLifecycle(loop, door, stack, read_drain_limit(*flags)).run(std::move(announcer));
 }
 
 }  // namespace estafet

@@ -5,7 +5,7 @@
 #include "cli/commands/supervisor.h"
 #include "cli/commands/up_plan.h"
 #include "cli/front/router_service.h"
-#include "cli/settings/serve_flags.h"
+#include "cli/stack/model_loading.h"
 
 namespace estafet {
 

@@ -70,7 +70,7 @@ FlagTable up_flags() {
   const FlagTable own = {
       {"prefill", kInteger, "1", "The number of prefill instances", 0, 256},
       {"decode", kInteger, "1", "The number of decode instances", 1, 256},
-      {"threads", kInteger, "", "Compute threads of each instance (default: its part of the cores)", 0, 1024},
+      {"threads", kInteger, "", "Compute threads of each rank (default: its part of the cores)", 0, 1024},
       {"gpu-memory-utilization", kNumber, "", "The share of the available memory for all instances (default: 0.8)", 0,
        1},
   };
@@ -88,11 +88,15 @@ void settle_up_flags(Flags& flags) {
   Json& connector = config["kv_connector"];
   const bool asks_for_push = flags.text("kv-transfer-mode") == "push";
   if (connector.is_null()) connector = asks_for_push ? "NixlPushConnector" : "NixlConnector";
-  const bool pushes = connector == "NixlPushConnector";
   const std::string connector_name = dump_json(connector);
   config["kv_role"] = "kv_both";
   flags.set("kv-transfer-config", dump_json(whole));
-  check_serve_flags(flags);
+  const ServeSettings settings = read_serve_settings(flags);
+  if (settings.parallel.spans_hosts()) {
+    fail(ErrorKind::kInvalid,
+         "`estafet up` runs every rank on this machine; for several hosts, start `estafet serve` on each");
+  }
+  const bool pushes = settings.transfer->mode == TransferMode::kPush;
   if (flags.given("kv-transfer-mode") && pushes != asks_for_push) {
     fail(ErrorKind::kInvalid, "--kv-transfer-mode {} does not go with the kv_connector {}; leave out one of them",
          flags.text("kv-transfer-mode"), connector_name);
@@ -102,10 +106,6 @@ void settle_up_flags(Flags& flags) {
 
 std::vector<PlannedInstance> plan_instances(const Flags& flags, const Machine& machine) {
   const ServeSettings settings = read_serve_settings(flags);
-  if (settings.parallel.spans_hosts()) {
-    fail(ErrorKind::kInvalid,
-         "`estafet up` runs every rank on this machine; for several hosts, start `estafet serve` on each");
-  }
   const std::string& given_secret = settings.transfer->transport.secret;
   const std::string secret = given_secret.empty() ? random_hex(64) : given_secret;
   const int first_side_channel_port = settings.transfer->transport.port;

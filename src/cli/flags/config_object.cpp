@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "base/error.h"
@@ -46,8 +47,9 @@ std::optional<std::string> ConfigObject::secret(const std::string& key) {
 std::optional<std::string> ConfigObject::choice(const std::string& key,
                                                 std::initializer_list<std::string_view> choices) {
   auto value = text(key);
-  if (value && std::ranges::count(choices, *value) == 0)
+  if (value && std::ranges::count(choices, *value) == 0) {
     reject(key, fmt::format("one of {}", fmt::join(choices, ", ")));
+  }
   return value;
 }
 
@@ -60,6 +62,24 @@ std::optional<bool> ConfigObject::boolean(const std::string& key) {
 }
 
 std::optional<double> ConfigObject::number(const std::string& key, double minimum, double maximum) {
+  if (const auto written = text(key); written && !parse_number(*written)) reject(key, "a number without a unit");
+  return number_or_size(key, minimum, maximum);
+}
+
+std::optional<int> ConfigObject::integer(const std::string& key, int minimum, int maximum) {
+  const std::optional<double> value = number_or_size(key, minimum, maximum);
+  if (!value) return std::nullopt;
+  if (*value != std::floor(*value)) reject(key, "a whole number");
+  return static_cast<int>(*value);
+}
+
+std::optional<int64_t> ConfigObject::bytes(const std::string& key, int64_t minimum) {
+  const std::optional<double> value = number_or_size(key, static_cast<double>(minimum), kLargestExactInteger);
+  if (!value) return std::nullopt;
+  return static_cast<int64_t>(*value);
+}
+
+std::optional<double> ConfigObject::number_or_size(const std::string& key, double minimum, double maximum) {
   const auto written = text(key);
   if (!written) return std::nullopt;
   const auto size = parse_size(*written);
@@ -107,6 +127,14 @@ void ConfigObject::note_ignored(std::initializer_list<const char*> keys, std::st
   for (const char* key : keys) {
     if (has(key)) notices.push_back(fmt::format("{} has no effect: {}", path_of(key), reason));
   }
+}
+
+void ConfigObject::note_unknown_keys(std::vector<std::string>& notices) const {
+  for (const std::string& unknown : unknown_keys()) notices.push_back("No effect: " + unknown);
+}
+
+void ConfigObject::refuse_unknown_keys() const {
+  if (const auto unknown = unknown_keys(); !unknown.empty()) fail(ErrorKind::kInvalid, "{}", unknown.front());
 }
 
 std::vector<std::string> ConfigObject::unknown_keys() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <initializer_list>
 #include <optional>
 #include <string>
@@ -25,6 +26,9 @@ class ConfigObject {
   std::optional<std::string> choice(const std::string& key, std::initializer_list<std::string_view> choices);
   std::optional<bool> boolean(const std::string& key);
   std::optional<double> number(const std::string& key, double minimum, double maximum);
+  // Only these two take a suffix, as in "4K": 5m seconds would not be five minutes. Bytes are rounded down.
+  std::optional<int> integer(const std::string& key, int minimum, int maximum = kMostItems);
+  std::optional<int64_t> bytes(const std::string& key, int64_t minimum);
   // From a list, or from one string with commas.
   std::vector<std::string> texts(const std::string& key);
   // From a list of objects.
@@ -38,10 +42,15 @@ class ConfigObject {
 
   std::string path_of(std::string_view key) const { return path_ + "." + std::string(key); }
 
-  // "PATH is unknown; did you mean KEY?" for each key that nothing has asked for.
-  std::vector<std::string> unknown_keys() const;
+  // Both report "PATH is unknown; did you mean KEY?" for a key that nothing has asked for.
+  void note_unknown_keys(std::vector<std::string>& notices) const;
+  void refuse_unknown_keys() const;
 
  private:
+  static constexpr int kMostItems = 1'000'000'000;
+
+  std::optional<double> number_or_size(const std::string& key, double minimum, double maximum);
+  std::vector<std::string> unknown_keys() const;
   const Json* find(const std::string& key);
   [[noreturn]] void reject(const std::string& key, std::string_view expected) const;
 

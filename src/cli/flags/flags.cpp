@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/log.h"
 #include "cli/flags/flag_value.h"
 
 namespace estafet {
@@ -63,6 +64,13 @@ void Flags::set(std::string_view name, std::string_view value) {
 
 void Flags::erase(std::string_view name) { values_.erase(find(name).name); }
 
+void Flags::note_ignored(std::initializer_list<const char*> names, std::string_view reason,
+                         std::vector<std::string>& notices) const {
+  for (const char* name : names) {
+    if (given(name)) notices.push_back(fmt::format("--{} has no effect: {}", name, reason));
+  }
+}
+
 std::vector<std::string> Flags::to_arguments(const FlagTable& table) const {
   std::vector<std::string> arguments;
   for (const Flag& flag : table) {
@@ -71,6 +79,10 @@ std::vector<std::string> Flags::to_arguments(const FlagTable& table) const {
     for (const std::string& value : values->second) arguments.push_back("--" + flag.name + "=" + value);
   }
   return arguments;
+}
+
+void log_notices(std::span<const std::string> notices) {
+  for (const std::string& notice : notices) log_warning("{}", notice);
 }
 
 }  // namespace estafet

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <initializer_list>
 #include <map>
 #include <optional>
 #include <span>
@@ -13,6 +14,9 @@
 #include "base/json_fwd.h"
 
 namespace estafet {
+
+// The largest bound of a flag or a key: doubles hold every integer up to it.
+inline constexpr double kLargestExactInteger = 0x1p53;
 
 enum class FlagKind : uint8_t {
   kSwitch,  // --name, --no-name or --name=false
@@ -69,6 +73,10 @@ class Flags {
   void set(std::string_view name, std::string_view value);
   void erase(std::string_view name);
 
+  // Adds "--NAME has no effect: REASON" for each of the flags that is given.
+  void note_ignored(std::initializer_list<const char*> names, std::string_view reason,
+                    std::vector<std::string>& notices) const;
+
   // The given flags that `table` names, as arguments that parse back to the same values. Ignored flags are left out:
   // their notices have been logged.
   std::vector<std::string> to_arguments(const FlagTable& table) const;
@@ -81,6 +89,8 @@ class Flags {
   FlagTable table_;
   std::map<std::string, std::vector<std::string>, std::less<>> values_;
 };
+
+void log_notices(std::span<const std::string> notices);
 
 struct Command {
   std::string usage;  // "estafet serve MODEL [FLAGS]"

@@ -1,10 +1,13 @@
 #include "cli/front/front_door.h"
 
 #include <algorithm>
+#include <csignal>
+#include <cstdlib>
 #include <memory>
 #include <utility>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "cli/flags/environment.h"
 #include "cli/front/front_flags.h"
 #include "cli/front/openapi.h"
@@ -48,6 +51,22 @@ void FrontDoor::open(const http::Handler& routes, std::span<const StatusColumn> 
 
 std::string FrontDoor::url() const {
   return http::Url{.endpoint = server_.endpoint(), .tls = options_.tls != nullptr}.to_string();
+}
+
+void on_stop_signal(http::EventLoop& loop, http::Task drain) {
+  loop.on_signals({SIGTERM, SIGINT}, [drain = std::move(drain), seen = std::make_shared<bool>()](int signal) {
+    constexpr int kKilledBySignal = 128;
+    if (std::exchange(*seen, true)) {
+      log_warning("Second signal: exiting at once");
+      std::_Exit(kKilledBySignal + signal);
+    }
+    drain();
+  });
+}
+
+std::optional<Duration> read_drain_limit(const Flags& flags) {
+  if (!flags.given("shutdown-timeout")) return std::nullopt;
+  return from_seconds(flags.number("shutdown-timeout"));
 }
 
 }  // namespace estafet

@@ -33,4 +33,10 @@ class FrontDoor {
   std::optional<StatusLog> status_log_;
 };
 
+// Calls `drain` at the first SIGTERM or SIGINT. A second one exits at once.
+void on_stop_signal(http::EventLoop& loop, http::Task drain);
+
+// --shutdown-timeout.
+std::optional<Duration> read_drain_limit(const Flags& flags);
+
 }  // namespace estafet

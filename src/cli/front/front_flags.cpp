@@ -6,7 +6,6 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "base/log.h"
 #include "cli/flags/environment.h"
 
 namespace estafet {
@@ -25,10 +24,10 @@ std::vector<std::string> read_cors_list(const Flags& flags, const std::string& n
   return items;
 }
 
-void note_idle_flags(const Flags& flags, std::initializer_list<const char*> names, const char* missing) {
-  for (const char* name : names) {
-    if (flags.given(name)) log_warning("--{} has no effect without {}", name, missing);
-  }
+void note_idle_flags(const Flags& flags, std::initializer_list<const char*> names, std::string_view missing) {
+  std::vector<std::string> notices;
+  flags.note_ignored(names, fmt::format("it needs {}", missing), notices);
+  log_notices(notices);
 }
 
 }  // namespace
@@ -56,10 +55,12 @@ FlagTable front_flags() {
 }
 
 FlagTable without_front_door(FlagTable table) {
-  const FlagTable front = front_flags();
+  FlagTable front = front_flags();
   table = combine(std::move(table), front);
+  for (const char* name : {"host", "port", "shutdown-timeout", "enable-tokenizer-info-endpoint"})
+    front.push_back({name});
   for (Flag& flag : table) {
-    if (flag.name != "host" && flag.name != "port" && std::ranges::count(front, flag.name, &Flag::name) == 0) continue;
+    if (std::ranges::count(front, flag.name, &Flag::name) == 0) continue;
     flag.support = FlagSupport::kIgnored;
     flag.help = "this command takes no clients";
   }

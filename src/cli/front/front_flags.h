@@ -14,8 +14,8 @@ namespace estafet {
 // a parent writes on its children's command lines.
 FlagTable front_flags();
 
-// For a command that loads a model and takes no clients: `table`, with --host, --port and front_flags() as flags that
-// have no effect, so that one config file fits all commands.
+// For a command that loads a model and takes no clients: `table` and front_flags(), where all that concerns listening
+// has no effect, so that one config file fits all commands.
 FlagTable without_front_door(FlagTable table);
 
 // --api-key, or else VLLM_API_KEY. No error message holds a key.

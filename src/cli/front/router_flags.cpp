@@ -1,5 +1,6 @@
 #include "cli/front/router_flags.h"
 
+#include "base/endpoint.h"
 #include "cli/front/front_flags.h"
 
 namespace estafet {
@@ -9,7 +10,7 @@ FlagTable router_flags() {
   constexpr double kLongest = 1e6;
   const FlagTable own = {
       {"host", kText, "127.0.0.1", "The address that the router listens on; 0.0.0.0 is every interface"},
-      {"port", kInteger, "8000", "The port that the router listens on; 0 picks a free one", 0, 65535},
+      {"port", kInteger, "8000", "The port that the router listens on; 0 picks a free one", 0, kHighestPort},
       {.name = "kv-transfer-mode",
        .default_value = "pull",
        .help = "pull calls prefill and then decode; push calls both at once",
@@ -25,7 +26,7 @@ FlagTable router_flags() {
        kLongest},
       {"allow-remote-admin", kSwitch, "", "Let any client, not only this machine, list, add and remove instances"},
       {"shutdown-timeout", kNumber, "", "The most seconds that a drain may take (default: no limit)", 0, kLongest},
-      {"seed", kInteger, "", "Fixes the seeds of streams that bring none", 0, 0x1p53},
+      {"seed", kInteger, "", "Fixes the seeds of streams that bring none", 0, kLargestExactInteger},
   };
   return combine(own, front_flags());
 }

@@ -1,8 +1,6 @@
 #include "cli/front/router_service.h"
 
 #include <chrono>
-#include <csignal>
-#include <cstdlib>
 #include <utility>
 
 #include "base/error.h"
@@ -31,21 +29,20 @@ RouterService::RouterService(http::EventLoop& loop, const Flags& flags, const st
     : loop_(loop),
       door_(loop, flags, instance_key),
       router_(loop, read_router_options(flags)),
+      drain_limit_(read_drain_limit(flags)),
       idle_check_(loop),
       deadline_(loop) {
-  if (flags.given("shutdown-timeout")) drain_limit_ = from_seconds(flags.number("shutdown-timeout"));
-  if (flags.given("discovery-address")) start_discovery(router_, flags.text("discovery-address"));
+  if (flags.given("discovery-address")) {
+    start_discovery(router_, flags.text("discovery-address"));
+  } else if (flags.given("discovery-timeout")) {
+    log_warning("--discovery-timeout has no effect: it needs --discovery-address");
+  }
 }
 
 void RouterService::announce() const { log_info("Router ready on {}", door_.url()); }
 
 void RouterService::run(const http::Task& on_signal) {
-  loop_.on_signals({SIGTERM, SIGINT}, [this, on_signal](int signal) {
-    constexpr int kKilledBySignal = 128;
-    if (std::exchange(draining_, true)) {
-      log_warning("Second signal: exiting at once");
-      std::_Exit(kKilledBySignal + signal);
-    }
+  on_stop_signal(loop_, [this, on_signal] {
     on_signal();
     drain();
   });

@@ -33,7 +33,6 @@ class RouterService {
   std::optional<Duration> drain_limit_;
   http::Timer idle_check_;
   http::Timer deadline_;
-  bool draining_ = false;
 };
 
 }  // namespace estafet

@@ -57,7 +57,7 @@ class ConnectorReader {
     std::vector<ConfigObject> children = extra.objects("connectors");
     if (children.empty()) fail(ErrorKind::kInvalid, "{} must list the connectors", extra.path_of("connectors"));
     for (ConfigObject& child : children) read(std::move(child), inherited);
-    for (const std::string& unknown : extra.unknown_keys()) notices_.push_back("No effect: " + unknown);
+    extra.note_unknown_keys(notices_);
     if (!connectors_.transfer) check_keys_without_peers(config);
   }
 
@@ -69,7 +69,7 @@ class ConnectorReader {
     config.note_ignored({"engine_id", "kv_buffer_device", "kv_buffer_size", "kv_rank", "kv_parallel_size", "kv_ip",
                          "kv_port", "kv_connector_module_path", "enable_permute_local_kv"},
                         "it concerns only a prefill/decode connector", notices_);
-    if (const auto unknown = config.unknown_keys(); !unknown.empty()) fail(ErrorKind::kInvalid, "{}", unknown.front());
+    config.refuse_unknown_keys();
   }
 
   std::optional<int64_t> host_bytes_;
@@ -83,8 +83,8 @@ Connectors read_connectors(const Flags& flags, std::vector<std::string>& notices
   std::optional<int64_t> host_bytes;
   if (flags.number("kv-offloading-size") > 0) {
     host_bytes = static_cast<int64_t>(flags.number("kv-offloading-size") * 0x1p30);
-  } else if (flags.given("kv-offloading-backend")) {
-    notices.emplace_back("--kv-offloading-backend has no effect: --kv-offloading-size is not set");
+  } else {
+    flags.note_ignored({"kv-offloading-backend"}, "--kv-offloading-size is not set", notices);
   }
   ConnectorReader reader(host_bytes, notices);
   if (const Json config = flags.json("kv-transfer-config"); !config.empty()) {

@@ -53,9 +53,9 @@ std::optional<messaging::PublisherOptions> read_event_config(const Flags& flags,
   for (auto [key, count] : {std::pair{"buffer_steps", &options.kept_batches},
                             {"hwm", &options.socket_batches},
                             {"max_queue_size", &options.queued_batches}}) {
-    *count = static_cast<int>(config.number(key, 0, 1e9).value_or(*count));
+    *count = config.integer(key, 0).value_or(*count);
   }
-  if (const auto unknown = config.unknown_keys(); !unknown.empty()) fail(ErrorKind::kInvalid, "{}", unknown.front());
+  config.refuse_unknown_keys();
   if (!enabled || !has_publisher) {
     if (!object.empty()) {
       notices.push_back(
@@ -93,12 +93,15 @@ void shift_event_ports(Flags& flags, int offset) {
   const std::optional<messaging::PublisherOptions> options = read_event_config(flags, notices);
   if (!options) return;
   Json config = flags.json(kEventsFlag);
-  if (options->binds) {
-    const bool everywhere = is_any_address(options->endpoint.host);
-    const Endpoint endpoint{everywhere ? options->endpoint.host : "*", options->endpoint.port};
-    config["endpoint"] = "tcp://" + with_port_offset(endpoint, offset).to_string();
+  // The router reaches an instance over loopback, so `*` must not become the one other address that --host names.
+  const auto shift = [&](const char* key, Endpoint endpoint, bool follows_host) {
+    if (follows_host && !is_any_address(endpoint.host)) endpoint.host = "*";
+    config[key] = "tcp://" + with_port_offset(std::move(endpoint), offset).to_string();
+  };
+  if (options->binds) shift("endpoint", options->endpoint, /*follows_host=*/true);
+  if (options->replay) {
+    shift("replay_endpoint", *options->replay, config["replay_endpoint"].get<std::string>().starts_with("tcp://*:"));
   }
-  if (options->replay) config["replay_endpoint"] = "tcp://" + with_port_offset(*options->replay, offset).to_string();
   flags.set(kEventsFlag, dump_json(config));
 }
 

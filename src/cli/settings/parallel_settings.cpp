@@ -3,7 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <initializer_list>
+#include <optional>
 
 #include "base/error.h"
 #include "cli/flags/environment.h"
@@ -15,13 +15,6 @@ namespace {
 constexpr int kMaxRanks = 1024;
 // The search for sizes that would work ends here.
 constexpr int kLargestSuggestedSize = 64;
-
-void note_unused_flags(const Flags& flags, std::initializer_list<const char*> names, std::string_view reason,
-                       std::vector<std::string>& notices) {
-  for (const char* name : names) {
-    if (flags.given(name)) notices.push_back(fmt::format("--{} has no effect: {}", name, reason));
-  }
-}
 
 void place_by_node(const Flags& flags, ParallelSettings& settings, std::vector<std::string>& notices) {
   const int ranks = settings.topology.ranks();
@@ -36,13 +29,13 @@ void place_by_node(const Flags& flags, ParallelSettings& settings, std::vector<s
          nodes, ranks, fmt::join(divisors, ", "));
   }
   settings.local_ranks = Place{node, nodes}.share_of(ranks);
-  if (node == 0 && settings.headless)
+  if (node == 0 && settings.headless) {
     fail(ErrorKind::kInvalid, "--node-rank 0 is the head, so it cannot be --headless");
+  }
   settings.headless = node > 0;
   settings.head = {flags.text("master-addr"), flags.integer("master-port")};
   settings.port_setting = "--master-port";
-  note_unused_flags(
-      flags,
+  flags.note_ignored(
       {"data-parallel-size-local", "data-parallel-start-rank", "data-parallel-rank", "data-parallel-address",
        "data-parallel-rpc-port", "data-parallel-hybrid-lb", "data-parallel-external-lb"},
       "--nnodes, --node-rank, --master-addr and --master-port place the ranks", notices);
@@ -69,16 +62,15 @@ void place_by_replica(const Flags& flags, ParallelSettings& settings, std::vecto
   if (serves_own && count < replicas) {
     notices.push_back(
         fmt::format("This host has an endpoint of its own, so it serves alone: its {} of the {} data-parallel ranks "
-                    "are numbered from "
-                    "0, and hold every expert. Use --headless to join a head",
+                    "are numbered from 0, and hold every expert. Use --headless to join a head",
                     count, replicas));
     settings.topology.replicas = count;
   }
   settings.local_ranks = settings.topology.ranks_of(serves_own ? Range{0, count} : Range{first, first + count});
   settings.head = {flags.text("data-parallel-address"), flags.integer("data-parallel-rpc-port")};
   settings.port_setting = "--data-parallel-rpc-port";
-  note_unused_flags(flags, {"master-addr", "master-port"}, "--nnodes is 1", notices);
-  if (!settings.spans_hosts()) note_unused_flags(flags, {"data-parallel-rpc-port"}, "no other host joins", notices);
+  flags.note_ignored({"master-addr", "master-port"}, "--nnodes is 1", notices);
+  if (!settings.spans_hosts()) flags.note_ignored({"data-parallel-rpc-port"}, "no other host joins", notices);
 }
 
 std::optional<std::string> objection_to(const Topology& topology, const ModelConfig& config) {
@@ -119,7 +111,7 @@ FlagTable parallel_flags() {
       size("nnodes", "n", "Hosts that divide the ranks evenly"),
       count("node-rank", "r", "This host's place among them; 0 is the head, which serves HTTP"),
       {"master-addr", kText, "127.0.0.1", "The head's address, with --nnodes"},
-      {"master-port", kInteger, "29501", "Where the head waits for the other hosts, with --nnodes", 1, 65535},
+      {"master-port", kInteger, "29501", "Where the head waits for the other hosts, with --nnodes", 1, kHighestPort},
       size("data-parallel-size", "dp", "Copies of the model, each with its own requests and cache"),
       count("data-parallel-size-local", "dpl", "How many of them this host runs (default: all that are left)"),
       count("data-parallel-start-rank", "dpr", "The first of them that this host runs"),
@@ -128,7 +120,13 @@ FlagTable parallel_flags() {
        .default_value = "127.0.0.1",
        .help = "The head's address",
        .short_name = "dpa"},
-      {"data-parallel-rpc-port", kInteger, "29550", "Where the head waits for the other hosts", 1, 65535, {}, "dpp"},
+      {.name = "data-parallel-rpc-port",
+       .kind = kInteger,
+       .default_value = "29550",
+       .help = "Where the head waits for the other hosts",
+       .minimum = 1,
+       .maximum = kHighestPort,
+       .short_name = "dpp"},
       {.name = "data-parallel-hybrid-lb",
        .kind = kSwitch,
        .help = "Serves this host's ranks alone",
@@ -171,17 +169,19 @@ ParallelSettings read_parallel_settings(const Flags& flags, std::vector<std::str
     notices.emplace_back("--enable-expert-parallel has no effect: -dp x -tp is 1");
     settings.topology.spreads_experts = false;
   }
-  if (settings.headless) {
-    note_unused_flags(flags,
-                      {"host", "port", "kv-transfer-config", "kv-offloading-size", "kv-events-config", "trace-file"},
-                      "the head's applies", notices);
-  }
+  if (!settings.has_workers()) flags.note_ignored({"distributed-timeout-seconds"}, "there is one rank", notices);
   if (!settings.topology.spreads_experts) {
-    note_unused_flags(flags, {"all2all-backend"}, "experts are not spread over ranks", notices);
+    flags.note_ignored({"all2all-backend"}, "experts are not spread over ranks", notices);
   } else if (flags.text("all2all-backend") != "allgather_reducescatter") {
-    note_unused_flags(flags, {"all2all-backend"}, "only allgather_reducescatter exists", notices);
+    flags.note_ignored({"all2all-backend"}, "only allgather_reducescatter exists", notices);
   }
   return settings;
+}
+
+void require_head(const ParallelSettings& parallel, std::string_view command) {
+  if (!parallel.headless) return;
+  fail(ErrorKind::kInvalid,
+       "`estafet {}` cannot be --headless or have a --node-rank above 0; use `estafet serve` there", command);
 }
 
 void check_topology(const Topology& topology, const ModelConfig& config) {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/endpoint.h"
@@ -29,6 +29,9 @@ FlagTable parallel_flags();
 
 // Adds to `notices` whatever has no effect. Throws an Error that names the flag at fault.
 ParallelSettings read_parallel_settings(const Flags& flags, std::vector<std::string>& notices);
+
+// Throws if this host is headless, for a command that needs the engine.
+void require_head(const ParallelSettings& parallel, std::string_view command);
 
 // Throws an Error with the sizes that would work, unless `topology` divides the model.
 void check_topology(const Topology& topology, const ModelConfig& config);

@@ -1,15 +1,31 @@
 #include "cli/settings/serve_flags.h"
 
+#include <algorithm>
+#include <array>
+
+#include "base/endpoint.h"
+#include "cli/settings/parallel_settings.h"
 #include "cli/settings/parser_flags.h"
-#include "cli/settings/serve_settings.h"
 #include "cli/settings/vllm_flags.h"
-#include "cli/stack/model_files.h"
 
 namespace estafet {
 namespace {
 
-constexpr double kLargestExactInteger = 0x1p53;
 constexpr double kLongestContext = 0x1p30;
+constexpr std::array kHeadSettings{"served-model-name",
+                                   "tokenizer",
+                                   "tokenizer-revision",
+                                   "gpu-memory-utilization",
+                                   "kv-cache-memory-bytes",
+                                   "num-gpu-blocks-override",
+                                   "prefix-match-unit",
+                                   "mamba-cache-mode",
+                                   "max-num-queued-reqs",
+                                   "long-prefill-token-threshold",
+                                   "trace-file",
+                                   "kv-transfer-config",
+                                   "kv-offloading-size",
+                                   "kv-events-config"};
 
 FlagTable model_flags() {
   using enum FlagKind;
@@ -78,7 +94,7 @@ FlagTable api_flags() {
   using enum FlagKind;
   return {
       {"host", kText, "127.0.0.1", "The address to listen on; 0.0.0.0 is every interface"},
-      {"port", kInteger, "8000", "The port to listen on; 0 picks a free one", 0, 65535},
+      {"port", kInteger, "8000", "The port to listen on; 0 picks a free one", 0, kHighestPort},
       {"shutdown-timeout", kNumber, "", "The most seconds that a drain may take (default: no limit)", 0, 1e6},
       {"seed", kInteger, "", "Fixes the seeds of requests that bring none", 0, kLargestExactInteger},
       {"max-logprobs", kInteger, "20", "The most logprobs a token that a request may ask for; -1 sets no limit", -1},
@@ -100,15 +116,12 @@ FlagTable serve_flags() {
                  combine(combine(api_flags(), parser_flags()), inactive_vllm_flags()));
 }
 
-void check_serve_flags(const Flags& flags) { read_serve_settings(flags); }
-
-void resolve_model_flags(Flags& flags) {
-  const ModelFiles files = find_model_files(flags);
-  fetch_weights(flags);
-  if (!flags.given("served-model-name")) flags.set("served-model-name", flags.text("model"));
-  flags.set("model", files.path.string());
-  if (files.tokenizer_path) flags.set("tokenizer", files.tokenizer_path->string());
-  for (const char* spent : {"revision", "tokenizer-revision", "download-dir"}) flags.erase(spent);
+FlagTable head_flags() {
+  FlagTable table = combine(api_flags(), parser_flags());
+  for (const Flag& flag : combine(model_flags(), engine_flags())) {
+    if (std::ranges::count(kHeadSettings, flag.name) > 0) table.push_back(flag);
+  }
+  return table;
 }
 
 }  // namespace estafet

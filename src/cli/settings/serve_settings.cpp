@@ -22,7 +22,7 @@ DType running_dtype(std::string_view name) {
 void check_combinations(const Flags& flags) {
   if (flags.text("model").empty()) {
     fail(ErrorKind::kInvalid,
-         "no model is named: give a folder or a Hugging Face id as the first argument, or --model");
+         "no model is named: give a folder, a GGUF file or a Hugging Face id as the first argument, or --model");
   }
   if (flags.integer("block-size") % kBlockSizeUnit != 0) {
     fail(ErrorKind::kInvalid, "--block-size must be a multiple of {}, not {}", kBlockSizeUnit,
@@ -55,7 +55,6 @@ CpuOptions read_backend_options(const Flags& flags) {
 
 CacheSettings read_cache_settings(const Flags& flags) {
   constexpr double kGibibyte = 0x1p30;
-  constexpr double kMostBytes = 0x1p53;
   CacheSettings cache{.share = flags.number("gpu-memory-utilization"),
                       .share_given = flags.given("gpu-memory-utilization"),
                       .source = "--gpu-memory-utilization",
@@ -68,7 +67,7 @@ CacheSettings read_cache_settings(const Flags& flags) {
     cache.bytes = flags.size("kv-cache-memory-bytes");
     cache.source = "--kv-cache-memory-bytes";
   } else if (const auto gibibytes = environment_positive("VLLM_CPU_KVCACHE_SPACE")) {
-    cache.bytes = static_cast<int64_t>(std::min(*gibibytes * kGibibyte, kMostBytes));
+    cache.bytes = static_cast<int64_t>(std::min(*gibibytes * kGibibyte, kLargestExactInteger));
     cache.source = "VLLM_CPU_KVCACHE_SPACE";
   }
   cache.may_shorten = flags.given("max-model-len") ? flags.integer("max-model-len") < 0 : !cache.pages && !cache.bytes;
@@ -112,20 +111,24 @@ ApiOptions read_api_options(const Flags& flags) {
 
 std::vector<std::string> settings_notices(const Flags& flags, const CacheSettings& cache) {
   std::vector<std::string> notices;
-  const auto note_if = [&](bool condition, std::string_view setting, std::string_view reason) {
-    if (condition) notices.push_back(fmt::format("{} has no effect: {}", setting, reason));
+  const auto note_variable = [&](const char* name, std::string_view reason) {
+    if (environment_text(name)) notices.push_back(fmt::format("{} has no effect: {}", name, reason));
   };
   const std::string dtype = flags.text("dtype");
   if (dtype == "float16" || dtype == "half") notices.push_back(fmt::format("--dtype {} runs as bfloat16", dtype));
   const std::string overridden = cache.source + " sets the cache's size";
-  note_if(cache.share_given && (cache.pages || cache.bytes), "--gpu-memory-utilization", overridden);
-  note_if(cache.pages && flags.given("kv-cache-memory-bytes"), "--kv-cache-memory-bytes", overridden);
-  for (const std::string name : {"tokenizer", "tokenizer-revision", "chat-template"}) {
-    note_if(flags.on("skip-tokenizer-init") && flags.given(name), "--" + name, "--skip-tokenizer-init is set");
+  if (cache.pages || cache.bytes) flags.note_ignored({"gpu-memory-utilization"}, overridden, notices);
+  if (cache.pages) flags.note_ignored({"kv-cache-memory-bytes"}, overridden, notices);
+  if (cache.pages || flags.given("kv-cache-memory-bytes")) note_variable("VLLM_CPU_KVCACHE_SPACE", overridden);
+  if (flags.on("skip-tokenizer-init")) {
+    flags.note_ignored(
+        {"tokenizer", "tokenizer-revision", "chat-template", "default-chat-template-kwargs",
+         "trust-request-chat-template", "enable-auto-tool-choice", "tool-call-parser", "reasoning-parser"},
+        "--skip-tokenizer-init is set", notices);
   }
-  const auto note_variable = [&](const char* name, std::string_view reason) {
-    note_if(environment_text(name).has_value(), name, reason);
-  };
+  if (flags.given("language-model-only") && !flags.on("language-model-only")) {
+    notices.emplace_back("--no-language-model-only has no effect: only text is served");
+  }
   note_variable("VLLM_CPU_OMP_THREADS_BIND", "use --threads and taskset");
   note_variable("VLLM_NIXL_ABORT_REQUEST_TIMEOUT", "kv_lease_duration sets how long KV is kept");
   return notices;
@@ -151,6 +154,9 @@ ServeSettings read_serve_settings(const Flags& flags) {
   settings.events = read_event_config(flags, settings.notices);
   const Connectors connectors = read_connectors(flags, settings.notices);
   settings.tiers = connectors.tiers;
+  if (!settings.engine.prefix_caching && !settings.tiers) {
+    flags.note_ignored({"prefix-match-unit"}, "prefix caching is off", settings.notices);
+  }
   if (connectors.transfer) {
     const TransferConfig& transfer = settings.transfer.emplace(*connectors.transfer);
     settings.cache.staging = transfer.staging;

@@ -1,8 +1,6 @@
 #include "cli/settings/speculative_config.h"
 
 #include <algorithm>
-#include <cmath>
-#include <initializer_list>
 
 #include "base/error.h"
 #include "base/json.h"
@@ -19,13 +17,6 @@ constexpr int kMostDraftContext = 1 << 22;
 constexpr int kUsualShortestMatch = 3;
 constexpr int kUsualLongestMatch = 32;
 
-std::optional<int> read_token_count(ConfigObject& object, const std::string& key, int most) {
-  const std::optional<double> count = object.number(key, 1, most);
-  if (!count) return std::nullopt;
-  if (*count != std::floor(*count)) fail(ErrorKind::kInvalid, "{} must be a whole number", object.path_of(key));
-  return static_cast<int>(*count);
-}
-
 bool names_ngram(const std::string& model) { return model == "ngram" || model == "[ngram]"; }
 
 // As in vLLM, the model may stand for the method.
@@ -39,8 +30,8 @@ Method read_method(ConfigObject& object, const std::string& model) {
 }
 
 void read_ngram_config(ConfigObject& object, SpeculativeConfig& config) {
-  const std::optional<int> shortest = read_token_count(object, "prompt_lookup_min", kMostMatchedTokens);
-  const std::optional<int> longest = read_token_count(object, "prompt_lookup_max", kMostMatchedTokens);
+  const std::optional<int> shortest = object.integer("prompt_lookup_min", 1, kMostMatchedTokens);
+  const std::optional<int> longest = object.integer("prompt_lookup_max", 1, kMostMatchedTokens);
   config.longest_match = longest.value_or(std::max(shortest.value_or(0), kUsualLongestMatch));
   config.shortest_match = shortest.value_or(std::min(config.longest_match, kUsualShortestMatch));
   if (config.shortest_match > config.longest_match) {
@@ -51,7 +42,7 @@ void read_ngram_config(ConfigObject& object, SpeculativeConfig& config) {
 
 void read_draft_model_config(ConfigObject& object, SpeculativeConfig& config) {
   config.revision = object.text("revision").value_or("");
-  config.max_model_len = read_token_count(object, "max_model_len", kMostDraftContext).value_or(config.max_model_len);
+  config.max_model_len = object.integer("max_model_len", 1, kMostDraftContext).value_or(config.max_model_len);
   const std::optional<std::string> name = object.choice("quantization", {"none", "int8", "int4"});
   for (const Quantization each : {Quantization::kNone, Quantization::kInt8, Quantization::kInt4}) {
     if (name == name_of(each)) config.quantization = each;
@@ -65,7 +56,7 @@ std::optional<SpeculativeConfig> read_speculative_config(const Json& object, std
   ConfigObject top(object, "--speculative-config");
   SpeculativeConfig config{.model = top.text("model").value_or("")};
   config.method = read_method(top, config.model);
-  config.engine.draft_length = read_token_count(top, "num_speculative_tokens", kMostDraftTokens);
+  config.engine.draft_length = top.integer("num_speculative_tokens", 1, kMostDraftTokens);
   if (config.method == Method::kNgram) {
     read_ngram_config(top, config);
     top.note_ignored({"revision", "quantization", "max_model_len"}, "ngram has no model", notices);
@@ -79,7 +70,7 @@ std::optional<SpeculativeConfig> read_speculative_config(const Json& object, std
                    notices);
   top.note_ignored({"enforce_eager", "disable_padded_drafter_batch"}, "there are no graphs and no padding", notices);
   top.note_ignored({"disable_logprobs"}, "logprobs are the same with speculation as without", notices);
-  if (const auto unknown = top.unknown_keys(); !unknown.empty()) fail(ErrorKind::kInvalid, "{}", unknown.front());
+  top.refuse_unknown_keys();
   return config;
 }
 

@@ -12,13 +12,8 @@
 namespace estafet {
 namespace {
 
-constexpr double kMostTierBytes = 0x1p53;
-constexpr double kMostDiskThreads = 256;
+constexpr int kMostDiskThreads = 256;
 constexpr size_t kMostFolders = 8;
-
-void note_unknown_keys(const ConfigObject& object, std::vector<std::string>& notices) {
-  for (const std::string& unknown : object.unknown_keys()) notices.push_back("No effect: " + unknown);
-}
 
 void read_folder(ConfigObject& tier, TierConfig& config, std::vector<std::string>& notices) {
   if (const auto type = tier.text("type"); type != "fs") {
@@ -27,10 +22,10 @@ void read_folder(ConfigObject& tier, TierConfig& config, std::vector<std::string
   }
   FolderConfig& folder = config.folders.emplace_back(tier.text("root_dir").value_or(""));
   if (folder.root.empty()) fail(ErrorKind::kInvalid, "{} must name a folder", tier.path_of("root_dir"));
-  if (const auto bytes = tier.number("max_bytes", 1, kMostTierBytes)) folder.max_bytes = static_cast<int64_t>(*bytes);
-  config.read_threads += static_cast<int>(tier.number("n_read_threads", 1, kMostDiskThreads).value_or(8));
-  config.write_threads += static_cast<int>(tier.number("n_write_threads", 1, kMostDiskThreads).value_or(2));
-  note_unknown_keys(tier, notices);
+  folder.max_bytes = tier.bytes("max_bytes", 1);
+  config.read_threads += tier.integer("n_read_threads", 1, kMostDiskThreads).value_or(8);
+  config.write_threads += tier.integer("n_write_threads", 1, kMostDiskThreads).value_or(2);
+  tier.note_unknown_keys(notices);
 }
 
 void note_fixed_choices(ConfigObject& extra, std::vector<std::string>& notices) {
@@ -52,17 +47,16 @@ void note_fixed_choices(ConfigObject& extra, std::vector<std::string>& notices) 
 TierConfig read_tier_config(ConfigObject extra, std::optional<int64_t> host_bytes, std::vector<std::string>& notices) {
   TierConfig config;
   TierOptions& options = config.options;
-  const auto configured = extra.number("cpu_bytes_to_use", 0, kMostTierBytes);
+  const auto configured = extra.bytes("cpu_bytes_to_use", 0);
   if (!configured && !host_bytes) {
     fail(ErrorKind::kInvalid, "{} is required, unless --kv-offloading-size is given",
          extra.path_of("cpu_bytes_to_use"));
   }
   if (host_bytes) extra.note_ignored({"cpu_bytes_to_use"}, "--kv-offloading-size sets it", notices);
-  options.host_bytes = host_bytes.value_or(static_cast<int64_t>(configured.value_or(0)));
+  options.host_bytes = host_bytes.value_or(configured.value_or(0));
   options.prompt_only = extra.boolean("offload_prompt_only").value_or(true);
-  options.store_threshold = static_cast<int>(extra.number("store_threshold", 0, 1e9).value_or(0));
-  options.tracked_entries =
-      static_cast<int>(extra.number("max_tracker_size", 1, 1e9).value_or(options.tracked_entries));
+  options.store_threshold = extra.integer("store_threshold", 0).value_or(0);
+  options.tracked_entries = extra.integer("max_tracker_size", 1).value_or(options.tracked_entries);
   options.strict_arithmetic = extra.boolean("strict_arithmetic").value_or(false);
   if (const auto seconds = extra.number("load_timeout", 0.01, 1e6)) options.patience = from_seconds(*seconds);
   note_fixed_choices(extra, notices);
@@ -72,7 +66,7 @@ TierConfig read_tier_config(ConfigObject extra, std::optional<int64_t> host_byte
     fail(ErrorKind::kInvalid, "{} may have at most {} tiers", extra.path_of("secondary_tiers"), kMostFolders);
   }
   for (ConfigObject& tier : tiers) read_folder(tier, config, notices);
-  note_unknown_keys(extra, notices);
+  extra.note_unknown_keys(notices);
   return config;
 }
 

@@ -1,6 +1,5 @@
 #include "cli/settings/transfer_config.h"
 
-#include <cmath>
 #include <utility>
 
 #include "base/error.h"
@@ -22,12 +21,7 @@ Duration read_seconds(ConfigObject& extra, const std::string& key, Duration fall
   return seconds ? from_seconds(*seconds) : fallback;
 }
 
-int read_port(ConfigObject& extra, const std::string& key) {
-  constexpr double kHighest = 65535;
-  const double port = extra.number(key, 0, kHighest).value_or(0);
-  if (port != std::floor(port)) fail(ErrorKind::kInvalid, "{} must be a whole number", extra.path_of(key));
-  return static_cast<int>(port);
-}
+int read_port(ConfigObject& extra, const std::string& key) { return extra.integer(key, 0, kHighestPort).value_or(0); }
 
 std::optional<ProxyConfig> read_proxy_config(ConfigObject& extra, std::string_view role,
                                              std::vector<std::string>& notices) {
@@ -99,8 +93,7 @@ void read_extra_config(ConfigObject& extra, TransferConfig& config, std::vector<
   options.idle_link_duration = read_seconds(extra, "engine_ttl", options.idle_link_duration);
   options.conversation_lease_duration =
       read_seconds(extra, "decoder_kv_blocks_ttl", options.conversation_lease_duration);
-  options.conversation_threshold =
-      static_cast<int>(extra.number("kv_recompute_threshold", 0, 1e9).value_or(options.conversation_threshold));
+  options.conversation_threshold = extra.integer("kv_recompute_threshold", 0).value_or(options.conversation_threshold);
   options.strict_arithmetic = extra.boolean("strict_arithmetic").value_or(false);
   config.bidirectional = extra.boolean("bidirectional_kv_xfer").value_or(false);
   config.transport.allowed_peers = extra.texts("allowed_peers");
@@ -111,7 +104,7 @@ void read_extra_config(ConfigObject& extra, TransferConfig& config, std::vector<
   }
   extra.note_ignored({"backends", "num_threads"}, "transfers run on UCX, with a thread of their own", notices);
   extra.note_ignored({"enable_cross_layers_blocks"}, "VLLM_KV_CACHE_LAYOUT sets the layout", notices);
-  for (const std::string& unknown : extra.unknown_keys()) notices.push_back("No effect: " + unknown);
+  extra.note_unknown_keys(notices);
 }
 
 void read_buffer_config(ConfigObject& top, TransferConfig& config, std::vector<std::string>& notices) {
@@ -120,8 +113,8 @@ void read_buffer_config(ConfigObject& top, TransferConfig& config, std::vector<s
   if (!config.staging) {
     top.note_ignored({"kv_buffer_device", "kv_buffer_size"},
                      "pages are sent straight from the cache unless kv_buffer_device is cpu", notices);
-  } else if (const auto bytes = top.number("kv_buffer_size", 1, 0x1p53)) {
-    config.staging_bytes = static_cast<int64_t>(*bytes);
+  } else {
+    config.staging_bytes = top.bytes("kv_buffer_size", 1);
   }
 }
 
@@ -151,7 +144,7 @@ TransferConfig read_transfer_config(const Json& object, std::vector<std::string>
   top.note_ignored({"kv_rank", "kv_parallel_size"}, "each request names its peer", notices);
   top.note_ignored({"kv_connector_module_path"}, "the connectors are built in", notices);
   top.note_ignored({"enable_permute_local_kv"}, "any two layouts pair", notices);
-  if (const auto unknown = top.unknown_keys(); !unknown.empty()) fail(ErrorKind::kInvalid, "{}", unknown.front());
+  top.refuse_unknown_keys();
   if (!connector) {
     fail(ErrorKind::kInvalid,
          "--kv-transfer-config needs kv_connector: NixlConnector, NixlPushConnector or MoRIIOConnector");

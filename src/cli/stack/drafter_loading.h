@@ -23,7 +23,7 @@ struct LoadedDrafter {
 void check_draft_model(const Flags& flags, const ServeSettings& settings, const ModelFiles& served,
                        const ModelText& served_text);
 
-// Downloads the draft model, and makes the flags name its files, for workers.
+// Downloads the draft model, and makes the flags name its files, for child processes.
 void pin_draft_model(Flags& flags);
 
 LoadedDrafter load_drafter(const Flags& flags, const ServeSettings& settings);

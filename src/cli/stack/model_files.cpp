@@ -1,5 +1,6 @@
 #include "cli/stack/model_files.h"
 
+#include <system_error>
 #include <utility>
 
 #include "base/error.h"
@@ -55,6 +56,18 @@ ModelFiles find_model_files(const Flags& flags) {
   ModelConfig config = file ? read_model_config(*file, overrides, length) : read_model_config(path, overrides, length);
   ModelSummary summary = check_model_config(config);
   return {std::move(path), std::move(file), find_tokenizer(flags), std::move(config), std::move(summary)};
+}
+
+void note_unused_revisions(const Flags& flags) {
+  std::vector<std::string> notices;
+  const auto note = [&](const char* revision, const char* source) {
+    std::error_code unknown;
+    if (!std::filesystem::exists(flags.text(source), unknown)) return;
+    flags.note_ignored({revision}, flags.text(source) + " is on this machine, not on the hub", notices);
+  };
+  note("revision", "model");
+  note("tokenizer-revision", flags.given("tokenizer") ? "tokenizer" : "model");
+  log_notices(notices);
 }
 
 void fetch_weights(const Flags& flags) {

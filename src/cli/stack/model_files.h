@@ -31,6 +31,9 @@ struct ModelText {
 // A GGUF file comes whole.
 ModelFiles find_model_files(const Flags& flags);
 
+// Logs a notice for --revision and --tokenizer-revision where they would apply to local files.
+void note_unused_revisions(const Flags& flags);
+
 // Completes ModelFiles::path. Dummy weights need nothing.
 void fetch_weights(const Flags& flags);
 

@@ -6,6 +6,8 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/system_memory.h"
+#include "cli/stack/drafter_loading.h"
+#include "cli/stack/model_files.h"
 
 namespace estafet {
 namespace {
@@ -23,8 +25,9 @@ void apply_snapshot_mode(const Flags& flags, std::span<const PartShare> parts, E
 }
 
 std::string describe_pool(const PoolLayout& pool, int block_size) {
-  if (pool.retention == Retention::kState)
+  if (pool.retention == Retention::kState) {
     return fmt::format("{} states of {}", pool.pages, format_bytes(pool.page_bytes));
+  }
   return fmt::format("{} {}pages of {} tokens", pool.pages, pool.retention == Retention::kWindow ? "window " : "",
                      block_size);
 }
@@ -33,8 +36,9 @@ void report_cache_size(const CacheSize& size, const CacheSettings& settings, con
   const CacheLayout cache = make_layout(memory.parts, size.cache);
   const int64_t staging_bytes = make_layout(memory.parts, size.staging).budget;
   std::string pools;
-  for (const PoolLayout& pool : cache.pools)
+  for (const PoolLayout& pool : cache.pools) {
     pools += (pools.empty() ? "" : " or ") + describe_pool(pool, cache.block_size);
+  }
   log_info("KV cache: {} ({}), set by {}; requests may have {} tokens", pools, format_bytes(cache.budget),
            settings.source, size.max_model_len);
   if (size.staging.pages > 0) log_info("Staging pool: {} pages ({})", size.staging.pages, format_bytes(staging_bytes));
@@ -51,6 +55,17 @@ void report_cache_size(const CacheSize& size, const CacheSettings& settings, con
 }
 
 }  // namespace
+
+void resolve_model_flags(Flags& flags) {
+  note_unused_revisions(flags);
+  const ModelFiles files = find_model_files(flags);
+  fetch_weights(flags);
+  pin_draft_model(flags);
+  if (!flags.given("served-model-name")) flags.set("served-model-name", flags.text("model"));
+  flags.set("model", files.path.string());
+  if (files.tokenizer_path) flags.set("tokenizer", files.tokenizer_path->string());
+  for (const char* spent : {"revision", "tokenizer-revision", "download-dir"}) flags.erase(spent);
+}
 
 // Without this check the kernel would end the process during the load, with no message.
 int64_t check_weights_fit(int64_t parameters, const CpuOptions& options) {

@@ -9,8 +9,12 @@
 #include "cli/settings/cache_size.h"
 #include "cli/settings/serve_settings.h"
 
-// What one process and the head of several ranks both do around the loading of weights.
+// What comes before and after the loading of weights, wherever they are loaded.
 namespace estafet {
+
+// Downloads the model, its tokenizer and any draft model, and points the flags at their files, keeping the served
+// name. Children started with `{"serve"} + flags.to_arguments(serve_flags())` then need no network.
+void resolve_model_flags(Flags& flags);
 
 // Throws kTooLarge unless this host has the memory. Returns how much it has.
 int64_t check_weights_fit(int64_t parameters, const CpuOptions& options);

@@ -106,6 +106,7 @@ ServingStack start_serving_stack(const Flags& flags, ServeSettings settings, htt
   if (settings.tiers) settings.engine.tiers = open_tiers(*settings.tiers, replicas);
   if (settings.events) stack.publishers = open_event_publishers(*settings.events, replicas);
 
+  note_unused_revisions(flags);
   const ModelFiles files = find_model_files(flags);
   fit_block_size(flags, files.summary.block_multiple, settings);
   settings.cache.max_model_len = requested_model_length(flags, files.config.context_length);

@@ -118,6 +118,8 @@ TEST_F(TransferConfigTest, MistakesNameTheKey) {
       {R"({"engine_id": ""})", "engine_id must have"},
       {R"({"kv_connector_extra_config": []})", "must be an object"},
       {R"({"kv_connector_extra_config": {"kv_lease_duration": 0}})", "kv_lease_duration must be a number"},
+      {R"({"kv_connector_extra_config": {"kv_lease_duration": "5m"}})", "must be a number without a unit"},
+      {R"({"kv_connector_extra_config": {"kv_recompute_threshold": 0.5}})", "must be a whole number"},
       {R"({"kv_connector_extra_config": {"engine_ttl": [1]}})", "engine_ttl must be"},
       {R"({"kv_connector_extra_config": {"strict_arithmetic": "maybe"}})", "must be true or false"},
       {R"({"kv_connector_extra_config": {"allowed_peers": [1]}})", "must be a list of strings"},

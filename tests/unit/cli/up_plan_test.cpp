@@ -10,6 +10,7 @@ namespace {
 
 using testing::Contains;
 using testing::ElementsAre;
+using testing::HasSubstr;
 using testing::IsEmpty;
 
 std::vector<PlannedInstance> plan_for(const std::vector<std::string>& arguments, const Machine& machine) {
@@ -38,6 +39,22 @@ TEST(UpPlan, PinsNothingWhenTheCoresDoNotGoRound) {
     EXPECT_THAT(plan.command.cpus, IsEmpty());
     EXPECT_THAT(plan.command.args, Contains("--threads=2"));
   }
+}
+
+TEST(UpPlan, TheRouterPushesWhereTheConnectorDoes) {
+  Flags flags(up_flags());
+  flags.set("model", "m");
+  flags.set("kv-transfer-config", R"({"kv_connector": "MoRIIOConnector"})");
+  settle_up_flags(flags);
+  EXPECT_EQ(flags.text("kv-transfer-mode"), "push");
+}
+
+TEST(UpPlan, EventsAndTheirReplayStayWhereTheRouterLooks) {
+  const auto plans = plan_for({"m", "--host=192.0.2.1", "--kv-events-config",
+                               R"({"enable_kv_cache_events": true, "replay_endpoint": "tcp://*:6000"})"},
+                              {});
+  EXPECT_THAT(plans[1].command.args,
+              Contains(HasSubstr(R"("replay_endpoint":"tcp://*:6001","endpoint":"tcp://*:5558")")));
 }
 
 }  // namespace

@@ -1,7 +1,6 @@
 #include "grammar/compiler.h"
 
 #include <xgrammar/compiler.h>
-#include <xgrammar/glue.h>
 #include <xgrammar/matcher.h>
 
 #include <algorithm>
@@ -13,6 +12,7 @@
 #include "base/error.h"
 #include "grammar/rules.h"
 #include "grammar/utf8_filter.h"
+#include "grammar/xgrammar_glue.h"
 
 namespace estafet::grammar {
 namespace {
@@ -104,12 +104,12 @@ std::vector<std::string> texts_of(const Vocabulary& vocabulary) {
 
 xgrammar::CompiledGrammar compile_in_time(xgrammar::GrammarCompiler& library, const std::string& ebnf) {
   const Time deadline = Clock::now() + kMaxCompileTime;
-  xgrammar_glue::take_warning();
+  take_library_warning();
   xgrammar::CompiledGrammar compiled = library.CompileGrammar(ebnf, std::string(Rules::kStartRule));
-  if (const std::string warning = xgrammar_glue::take_warning(); !warning.empty()) {
+  if (const std::string warning = take_library_warning(); !warning.empty()) {
     fail(ErrorKind::kInvalid, "a pattern or rule is not supported ({})", warning);
   }
-  if (!xgrammar_glue::compute_masks(compiled, deadline)) {
+  if (!compute_masks(compiled, deadline)) {
     fail(ErrorKind::kInvalid, "it takes more than {} s to compile; simplify it", kMaxCompileTime.count());
   }
   return compiled;

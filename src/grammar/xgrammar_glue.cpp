@@ -1,22 +1,23 @@
-#include "glue.h"
+#include "grammar/xgrammar_glue.h"
 
 #include <stdexcept>
 #include <unordered_set>
 #include <utility>
 
+// The library's private headers, which cmake/Xgrammar.cmake shows to this file alone.
 #include "compiled_grammar_impl.h"
 #include "json_schema_converter.h"
 #include "lark_converter.h"
 #include "structural_tag.h"
 
-namespace xgrammar_glue {
+namespace estafet::grammar {
 namespace {
 
 thread_local std::string first_warning;
 
 }  // namespace
 
-bool compute_masks(xgrammar::CompiledGrammar& compiled, std::chrono::steady_clock::time_point deadline) {
+bool compute_masks(xgrammar::CompiledGrammar& compiled, Time deadline) {
   using xgrammar::ParserState;
   const xgrammar::Grammar& grammar = compiled->grammar;
   for (int rule = 0; rule < grammar->NumRules(); ++rule) {
@@ -25,7 +26,7 @@ bool compute_masks(xgrammar::CompiledGrammar& compiled, std::chrono::steady_cloc
     automaton.GetReachableStates(&states);
     for (const int state : states) {
       if (!automaton.IsScanableState(state)) continue;
-      if (std::chrono::steady_clock::now() > deadline) return false;
+      if (Clock::now() > deadline) return false;
       compiled->GetAdaptiveTokenMask(
           ParserState(rule, grammar->GetRule(rule).body_expr_id, state, ParserState::kNoPrevInputPos, 0));
     }
@@ -33,9 +34,9 @@ bool compute_masks(xgrammar::CompiledGrammar& compiled, std::chrono::steady_cloc
   return true;
 }
 
-std::string take_warning() { return std::exchange(first_warning, {}); }
+std::string take_library_warning() { return std::exchange(first_warning, {}); }
 
-}  // namespace xgrammar_glue
+}  // namespace estafet::grammar
 
 namespace xgrammar {
 
@@ -44,17 +45,19 @@ void LogFatalImpl(const std::string& /*file*/, int /*line*/, const std::string& 
 }
 
 void LogMessageImpl(const std::string& /*file*/, int /*line*/, int level, const std::string& message) {
-  if (level == XGRAMMAR_LOG_LEVEL_WARNING && xgrammar_glue::first_warning.empty()) {
-    xgrammar_glue::first_warning = message;
+  if (level == XGRAMMAR_LOG_LEVEL_WARNING && estafet::grammar::first_warning.empty()) {
+    estafet::grammar::first_warning = message;
   }
 }
 
 // Estafet gives the library only EBNF, so its other front ends are left out of the build. These satisfy the linker.
+// NOLINTBEGIN(performance-unnecessary-value-param): the signature is the library's
 Grammar JSONSchemaToGrammar(const std::string&, bool, std::optional<int>,
                             std::optional<std::pair<std::string, std::string>>, bool, std::optional<int>, bool,
                             JSONFormat, std::vector<std::string>) {
   throw std::logic_error("xgrammar's schema converter is not built");
 }
+// NOLINTEND(performance-unnecessary-value-param)
 
 Grammar LarkToGrammar(const std::string&, const std::optional<TokenizerInfo>&, const std::vector<NamedGrammar>&) {
   throw std::logic_error("xgrammar's Lark converter is not built");

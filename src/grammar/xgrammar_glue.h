@@ -2,17 +2,18 @@
 
 #include <xgrammar/compiler.h>
 
-#include <chrono>
 #include <string>
 
-// What Estafet needs of xgrammar beyond its public headers. It is compiled as a part of the library.
-namespace xgrammar_glue {
+#include "base/types.h"
+
+// What Estafet needs of xgrammar beyond its public headers.
+namespace estafet::grammar {
 
 // Computes the masks that a dynamic compilation left for later. Unlike an eager compilation it can give up: false
 // means that the deadline came first.
-bool compute_masks(xgrammar::CompiledGrammar& compiled, std::chrono::steady_clock::time_point deadline);
+bool compute_masks(xgrammar::CompiledGrammar& compiled, Time deadline);
 
 // The first warning on this thread since the last call, or nothing. The library warns of syntax that it ignores.
-std::string take_warning();
+std::string take_library_warning();
 
-}  // namespace xgrammar_glue
+}  // namespace estafet::grammar

@@ -3,6 +3,11 @@
 #include <algorithm>
 
 namespace estafet {
+namespace {
+
+bool is_continuation(char byte) { return (static_cast<unsigned char>(byte) & 0xc0U) == 0x80; }
+
+}  // namespace
 
 Utf8Character decode_utf8(std::string_view text) {
   const auto lead = static_cast<unsigned char>(text[0]);
@@ -28,6 +33,20 @@ Utf8Character decode_utf8(std::string_view text) {
   return {.point = point, .length = length, .valid = true};
 }
 
+char32_t pop_character(std::string_view& text) {
+  const Utf8Character character = decode_utf8(text);
+  text.remove_prefix(character.length);
+  return character.point;
+}
+
+char32_t pop_last_character(std::string_view& text) {
+  size_t start = text.size() - 1;
+  while (start > 0 && is_continuation(text[start])) --start;
+  const char32_t point = decode_utf8(text.substr(start)).point;
+  text = text.substr(0, start);
+  return point;
+}
+
 void append_utf8(std::string& text, char32_t point) {
   if (point > 0x10ffff || (point >= 0xd800 && point < 0xe000)) point = kReplacementCharacter;
   if (point < 0x80) {
@@ -42,16 +61,12 @@ void append_utf8(std::string& text, char32_t point) {
 std::string to_valid_utf8(std::string_view bytes) {
   std::string text;
   text.reserve(bytes.size());
-  while (!bytes.empty()) {
-    const Utf8Character character = decode_utf8(bytes);
-    append_utf8(text, character.point);
-    bytes.remove_prefix(character.length);
-  }
+  while (!bytes.empty()) append_utf8(text, pop_character(bytes));
   return text;
 }
 
 size_t count_characters(std::string_view text) {
-  return std::ranges::count_if(text, [](char c) { return (static_cast<unsigned char>(c) & 0xc0U) != 0x80; });
+  return text.size() - std::ranges::count_if(text, [](char byte) { return is_continuation(byte); });
 }
 
 }  // namespace estafet

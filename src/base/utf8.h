@@ -20,6 +20,10 @@ struct Utf8Character {
 // Python's and Rust's lossy decoders.
 Utf8Character decode_utf8(std::string_view text);
 
+// Each removes one character from `text`, which is not empty.
+char32_t pop_character(std::string_view& text);
+char32_t pop_last_character(std::string_view& text);
+
 // Surrogates and values past U+10FFFF become U+FFFD.
 void append_utf8(std::string& text, char32_t point);
 

@@ -51,8 +51,8 @@ Utf8Filter::Utf8Filter(std::span<const std::string> token_texts) : transitions_(
     masks_[state].resize(ceil_div(token_texts.size(), kMaskWordBits));
     for (size_t token = 0; token < token_texts.size(); ++token) {
       transitions_[token][state] = state_after_text(state, token_texts[token]);
-      if (transitions_[token][state] != kStateCount)
-        masks_[state][token / kMaskWordBits] |= 1U << (token % kMaskWordBits);
+      if (transitions_[token][state] == kStateCount) continue;
+      masks_[state][token / kMaskWordBits] |= 1U << (token % kMaskWordBits);
     }
   }
 }

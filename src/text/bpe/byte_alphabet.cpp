@@ -38,10 +38,9 @@ void append_byte_level(std::string& spelling, std::string_view bytes) {
 std::optional<std::string> from_byte_level(std::string_view spelling) {
   std::string bytes;
   while (!spelling.empty()) {
-    const Utf8Character character = decode_utf8(spelling);
-    if (character.point >= kByteAlphabet.bytes.size() || kByteAlphabet.bytes[character.point] < 0) return std::nullopt;
-    bytes += static_cast<char>(kByteAlphabet.bytes[character.point]);
-    spelling.remove_prefix(character.length);
+    const char32_t point = pop_character(spelling);
+    if (point >= kByteAlphabet.bytes.size() || kByteAlphabet.bytes[point] < 0) return std::nullopt;
+    bytes += static_cast<char>(kByteAlphabet.bytes[point]);
   }
   return bytes;
 }

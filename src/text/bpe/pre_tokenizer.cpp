@@ -134,8 +134,9 @@ void PreTokenizer::add(const Json& config) {
 
 void PreTokenizer::add_byte_level(const Json& config) {
   if (config.value("add_prefix_space", true)) steps_.push_back(prefix_step(" ", /*first_only=*/false));
-  if (config.value("use_regex", true))
+  if (config.value("use_regex", true)) {
     steps_.push_back(split_step(Pattern::regex(kGpt2Words), SplitBehavior::kIsolated));
+  }
   steps_.emplace_back([](Piece piece, const OnPiece& emit) {
     std::string spelling;
     append_byte_level(spelling, piece.text);

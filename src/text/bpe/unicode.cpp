@@ -37,18 +37,6 @@ bool is_white_space(char32_t point) {
   return category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP;
 }
 
-char32_t take_character(std::string_view& text) {
-  const Utf8Character character = decode_utf8(text);
-  text.remove_prefix(character.length);
-  return character.point;
-}
-
-std::string_view last_character(std::string_view text) {
-  size_t start = text.size() - 1;
-  while (start > 0 && (static_cast<unsigned char>(text[start]) & 0xc0U) == 0x80) --start;
-  return text.substr(start);
-}
-
 void append_decomposed(std::vector<int32_t>& points, char32_t point, NormalForm form) {
   std::array<int32_t, 18> parts{};  // U+FDFA has the longest decomposition
   const auto options = static_cast<utf8proc_option_t>(UTF8PROC_DECOMPOSE | (form.compatibility ? UTF8PROC_COMPAT : 0));
@@ -77,8 +65,10 @@ void flush_decomposed(std::vector<int32_t>& points, NormalForm form, std::string
   points.clear();
 }
 
-bool is_word_character(std::string_view character) {
+bool is_word_character(char32_t point) {
   static const Pattern kWord = Pattern::regex(fmt::format("[{}]", kWordCharacters));
+  std::string character;
+  append_utf8(character, point);
   return kWord.matches(character);
 }
 
@@ -92,7 +82,7 @@ std::string to_normal_form(std::string_view text, NormalForm form) {
   while (!text.empty()) {
     // An ASCII character can change only if a mark follows it.
     const bool plain = is_ascii(text[0]) && (text.size() == 1 || is_ascii(text[1]));
-    const char32_t point = take_character(text);
+    const char32_t point = pop_character(text);
     if (plain || is_after_unicode_9(point)) {
       if (!points.empty()) flush_decomposed(points, form, result);
       append_utf8(result, point);
@@ -109,7 +99,7 @@ std::string to_lowercase(std::string_view text) {
   constexpr char32_t kCombiningDot = 0x307;
   std::string result;
   while (!text.empty()) {
-    const char32_t point = take_character(text);
+    const char32_t point = pop_character(text);
     append_utf8(result, utf8proc_tolower(static_cast<int32_t>(point)));
     if (point == kCapitalIWithDot) append_utf8(result, kCombiningDot);
   }
@@ -122,21 +112,21 @@ bool is_numeric(char32_t point) {
 }
 
 std::string_view trim_start(std::string_view text) {
-  for (std::string_view rest = text; !rest.empty() && is_white_space(take_character(rest));) text = rest;
+  for (std::string_view rest = text; !rest.empty() && is_white_space(pop_character(rest));) text = rest;
   return text;
 }
 
 std::string_view trim_end(std::string_view text) {
-  while (!text.empty() && trim_start(last_character(text)).empty()) text.remove_suffix(last_character(text).size());
+  for (std::string_view rest = text; !rest.empty() && is_white_space(pop_last_character(rest));) text = rest;
   return text;
 }
 
 bool starts_with_word_character(std::string_view text) {
-  return !text.empty() && is_word_character(text.substr(0, decode_utf8(text).length));
+  return !text.empty() && is_word_character(pop_character(text));
 }
 
 bool ends_with_word_character(std::string_view text) {
-  return !text.empty() && is_word_character(last_character(text));
+  return !text.empty() && is_word_character(pop_last_character(text));
 }
 
 }  // namespace estafet::bpe

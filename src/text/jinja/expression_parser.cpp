@@ -1,7 +1,6 @@
 #include "text/jinja/expression_parser.h"
 
-#include <charconv>
-#include <string>
+#include "text/jinja/strings.h"
 
 namespace estafet::jinja {
 namespace {
@@ -32,13 +31,17 @@ std::optional<Value> constant_named(std::string_view name) {
   return std::nullopt;
 }
 
-template <typename Number, typename... Base>
-Number number_in(const Token& token, size_t skipped, Base... base) {
-  Number number{};
-  const char* end = token.text.data() + token.text.size();
-  const auto result = std::from_chars(token.text.data() + skipped, end, number, base...);
-  if (result.ec != std::errc() || result.ptr != end) fail_syntax(token.line, "a number is malformed or past 64 bits");
-  return number;
+Value number_in(const Token& token) {
+  constexpr int kBases[] = {2, 8, 16};
+  const std::string_view text = token.text;
+  if (const size_t prefix = std::string_view("bBoOxX").find(token.text[1]); prefix != std::string_view::npos) {
+    if (const auto number = to_number<int64_t>(text.substr(2), kBases[prefix / 2])) return Value::integer(*number);
+  } else if (text.find_first_of(".eE") != std::string_view::npos) {
+    if (const auto number = to_number<double>(text)) return Value::real(*number);
+  } else if (const auto number = to_number<int64_t>(text)) {
+    return Value::integer(*number);
+  }
+  fail_syntax(token.line, "a number is malformed or past 64 bits");
 }
 
 }  // namespace
@@ -134,7 +137,7 @@ const Expression* ExpressionParser::parse_unary() {
 const Expression* ExpressionParser::parse_primary() {
   if (cursor_.at(TokenKind::kName)) return parse_name();
   if (cursor_.at(TokenKind::kString)) return parse_strings();
-  if (cursor_.at(TokenKind::kNumber)) return parse_number();
+  if (cursor_.at(TokenKind::kNumber)) return literal(number_in(cursor_.next()));
   if (cursor_.skip("[")) return parse_display(Kind::kList, "]");
   if (cursor_.skip("{")) return parse_display(Kind::kDict, "}");
   if (!cursor_.skip("(")) cursor_.fail_expected("an expression");
@@ -159,17 +162,6 @@ const Expression* ExpressionParser::parse_variable() {
   variable->name = cursor_.expect_name();
   variable->symbol = program_.symbols.emplace(variable->name, program_.symbols.size()).first->second;
   return variable;
-}
-
-const Expression* ExpressionParser::parse_number() {
-  constexpr std::string_view kPrefixes = "bBoOxX";
-  constexpr int kBases[] = {2, 8, 16};
-  const Token& token = cursor_.next();
-  if (const size_t prefix = kPrefixes.find(token.text[1]); prefix != std::string_view::npos) {
-    return literal(Value::integer(number_in<int64_t>(token, 2, kBases[prefix / 2])));
-  }
-  if (token.text.find_first_of(".eE") != std::string::npos) return literal(Value::real(number_in<double>(token, 0)));
-  return literal(Value::integer(number_in<int64_t>(token, 0)));
 }
 
 const Expression* ExpressionParser::parse_strings() {
@@ -207,7 +199,7 @@ const Expression* ExpressionParser::parse_postfix(const Expression* owner) {
     } else if (!cursor_.skip(".")) {
       return owner;
     } else if (cursor_.at(TokenKind::kNumber)) {
-      owner = node(Kind::kItem, {owner, parse_number()});
+      owner = node(Kind::kItem, {owner, literal(number_in(cursor_.next()))});
     } else {
       Expression* attribute = node(Kind::kAttribute, {owner});
       attribute->name = cursor_.expect_name();

@@ -40,7 +40,6 @@ class ExpressionParser {
   const Expression* parse_unary();
   const Expression* parse_primary();
   const Expression* parse_name();
-  const Expression* parse_number();
   const Expression* parse_strings();
   const Expression* parse_display(ExpressionKind kind, std::string_view closing);
   const Expression* parse_postfix(const Expression* owner);

@@ -3,13 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/error.h"
+#include "base/utf8.h"
 #include "text/jinja/access.h"
 #include "text/jinja/format.h"
 #include "text/jinja/json.h"
@@ -59,7 +59,7 @@ Value filter_title(Sandbox& sandbox, const Value& self, const Arguments& argumen
   std::string_view text = filter_string(sandbox, self, arguments).as_string();
   std::string result;
   for (std::string_view rest = text; !rest.empty();) {
-    const char32_t point = pop_front(rest);
+    const char32_t point = pop_character(rest);
     sandbox.step();
     if (!rest.empty() && !is_space(point) && std::u32string_view(U"-({[<").find(point) == std::string::npos) continue;
     result += change_case(sandbox, text.substr(0, text.size() - rest.size()), LetterCase::kCapitalized).as_string();
@@ -118,7 +118,7 @@ Value filter_wordcount(Sandbox& sandbox, const Value& self, const Arguments& arg
   sandbox.decode(text.size());
   int64_t count = 0;
   for (bool in_word = false; !text.empty();) {
-    const char32_t point = pop_front(text);
+    const char32_t point = pop_character(text);
     const bool is_word = is_alphanumeric(point) || point == '_';
     if (is_word && !in_word) ++count;
     in_word = is_word;
@@ -131,10 +131,7 @@ std::optional<Number> parse_whole(Sandbox& sandbox, std::string_view text, Base.
   sandbox.decode(text.size());
   text = strip_spaces(text, Side::kBoth);
   if (text.starts_with('+')) text.remove_prefix(1);
-  Number number{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number, base...);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return number;
+  return to_number<Number>(text, base...);
 }
 
 std::optional<double> convert_to_real(Sandbox& sandbox, const Value& value) {

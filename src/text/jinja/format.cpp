@@ -37,7 +37,7 @@ bool is_one_of(char character, std::string_view choices) { return choices.find(c
 
 char take_one_of(std::string_view& text, std::string_view choices) {
   if (text.empty() || !is_one_of(text.front(), choices)) return 0;
-  return static_cast<char>(pop_front(text));
+  return static_cast<char>(pop_character(text));
 }
 
 std::string_view take_until(std::string_view& text, std::string_view stops) {

@@ -22,8 +22,9 @@ Value global_range(Sandbox& /*sandbox*/, const Arguments& arguments) {
   const int64_t step = third.integer_or(1);
   if (step == 0) fail(ErrorKind::kInvalid, "a range's step cannot be zero");
   for (const int64_t bound : {start, stop, step}) {
-    if (bound > kMaxBound || bound < -kMaxBound)
+    if (bound > kMaxBound || bound < -kMaxBound) {
       fail(ErrorKind::kTooLarge, "a range's bound is past the limit of 2^60");
+    }
   }
   const bool is_empty = step > 0 ? stop <= start : stop >= start;
   const int64_t count = is_empty ? 0 : (stop - start + (step > 0 ? -1 : 1)) / step + 1;

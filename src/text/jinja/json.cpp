@@ -69,7 +69,7 @@ class JsonWriter {
     sandbox_.decode(string.size());
     text_ += '"';
     while (!string.empty()) {
-      const char32_t point = pop_front(string);
+      const char32_t point = pop_character(string);
       if (point < ' ' || point == '"' || point == '\\' || (style_.ensure_ascii && point > '~')) {
         sandbox_.append(text_, json_escape(point));
       } else {

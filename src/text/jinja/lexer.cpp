@@ -162,7 +162,7 @@ class Lexer {
 
   size_t name_length() const {
     std::string_view after = rest_;
-    for (std::string_view next = rest_; !next.empty() && is_name_character(pop_front(next));) after = next;
+    for (std::string_view next = rest_; !next.empty() && is_name_character(pop_character(next));) after = next;
     return rest_.size() - after.size();
   }
 

@@ -32,7 +32,7 @@ void append_python_string(Sandbox& sandbox, std::string& text, std::string_view 
   const char32_t quote = double_quoted ? '"' : '\'';
   append_utf8(text, quote);
   while (!string.empty()) {
-    const char32_t point = pop_front(string);
+    const char32_t point = pop_character(string);
     if (point == quote || point == '\\') text += '\\';
     if (is_printable(point)) {
       append_utf8(text, point);

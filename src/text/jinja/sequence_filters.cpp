@@ -1,7 +1,6 @@
 #include "text/jinja/sequence_filters.h"
 
 #include <algorithm>
-#include <charconv>
 #include <optional>
 #include <string>
 #include <vector>
@@ -25,10 +24,8 @@ Value follow_path(Sandbox& sandbox, Value item, const Argument& path, const Argu
   for (std::string_view rest = path.required().as_string();;) {
     const std::string_view name = rest.substr(0, rest.find('.'));
     sandbox.scan(name.size());
-    int64_t index = 0;
-    const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), index);
-    const bool is_index = error == std::errc() && end == name.data() + name.size();
-    item = get_item(sandbox, item, is_index ? Value::integer(index) : Value::string(name));
+    const std::optional<int64_t> index = to_number<int64_t>(name);
+    item = get_item(sandbox, item, index ? Value::integer(*index) : Value::string(name));
     if (item.is(Type::kUndefined) && fallback.given()) item = fallback.required();
     if (name.size() == rest.size()) return item;
     rest.remove_prefix(name.size() + 1);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <string>
 #include <utility>
 
 #include "base/utf8.h"
@@ -26,8 +27,8 @@ bool is_line_break(char32_t point) {
 
 template <typename Predicate>
 std::string_view strip_while(std::string_view text, Side side, Predicate strips) {
-  for (auto rest = text; side != Side::kRight && !rest.empty() && strips(pop_front(rest));) text = rest;
-  for (auto rest = text; side != Side::kLeft && !rest.empty() && strips(pop_back(rest));) text = rest;
+  for (auto rest = text; side != Side::kRight && !rest.empty() && strips(pop_character(rest));) text = rest;
+  for (auto rest = text; side != Side::kLeft && !rest.empty() && strips(pop_last_character(rest));) text = rest;
   return text;
 }
 
@@ -42,7 +43,7 @@ void append_upper(std::string& text, char32_t point) {
 void append_lower(std::string& text, char32_t point, bool after_letter, std::string_view rest) {
   if (point == U'İ') {
     text += "i\u0307";
-  } else if (point == U'Σ' && after_letter && (rest.empty() || !is_cased(pop_front(rest)))) {
+  } else if (point == U'Σ' && after_letter && (rest.empty() || !is_cased(pop_character(rest)))) {
     text += "ς";
   } else {
     append_utf8(text, static_cast<char32_t>(utf8proc_tolower(static_cast<int32_t>(point))));
@@ -71,20 +72,6 @@ bool is_printable(char32_t point) {
   return category_of(point) != UTF8PROC_CATEGORY_CN && category_of(point) < UTF8PROC_CATEGORY_ZS;
 }
 
-char32_t pop_front(std::string_view& text) {
-  const Utf8Character character = decode_utf8(text);
-  text.remove_prefix(character.length);
-  return character.point;
-}
-
-char32_t pop_back(std::string_view& text) {
-  size_t start = text.size() - 1;
-  while (start > 0 && (static_cast<uint8_t>(text[start]) & 0xc0U) == 0x80U) --start;
-  const char32_t point = decode_utf8(text.substr(start)).point;
-  text = text.substr(0, start);
-  return point;
-}
-
 std::string_view strip_spaces(std::string_view text, Side side) { return strip_while(text, side, is_space); }
 
 std::string_view strip(Sandbox& sandbox, std::string_view text, Side side, std::optional<std::string_view> characters) {
@@ -99,8 +86,8 @@ std::string_view strip(Sandbox& sandbox, std::string_view text, Side side, std::
 
 size_t offset_of_character(Sandbox& sandbox, std::string_view text, int64_t index) {
   std::string_view rest = text;
-  for (int64_t left = index; left > 0 && !rest.empty(); --left) pop_front(rest);
-  for (int64_t left = index; left < 0 && !rest.empty(); ++left) pop_back(rest);
+  for (int64_t left = index; left > 0 && !rest.empty(); --left) pop_character(rest);
+  for (int64_t left = index; left < 0 && !rest.empty(); ++left) pop_last_character(rest);
   sandbox.decode(text.size() - rest.size());
   return index < 0 ? rest.size() : text.size() - rest.size();
 }
@@ -161,7 +148,7 @@ std::vector<Value> split_lines(Sandbox& sandbox, std::string_view text, bool kee
   std::vector<Value> lines;
   for (std::string_view rest = text; !rest.empty();) {
     const size_t length = text.size() - rest.size();
-    const char32_t point = pop_front(rest);
+    const char32_t point = pop_character(rest);
     if (!is_line_break(point)) continue;
     if (point == '\r' && rest.starts_with('\n')) rest.remove_prefix(1);
     sandbox.push(lines, Value::string(text.substr(0, keep_ends ? text.size() - rest.size() : length)));
@@ -175,7 +162,7 @@ Value change_case(Sandbox& sandbox, std::string_view text, LetterCase letter_cas
   sandbox.step(text.size());
   std::string result;
   for (bool after_letter = false; !text.empty();) {
-    const char32_t point = pop_front(text);
+    const char32_t point = pop_character(text);
     if (letter_case == LetterCase::kUpper || (letter_case == LetterCase::kCapitalized && result.empty()) ||
         (letter_case == LetterCase::kTitle && !after_letter)) {
       append_upper(result, point);
@@ -191,7 +178,7 @@ bool has_only_case(Sandbox& sandbox, std::string_view text, bool upper) {
   sandbox.decode(text.size());
   bool found = false;
   while (!text.empty()) {
-    const char32_t point = pop_front(text);
+    const char32_t point = pop_character(text);
     if (!is_cased(point)) continue;
     if (is_upper(point) != upper) return false;
     found = true;

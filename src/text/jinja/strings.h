@@ -1,9 +1,9 @@
 #pragma once
 
+#include <charconv>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <string>
 #include <string_view>
 #include <vector>
 
@@ -23,9 +23,13 @@ bool is_decimal(char32_t point);
 bool is_alphanumeric(char32_t point);
 bool is_printable(char32_t point);
 
-// Each removes one character from `text`, which is not empty.
-char32_t pop_front(std::string_view& text);
-char32_t pop_back(std::string_view& text);
+// Nothing unless all of `text` is a number that fits.
+template <typename Number, typename... Base>
+std::optional<Number> to_number(std::string_view text, Base... base) {
+  Number number{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number, base...);
+  return error == std::errc() && end == text.data() + text.size() ? std::optional(number) : std::nullopt;
+}
 
 std::string_view strip_spaces(std::string_view text, Side side);
 // Strips white space if there are no `characters`.

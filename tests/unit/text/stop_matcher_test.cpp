@@ -67,8 +67,9 @@ size_t longest_stop_ending(std::string_view text, const std::vector<std::string>
   size_t longest = 0;
   for (const std::string& stop : stops) {
     for (size_t length = 1; length <= stop.size(); ++length) {
-      if ((length == stop.size()) == whole && text.ends_with(stop.substr(0, length)))
+      if ((length == stop.size()) == whole && text.ends_with(stop.substr(0, length))) {
         longest = std::max(longest, length);
+      }
     }
   }
   return longest;

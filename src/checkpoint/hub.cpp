@@ -106,10 +106,11 @@ std::filesystem::path fetch_model(const ModelRequest& request, const HubModel& m
   snapshot.fetch("generation_config.json");
   snapshot.fetch("config.json");
   if (request.tokenizer) {
-    for (const char* name : {"tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
-                             "chat_template.json", "tokenizer.json"}) {
+    for (const char* name :
+         {"tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja", "chat_template.json"}) {
       snapshot.fetch(name);
     }
+    if (!snapshot.fetch("tokenizer.json")) snapshot.fetch("tiktoken.model");
   }
   if (request.weights) fetch_weights(snapshot);
   snapshot.publish(request.weights);

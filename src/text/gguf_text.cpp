@@ -12,28 +12,21 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
-#include "base/utf8.h"
-#include "text/bpe/tokenizer_file.h"
-#include "text/bpe/vocabulary.h"
+#include "text/bpe/conversion.h"
 
 namespace estafet {
 namespace {
 
 constexpr size_t kMaxAddedGgufTokens = 1 << 16;
-constexpr size_t kMaxScoredTokenBytes = 128;
-constexpr size_t kMaxDerivedMerges = 1 << 20;
 constexpr std::string_view kOtherTokenizer = "name the original model with --tokenizer";
 
 enum GgufTokenType : uint8_t { kNormalToken = 1, kUnknownToken, kControlToken, kUserToken, kUnusedToken };
 
 // GGUF names a pre-tokenizer and leaves its rules to the reader. These are those of the original tokenizer.json.
-struct WordRules {
+struct NamedRules {
   std::string_view name;
-  std::string_view pattern;  // empty for GPT-2's
-  bool single_digits = false;
-  bool composes = false;
-  bool whole_words = false;  // a word of the vocabulary skips the merges
-  bool adds_bos = false;     // unless the file says
+  bpe::WordRules rules;
+  bool adds_bos = false;  // unless the file says
 };
 
 constexpr std::string_view kLlama3Words = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3})"
@@ -45,15 +38,15 @@ constexpr std::string_view kTekkenWords =
     R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
     R"(|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
-constexpr auto kWordRules = std::to_array<WordRules>({
+constexpr auto kPreTokenizers = std::to_array<NamedRules>({
     {.name = "default"},
     {.name = "gpt-2"},
-    {.name = "smollm", .single_digits = true},
-    {.name = "llama-bpe", .pattern = kLlama3Words, .whole_words = true, .adds_bos = true},
-    {.name = "llama3", .pattern = kLlama3Words, .whole_words = true, .adds_bos = true},
-    {.name = "qwen2", .pattern = kQwen2Words, .composes = true},
-    {.name = "deepseek-r1-qwen", .pattern = kQwen2Words, .composes = true},
-    {.name = "tekken", .pattern = kTekkenWords, .whole_words = true, .adds_bos = true},
+    {.name = "smollm", .rules = {.single_digits = true}},
+    {.name = "llama-bpe", .rules = {.pattern = kLlama3Words, .whole_words = true}, .adds_bos = true},
+    {.name = "llama3", .rules = {.pattern = kLlama3Words, .whole_words = true}, .adds_bos = true},
+    {.name = "qwen2", .rules = {.pattern = kQwen2Words, .composes = true}},
+    {.name = "deepseek-r1-qwen", .rules = {.pattern = kQwen2Words, .composes = true}},
+    {.name = "tekken", .rules = {.pattern = kTekkenWords, .whole_words = true}, .adds_bos = true},
 });
 
 // The keys under tokenizer.ggml.
@@ -157,78 +150,39 @@ void add_bos_and_eos(const TokenizerKeys& keys, bool bos_by_default, Json& tree)
   tree["post_processor"] = std::move(processor);
 }
 
-const WordRules& find_word_rules(const TokenizerKeys& keys) {
+const NamedRules& find_pre_tokenizer(const TokenizerKeys& keys) {
   if (keys.find("pre") == nullptr) {
     log_warning("The GGUF file names no pre-tokenizer, so GPT-2's is used; if that is wrong, {}", kOtherTokenizer);
   }
   const std::string name = keys.text("pre", "default");
   std::string supported;
-  for (const WordRules& rules : kWordRules) {
-    if (rules.name == name) return rules;
-    supported.append(supported.empty() ? "" : ", ").append(rules.name);
+  for (const NamedRules& named : kPreTokenizers) {
+    if (named.name == name) return named;
+    supported.append(supported.empty() ? "" : ", ").append(named.name);
   }
   fail(ErrorKind::kUnsupported, "tokenizer.ggml.pre is \"{:.100}\", but the supported ones are {}; {}", name, supported,
        kOtherTokenizer);
 }
 
 void read_byte_level_tokenizer(const TokenizerKeys& keys, bpe::TokenizerFile& file) {
-  const WordRules& rules = find_word_rules(keys);
+  const NamedRules& named = find_pre_tokenizer(keys);
   read_gguf_vocabulary(keys, file);
   for (const Json& line : keys.list("merges", &Json::is_string, "strings")) {
     file.add_merge_line(line.get_ref<const std::string&>());
   }
-  Json steps = Json::array();
-  if (rules.single_digits) steps.push_back({{"type", "Digits"}, {"individual_digits", true}});
-  if (!rules.pattern.empty()) {
-    steps.push_back({{"type", "Split"}, {"behavior", "Isolated"}, {"pattern", {{"Regex", rules.pattern}}}});
-  }
-  steps.push_back({{"type", "ByteLevel"}, {"add_prefix_space", false}, {"use_regex", rules.pattern.empty()}});
-  file.tree["pre_tokenizer"] = {{"type", "Sequence"}, {"pretokenizers", steps}};
-  if (rules.composes) file.tree["normalizer"]["type"] = "NFC";
-  file.tree["decoder"]["type"] = "ByteLevel";
-  file.tree["model"] = {{"merges", Json::array()}, {"ignore_merges", rules.whole_words}};
-  add_bos_and_eos(keys, rules.adds_bos, file.tree);
-}
-
-// SentencePiece joins the two neighbours that spell the token with the best score. So each way of cutting a token into
-// two others is a merge, ranked by that score, and then as transformers ranks them.
-void derive_merges(const TokenizerKeys& keys, const std::vector<TokenId>& normal, bpe::TokenizerFile& file) {
-  struct Cut {
-    double score;
-    std::string_view left;
-    std::string_view right;
-  };
-  const Json& scores = keys.number_for_each_token("scores");
-  const bpe::Vocabulary vocabulary(file.spellings, file.ids);
-  std::vector<Cut> cuts;
-  for (const TokenId token : normal) {
-    const std::string_view spelling = vocabulary.spelling(token);
-    const auto score = scores[token].get<double>();
-    if (std::isnan(score)) TokenizerKeys::reject("scores", "a list of numbers");
-    if (spelling.size() > kMaxScoredTokenBytes) {
-      fail(ErrorKind::kTooLarge, "token {} is longer than {} bytes", token, kMaxScoredTokenBytes);
-    }
-    for (size_t at = 1; at < spelling.size(); ++at) {
-      const Cut cut{score, spelling.substr(0, at), spelling.substr(at)};
-      if (vocabulary.find(cut.left) != bpe::kNoToken && vocabulary.find(cut.right) != bpe::kNoToken)
-        cuts.push_back(cut);
-    }
-    if (cuts.size() > kMaxDerivedMerges) fail(ErrorKind::kTooLarge, "more than {} merges", kMaxDerivedMerges);
-  }
-  const auto lengths = [](const Cut& cut) {
-    return std::pair(count_characters(cut.left), count_characters(cut.right));
-  };
-  std::ranges::stable_sort(cuts, [&](const Cut& first, const Cut& second) {
-    return first.score != second.score ? first.score > second.score : lengths(first) > lengths(second);
-  });
-  for (const Cut& cut : cuts) {
-    file.merges.push_back(cut.left);
-    file.merges.push_back(cut.right);
-  }
+  bpe::describe_byte_level(named.rules, file);
+  add_bos_and_eos(keys, named.adds_bos, file.tree);
 }
 
 void read_sentencepiece_tokenizer(const TokenizerKeys& keys, bpe::TokenizerFile& file) {
-  derive_merges(keys, read_gguf_vocabulary(keys, file), file);
+  const std::vector<TokenId> normal = read_gguf_vocabulary(keys, file);
+  const Json& scores = keys.number_for_each_token("scores");
+  std::vector<bpe::ScoredToken> scored;
+  for (const TokenId token : normal) {
+    scored.push_back({token, scores[token].get<double>()});
+    if (std::isnan(scored.back().score)) TokenizerKeys::reject("scores", "a list of numbers");
+  }
+  bpe::derive_merges(scored, file);
   file.tree.update(Json::parse(R"({
     "model": {"merges": [], "byte_fallback": true, "fuse_unk": true},
     "normalizer": {"type": "Sequence", "normalizers": [

@@ -1,6 +1,7 @@
 #include "text/tokenizer.h"
 
 #include <algorithm>
+#include <system_error>
 #include <utility>
 
 #include "base/error.h"
@@ -13,6 +14,7 @@
 #include "text/bpe/post_processor.h"
 #include "text/bpe/pre_tokenizer.h"
 #include "text/bpe/string_list.h"
+#include "text/bpe/tiktoken_file.h"
 #include "text/bpe/tokenizer_file.h"
 #include "text/bpe/word_encoder.h"
 #include "text/detokenizer.h"
@@ -20,6 +22,8 @@
 
 namespace estafet {
 namespace {
+
+constexpr const char* kTiktokenFile = "tiktoken.model";
 
 // Puts `context` in front of the message of whatever `build` throws.
 template <typename Build>
@@ -104,8 +108,20 @@ struct Tokenizer::Pipeline {
 
 Tokenizer::Tokenizer(std::shared_ptr<const Pipeline> pipeline) : pipeline_(std::move(pipeline)) {}
 
-Tokenizer Tokenizer::load(const std::filesystem::path& tokenizer_json) {
-  return parse(read_text_file(tokenizer_json), tokenizer_json.string());
+std::optional<std::filesystem::path> Tokenizer::find_file(const std::filesystem::path& folder) {
+  std::error_code ignored;
+  for (const char* name : {"tokenizer.json", kTiktokenFile}) {
+    if (std::filesystem::exists(folder / name, ignored)) return folder / name;
+  }
+  return std::nullopt;
+}
+
+Tokenizer Tokenizer::load(const std::filesystem::path& file) {
+  const std::string text = read_text_file(file);
+  if (file.filename() != kTiktokenFile) return parse(text, file.string());
+  const Json config = read_json_file(file.parent_path() / "tokenizer_config.json");
+  return Tokenizer(with_error_context(
+      file.string(), [&] { return std::make_shared<Pipeline>(bpe::read_tiktoken_file(text, config)); }));
 }
 
 Tokenizer Tokenizer::parse(std::string_view json, std::string_view source) {

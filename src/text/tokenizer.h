@@ -14,13 +14,16 @@
 
 namespace estafet {
 
-// A BPE tokenizer from a tokenizer.json, with the same ids as Hugging Face's `tokenizers`. It is immutable, so any
-// number of threads may share it, and copies are cheap. Every method accepts any id: one that names no token is an
-// ordinary token without text.
+// A BPE tokenizer, with the same ids as Hugging Face's `tokenizers`. It is immutable, so any number of threads may
+// share it, and copies are cheap. Every method accepts any id: one that names no token is an ordinary token without
+// text.
 class Tokenizer {
  public:
+  // The folder's tokenizer.json, or else Kimi's tiktoken.model, for load().
+  static std::optional<std::filesystem::path> find_file(const std::filesystem::path& folder);
+
   // Each throws an Error that names the file (or `source`) and the component at fault.
-  static Tokenizer load(const std::filesystem::path& tokenizer_json);
+  static Tokenizer load(const std::filesystem::path& file);
   static Tokenizer parse(std::string_view json, std::string_view source = "tokenizer.json");
   static Tokenizer from_gguf(const Json& metadata, std::string_view source);
 

@@ -81,7 +81,7 @@ void check_draft_model(const Flags& flags, const ServeSettings& settings, const 
          "same vocab_size",
          name, files.summary.vocabulary_size, served.summary.vocabulary_size);
   }
-  if (!served_text.tokenizer || !(files.gguf || is_present(files.path / "tokenizer.json"))) return;
+  if (!served_text.tokenizer || !(files.gguf || Tokenizer::find_file(files.path))) return;
   check_same_tokens(*served_text.tokenizer, load_model_text(draft_flags, files).tokenizer.value(), name);
 }
 

@@ -30,7 +30,7 @@ std::optional<std::filesystem::path> find_tokenizer(const Flags& flags) {
   if (flags.on("skip-tokenizer-init")) return std::nullopt;
   ModelRequest request = configuration_request(flags);
   request.tokenizer = true;
-  if (flags.given("tokenizer") && is_present(std::filesystem::path(flags.text("tokenizer")) / "tokenizer.json")) {
+  if (flags.given("tokenizer") && Tokenizer::find_file(flags.text("tokenizer"))) {
     return flags.text("tokenizer");
   }
   if (flags.given("tokenizer") && flags.text("tokenizer") != request.model) {
@@ -94,12 +94,12 @@ ModelText load_model_text(const Flags& flags, const ModelFiles& files) {
     return {Tokenizer::from_gguf(metadata, file->name()),
             ChatTemplate::parse(read_gguf_chat_templates(metadata, file->name()), replacement)};
   }
-  const std::filesystem::path path = source / "tokenizer.json";
-  if (!std::filesystem::exists(path)) {
+  const std::optional<std::filesystem::path> path = Tokenizer::find_file(source);
+  if (!path) {
     fail(ErrorKind::kNotFound, "{} is missing; name another --tokenizer, or serve token ids with --skip-tokenizer-init",
-         path.string());
+         (source / "tokenizer.json").string());
   }
-  return {Tokenizer::load(path), ChatTemplate::load(source, replacement)};
+  return {Tokenizer::load(*path), ChatTemplate::load(source, replacement)};
 }
 
 std::unique_ptr<Weights> open_chosen_weights(const Flags& flags, const ModelFiles& files) {

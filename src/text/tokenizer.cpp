@@ -74,6 +74,11 @@ struct Tokenizer::Pipeline {
       facts[token].fallback_byte = decoded.fallback_byte;
       max_token_bytes = std::max(max_token_bytes, decoded.bytes.size());
     }
+    for (const std::vector<TokenId>* tokens : {&post_processor.prefix, &post_processor.suffix}) {
+      for (const TokenId token : *tokens) {
+        if (!has(token)) fail(ErrorKind::kInvalid, "post_processor: the id {} is past the vocabulary", token);
+      }
+    }
   }
 
   bool has(TokenId token) const { return token >= 0 && token < count_of(facts); }

@@ -10,17 +10,9 @@ from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalize
 
 from harness import serve
 from harness.gguf_files import byte_level_metadata, write_gguf
-from harness.tokenizer_probe import generated_texts
+from harness.tokenizer_probe import LLAMA3, QWEN, TEKKEN, generated_texts
 
-CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+"
-CAPITALS, SMALL_LETTERS = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
-CASED_WORDS = rf"[^\r\n\p{{L}}\p{{N}}]?{CAPITALS}*{SMALL_LETTERS}+|[^\r\n\p{{L}}\p{{N}}]?{CAPITALS}+{SMALL_LETTERS}*"
-SPACES = r"|\s*[\r\n]+|\s+(?!\S)|\s+"
-PATTERNS = {
-    "llama-bpe": CONTRACTIONS + r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*" + SPACES,
-    "qwen2": CONTRACTIONS + r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*" + SPACES,
-    "tekken": CASED_WORDS + r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*" + SPACES,
-}
+PATTERNS = {"llama-bpe": LLAMA3, "qwen2": QWEN, "tekken": TEKKEN}
 # Few and long, since each is a request.
 TEXTS = [
     "",

@@ -7,8 +7,12 @@ import random
 import pytest
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
+from transformers import AutoTokenizer
 
 from harness.tokenizer_probe import (
+    LLAMA3,
+    QWEN,
+    TEKKEN,
     assert_answers,
     assert_same_as_library,
     assert_same_vocabulary,
@@ -16,22 +20,12 @@ from harness.tokenizer_probe import (
     run_probe,
 )
 
-LLAMA3 = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
-    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
-QWEN = LLAMA3.replace("{1,3}", "")
 DEEPSEEK = [
     r"\p{N}{1,3}",
     "[一-龥\u3040-ゟ゠-ヿ]+",
     r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+"""
     r"| ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
 ]
-TEKKEN = (
-    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+"
-    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*"
-    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
 SPECIAL = ["<unk>", "<s>", "</s>"]
 BOS = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 1)])
 BOS_AND_EOS = processors.TemplateProcessing(single="<s> $A </s>", special_tokens=[("<s>", 1), ("</s>", 2)])
@@ -217,6 +211,18 @@ def test_merges_as_lines_in_a_file_saved_on_windows(shapes, save):
     assert run_probe(save("\ufeff" + text.replace("\n", "\r\n")), requests) == run_probe(shapes["gpt2"], requests)
 
 
+@pytest.mark.parametrize("name", ["LlamaTokenizerFast", "GemmaTokenizer", "Qwen2Tokenizer", "PreTrainedTokenizerFast"])
+def test_only_the_post_processor_adds_bos_and_eos_as_in_transformers(tmp_path, name):
+    for processor, wanted in [(None, True), (processors.ByteLevel(), True), (BOS_AND_EOS, False)]:
+        tokenizer = Tokenizer(models.BPE({token: index for index, token in enumerate(SPECIAL)}, []))
+        tokenizer.post_processor = processor
+        tokenizer.save(str(tmp_path / "tokenizer.json"))
+        config = {"bos_token": "<s>", "eos_token": "</s>", "add_bos_token": wanted, "add_eos_token": wanted}
+        (tmp_path / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": name, **config}))
+        expected = AutoTokenizer.from_pretrained(tmp_path).encode("")
+        assert_answers(tmp_path / "tokenizer.json", [({"encode": "", "add_special": True}, expected)])
+
+
 MODEL = {"type": "BPE", "vocab": {"a": 0, "aa": 1}, "merges": ["a a"]}
 
 
@@ -245,6 +251,7 @@ def split_on(pattern):
         (split_on({"Regex": r"\h"}), r"'\h'"),
         (split_on({"String": ""}), "empty string"),
         ({"post_processor": {"type": "RobertaProcessing"}}, "post_processor: type 'RobertaProcessing'"),
+        ({"post_processor": json.loads(BOS_AND_EOS.__getstate__())}, "post_processor: the id 2"),
         ({"decoder": {"type": "CTC"}}, "decoder: type 'CTC'"),
         ({"decoder": {"type": "Sequence", "decoders": [{"type": "Fuse"}, {"type": "ByteLevel"}]}}, "after Fuse"),
         ({"added_tokens": [{"content": 1}]}, "added_tokens: "),

@@ -8,6 +8,18 @@ from tokenizers import Tokenizer
 
 from harness.process import binary
 
+# The patterns of published tokenizers.
+LLAMA3 = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
+    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+QWEN = LLAMA3.replace("{1,3}", "")
+TEKKEN = (
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+"
+    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*"
+    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+
 WORDS = [
     *("the", "The", "THE", "quick", "fox", "it's", "IT'S", "we'll", "they'Re", "'\u017f", "camelCase", "snake_case"),
     *("0", "12", "345", "67890", "3.14", "$1,000", "!", "?!", "...", "//", "<", "|>", "<0x41>", "\u2581", "\u0120"),

@@ -1,15 +1,15 @@
 #include "grammar/flat_schema.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
-#include <string_view>
+#include <string>
 #include <utility>
 
 #include "base/error.h"
 #include "base/utf8.h"
 #include "grammar/keywords.h"
 #include "grammar/numbers.h"
+#include "text/output/schema_lookup.h"
 
 namespace estafet::grammar {
 namespace {
@@ -102,19 +102,6 @@ bool member_fits(const Json& schema, const Json& value) {
   return length >= schema.value("minLength", length) && length <= schema.value("maxLength", length);
 }
 
-std::string percent_decoded(std::string_view text) {
-  std::string decoded;
-  for (size_t at = 0; at < text.size(); ++at) {
-    uint8_t byte = 0;
-    const char* digits = text.data() + at + 1;
-    const bool escaped =
-        text[at] == '%' && at + 2 < text.size() && std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
-    decoded += escaped ? static_cast<char>(byte) : text[at];
-    if (escaped) at += 2;
-  }
-  return decoded;
-}
-
 }  // namespace
 
 Json SchemaFlattener::flatten(const Json& schema, int depth) {
@@ -141,13 +128,9 @@ Json SchemaFlattener::intersect_with(const Json& flat, const Json& schema, int d
 }
 
 const Json& SchemaFlattener::resolve(const Json& reference) const {
-  try {
-    const auto& text = reference.get_ref<const std::string&>();
-    if (text.starts_with('#')) return root_.at(Json::json_pointer(percent_decoded(text).substr(1)));
-  } catch (const Json::exception&) {
-    fail(ErrorKind::kInvalid, "'$ref' {:.80} points at nothing in the schema", dump_json(reference));
-  }
-  fail(ErrorKind::kInvalid, "'$ref' is supported only within the schema, as '#/...', not {:.80}", dump_json(reference));
+  if (const Json* schema = find_referenced_schema(root_, reference)) return *schema;
+  fail(ErrorKind::kInvalid, "'$ref' {:.80} points at nothing; it is supported only within the schema, as '#/...'",
+       dump_json(reference));
 }
 
 bool SchemaFlattener::excludes(const Json& written, const Json& other, int depth) {

@@ -1,57 +1,15 @@
 #include <cstdint>
 #include <set>
 #include <utility>
-#include <vector>
 
 #include "base/error.h"
 #include "base/json.h"
 #include "text/output/call_reader.h"
 #include "text/output/formats.h"
+#include "text/output/schema_lookup.h"
 
 namespace estafet {
 namespace {
-
-// Null if it is not there.
-const Json& schema_member(const Json& schema, std::string_view name) {
-  static const Json none;
-  const auto found = schema.find(name);
-  return found == schema.end() ? none : *found;
-}
-
-// A schema, and those that it refers to or is made of. Nobody has checked it, so it may be anything.
-std::vector<const Json*> schema_parts(const Json& schema, const Json& root) {
-  constexpr size_t kMostParts = 256;
-  std::vector<const Json*> parts{&schema};
-  for (size_t next = 0; next < parts.size() && parts.size() < kMostParts; ++next) {
-    const Json& part = *parts[next];
-    for (const char* keyword : {"anyOf", "oneOf", "allOf"}) {
-      for (const Json& option : schema_member(part, keyword)) parts.push_back(&option);
-    }
-    if (const Json& reference = schema_member(part, "$ref"); reference.is_string()) {
-      try {
-        parts.push_back(&root.at(Json::json_pointer(reference.get<std::string>().erase(0, 1))));
-      } catch (const Json::exception&) {
-        continue;
-      }
-    }
-  }
-  return parts;
-}
-
-// The JSON types that a parameter may have, with integers as numbers. Empty if the schema does not say.
-std::set<std::string> parameter_types(const Json& root, const std::string& name) {
-  std::set<std::string> types;
-  for (const Json* object : schema_parts(root, root)) {
-    for (const Json* part : schema_parts(schema_member(schema_member(*object, "properties"), name), root)) {
-      for (const Json& type : schema_member(*part, "type")) {
-        if (type.is_string()) types.insert(type == "integer" ? "number" : type.get<std::string>());
-      }
-      for (const Json& value : schema_member(*part, "enum")) types.insert(value.type_name());
-      if (part->contains("const")) types.insert((*part)["const"].type_name());
-    }
-  }
-  return types;
-}
 
 // Templates print earlier values as Python does, and models copy them.
 std::string typed_value(const std::string& text, const std::set<std::string>& types) {
@@ -61,7 +19,8 @@ std::string typed_value(const std::string& text, const std::set<std::string>& ty
   if (json == "None") json = "null";
   try {
     const Json value = parse_json(json, "a parameter");
-    const bool fits = types.contains(value.type_name()) || !types.contains("string");
+    const bool fits = types.contains(value.type_name()) || (value.is_number_integer() && types.contains("integer")) ||
+                      !types.contains("string");
     if (fits && !value.is_string()) return json;
   } catch (const Error&) {
     return dump_json(text);
@@ -121,7 +80,7 @@ class XmlCallReader final : public CallReader {
       state_ = State::kBetween;
       return true;
     }
-    types_ = schemas_ == nullptr ? std::set<std::string>() : parameter_types(schema_member(*schemas_, name_), label);
+    if (schemas_ != nullptr && schemas_->contains(name_)) types_ = property_types(schemas_->at(name_), label);
     progress.arguments += fmt::format("{}{}: {}", parameters_++ == 0 ? "{" : ", ", dump_json(label), quote_mark());
     state_ = State::kValueStart;
     return true;

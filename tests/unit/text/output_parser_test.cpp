@@ -73,27 +73,24 @@ TEST(OutputParser, TypesXmlParametersByTheirSchema) {
   expect_parsed(syntax, "<tool_call>\nno", "|<tool_call>\nno|");
 }
 
+TEST(OutputParser, KeepsXmlTextThatOnlyLooksLikeANumber) {
+  const Json schemas =
+      Json::parse(R"({"f": {"$defs": {"a b": {"anyOf": [{"$ref": "#/$defs/a%20b"}, {"type": "string"}]}},
+      "properties": {"r": {"$ref": "#/$defs/a%20b"}, "i": {"type": ["integer", "string"]}},
+      "additionalProperties": {"type": "string"}}})");
+  const OutputSyntax syntax{.tools = ToolFormat::kQwenXml, .schemas = std::make_shared<const Json>(schemas)};
+  const auto call = [](std::string_view name, std::string_view value) {
+    return "<function=f><parameter=" + std::string(name) + '>' + std::string(value) + "</parameter></function>";
+  };
+  expect_parsed(syntax, call("r", "1"), R"(||f({"r": "1"}))");
+  expect_parsed(syntax, call("other", "1"), R"(||f({"other": "1"}))");
+  expect_parsed(syntax, call("i", "1.5") + call("i", "2"), R"(||f({"i": "1.5"})f({"i": 2}))");
+}
+
 TEST(OutputParser, GivesTheSameHoweverMarkupIsCut) {
-  const std::vector<std::string> pieces{"<think>",
-                                        "</think>",
-                                        "<tool_call>",
-                                        "</tool_call>",
-                                        "<function=",
-                                        "</function>",
-                                        "<parameter=",
-                                        "</parameter>",
-                                        "<|python_tag|>",
-                                        R"({"name":"f")",
-                                        R"(,"arguments":)",
-                                        "{",
-                                        "}",
-                                        "\"",
-                                        "\\",
-                                        "\n",
-                                        " ",
-                                        "a>",
-                                        "<",
-                                        ";"};
+  std::vector<std::string> pieces{"<think>", "</think>", "<tool_call>", "</tool_call>", "<|python_tag|>", "a>"};
+  pieces.insert(pieces.end(), {"<function=", "</function>", "<parameter=", "</parameter>"});
+  pieces.insert(pieces.end(), {R"({"name":"f")", R"(,"arguments":)", "{", "}", "\"", "\\", "\n", " ", "<", ";"});
   std::mt19937 random(1);
   for (int round = 0; round < 1500; ++round) {
     std::string text;

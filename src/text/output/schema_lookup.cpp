@@ -1,0 +1,79 @@
+#include "text/output/schema_lookup.h"
+
+#include <charconv>
+#include <cstdint>
+#include <string_view>
+#include <unordered_set>
+#include <utility>
+#include <vector>
+
+#include "base/json.h"
+
+namespace estafet {
+namespace {
+
+std::string percent_decoded(std::string_view text) {
+  std::string decoded;
+  for (size_t at = 0; at < text.size(); ++at) {
+    uint8_t byte = 0;
+    const char* digits = text.data() + at + 1;
+    const bool escaped =
+        text[at] == '%' && at + 2 < text.size() && std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
+    decoded += escaped ? static_cast<char>(byte) : text[at];
+    if (escaped) at += 2;
+  }
+  return decoded;
+}
+
+// Null if it is not there.
+const Json& schema_member(const Json& schema, std::string_view name) {
+  static const Json none;
+  const auto found = schema.find(name);
+  return found == schema.end() ? none : *found;
+}
+
+// `parts`, and the schemas that they refer to or are made of. Each comes once, so circles end.
+std::vector<const Json*> with_subschemas(std::vector<const Json*> parts, const Json& root) {
+  std::unordered_set<const Json*> seen(parts.begin(), parts.end());
+  const auto add = [&](const Json* part) {
+    if (part != nullptr && seen.insert(part).second) parts.push_back(part);
+  };
+  for (size_t next = 0; next < parts.size(); ++next) {
+    const Json& part = *parts[next];
+    for (const char* keyword : {"anyOf", "oneOf", "allOf"}) {
+      for (const Json& option : schema_member(part, keyword)) add(&option);
+    }
+    add(find_referenced_schema(root, schema_member(part, "$ref")));
+  }
+  return parts;
+}
+
+}  // namespace
+
+const Json* find_referenced_schema(const Json& root, const Json& reference) {
+  if (!reference.is_string() || !reference.get_ref<const std::string&>().starts_with('#')) return nullptr;
+  try {
+    return &root.at(Json::json_pointer(percent_decoded(reference.get_ref<const std::string&>()).substr(1)));
+  } catch (const Json::exception&) {
+    return nullptr;
+  }
+}
+
+std::set<std::string> property_types(const Json& root, const std::string& name) {
+  std::vector<const Json*> schemas;
+  for (const Json* object : with_subschemas({&root}, root)) {
+    const Json& listed = schema_member(schema_member(*object, "properties"), name);
+    schemas.push_back(listed.is_null() ? &schema_member(*object, "additionalProperties") : &listed);
+  }
+  std::set<std::string> types;
+  for (const Json* part : with_subschemas(std::move(schemas), root)) {
+    for (const Json& type : schema_member(*part, "type")) {
+      if (type.is_string()) types.insert(type.get<std::string>());
+    }
+    for (const Json& value : schema_member(*part, "enum")) types.insert(value.type_name());
+    if (part->contains("const")) types.insert((*part)["const"].type_name());
+  }
+  return types;
+}
+
+}  // namespace estafet

@@ -34,15 +34,19 @@ std::string text_or_calls(Rules& rules, ToolFormat format, std::span<const std::
   const std::string forced = only_calls(rules, format, calls, parallel);
   if (format == ToolFormat::kLlama3) {
     return fmt::format(R"(({}? {} | [^{{< \t\r\n] {}))", literal(kPythonTag), forced,
-                       rules.add_text_without(kPythonTag));
+                       rules.add_text_without({kPythonTag}));
   }
-  return fmt::format("{} ({})?", rules.add_text_without(kCallStart), forced);
+  if (format == ToolFormat::kQwenXml) {
+    // The parser also takes a call that lacks the outer tag.
+    return fmt::format("{} ({} | {})?", rules.add_text_without({kCallStart, kFunctionStart}), forced, one_of(calls));
+  }
+  return fmt::format("{} ({})?", rules.add_text_without({kCallStart}), forced);
 }
 
 std::string after_reasoning(Rules& rules, Reasoning reasoning, const std::string& answer) {
   if (reasoning == Reasoning::kOff) return answer;
   const std::string rest =
-      fmt::format(R"({} {} "\n"{{0,2}})", rules.add_text_without(kReasoningEnd), literal(kReasoningEnd));
+      fmt::format(R"({} {} "\n"{{0,2}})", rules.add_text_without({kReasoningEnd}), literal(kReasoningEnd));
   if (reasoning == Reasoning::kOpen) return fmt::format("{} {}", rest, answer);
   return fmt::format("({} {})? {}", literal(kReasoningStart), rest, answer);
 }

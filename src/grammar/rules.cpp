@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <vector>
+
 #include "base/error.h"
 
 namespace estafet::grammar {
@@ -60,8 +62,10 @@ std::string Rules::add_pattern(std::string_view pattern, bool in_json_string) {
       fmt::format(R"(Regex({}, json_string={}, flags="u"))", literal(with_padded_groups(pattern)), in_json_string));
 }
 
-std::string Rules::add_text_without(std::string_view marker) {
-  return add(fmt::format("TagDispatch(excludes=({}), loop_after_dispatch=false)", literal(marker)));
+std::string Rules::add_text_without(std::initializer_list<std::string_view> markers) {
+  std::vector<std::string> literals;
+  for (const std::string_view marker : markers) literals.push_back(literal(marker));
+  return add(fmt::format("TagDispatch(excludes=({}), loop_after_dispatch=false)", fmt::join(literals, ", ")));
 }
 
 // It goes first, so that the line numbers in errors are the user's.

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 #include <map>
 #include <optional>
 #include <span>
@@ -28,8 +29,8 @@ class Rules {
 
   // A rule for the whole of a regular expression. Inside a JSON string it leaves out what would need an escape.
   std::string add_pattern(std::string_view pattern, bool in_json_string);
-  // A rule for any text without `marker`.
-  std::string add_text_without(std::string_view marker);
+  // A rule for any text with none of `markers`.
+  std::string add_text_without(std::initializer_list<std::string_view> markers);
   // Takes in a user's grammar, and returns its start rule.
   std::string add_grammar(std::string_view ebnf);
 

@@ -87,7 +87,7 @@ std::optional<std::string> string_expression(Rules& rules, const Json& schema, b
   } else if (quoted) {
     return fmt::format("{} {}", start, any_json_string_tail(rules));
   } else {
-    body = rules.add_text_without(kParameterEnd);
+    body = rules.add_text_without({kParameterEnd});
   }
   return fmt::format("{} {} {}", start, body, end);
 }

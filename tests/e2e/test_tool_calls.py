@@ -80,6 +80,21 @@ def test_forced_calls_meet_their_schemas_and_stream_alike(tiny_model, name):
         jsonschema.validate(json.loads(arguments), SCHEMAS[tool])
 
 
+def test_a_strict_tool_holds_an_xml_call_that_lacks_its_outer_tag(tiny_model):
+    tools = [{"type": "function", "function": {"name": "f", "parameters": record(n=DIGIT), "strict": True}}]
+
+    def resuming(text):
+        sent = [{"index": 0, "token_ids": load_tokenizer(tiny_model).encode(text).ids}]
+        return {"messages": HELLO, "tools": tools, "max_tokens": 200, "seed": 1, "stream": True, "estafet_resume": sent}
+
+    with serve(tiny_model, "--tool-call-parser", "qwen3_xml") as server:
+        assert_refused(server.post(CHAT, resuming("Now\n<function=f>\n<parameter=other>")), "estafet_resume")
+        for start in ("Now\n", "Now <tool_call>\n"):
+            deltas = deltas_of(server.events(CHAT, resuming(start + "<function=f>\n<parameter=n>\n")))
+            pieces = (call["function"]["arguments"] for delta in deltas for call in delta.get("tool_calls", []))
+            assert re.match(r"\d}", "".join(pieces))
+
+
 def test_the_choice_of_tools_decides_what_is_parsed(server, scripted):
     def answer(**fields):
         (choice,) = server.chat(HELLO, tools=TOOLS, **scripted, **fields)["choices"]

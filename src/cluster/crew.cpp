@@ -10,7 +10,7 @@ namespace estafet {
 Crew::Crew(RankGroup& group, const Topology& topology, Range replicas)
     : group_(group), topology_(topology), replicas_(replicas), finished_rounds_(topology.ranks_of(replicas).size()) {}
 
-void Crew::start(std::vector<InstanceBase*> engines) {
+void Crew::start(std::vector<EngineBase*> engines) {
   engines_ = std::move(engines);
   thread_ = repeat_on_thread(
       "estafet-steps", [this] { return take_turn(); }, [this](const std::string& reason) { group_.end(reason); });
@@ -80,7 +80,7 @@ bool Crew::launch_round() {
   Round round{.results = decltype(Round::results)(engines_.size()),
               .unfinished_ranks = count_of(finished_rounds_),
               .start = Clock::now()};
-  for (InstanceBase* engine : engines_) round.steps.push_back(engine->take_step());
+  for (EngineBase* engine : engines_) round.steps.push_back(engine->take_step());
   if (std::ranges::none_of(round.steps, [](const auto& step) { return step.has_value(); })) return false;
 
   std::unique_lock lock(mutex_);

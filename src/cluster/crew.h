@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "cluster/rank_group.h"
-#include "engine/instance_base.h"
+#include "engine/engine_base.h"
 
 namespace estafet {
 
@@ -22,7 +22,7 @@ class Crew {
   ~Crew() { stop(); }
 
   // One engine for each replica, which must last until stop().
-  void start(std::vector<InstanceBase*> engines);
+  void start(std::vector<EngineBase*> engines);
   void stop();
 
   // An engine may have a step.
@@ -45,7 +45,7 @@ class Crew {
   RankGroup& group_;
   Topology topology_;
   Range replicas_;
-  std::vector<InstanceBase*> engines_;
+  std::vector<EngineBase*> engines_;
   Time last_retired_;
 
   std::mutex mutex_;

@@ -1,6 +1,6 @@
 #include "cluster/protocol.h"
 
-#include "engine/step_fields.h"
+#include "engine/steps/step_fields.h"
 
 namespace estafet::codec {
 

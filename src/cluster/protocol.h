@@ -7,7 +7,7 @@
 #include <variant>
 #include <vector>
 
-#include "engine/step.h"
+#include "engine/steps/step.h"
 #include "net/ucx_transport.h"
 #include "transfer/cell_access.h"
 #include "transfer/orders.h"

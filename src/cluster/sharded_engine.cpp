@@ -25,7 +25,7 @@ class Head final : public RankListener {
   RankGroup& group() { return group_; }
   Crew& crew_of(int replica) { return crews_[replica / topology_.replicas_in_step()]; }
 
-  void run(std::vector<InstanceBase*> engines) {
+  void run(std::vector<EngineBase*> engines) {
     engines_ = std::move(engines);
     group_.report_to(*this);
     for (auto first = engines_.begin(); Crew& crew : crews_) {
@@ -48,11 +48,11 @@ class Head final : public RankListener {
   }
 
   void on_failure(const std::string& reason) override {
-    for (InstanceBase* engine : engines_) engine->fail_all(reason);
+    for (EngineBase* engine : engines_) engine->fail_all(reason);
   }
 
   bool is_busy() const override {
-    return std::ranges::any_of(engines_, [](const InstanceBase* engine) {
+    return std::ranges::any_of(engines_, [](const EngineBase* engine) {
       const EngineStatus status = engine->status();
       return !status.drained || status.held_pages > 0;
     });
@@ -62,14 +62,14 @@ class Head final : public RankListener {
   Topology topology_;
   RankGroup group_;
   std::deque<Crew> crews_;
-  std::vector<InstanceBase*> engines_;
+  std::vector<EngineBase*> engines_;
 };
 
-class ShardedEngine final : public InstanceBase {
+class ShardedEngine final : public EngineBase {
  public:
   ShardedEngine(std::shared_ptr<Head> head, int replica, Range ranks, std::unique_ptr<RemoteCells> cells,
                 ReplicaSetup setup)
-      : InstanceBase(cells->layout(), setup.options, *setup.observer, std::move(setup.transport), &Clock::now),
+      : EngineBase(cells->layout(), setup.options, *setup.observer, std::move(setup.transport), &Clock::now),
         head_(std::move(head)),
         crew_(head_->crew_of(replica)),
         ranks_(ranks),
@@ -108,7 +108,7 @@ std::vector<std::unique_ptr<Engine>> start_sharded_engines(const Topology& topol
   const auto head = std::make_shared<Head>(topology, std::move(members));
   const std::vector<Endpoint> couriers = head->group().start(starts, patience);
   std::vector<std::unique_ptr<Engine>> engines;
-  std::vector<InstanceBase*> instances;
+  std::vector<EngineBase*> driven;
   for (int replica = 0; ReplicaSetup& setup : replicas) {
     const Range ranks = topology.ranks_of({replica, replica + 1});
     auto cells = std::make_unique<RemoteCells>(head->group(), ranks, setup.options.geometry);
@@ -116,10 +116,10 @@ std::vector<std::unique_ptr<Engine>> start_sharded_engines(const Topology& topol
       setup.options.transfer->workers.push_back({couriers[ranks.begin + rank], cells->heads_of(rank)});
     }
     auto engine = std::make_unique<ShardedEngine>(head, replica++, ranks, std::move(cells), std::move(setup));
-    instances.push_back(engine.get());
+    driven.push_back(engine.get());
     engines.push_back(std::move(engine));
   }
-  head->run(std::move(instances));
+  head->run(std::move(driven));
   return engines;
 }
 

@@ -9,7 +9,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "engine/courier.h"
+#include "engine/courier/courier.h"
 #include "net/route.h"
 
 namespace estafet {

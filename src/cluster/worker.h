@@ -9,7 +9,7 @@
 #include "cluster/mailbox.h"
 #include "cluster/protocol.h"
 #include "cluster/topology.h"
-#include "engine/shard.h"
+#include "engine/steps/shard.h"
 #include "net/control_connection.h"
 #include "net/ucc_world.h"
 

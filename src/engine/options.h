@@ -35,6 +35,12 @@ struct EngineOptions {
             .steps_at_once = pipeline_stages,
             .match_unit = prefix_match_unit};
   }
+
+  // With no pages, if there is no staging pool.
+  PageGeometry staging_geometry() const {
+    if (!transfer) return {};
+    return {.block_size = geometry.block_size, .pages = transfer->host_pages, .budget = transfer->host_budget};
+  }
 };
 
 }  // namespace estafet

@@ -21,7 +21,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "net/blocked_signals.h"
-#include "net/frame.h"
+#include "net/link/frame.h"
 
 namespace estafet::net {
 namespace {

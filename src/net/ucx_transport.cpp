@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "net/home.h"
-#include "net/link.h"
+#include "net/link/link.h"
 #include "net/wakeup.h"
 
 namespace estafet::net {

@@ -1,7 +1,7 @@
 #include "fuzzing.h"
 #include "messaging/event_wire.h"
 #include "messaging/registration.h"
-#include "net/handshake.h"
+#include "net/link/handshake.h"
 #include "transfer/messages.h"
 
 namespace estafet {

@@ -11,7 +11,6 @@
 #include "cli/stack/local_ranks.h"
 #include "cli/stack/model_loading.h"
 #include "cluster/sharded_engine.h"
-#include "engine/instance_base.h"
 #include "net/route.h"
 #include "replicas/balancer.h"
 
@@ -49,7 +48,7 @@ std::vector<MemoryFacts> memory_of_hosts(const std::vector<Member>& members, int
 std::vector<control::Start> starts_of(const ServeSettings& settings) {
   const Range local = settings.parallel.local_ranks;
   std::vector<control::Start> starts(settings.parallel.topology.ranks(),
-                                     {settings.engine.geometry, staging_geometry_of(settings.engine)});
+                                     {settings.engine.geometry, settings.engine.staging_geometry()});
   for (int rank = 0; rank < count_of(starts) && settings.transfer; ++rank) {
     UcxTransportOptions& transport = starts[rank].transport.emplace(settings.transfer->transport);
     transport.port = 0;

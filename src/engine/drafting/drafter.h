@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "engine/step.h"
+#include "engine/steps/step.h"
 
 namespace estafet {
 

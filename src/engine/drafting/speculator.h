@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "engine/step.h"
+#include "engine/steps/step.h"
 #include "scheduler/draft_lengths.h"
 
 namespace estafet {

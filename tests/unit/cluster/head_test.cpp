@@ -5,7 +5,7 @@
 #include <future>
 
 #include "cluster/sharded_engine.h"
-#include "engine/instance_base.h"
+#include "engine/engine_base.h"
 
 // The test plays the workers.
 namespace estafet {
@@ -90,7 +90,7 @@ TEST_F(HeadTest, AnIdleReplicaJoinsTheStepAndItsDeathFailsTheOther) {
 
 TEST_F(HeadTest, AWholeParcelIsMadeOfEachRanksHeads) {
   start({.tensor = 2});
-  CellAccess& cells = dynamic_cast<InstanceBase&>(*engines_[0]).cells();
+  CellAccess& cells = dynamic_cast<EngineBase&>(*engines_[0]).cells();
   const CellSelection selection{{{5}}, {{0, {0, 2}}, {1, {3, 4}}}};
   say(0, control::Cells{"abX"});
   say(1, control::Cells{"cdY"});

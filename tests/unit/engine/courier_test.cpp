@@ -1,8 +1,8 @@
-#include "engine/courier.h"
+#include "engine/courier/courier.h"
 
 #include <gmock/gmock.h>
 
-#include "engine/hashing_model.h"
+#include "engine/simulator/hashing_model.h"
 
 // What a courier does when its peer breaks the rules, or is ahead of its engine.
 namespace estafet {

@@ -5,8 +5,8 @@
 #include <deque>
 
 #include "base/log.h"
-#include "engine/cluster.h"
-#include "engine/solo_run.h"
+#include "engine/simulator/cluster.h"
+#include "engine/simulator/solo_run.h"
 
 namespace estafet {
 
@@ -28,7 +28,7 @@ class HandoverTest : public testing::Test {
     return request;
   }
 
-  Instance& engine(int member) { return *cluster_.members[member].engine; }
+  LocalEngine& engine(int member) { return *cluster_.members[member].engine; }
 
   Leg& submit(int member, Request request) {
     legs_.emplace_back().submit(cluster_, member, std::move(request));

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "base/log.h"
-#include "engine/simulation.h"
+#include "engine/simulator/simulation.h"
 
 namespace estafet {
 namespace {

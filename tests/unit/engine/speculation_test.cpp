@@ -1,8 +1,8 @@
 #include <gtest/gtest.h>
 
-#include "engine/cluster.h"
 #include "engine/drafting/ngram_drafter.h"
-#include "engine/solo_run.h"
+#include "engine/simulator/cluster.h"
+#include "engine/simulator/solo_run.h"
 
 namespace estafet {
 namespace {

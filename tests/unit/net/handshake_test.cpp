@@ -1,4 +1,4 @@
-#include "net/handshake.h"
+#include "net/link/handshake.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

@@ -1,4 +1,4 @@
-#include "net/message_stream.h"
+#include "net/link/message_stream.h"
 
 #include <gtest/gtest.h>
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "net/handshake.h"
+#include "net/link/handshake.h"
 #include "net/peers.h"
 #include "net/side_socket.h"
 

@@ -7,9 +7,8 @@
 #include <thread>
 
 #include "base/hash.h"
-#include "engine/instance.h"
 #include "engine/local_engine.h"
-#include "engine/solo_run.h"
+#include "engine/simulator/solo_run.h"
 #include "net/ucx_transport.h"
 #include "replicas/balancer.h"
 
@@ -39,7 +38,7 @@ struct Group {
       if (push) options.transfer = transfer_options("rank" + std::to_string(rank));
       HashingModel& model = models.emplace_back(dense_layers(), 0, [this] { paused.wait(true); });
       engines.push_back(start_engine(model, options, observer, push ? make_ucx_transport({}) : nullptr));
-      ranks.push_back(static_cast<Instance*>(engines.back().get()));
+      ranks.push_back(static_cast<LocalEngine*>(engines.back().get()));
     }
     engine = push ? balance(std::move(engines), {.transfer = transfer_options("head"), .push = *push},
                             make_ucx_transport({}))
@@ -70,7 +69,7 @@ struct Group {
   std::atomic<bool> paused = false;
   EngineObserver observer;
   std::deque<HashingModel> models;
-  std::vector<Instance*> ranks;
+  std::vector<LocalEngine*> ranks;
   std::unique_ptr<Engine> engine;
   RequestId last_id = 0;
 };

@@ -1,2 +1,2 @@
 // Each test program is built from its own folder, and this one shares the engine tests' model.
-#include "engine/hashing_model.cpp"  // NOLINT(bugprone-suspicious-include)
+#include "engine/simulator/hashing_model.cpp"  // NOLINT(bugprone-suspicious-include)

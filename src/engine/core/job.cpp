@@ -1,0 +1,150 @@
+#include "engine/core/job.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace estafet {
+
+Job::Job(RequestId id, Request request, const EngineOptions& options, OutputSink sink, EngineObserver& observer,
+         Time now)
+    : id_(id),
+      request_(std::move(request)),
+      sampling_(std::make_shared<SamplingParams>(request_.sampling)),
+      prompt_(request_.prompt, request_.cache_salt),
+      prefix_caching_(options.prefix_caching),
+      has_tiers_(options.tiers.has_value()),
+      sink_(std::move(sink)),
+      observer_(observer),
+      arrival_(now),
+      choices_(request_.choices),
+      unfinished_(request_.choices) {
+  request_.resumed_output.resize(choices_.size());
+  for (int choice = 0; choice < request_.choices; ++choice) {
+    const std::vector<TokenId>& resumed = request_.resumed_output[choice];
+    choices_[choice].generated = count_of(resumed);
+    if (!resumed.empty()) choices_[choice].last_token = resumed.back();
+    if (!lead_ && reason_to_finish(choice) == FinishReason::kNone) lead_ = sequence_of(choice);
+  }
+  if (request_.prompt_logprobs) {
+    if (!lead_) lead_ = id_;
+    prompt_scores_.resize(request_.prompt.size() - 1);
+  }
+}
+
+SequenceSpec Job::spec(int choice) const {
+  SequenceSpec spec{.id = sequence_of(choice), .priority = request_.priority, .chain = prompt_};
+  if (reason_to_finish(choice) == FinishReason::kNone) spec.chain.append(request_.resumed_output[choice]);
+  // With prefix caching off a request still shares pages with itself: among its choices, and after a preemption.
+  spec.use = {.prompt_length = prompt_.size(),
+              .scope = scope(),
+              .reads = !scores_prompt(spec.id),
+              .snapshots = prefix_caching_ || has_tiers_ || request_.choices > 1};
+  if (choice == 0 && request_.offer) spec.use.sharing = offers(Handover::kPrompt) ? Sharing::kPrompt : Sharing::kLatest;
+  return spec;
+}
+
+void Job::describe(StepEntry& entry, Time now) {
+  entry.choice = choice_of(entry.sequence);
+  entry.prompt_length = count_of(request_.prompt);
+  if (entry.chunk.end >= count_of(entry.tokens) && reason_to_finish(entry.choice) == FinishReason::kNone) {
+    entry.sampling = sampling_;
+    if (!request_.constraints.empty()) entry.constraint = request_.constraints[entry.choice];
+  }
+  if (scores_prompt(entry.sequence) && entry.chunk.begin < entry.prompt_length) {
+    entry.scored = {entry.chunk.begin, std::min(entry.chunk.end, entry.prompt_length - 1)};
+    entry.top_scores = *request_.prompt_logprobs;
+  }
+  Choice& choice = choices_[entry.choice];
+  if (!choice.first_step) choice.first_step = now;
+  // A first token does not wait for the drafter.
+  if (entry.sampling && choice.first_token && request_.speculates) {
+    entry.next_draft = {.tokens = std::max(request_.max_tokens - choice.generated - 2, 0),
+                        .scope = prompt_.hash(0).low ^ scope()};
+  }
+}
+
+FinishReason Job::reason_to_finish(int choice) const {
+  const Choice& state = choices_[choice];
+  if (state.generated > 0 && std::ranges::count(request_.stop_tokens, state.last_token) > 0) return FinishReason::kStop;
+  return state.generated >= request_.max_tokens ? FinishReason::kLength : FinishReason::kNone;
+}
+
+std::span<const TokenId> Job::usable_part(int choice, std::span<const TokenId> draft) const {
+  draft = draft.first(std::min(count_of(draft), request_.max_tokens - choices_[choice].generated - 1));
+  return {draft.begin(), std::ranges::find_first_of(draft, request_.stop_tokens)};
+}
+
+// What a preempted sequence finds in the cache is its own work.
+void Job::on_admitted(const Admission& admission) {
+  if (admission.id != lead_ || has_run(admission.id)) return;
+  cached_ = std::min(admission.cached, count_of(request_.prompt));
+  transferred_ = std::min(admission.load.size(), count_of(request_.prompt) - cached_);
+}
+
+void Job::on_scored(Range positions, std::vector<TokenScore> scores) {
+  if (!scores.empty()) std::ranges::move(scores, prompt_scores_.begin() + positions.begin);
+}
+
+void Job::on_prompt_done() {
+  prompt_done_ = true;
+  const int prompt = count_of(request_.prompt);
+  observer_.count(EngineCounter::kPromptTokensFromCache, cached_);
+  observer_.count(EngineCounter::kPromptTokensTransferred, transferred_);
+  observer_.count(EngineCounter::kPromptTokensComputed, prompt - cached_ - transferred_);
+  observer_.count(EngineCounter::kPrefixCacheQueries, prompt);
+  observer_.count(EngineCounter::kPrefixCacheHits, cached_);
+  if (request_.fetch || has_tiers_) observer_.count(EngineCounter::kExternalCacheQueries, prompt - cached_);
+  observer_.count(EngineCounter::kExternalCacheHits, transferred_);
+}
+
+void Job::on_draft_verified(int drafted, int accepted) {
+  observer_.count(EngineCounter::kDrafts, 1);
+  observer_.count(EngineCounter::kDraftTokens, drafted);
+  observer_.count(EngineCounter::kAcceptedDraftTokens, accepted);
+  for (int position = 0; position < accepted; ++position) observer_.on_draft_token_accepted(position);
+}
+
+void Job::on_token(int choice, TokenId token, Time now) {
+  Choice& state = choices_[choice];
+  if (state.first_token) {
+    observer_.on_next_token(now - state.last_token_time);
+  } else {
+    state.first_token = now;
+    observer_.on_first_token(now - arrival_);
+  }
+  state.last_token_time = now;
+  state.last_token = token;
+  ++state.generated;
+  observer_.count(EngineCounter::kGenerationTokens, 1);
+}
+
+void Job::report(Output output, Time now) {
+  output.cached_tokens = cached_ + transferred_;
+  if (prompt_done_) output.prompt_scores = std::exchange(prompt_scores_, {});
+  if (output.finish != FinishReason::kNone) finish(choices_[output.choice], output.finish, now);
+  sink_(std::move(output));
+}
+
+void Job::end(std::optional<Error> error, Time now) {
+  for (Choice& choice : choices_) {
+    if (!choice.finished) finish(choice, error ? FinishReason::kError : FinishReason::kAbort, now);
+  }
+  if (error) sink_({.finish = FinishReason::kError, .error = std::move(error)});
+}
+
+void Job::finish(Choice& choice, FinishReason reason, Time now) {
+  choice.finished = true;
+  --unfinished_;
+  const Time first_step = choice.first_step.value_or(now);
+  const Time first_token = choice.first_token.value_or(now);
+  observer_.on_choice_finished({.reason = reason,
+                                .prompt_tokens = count_of(request_.prompt),
+                                .generated_tokens = choice.generated,
+                                .max_tokens = request_.max_tokens,
+                                .queued = first_step - arrival_,
+                                .prefill = first_token - first_step,
+                                .decode = now - first_token,
+                                .total = now - arrival_});
+}
+
+}  // namespace estafet

@@ -1,0 +1,116 @@
+#include "engine/courier/parcel_receiver.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace estafet {
+
+void ParcelReceiver::obey(FetchOrder order, Time now) {
+  const auto entry = fetches_.emplace(order.fetch, Fetch{order.tokens, std::move(order.tables)}).first;
+  std::list<Stream>& streams = entry->second.streams;
+  for (Route& route : order.routes.at(rank_)) {
+    Stream& stream = streams.emplace_back(Stream{.layout = narrow_layout(shard_.layout(), route.heads).value()});
+    if (stream.progress.emplace(stream.layout, order.tokens, now).complete()) {
+      streams.pop_back();
+      continue;
+    }
+    stream.link = order.shared_link != 0 ? order.shared_link : link_to(route.source, now);
+    send_read(stream.link, {order.fetch, order.grant, order.key, order.tokens, std::move(route.heads)});
+  }
+  finish_if_complete(entry);
+}
+
+void ParcelReceiver::obey(const CancelOrder& order, Time /*now*/) {
+  if (const auto entry = fetches_.find(order.fetch); entry != fetches_.end()) give_up(entry, "it was cancelled");
+}
+
+void ParcelReceiver::on_link_up(LinkId link) {
+  const auto source = links_.find(link);
+  if (source == links_.end()) return;
+  source->second.up = true;
+  for (const std::string& read : std::exchange(source->second.unsent, {})) transport_.send(link, read);
+}
+
+void ParcelReceiver::on_link_down(LinkId link, const std::string& reason) {
+  const auto source = links_.extract(link);
+  const bool was_up = !source || source.mapped().up;
+  for (auto next = fetches_.begin(); next != fetches_.end();) {
+    if (const auto entry = next++; uses(entry->second, link)) give_up(entry, reason, was_up);
+  }
+}
+
+void ParcelReceiver::on_parcel(LinkId link, const wire::Parcel& parcel, std::span<const std::byte> payload, Time now) {
+  const auto entry = fetches_.find(parcel.fetch);
+  if (entry == fetches_.end()) return;
+  Fetch& fetch = entry->second;
+  const auto stream = std::ranges::find(fetch.streams, link, &Stream::link);
+  if (stream == fetch.streams.end()) return;
+  if (!stream->progress->advance(parcel.slices) ||
+      std::cmp_not_equal(parcel_bytes(stream->layout, parcel.slices), payload.size())) {
+    give_up(entry, "the holder sent rows that were not asked for");
+    return;
+  }
+  const std::vector<CopyRun> runs = plan_unpacking({&stream->layout, fetch.tables}, parcel.slices);
+  shard_.cache().copy_from_host(runs, payload.data());
+  stream->progress->record(runs, now);
+  if (!stream->progress->complete()) return;
+  fetch.statistics.add(stream->progress->statistics());
+  fetch.streams.erase(stream);
+  finish_if_complete(entry);
+}
+
+void ParcelReceiver::on_refusal(LinkId link, const wire::Refuse& refusal) {
+  const auto entry = fetches_.find(refusal.fetch);
+  if (entry != fetches_.end() && uses(entry->second, link)) give_up(entry, refusal.reason);
+}
+
+void ParcelReceiver::close_idle_links(Time since) {
+  std::erase_if(links_, [&](const auto& entry) {
+    const auto needs_it = [&](const auto& fetch) { return uses(fetch.second, entry.first); };
+    if (entry.second.last_used >= since || std::ranges::any_of(fetches_, needs_it)) return false;
+    transport_.close(entry.first);
+    return true;
+  });
+}
+
+LinkId ParcelReceiver::link_to(const Endpoint& endpoint, Time now) {
+  for (auto& [link, source] : links_) {
+    if (source.endpoint != endpoint) continue;
+    source.last_used = now;
+    return link;
+  }
+  links_[next_link_] = {.endpoint = endpoint, .last_used = now};
+  transport_.connect(next_link_, endpoint);
+  return next_link_++;
+}
+
+void ParcelReceiver::send_read(LinkId link, wire::Read read) {
+  std::string header = wire::encode(std::move(read));
+  if (const auto source = links_.find(link); source != links_.end() && !source->second.up) {
+    source->second.unsent.push_back(std::move(header));
+  } else {
+    transport_.send(link, header);
+  }
+}
+
+bool ParcelReceiver::uses(const Fetch& fetch, LinkId link) {
+  return std::ranges::find(fetch.streams, link, &Stream::link) != fetch.streams.end();
+}
+
+void ParcelReceiver::finish_if_complete(Fetches::iterator entry) {
+  const Fetch& fetch = entry->second;
+  if (!fetch.streams.empty()) return;
+  const CacheLayout& layout = shard_.layout();
+  shard_.cache().zero(plan_zeroing({&layout, fetch.tables}, missing_slices(layout, fetch.tokens)));
+  reports_.emplace_back(FetchEnded{.fetch = entry->first, .statistics = fetch.statistics});
+  fetches_.erase(entry);
+}
+
+void ParcelReceiver::give_up(Fetches::iterator entry, const std::string& reason, bool lost_link) {
+  // A peer chooses the reason, and an empty one would read as success.
+  const std::string failure = reason.empty() ? "the holder gave no reason" : reason;
+  reports_.emplace_back(FetchEnded{.fetch = entry->first, .failure = failure, .lost_link = lost_link});
+  fetches_.erase(entry);
+}
+
+}  // namespace estafet

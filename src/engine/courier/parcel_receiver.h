@@ -1,0 +1,79 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/steps/shard.h"
+#include "net/transport.h"
+#include "transfer/orders.h"
+#include "transfer/progress.h"
+
+namespace estafet {
+
+// The half of a courier that fetches its rank's cells, straight from the ranks that hold them, and checks all that
+// they send.
+class ParcelReceiver {
+ public:
+  // `rank` counts within the engine.
+  ParcelReceiver(Shard& shard, int rank, Transport& transport, std::vector<CourierReport>& reports)
+      : shard_(shard), rank_(rank), transport_(transport), reports_(reports) {}
+
+  // Whether a receiver made the link, and not the engine that may share its transport.
+  static bool owns(LinkId link) { return link >= kFirstLink && !Transport::is_incoming(link); }
+
+  void obey(FetchOrder order, Time now);
+  void obey(const CancelOrder& order, Time now);
+  void on_link_up(LinkId link);
+  void on_link_down(LinkId link, const std::string& reason);
+  void on_parcel(LinkId link, const wire::Parcel& parcel, std::span<const std::byte> payload, Time now);
+  void on_refusal(LinkId link, const wire::Refuse& refusal);
+  // Closes the links that have not been used since then.
+  void close_idle_links(Time since);
+  bool has_links() const { return !links_.empty(); }
+
+ private:
+  static constexpr LinkId kFirstLink = Transport::kIncomingLink / 2;
+
+  // From one of the holder's ranks.
+  struct Stream {
+    LinkId link = 0;
+    CacheLayout layout;  // of the heads that it brings
+    std::optional<TransferProgress> progress;
+  };
+
+  struct Fetch {
+    Range tokens;
+    std::vector<PageTable> tables;
+    std::list<Stream> streams;  // that are incomplete
+    FinishedTransfer statistics;
+  };
+
+  struct Source {
+    Endpoint endpoint;
+    bool up = false;
+    std::vector<std::string> unsent;
+    Time last_used;
+  };
+
+  using Fetches = std::map<wire::FetchId, Fetch>;
+
+  LinkId link_to(const Endpoint& endpoint, Time now);
+  void send_read(LinkId link, wire::Read read);
+  static bool uses(const Fetch& fetch, LinkId link);
+  void finish_if_complete(Fetches::iterator entry);
+  void give_up(Fetches::iterator entry, const std::string& reason, bool lost_link = false);
+
+  Shard& shard_;
+  int rank_;
+  Transport& transport_;
+  std::vector<CourierReport>& reports_;
+  Fetches fetches_;
+  std::map<LinkId, Source> links_;
+  LinkId next_link_ = kFirstLink;
+};
+
+}  // namespace estafet

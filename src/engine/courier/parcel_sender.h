@@ -1,0 +1,48 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "engine/steps/shard.h"
+#include "net/transport.h"
+#include "transfer/orders.h"
+#include "transfer/progress.h"
+
+namespace estafet {
+
+// The half of a courier that serves reads, within what its engine has granted.
+class ParcelSender {
+ public:
+  ParcelSender(Shard& shard, Transport& transport, std::vector<CourierReport>& reports)
+      : shard_(shard), transport_(transport), reports_(reports) {}
+
+  void obey(GrantOrder order, Time now);
+  void obey(const RevokeOrder& order, Time now);
+  void on_read(LinkId link, wire::Read read, Time now);
+  void on_link_down(LinkId link);
+  // False if there is nothing to send, or no room for it.
+  bool send_parcel(Time now);
+
+ private:
+  struct Stream {
+    LinkId link = 0;
+    wire::Read read;
+    CacheLayout layout;  // of the heads that are read
+    // Empty while the read is ahead of its grant, which takes another way here.
+    std::optional<TransferProgress> progress;
+  };
+
+  // False if the stream is over before it began.
+  bool open(Stream& stream, Time now);
+
+  Shard& shard_;
+  Transport& transport_;
+  std::vector<CourierReport>& reports_;
+  std::map<wire::GrantId, GrantOrder> grants_;
+  wire::GrantId newest_grant_ = 0;
+  std::list<Stream> streams_;  // oldest first
+};
+
+}  // namespace estafet

@@ -1,0 +1,208 @@
+#include "engine/engine_base.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace estafet {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration kTickInterval = 20ms;
+
+// Only leases and links have deadlines, so an engine with neither sleeps.
+Duration longest_sleep(const Exchange& exchange) {
+  if (exchange.outbox.has_mail()) return {};
+  if (!exchange.idle()) return 2 * kTickInterval;
+  return exchange.fetcher.has_links() ? Duration(1s) : Duration(1h);
+}
+
+}  // namespace
+
+// Locks the core. On leaving it settles the core, and wakes the threads that may now have work.
+class EngineBase::Change {
+ public:
+  enum class By : uint8_t { kOthers, kSteps, kTransfers, kTiers };
+
+  explicit Change(EngineBase& engine, By by = By::kOthers) : engine_(engine), by_(by), lock_(engine.mutex_) {}
+  Change(const Change&) = delete;
+  Change& operator=(const Change&) = delete;
+
+  ~Change() {
+    const bool may_step = engine_.core_.settle() || by_ == By::kOthers;
+    const Exchange* exchange = engine_.core_.exchange();
+    if (by_ != By::kTransfers && exchange != nullptr && (!exchange->idle() || exchange->outbox.has_mail())) {
+      engine_.transport_->wake();
+    }
+    lock_.unlock();
+    if (may_step) engine_.on_possible_step();
+  }
+
+ private:
+  EngineBase& engine_;
+  By by_;
+  std::unique_lock<std::mutex> lock_;
+};
+
+EngineBase::EngineBase(CacheLayout layout, const EngineOptions& options, EngineObserver& observer,
+                       std::unique_ptr<Transport> transport, TimeSource now)
+    : layout_(std::move(layout)),
+      transport_(std::move(transport)),
+      core_(
+          options, layout_, [this](int pool, Range pages) { discard(/*staged=*/false, pool, pages); }, observer,
+          std::move(now), transport_ ? transport_->endpoint() : Endpoint{}) {
+  ESTAFET_CHECK(options.transfer.has_value() == (transport_ != nullptr));
+  if (const PageGeometry staging = options.staging_geometry(); staging.pages > 0) {
+    core_.exchange()->holder.add_staging_pool(staging,
+                                              [this](int pool, Range pages) { discard(/*staged=*/true, pool, pages); });
+  }
+  if (!options.trace_file.empty()) trace_.emplace(options.trace_file, core_.now());
+  if (!options.tiers) return;
+  chores_ = options.tiers->start_chores([this](const std::function<void()>& action) {
+    const Change change(*this, Change::By::kTiers);
+    action();
+  });
+  core_.open_tiers({*chores_, [this]() -> CellAccess& { return cells(); }});
+}
+
+RequestId EngineBase::submit(Request request, OutputSink sink) {
+  const Change change(*this);
+  return core_.submit(std::move(request), std::move(sink));
+}
+
+void EngineBase::stop_choice(RequestId id, int choice) {
+  const Change change(*this);
+  core_.stop_choice(id, choice);
+}
+
+void EngineBase::abort(RequestId id) {
+  const Change change(*this);
+  core_.abort(id);
+}
+
+void EngineBase::decline(const FetchRequest& fetch) {
+  const Change change(*this);
+  if (transport_) core_.exchange()->fetcher.release(fetch, core_.now());
+}
+
+void EngineBase::decline(const OfferRequest& offer) {
+  const Change change(*this);
+  if (transport_) core_.exchange()->holder.withdraw(offer.lease, core_.now());
+}
+
+void EngineBase::reset_prefix_cache() {
+  const Change change(*this);
+  core_.reset_prefix_cache();
+}
+
+EngineStatus EngineBase::status() const {
+  const std::scoped_lock lock(mutex_);
+  return core_.status();
+}
+
+std::optional<Ticket> EngineBase::address() const { return core_.address(); }
+
+void EngineBase::fail_all(const std::string& reason) {
+  const Change change(*this);
+  core_.fail_all(reason);
+}
+
+void EngineBase::stop() {
+  if (chores_) chores_->close();
+  const Change change(*this);
+  stopping_ = true;
+  if (transport_) transport_->wake();
+}
+
+bool EngineBase::is_stopping() const {
+  const std::scoped_lock lock(mutex_);
+  return stopping_;
+}
+
+std::optional<Step> EngineBase::take_step() {
+  std::optional<Step> step;
+  if (const Change change(*this, Change::By::kSteps); !stopping_) step = core_.take_step();
+  if (step) fill_masks(*step);
+  return step;
+}
+
+void EngineBase::finish_step(const Step& step, std::vector<EntryResult> results, Time start, Time end,
+                             std::span<const Time> layer_ends) {
+  if (trace_) trace_->record(step, start, layer_ends, end);
+  const Change change(*this, Change::By::kSteps);
+  if (!stopping_) core_.finish_step(step, std::move(results), end - start);
+}
+
+bool EngineBase::on_layer_computed(const Step& step, int layer) {
+  const std::scoped_lock lock(mutex_);
+  if (core_.on_layer_computed(step, layer)) transport_->wake();
+  return !stopping_ && core_.is_wanted(step);
+}
+
+bool EngineBase::pump() {
+  empty_outbox();
+  Duration sleep = move_parcels();
+  bool stopping = false;
+  {
+    const std::scoped_lock lock(mutex_);
+    stopping = stopping_;
+    sleep = stopping ? Duration{} : std::min(sleep, longest_sleep(*core_.exchange()));
+  }
+  if (stopping) empty_outbox();
+  transport_->poll(*this, sleep);
+
+  if (core_.now() - last_tick_ >= kTickInterval) {
+    const Change change(*this, Change::By::kTransfers);
+    last_tick_ = core_.now();
+    core_.tick();
+  }
+  return !stopping;
+}
+
+// Orders go first, so that a grant is seldom overtaken by its read.
+void EngineBase::empty_outbox() {
+  std::vector<CourierOrder> orders;
+  std::vector<LinkCommand> commands;
+  {
+    const std::scoped_lock lock(mutex_);
+    orders.swap(core_.exchange()->outbox.orders);
+    commands.swap(core_.exchange()->outbox.commands);
+  }
+  for (CourierOrder& order : orders) give_order(std::move(order));
+  for (auto& [link, action] : commands) {
+    if (auto* message = std::get_if<wire::Message>(&action)) {
+      transport_->send(link, wire::encode(std::move(*message)));
+    } else if (const auto* endpoint = std::get_if<Endpoint>(&action)) {
+      transport_->connect(link, *endpoint);
+    } else {
+      transport_->close(link);
+    }
+  }
+}
+
+void EngineBase::on_report(const CourierReport& report) {
+  const Change change(*this);
+  core_.exchange()->on_report(report, core_.now());
+}
+
+void EngineBase::on_heard_from(LinkId link) {
+  const std::scoped_lock lock(mutex_);
+  core_.exchange()->fetcher.on_message(link, wire::Heartbeat{}, core_.now());
+}
+
+void EngineBase::on_link_up(LinkId link) {
+  const Change change(*this, Change::By::kTransfers);
+  if (Transport::is_incoming(link)) core_.exchange()->holder.on_link_up(link);
+}
+
+void EngineBase::on_message(LinkId link, std::string_view header, std::span<const std::byte> /*payload*/) {
+  const Change change(*this, Change::By::kTransfers);
+  core_.exchange()->receive(link, Transport::is_incoming(link), header, core_.now());
+}
+
+void EngineBase::on_link_down(LinkId link, const std::string& reason) {
+  const Change change(*this, Change::By::kTransfers);
+  core_.exchange()->on_link_down(link, reason, core_.now());
+}
+
+}  // namespace estafet

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+
+#include "engine/core/core.h"
+#include "engine/steps/step_trace.h"
+#include "net/transport.h"
+#include "transfer/cell_access.h"
+
+namespace estafet {
+
+// An engine that others drive, wherever its ranks are: one thread takes its steps and another pumps its transfers, or
+// the simulator does both. The core is locked only to decide. Computing and copying happen outside the lock, so
+// neither stalls the other.
+class EngineBase : public Engine, protected TransportListener {
+ public:
+  RequestId submit(Request request, OutputSink sink) override;
+  void stop_choice(RequestId id, int choice) override;
+  void abort(RequestId id) override;
+  void decline(const FetchRequest& fetch) override;
+  void decline(const OfferRequest& offer) override;
+  void reset_prefix_cache() override;
+  EngineStatus status() const override;
+  std::optional<Ticket> address() const override;
+
+  virtual CellAccess& cells() = 0;
+
+  // Nothing once the engine is stopping.
+  std::optional<Step> take_step();
+  // Steps finish in the order in which they were taken.
+  void finish_step(const Step& step, std::vector<EntryResult> results, Time start, Time end,
+                   std::span<const Time> layer_ends = {});
+
+  // One round of sending and receiving, which sleeps if there is nothing to do. False once the engine is stopping.
+  bool pump();
+  void on_report(const CourierReport& report);
+
+  // Ends every request with an error.
+  void fail_all(const std::string& reason);
+  void stop();
+
+ protected:
+  // `layout` has every part with all its heads.
+  EngineBase(CacheLayout layout, const EngineOptions& options, EngineObserver& observer,
+             std::unique_ptr<Transport> transport, TimeSource now);
+
+  // Called without the lock, whenever take_step() may have a new answer.
+  virtual void on_possible_step() = 0;
+  // Called with the lock. Every rank must have done it before it next writes to those pages.
+  virtual void discard(bool staged, int pool, Range pages) = 0;
+  // Called by pump(), for every rank's courier.
+  virtual void give_order(CourierOrder order) = 0;
+  // Called by pump(), for a courier that shares its transport. Returns how long that may sleep.
+  virtual Duration move_parcels() { return std::chrono::hours(1); }
+
+  Time now() const { return core_.now(); }
+  Transport* transport() const { return transport_.get(); }
+  bool is_stopping() const;
+  // False if the step should be abandoned.
+  bool on_layer_computed(const Step& step, int layer);
+  void on_heard_from(LinkId link);
+
+  void on_link_up(LinkId link) override;
+  void on_message(LinkId link, std::string_view header, std::span<const std::byte> payload) override;
+  void on_link_down(LinkId link, const std::string& reason) override;
+
+ private:
+  class Change;
+
+  void empty_outbox();
+
+  CacheLayout layout_;
+  std::unique_ptr<Transport> transport_;
+  std::optional<StepTrace> trace_;
+
+  mutable std::mutex mutex_;
+  Core core_;
+  Time last_tick_;
+  bool stopping_ = false;
+  std::unique_ptr<ChoreRunner> chores_;  // for the tiers
+};
+
+}  // namespace estafet

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "cache/paged_memory.h"
+#include "engine/drafting/drafter.h"
+#include "engine/steps/step.h"
+#include "transfer/cell_access.h"
+
+namespace estafet {
+
+// One rank's share of a model, with its share of the cache and of the staging pool. One thread runs steps, and any may
+// copy cells. `staged` chooses the staging pool.
+class Shard final : public CellAccess {
+ public:
+  // With no pages in `staging` there is no staging pool. Without a drafter there are no drafts.
+  Shard(Model& model, const PageGeometry& geometry, const PageGeometry& staging, Drafter* drafter = nullptr);
+  Shard(const Shard&) = delete;
+  Shard& operator=(const Shard&) = delete;
+
+  // As run_step(), and then stages and drafts what the step says.
+  std::vector<EntryResult> run(const Step& step, const LayerObserver& observer);
+
+  const CacheLayout& layout() const override { return cache_.layout(); }
+  void read_parcel(const CellSelection& cells, std::span<std::byte> parcel) override;
+  void write_parcel(const CellSelection& cells, std::span<const std::byte> parcel) override;
+
+  CacheMemory& cache() const { return cache_; }
+  const CacheLayout& layout_of(bool staged) const { return staged ? staging_layout_ : layout(); }
+  void copy_out(std::span<const CopyRun> runs, bool staged, std::byte* destination) const;
+  void discard(bool staged, int pool, Range pages);
+
+ private:
+  Model& model_;
+  Drafter* drafter_;
+  CacheMemory& cache_;
+  CacheLayout staging_layout_;
+  std::optional<PagedMemory> staging_;
+};
+
+}  // namespace estafet

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <memory>
+
+#include "engine/steps/step.h"
+#include "transfer/fields.h"
+
+// A step and its results, as they cross to a worker and back.
+namespace estafet::codec {
+
+template <typename T>
+void fields(auto& io, std::shared_ptr<const T>& pointer) {
+  std::optional<T> value = pointer ? std::optional(*pointer) : std::nullopt;
+  io(value);
+  if (value && !pointer) pointer = std::make_shared<const T>(std::move(*value));
+}
+
+// Only its mask crosses.
+void fields(auto& /*io*/, std::shared_ptr<Constraint>& /*constraint*/) {}
+
+ESTAFET_FIELDS(SamplingParams, temperature, top_k, top_p, min_p, repetition_penalty, presence_penalty,
+               frequency_penalty, logit_bias, allowed_tokens, banned_sequences, seed, min_tokens, end_tokens, logprobs)
+ESTAFET_FIELDS(StateSave, tokens, page)
+ESTAFET_FIELDS(PageCopy, pool, from, to)
+ESTAFET_FIELDS(ChunkPages, tables, state, saves, copies)
+ESTAFET_FIELDS(DraftOrder, tokens, scope)
+ESTAFET_FIELDS(StepEntry, sequence, chunk, tokens, pages, sampling, prompt_length, choice, constraint, mask, scored,
+               top_scores, drafted, next_draft)
+ESTAFET_FIELDS(Staging, source, destination, settled, total)
+ESTAFET_FIELDS(Step, entries, staging)
+
+ESTAFET_FIELDS(RankedToken, token, logprob, rank)
+ESTAFET_FIELDS(TokenScore, chosen, top)
+ESTAFET_FIELDS(Sample, token, score)
+ESTAFET_FIELDS(Draft, tokens, time)
+ESTAFET_FIELDS(EntryResult, samples, scores, draft)
+
+}  // namespace estafet::codec

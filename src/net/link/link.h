@@ -1,0 +1,99 @@
+#pragma once
+
+#include <poll.h>
+
+#include <array>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/endpoint.h"
+#include "base/types.h"
+#include "net/allow_list.h"
+#include "net/link/buffer_pool.h"
+#include "net/link/dialer.h"
+#include "net/link/handshake.h"
+#include "net/link/message_stream.h"
+#include "net/link/ucx_channel.h"
+#include "net/side_socket.h"
+#include "net/transport.h"
+#include "net/ucx_context.h"
+
+namespace estafet::net {
+
+// What all of a transport's links share.
+struct LinkCommons {
+  IpAddress source;
+  AllowList allowed;
+  Credentials credentials;
+  Duration timeout;
+  UcxContext ucx;
+  BufferPool buffers;
+};
+
+// One connection's life: dialling, the handshake, messages, and the goodbye. It is up once a frame has arrived.
+class Link {
+ public:
+  using Descriptors = std::array<pollfd, 2>;
+
+  Link(LinkId id, LinkCommons& commons, std::string_view peer_name);
+
+  // One of these starts it.
+  void call(const Endpoint& peer);
+  void answer(SideSocket socket);
+
+  void send(std::string_view header, size_t payload_bytes, const std::function<void(std::byte*)>& fill);
+  bool has_room() const { return is_open() && stream_->has_room(); }
+  void close();
+  // Ends the link at once. The first reason stands.
+  void end(std::string_view reason);
+
+  // What to sleep on, and until when at most, before advance().
+  Descriptors descriptors() const;
+  Time wake_time() const;
+  // Returns whether the transport's user has news. The listener does not hear of the link's end from here.
+  bool advance(const Descriptors& ready, TransportListener& listener);
+
+  bool has_data_plane() const { return stream_.has_value(); }
+  bool was_up() const { return was_up_; }
+  bool was_closed() const { return was_closed_; }
+  const std::optional<std::string>& end_reason() const { return end_reason_; }
+
+ private:
+  bool is_open() const { return was_up_ && !was_closed_ && !end_reason_; }
+  void dial();
+  void begin_handshake(SideSocket socket, Handshake::Role role);
+  void advance_side_channel();
+  void open_data_plane();
+  void advance_data_plane(int max_steps);
+  void on_frame(const Frame& frame);
+  void post_frames();
+  void note_traffic(const Frame& frame);
+
+  LinkId id_;
+  LinkCommons& commons_;
+  std::string peer_name_;
+  Time deadline_;
+  bool was_up_ = false;
+  bool was_closed_ = false;
+  std::optional<std::string> end_reason_;
+
+  std::optional<Dialer> dialer_;
+  std::optional<SideSocket> socket_;
+  std::optional<Handshake> handshake_;
+  std::optional<MessageStream> stream_;
+  std::optional<UcxChannel> channel_;
+  bool in_memory_ = false;
+  bool armed_ = false;
+  Time retry_at_;  // when to look without being woken
+  std::optional<Time> stalled_since_;
+  Time watchful_until_;
+  Time awake_until_;
+
+  // Within advance().
+  TransportListener* listener_ = nullptr;
+  bool has_news_ = false;
+};
+
+}  // namespace estafet::net

@@ -1,0 +1,162 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "engine/local_engine.h"
+#include "engine/simulator/erring_drafter.h"
+#include "engine/simulator/fake_network.h"
+#include "engine/simulator/fake_storage.h"
+#include "engine/simulator/hashing_model.h"
+
+namespace estafet {
+
+struct Tally final : EngineObserver {
+  void count(EngineCounter counter, int64_t amount) override { totals[counter] += amount; }
+  int64_t operator[](EngineCounter counter) { return totals[counter]; }
+
+  std::map<EngineCounter, int64_t> totals;
+};
+
+// Real instances on fake time, a fake network and the hashing model, all on one thread.
+class Cluster {
+ public:
+  struct Member {
+    EngineOptions options;
+    uint64_t weights = 0;
+    size_t payload_bytes = 0;
+    int incarnation = 0;
+    std::unique_ptr<HashingModel> model;
+    std::unique_ptr<ErringDrafter> drafter;
+    std::unique_ptr<LocalEngine> engine;
+    FakeChores* chores = nullptr;  // the engine's, if it has tiers
+    std::deque<Step> steps;
+    bool stepping = false;
+    bool pumping = false;
+    bool at_chores = false;
+    Time paused_until;
+  };
+
+  explicit Cluster(uint64_t seed, HashingLayers model_layers = dense_layers())
+      : layers(std::move(model_layers)), dice(seed), network(dice, now) {}
+
+  Member& add(const EngineOptions& options, uint64_t weights = 0, size_t payload_bytes = 512) {
+    members.push_back({.options = options, .weights = weights, .payload_bytes = payload_bytes});
+    restart(count_of(members) - 1);
+    return members.back();
+  }
+
+  // As after kill -9: the same address, and nothing else.
+  void restart(int index) {
+    Member& member = members[index];
+    member.steps.clear();
+    member.engine.reset();
+    std::unique_ptr<Transport> transport;
+    if (auto& transfer = member.options.transfer) {
+      transfer->engine_id = "engine" + std::to_string(index);
+      transfer->incarnation = std::to_string(++member.incarnation);
+      transfer->identity = std::to_string(member.weights);
+      transport = network.attach(index + 1, member.payload_bytes);
+    }
+    if (auto& tiers = member.options.tiers) {
+      tiers->identity = std::to_string(member.weights);
+      tiers->start_chores = [this, &member](EngineLock lock) {
+        auto chores = std::make_unique<FakeChores>(std::move(lock), dice, now);
+        member.chores = chores.get();
+        return chores;
+      };
+    }
+    member.model = std::make_unique<HashingModel>(layers, member.weights, [this] { meanwhile(); });
+    if (member.options.speculation) member.drafter = std::make_unique<ErringDrafter>(layers, drafting, dice);
+    member.engine = std::make_unique<LocalEngine>(
+        *member.model, member.options, tally, std::move(transport), [this] { return now; }, member.drafter.get());
+  }
+
+  void take_step(Member& member) const {
+    if (member.paused_until > now || member.steps.size() >= 2) return;
+    if (std::optional<Step> step = member.engine->take_step()) member.steps.push_back(std::move(*step));
+  }
+
+  void run_step(Member& member) const {
+    if (member.steps.empty()) take_step(member);
+    if (member.paused_until > now || member.steps.empty() || member.stepping) return;
+    member.stepping = true;
+    member.engine->run(member.steps.front());
+    member.steps.pop_front();
+    member.stepping = false;
+  }
+
+  void pump(Member& member) const {
+    if (member.paused_until > now || !member.options.transfer || member.pumping) return;
+    member.pumping = true;
+    member.engine->pump();
+    member.pumping = false;
+  }
+
+  void run_chores(Member& member, int most = 1000) const {
+    if (member.paused_until > now || member.chores == nullptr || member.at_chores) return;
+    member.at_chores = true;
+    while (most-- > 0 && member.chores->run_one(disk->hangs)) {
+    }
+    member.at_chores = false;
+  }
+
+  // Everyone gets a turn.
+  void round(Duration duration = std::chrono::milliseconds(20)) {
+    now += duration;
+    for (Member& member : members) {
+      run_step(member);
+      pump(member);
+      run_chores(member);
+    }
+  }
+
+  HashingLayers layers;
+  ErringDrafter::Options drafting;
+  Dice dice;
+  Time now = Time{} + std::chrono::hours(1);
+  FakeNetwork network;
+  std::shared_ptr<FakeDisk> disk = std::make_shared<FakeDisk>();  // which members may share
+  Tally tally;
+  std::function<void()> meanwhile = [] {};
+  std::deque<Member> members;
+};
+
+// One request on one instance, and all that came of it.
+struct Leg {
+  void submit(Cluster& cluster, int index, Request request) {
+    member = index;
+    incarnation = cluster.members[index].incarnation;
+    unfinished = request.offer && request.offer->handover == Handover::kPrompt ? 1 : request.choices;
+    choices.resize(request.choices);
+    id = cluster.members[index].engine->submit(std::move(request), [this](Output output) {
+      if (output.sample) choices[output.choice].push_back(*output.sample->score);
+      if (!output.prompt_scores.empty()) prompt_scores = std::move(output.prompt_scores);
+      if (output.ticket) ticket = output.ticket;
+      if (output.finish != FinishReason::kNone) --unfinished;
+      if (output.error) unfinished = 0;
+      error = output.error;
+      cached_tokens = output.cached_tokens;
+    });
+  }
+
+  bool submitted() const { return member >= 0; }
+  bool finished() const { return submitted() && unfinished == 0; }
+  bool lost(const Cluster& cluster) const {
+    return submitted() && !finished() && cluster.members[member].incarnation != incarnation;
+  }
+
+  int member = -1;
+  int incarnation = 0;
+  RequestId id = 0;
+  int unfinished = 0;
+  std::vector<std::vector<TokenScore>> choices;
+  std::vector<TokenScore> prompt_scores;
+  std::optional<Ticket> ticket;
+  std::optional<Error> error;
+  int cached_tokens = 0;
+};
+
+}  // namespace estafet

@@ -70,13 +70,21 @@ bool LeaseDirectory::answer(const Reader& reader, Time now) {
   }
   if (may_wait) return false;
   if (entry == nullptr) entries_.put(key_of_lease(reader.lease), {});
-  transport_->send(reader.link, wire::encode(wire::Refuse{.fetch = reader.fetch,
-                                                          .reason = "no rank has had a request with that lease"}));
+  refuse(reader, "no rank has had a request with that lease");
   return true;
 }
 
+void LeaseDirectory::refuse(const Reader& reader, const std::string& reason) {
+  transport_->send(reader.link, wire::encode(wire::Refuse{.fetch = reader.fetch, .reason = reason}));
+}
+
 void LeaseDirectory::release(const wire::Release& message) {
-  readers_.remove_if([&](const Reader& reader) { return reader.lease == message.lease; });
+  // A reader has no deadline of its own, and another request may be waiting under the same name.
+  readers_.remove_if([&](const Reader& reader) {
+    if (reader.lease != message.lease) return false;
+    refuse(reader, "the lease was released");
+    return true;
+  });
   const Entry* entry = entries_.find(key_of_lease(message.lease));
   if (entry != nullptr && entry->rank) {
     release_at(*entry->rank, message);

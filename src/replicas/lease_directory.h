@@ -52,6 +52,7 @@ class LeaseDirectory : private TransportListener {
 
   // These need the lock.
   bool answer(const Reader& reader, Time now);
+  void refuse(const Reader& reader, const std::string& reason);
   void release(const wire::Release& message);
   void release_at(int rank, const wire::Release& message);
 

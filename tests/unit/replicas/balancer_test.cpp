@@ -184,5 +184,20 @@ TEST(Balancer, ALegThatIsDeclinedFreesTheOtherThroughTheHead) {
   EXPECT_THAT(group.last_output(unknown.decode).error.value().what(), HasSubstr("no rank has had"));
 }
 
+TEST(Balancer, AReaderIsAnsweredWhenAnotherReleasesTheLeaseThatItWaitsFor) {
+  Group group(2, /*push=*/true);
+  Legs unknown(group, 1);
+  Legs twice(group, 2);
+  // On one link, which the first request brings up, the head hears of everything in order.
+  unknown.decode.rank = twice.decode.rank = 0;
+  unknown.decode.fetch.value().may_precede_offer = false;
+  group.last_output(unknown.decode);
+  auto reply = group.start(twice.decode);
+  group.start(twice.decode);
+  group.engine->abort(group.last_id);
+  ASSERT_EQ(reply.wait_for(60s), std::future_status::ready);
+  EXPECT_THAT(reply.get().back().error.value().what(), HasSubstr("was released"));
+}
+
 }  // namespace
 }  // namespace estafet

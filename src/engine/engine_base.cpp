@@ -176,6 +176,8 @@ void EngineBase::empty_outbox() {
       transport_->connect(link, *endpoint);
     } else {
       transport_->close(link);
+      // The transport does not report this end, and a courier may be using the link.
+      on_link_down(link, "this instance closed the link");
     }
   }
 }

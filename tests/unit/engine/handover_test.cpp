@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "engine/handover_fixture.h"
+#include "transfer/identity.h"
 
 // The moments that real processes cannot be stopped at: between two chunks, two layers or two parcels.
 namespace estafet {
@@ -115,6 +116,41 @@ TEST_F(HandoverTest, AHolderThatFallsSilentMidTransferIsGivenUp) {
   expect_right(leg, request_of(100), 0);
   EXPECT_EQ(cluster_.tally[EngineCounter::kFailedTransfers], 1);
   expect_idle();
+}
+
+// A holder whose engine keeps the rules, and whose one worker answers a read with nonsense.
+struct BabblingHolder final : TransportListener {
+  void on_link_up(LinkId link) override { transport->send(link, wire::encode(hello)); }
+  void on_link_down(LinkId /*link*/, const std::string& /*reason*/) override {}
+  void on_message(LinkId link, std::string_view header, std::span<const std::byte> /*payload*/) override {
+    const wire::Message message = wire::decode(header);
+    if (const auto* open = std::get_if<wire::Open>(&message)) {
+      transport->send(link, wire::encode(wire::Ready{open->fetch, open->tokens, 1}));
+    } else {
+      transport->send(link, std::holds_alternative<wire::Read>(message) ? "nonsense" : wire::encode(wire::Heartbeat{}));
+    }
+  }
+
+  std::unique_ptr<Transport> transport;
+  wire::Hello hello;
+};
+
+TEST_F(HandoverTest, AWorkerThatTalksNonsenseFailsTheTransfer) {
+  start();
+  BabblingHolder holder;
+  holder.transport = cluster_.network.attach(9, 128);
+  holder.hello = make_hello(*cluster_.members[kDecode].options.transfer, engine(kDecode).cells().layout());
+  WorkerCard& worker = holder.hello.workers.emplace_back(WorkerCard{holder.transport->endpoint()});
+  for (const Part& part : holder.hello.parts) worker.heads.push_back({0, part.heads});
+  Request request = request_of(100);
+  request.fetch = {.ticket = {.holder = worker.courier}};
+  const Leg& leg = submit(kDecode, request);
+  for (int round = 0; round < 100; ++round) {
+    cluster_.round();
+    holder.transport->poll(holder, {});
+  }
+  EXPECT_EQ(cluster_.tally[EngineCounter::kFailedTransfers], 1);
+  expect_right(leg, request, 0);
 }
 
 TEST_F(HandoverTest, HeartbeatsKeepALeaseWhileTheReaderQueues) {

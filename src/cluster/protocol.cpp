@@ -5,14 +5,14 @@
 namespace estafet::codec {
 
 ESTAFET_FIELDS(Settled, total, tokens, layers)
-ESTAFET_FIELDS(GrantOrder, grant, key, tokens, settled, tables, staged)
+ESTAFET_FIELDS(GrantOrder, grant, key, tokens, settled, tables, staged, mixed_arithmetic)
 ESTAFET_FIELDS(RevokeOrder, grant)
 ESTAFET_FIELDS(Route, source, heads)
 ESTAFET_FIELDS(FetchOrder, fetch, grant, key, tokens, tables, routes, shared_link)
 ESTAFET_FIELDS(CancelOrder, fetch)
 ESTAFET_FIELDS(Revoked, grant)
 ESTAFET_FIELDS(FinishedTransfer, bytes, descriptors, post_time, total_time)
-ESTAFET_FIELDS(FetchEnded, fetch, statistics, failure, lost_link)
+ESTAFET_FIELDS(FetchEnded, fetch, statistics, failure, lost_link, mixed_arithmetic)
 
 ESTAFET_FIELDS(PartShare, part, heads)
 ESTAFET_FIELDS(PageGeometry, block_size, pages, order, budget)

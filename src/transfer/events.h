@@ -27,7 +27,6 @@ struct FetchFailed {
 
 struct FetchDone {
   SequenceId sequence = 0;
-  int tokens = 0;
   bool foreign_arithmetic = false;
 };
 

@@ -37,9 +37,9 @@ void Fetcher::read(SequenceId id, Range tokens, SharedPages pages, Time /*now*/)
   ESTAFET_CHECK(entry != fetches_.end() && entry->second.stage == Stage::kReady);
   Fetch& fetch = entry->second;
   fetch.stage = Stage::kReading;
-  fetch.tokens_read = tokens.size();
   fetch.statistics = {};
   const Peer& peer = peers_.at(fetch.link);
+  fetch.foreign_arithmetic = peer.hello->arithmetic != options_.arithmetic;
   const bool one_to_one = options_.workers.empty() && peer.hello->workers.empty();
   outbox_.orders.emplace_back(FetchOrder{.fetch = entry->first,
                                          .grant = fetch.grant,
@@ -151,7 +151,10 @@ void Fetcher::on_ended(const FetchEnded& report, Time now) {
   const bool by_all = written_.let_go(report.fetch);
   const auto entry = fetches_.find(report.fetch);
   if (entry == fetches_.end()) return;
-  if (report.failure.empty()) {
+  if (report.mixed_arithmetic && options_.strict_arithmetic) {
+    abandon(entry, "strict_arithmetic is set, and the holder has used KV of other arithmetic", now);
+  } else if (report.failure.empty()) {
+    entry->second.foreign_arithmetic |= report.mixed_arithmetic;
     entry->second.statistics.add(report.statistics);
     if (by_all) finish(entry, now);
   } else if (report.lost_link && entry->second.reconnections++ < kMaxReconnections) {
@@ -165,10 +168,7 @@ void Fetcher::finish(Fetches::iterator entry, Time now) {
   entry->second.stage = Stage::kDone;
   const Fetch done = take(entry, now);
   outbox_.events.emplace_back(done.statistics);
-  outbox_.events.emplace_back(
-      FetchDone{.sequence = done.sequence,
-                .tokens = done.tokens_read,
-                .foreign_arithmetic = peers_.at(done.link).hello->arithmetic != options_.arithmetic});
+  outbox_.events.emplace_back(FetchDone{done.sequence, done.foreign_arithmetic});
   release(done.request, now);
 }
 

@@ -56,7 +56,7 @@ class Fetcher {
     LinkId link = 0;
     Stage stage = Stage::kConnecting;
     wire::GrantId grant = 0;
-    int tokens_read = 0;
+    bool foreign_arithmetic = false;
     FinishedTransfer statistics;  // of the ranks that have their cells
   };
 

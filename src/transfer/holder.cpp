@@ -210,7 +210,8 @@ void Holder::tell_couriers(Reader& reader, const Lease& lease) {
                                          .tokens = reader.granted,
                                          .settled = lease.settled,
                                          .tables = lease.pages->tables(),
-                                         .staged = lease.on_host});
+                                         .staged = lease.on_host,
+                                         .mixed_arithmetic = mixed_arithmetic_});
 }
 
 bool Holder::tell_couriers(const Lease& lease) {

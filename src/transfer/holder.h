@@ -47,6 +47,8 @@ class Holder {
   void withdraw(const std::string& name, Time now);
   // Gives up the oldest conversation, which no one may ever ask for. False if there is none.
   bool evict_conversation();
+  // Whatever is offered from now on may rest on KV of other arithmetic.
+  void on_foreign_arithmetic() { mixed_arithmetic_ = true; }
 
   void on_link_up(LinkId link);
   void on_link_down(LinkId link);
@@ -94,6 +96,7 @@ class Holder {
   EndedLeases ended_;
   Pins revoked_;
   wire::GrantId last_grant_ = 0;
+  bool mixed_arithmetic_ = false;
 };
 
 }  // namespace estafet

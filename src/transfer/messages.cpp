@@ -13,7 +13,7 @@ ESTAFET_FIELDS(wire::Hello, engine_id, incarnation, identity, arithmetic, parts,
 ESTAFET_FIELDS(wire::Open, fetch, lease, wait_milliseconds, tokens, hashes)
 ESTAFET_FIELDS(wire::Ready, fetch, matching_tokens, grant)
 ESTAFET_FIELDS(wire::Read, fetch, grant, key, tokens, heads)
-ESTAFET_FIELDS(wire::Parcel, fetch, slices)
+ESTAFET_FIELDS(wire::Parcel, fetch, slices, mixed_arithmetic)
 ESTAFET_FIELDS(wire::Refuse, fetch, try_again, reason)
 ESTAFET_FIELDS(wire::Release, lease, may_precede_offer)
 ESTAFET_FIELDS(wire::Referral, fetch, rank)

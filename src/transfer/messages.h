@@ -63,6 +63,7 @@ struct Read {
 struct Parcel {
   FetchId fetch = 0;
   std::vector<Slice> slices;
+  bool mixed_arithmetic = false;  // the holder has used KV of other arithmetic than its Hello names
 };
 
 struct Refuse {

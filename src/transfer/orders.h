@@ -20,7 +20,8 @@ struct GrantOrder {
   int tokens = 0;
   Settled settled;
   std::vector<PageTable> tables;
-  bool staged = false;  // the pages are the staging pool's
+  bool staged = false;            // the pages are the staging pool's
+  bool mixed_arithmetic = false;  // for the parcels
 };
 
 // Answered with Revoked.
@@ -60,8 +61,9 @@ struct Revoked {
 struct FetchEnded {
   wire::FetchId fetch = 0;
   FinishedTransfer statistics;
-  std::string failure;     // empty if every cell is in place
-  bool lost_link = false;  // one that had been up, so another attempt may succeed
+  std::string failure;            // empty if every cell is in place
+  bool lost_link = false;         // one that had been up, so another attempt may succeed
+  bool mixed_arithmetic = false;  // if any parcel said so
 };
 
 // A FinishedTransfer is all that one of a reader's ranks asked of this one.

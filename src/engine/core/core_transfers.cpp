@@ -134,6 +134,7 @@ void Core::handle(const FetchDone& event) {
 
 void Core::on_foreign_arithmetic() {
   if (tiers_) tiers_->saver.on_foreign_arithmetic();
+  if (exchange_) exchange_->holder.on_foreign_arithmetic();
   observer_.count(EngineCounter::kForeignArithmeticTransfers, 1);
   if (!std::exchange(told_of_foreign_arithmetic_, true)) {
     log_warning(

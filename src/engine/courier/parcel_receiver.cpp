@@ -52,6 +52,7 @@ void ParcelReceiver::on_parcel(LinkId link, const wire::Parcel& parcel, std::spa
   }
   const std::vector<CopyRun> runs = plan_unpacking({&stream->layout, fetch.tables}, parcel.slices);
   shard_.cache().copy_from_host(runs, payload.data());
+  fetch.mixed_arithmetic |= parcel.mixed_arithmetic;
   stream->progress->record(runs, now);
   if (!stream->progress->complete()) return;
   fetch.statistics.add(stream->progress->statistics());
@@ -102,7 +103,8 @@ void ParcelReceiver::finish_if_complete(Fetches::iterator entry) {
   if (!fetch.streams.empty()) return;
   const CacheLayout& layout = shard_.layout();
   shard_.cache().zero(plan_zeroing({&layout, fetch.tables}, missing_slices(layout, fetch.tokens)));
-  reports_.emplace_back(FetchEnded{.fetch = entry->first, .statistics = fetch.statistics});
+  reports_.emplace_back(
+      FetchEnded{.fetch = entry->first, .statistics = fetch.statistics, .mixed_arithmetic = fetch.mixed_arithmetic});
   fetches_.erase(entry);
 }
 

@@ -50,6 +50,7 @@ class ParcelReceiver {
     std::vector<PageTable> tables;
     std::list<Stream> streams;  // that are incomplete
     FinishedTransfer statistics;
+    bool mixed_arithmetic = false;
   };
 
   struct Source {

@@ -48,8 +48,9 @@ bool ParcelSender::send_parcel(Time now) {
     const int64_t bytes = parcel_bytes(stream->layout, slices);
     progress.advance(slices);
     progress.record(runs, now);
-    transport_.send(stream->link, wire::encode(wire::Parcel{.fetch = stream->read.fetch, .slices = std::move(slices)}),
-                    bytes, [&](std::byte* payload) { shard_.copy_out(runs, grant.staged, payload); });
+    transport_.send(stream->link,
+                    wire::encode(wire::Parcel{stream->read.fetch, std::move(slices), grant.mixed_arithmetic}), bytes,
+                    [&](std::byte* payload) { shard_.copy_out(runs, grant.staged, payload); });
     if (progress.complete()) {
       reports_.emplace_back(progress.statistics());
       streams_.erase(stream);

@@ -152,6 +152,27 @@ TEST_F(TiersTest, ForeignArithmeticIsCountedAndMarksWhatFollowsUnlessStrict) {
   }
 }
 
+TEST_F(TiersTest, ForeignArithmeticIsStillKnownAfterAHandover) {
+  decode_options_.tiers->arithmetic = "other";
+  start();
+  expect_cached(kDecode, request_of(70), 0);
+  finish(prefill(request_of(100)));
+  EXPECT_EQ(cluster_.tally[EngineCounter::kForeignArithmeticTransfers], 1);
+  cluster_.restart(kDecode);
+  expect_right(decode(request_of(100)), request_of(100), 99);
+  EXPECT_EQ(cluster_.tally[EngineCounter::kForeignArithmeticTransfers], 2);
+  expect_idle();
+
+  cluster_.members[kDecode].options.transfer = {.strict_arithmetic = true, .recompute_on_failure = false};
+  cluster_.restart(kDecode);
+  finish(prefill(request_of(100)));
+  const Leg& refused = decode(request_of(100));
+  finish(refused);
+  ASSERT_TRUE(refused.error);
+  EXPECT_THAT(refused.error->what(), testing::HasSubstr("has used KV of other arithmetic"));
+  expect_idle();
+}
+
 TEST_F(TiersTest, ThresholdsAndCapsLimitWhatMoves) {
   prefill_options_.tiers->store_threshold = 2;
   start();

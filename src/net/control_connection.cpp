@@ -15,6 +15,19 @@ namespace {
 
 constexpr Duration kRedialInterval = std::chrono::milliseconds(200);
 constexpr Duration kLongestDial = std::chrono::seconds(5);
+// A sender is often put to sleep by the very peer that it wakes, with the lock in hand.
+constexpr Duration kLongestTurn = std::chrono::milliseconds(250);
+
+// Whether `descriptor` became ready for `events` in time.
+bool wait_for_descriptor(int descriptor, int16_t events, std::optional<Time> deadline = std::nullopt) {
+  pollfd wanted{.fd = descriptor, .events = events};
+  while (true) {
+    const Duration left = deadline ? std::max(*deadline - Clock::now(), Duration{}) : Duration{};
+    const auto milliseconds = static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(left).count());
+    const int ready = poll(&wanted, 1, deadline ? milliseconds : -1);
+    if (ready >= 0 || errno != EINTR) return ready != 0;
+  }
+}
 
 SideSocket dial_and_wait(const IpAddress& address, int port) {
   SideSocket socket = SideSocket::dial(*IpAddress::parse(address.is_v4() ? "0.0.0.0" : "::"), address, port);
@@ -29,16 +42,6 @@ SideSocket dial_and_wait(const IpAddress& address, int port) {
 }
 
 }  // namespace
-
-bool wait_for_descriptor(int descriptor, int16_t events, std::optional<Time> deadline) {
-  pollfd wanted{.fd = descriptor, .events = events};
-  while (true) {
-    const Duration left = deadline ? std::max(*deadline - Clock::now(), Duration{}) : Duration{};
-    const auto milliseconds = static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(left).count());
-    const int ready = poll(&wanted, 1, deadline ? milliseconds : -1);
-    if (ready >= 0 || errno != EINTR) return ready != 0;
-  }
-}
 
 std::unique_ptr<ControlConnection> ControlConnection::dial(const Endpoint& peer, Duration patience) {
   for (const Time deadline = Clock::now() + patience;; std::this_thread::sleep_for(kRedialInterval)) {
@@ -67,7 +70,7 @@ void ControlConnection::send_later(std::string message) {
 }
 
 void ControlConnection::offer(std::string_view message) {
-  const std::unique_lock lock(sending_, std::try_to_lock);
+  const std::unique_lock lock(sending_, kLongestTurn);
   if (lock && wait_for_descriptor(socket_.descriptor(), POLLOUT, Clock::now())) write_message(message);
 }
 

@@ -30,7 +30,7 @@ class ControlConnection {
   void send(std::string_view message);
   // Never waits. The message goes ahead of the next one that send() is given.
   void send_later(std::string message);
-  // Sends a short message, unless that would mean waiting.
+  // Sends a short message, unless the peer has stopped reading. It waits only a moment for another sender.
   void offer(std::string_view message);
   // Throws kUnavailable once the connection has ended, or at a message that is too long or too late.
   std::string receive(size_t max_bytes = kMaxMessageBytes, std::optional<Duration> patience = std::nullopt);
@@ -43,12 +43,9 @@ class ControlConnection {
   void read_all(char* bytes, size_t size, std::optional<Time> deadline);
 
   SideSocket socket_;
-  std::mutex sending_;
+  std::timed_mutex sending_;
   std::mutex queueing_;
   std::vector<std::string> queued_;
 };
-
-// Whether `descriptor` became ready for `events` in time.
-bool wait_for_descriptor(int descriptor, int16_t events, std::optional<Time> deadline = std::nullopt);
 
 }  // namespace estafet::net

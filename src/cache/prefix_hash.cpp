@@ -6,24 +6,21 @@
 #include "base/hash.h"
 
 namespace estafet {
-namespace {
 
-PrefixHash truncated_digest(std::string_view bytes) {
+PrefixHash hash_of_bytes(std::string_view bytes) {
   PrefixHash hash;
   std::memcpy(&hash, sha256(bytes).data(), sizeof hash);
   return hash;
 }
 
-}  // namespace
-
 // The leading letters keep a salt from ever spelling a link of the chain.
-PrefixHash root_hash(std::string_view salt) { return truncated_digest("S" + std::string(salt)); }
+PrefixHash root_hash(std::string_view salt) { return hash_of_bytes("S" + std::string(salt)); }
 
 PrefixHash extend_hash(const PrefixHash& prefix, std::span<const TokenId> tokens) {
   std::string bytes = "T";
   bytes.append(reinterpret_cast<const char*>(&prefix), sizeof prefix);
   bytes.append(reinterpret_cast<const char*>(tokens.data()), tokens.size_bytes());
-  return truncated_digest(bytes);
+  return hash_of_bytes(bytes);
 }
 
 }  // namespace estafet

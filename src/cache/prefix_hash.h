@@ -22,6 +22,7 @@ struct PrefixHash {
   };
 };
 
+PrefixHash hash_of_bytes(std::string_view bytes);
 // The hash of no tokens.
 PrefixHash root_hash(std::string_view salt);
 

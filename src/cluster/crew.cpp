@@ -37,8 +37,9 @@ void Crew::on_step_done(int rank, std::vector<EntryResult> results) {
   {
     const std::scoped_lock lock(mutex_);
     Round& round = rounds_.at(finished_rounds_[rank - topology_.ranks_of(replicas_).begin]++);
-    if (topology_.reports_tokens(rank))
+    if (topology_.reports_tokens(rank)) {
       round.results[topology_.replica_of(rank) - replicas_.begin] = std::move(results);
+    }
     if (--round.unfinished_ranks > 0) return;
   }
   wake();

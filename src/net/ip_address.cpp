@@ -90,8 +90,9 @@ std::string IpNetwork::to_string() const {
 
 std::vector<IpAddress> resolve_host(const std::string& host) {
   if (const auto address = IpAddress::parse(host)) return {*address};
-  if (!is_host_name(host))
+  if (!is_host_name(host)) {
     fail(ErrorKind::kUnavailable, "{:?} is neither a host name nor an address", host.substr(0, 80));
+  }
   const addrinfo hints{.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   if (const int status = getaddrinfo(host.c_str(), nullptr, &hints, &found); status != 0) {

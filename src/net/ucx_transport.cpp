@@ -149,8 +149,9 @@ class UcxTransport final : public Transport {
       warn_of_refusal(name + ": this instance has too many links");
       return;
     }
-    if (count_of(strangers) >= kMaxStrangers)
+    if (count_of(strangers) >= kMaxStrangers) {
       strangers.front()->end("it is slow to identify itself, and others are calling");
+    }
     const LinkId id = next_incoming_++;
     links_.try_emplace(id, id, commons_, name).first->second.answer(std::move(caller.socket));
   }

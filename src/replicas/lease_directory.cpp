@@ -8,12 +8,12 @@
 
 #include "base/hash.h"
 #include "base/log.h"
+#include "transfer/identity.h"
 
 namespace estafet {
 namespace {
 
 constexpr size_t kRememberedLeases = 65536;
-constexpr int64_t kLongestWaitMilliseconds = int64_t{24} * 3600 * 1000;
 
 // Two names with one key would cost a transfer, and no more: the rank goes by the name itself.
 uint64_t key_of_lease(const std::string& lease) { return checksum(lease.data(), lease.size()); }
@@ -102,20 +102,17 @@ void LeaseDirectory::release_at(int rank, const wire::Release& message) {
 }
 
 void LeaseDirectory::on_link_up(LinkId link) {
-  const auto lease = std::chrono::ceil<std::chrono::milliseconds>(options_.lease_duration);
-  transport_->send(link, wire::encode(wire::Hello{.engine_id = options_.engine_id,
-                                                  .incarnation = options_.incarnation,
-                                                  .lease_milliseconds = lease.count(),
-                                                  .refers = true}));
+  wire::Hello hello = make_hello(options_, {});
+  hello.refers = true;
+  transport_->send(link, wire::encode(std::move(hello)));
 }
 
 void LeaseDirectory::on_message(LinkId link, std::string_view header, std::span<const std::byte> /*payload*/) {
   try {
     wire::Message message = wire::decode(header);
     const std::scoped_lock lock(mutex_);
-    if (auto* open = std::get_if<wire::Open>(&message)) {
-      const std::chrono::milliseconds wait(std::clamp<int64_t>(open->wait_milliseconds, 0, kLongestWaitMilliseconds));
-      readers_.push_back({link, open->fetch, std::move(open->lease), Clock::now() + wait});
+    if (const auto* open = std::get_if<wire::Open>(&message)) {
+      readers_.push_back({link, open->fetch, open->lease, Clock::now() + open->wait()});
     } else if (const auto* ending = std::get_if<wire::Release>(&message)) {
       release(*ending);
     } else if (std::holds_alternative<wire::Heartbeat>(message)) {

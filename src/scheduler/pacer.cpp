@@ -13,7 +13,7 @@ constexpr double kPromptTimeInStreamSteps = 8;
 constexpr double kMinPromptSeconds = 0.1;
 // However slow the machine, prompts advance.
 constexpr int kMinChunkTokens = 16;
-// Roughly where attention doubles a token's cost. Measurement corrects the error, as chunks follow one another.
+// Roughly where its context doubles a token's cost. Measurement corrects the error, as chunks follow one another.
 constexpr double kDoublingPosition = 4096;
 
 double work_per_token(int position) { return 1 + position / kDoublingPosition; }

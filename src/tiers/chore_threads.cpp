@@ -139,8 +139,9 @@ class ChoreThreads final : public ChoreRunner {
 
 std::unique_ptr<ChoreRunner> start_chore_threads(int read_threads, int write_threads, EngineLock lock) {
   auto threads = std::make_unique<ChoreThreads>(std::move(lock));
-  for (const ChoreKind kind : {ChoreKind::kIntoPages, ChoreKind::kOutOfPages, ChoreKind::kTick})
+  for (const ChoreKind kind : {ChoreKind::kIntoPages, ChoreKind::kOutOfPages, ChoreKind::kTick}) {
     threads->start(kind, 1);
+  }
   threads->start(ChoreKind::kRead, read_threads);
   threads->start(ChoreKind::kWrite, write_threads);
   return threads;

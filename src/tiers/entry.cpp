@@ -1,7 +1,6 @@
 #include "tiers/entry.h"
 
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 #include <string>
 #include <tuple>
@@ -36,7 +35,7 @@ EntryFormat::EntryFormat(const CacheLayout& layout, std::string_view identity)
     });
     std::string text = fmt::format("{}\n{}\n", identity, chunk_tokens_);
     for (const int index : group.placements) text += describe_for_key(layout.placements[index].part);
-    std::memcpy(&group.digest, sha256(text).data(), sizeof group.digest);
+    group.digest = hash_of_bytes(text);
     group.bytes = parcel_bytes(layout, cells(pool, 0, chunk_tokens_).slices);
   }
 }

@@ -55,8 +55,9 @@ FolderLedger::FolderLedger(std::filesystem::path folder, int64_t limit)
 
 void FolderLedger::reserve(int64_t bytes) {
   if (total_ < 0 || total_ > limit_ - bytes) recount(bytes);
-  if (total_ > limit_ - bytes)
+  if (total_ > limit_ - bytes) {
     fail(ErrorKind::kUnavailable, "max_bytes leaves no room for an entry of {} bytes", bytes);
+  }
   save(total_ + bytes);
 }
 
@@ -74,8 +75,9 @@ void FolderLedger::recount(int64_t bytes) {
     if ((!is_draft && path.extension() != kEntryExtension) || lstat(path.c_str(), &status) != 0) continue;
     if (is_draft && is_abandoned(path) && unlink(path.c_str()) == 0) continue;
     total += status.st_size;
-    if (!is_draft)
+    if (!is_draft) {
       entries.push_back({{status.st_mtim.tv_sec, status.st_mtim.tv_nsec}, status.st_size, path.filename()});
+    }
   }
   if (total > limit_ - bytes) {
     std::ranges::sort(entries, {}, &ListedEntry::modified);

@@ -32,7 +32,7 @@ void Fetcher::start(SequenceId id, FetchRequest request, TokenHashes tokens, Tim
   attempt({.sequence = id, .request = std::move(request), .tokens = std::move(tokens)}, now);
 }
 
-void Fetcher::read(SequenceId id, Range tokens, SharedPages pages, Time /*now*/) {
+void Fetcher::read(SequenceId id, Range tokens, SharedPages pages) {
   const auto entry = find_sequence(id);
   ESTAFET_CHECK(entry != fetches_.end() && entry->second.stage == Stage::kReady);
   Fetch& fetch = entry->second;

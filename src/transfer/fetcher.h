@@ -22,7 +22,7 @@ class Fetcher {
 
   void start(SequenceId id, FetchRequest request, TokenHashes tokens, Time now);
   // After FetchReady.
-  void read(SequenceId id, Range tokens, SharedPages pages, Time now);
+  void read(SequenceId id, Range tokens, SharedPages pages);
   // Ignored for a sequence with no fetch.
   void cancel(SequenceId id, Time now);
   // Tells the holder that no fetch will come.

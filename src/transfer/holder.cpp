@@ -10,7 +10,6 @@ namespace {
 
 using Cause = EndedLeases::Cause;
 
-constexpr int64_t kMaxOfferWaitMilliseconds = int64_t{24} * 3600 * 1000;
 constexpr const char* kLeaseIsGone = "the holder has no such lease: it expired, was released or never existed";
 constexpr const char* kRequestEnded = "the holder rejected or aborted the request, or its lease expired";
 
@@ -130,12 +129,12 @@ void Holder::on_message(LinkId link, wire::Open message, Time now) {
       return;
     }
   }
-  const std::chrono::milliseconds wait(std::clamp<int64_t>(message.wait_milliseconds, 0, kMaxOfferWaitMilliseconds));
+  const Time offer_deadline = now + message.wait();
   readers_.push_back({.link = link,
                       .fetch = message.fetch,
                       .lease = std::move(message.lease),
                       .tokens = {.tokens = message.tokens, .hashes = std::move(message.hashes)},
-                      .offer_deadline = now + wait});
+                      .offer_deadline = offer_deadline});
   if (lease == nullptr) return;
   extend(*lease, now);
   if (lease->pages) grant(readers_.back(), *lease);

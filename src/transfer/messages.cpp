@@ -1,5 +1,7 @@
 #include "transfer/messages.h"
 
+#include <algorithm>
+#include <chrono>
 #include <utility>
 
 #include "transfer/fields.h"
@@ -21,6 +23,11 @@ ESTAFET_FIELDS(wire::Referral, fetch, rank)
 }  // namespace estafet::codec
 
 namespace estafet::wire {
+
+Duration Open::wait() const {
+  using std::chrono::milliseconds;
+  return std::clamp<milliseconds>(milliseconds(wait_milliseconds), {}, std::chrono::hours(24));
+}
 
 std::string encode(Message message) { return codec::encode(std::move(message)); }
 

@@ -41,6 +41,9 @@ struct Open {
   int64_t wait_milliseconds = 0;  // for a lease that does not exist yet
   int tokens = 0;
   std::vector<PrefixHash> hashes;  // see TokenHashes
+
+  // Within bounds, whatever the peer sent.
+  Duration wait() const;
 };
 
 // Sent once the holder has pages for the prompt. The reader takes none before that, so two full pools cannot wait

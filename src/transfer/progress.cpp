@@ -5,11 +5,7 @@
 namespace estafet {
 
 TransferProgress::TransferProgress(const CacheLayout& layout, Range tokens, Time now)
-    : layout_(&layout),
-      tokens_(tokens),
-      missing_(layout.placements.size()),
-      heads_moved_(missing_.size()),
-      started_(now) {
+    : layout_(&layout), missing_(layout.placements.size()), heads_moved_(missing_.size()), started_(now) {
   for (const Slice& slice : missing_slices(layout, tokens)) {
     missing_[slice.placement] = slice.rows;
     ++parts_left_;

@@ -16,7 +16,6 @@ class TransferProgress {
  public:
   TransferProgress(const CacheLayout& layout, Range tokens, Time now);
 
-  Range tokens() const { return tokens_; }
   bool complete() const { return parts_left_ == 0; }
 
   // The next slices below each part's `settled` row: about `max_bytes` of them, and at least a cell if any is there.
@@ -29,7 +28,6 @@ class TransferProgress {
 
  private:
   const CacheLayout* layout_;
-  Range tokens_;
   std::vector<Range> missing_;    // by placement
   std::vector<int> heads_moved_;  // of each placement's first missing row
   int parts_left_ = 0;

@@ -15,8 +15,9 @@ std::vector<CacheLayout> layouts_of_ranks(const CacheLayout& whole, std::span<co
     if (worker.heads.size() != whole.placements.size()) fail(ErrorKind::kInvalid, "the peer's ranks have other parts");
     std::vector<Placement>& own = layouts.emplace_back().placements;
     for (size_t index = 0; index < worker.heads.size(); ++index) {
-      if (!worker.heads[index].empty())
+      if (!worker.heads[index].empty()) {
         own.push_back({.part = whole.placements[index].part, .heads = worker.heads[index]});
+      }
     }
   }
   return layouts;

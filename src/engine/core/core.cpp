@@ -210,7 +210,7 @@ void Core::on_admitted(const Admission& admission) {
   if (tiers_ && tiers_->loader.knows(admission.id)) {
     tiers_->loader.load(admission.id, scheduler_.pages(admission.id), admission.load, now_());
   } else if (!admission.load.empty()) {
-    exchange_->fetcher.read(admission.id, admission.load, scheduler_.pages(admission.id).load_destination(), now_());
+    exchange_->fetcher.read(admission.id, admission.load, scheduler_.pages(admission.id).load_destination());
   } else if (job.request().fetch) {
     exchange_->fetcher.cancel(admission.id, now_());
   }

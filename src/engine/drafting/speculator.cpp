@@ -29,8 +29,9 @@ void Speculator::complete(Step& step) const {
       streak_at_best = streak + std::min(entry.drafted + 1, count_of(draft));
     }
     int& wanted = entry.next_draft.tokens;
-    if (wanted > 0)
+    if (wanted > 0) {
       wanted = std::min(wanted, fixed_length_ ? *fixed_length_ : lengths_.to_propose(streak_at_best, streams));
+    }
   }
 }
 

@@ -117,8 +117,9 @@ void Handshake::on_greeting(std::string_view body) {
          ours ? "this instance" : "the peer", ours ? "the peer" : "this instance");
   }
   peer_greeting_ = body;
-  if (role_ == Role::kCaller)
+  if (role_ == Role::kCaller) {
     output_ += make_record(credentials_.wire_version, RecordHead::Kind::kProof, sign(role_, {}));
+  }
 }
 
 void Handshake::on_proof(std::string_view body) {
@@ -128,8 +129,9 @@ void Handshake::on_proof(std::string_view body) {
     fail(ErrorKind::kUnavailable, "{}", kReason);
   }
   peer_proven_ = true;
-  if (role_ == Role::kCallee)
+  if (role_ == Role::kCallee) {
     output_ += make_record(credentials_.wire_version, RecordHead::Kind::kProof, sign(role_, {}));
+  }
 }
 
 // UCX trusts every byte of an address, so it is signed too.

@@ -48,8 +48,9 @@ class HeadTest : public testing::Test {
   template <typename Message>
   Message hear(int rank) {
     control::ToWorker message = control::Ping{};
-    while (std::holds_alternative<control::Ping>(message))
+    while (std::holds_alternative<control::Ping>(message)) {
       message = control::decode_at_worker(workers_[rank]->receive());
+    }
     return std::get<Message>(std::move(message));
   }
 

@@ -28,6 +28,13 @@ class HandoverTest : public testing::Test {
     return request;
   }
 
+  // The prompt, its reply, and `more` tokens.
+  static Request next_turn(Request request, const Leg& reply, int more) {
+    for (const TokenScore& score : reply.choices[0]) request.prompt.push_back(score.chosen.token);
+    for (const TokenId token : request_of(more, 7).prompt) request.prompt.push_back(token);
+    return request;
+  }
+
   LocalEngine& engine(int member) { return *cluster_.members[member].engine; }
 
   Leg& submit(int member, Request request) {

@@ -20,11 +20,6 @@ class HybridTest : public HandoverTest {
     return request;
   }
 
-  static Request next_turn(Request request, const Leg& reply) {
-    for (const TokenScore& score : reply.choices[0]) request.prompt.push_back(score.chosen.token);
-    return followed_by(std::move(request), request_of(30, 7).prompt);
-  }
-
   void expect_cached(const Request& request, int tokens) { expect_right(submit(kPrefill, request), request, tokens); }
 };
 
@@ -68,7 +63,7 @@ TEST_F(HybridTest, TheNextTurnResumesAtTheEndOfTheReply) {
   request.max_tokens = 60;
   const Leg& reply = submit(kPrefill, request);
   finish(reply);
-  expect_cached(next_turn(request, reply), 80);
+  expect_cached(next_turn(request, reply, 30), 80);
 }
 
 TEST_F(HybridTest, EveryChoiceResumesFromWhatWasHandedOver) {
@@ -105,7 +100,7 @@ TEST_F(HybridTest, AConversationComesBackWholeOrNotAtAll) {
     request.offer = {.lease = "turn", .handover = Handover::kConversation};
     const Leg& reply = submit(kDecode, request);
     finish(reply);
-    request = next_turn(request, reply);
+    request = next_turn(request, reply, 30);
     if (edited) request.prompt[70] = (request.prompt[70] + 1) % HashingModel::kVocabulary;
     request.offer.reset();
     request.fetch = {.ticket = *reply.ticket, .handover = Handover::kConversation};

@@ -26,12 +26,6 @@ class TiersTest : public HandoverTest {
 
   TierStatistics statistics(int member) { return *engine(member).status().tiers; }
 
-  static Request next_turn(Request request, const Leg& reply) {
-    for (const TokenScore& score : reply.choices[0]) request.prompt.push_back(score.chosen.token);
-    request.prompt.push_back(1);
-    return request;
-  }
-
   FakeDisk& disk_ = *cluster_.disk;
 };
 
@@ -135,7 +129,7 @@ TEST_F(TiersTest, OnlyVerifiedTokensOfAHybridReachTheTier) {
   const Leg& first = submit(kWriter, request);
   expect_right(first, request, 0);
   EXPECT_GT(cluster_.tally[EngineCounter::kDraftTokens], cluster_.tally[EngineCounter::kAcceptedDraftTokens]);
-  expect_cached(kReader, next_turn(request, first), 80);
+  expect_cached(kReader, next_turn(request, first, 1), 80);
 }
 
 TEST_F(TiersTest, ForeignArithmeticIsCountedAndMarksWhatFollowsUnlessStrict) {

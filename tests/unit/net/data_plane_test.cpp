@@ -60,8 +60,9 @@ TEST_P(DataPlane, MessagesOfEverySizeArriveInOrderBothWays) {
   std::vector<size_t> sizes{0, 1, 100, 8000, 64511, 64512, 64513, 65536, 261119, 261120, 261121, 5'000'000, 0, 3};
   for (size_t size = 0; size < 300; ++size) sizes.push_back(size * size);
   const auto header = [](size_t index) { return patterned_bytes(index == 12 ? 400'000 : index % 2, ~index); };
-  for (size_t index = 0; index < sizes.size(); ++index)
+  for (size_t index = 0; index < sizes.size(); ++index) {
     peer.send(1, header(index), patterned_bytes(sizes[index], index));
+  }
   ASSERT_TRUE(poll_until({&peer}, [&] { return peer.received.size() == sizes.size(); }));
   for (size_t index = 0; index < sizes.size(); ++index) {
     EXPECT_TRUE(peer.received[index].header == header(index)) << index;

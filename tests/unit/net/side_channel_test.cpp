@@ -106,8 +106,9 @@ TEST(SideChannel, BadEndpointsFailWithAReason) {
   const int closed_port = SideListener(loopback_address(), 0).port();
   EXPECT_THAT(failure_to_reach(caller, {"127.0.0.1", closed_port}), HasSubstr("refused"));
   EXPECT_THAT(failure_to_reach(caller, {"localhost", closed_port}), HasSubstr("refused"));
-  for (const int port : {0, -1, 65536})
+  for (const int port : {0, -1, 65536}) {
     EXPECT_THAT(failure_to_reach(caller, {"127.0.0.1", port}), HasSubstr("not a port"));
+  }
   for (const std::string& host : {std::string(), std::string("127.0.0.1\0x", 11), std::string(9999, 'a')}) {
     EXPECT_THAT(failure_to_reach(caller, {host, closed_port}), HasSubstr("neither a host name nor an address"));
   }

@@ -76,8 +76,9 @@ struct Group {
 
 Request numbered_request(int number) {
   Request request{.max_tokens = 4, .sampling = {.seed = 7, .logprobs = 2}};
-  for (int position = 0; position < 40; ++position)
+  for (int position = 0; position < 40; ++position) {
     request.prompt.push_back(static_cast<TokenId>(mix64(number * 100 + position) % 24));
+  }
   return request;
 }
 

@@ -51,7 +51,7 @@ TEST_F(ExchangeTest, AFetchThatFailsOnOneRankKeepsItsPagesUntilTheOtherHasStoppe
   from_holder(make_hello({}, layout_));
   const wire::FetchId fetch = last_sent<wire::Open>().fetch;
   from_holder(wire::Ready{.fetch = fetch, .matching_tokens = 20});
-  exchange_.fetcher.read(kSequence, {0, 20}, two_pages(), {});
+  exchange_.fetcher.read(kSequence, {0, 20}, two_pages());
   exchange_.on_report(FetchEnded{.fetch = fetch, .failure = "no route"}, {});
   EXPECT_EQ(std::get<CancelOrder>(exchange_.outbox.orders.back()).fetch, fetch);
   EXPECT_EQ(pool_.held(), 2);

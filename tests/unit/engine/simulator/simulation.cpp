@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "engine/simulator/random_setup.h"
 #include "engine/simulator/solo_run.h"
 
 namespace estafet {
@@ -12,8 +13,6 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int kClients = 10;
-constexpr int kLongestPrompt = 90;
-constexpr int kMostTokens = 20;
 constexpr int kActions = 400;
 constexpr uint64_t kOtherWeights = 1000;
 
@@ -36,12 +35,12 @@ struct Client {
 class Simulation {
  public:
   Simulation(Scenario scenario, uint64_t seed) : scenario_(scenario), cluster_(seed), dice_(cluster_.dice) {
-    if (!dice_.one_in(4)) cluster_.layers = random_layers();
+    if (!dice_.one_in(4)) cluster_.layers = random_layers(dice_);
     cluster_.drafting = {.context = dice_.between(40, 300), .wrong_one_in = dice_.between(2, 12)};
     const int members = scenario == Scenario::kAlone ? 1 : 3;
     for (int index = 0; index < members; ++index) {
       const bool odd = hostile() && index == 0 && dice_.one_in(10);
-      cluster_.add(random_options(), odd ? kOtherWeights : 0, size_t{64} << dice_.between(1, 6));
+      cluster_.add(random_options(scenario, cluster_), odd ? kOtherWeights : 0, size_t{64} << dice_.between(1, 6));
     }
     cluster_.meanwhile = [this] {
       if (disturbed_ && dice_.one_in(3)) act();
@@ -67,64 +66,6 @@ class Simulation {
   int any_member() { return dice_.between(0, count_of(cluster_.members) - 1); }
   // Member 0 may have other weights, so it never answers a client.
   int decode_member() { return scenario_ == Scenario::kAlone ? 0 : dice_.between(hostile() ? 1 : 2, 2); }
-
-  HashingLayers random_layers() {
-    HashingLayers layers(dice_.between(1, 3));
-    for (HashingLayer& layer : layers) {
-      layer = {static_cast<HashingLayer::Kind>(dice_.between(0, 3)), dice_.between(0, 40)};
-    }
-    return layers;
-  }
-
-  // From the least that holds one request, limited by pages or by bytes.
-  void size_cache(EngineOptions& options) {
-    PageGeometry& geometry = options.geometry;
-    const CacheLayout shape = make_layout(parts_of_layers(cluster_.layers), geometry);
-    const CachePolicy policy(shape, 0, options.scheduler().lookahead());
-    for (int pool = 0; pool < count_of(shape.pools); ++pool) {
-      geometry.pages = std::max(geometry.pages, policy.pages_at_once(pool, kLongestPrompt + kMostTokens));
-    }
-    geometry.pages += dice_.between(0, 2 * geometry.pages);
-    if (dice_.one_in(2)) return;
-    geometry.pages *= 8;
-    geometry.budget = policy.bytes_at_once(kLongestPrompt + kMostTokens) * dice_.between(4, 12) / 4;
-  }
-
-  TierOptions random_tiers() {
-    TierOptions tiers{.arithmetic = dice_.one_in(4) ? "other" : "",
-                      .strict_arithmetic = dice_.one_in(4),
-                      .host_bytes = 64 << dice_.between(0, 10),
-                      .prompt_only = dice_.one_in(2),
-                      .patience = dice_.milliseconds(500),
-                      .backlog_bytes = 64 << dice_.between(0, 14)};
-    if (!dice_.one_in(4)) tiers.disks = {cluster_.disk};
-    return tiers;
-  }
-
-  EngineOptions random_options() {
-    const int block_size = 16 * dice_.between(1, 3);
-    const int one_request = ceil_div(kLongestPrompt + kMostTokens, block_size);
-    EngineOptions options{.geometry = {.block_size = block_size, .order = static_cast<AxisOrder>(dice_.between(0, 5))},
-                          .max_batched_tokens = dice_.between(8, 100),
-                          .max_sequences = dice_.between(1, 8),
-                          .long_prefill_threshold = dice_.one_in(4) ? dice_.between(5, 40) : 0,
-                          .prefix_caching = !dice_.one_in(3),
-                          .prefix_match_unit = dice_.one_in(2) ? 2 << dice_.between(0, 3) : 0,
-                          .pipeline_stages = dice_.between(1, 2)};
-    size_cache(options);
-    if (dice_.one_in(3)) options.speculation.emplace();
-    if (options.speculation && !dice_.one_in(4)) options.speculation->draft_length = dice_.between(1, 18);
-    if (dice_.one_in(2)) options.tiers = random_tiers();
-    if (scenario_ == Scenario::kAlone) return options;
-    options.transfer = {.recompute_on_failure = !hostile() || !dice_.one_in(8),
-                        .host_pages = dice_.one_in(3) ? dice_.between(1, 2 * one_request) : 0,
-                        .lease_duration = hostile() ? 500ms + dice_.milliseconds(1500) : Duration(60s),
-                        .registration_timeout = hostile() ? 1s : 60s,
-                        .conversation_lease_duration = 2s,
-                        .conversation_threshold = dice_.between(1, 32),
-                        .idle_link_duration = hostile() && dice_.one_in(2) ? 300ms : Duration(1h)};
-    return options;
-  }
 
   void act() {
     cluster_.now += dice_.milliseconds(10);

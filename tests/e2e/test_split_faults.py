@@ -1,15 +1,19 @@
 """Clients leave and instances die while KV is on its way."""
 
 import json
+import os
 import signal
 import socket
+import subprocess
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 
 import pytest
 
-from harness import free_port, wait_until
+from harness import free_port, start_all, wait_until
 from harness.split import (
     HOST_BUFFER,
     ROUTE,
@@ -25,8 +29,7 @@ from harness.split import (
     wait_until_idle,
 )
 
-# A long prompt in steps of one token keeps a push under way long enough to interfere with.
-SLOW_PREFILL = ["--max-num-batched-tokens", 1]
+# In steps of one token, such a prompt writes far more trace than a pipe holds.
 LONG = 4000
 
 
@@ -41,11 +44,34 @@ def pending(server, body, headers=None):
         yield
 
 
+@dataclass(kw_only=True)
+class SlowPair(Pair):
+    trace_reader: subprocess.Popen
+
+    @contextmanager
+    def stalled(self):
+        """No long prompt ends in this block: prefill's steps wait for room in their trace, while its transfers run."""
+        self.trace_reader.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.trace_reader.send_signal(signal.SIGCONT)
+
+
+@contextmanager
 def push_pair(model, prefill_config=None, **decode_options):
-    env = {"VLLM_NIXL_SIDE_CHANNEL_PORT": free_port()}
-    prefill = instance(model, "kv_producer", *SLOW_PREFILL, mode="push", config=prefill_config, env=env)
-    decode = instance(model, "kv_consumer", "--num-gpu-blocks-override", 256, mode="push", **decode_options)
-    return pair_of(prefill, decode, "push")
+    with ExitStack() as stack:
+        trace = stack.enter_context(tempfile.TemporaryDirectory()) + "/trace"
+        os.mkfifo(trace)
+        pipe = stack.enter_context(open(trace, "r+b", buffering=0))
+        reader = stack.enter_context(subprocess.Popen(["cat"], stdin=pipe, stdout=subprocess.DEVNULL))
+        stack.callback(reader.kill)
+        flags = ["--max-num-batched-tokens", 1, "--trace-file", trace]
+        env = {"VLLM_NIXL_SIDE_CHANNEL_PORT": free_port()}
+        prefill = instance(model, "kv_producer", *flags, mode="push", config=prefill_config, env=env)
+        decode = instance(model, "kv_consumer", "--num-gpu-blocks-override", 256, mode="push", **decode_options)
+        stack.enter_context(start_all(prefill, decode))
+        yield SlowPair(prefill, decode, "push", trace_reader=reader)
 
 
 @pytest.fixture(scope="module", params=[None, HOST_BUFFER], ids=["direct", "host buffer"])
@@ -58,10 +84,12 @@ def slow_pair(request, tiny_model):
 def mid_transfer(pair, body):
     """Yields the future of the decode leg's reply, once decode has taken pages for the transfer."""
     to_prefill, to_decode, headers = pair.push_legs(body)
-    with ThreadPoolExecutor(1) as pool, pending(pair.prefill, to_prefill, headers):
-        reply = pool.submit(pair.decode.post_ok, ROUTE, to_decode, headers=headers)
-        wait_until(lambda: pair.decode.metric("kv_cache_usage_perc") > 0.9 or reply.done(), interval=0.001)
-        yield reply
+    with ThreadPoolExecutor(1) as pool, ExitStack() as clients:
+        with pair.stalled():
+            clients.enter_context(pending(pair.prefill, to_prefill, headers))
+            reply = pool.submit(pair.decode.post_ok, ROUTE, to_decode, headers=headers)
+            wait_until(lambda: pair.decode.metric("kv_cache_usage_perc") > 0.9)
+            yield reply
         reply.result()
 
 
@@ -81,9 +109,11 @@ def test_the_next_request_takes_the_pages_of_a_cancelled_transfer(slow_pair, ref
     pair = slow_pair
     to_prefill, to_decode, headers = pair.push_legs(request_for(random_prompt(LONG)))
     body = request_for(random_prompt(500))
-    with pending(pair.prefill, to_prefill, headers):
-        with pending(pair.decode, to_decode, headers):
-            wait_until(lambda: holds_pages(pair.decode))
+    with ExitStack() as clients:
+        with pair.stalled():
+            clients.enter_context(pending(pair.prefill, to_prefill, headers))
+            with pending(pair.decode, to_decode, headers):
+                wait_until(lambda: holds_pages(pair.decode))
         assert answer(pair.decode.post_ok(ROUTE, body)) == answer(reference.post_ok(ROUTE, body))
         pair.check_sound(reference)
 
@@ -91,7 +121,7 @@ def test_the_next_request_takes_the_pages_of_a_cancelled_transfer(slow_pair, ref
 def test_decode_frees_its_pages_without_help(slow_pair, reference):
     pair = slow_pair
     to_prefill, to_decode, headers = pair.push_legs(request_for(random_prompt(LONG)))
-    with pending(pair.prefill, to_prefill, headers), pending(pair.decode, to_decode, headers):
+    with pair.stalled(), pending(pair.prefill, to_prefill, headers), pending(pair.decode, to_decode, headers):
         wait_until(lambda: holds_pages(pair.decode))
         pair.prefill.pause()
     wait_until_idle(pair.decode)
@@ -186,6 +216,7 @@ def test_one_dropped_connection_is_made_again(tiny_model, reference):
         body = request_for(random_prompt(LONG))
         with relay.listener, mid_transfer(pair, body) as reply:
             relay.cut()
+            wait_until(lambda: len(relay.connections) == 4, "decode to connect again")
         check_moved(reply.result(), body, reference)
         assert len(relay.connections) == 4
         pair.check_sound(reference)

@@ -13,19 +13,13 @@ from harness.tiers import offloading, serve_tiers, wait_until_stored
 BODY = request_for(random_prompt(150, seed=1))
 
 
-@pytest.fixture(scope="module")
-def alone(tiny_model):
-    with serve(tiny_model) as server:
-        yield server
-
-
 def cached_tokens(reply):
     return reply["usage"]["prompt_tokens_details"]["cached_tokens"]
 
 
-def exact_hit(server, alone, body=BODY):
+def exact_hit(server, reference, body=BODY):
     reply = server.post_ok(ROUTE, body)
-    assert answer(reply) == answer(alone.post_ok(ROUTE, body))
+    assert answer(reply) == answer(reference.post_ok(ROUTE, body))
     return cached_tokens(reply)
 
 
@@ -33,33 +27,33 @@ def entries(folder):
     return list(folder.rglob("*.kv"))
 
 
-def test_the_host_tier_serves_what_the_cache_has_evicted(tiny_model, alone):
+def test_the_host_tier_serves_what_the_cache_has_evicted(tiny_model, reference):
     flags = ["--kv-offloading-size", 0.1, "--num-gpu-blocks-override", 10, "--max-model-len", 160]
     with serve(tiny_model, *flags, "--enable-prompt-tokens-details") as server:
         other = request_for(random_prompt(150, seed=2))
-        assert [exact_hit(server, alone, body) for body in (BODY, other, BODY)] == [0, 0, 144]
+        assert [exact_hit(server, reference, body) for body in (BODY, other, BODY)] == [0, 0, 144]
         assert server.metric("external_prefix_cache_queries_total") == 450
         assert server.metric("external_prefix_cache_hits_total") == 144
-        assert exact_hit(server, alone, other | {"kv_transfer_params": {"max_load_tokens": 40}}) == 32
+        assert exact_hit(server, reference, other | {"kv_transfer_params": {"max_load_tokens": 40}}) == 32
         wait_until_idle(server)
 
 
-def test_a_restart_hits_what_is_sound_and_of_the_same_kind(tiny_model, alone, tmp_path):
+def test_a_restart_hits_what_is_sound_and_of_the_same_kind(tiny_model, reference, tmp_path):
     config = offloading(tmp_path)
     with serve_tiers(tiny_model, config) as server:
-        assert exact_hit(server, alone) == 0
+        assert exact_hit(server, reference) == 0
         wait_until_stored(server)
-        assert exact_hit(server.restart(), alone) == 144
+        assert exact_hit(server.restart(), reference) == 144
         wait_until_stored(server)
         damaged = min(entries(tmp_path))
         damaged.write_bytes(damaged.read_bytes()[:-4] + b"torn")
-        assert exact_hit(server.restart(), alone) < 144
-        assert exact_hit(server, alone, BODY | {"cache_salt": "other"}) == 0
+        assert exact_hit(server.restart(), reference) < 144
+        assert exact_hit(server, reference, BODY | {"cache_salt": "other"}) == 0
     with serve_tiers(tiny_model, config, "--kv-cache-dtype", "fp8") as server:
         assert cached_tokens(server.post_ok(ROUTE, BODY)) == 0
 
 
-def test_after_a_kill_during_stores_a_restart_hits_what_was_complete(tiny_model, alone, tmp_path):
+def test_after_a_kill_during_stores_a_restart_hits_what_was_complete(tiny_model, reference, tmp_path):
     body = request_for(random_prompt(1000, seed=3))
     config = offloading(tmp_path, {"n_write_threads": 1})
     with serve_tiers(tiny_model, config, "--max-num-batched-tokens", 16) as server, ThreadPoolExecutor(1) as pool:
@@ -67,14 +61,14 @@ def test_after_a_kill_during_stores_a_restart_hits_what_was_complete(tiny_model,
         wait_until(lambda: len(entries(tmp_path)) > 3, "the first stores", interval=0.001)
         server.kill()
         complete = len(entries(tmp_path))
-        assert exact_hit(server.start(), alone, body) == 16 * complete
+        assert exact_hit(server.start(), reference, body) == 16 * complete
         wait_until(lambda: not list(tmp_path.rglob("*.tmp")), "the unfinished files to go")
 
 
-def test_a_disk_that_takes_no_file_fails_no_request(tiny_model, alone, tmp_path):
+def test_a_disk_that_takes_no_file_fails_no_request(tiny_model, reference, tmp_path):
     with serve_tiers(tiny_model, offloading(tmp_path)) as server:
         (tmp_path / "estafet-kv-v1/ledger").mkdir()
-        assert exact_hit(server, alone) == 0
+        assert exact_hit(server, reference) == 0
         wait_until_stored(server)
         assert server.metric("estafet:tier_failed_writes_total") == 9
         assert server.terminate() == 0
@@ -96,7 +90,7 @@ def test_a_live_instance_of_another_layout_hits_the_same_folder(family, tmp_path
             assert answer(loaded) == answer(computed)
 
 
-def test_a_prefill_instance_hands_over_what_it_loaded(tiny_model, alone, tmp_path):
+def test_a_prefill_instance_hands_over_what_it_loaded(tiny_model, reference, tmp_path):
     def side(role):
         children = [{"kv_connector": "NixlConnector", "kv_role": role}, offloading(tmp_path / role)]
         config = {"kv_connector": "MultiConnector", "kv_connector_extra_config": {"connectors": children}}
@@ -105,9 +99,9 @@ def test_a_prefill_instance_hands_over_what_it_loaded(tiny_model, alone, tmp_pat
     with pair_of(side("kv_producer"), side("kv_consumer")) as pair:
         for _ in range(2):
             reply = pair.complete(BODY)
-            assert (answer(reply), cached_tokens(reply)) == (answer(alone.post_ok(ROUTE, BODY)), 149)
+            assert (answer(reply), cached_tokens(reply)) == (answer(reference.post_ok(ROUTE, BODY)), 149)
             for server in (pair.prefill, pair.decode):
                 server.post("/reset_prefix_cache").raise_for_status()
         assert pair.prefill.metric("external_prefix_cache_hits_total") == 144
-        assert exact_hit(pair.decode, alone) == 144
+        assert exact_hit(pair.decode, reference) == 144
         wait_until_idle(pair.prefill, pair.decode)

@@ -22,7 +22,7 @@ namespace estafet {
 namespace {
 
 // Enough that weights and cache come from memory, as they do in the whole model.
-constexpr int kLayers = 6;
+constexpr int kLayers = 16;
 constexpr int kHidden = 1024;
 constexpr int kHeads = 16;
 constexpr int kKvHeads = 8;

@@ -11,7 +11,8 @@ struct Tensor {
   int columns = 0;
   int64_t stride = 0;  // in elements, from one row to the next
 
-  Tensor slice_rows(int first, int count) const { return {data + first * stride, count, columns, stride}; }
+  float* row(int64_t index) const { return data + index * stride; }
+  Tensor slice_rows(int first, int count) const { return {row(first), count, columns, stride}; }
   Tensor slice_columns(int first, int count) const { return {data + first, rows, count, stride}; }
 };
 

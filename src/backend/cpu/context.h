@@ -5,17 +5,23 @@
 
 #include "backend/backend.h"
 #include "backend/cpu/host_cache.h"
+#include "backend/cpu/machine/machine.h"
 #include "backend/cpu/step.h"
-#include "backend/cpu/workspace.h"
+#include "base/error.h"
 
 namespace estafet::cpu {
 
 // What the CPU backend's groups of operations share.
 struct Context {
   Machine machine;
-  std::optional<HostCache> cache;
+  std::optional<HostCache> allocated_cache;
   Step step;
   Scratch scratch;  // within one operation
+
+  const HostCache& cache() const {
+    ESTAFET_CHECK(allocated_cache.has_value());
+    return *allocated_cache;
+  }
 };
 
 // Each keeps a reference to the context.

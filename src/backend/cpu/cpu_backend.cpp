@@ -5,15 +5,15 @@
 #include <map>
 #include <utility>
 
-#include "backend/cpu/attention.h"
+#include "backend/cpu/attention/attention.h"
+#include "backend/cpu/attention/kv_cache.h"
 #include "backend/cpu/context.h"
-#include "backend/cpu/cores.h"
 #include "backend/cpu/elementwise.h"
-#include "backend/cpu/kv_cache.h"
-#include "backend/cpu/linear.h"
+#include "backend/cpu/linear/linear.h"
+#include "backend/cpu/linear/weights.h"
+#include "backend/cpu/machine/cores.h"
 #include "backend/cpu/rotation.h"
 #include "backend/cpu/step.h"
-#include "backend/cpu/weights.h"
 #include "backend/expert_ops.h"
 #include "backend/latent_ops.h"
 #include "backend/recurrent_ops.h"
@@ -61,15 +61,15 @@ class CpuBackend final : public Backend {
   }
 
   CacheMemory& allocate_cache(std::span<const PartShare> parts, const PageGeometry& geometry) override {
-    ESTAFET_CHECK(!context_.cache);
-    return context_.cache.emplace(parts, geometry);
+    ESTAFET_CHECK(!context_.allocated_cache);
+    return context_.allocated_cache.emplace(parts, geometry);
   }
 
   void plan(const Batch& batch) override {
     step_ = Step(batch);
     rotator_.start_step(step_.positions, step_.output_rows);
-    if (!context_.cache) return;
-    for (const BatchEntry& entry : batch.entries) context_.cache->check_pages(entry);
+    if (!context_.allocated_cache) return;
+    for (const BatchEntry& entry : batch.entries) context_.cache().check_pages(entry);
   }
 
   Tensor buffer(int slot, int rows, int columns) override {
@@ -92,7 +92,7 @@ class CpuBackend final : public Backend {
     const PackedMatrix& packed = parts.front();
     ESTAFET_CHECK(output.rows == count_of(rows) && output.columns == packed.inputs);
     for_each_row(machine_.pool, output.rows, output.columns,
-                 [&](int row) { packed.copy_row(rows[row], output.data + row * output.stride); });
+                 [&](int row) { packed.copy_row(rows[row], output.row(row)); });
   }
 
   void linear(const Linear& weights, Tensor input, Tensor output, const LinearOptions& options) override {
@@ -129,9 +129,8 @@ class CpuBackend final : public Backend {
   void gather_outputs(Tensor input, Tensor output) override {
     ESTAFET_CHECK(input.rows == count_of(step_.tokens) && output.rows == count_of(step_.output_rows));
     ESTAFET_CHECK(input.columns == output.columns);
-    for_each_row(machine_.pool, output.rows, output.columns, [&](int row) {
-      std::copy_n(input.data + step_.output_rows[row] * input.stride, input.columns, output.data + row * output.stride);
-    });
+    for_each_row(machine_.pool, output.rows, output.columns,
+                 [&](int row) { std::copy_n(input.row(step_.output_rows[row]), input.columns, output.row(row)); });
   }
 
   std::span<float> logits(const Linear& head, const Norm* input_norm, Tensor input) override {
@@ -147,8 +146,7 @@ class CpuBackend final : public Backend {
 
  private:
   LayerCells cells_of(const Attention& attention) const {
-    ESTAFET_CHECK(context_.cache.has_value());
-    return attention_cells(*context_.cache, attention, machine_);
+    return attention_cells(context_.cache(), attention, machine_);
   }
 
   Context context_;

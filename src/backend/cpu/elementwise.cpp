@@ -12,9 +12,7 @@ void run_normalize(Machine& machine, const NormWeights& norm, Tensor input, Tens
   const Kernels& kernels = machine.kernels();
   for_each_row(machine.pool, input.rows, input.columns, [&](int row) {
     for (int column = 0; column < input.columns; column += size) {
-      const float* group = input.data + row * input.stride + column;
-      kernels.scale(group, size, kernels.inverse_rms(group, size, norm.epsilon), norm.gains.data(),
-                    output.data + row * output.stride + column, accumulate);
+      norm.apply(kernels, input.row(row) + column, output.row(row) + column, accumulate);
     }
   });
 }
@@ -22,8 +20,7 @@ void run_normalize(Machine& machine, const NormWeights& norm, Tensor input, Tens
 void run_scale(Machine& machine, Tensor input, float factor, Tensor output, bool accumulate) {
   ESTAFET_CHECK(input.rows == output.rows && input.columns == output.columns);
   for_each_row(machine.pool, input.rows, input.columns, [&](int row) {
-    machine.kernels().scale(input.data + row * input.stride, input.columns, factor, nullptr,
-                            output.data + row * output.stride, accumulate);
+    machine.kernels().scale(input.row(row), input.columns, factor, nullptr, output.row(row), accumulate);
   });
 }
 
@@ -32,25 +29,22 @@ void run_sigmoid_gate(Machine& machine, Tensor gates, Tensor values) {
   const int group = values.columns / gates.columns;
   const Kernels& kernels = machine.kernels();
   for_each_row(machine.pool, values.rows, values.columns, [&](int row) {
-    const float* gate = gates.data + row * gates.stride;
-    float* value = values.data + row * values.stride;
+    const float* gate = gates.row(row);
+    float* value = values.row(row);
     if (group == 1) {
       kernels.multiply_by_sigmoid(gate, values.columns, value);
       return;
     }
     for (int index = 0; index < gates.columns; ++index, value += group) {
-      float factor = 1;
-      kernels.multiply_by_sigmoid(gate + index, 1, &factor);
-      kernels.scale(value, group, factor, nullptr, value, false);
+      kernels.scale(value, group, kernels.sigmoid(gate[index]), nullptr, value, false);
     }
   });
 }
 
 void copy_tensor(Machine& machine, Tensor input, Tensor output) {
   ESTAFET_CHECK(input.rows == output.rows && input.columns == output.columns);
-  for_each_row(machine.pool, input.rows, input.columns, [&](int row) {
-    std::copy_n(input.data + row * input.stride, input.columns, output.data + row * output.stride);
-  });
+  for_each_row(machine.pool, input.rows, input.columns,
+               [&](int row) { std::copy_n(input.row(row), input.columns, output.row(row)); });
 }
 
 }  // namespace estafet::cpu

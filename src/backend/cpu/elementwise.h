@@ -1,7 +1,7 @@
 #pragma once
 
-#include "backend/cpu/weights.h"
-#include "backend/cpu/workspace.h"
+#include "backend/cpu/host_values.h"
+#include "backend/cpu/machine/machine.h"
 #include "backend/tensor.h"
 
 // See Backend for what these do.

@@ -9,8 +9,8 @@
 #include <thread>
 #include <vector>
 
-#include "backend/cpu/cores.h"
-#include "backend/cpu/kernels.h"
+#include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/machine/cores.h"
 #include "base/mapped_memory.h"
 #include "base/types.h"
 

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "backend/cpu/weights.h"
+#include "backend/cpu/host_values.h"
 #include "base/error.h"
 
 namespace estafet::cpu {
@@ -26,10 +26,7 @@ void RopeFrequencies::tabulate(int position, float* turns) const {
 }
 
 void rotate_head(const Kernels& kernels, const Rotation& rotation, const float* turns, float* head) {
-  const int size = rotation.head_size;
-  if (const auto* norm = static_cast<const NormWeights*>(rotation.norm)) {
-    kernels.scale(head, size, kernels.inverse_rms(head, size, norm->epsilon), norm->gains.data(), head, false);
-  }
+  if (rotation.norm != nullptr) static_cast<const NormWeights*>(rotation.norm)->apply(kernels, head, head);
   const int64_t pairs = pairs_turned(rotation);
   float* turned = head + rotation.first;
   if (!rotation.interleaved && !rotation.backwards) {
@@ -66,7 +63,7 @@ void Rotator::rotate(Machine& machine, const Rotation& rotation, Tensor heads) {
   for_each_row(machine.pool, heads.rows, heads.columns, [&](int64_t row) {
     const float* own_turns = turns + (all ? row : output_rows_[row]) * 2 * pairs;
     for (int column = 0; column < heads.columns; column += size) {
-      rotate_head(machine.kernels(), rotation, own_turns, heads.data + row * heads.stride + column);
+      rotate_head(machine.kernels(), rotation, own_turns, heads.row(row) + column);
     }
   });
 }

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "backend/backend.h"
-#include "backend/cpu/workspace.h"
+#include "backend/cpu/machine/machine.h"
 
 namespace estafet::cpu {
 

@@ -19,6 +19,8 @@ struct TokenRun {
   const BatchEntry* entry = nullptr;
 };
 
+inline int rows_in(std::span<const TokenRun> runs) { return runs.empty() ? 0 : runs.back().row + runs.back().count; }
+
 // What all layers need to know about a batch.
 struct Step {
   Step() = default;

@@ -128,6 +128,20 @@ class KernelTest : public testing::TestWithParam<KernelChoice> {
     options.instruction_set = std::get<0>(GetParam());
     return make_cpu_backend(options);
   }
+  // Runs a gated, normalised layer on batches that start at `first_batch` rows and grow by `growth`.
+  static Matrix gated_in_batches(const Matrix& gate, const Matrix& up, const Matrix& gains, Matrix x, int threads,
+                                 int first_batch, int growth, const CpuOptions& options = {}) {
+    const auto backend = make_backend(threads, options);
+    const auto norm = backend->load_norm(gains.source(), {1e-6F});
+    const auto linear = backend->load_linear({.weights = {gate.source(), up.source()}, .gated = true});
+    Matrix output{x.rows, gate.rows};
+    for (int row = 0, batch = first_batch; row < x.rows; row += batch, batch += growth) {
+      const int count = std::min(batch, x.rows - row);
+      backend->linear(*linear, x.tensor().slice_rows(row, count), output.tensor().slice_rows(row, count),
+                      {.input_norm = norm.get()});
+    }
+    return output;
+  }
   // Against a reference that has the rounded weights and cache. The dot-product instruction rounds activations too.
   static double tolerance() {
     return dtype() == DType::kBFloat16 && std::get<0>(GetParam()).starts_with("avx512_bf16") ? 8e-3 : 1e-5;

@@ -88,16 +88,7 @@ TEST_P(LinearTest, GivesARowTheSameBitsInAnyBatchOnAnyThreads) {
   const Matrix gains = Matrix::random(1, 600, 3);
   Matrix x = Matrix::random(310, 600, 4);
   const auto run = [&](int threads, int first_batch, int growth) {
-    const auto backend = make_backend(threads);
-    const auto norm = backend->load_norm(gains.source(), {1e-6F});
-    const auto linear = backend->load_linear({.weights = {gate.source(), up.source()}, .gated = true});
-    Matrix output{x.rows, 50};
-    for (int row = 0, batch = first_batch; row < x.rows; row += batch, batch += growth) {
-      const int count = std::min(batch, x.rows - row);
-      backend->linear(*linear, x.tensor().slice_rows(row, count), output.tensor().slice_rows(row, count),
-                      {.input_norm = norm.get()});
-    }
-    return output;
+    return gated_in_batches(gate, up, gains, x, threads, first_batch, growth);
   };
   const Matrix alone = run(1, 1, 0);
   EXPECT_TRUE(same_bits(run(3, x.rows, 0), alone));

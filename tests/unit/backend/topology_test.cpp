@@ -1,4 +1,4 @@
-#include "backend/cpu/topology.h"
+#include "backend/cpu/machine/topology.h"
 
 #include <gmock/gmock.h>
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "backend/cpu/linear_product.h"
+#include "backend/cpu/linear/product.h"
 #include "base/error.h"
 
 namespace estafet::cpu {

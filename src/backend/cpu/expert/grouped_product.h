@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/cpu/expert/grouping.h"
-#include "backend/cpu/workspace.h"
+#include "backend/cpu/machine/machine.h"
 
 namespace estafet::cpu {
 

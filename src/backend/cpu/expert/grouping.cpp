@@ -11,7 +11,7 @@ HostGrouping::HostGrouping(Tensor experts, int count) : edges(count + 1) {
   std::vector<int> chosen;
   chosen.reserve(int64_t{experts.rows} * experts.columns);
   for (int token = 0; token < experts.rows; ++token) {
-    for (const float number : std::span(experts.data + token * experts.stride, experts.columns)) {
+    for (const float number : std::span(experts.row(token), experts.columns)) {
       ESTAFET_CHECK(number >= 0 && number < static_cast<float>(count));
       ++edges[chosen.emplace_back(static_cast<int>(number)) + 1];
     }

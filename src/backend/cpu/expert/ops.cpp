@@ -34,9 +34,8 @@ class CpuExpertOps final : public ExpertOps {
   void spread(const Grouping& grouping, Tensor input, Tensor grouped) override {
     const std::vector<int>& tokens = on_host(grouping).tokens;
     ESTAFET_CHECK(grouped.rows == count_of(tokens) && grouped.columns == input.columns);
-    for_each_row(context_.machine.pool, grouped.rows, grouped.columns, [&](int row) {
-      std::copy_n(input.data + tokens[row] * input.stride, input.columns, grouped.data + row * grouped.stride);
-    });
+    for_each_row(context_.machine.pool, grouped.rows, grouped.columns,
+                 [&](int row) { std::copy_n(input.row(tokens[row]), input.columns, grouped.row(row)); });
   }
 
   void combine(const Grouping& grouping, Tensor grouped, Tensor weights, Tensor output, bool accumulate) override {
@@ -47,9 +46,8 @@ class CpuExpertOps final : public ExpertOps {
     const Kernels& kernels = context_.machine.kernels();
     for_each_row(context_.machine.pool, output.rows, output.columns * chosen, [&](int token) {
       for (int choice = 0; choice < chosen; ++choice) {
-        kernels.scale(grouped.data + rows[token * chosen + choice] * grouped.stride, output.columns,
-                      weights.data[token * weights.stride + choice], nullptr, output.data + token * output.stride,
-                      accumulate || choice > 0);
+        kernels.scale(grouped.row(rows[token * chosen + choice]), output.columns, weights.row(token)[choice], nullptr,
+                      output.row(token), accumulate || choice > 0);
       }
     });
   }

@@ -7,15 +7,13 @@
 #include <span>
 #include <vector>
 
-#include "backend/cpu/weights.h"
+#include "backend/cpu/host_values.h"
 #include "base/error.h"
 
 namespace estafet::cpu {
 namespace {
 
 constexpr int kScoresPerTask = 2048;
-
-std::span<const float> floats_of(const Values& values) { return static_cast<const HostValues&>(values).values; }
 
 // Keeps the `count` candidates of most merit, in ascending order.
 void keep_most_merit(std::vector<int>& candidates, int count, std::span<const float> merits) {
@@ -131,9 +129,8 @@ void run_routing(Machine& machine, const Step& step, const Router& router, Rows 
   machine.pool.run(tasks.count(), [&](int task, int /*thread*/) {
     ExpertChooser chooser(machine.kernels(), router, logits.columns);
     for (int row = tasks[task].begin; row < tasks[task].end; ++row) {
-      chooser.route(logits.data + row * logits.stride, step.tokens[rows == Rows::kAll ? row : step.output_rows[row]],
-                    choices.experts.data + row * choices.experts.stride,
-                    choices.weights.data + row * choices.weights.stride);
+      chooser.route(logits.row(row), step.tokens[rows == Rows::kAll ? row : step.output_rows[row]],
+                    choices.experts.row(row), choices.weights.row(row));
     }
   });
 }

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "backend/cpu/machine/machine.h"
 #include "backend/cpu/step.h"
-#include "backend/cpu/workspace.h"
 #include "backend/expert_ops.h"
 
 namespace estafet::cpu {

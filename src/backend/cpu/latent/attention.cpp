@@ -24,13 +24,11 @@ class Memory {
   float* panels(int thread) const { return floats_ + thread * panel_floats_; }
 
   PartialSoftmax softmax(int index) const {
-    float* sums = panels(threads_) + index * softmax_floats();
-    float* totals = sums + int64_t{kTaskQueries} * stride_;
-    return {sums, totals, totals + int64_t{kTaskQueries} * kMaxLanes, stride_};
+    return PartialSoftmax::at(panels(threads_) + index * softmax_floats(), kTaskQueries, stride_);
   }
 
  private:
-  int64_t softmax_floats() const { return int64_t{kTaskQueries} * (stride_ + kMaxLanes + 1); }
+  int64_t softmax_floats() const { return PartialSoftmax::floats(kTaskQueries, stride_); }
 
   int threads_;
   int stride_;
@@ -129,7 +127,7 @@ void attend(Context& context, const RowKernels& kernels, const LatentAttention& 
             Tensor output) {
   const std::span<const TokenRun> runs = context.step.runs_of(rows);
   const int size = attention.sources.at(0).part.size;
-  ESTAFET_CHECK(queries.rows == (runs.empty() ? 0 : runs.back().row + runs.back().count));
+  ESTAFET_CHECK(queries.rows == rows_in(runs));
   ESTAFET_CHECK(queries.columns == attention.heads * size && attention.value_size <= size);
   ESTAFET_CHECK(output.rows == queries.rows && output.columns == attention.heads * attention.value_size);
   Call call{context.machine, kernels, attention, RowFormat(context.machine, size), {}, queries, output};

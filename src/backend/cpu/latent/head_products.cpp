@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "backend/cpu/latent/operations.h"
-#include "backend/cpu/linear_product.h"
+#include "backend/cpu/linear/product.h"
 #include "base/error.h"
 
 namespace estafet::cpu::latent {
@@ -44,7 +44,7 @@ void project_heads(Context& context, std::span<const std::unique_ptr<Linear>> ma
     for (int tile = 0; tile < product.tiles(); ++tile) product.pack_tile(tile, from, nullptr);
     for (int i = product.tasks() * share / shares; i < product.tasks() * (share + 1) / shares; ++i) product.run_task(i);
     for (int row = 0; share == 0 && row < from.rows; ++row) {
-      std::copy_n(from.data + row * from.stride + inputs, copied, to.data + row * to.stride + outputs);
+      std::copy_n(from.row(row) + inputs, copied, to.row(row) + outputs);
     }
   });
 }

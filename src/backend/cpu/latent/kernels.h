@@ -4,10 +4,10 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "backend/cpu/quantized_kernels.h"
+#include "backend/cpu/kernels/quantized_kernels.h"
 #include "base/dtype.h"
 
-// The inner loops of latent attention that are not products. They give the same bits on every instruction set.
+// The inner loops of latent attention that are not products.
 
 namespace estafet::cpu::latent {
 

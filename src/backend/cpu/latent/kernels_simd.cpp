@@ -2,13 +2,13 @@
 
 #include <cstring>
 
-#include "backend/cpu/width_targets.h"
+#include "backend/cpu/kernels/width_targets.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/latent/kernels_simd.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "backend/cpu/vector-inl.h"
+#include "backend/cpu/kernels/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace estafet::cpu::HWY_NAMESPACE {

@@ -1,8 +1,8 @@
 #include <numeric>
 
+#include "backend/cpu/host_values.h"
 #include "backend/cpu/latent/operations.h"
 #include "backend/cpu/latent/rows.h"
-#include "backend/cpu/weights.h"
 #include "base/error.h"
 
 namespace estafet::cpu {
@@ -37,16 +37,16 @@ class CpuLatentOps final : public LatentOps {
 
   void center_and_normalize(const Norm& norm, const Values& biases, Tensor values) override {
     const auto& weights = static_cast<const NormWeights&>(norm);
-    const std::vector<float>& offsets = static_cast<const HostValues&>(biases).values;
     const int size = values.columns;
-    ESTAFET_CHECK(count_of(weights.gains) == size && count_of(offsets) == size);
+    const float* offsets = floats_of(biases, size);
+    ESTAFET_CHECK(count_of(weights.gains) == size);
     const Kernels& kernels = context_.machine.kernels();
     for_each_row(context_.machine.pool, values.rows, size, [&](int index) {
-      float* row = values.data + index * values.stride;
+      float* row = values.row(index);
       const float mean = std::accumulate(row, row + size, 0.0F) / static_cast<float>(size);
       for (int i = 0; i < size; ++i) row[i] -= mean;
-      kernels.scale(row, size, kernels.inverse_rms(row, size, weights.epsilon), weights.gains.data(), row, false);
-      kernels.scale(offsets.data(), size, 1, nullptr, row, /*accumulate=*/true);
+      weights.apply(kernels, row, row);
+      kernels.scale(offsets, size, 1, nullptr, row, /*accumulate=*/true);
     });
   }
 

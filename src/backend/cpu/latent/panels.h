@@ -64,14 +64,7 @@ class TaskPanels {
   template <typename QueryAt>
   void pack_queries(int size, float factor, const QueryAt& query_at) const {
     for (int index = 0; index < tiles_.count(); ++index) {
-      const Range tile = tiles_[index];
-      for (int query = tile.begin; query < tile.end; ++query) {
-        products_.pack_row({.values = query_at(query),
-                            .count = size,
-                            .factor = factor,
-                            .packed = packed_tile(tile) + (query - tile.begin) * products_.row_block_bytes,
-                            .block_stride = tile.size() * products_.row_block_bytes});
-      }
+      products_.pack_tile(tiles_[index], size, factor, packed_tile(tiles_[index]), query_at);
     }
   }
 

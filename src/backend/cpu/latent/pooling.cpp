@@ -2,11 +2,11 @@
 #include <string>
 #include <vector>
 
+#include "backend/cpu/host_values.h"
 #include "backend/cpu/latent/operations.h"
 #include "backend/cpu/latent/rows.h"
 #include "backend/cpu/rotation.h"
 #include "backend/cpu/state_cells.h"
-#include "backend/cpu/weights.h"
 #include "base/error.h"
 
 // Tokens join a row one by one, so the state is a running softmax and does not grow with the ratio. A cell has strips
@@ -26,7 +26,7 @@ struct Pooler {
   Tensor values;
   Tensor gates;
   Tensor finished;  // only the rows of a group's last token are written
-  const float* biases = gates.columns > 0 ? static_cast<const HostValues*>(pooling.biases)->values.data() : nullptr;
+  const float* biases = gates.columns > 0 ? floats_of(*pooling.biases).data() : nullptr;
 
   void take_token(int row, int position, int strip, RunningPool* pools) const {
     const int spans = pooling.spans();
@@ -36,18 +36,17 @@ struct Pooler {
     const int count = std::min(kPooledColumns, pooling.part.size - first);
     for (int span = 0; span < spans; ++span) {
       const int column = span * pooling.part.size + first;
-      PooledToken token{.values = values.data + row * values.stride + column,
-                        .count = count,
-                        .first = position == 0 || (span == 0 && place == 0)};
+      PooledToken token{
+          .values = values.row(row) + column, .count = count, .first = position == 0 || (span == 0 && place == 0)};
       if (biases != nullptr) {
-        token.gates = gates.data + row * gates.stride + column;
+        token.gates = gates.row(row) + column;
         token.biases = biases + int64_t{place} * gates.columns + column;
       }
       kernels.add_to_pool(token, pools[(group + spans - 1 - span) % spans]);
     }
     if (place + 1 < pooling.part.tokens_per_row) return;
     const RunningPool& done = pools[group % spans];
-    float* result = finished.data + row * finished.stride + first;
+    float* result = finished.row(row) + first;
     for (int i = 0; i < count; ++i) result[i] = done.sums[i] / done.totals[i];
   }
 };
@@ -60,7 +59,7 @@ void rotate_finished(Context& context, const Pooling& pooling, Tensor finished) 
     if (tokens % ratio != 0) return;
     std::vector<float> turns(rope != nullptr ? 2 * rope->inverse_frequencies.size() : 0);
     if (rope != nullptr) rope->tabulate(tokens - ratio, turns.data());
-    rotate_head(context.machine.kernels(), pooling.rotation, turns.data(), finished.data + row * finished.stride);
+    rotate_head(context.machine.kernels(), pooling.rotation, turns.data(), finished.row(row));
   });
 }
 
@@ -79,7 +78,7 @@ void pool(Context& context, const RowKernels& kernels, const Pooling& pooling, T
   ESTAFET_CHECK(values.rows == count_of(context.step.tokens) && values.columns == pooling.spans() * size);
   ESTAFET_CHECK(gates.columns == (pooling.biases != nullptr ? values.columns : 0) &&
                 pooling.rotation.head_size == size);
-  const PartCells cells = context.cache.value().cells(pooling.part.layer, state_name(pooling));
+  const PartCells cells = context.cache().cells(pooling.part.layer, state_name(pooling));
   const Tensor finished{context.scratch.reserve<float>(int64_t{values.rows} * size), values.rows, size, size};
   const Pooler pooler{kernels, pooling, values, gates, finished};
   const std::vector<TokenRun>& runs = context.step.runs;

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <string>
 
-#include "backend/cpu/float8_cell.h"
+#include "backend/cpu/kernels/float8_cell.h"
 #include "base/error.h"
 
 namespace estafet::cpu::latent {
@@ -37,8 +37,7 @@ Part describe_part(const Machine& machine, const LatentPart& part) {
 }
 
 PartCells cells_of(const Context& context, const LatentPart& part) {
-  ESTAFET_CHECK(context.cache.has_value());
-  const PartCells cells = context.cache->cells(part.layer, part.name);
+  const PartCells cells = context.cache().cells(part.layer, part.name);
   ESTAFET_CHECK(cells.cell_bytes() == RowFormat(context.machine, part.size).cell_bytes());
   return cells;
 }
@@ -53,7 +52,7 @@ void write_rows(Context& context, const LatentPart& part, Tensor values) {
     for (int i = 0; i < run.count; ++i) {
       const int tokens = run.position + i + 1;
       if (tokens % part.tokens_per_row != 0) continue;
-      write_row(context.machine, format, values.data + (run.row + i) * values.stride, part.size,
+      write_row(context.machine, format, values.row(run.row + i), part.size,
                 cells.at(*run.entry, tokens / part.tokens_per_row - 1, 0));
     }
   });

@@ -13,9 +13,7 @@ namespace estafet::cpu::latent {
 
 struct RowFormat {
   RowFormat(const Machine& machine, int size)
-      : dtype(machine.float8_cache ? DType::kBFloat16 : machine.dtype),
-        float8(machine.float8_cache),
-        blocks(ceil_div(size, kBlockTerms)) {}
+      : dtype(machine.cached_panel_dtype()), float8(machine.float8_cache), blocks(ceil_div(size, kBlockTerms)) {}
 
   int64_t elements() const { return int64_t{blocks} * kBlockTerms; }
   int64_t plain_bytes() const { return elements() * static_cast<int64_t>(size_of(dtype)); }

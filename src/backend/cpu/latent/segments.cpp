@@ -3,33 +3,25 @@
 #include <limits>
 #include <numbers>
 
-#include "backend/cpu/weights.h"
+#include "backend/cpu/host_values.h"
 
 namespace estafet::cpu::latent {
 namespace {
 
 constexpr float kLog2E = std::numbers::log2e_v<float>;
 
-void clear_queries(Range some, const PartialSoftmax& softmax) {
-  const PartialSoftmax first = softmax.from_row(some.begin);
-  std::fill_n(first.sums, some.size() * first.stride, 0.0F);
-  std::fill_n(first.totals, some.size() * kMaxLanes, 0.0F);
-  // Finite, so that a span with nothing visible subtracts no infinity from another.
-  std::fill_n(first.maxima, some.size(), std::numeric_limits<float>::lowest());
-}
-
 }  // namespace
 
 float* Call::head_in(Tensor tensor, const Group& group, int query) const {
   const int row = group.run->row + (group.queries.begin + query) / attention.heads;
-  return tensor.data + row * tensor.stride + int64_t{head_of(group, query)} * (tensor.columns / attention.heads);
+  return tensor.row(row) + int64_t{head_of(group, query)} * (tensor.columns / attention.heads);
 }
 
 RowList Call::list_of(int source, const Group& group) const {
   const auto& [part, selection, group_size, tail] = attention.sources[source];
   if (selection.columns == 0) return {cells[source], group.run->entry};
   const int token = group.queries.begin / attention.heads;
-  const float* groups = selection.data + (group.run->row + token) * selection.stride;
+  const float* groups = selection.row(group.run->row + token);
   const float* end = std::partition_point(groups, groups + selection.columns, [](float each) { return each >= 0; });
   const int seen = visible_rows(part, group.run->position + token).end;
   return {.cells = cells[source],
@@ -53,11 +45,10 @@ Range Call::places_of(int source, const Group& group, Range some) const {
 
 // No sink is one with the lowest score: it vanishes beside any row, and without rows it keeps the total from 0.
 void Call::start(const Group& group, Range some, const PartialSoftmax& softmax) const {
-  clear_queries(some, softmax);
-  const auto* sinks = static_cast<const HostValues*>(attention.sinks);
+  softmax.from_row(some.begin).clear(some.size());
   for (int query = some.begin; query < some.end; ++query) {
     const PartialSoftmax one = softmax.from_row(query);
-    if (sinks != nullptr) *one.maxima = sinks->values[head_of(group, query)] * kLog2E;
+    if (attention.sinks != nullptr) *one.maxima = floats_of(*attention.sinks)[head_of(group, query)] * kLog2E;
     *one.totals = 1;
   }
 }
@@ -79,7 +70,7 @@ void SegmentReader::read(const Segment& segment, const PartialSoftmax& softmax) 
   const Range all{0, group_.queries.size()};
   const RowList list = call_.list_of(segment.source, group_);
   const Range places = call_.places_of(segment.source, group_, all);
-  clear_queries(all, softmax);
+  softmax.clear(all.size());
   for (int query = 0; query < all.end; ++query) {
     visible_[query] = list.selection != nullptr ? places : call_.places_of(segment.source, group_, {query, query + 1});
   }

@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "backend/cpu/attention_kernels.h"
+#include "backend/cpu/attention/kernels.h"
 #include "backend/cpu/latent/panels.h"
 
 namespace estafet::cpu::latent {

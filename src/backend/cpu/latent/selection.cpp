@@ -50,7 +50,7 @@ struct Selector {
   PartCells cells = cells_of(context, keys);
 
   int heads() const { return queries.columns / keys.size; }
-  float* selection_at(int row) const { return selection.data + row * selection.stride; }
+  float* selection_at(int row) const { return selection.row(row); }
 
   // Returns the rest of the run.
   TokenRun keep_all_where_they_fit(TokenRun run) const {
@@ -69,9 +69,8 @@ struct Selector {
     const TaskPanels panels(context.machine, kernels, format, some.size(), memory);
     const auto row_of = [&](int query) { return tokens.run.row + (some.begin + query) / heads(); };
     const auto head_of = [&](int query) { return int64_t{(some.begin + query) % heads()}; };
-    panels.pack_queries(keys.size, 1, [&](int query) {
-      return queries.data + row_of(query) * queries.stride + head_of(query) * keys.size;
-    });
+    panels.pack_queries(keys.size, 1,
+                        [&](int query) { return queries.row(row_of(query)) + head_of(query) * keys.size; });
     alignas(kLineBytes) std::array<float, kMaxTileRows * kSpanRows> products;
     for (; !rows.empty(); rows.begin += kSpanRows) {
       const RowSpan span({cells, tokens.run.entry}, rows);
@@ -82,7 +81,7 @@ struct Selector {
         const float* product = products.data();
         for (int query = tile.begin; query < tile.end; ++query, product += kSpanRows) {
           const int row = row_of(query);
-          const float weight = weights.columns > 0 ? weights.data[row * weights.stride + head_of(query)] : 1;
+          const float weight = weights.columns > 0 ? weights.row(row)[head_of(query)] : 1;
           kernels.add_rectified(product, span.blocks.size(), weight,
                                 scores + (row - tokens.run.row) * tokens.stride() + span.first);
         }

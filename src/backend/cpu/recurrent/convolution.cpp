@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "backend/cpu/host_values.h"
 #include "backend/cpu/recurrent/kernels.h"
 #include "backend/cpu/state_cells.h"
-#include "backend/cpu/weights.h"
 #include "base/error.h"
 
 namespace estafet::cpu {
@@ -14,7 +14,7 @@ class ConvolutionRun {
  public:
   ConvolutionRun(Context& context, const Convolution& shape, Tensor input)
       : shape_(shape),
-        cells_(context.cache->cells(shape.layer, shape.name)),
+        cells_(context.cache().cells(shape.layer, shape.name)),
         kernel_(recurrent_kernels(context.machine.instructions.width).convolve),
         input_(input),
         zeros_(shape.head_size) {
@@ -62,7 +62,7 @@ class ConvolutionRun {
   }
 
  private:
-  const float* input_at(int row, int column) const { return input_.data + row * input_.stride + column; }
+  const float* input_at(int row, int column) const { return input_.row(row) + column; }
 
   const Convolution& shape_;
   PartCells cells_;
@@ -76,19 +76,18 @@ class ConvolutionRun {
 void run_convolution(Context& context, const Convolution& convolution, const Values& taps, const Values* bias,
                      Tensor input, Tensor output) {
   const Step& step = context.step;
-  const std::vector<float>& weights = static_cast<const HostValues&>(taps).values;
-  const float* biases = bias != nullptr ? static_cast<const HostValues*>(bias)->values.data() : nullptr;
-  ESTAFET_CHECK(context.cache && input.rows == count_of(step.tokens) && output.rows == input.rows);
+  const float* weights = floats_of(taps, convolution.taps * input.columns);
+  const float* biases = bias != nullptr ? floats_of(*bias, input.columns) : nullptr;
+  ESTAFET_CHECK(input.rows == count_of(step.tokens) && output.rows == input.rows);
   ESTAFET_CHECK(input.columns == convolution.heads * convolution.head_size && output.columns == input.columns);
-  ESTAFET_CHECK(count_of(weights) == convolution.taps * input.columns);
 
   const ConvolutionRun run(context, convolution, input);
   context.machine.pool.run(count_of(step.tile_runs), [&](int task, int /*thread*/) {
     const TokenRun& tile = step.tile_runs[task];
     for (int token = 0; token < tile.count; ++token) {
       const int row = tile.row + token;
-      run.convolve_row(*tile.entry, row, tile.position + token - tile.entry->position, weights.data(), biases,
-                       output.data + row * output.stride);
+      run.convolve_row(*tile.entry, row, tile.position + token - tile.entry->position, weights, biases,
+                       output.row(row));
     }
   });
   context.machine.pool.run(count_of(step.runs), [&](int task, int /*thread*/) { run.save_inputs(step.runs[task]); });

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "backend/cpu/kernels.h"
+#include "backend/cpu/kernels/kernels.h"
 #include "backend/recurrent_ops.h"
 
 namespace estafet::cpu {

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backend/cpu/width_targets.h"
+#include "backend/cpu/kernels/width_targets.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/recurrent/kernels_simd.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "backend/cpu/vector-inl.h"
+#include "backend/cpu/kernels/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace estafet::cpu::HWY_NAMESPACE {
@@ -21,7 +21,6 @@ constexpr int kSliceColumns = kSliceVectors * kLanes;
 constexpr int kLineFloats = kLineBytes / sizeof(float);
 
 HWY_INLINE Floats splat(float value) { return hn::Set(kFloats, value); }
-HWY_INLINE float* row_of(const Tensor& tensor, int row) { return tensor.data + row * tensor.stride; }
 
 // Rows lie too far apart for the processor to foresee them.
 HWY_INLINE void fetch(const float* values, int count) {
@@ -76,14 +75,14 @@ struct Slice {
     Slice slice = zero();
     for (int i = 0; i < kSliceVectors; ++i, column += kLanes) {
       if (column >= tensor.columns) continue;
-      slice.vectors[i] = load_up_to(row_of(tensor, token) + column, tensor.columns - column);
+      slice.vectors[i] = load_up_to(tensor.row(token) + column, tensor.columns - column);
     }
     return slice;
   }
 
   HWY_INLINE void store(const Tensor& tensor, int token, int column) const {
     for (int i = 0; i < kSliceVectors; ++i, column += kLanes) {
-      if (column < tensor.columns) store_up_to(vectors[i], row_of(tensor, token) + column, tensor.columns - column);
+      if (column < tensor.columns) store_up_to(vectors[i], tensor.row(token) + column, tensor.columns - column);
     }
   }
 
@@ -115,9 +114,9 @@ struct DeltaToken {
 
 void prepare_delta_token(const Burst& burst, int token, float strength, const DeltaToken& prepared) {
   const int size = burst.input.keys.columns;
-  const float* query = row_of(burst.input.queries, token);
-  const float* key = row_of(burst.input.keys, token);
-  const float* steps = row_of(burst.input.steps, token);
+  const float* query = burst.input.queries.row(token);
+  const float* key = burst.input.keys.row(token);
+  const float* steps = burst.input.steps.row(token);
   const float key_factor = inverse_length(key, size);
   const float query_factor = inverse_length(query, size) / std::sqrt(static_cast<float>(size));
   *prepared.overlap = dot(query, key, size) * query_factor * key_factor;
@@ -178,16 +177,16 @@ void delta_rule(const Burst& burst, Tensor strengths, float* workspace) {
   const int size = burst.input.keys.columns;
   for (int token = 0; token < tokens; ++token) {
     const int ahead = std::min(token + 2, tokens - 1);
-    fetch(row_of(burst.input.queries, ahead), size);
-    fetch(row_of(burst.input.keys, ahead), size);
-    fetch(row_of(burst.input.steps, ahead), burst.input.steps.columns);
-    fetch(row_of(strengths, ahead), 1);
-    prepare_delta_token(burst, token, *row_of(strengths, token), DeltaToken(workspace, token, size));
+    fetch(burst.input.queries.row(ahead), size);
+    fetch(burst.input.keys.row(ahead), size);
+    fetch(burst.input.steps.row(ahead), burst.input.steps.columns);
+    fetch(strengths.row(ahead), 1);
+    prepare_delta_token(burst, token, *strengths.row(token), DeltaToken(workspace, token, size));
   }
   for (int column = 0; column < burst.output.columns; column += kSliceColumns) {
     for (int token = 0; token < tokens; ++token) {
-      fetch(row_of(burst.input.values, token) + column, kSliceColumns);
-      fetch(row_of(burst.output, token) + column, kSliceColumns);
+      fetch(burst.input.values.row(token) + column, kSliceColumns);
+      fetch(burst.output.row(token) + column, kSliceColumns);
       apply_delta_token(burst, token, column, DeltaToken(workspace, token, size));
     }
   }
@@ -195,8 +194,8 @@ void delta_rule(const Burst& burst, Tensor strengths, float* workspace) {
 
 HWY_INLINE void scan_token(const Burst& burst, int token, int column, float step, float decay, float skip) {
   const int size = burst.input.keys.columns;
-  const float* queries = row_of(burst.input.queries, token);
-  const float* keys = row_of(burst.input.keys, token);
+  const float* queries = burst.input.queries.row(token);
+  const float* keys = burst.input.keys.row(token);
   float* state = slice_state(burst, column);
   Slice change = Slice::load(burst.input.values, token, column);
   Slice result;
@@ -222,7 +221,7 @@ void scan(const Burst& burst, float skip) {
   const int tokens = burst.output.rows;
   float steps[kBurstTokens] = {};
   float decays[kBurstTokens];
-  for (int token = 0; token < tokens; ++token) steps[token] = *row_of(burst.input.steps, token) + *burst.biases;
+  for (int token = 0; token < tokens; ++token) steps[token] = *burst.input.steps.row(token) + *burst.biases;
   for (int token = 0; token < tokens; token += kLanes) {
     const Floats biased = hn::LoadU(kFloats, steps + token);
     hn::StoreU(decay_of(burst.form, exponential(splat(burst.log_rate)), biased), kFloats, decays + token);
@@ -231,10 +230,10 @@ void scan(const Burst& burst, float skip) {
   for (int column = 0; column < burst.output.columns; column += kSliceColumns) {
     for (int token = 0; token < tokens; ++token) {
       const int next = std::min(token + 1, tokens - 1);
-      fetch(row_of(burst.input.queries, next), burst.input.queries.columns);
-      fetch(row_of(burst.input.keys, next), burst.input.keys.columns);
-      fetch(row_of(burst.input.values, next) + column, kSliceColumns);
-      fetch(row_of(burst.output, token) + column, kSliceColumns);
+      fetch(burst.input.queries.row(next), burst.input.queries.columns);
+      fetch(burst.input.keys.row(next), burst.input.keys.columns);
+      fetch(burst.input.values.row(next) + column, kSliceColumns);
+      fetch(burst.output.row(token) + column, kSliceColumns);
       scan_token(burst, token, column, steps[token], decays[token], skip);
     }
   }

@@ -1,20 +1,14 @@
 #include <algorithm>
 
 #include "backend/cpu/context.h"
+#include "backend/cpu/host_values.h"
 #include "backend/cpu/recurrent/convolution.h"
 #include "backend/cpu/recurrent/kernels.h"
 #include "backend/cpu/state_cells.h"
-#include "backend/cpu/weights.h"
 #include "base/error.h"
 
 namespace estafet::cpu {
 namespace {
-
-const float* checked_floats(const Values& values, int count) {
-  const std::vector<float>& floats = static_cast<const HostValues&>(values).values;
-  ESTAFET_CHECK(count_of(floats) == count);
-  return floats.data();
-}
 
 void check_recurrence(const Recurrence& shape, const RecurrenceInput& input, Tensor output, int rows) {
   const auto has_columns = [&](Tensor tensor, int columns) { return tensor.rows == rows && tensor.columns == columns; };
@@ -50,7 +44,7 @@ class CpuRecurrentOps final : public RecurrentOps {
   void scan(const Recurrence& shape, const Decay& decay, const RecurrenceInput& input, const Values& skips,
             Tensor output) override {
     ESTAFET_CHECK(input.steps.columns == shape.heads);
-    const float* skip = checked_floats(skips, shape.heads);
+    const float* skip = floats_of(skips, shape.heads);
     for_each_burst(shape, decay, input, output, [&](const Burst& burst, int /*row*/, int head, int /*thread*/) {
       kernels_.scan(burst, skip[head]);
     });
@@ -58,9 +52,8 @@ class CpuRecurrentOps final : public RecurrentOps {
 
   void gate(GateKind kind, Tensor gates, Tensor values) override {
     ESTAFET_CHECK(gates.rows == values.rows && gates.columns == values.columns);
-    for_each_row(context_.machine.pool, values.rows, values.columns, [&](int row) {
-      kernels_.gate(kind, gates.data + row * gates.stride, values.columns, values.data + row * values.stride);
-    });
+    for_each_row(context_.machine.pool, values.rows, values.columns,
+                 [&](int row) { kernels_.gate(kind, gates.row(row), values.columns, values.row(row)); });
   }
 
  private:
@@ -69,10 +62,10 @@ class CpuRecurrentOps final : public RecurrentOps {
   void for_each_burst(const Recurrence& shape, const Decay& decay, const RecurrenceInput& input, Tensor output,
                       const Body& body) {
     check_recurrence(shape, input, output, count_of(context_.step.tokens));
-    const PartCells cells = context_.cache.value().cells(shape.layer, kStatePart);
+    const PartCells cells = context_.cache().cells(shape.layer, kStatePart);
     ESTAFET_CHECK(cells.heads() == shape.heads);
-    const float* log_rates = checked_floats(*decay.log_rates, shape.heads);
-    const float* biases = checked_floats(*decay.biases, input.steps.columns);
+    const float* log_rates = floats_of(*decay.log_rates, shape.heads);
+    const float* biases = floats_of(*decay.biases, input.steps.columns);
     const int steps = input.steps.columns / shape.heads;
     const std::vector<TokenRun>& runs = context_.step.runs;
     ThreadPool& pool = context_.machine.pool;

@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
-#include "backend/cpu/attention_kernels.h"
-#include "backend/cpu/query_group.h"
+#include "backend/cpu/attention/kernels.h"
+#include "backend/cpu/attention/query_group.h"
 #include "base/error.h"
 
 namespace estafet::cpu {
@@ -136,14 +136,10 @@ class BlockSelector {
   }
 
   void pack(const BlockSearch& search, Range rows, std::byte* packed) const {
-    for (int row = rows.begin; row < rows.end; ++row) {
+    products_.pack_tile(rows, index_.head_size, 1, packed + rows.begin * row_bytes_, [&](int row) {
       const int query = search.queries.begin + row;
-      const float* token = queries_.data + (search.run->row + query / heads_) * queries_.stride;
-      products_.pack_row({.values = token + query % heads_ * index_.head_size,
-                          .count = index_.head_size,
-                          .packed = packed + rows.begin * row_bytes_ + (row - rows.begin) * products_.row_block_bytes,
-                          .block_stride = rows.size() * products_.row_block_bytes});
-    }
+      return queries_.row(search.run->row + query / heads_) + query % heads_ * index_.head_size;
+    });
   }
 
   // Scores the first span of `tokens`. The first rows also fetch the next.

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "backend/cpu/attention.h"
+#include "backend/cpu/attention/attention.h"
 
 namespace estafet::cpu {
 

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "backend/cpu/context.h"
-#include "backend/cpu/weights.h"
+#include "backend/cpu/host_values.h"
 #include "backend/stream_ops.h"
 #include "base/error.h"
 
@@ -14,14 +14,6 @@ namespace {
 
 // So many columns of every stream stay in the first-level cache while they are mixed.
 constexpr int kMixedColumns = 256;
-
-float* row_at(Tensor tensor, int row) { return tensor.data + row * tensor.stride; }
-
-float sigmoid_of(const Kernels& kernels, float logit) {
-  float value = 1;
-  kernels.multiply_by_sigmoid(&logit, 1, &value);
-  return value;
-}
 
 // Divides each line of a square matrix by its sum. The steps tell rows from columns.
 void balance_lines(float* matrix, const HyperForm& form, int64_t line_step, int64_t element_step) {
@@ -65,16 +57,15 @@ class CpuStreamOps final : public StreamOps {
   explicit CpuStreamOps(Machine& machine) : pool_(machine.pool), kernels_(machine.kernels()) {}
 
   void weigh(const HyperForm& form, const Values& scales, const Values& biases, Tensor logits) override {
-    const std::vector<float>& factors = static_cast<const HostValues&>(scales).values;
-    const std::vector<float>& terms = static_cast<const HostValues&>(biases).values;
     const int count = form.streams;
     const bool mixes = logits.columns > count;
-    ESTAFET_CHECK(logits.columns == count * (mixes ? count + 2 : 1) && count_of(terms) == logits.columns);
-    ESTAFET_CHECK(count_of(factors) == (mixes ? 3 : 1));
+    ESTAFET_CHECK(logits.columns == count * (mixes ? count + 2 : 1));
+    const float* factors = floats_of(scales, mixes ? 3 : 1);
+    const float* terms = floats_of(biases, logits.columns);
     for_each_row(pool_, logits.rows, logits.columns * form.rounds, [&](int index) {
-      float* row = row_at(logits, index);
+      float* row = logits.row(index);
       for (int i = 0; i < logits.columns; ++i) row[i] = row[i] * factors[std::min(i / count, 2)] + terms[i];
-      for (int i = 0; i < count; ++i) row[i] = sigmoid_of(kernels_, row[i]) + form.epsilon;
+      for (int i = 0; i < count; ++i) row[i] = kernels_.sigmoid(row[i]) + form.epsilon;
       if (mixes) make_doubly_stochastic(row + int64_t{2} * count, form);
     });
   }
@@ -84,8 +75,8 @@ class CpuStreamOps final : public StreamOps {
     ESTAFET_CHECK(weights.rows == streams.rows && output.rows == streams.rows);
     for_each_row(pool_, streams.rows, streams.columns, [&](int row) {
       for (int64_t stream = 0; stream < weights.columns; ++stream) {
-        kernels_.scale(row_at(streams, row) + stream * output.columns, output.columns, row_at(weights, row)[stream],
-                       nullptr, row_at(output, row), /*accumulate=*/stream > 0);
+        kernels_.scale(streams.row(row) + stream * output.columns, output.columns, weights.row(row)[stream], nullptr,
+                       output.row(row), /*accumulate=*/stream > 0);
       }
     });
   }
@@ -95,10 +86,10 @@ class CpuStreamOps final : public StreamOps {
     ESTAFET_CHECK(count <= kMaxStreams && streams.columns == count * result.columns && result.rows == streams.rows);
     ESTAFET_CHECK(gates.rows == streams.rows && (mixing.columns == 0 || mixing.columns == count * count));
     for_each_row(pool_, streams.rows, streams.columns, [&](int row) {
-      if (mixing.columns > 0) mix_streams(kernels_, row_at(mixing, row), count, result.columns, row_at(streams, row));
+      if (mixing.columns > 0) mix_streams(kernels_, mixing.row(row), count, result.columns, streams.row(row));
       for (int64_t stream = 0; stream < count; ++stream) {
-        kernels_.scale(row_at(result, row), result.columns, 2 * sigmoid_of(kernels_, row_at(gates, row)[stream]),
-                       nullptr, row_at(streams, row) + stream * result.columns, /*accumulate=*/true);
+        kernels_.scale(result.row(row), result.columns, 2 * kernels_.sigmoid(gates.row(row)[stream]), nullptr,
+                       streams.row(row) + stream * result.columns, /*accumulate=*/true);
       }
     });
   }
@@ -110,12 +101,12 @@ class CpuStreamOps final : public StreamOps {
     ESTAFET_CHECK(value.rows == keys.rows && queries.rows == keys.rows);
     for_each_row(pool_, keys.rows, keys.columns, [&](int row) {
       for (int first = 0; first < keys.columns; first += size) {
-        float* key = row_at(keys, row) + first;
-        const float product = std::inner_product(key, key + size, row_at(queries, row) + first, 0.0F);
+        float* key = keys.row(row) + first;
+        const float product = std::inner_product(key, key + size, queries.row(row) + first, 0.0F);
         const float root =
             std::sqrt(std::max(std::abs(product) / std::sqrt(static_cast<float>(size)), kLeastAgreement));
-        const float gate = sigmoid_of(kernels_, product == 0 ? 0 : std::copysign(root, product));
-        kernels_.scale(row_at(value, row), size, gate, nullptr, key, /*accumulate=*/false);
+        const float gate = kernels_.sigmoid(product == 0 ? 0 : std::copysign(root, product));
+        kernels_.scale(value.row(row), size, gate, nullptr, key, /*accumulate=*/false);
       }
     });
   }

@@ -1,0 +1,157 @@
+#include "backend/cpu/attention/attention.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "backend/cpu/attention/span_attention.h"
+#include "base/error.h"
+
+namespace estafet::cpu {
+namespace {
+
+// Threads share so few queries by dividing their context, as dividing the queries would have each read all of it.
+constexpr int kFewQueries = 32;
+// Bounds the memory in which the spans of divided contexts wait to be folded.
+constexpr int64_t kMaxWaitingFloats = 16 << 20;
+
+// Head by head, so that each thread's share of the list has a like mix of long and short groups.
+std::vector<QueryGroup> group_queries(const AttentionCall& call, std::span<const TokenRun> runs,
+                                      const BlockSelection* selection) {
+  const Attention& attention = call.attention;
+  const int heads = attention.heads / attention.kv_heads;
+  const int per_thread = ceil_div(call.queries.rows * attention.heads, call.machine.pool.size());
+  const int largest = std::clamp(per_thread, kFewQueries, kMaxGroupQueries);
+  std::vector<QueryGroup> groups;
+  // Groups are whole tiles of rows, but for the earliest. The latest, which see most, come first.
+  const auto add = [&](QueryGroup group) {
+    const Range all = group.queries;
+    const int even = ceil_div(all.size(), ceil_div(all.size(), largest));
+    const int size = std::min(round_up(even, call.products.max_rows), kMaxGroupQueries);
+    for (int end = all.end; end > all.begin; end -= size) {
+      group.queries = {std::max(all.begin, end - size), end};
+      groups.push_back(group);
+    }
+  };
+  for (int head = 0; head < attention.kv_heads; ++head) {
+    for (const TokenRun& run : runs) {
+      if (selection == nullptr && run.count > 0) add({&run, head, heads, {0, run.count * heads}, attention.window});
+      for (int token = 0; selection != nullptr && token < run.count; ++token) {
+        const std::span<const int> blocks = selection->blocks[(run.row + token) * attention.kv_heads + head];
+        add({&run,
+             head,
+             heads,
+             {token * heads, (token + 1) * heads},
+             attention.window,
+             selection->block_tokens,
+             blocks});
+      }
+    }
+  }
+  return groups;
+}
+
+int64_t work_of(const QueryGroup& group) {
+  const int64_t tokens = group.block_tokens > 0 ? std::ssize(group.blocks) * group.block_tokens : group.reach().size();
+  return tokens * group.queries.size();
+}
+
+// A group's softmax is that of its spans, folded from left to right. One task does all of that, or else each span is a
+// task and their results wait for a second round. The bits are the same.
+class AttentionSchedule {
+ public:
+  AttentionSchedule(const AttentionCall& call, std::vector<QueryGroup> groups, int threads)
+      : call_(call), groups_(std::move(groups)) {
+    int64_t work = 0;
+    for (const QueryGroup& group : groups_) work += work_of(group);
+    const auto like_first = [&](const QueryGroup& group) { return work_of(group) == work_of(groups_.front()); };
+    const bool balanced = groups_.size() % threads == 0 && std::ranges::all_of(groups_, like_first);
+    tasks_.reserve(groups_.size());
+    for (const QueryGroup& group : groups_) {
+      const bool heavy = threads > 1 && !balanced && work_of(group) * 2 * threads > work;
+      if (!heavy || group.queries.size() > kFewQueries || !divide(group)) tasks_.push_back({&group});
+    }
+  }
+
+  void run(ThreadPool& pool, Scratch& scratch) const {
+    const int64_t thread_floats = call_.softmax_floats(kMaxGroupQueries) + SpanAttention::scratch_floats(call_);
+    auto* memory = scratch.reserve<float>(pool.size() * thread_floats + waiting_floats_);
+    float* waiting = memory + pool.size() * thread_floats;
+    pool.run(count_of(tasks_), [&](int task, int thread) { attend(task, memory + thread * thread_floats, waiting); });
+    pool.run(count_of(divided_), [&](int index, int /*thread*/) { join(divided_[index], waiting); });
+  }
+
+ private:
+  struct Task {
+    const QueryGroup* group = nullptr;
+    int position = 0;           // where its first span is looked for
+    int64_t waits_at = kWhole;  // for a task of one span
+  };
+  static constexpr int64_t kWhole = -1;
+
+  bool divide(const QueryGroup& group) {
+    std::vector<int> starts;
+    for (int at = group.next_seen(0); at != QueryGroup::kNoToken; at = group.next_seen(round_up(at + 1, kSpanTokens))) {
+      starts.push_back(at);
+    }
+    const int64_t span_floats = call_.softmax_floats(group.queries.size());
+    if (starts.size() < 2 || waiting_floats_ + std::ssize(starts) * span_floats > kMaxWaitingFloats) return false;
+    divided_.push_back({count_of(tasks_), count_of(tasks_) + count_of(starts)});
+    for (const int start : starts) {
+      tasks_.push_back({&group, start, waiting_floats_});
+      waiting_floats_ += span_floats;
+    }
+    return true;
+  }
+
+  SpanCells first_keys(const Task& task) const {
+    return locate_cells(call_.cells.keys, *task.group, task.group->next_span(task.position));
+  }
+
+  void attend(int index, float* scratch, float* waiting) const {
+    const Task& task = tasks_[index];
+    const QueryGroup& group = *task.group;
+    const bool whole = task.waits_at == kWhole;
+    const PartialSoftmax running = call_.softmax_at(whole ? scratch : waiting + task.waits_at, group.queries.size());
+    running.clear(group.queries.size());
+    SpanAttention spans(call_, group, scratch + call_.softmax_floats(kMaxGroupQueries));
+    Span span = group.next_span(task.position);
+    SpanCells keys = locate_cells(call_.cells.keys, group, span);
+    while (span.count > 0) {
+      const Span next = whole ? group.next_span(round_up(span.tokens().end, kSpanTokens)) : Span{};
+      const SpanCells keys_ahead = next.count > 0 ? locate_cells(call_.cells.keys, group, next)
+                                                  : first_keys(tasks_[std::min(index + 1, count_of(tasks_) - 1)]);
+      spans.fold(span, keys, keys_ahead, running);
+      span = next;
+      keys = keys_ahead;
+    }
+    if (whole) call_.write_outputs(group, running);
+  }
+
+  void join(Range tasks, float* waiting) const {
+    const QueryGroup& group = *tasks_[tasks.begin].group;
+    const int rows = group.queries.size();
+    const auto result_of = [&](int task) { return call_.softmax_at(waiting + tasks_[task].waits_at, rows); };
+    const PartialSoftmax running = result_of(tasks.begin);
+    for (int task = tasks.begin + 1; task < tasks.end; ++task) call_.kernels.fold(result_of(task), rows, running);
+    call_.write_outputs(group, running);
+  }
+
+  const AttentionCall& call_;
+  std::vector<QueryGroup> groups_;
+  std::vector<Task> tasks_;
+  std::vector<Range> divided_;  // the tasks of each divided group
+  int64_t waiting_floats_ = 0;
+};
+
+}  // namespace
+
+void run_attention(Machine& machine, Scratch& scratch, const Attention& attention, LayerCells cells,
+                   std::span<const TokenRun> runs, Tensor queries, Tensor output, const BlockSelection* selection) {
+  ESTAFET_CHECK(queries.rows == rows_in(runs));
+  ESTAFET_CHECK(queries.columns == attention.heads * attention.head_size);
+  ESTAFET_CHECK(output.rows == queries.rows && output.columns == queries.columns);
+  const AttentionCall call{machine, attention, cells, queries, output};
+  AttentionSchedule(call, group_queries(call, runs, selection), machine.pool.size()).run(machine.pool, scratch);
+}
+
+}  // namespace estafet::cpu

@@ -1,0 +1,180 @@
+#include "backend/cpu/attention/span_attention.h"
+
+#include <algorithm>
+#include <limits>
+#include <numbers>
+
+namespace estafet::cpu {
+namespace {
+
+constexpr float kMaskedScore = -std::numeric_limits<float>::infinity();
+
+int64_t packed_query_floats(const AttentionCall& call) { return int64_t{kMaxGroupQueries} * call.sums_stride; }
+int64_t widened_span_bytes(const AttentionCall& call) {
+  return call.machine.float8_cache ? call.panel_block_bytes * call.head_blocks * kSpanTiles : 0;
+}
+
+}  // namespace
+
+void AttentionCall::write_outputs(const QueryGroup& group, const PartialSoftmax& softmax) const {
+  for (int row = 0; row < group.queries.size(); ++row) {
+    const PartialSoftmax one = softmax.from_row(row);
+    machine.kernels().divide_by_total(one.sums, one.totals, attention.head_size,
+                                      group.head_in(output, group.queries.begin + row, attention.head_size));
+  }
+}
+
+SpanCells locate_cells(const PartCells& part, const QueryGroup& group, const Span& span) {
+  SpanCells cells{};
+  for (int i = 0; i < count_of(cells) && span.count > 0; ++i) {
+    cells[i] = i < span.count ? part.offset(*group.run->entry, span.tiles[i], group.kv_head) : cells[i - 1];
+  }
+  return cells;
+}
+
+int64_t SpanAttention::scratch_floats(const AttentionCall& call) {
+  return call.softmax_floats(kMaxTileRows) + packed_query_floats(call) + 2 * widened_span_bytes(call) / kWordBytes;
+}
+
+SpanAttention::SpanAttention(const AttentionCall& call, const QueryGroup& group, float* scratch)
+    : call_(call),
+      group_(group),
+      row_tiles_(group.queries.size(), call.products.max_rows),
+      tile_softmax_(call.softmax_at(scratch, kMaxTileRows)),
+      packed_queries_(reinterpret_cast<std::byte*>(scratch + call.softmax_floats(kMaxTileRows))),
+      widened_(packed_queries_ + packed_query_floats(call) * kWordBytes) {
+  const int size = call.attention.head_size;
+  const float factor = call.attention.scale * std::numbers::log2e_v<float>;
+  const auto query_at = [&](int row) { return group.head_in(call.queries, group.queries.begin + row, size); };
+  for (int tile = 0; tile < row_tiles_.count(); ++tile) {
+    call.products.pack_tile(row_tiles_[tile], size, factor, packed_tile(row_tiles_[tile]), query_at);
+  }
+  for (int row = 0; row < group.queries.size(); ++row) reach_[row] = group.reach_of(group.queries.begin + row);
+}
+
+void SpanAttention::fold(const Span& span, const SpanCells& keys, const SpanCells& keys_ahead,
+                         const PartialSoftmax& running) {
+  span_ = span;
+  keys_ahead_ = keys_ahead;
+  cached_values_ = locate_cells(call_.cells.values, group_, span);
+  keys_ = readable(CellKind::kKey, keys, cached_values_);
+  values_.memory = nullptr;
+  for (int tile = 0; tile < row_tiles_.count(); ++tile) fold_tile(row_tiles_[tile], running);
+}
+
+std::byte* SpanAttention::packed_tile(Range rows) const {
+  return packed_queries_ + rows.begin * call_.head_blocks * call_.products.row_block_bytes;
+}
+
+// 8-bit cells are widened once for all rows. The products fetch the codes of the cells `ahead`, and this the scales.
+SpanAttention::Panels SpanAttention::readable(CellKind kind, const SpanCells& cells, const SpanCells& ahead) const {
+  const std::byte* memory = call_.cells.keys.memory;
+  if (!call_.machine.float8_cache) return {memory, cells};
+  const int blocks = call_.head_blocks;
+  const int64_t cell_bytes = blocks * call_.panel_block_bytes;
+  std::byte* widened = widened_ + (kind == CellKind::kKey ? 0 : widened_span_bytes(call_));
+  Panels panels{widened};
+  for (int i = 0; i < count_of(cells); ++i) panels.cells[i] = std::min(i, span_.count - 1) * cell_bytes;
+  for (int i = 0; i < span_.count; ++i) {
+    __builtin_prefetch(memory + ahead[i] + blocks * kFloat8BlockBytes);
+    call_.machine.quantized().widen_cell(memory + cells[i], kind, blocks, widened + panels.cells[i]);
+  }
+  return panels;
+}
+
+// Which other rows share the tile decides only how many masked tokens a row passes over, and those change nothing.
+void SpanAttention::fold_tile(Range rows, const PartialSoftmax& running) {
+  const Range first = reach_[rows.begin];
+  const Range last = reach_[rows.end - 1];
+  const bool reached_by_all = last.begin <= span_.tokens().begin && span_.tokens().end <= first.end;
+  const Range tiles = reached_by_all ? Range{0, span_.count}
+                                     : Range{span_.tokens_before(first.begin) / kTileTokens,
+                                             ceil_div(span_.tokens_before(last.end), kTileTokens)};
+  if (tiles.empty()) return;
+  score(rows, tiles);
+  if (!reached_by_all) mask_outside_reach(rows, tiles);
+  if (group_.block_tokens % kTileTokens != 0) mask_outside_blocks(rows, tiles);
+  tile_softmax_.clear_weights(rows.size());
+  call_.products.fold_softmax({.rows = rows.size(),
+                               .blocks = tiles.size(),
+                               .scores = scores_.data(),
+                               .scores_stride = kSpanTokens,
+                               .weights = weights_.data(),
+                               .maxima = tile_softmax_.maxima,
+                               .totals = tile_softmax_.totals});
+  if (values_.memory == nullptr) values_ = readable(CellKind::kValue, cached_values_, keys_ahead_);
+  weigh_values(rows, tiles);
+  call_.kernels.fold(tile_softmax_, rows.size(), running.from_row(rows.begin));
+}
+
+// Reads keys. The first rows also fetch the same tokens' values.
+void SpanAttention::score(Range rows, Range tiles) {
+  const std::byte* memory = call_.cells.keys.memory;
+  const int64_t fetched = call_.cached_block_bytes;
+  TileProduct product{.rows = packed_tile(rows),
+                      .columns = {.block_stride = call_.panel_block_bytes},
+                      .blocks = call_.head_blocks,
+                      .sums_stride = kSpanTokens,
+                      .prefetch = {.block_stride = fetched},
+                      .prefetch_bytes = rows.begin == 0 ? fetched : 0};
+  for (int cell = tiles.begin; cell < tiles.end; cell += 2) {
+    product.columns.panels = {keys_.memory + keys_.cells[cell], keys_.memory + keys_.cells[cell + 1]};
+    product.prefetch.panels = {memory + cached_values_[cell], memory + cached_values_[cell + 1]};
+    product.sums = &scores_[(cell - tiles.begin) * kTileTokens];
+    call_.products.multiply[rows.size()](product);
+  }
+}
+
+void SpanAttention::mask_outside_reach(Range rows, Range tiles) {
+  const int count = tiles.size() * kTileTokens;
+  const auto column_of = [&](int position) {
+    return std::clamp(span_.tokens_before(position) - tiles.begin * kTileTokens, 0, count);
+  };
+  for (int row = rows.begin; row < rows.end; ++row) {
+    float* scores = &scores_[(row - rows.begin) * kSpanTokens];
+    if (group_.window > 0) std::fill(scores, scores + column_of(reach_[row].begin), kMaskedScore);
+    std::fill(scores + column_of(reach_[row].end), scores + count, kMaskedScore);
+  }
+}
+
+void SpanAttention::mask_outside_blocks(Range rows, Range tiles) {
+  for (int column = 0; column < tiles.size() * kTileTokens; ++column) {
+    const int position = span_.tiles[tiles.begin + column / kTileTokens] * kTileTokens + column % kTileTokens;
+    if (group_.next_seen(position) == position) continue;
+    for (int row = 0; row < rows.size(); ++row) scores_[row * kSpanTokens + column] = kMaskedScore;
+  }
+}
+
+// Reads values. The last rows also fetch the keys ahead, two cells at a time, which is faster than one. A product can
+// fetch from one such pair only, so it stops at the pair's end and the next resumes its sums.
+void SpanAttention::weigh_values(Range rows, Range tiles) {
+  const int64_t bytes = call_.panel_block_bytes;
+  const int64_t fetched = call_.cached_block_bytes;
+  const int blocks = call_.head_blocks;
+  const bool fetching = rows.end == group_.queries.size();
+  TileProduct product{.sums_stride = tile_softmax_.stride,
+                      .prefetch = {.block_stride = fetched},
+                      .prefetch_bytes = fetching ? fetched : 0};
+  for (int block = 0, key_cell = 0, key_block = 0; block < blocks; block += 2) {
+    // An odd last block is taken twice, the second time into the padding of the sums.
+    const std::byte* first = values_.memory + block * bytes;
+    product.columns.panels = {first, block + 1 < blocks ? first + bytes : first};
+    product.sums = tile_softmax_.sums + block * kPanelColumns;
+    for (int done = 0; done < tiles.size(); done += product.blocks) {
+      product.rows = &weights_[done * rows.size() * call_.products.row_block_bytes];
+      product.columns.block_offsets = &values_.cells[tiles.begin + done];
+      product.blocks = tiles.size() - done;
+      product.resume = done > 0;
+      if (fetching) {
+        const std::byte* keys = call_.cells.keys.memory + key_block * fetched;
+        product.prefetch.panels = {keys + keys_ahead_[key_cell], keys + keys_ahead_[key_cell + 1]};
+        product.blocks = std::min(product.blocks, blocks - key_block);
+        key_block = (key_block + product.blocks) % blocks;
+        if (key_block == 0) key_cell = std::min(key_cell + 2, kSpanTiles - 2);
+      }
+      call_.products.multiply[rows.size()](product);
+    }
+  }
+}
+
+}  // namespace estafet::cpu

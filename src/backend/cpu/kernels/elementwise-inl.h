@@ -1,0 +1,126 @@
+// Highway includes this file once for each instruction set.
+#if defined(ESTAFET_CPU_ELEMENTWISE_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef ESTAFET_CPU_ELEMENTWISE_INL_H
+#undef ESTAFET_CPU_ELEMENTWISE_INL_H
+#else
+#define ESTAFET_CPU_ELEMENTWISE_INL_H
+#endif
+
+#include <cmath>
+#include <cstring>
+
+#include "backend/cpu/kernels/arithmetic-inl.h"
+#include "backend/cpu/kernels/kernels.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace estafet::cpu::HWY_NAMESPACE {
+
+HWY_INLINE Floats join_gated(const Gating& gating, Floats gate, Floats up) {
+  const Floats limit = hn::Set(kFloats, gating.limit);
+  gate = hn::Min(limit, gate);
+  up = hn::Add(hn::Max(hn::Neg(limit), hn::Min(limit, up)), hn::Set(kFloats, gating.up_offset));
+  const Floats slope = hn::MulAdd(hn::Mul(gate, hn::Set(kFloats, gating.cubic)), gate, hn::Set(kFloats, gating.slope));
+  return hn::Mul(times_sigmoid(gate, hn::Mul(slope, gate)), up);
+}
+
+HWY_INLINE Floats biased_sums(const float* sums, const float* biases, int column) {
+  const Floats plain = hn::LoadU(kFloats, sums + column);
+  return biases != nullptr ? hn::Add(plain, hn::LoadU(kFloats, biases + column)) : plain;
+}
+
+inline void store_tile(const TileOutput& source) {
+  const TileOutput tile = source;  // a copy, which the stores cannot alias
+  const Gating gating = tile.gating != nullptr ? *tile.gating : Gating{};
+  for (int row = 0; row < tile.rows; ++row) {
+    const float* sums = tile.sums + row * kTileColumns;
+    float* output = tile.output + row * tile.output_stride;
+    for (int column = 0; column < tile.columns; column += kLanes) {
+      Floats result = biased_sums(sums, tile.biases, column);
+      if (tile.gating != nullptr) {
+        result = join_gated(gating, result, biased_sums(sums, tile.biases, kPanelColumns + column));
+      }
+      if (tile.accumulate) result = hn::Add(load_up_to(output + column, tile.columns - column), result);
+      store_up_to(result, output + column, tile.columns - column);
+    }
+  }
+}
+
+inline float inverse_rms(const float* values, int count, float epsilon) {
+  Floats squares = hn::Zero(kFloats);
+  for (int i = 0; i < count; i += kLanes) {
+    const Floats x = load_up_to(values + i, count - i);
+    squares = hn::MulAdd(x, x, squares);
+  }
+  return 1.0F / std::sqrt(hn::ReduceSum(kFloats, squares) / static_cast<float>(count) + epsilon);
+}
+
+inline void scale(const float* values, int count, float factor, const float* gains, float* output, bool accumulate) {
+  for (int i = 0; i < count; i += kLanes) {
+    const int rest = count - i;
+    Floats result = hn::Mul(load_up_to(values + i, rest), hn::Set(kFloats, factor));
+    if (gains != nullptr) result = hn::Mul(result, load_up_to(gains + i, rest));
+    if (accumulate) result = hn::Add(load_up_to(output + i, rest), result);
+    store_up_to(result, output + i, rest);
+  }
+}
+
+inline void multiply_by_sigmoid(const float* gates, int count, float* values) {
+  for (int i = 0; i < count; i += kLanes) {
+    const int rest = count - i;
+    store_up_to(times_sigmoid(load_up_to(values + i, rest), load_up_to(gates + i, rest)), values + i, rest);
+  }
+}
+
+inline void rotate(float* head, int pairs, const float* turns) {
+  for (int i = 0; i < pairs; i += kLanes) {
+    const int rest = pairs - i;
+    const Floats x = load_up_to(head + i, rest);
+    const Floats y = load_up_to(head + pairs + i, rest);
+    const Floats cosine = load_up_to(turns + i, rest);
+    const Floats sine = load_up_to(turns + pairs + i, rest);
+    store_up_to(hn::NegMulAdd(y, sine, hn::Mul(x, cosine)), head + i, rest);
+    store_up_to(hn::MulAdd(x, sine, hn::Mul(y, cosine)), head + pairs + i, rest);
+  }
+}
+
+inline void divide_by_total(const float* sums, const float* totals, int count, float* output) {
+  const Floats inverse = hn::Set(kFloats, 1.0F / hn::ReduceSum(kFloats, hn::LoadU(kFloats, totals)));
+  for (int i = 0; i < count; i += kLanes) {
+    // A masked term can turn a sum of -0 into +0. Adding zero does so always.
+    store_up_to(hn::MulAdd(hn::LoadU(kFloats, sums + i), inverse, hn::Zero(kFloats)), output + i, count - i);
+  }
+}
+
+inline void to_bfloat16(const float* values, int count, uint16_t* output) {
+  int i = 0;
+  for (; i + kLanes <= count; i += kLanes) store_bfloat16(hn::LoadU(kFloats, values + i), output + i);
+  if (i == count) return;
+  uint16_t tail[kLanes];
+  store_bfloat16(load_up_to(values + i, count - i), tail);
+  std::memcpy(output + i, tail, (count - i) * sizeof(uint16_t));
+}
+
+inline uint32_t read_memory(const std::byte* memory, size_t bytes, int streams, size_t distance) {
+  constexpr size_t kBurstBytes = size_t{2} * kLineBytes;
+  const size_t stream_bytes = bytes / streams;
+  Words seen = hn::Zero(kWords);
+  for (size_t offset = 0; offset + kBurstBytes <= stream_bytes; offset += kBurstBytes) {
+#pragma nounroll
+    for (int stream = 0; stream < streams; ++stream) {
+      const std::byte* burst = memory + stream * stream_bytes + offset;
+      if (distance > 0) {
+        __builtin_prefetch(burst + distance, 0, 2);
+        __builtin_prefetch(burst + distance + kLineBytes, 0, 2);
+      }
+      for (size_t i = 0; i < kBurstBytes; i += sizeof(Words)) {
+        seen = hn::Xor(seen, hn::BitCast(kWords, load_words(burst + i)));
+      }
+    }
+  }
+  return hn::ReduceSum(kWords, seen);
+}
+
+}  // namespace estafet::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,198 @@
+// Highway includes this file once for each instruction set.
+#if defined(ESTAFET_CPU_INTEGER_PRODUCT_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef ESTAFET_CPU_INTEGER_PRODUCT_INL_H
+#undef ESTAFET_CPU_INTEGER_PRODUCT_INL_H
+#else
+#define ESTAFET_CPU_INTEGER_PRODUCT_INL_H
+#endif
+
+#include <algorithm>
+#include <utility>
+
+#include "backend/cpu/kernels/integer_rows-inl.h"
+#include "backend/cpu/kernels/kernels.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace estafet::cpu::HWY_NAMESPACE {
+
+// The integer sums get the registers. The float32 chains stay in memory, where a group touches them once.
+inline constexpr int kLeastVectors = kLanes == 4 && kRegisters == 32 ? 4 : 2;
+inline constexpr int kIntegerRows = std::min(kMaxIntegerRows, kRegisters * 3 / 4 / kLeastVectors);
+
+// One group's sums, for kRows rows and kVectors vectors of columns.
+template <class Arithmetic, int kRows>
+struct IntegerTile {
+  // Twice as many columns if their sums and codes leave three registers free.
+  static constexpr bool kWide = 2 * kLeastVectors * (kRows + 1) + 3 <= kRegisters;
+  static constexpr int kVectors = std::min(kGroupColumns / kLanes, kWide ? 2 * kLeastVectors : kLeastVectors);
+  static constexpr int kRowBlockBytes = kBlockTerms * sizeof(typename Arithmetic::Term);
+  static constexpr int kBlockBytes = kRows * kRowBlockBytes;
+  static constexpr int kBlockLines = kRowBlockBytes / kWordBytes / Arithmetic::kPasses;
+
+  Ints sums[kRows][kVectors];
+
+  static HWY_INLINE const std::byte* word_at(const std::byte* block, int word, int row) {
+    return block + row * kRowBlockBytes + word * kWordBytes;
+  }
+
+  HWY_INLINE void start(const std::byte* header) {
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) {
+#pragma unroll
+      for (Ints& sum : sums[row]) sum = broadcast_int(word_at(header, kStartWord, row));
+    }
+  }
+
+  HWY_INLINE void add_block(const std::byte* block, const std::byte* lines) {
+#pragma unroll
+    for (int word = 0; word < kRowBlockBytes / kWordBytes; ++word) {
+      if (kRows * kVectors + 2 * kVectors + 3 > kRegisters) lines = opaque(lines);
+      const std::byte* line = lines + word / Arithmetic::kPasses * kCodeLineBytes;
+      Ints codes[kVectors];
+#pragma unroll
+      for (int v = 0; v < kVectors; ++v) {
+        codes[v] = Arithmetic::decode(load_ints(line + v * sizeof(Ints)), word % Arithmetic::kPasses);
+      }
+#pragma unroll
+      for (int row = 0; row < kRows; ++row) {
+        const Ints terms = broadcast_int(word_at(block, word, row));
+#pragma unroll
+        for (int v = 0; v < kVectors; ++v) {
+          sums[row][v] = Arithmetic::multiply_add(terms, codes[v], sums[row][v]);
+          // Otherwise the compiler regroups the additions, and runs out of registers.
+          hide_from_optimizer(sums[row][v]);
+        }
+      }
+    }
+  }
+
+  HWY_INLINE void fold(const std::byte* header, const std::byte* group, DType type, int column, float* chains) const {
+    Floats scales[kVectors];
+#pragma unroll
+    for (int v = 0; v < kVectors; ++v) scales[v] = load_factors(group, type, column + v * kLanes);
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) {
+      const Floats row_scale = broadcast_word(word_at(header, kScaleWord, row));
+#pragma unroll
+      for (int v = 0; v < kVectors; ++v) {
+        float* chain = chains + row * kGroupColumns + column + v * kLanes;
+        const Floats sum = hn::ConvertTo(kFloats, Arithmetic::finish(sums[row][v]));
+        hn::StoreU(hn::MulAdd(hn::Mul(sum, scales[v]), row_scale, hn::LoadU(kFloats, chain)), kFloats, chain);
+      }
+    }
+  }
+
+  static HWY_INLINE void add_offsets(const std::byte* header, const std::byte* offsets, DType type, float* chains) {
+#pragma nounroll
+    for (int column = 0; column < kGroupColumns; column += kLanes) {
+      const Floats offset = load_factors(offsets, type, column);
+#pragma unroll
+      for (int row = 0; row < kRows; ++row) {
+        float* chain = chains + row * kGroupColumns + column;
+        const Floats total = broadcast_word(word_at(header, kTotalWord, row));
+        hn::StoreU(hn::MulAdd(offset, total, hn::LoadU(kFloats, chain)), kFloats, chain);
+      }
+    }
+  }
+};
+
+// Memory serves several streams faster than one. So while a window of addresses is read in order, the next is fetched
+// as streams that take turns. This is the code line to fetch as the one at `read` is read.
+HWY_INLINE const std::byte* in_next_window(const std::byte* read) {
+  constexpr uintptr_t kStreams = 4;
+  constexpr uintptr_t kStreamBytes = 8192;
+  constexpr uintptr_t kWindowBytes = kStreams * kStreamBytes;
+  const uintptr_t offset = reinterpret_cast<uintptr_t>(read) % kWindowBytes;
+  const uintptr_t turn = offset / kCodeLineBytes;
+  return read - offset + kWindowBytes + turn % kStreams * kStreamBytes + turn / kStreams * kCodeLineBytes;
+}
+
+template <int kBytes>
+HWY_INLINE void fetch_code_lines(const std::byte*& ahead, bool by_windows) {
+#pragma unroll
+  for (int i = 0; i < kBytes; i += kCodeLineBytes, ahead += kCodeLineBytes) {
+    const std::byte* line = by_windows ? in_next_window(ahead) : ahead;
+    __builtin_prefetch(line, 0, 2);
+    __builtin_prefetch(line + kLineBytes, 0, 2);
+  }
+}
+
+template <class Arithmetic, int kRows>
+void multiply_integers(const IntegerProduct& source) {
+  using Tile = IntegerTile<Arithmetic, kRows>;
+  constexpr int kCodeBytes = Tile::kBlockLines * kCodeLineBytes;
+  constexpr int kFetchedBytes = kCodeBytes * Tile::kVectors * kLanes / kGroupColumns;
+  const IntegerProduct product = source;  // a copy, which the stores cannot alias
+  const GroupFormat& format = product.format;
+  const int64_t group_bytes = format.bytes();
+  const int64_t rows_bytes = (1 + format.terms / kBlockTerms) * Tile::kBlockBytes;
+  if (!product.resume) std::fill_n(product.sums, kRows * kGroupColumns, 0.0F);
+  const std::byte* header = product.rows;
+  const std::byte* group = product.columns;
+  const bool by_windows = product.prefetch == nullptr;
+  const std::byte* ahead = by_windows ? group : product.prefetch;
+  const std::byte* ahead_end = ahead;
+  for (int index = 0; index < product.groups; ++index, group += group_bytes, header += rows_bytes) {
+    ahead_end += product.prefetch_bytes;
+#pragma nounroll
+    for (int column = 0; column < kGroupColumns; column += Tile::kVectors * kLanes) {
+      Tile tile;
+      tile.start(header);
+      const std::byte* block = header + Tile::kBlockBytes;
+      const std::byte* lines = group + format.header_bytes() + column * kWordBytes;
+#pragma nounroll
+      do {
+        if (ahead < ahead_end) fetch_code_lines<kFetchedBytes>(ahead, by_windows);
+        tile.add_block(block, lines);
+        block += Tile::kBlockBytes;
+        lines += kCodeBytes;
+      } while (block < header + rows_bytes);
+      tile.fold(header, group, format.factor_type, column, product.sums);
+    }
+#pragma nounroll
+    while (ahead < ahead_end) fetch_code_lines<kCodeLineBytes>(ahead, by_windows);
+    if (format.offsets) Tile::add_offsets(header, group + format.scales_bytes(), format.factor_type, product.sums);
+  }
+}
+
+template <class Arithmetic>
+double run_integers_at_peak(int64_t rounds) {
+  Ints operand = hn::Set(kInts, 1);
+  Ints sums[kRegisters * 3 / 4];
+#pragma unroll
+  for (Ints& sum : sums) sum = operand;
+  for (int64_t round = 0; round < rounds; ++round) {
+#pragma unroll
+    for (Ints& sum : sums) {
+      hide_from_optimizer(operand);
+      sum = Arithmetic::multiply_add(operand, operand, sum);
+      hide_from_optimizer(sum);
+    }
+  }
+  return 2.0 * sizeof(sums) / sizeof(typename Arithmetic::Term) * static_cast<double>(rounds);
+}
+
+template <class Arithmetic, int... kIndices>
+IntegerKernels integer_kernels(std::integer_sequence<int, kIndices...> /*rows*/) {
+  return {.row_block_bytes = kBlockTerms * sizeof(typename Arithmetic::Term),
+          .max_rows = kIntegerRows,
+          .multiply = {nullptr, &multiply_integers<Arithmetic, kIndices + 1>...},
+          .pack_row = &quantize_row<Arithmetic>,
+          .run_at_peak = &run_integers_at_peak<Arithmetic>};
+}
+
+template <class ByteArithmetic, class NibbleArithmetic>
+QuantizedKernels kernels_with() {
+  constexpr auto kRowCounts = std::make_integer_sequence<int, kIntegerRows>();
+  return {.bytes = integer_kernels<ByteArithmetic>(kRowCounts),
+          .nibbles = integer_kernels<NibbleArithmetic>(kRowCounts),
+          .quantize_panel = &quantize_panel,
+          .widen_blocks = &widen_blocks,
+          .pack_mixed_row = &pack_mixed_row,
+          .widen_cell = &widen_cell};
+}
+
+}  // namespace estafet::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,146 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "backend/cpu/kernels/panel.h"
+#include "backend/cpu/kernels/quantized_kernels.h"
+#include "backend/linear.h"
+#include "cache/part.h"
+
+// The inner loops, which are compiled for each instruction set. All else in the CPU backend is portable.
+
+namespace estafet::cpu {
+
+// Raise it with any change to the bits that a kernel gives.
+inline constexpr int kKernelRevision = 3;
+
+inline constexpr int kTileColumns = 2 * kPanelColumns;
+inline constexpr int kMaxTileRows = 12;
+inline constexpr int kMaxLanes = 16;
+
+struct PanelPair {
+  std::array<const std::byte*, 2> panels{};
+  int64_t block_stride = 0;
+  const int64_t* block_offsets = nullptr;  // from a panel's start, for blocks that are scattered
+
+  int64_t offset_of(int block) const { return block_offsets != nullptr ? block_offsets[block] : block * block_stride; }
+};
+
+// A few packed rows times two panels. Each output is one chain of multiply-adds through the terms, in order.
+struct TileProduct {
+  const std::byte* rows = nullptr;  // [block][row][16 terms]
+  PanelPair columns;
+  int blocks = 0;
+  float* sums = nullptr;  // kTileColumns for each row
+  int64_t sums_stride = 0;
+  bool resume = false;  // the chains start from `sums`, not from zero
+  // With each block that is read, the first `prefetch_bytes` of a block of these panels are fetched from memory.
+  PanelPair prefetch;
+  int64_t prefetch_bytes = 0;
+};
+
+// One row of a tile: values[i] * factor * gains[i], padded with zeros to whole blocks.
+struct RowToPack {
+  const float* values = nullptr;
+  int count = 0;
+  float factor = 1;
+  const float* gains = nullptr;  // may be null
+  std::byte* packed = nullptr;
+  int64_t block_stride = 0;  // bytes
+};
+
+// Folds a span of base-2 scores into the running softmax of a tile's rows. A score of -infinity changes nothing.
+struct SoftmaxSpan {
+  int rows = 0;
+  int blocks = 0;
+  const float* scores = nullptr;
+  int64_t scores_stride = 0;
+  std::byte* weights = nullptr;  // receives the tile's packed rows
+  float* maxima = nullptr;       // one for each row
+  float* totals = nullptr;       // kMaxLanes for each row
+  float* sums = nullptr;         // the weighted values so far, which are rescaled to the new maxima
+  int sums_stride = 0;
+};
+
+// One way to multiply: a format of panels, a format of packed rows, and an instruction.
+struct ProductKernels {
+  DType panel_dtype = DType::kFloat32;
+  int row_block_bytes = 0;  // of 16 packed terms
+  int max_rows = 0;
+  std::array<void (*)(const TileProduct&), kMaxTileRows + 1> multiply{};  // by the number of rows
+  void (*pack_row)(const RowToPack&) = nullptr;
+  void (*fold_softmax)(const SoftmaxSpan&) = nullptr;
+  // Runs the bare instruction on registers, and returns the number of FLOP.
+  double (*run_at_peak)(int64_t rounds) = nullptr;
+
+  // Packs row_at(row) * factor for each of `rows`, which are one tile.
+  template <typename RowAt>
+  void pack_tile(Range rows, int terms, float factor, std::byte* tile, const RowAt& row_at) const {
+    for (int row = rows.begin; row < rows.end; ++row, tile += row_block_bytes) {
+      pack_row({.values = row_at(row),
+                .count = terms,
+                .factor = factor,
+                .packed = tile,
+                .block_stride = rows.size() * row_block_bytes});
+    }
+  }
+};
+
+// Turns a tile's sums into a linear layer's outputs.
+struct TileOutput {
+  const float* sums = nullptr;  // kTileColumns for each row
+  int rows = 0;
+  const float* biases = nullptr;   // kTileColumns, or null
+  const Gating* gating = nullptr;  // unless null, the first panel is the gate and the second the up part
+  bool accumulate = false;
+  float* output = nullptr;
+  int64_t output_stride = 0;
+  int columns = 0;  // that exist in the output
+};
+
+struct Kernels {
+  ProductKernels float32;   // float32 panels and rows
+  ProductKernels widening;  // bfloat16 panels and float32 rows, which loses nothing
+  ProductKernels bfloat16;  // the fastest for bfloat16 panels
+
+  void (*store_tile)(const TileOutput&) = nullptr;
+  // 1 / sqrt(mean square + epsilon)
+  float (*inverse_rms)(const float* values, int count, float epsilon) = nullptr;
+  // values * factor * gains, unless those are null. The output may be the input.
+  void (*scale)(const float* values, int count, float factor, const float* gains, float* output,
+                bool accumulate) = nullptr;
+  void (*multiply_by_sigmoid)(const float* gates, int count, float* values) = nullptr;
+  // Turns 2 * pairs elements. `turns` is cosines, then sines.
+  void (*rotate)(float* head, int pairs, const float* turns) = nullptr;
+  void (*divide_by_total)(const float* sums, const float* totals, int count, float* output) = nullptr;
+  void (*to_bfloat16)(const float* values, int count, uint16_t* output) = nullptr;
+  // Reads `streams` equal parts of the memory side by side, fetching `distance` bytes ahead unless that is zero.
+  // Returns a value that depends on all.
+  uint32_t (*read_memory)(const std::byte* memory, size_t bytes, int streams, size_t distance) = nullptr;
+
+  float sigmoid(float logit) const {
+    float value = 1;
+    multiply_by_sigmoid(&logit, 1, &value);
+    return value;
+  }
+};
+
+struct InstructionSet {
+  std::string_view name;
+  Kernels kernels;
+  QuantizedKernels quantized;
+  VectorWidth width;
+  bool emulated = false;  // slow, and chosen only by name
+};
+
+// Those that this machine runs, best first.
+std::vector<InstructionSet> runnable_instruction_sets();
+
+// The best one that is not above `cap`, which may be empty. Throws kInvalid for an unknown name.
+InstructionSet choose_instruction_set(std::string_view cap);
+
+}  // namespace estafet::cpu

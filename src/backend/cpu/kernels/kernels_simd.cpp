@@ -1,0 +1,71 @@
+#include "backend/cpu/kernels/kernels.h"
+
+// The targets left out would gain nothing, and each one that stays is compiled in full.
+#define HWY_DISABLED_TARGETS                                                                              \
+  (HWY_SCALAR | HWY_EMU128 | HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_AVX3_SPR | HWY_AVX10_2 | HWY_NEON | \
+   HWY_NEON_BF16 | HWY_ALL_SVE)
+#define HWY_COMPILE_ALL_ATTAINABLE
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/kernels/kernels_simd.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "backend/cpu/kernels/elementwise-inl.h"
+#include "backend/cpu/kernels/product-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace estafet::cpu::HWY_NAMESPACE {
+
+#if HWY_TARGET != HWY_AVX3_ZEN4
+Kernels kernels() {
+  return {.float32 = product_kernels<Float32Arithmetic>(),
+          .widening = product_kernels<WideningArithmetic>(),
+          .bfloat16 = product_kernels<WideningArithmetic>(),
+          .store_tile = &store_tile,
+          .inverse_rms = &inverse_rms,
+          .scale = &scale,
+          .multiply_by_sigmoid = &multiply_by_sigmoid,
+          .rotate = &rotate,
+          .divide_by_total = &divide_by_total,
+          .to_bfloat16 = &to_bfloat16,
+          .read_memory = &read_memory};
+}
+#endif
+
+#if HWY_TARGET == HWY_AVX3_ZEN4 || HWY_TARGET == HWY_AVX3
+Kernels with_pair_dot(Kernels base) {
+  base.bfloat16 = product_kernels<PairDotArithmetic>();
+  return base;
+}
+#endif
+
+}  // namespace estafet::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace estafet::cpu {
+
+std::vector<InstructionSet> runnable_instruction_sets() {
+  using enum VectorWidth;
+#if HWY_ARCH_X86
+  const int64_t supported = hwy::SupportedTargets();
+  std::vector<InstructionSet> sets;
+  if ((supported & HWY_AVX3_ZEN4) != 0) {
+    sets.push_back({"avx512_bf16", N_AVX3_ZEN4::with_pair_dot(N_AVX3::kernels()), quantized_kernels(k512), k512});
+  }
+  if ((supported & HWY_AVX3) != 0) {
+    sets.push_back({"avx512_bf16_emulated", N_AVX3::with_pair_dot(N_AVX3::kernels()), emulated_quantized_kernels(),
+                    k512,
+                    /*emulated=*/true});
+    sets.push_back({"avx512", N_AVX3::kernels(), quantized_kernels(k512), k512});
+  }
+  if ((supported & HWY_AVX2) != 0) sets.push_back({"avx2", N_AVX2::kernels(), quantized_kernels(k256), k256});
+  sets.push_back({"sse2", N_SSE2::kernels(), quantized_kernels(k128), k128});
+  return sets;
+#else
+  return {{"neon", HWY_STATIC_DISPATCH(kernels)(), quantized_kernels(k128), k128}};
+#endif
+}
+
+}  // namespace estafet::cpu
+#endif

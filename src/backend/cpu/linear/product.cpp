@@ -1,0 +1,198 @@
+#include "backend/cpu/linear/product.h"
+
+#include <algorithm>
+#include <array>
+
+namespace estafet::cpu {
+namespace {
+
+// A band is the rows that take a pair of panels together. Its packed rows should stay in the second-level cache.
+constexpr int kMinBandRows = 48;
+constexpr int kMaxBandRows = 288;
+// A stretch is the blocks that all of a band's tiles take in turn, while the next is fetched. Longer ones need fewer
+// calls, but nothing fetches a thread's first, and few tiles spend much of their time waiting for memory.
+constexpr int kFewTiles = 4;
+constexpr int64_t kShortStretchBytes = int64_t{32} * 1024;
+constexpr int kLongStretchesInCache = 8;
+constexpr int kWidenedBlocks = 16;
+constexpr int kMaxFetchingTiles = 8;
+// A lone tile reads plain panels fastest this far behind its fetches.
+constexpr int64_t kFetchDistance = 4096;
+
+// With float32 as the dtype, activations are not rounded, so codes are widened as FP8's always are.
+const IntegerKernels* integer_kernels_for(const Machine& machine, const PackedMatrix& weights) {
+  if (!weights.format || weights.format->codes == Codes::kFloat8 || machine.dtype == DType::kFloat32) return nullptr;
+  return &machine.quantized().for_codes(weights.format->codes);
+}
+
+// To integer kernels, a block is a group.
+int product_blocks(const Machine& machine, const PackedMatrix& weights) {
+  return integer_kernels_for(machine, weights) != nullptr ? weights.groups() : weights.blocks();
+}
+
+int packed_block_bytes(const Machine& machine, const PackedMatrix& weights) {
+  const IntegerKernels* integers = integer_kernels_for(machine, weights);
+  return integers != nullptr ? integers->row_group_bytes(*weights.format)
+                             : machine.products_for(weights.dtype).row_block_bytes;
+}
+
+}  // namespace
+
+int64_t LinearProduct::packed_bytes(const Machine& machine, const PackedMatrix& weights, int rows) {
+  return round_up<int64_t>(int64_t{rows} * product_blocks(machine, weights) * packed_block_bytes(machine, weights),
+                           kLineBytes);
+}
+
+LinearProduct::LinearProduct(const Machine& machine, const PackedMatrix& weights, std::byte* packed, Tensor output,
+                             bool accumulate)
+    : machine_(machine),
+      products_(machine.products_for(weights.dtype)),
+      integers_(integer_kernels_for(machine, weights)),
+      weights_(weights),
+      output_(output),
+      accumulate_(accumulate),
+      row_block_bytes_(packed_block_bytes(machine, weights)),
+      row_bytes_(int64_t{blocks()} * row_block_bytes_),
+      packed_(packed),
+      tiles_(output.rows, tile_rows()),
+      bands_(tiles_.count(), band_rows() / tile_rows()),
+      stretches_(blocks(), stretch_blocks()) {}
+
+void LinearProduct::pack_tile(int tile, Tensor input, const NormWeights* norm, const int* input_rows) const {
+  const Range rows = tiles_[tile];
+  const int piece_bytes = integers_ != nullptr ? integers_->row_block_bytes : row_block_bytes_;
+  for (int row = rows.begin; row < rows.end; ++row) {
+    const float* values = input.row(input_rows != nullptr ? input_rows[row] : row);
+    const RowToPack source{
+        .values = values,
+        .count = input.columns,
+        .factor = norm != nullptr ? machine_.kernels().inverse_rms(values, input.columns, norm->epsilon) : 1,
+        .gains = norm != nullptr ? norm->gains.data() : nullptr,
+        .packed = packed_block(rows, 0) + (row - rows.begin) * piece_bytes,
+        .block_stride = rows.size() * piece_bytes};
+    if (integers_ != nullptr) {
+      integers_->pack_row(source, *weights_.format);
+    } else if (weights_.format && weights_.format->mixed) {
+      machine_.quantized().pack_mixed_row(source, *weights_.format);
+    } else {
+      products_.pack_row(source);
+    }
+  }
+}
+
+void LinearProduct::run_task(int task) const {
+  const int pair = task % weights_.pairs();
+  const Range band = bands_[task / weights_.pairs()];
+  const int first_row = tiles_[band.begin].begin;
+  // The tiles share the fetching of the next stretch, so that memory is busy all the time.
+  const int fetching_tiles = std::min(band.size(), kMaxFetchingTiles);
+  const int64_t fetch_bytes = round_up<int64_t>(ceil_div<int64_t>(fetched_block_bytes(), fetching_tiles), kLineBytes);
+  alignas(kLineBytes) std::array<float, kMaxBandRows * kTileColumns> sums;
+  alignas(kLineBytes) std::array<std::byte, 2 * kWidenedBlocks * block_bytes(DType::kFloat32)> widened;
+
+  for (int index = 0; index < stretches_.count(); ++index) {
+    const Stretch stretch = open_stretch(pair, stretches_[index], widened.data());
+    const bool last = index + 1 == stretches_.count();
+    for (int turn = 0; turn < band.size(); ++turn) {
+      const Range rows = tiles_[band.begin + turn];
+      float* tile_sums = sums.data() + (rows.begin - first_row) * kTileColumns;
+      if (last) prefetch_output(rows, pair);
+      multiply(rows, stretch, tile_sums, turn, turn < fetching_tiles ? fetch_bytes : 0);
+      if (last) store(tile_sums, rows, pair);
+    }
+  }
+}
+
+int LinearProduct::blocks() const { return product_blocks(machine_, weights_); }
+int LinearProduct::tile_rows() const { return integers_ != nullptr ? integers_->max_rows : products_.max_rows; }
+
+int LinearProduct::band_rows() const {
+  return static_cast<int>(
+      std::clamp<int64_t>(machine_.second_level_bytes / 2 / row_bytes_, kMinBandRows, kMaxBandRows));
+}
+
+int LinearProduct::stretch_blocks() const {
+  if (weights_.format && integers_ == nullptr) return kWidenedBlocks;
+  if (tiles_.count() == 1 && integers_ == nullptr) return static_cast<int>(kFetchDistance / fetched_block_bytes());
+  const int64_t long_bytes = std::max(machine_.second_level_bytes / kLongStretchesInCache, kShortStretchBytes);
+  const int64_t bytes = tiles_.count() <= kFewTiles ? kShortStretchBytes : long_bytes;
+  return static_cast<int>(bytes * blocks() / weights_.pair_bytes());
+}
+
+// Widening does its own fetching.
+int64_t LinearProduct::fetched_block_bytes() const {
+  if (integers_ != nullptr) return weights_.format->bytes();
+  return weights_.format ? 0 : block_bytes(weights_.dtype);
+}
+
+std::byte* LinearProduct::packed_block(Range rows, int64_t block) const {
+  return packed_ + rows.begin * row_bytes_ + block * rows.size() * row_block_bytes_;
+}
+
+PanelPair LinearProduct::panels_at(int pair, int64_t block) const {
+  if (integers_ != nullptr) return {{weights_.pair(pair) + block * weights_.format->bytes()}};
+  const std::byte* first = weights_.panel(2 * pair) + block * block_bytes(weights_.dtype);
+  return {{first, first + weights_.panel_bytes()}, block_bytes(weights_.dtype)};
+}
+
+LinearProduct::Stretch LinearProduct::open_stretch(int pair, Range range, std::byte* widened) const {
+  if (weights_.format && integers_ == nullptr) {
+    const DType dtype = weights_.dtype;
+    machine_.quantized().widen_blocks(
+        {weights_.pair(pair), *weights_.format, range.begin, range.size(), dtype, widened});
+    const PanelPair columns{{widened, widened + range.size() * block_bytes(dtype)}, block_bytes(dtype)};
+    return {range, columns, columns};
+  }
+  const PanelPair next =
+      range.end == blocks() ? panels_at((pair + 1) % weights_.pairs(), 0) : panels_at(pair, range.end);
+  return {range, panels_at(pair, range.begin), next};
+}
+
+void LinearProduct::multiply(Range rows, const Stretch& stretch, float* sums, int turn, int64_t fetch_bytes) const {
+  const auto& [range, columns, next] = stretch;
+  const int64_t share = turn * range.size() * fetch_bytes;
+  if (integers_ != nullptr) {
+    integers_->multiply[rows.size()]({.rows = packed_block(rows, range.begin),
+                                      .columns = columns.panels[0],
+                                      .format = *weights_.format,
+                                      .groups = range.size(),
+                                      .sums = sums,
+                                      .resume = range.begin > 0,
+                                      .prefetch = tiles_.count() > 1 ? next.panels[0] + share : nullptr,
+                                      .prefetch_bytes = fetch_bytes});
+    return;
+  }
+  products_.multiply[rows.size()]({.rows = packed_block(rows, range.begin),
+                                   .columns = columns,
+                                   .blocks = range.size(),
+                                   .sums = sums,
+                                   .sums_stride = kTileColumns,
+                                   .resume = range.begin > 0,
+                                   .prefetch = {{next.panels[0] + share, next.panels[1] + share}, fetch_bytes},
+                                   .prefetch_bytes = fetch_bytes});
+}
+
+float* LinearProduct::output_at(int row, int pair) const {
+  return output_.row(row) + pair * weights_.outputs_per_pair();
+}
+
+void LinearProduct::prefetch_output(Range rows, int pair) const {
+  for (int row = rows.begin; row < rows.end; ++row) {
+    __builtin_prefetch(output_at(row, pair), 1);
+    if (!weights_.gated) __builtin_prefetch(output_at(row, pair) + kPanelColumns, 1);
+  }
+}
+
+void LinearProduct::store(const float* sums, Range rows, int pair) const {
+  const int width = weights_.outputs_per_pair();
+  machine_.kernels().store_tile({.sums = sums,
+                                 .rows = rows.size(),
+                                 .biases = weights_.biases.empty() ? nullptr : &weights_.biases[pair * kTileColumns],
+                                 .gating = weights_.gated ? &weights_.gating : nullptr,
+                                 .accumulate = accumulate_,
+                                 .output = output_at(rows.begin, pair),
+                                 .output_stride = output_.stride,
+                                 .columns = std::min(width, weights_.outputs - pair * width)});
+}
+
+}  // namespace estafet::cpu

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "backend/cpu/linear/weights.h"
+#include "backend/cpu/machine/machine.h"
+
+namespace estafet::cpu {
+
+// One matrix times some rows, in pieces that any threads may run: first every tile is packed, then every task is run.
+// Consecutive tasks read consecutive weights. It is cheap to make and to copy, and owns nothing.
+class LinearProduct {
+ public:
+  // The memory that `rows` packed rows take: whole cache lines.
+  static int64_t packed_bytes(const Machine& machine, const PackedMatrix& weights, int rows);
+
+  // `packed` starts on a cache line, and has packed_bytes() for the output's rows.
+  LinearProduct(const Machine& machine, const PackedMatrix& weights, std::byte* packed, Tensor output, bool accumulate);
+
+  int tiles() const { return tiles_.count(); }
+  // `norm` may be null. Output row i is made from input row input_rows[i], or from row i if there is no such list.
+  void pack_tile(int tile, Tensor input, const NormWeights* norm, const int* input_rows = nullptr) const;
+
+  int tasks() const { return bands_.count() * weights_.pairs(); }
+  void run_task(int task) const;
+
+ private:
+  struct Stretch {
+    Range blocks;
+    PanelPair columns;  // integer kernels take both panels from the first
+    PanelPair next;
+  };
+
+  int blocks() const;
+  int tile_rows() const;
+  int band_rows() const;
+  int stretch_blocks() const;
+  int64_t fetched_block_bytes() const;
+  std::byte* packed_block(Range rows, int64_t block) const;
+  PanelPair panels_at(int pair, int64_t block) const;
+  Stretch open_stretch(int pair, Range range, std::byte* widened) const;
+  void multiply(Range rows, const Stretch& stretch, float* sums, int turn, int64_t fetch_bytes) const;
+  float* output_at(int row, int pair) const;
+  void prefetch_output(Range rows, int pair) const;
+  void store(const float* sums, Range rows, int pair) const;
+
+  const Machine& machine_;
+  const ProductKernels& products_;
+  const IntegerKernels* integers_;  // null if `products_` multiply
+  const PackedMatrix& weights_;
+  Tensor output_;
+  bool accumulate_;
+  int row_block_bytes_;
+  int64_t row_bytes_;
+  std::byte* packed_;
+  EvenSplit tiles_;      // of rows
+  EvenSplit bands_;      // of tiles
+  EvenSplit stretches_;  // of blocks
+};
+
+}  // namespace estafet::cpu

@@ -1,0 +1,304 @@
+#include "backend/cpu/linear/weights.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <limits>
+#include <span>
+#include <tuple>
+
+#include "backend/cpu/linear/quantized_weights.h"
+#include "base/error.h"
+
+namespace estafet::cpu {
+namespace {
+
+constexpr size_t kChunkBytes = size_t{256} << 20U;
+
+template <typename Element>
+Element element_at(const std::byte* bytes, int64_t index = 0) {
+  Element element;
+  std::memcpy(&element, bytes + index * sizeof(Element), sizeof(Element));
+  return element;
+}
+
+void widen(const std::byte* elements, DType dtype, int64_t count, float* output) {
+  if (dtype == DType::kFloat32) {
+    std::memcpy(output, elements, count * sizeof(float));
+  } else if (dtype == DType::kBFloat16) {
+    for (int64_t i = 0; i < count; ++i) output[i] = bfloat16_to_float(element_at<uint16_t>(elements, i));
+  } else {
+    for (int64_t i = 0; i < count; ++i) output[i] = float16_to_float(element_at<uint16_t>(elements, i));
+  }
+}
+
+std::vector<float> read_floats(const TensorSource& source) {
+  const int64_t count = source.rows * source.columns;
+  ESTAFET_CHECK(count > 0);
+  std::vector<std::byte> raw(count * size_of(source.dtype));
+  source.read_rows(0, source.rows, raw.data());
+  std::vector<float> values(count);
+  widen(raw.data(), source.dtype, count, values.data());
+  return values;
+}
+
+// Calls take(source, first row, rows, first column) for each source that has columns of a panel.
+template <typename Take>
+void for_each_piece(std::span<const TensorSource> sources, bool gated, int panel, const Take& take) {
+  if (gated) sources = sources.subspan(panel % 2, 1);
+  const int64_t first_row = int64_t{gated ? panel / 2 : panel} * kPanelColumns;
+  int64_t source_begin = 0;
+  for (const TensorSource& source : sources) {
+    const int64_t begin = std::max(first_row, source_begin);
+    const int64_t end = std::min(first_row + kPanelColumns, source_begin + source.rows);
+    if (begin < end) {
+      take(source, begin - source_begin, static_cast<int>(end - begin), static_cast<int>(begin - first_row));
+    }
+    source_begin += source.rows;
+  }
+}
+
+// One thread's buffers for filling plain panels.
+class PanelPacker {
+ public:
+  PanelPacker(const PackedMatrix& matrix, DType dtype, const Kernels& kernels)
+      : matrix_(matrix), dtype_(dtype), kernels_(kernels) {}
+
+  // It leaves the panel's padding as it is.
+  void pack(std::span<const TensorSource> sources, int index, std::byte* panel) {
+    for_each_piece(sources, matrix_.gated, index,
+                   [&](const TensorSource& source, int64_t first, int count, int column) {
+                     transpose(read(source, first, count), count, panel + column * kWordBytes);
+                   });
+  }
+
+ private:
+  // Rows in the panel's dtype.
+  const std::byte* read(const TensorSource& source, int64_t first, int64_t count) {
+    const int64_t elements = count * source.columns;
+    raw_.resize(elements * size_of(source.dtype));
+    source.read_rows(first, count, raw_.data());
+    if (source.dtype == dtype_) return raw_.data();
+    wide_.resize(elements);
+    widen(raw_.data(), source.dtype, elements, wide_.data());
+    if (dtype_ == DType::kFloat32) return reinterpret_cast<const std::byte*>(wide_.data());
+    narrow_.resize(elements);
+    kernels_.to_bfloat16(wide_.data(), static_cast<int>(elements), narrow_.data());
+    return reinterpret_cast<const std::byte*>(narrow_.data());
+  }
+
+  // In strips, so that the lines being filled stay in the first-level cache.
+  void transpose(const std::byte* rows, int count, std::byte* panel) const {
+    constexpr int64_t kStripWords = 64;
+    const int64_t row_bytes = matrix_.inputs * static_cast<int64_t>(size_of(dtype_));
+    const int64_t words = row_bytes / kWordBytes;
+    for (int64_t word = 0; word < words; word += kStripWords) {
+      for (int row = 0; row < count; ++row) {
+        write_column(panel + word * kLineBytes, row, rows + row * row_bytes + word * kWordBytes,
+                     std::min(kStripWords, words - word));
+      }
+    }
+    const int64_t odd_bytes = row_bytes % kWordBytes;
+    for (int row = 0; odd_bytes > 0 && row < count; ++row) {
+      std::memcpy(panel + words * kLineBytes + row * kWordBytes, rows + (row + 1) * row_bytes - odd_bytes, odd_bytes);
+    }
+  }
+
+  const PackedMatrix& matrix_;
+  DType dtype_;
+  const Kernels& kernels_;
+  std::vector<std::byte> raw_;
+  std::vector<float> wide_;
+  std::vector<uint16_t> narrow_;
+};
+
+void set_shape(const LinearSource& source, PackedMatrix& matrix) {
+  constexpr int64_t kMaxSide = std::numeric_limits<int>::max() / kTileColumns;
+  ESTAFET_CHECK(!source.gated || (source.weights.size() == 2 && source.weights[0].rows == source.weights[1].rows));
+  const int64_t columns = source.weights.front().columns;
+  int64_t rows = 0;
+  for (const TensorSource& weight : source.weights) {
+    ESTAFET_CHECK(weight.rows > 0 && weight.columns > 0 && weight.columns == columns);
+    rows += weight.rows;
+  }
+  if (rows > kMaxSide || columns > kMaxSide) {
+    fail(ErrorKind::kTooLarge, "a weight matrix of {} x {} is past the limit of {} a side: check config.json", rows,
+         columns, kMaxSide);
+  }
+  matrix.gated = source.gated;
+  matrix.gating = source.gating;
+  matrix.inputs = static_cast<int>(columns);
+  matrix.outputs = static_cast<int>(source.gated ? rows / 2 : rows);
+}
+
+bool all_bfloat16(std::span<const TensorSource> sources) {
+  return std::ranges::all_of(sources, [](const TensorSource& source) { return source.dtype == DType::kBFloat16; });
+}
+
+// Integer codes that are already as narrow as was asked for keep their values.
+Quantization rounding_of(const LinearSource& source, int index, Quantization asked) {
+  if (source.exact) return Quantization::kNone;
+  if (asked == Quantization::kInt4 && std::ranges::count(source.sensitive, index) > 0) asked = Quantization::kInt8;
+  const std::optional<QuantizedSource>& codes = source.weights[index].quantized;
+  const bool narrow =
+      codes && codes->kind != CodeKind::kFloat8 && codes->bits <= (asked == Quantization::kInt4 ? 4 : 8);
+  return narrow ? Quantization::kNone : asked;
+}
+
+bool stored_alike(const TensorSource& first, const TensorSource& second) {
+  if (!first.quantized || !second.quantized) return !first.quantized && !second.quantized;
+  const auto form = [](const QuantizedSource& codes) { return std::tuple(codes.kind, codes.bits, codes.group_size); };
+  return form(*first.quantized) == form(*second.quantized);
+}
+
+}  // namespace
+
+void PackedMatrix::copy_row(int output, float* destination) const {
+  ESTAFET_CHECK(!gated && output >= 0 && output < outputs);
+  if (format) {
+    decode_column(pair(output / kTileColumns), *format, output % kTileColumns, std::span(destination, inputs));
+    return;
+  }
+  const std::byte* source = panel(output / kPanelColumns);
+  const int column = output % kPanelColumns;
+  for (int i = 0; i < inputs; ++i) {
+    destination[i] = dtype == DType::kFloat32
+                         ? element_at<float>(source + panel_offset<float>(i, column))
+                         : bfloat16_to_float(element_at<uint16_t>(source + panel_offset<uint16_t>(i, column)));
+  }
+}
+
+std::unique_ptr<PackedLinear> WeightLoader::load_linear(const LinearSource& source) {
+  ESTAFET_CHECK(!source.weights.empty());
+  ESTAFET_CHECK(source.biases.empty() || source.biases.size() == source.weights.size());
+  auto linear = std::make_unique<PackedLinear>();
+  for (int next = 0; next < count_of(source.weights);) {
+    const Quantization rounding = rounding_of(source, next, machine_.quantization);
+    LinearSource part{.gated = source.gated, .gating = source.gating};
+    const auto joins = [&](int index) {
+      if (source.gated) return true;
+      return rounding_of(source, index, machine_.quantization) == rounding &&
+             (rounding != Quantization::kNone || stored_alike(source.weights[index], part.weights.front()));
+    };
+    do {
+      part.weights.push_back(source.weights[next]);
+      if (!source.biases.empty()) part.biases.push_back(source.biases[next]);
+      ++next;
+    } while (next < count_of(source.weights) && joins(next));
+    linear->outputs += linear->parts.emplace_back(load_matrix(part, rounding)).outputs;
+  }
+  return linear;
+}
+
+PackedMatrix WeightLoader::load_matrix(const LinearSource& source, Quantization rounding) {
+  PackedMatrix matrix{.dtype = machine_.dtype};
+  set_shape(source, matrix);
+  matrix.biases = read_biases(source, matrix);
+  matrix.format = rounding != Quantization::kNone ? format_of(rounding) : exact_format(source.weights);
+  if (!matrix.format) {
+    pack_plain(source.weights, matrix);
+  } else if (rounding != Quantization::kNone) {
+    pack_rounded(source.weights, matrix);
+  } else if (!pack_codes(source.weights, matrix)) {
+    allocated_bytes_ -= matrix.pairs() * matrix.pair_bytes();
+    matrix.format->factor_type = DType::kFloat32;
+    pack_codes(source.weights, matrix);
+  }
+  return matrix;
+}
+
+void WeightLoader::pack_plain(std::span<const TensorSource> sources, PackedMatrix& matrix) {
+  if (all_bfloat16(sources)) matrix.dtype = DType::kBFloat16;
+  // A gate and an up part whose codes do not mix still keep their values.
+  if (std::ranges::any_of(sources, [](const TensorSource& source) { return source.quantized.has_value(); })) {
+    matrix.dtype = DType::kFloat32;
+  }
+  matrix.panels = allocate(matrix.pairs() * matrix.pair_bytes());
+  std::vector<PanelPacker> packers(machine_.pool.size(), PanelPacker(matrix, matrix.dtype, machine_.kernels()));
+  machine_.pool.run(2 * matrix.pairs(),
+                    [&](int panel, int thread) { packers[thread].pack(sources, panel, matrix.panel(panel)); });
+}
+
+void WeightLoader::pack_rounded(std::span<const TensorSource> sources, PackedMatrix& matrix) {
+  matrix.panels = allocate(matrix.pairs() * matrix.pair_bytes());
+  const DType dtype = all_bfloat16(sources) ? DType::kBFloat16 : DType::kFloat32;
+  const int64_t plain_bytes = matrix.blocks() * block_bytes(dtype);
+  std::vector<PanelPacker> packers(machine_.pool.size(), PanelPacker(matrix, dtype, machine_.kernels()));
+  std::vector<std::vector<std::byte>> plain(machine_.pool.size());
+  machine_.pool.run(2 * matrix.pairs(), [&](int panel, int thread) {
+    plain[thread].resize(plain_bytes);
+    std::memset(plain[thread].data(), 0, plain_bytes);
+    packers[thread].pack(sources, panel, plain[thread].data());
+    machine_.quantized().quantize_panel({.panel = plain[thread].data(),
+                                         .dtype = dtype,
+                                         .format = *matrix.format,
+                                         .groups = matrix.groups(),
+                                         .pair = matrix.pair(panel / 2),
+                                         .first_column = panel % 2 * kPanelColumns});
+  });
+}
+
+// False if a scale needs a wider type than the first rows' did.
+bool WeightLoader::pack_codes(std::span<const TensorSource> sources, PackedMatrix& matrix) {
+  matrix.panels = allocate(matrix.pairs() * matrix.pair_bytes());
+  std::vector<CodePacker> packers(machine_.pool.size(), CodePacker(*matrix.format));
+  std::atomic<bool> exact = true;
+  machine_.pool.run(2 * matrix.pairs(), [&](int panel, int thread) {
+    for_each_piece(sources, matrix.gated, panel, [&](const TensorSource& source, int64_t first, int count, int column) {
+      column += panel % 2 * kPanelColumns;
+      if (exact && !packers[thread].pack(source, first, count, matrix.pair(panel / 2), column)) exact = false;
+    });
+  });
+  return exact;
+}
+
+std::unique_ptr<NormWeights> WeightLoader::load_norm(const TensorSource& weight, const NormForm& form) const {
+  auto norm = std::make_unique<NormWeights>();
+  norm->gains = read_vector(weight);
+  for (float& gain : norm->gains) gain = (gain + form.offset) * form.scale;
+  norm->epsilon = form.epsilon;
+  return norm;
+}
+
+std::unique_ptr<HostValues> WeightLoader::load_values(const TensorSource& source) {
+  auto loaded = std::make_unique<HostValues>();
+  loaded->values = read_floats(source);
+  return loaded;
+}
+
+std::shared_ptr<std::byte> WeightLoader::allocate(size_t bytes) {
+  if (!chunk_ || bytes > chunk_->size() - chunk_used_) {
+    chunk_ = std::make_shared<MappedMemory>(std::max(bytes, kChunkBytes));
+    machine_.topology.spread({chunk_->data(), chunk_->size()});
+    chunk_used_ = 0;
+  }
+  std::byte* memory = chunk_->data() + chunk_used_;
+  chunk_used_ += bytes;
+  allocated_bytes_ += static_cast<int64_t>(bytes);
+  return {chunk_, memory};
+}
+
+std::vector<float> WeightLoader::read_vector(const TensorSource& source) const {
+  std::vector<float> values = read_floats(source);
+  if (machine_.dtype == DType::kBFloat16) {
+    for (float& value : values) value = bfloat16_to_float(float_to_bfloat16(value));
+  }
+  return values;
+}
+
+std::vector<float> WeightLoader::read_biases(const LinearSource& source, const PackedMatrix& matrix) const {
+  if (source.biases.empty()) return {};
+  std::vector<float> biases(matrix.pairs() * kTileColumns);
+  int next = 0;
+  for (int part = 0; part < count_of(source.biases); ++part) {
+    const std::vector<float> values = read_vector(source.biases[part]);
+    ESTAFET_CHECK(count_of(values) == source.weights[part].rows);
+    for (int i = 0; i < count_of(values); ++i, ++next) {
+      const int gated_column = i / kPanelColumns * kTileColumns + part * kPanelColumns + i % kPanelColumns;
+      biases[source.gated ? gated_column : next] = values[i];
+    }
+  }
+  return biases;
+}
+
+}  // namespace estafet::cpu

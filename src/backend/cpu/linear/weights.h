@@ -1,0 +1,68 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "backend/backend.h"
+#include "backend/cpu/host_values.h"
+#include "backend/cpu/machine/machine.h"
+
+namespace estafet::cpu {
+
+// A matrix as pairs of panels. A pair holds 32 consecutive outputs, or the gate and the up part of 16.
+struct PackedMatrix {
+  int inputs = 0;
+  int outputs = 0;
+  bool gated = false;
+  Gating gating;
+  DType dtype = DType::kBFloat16;     // of plain panels, and of those that quantised ones are widened to
+  std::optional<GroupFormat> format;  // if it is quantised
+  std::shared_ptr<std::byte> panels;
+  std::vector<float> biases;  // none, or one for each column of each panel
+
+  int blocks() const { return format ? groups() * (format->terms / kBlockTerms) : ceil_div(inputs, kBlockTerms); }
+  int groups() const { return ceil_div(inputs, format->terms); }
+  int outputs_per_pair() const { return gated ? kPanelColumns : kTileColumns; }
+  int pairs() const { return ceil_div(outputs, outputs_per_pair()); }
+  int64_t panel_bytes() const { return blocks() * block_bytes(dtype); }
+  int64_t pair_bytes() const { return format ? int64_t{groups()} * format->bytes() : 2 * panel_bytes(); }
+  std::byte* panel(int index) const { return panels.get() + index * panel_bytes(); }
+  std::byte* pair(int index) const { return panels.get() + index * pair_bytes(); }
+
+  void copy_row(int output, float* destination) const;
+};
+
+// Neighbouring sources that are stored alike share a part. The parts' outputs lie side by side.
+struct PackedLinear final : Linear {
+  std::vector<PackedMatrix> parts;
+  int outputs = 0;
+};
+
+class WeightLoader {
+ public:
+  explicit WeightLoader(Machine& machine) : machine_(machine) {}
+
+  std::unique_ptr<PackedLinear> load_linear(const LinearSource& source);
+  std::unique_ptr<NormWeights> load_norm(const TensorSource& weight, const NormForm& form) const;
+  static std::unique_ptr<HostValues> load_values(const TensorSource& source);
+  int64_t allocated_bytes() const { return allocated_bytes_; }
+
+ private:
+  PackedMatrix load_matrix(const LinearSource& source, Quantization rounding);
+  void pack_plain(std::span<const TensorSource> sources, PackedMatrix& matrix);
+  void pack_rounded(std::span<const TensorSource> sources, PackedMatrix& matrix);
+  bool pack_codes(std::span<const TensorSource> sources, PackedMatrix& matrix);
+  std::shared_ptr<std::byte> allocate(size_t bytes);
+  std::vector<float> read_vector(const TensorSource& source) const;
+  std::vector<float> read_biases(const LinearSource& source, const PackedMatrix& matrix) const;
+
+  Machine& machine_;
+  // Matrices share mappings, so that small ones get huge pages too.
+  std::shared_ptr<MappedMemory> chunk_;
+  size_t chunk_used_ = 0;
+  int64_t allocated_bytes_ = 0;
+};
+
+}  // namespace estafet::cpu

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+
+#include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/machine/scratch.h"
+#include "backend/cpu/machine/tasks.h"
+#include "backend/cpu/machine/topology.h"
+#include "base/thread_pool.h"
+
+namespace estafet::cpu {
+
+// What every operation runs on.
+struct Machine {
+  ThreadPool pool;
+  InstructionSet instructions;
+  DType dtype;
+  Quantization quantization;
+  bool float8_cache;
+  Topology topology;
+  int64_t second_level_bytes = topology.second_level_bytes();
+
+  const Kernels& kernels() const { return instructions.kernels; }
+  const QuantizedKernels& quantized() const { return instructions.quantized; }
+  // Of cached keys and values, as products read them.
+  DType cached_panel_dtype() const { return float8_cache ? DType::kBFloat16 : dtype; }
+  const ProductKernels& products_for(DType panel_dtype) const {
+    if (panel_dtype == DType::kFloat32) return kernels().float32;
+    return dtype == DType::kFloat32 ? kernels().widening : kernels().bfloat16;
+  }
+};
+
+}  // namespace estafet::cpu

@@ -17,7 +17,7 @@ constexpr int kLongStretchesInCache = 8;
 constexpr int kWidenedBlocks = 16;
 constexpr int kMaxFetchingTiles = 8;
 // A lone tile reads plain panels fastest this far behind its fetches.
-constexpr int64_t kFetchDistance = 4096;
+constexpr int64_t kFetchDistance = 8192;
 
 // With float32 as the dtype, activations are not rounded, so codes are widened as FP8's always are.
 const IntegerKernels* integer_kernels_for(const Machine& machine, const PackedMatrix& weights) {
@@ -35,6 +35,9 @@ int packed_block_bytes(const Machine& machine, const PackedMatrix& weights) {
   return integers != nullptr ? integers->row_group_bytes(*weights.format)
                              : machine.products_for(weights.dtype).row_block_bytes;
 }
+
+// Panels whose pieces of `bytes` alternate from `first` on.
+PanelPair in_turns(const std::byte* first, int64_t bytes) { return {{first, first + bytes}, 2 * bytes}; }
 
 }  // namespace
 
@@ -113,7 +116,7 @@ int LinearProduct::band_rows() const {
 
 int LinearProduct::stretch_blocks() const {
   if (weights_.format && integers_ == nullptr) return kWidenedBlocks;
-  if (tiles_.count() == 1 && integers_ == nullptr) return static_cast<int>(kFetchDistance / fetched_block_bytes());
+  if (tiles_.count() == 1 && integers_ == nullptr) return blocks();
   const int64_t long_bytes = std::max(machine_.second_level_bytes / kLongStretchesInCache, kShortStretchBytes);
   const int64_t bytes = tiles_.count() <= kFewTiles ? kShortStretchBytes : long_bytes;
   return static_cast<int>(bytes * blocks() / weights_.pair_bytes());
@@ -129,10 +132,9 @@ std::byte* LinearProduct::packed_block(Range rows, int64_t block) const {
   return packed_ + rows.begin * row_bytes_ + block * rows.size() * row_block_bytes_;
 }
 
-PanelPair LinearProduct::panels_at(int pair, int64_t block) const {
-  if (integers_ != nullptr) return {{weights_.pair(pair) + block * weights_.format->bytes()}};
-  const std::byte* first = weights_.panel(2 * pair) + block * block_bytes(weights_.dtype);
-  return {{first, first + weights_.panel_bytes()}, block_bytes(weights_.dtype)};
+PanelPair LinearProduct::panels_at(int pair, int block) const {
+  if (integers_ != nullptr) return {{weights_.pair(pair) + int64_t{block} * weights_.format->bytes()}};
+  return in_turns(weights_.block(2 * pair, block), block_bytes(weights_.dtype));
 }
 
 LinearProduct::Stretch LinearProduct::open_stretch(int pair, Range range, std::byte* widened) const {
@@ -141,11 +143,12 @@ LinearProduct::Stretch LinearProduct::open_stretch(int pair, Range range, std::b
     machine_.quantized().widen_blocks(
         {weights_.pair(pair), *weights_.format, range.begin, range.size(), dtype, widened});
     const PanelPair columns{{widened, widened + range.size() * block_bytes(dtype)}, block_bytes(dtype)};
-    return {range, columns, columns};
+    return {range, columns, widened};
   }
-  const PanelPair next =
-      range.end == blocks() ? panels_at((pair + 1) % weights_.pairs(), 0) : panels_at(pair, range.end);
-  return {range, panels_at(pair, range.begin), next};
+  const PanelPair columns = panels_at(pair, range.begin);
+  const std::byte* next =
+      tiles_.count() == 1 ? columns.panels[0] + kFetchDistance : panels_at(pair, range.end).panels[0];
+  return {range, columns, next};
 }
 
 void LinearProduct::multiply(Range rows, const Stretch& stretch, float* sums, int turn, int64_t fetch_bytes) const {
@@ -158,7 +161,7 @@ void LinearProduct::multiply(Range rows, const Stretch& stretch, float* sums, in
                                       .groups = range.size(),
                                       .sums = sums,
                                       .resume = range.begin > 0,
-                                      .prefetch = tiles_.count() > 1 ? next.panels[0] + share : nullptr,
+                                      .prefetch = tiles_.count() > 1 ? next + share : nullptr,
                                       .prefetch_bytes = fetch_bytes});
     return;
   }
@@ -168,7 +171,7 @@ void LinearProduct::multiply(Range rows, const Stretch& stretch, float* sums, in
                                    .sums = sums,
                                    .sums_stride = kTileColumns,
                                    .resume = range.begin > 0,
-                                   .prefetch = {{next.panels[0] + share, next.panels[1] + share}, fetch_bytes},
+                                   .prefetch = in_turns(next + 2 * share, fetch_bytes),
                                    .prefetch_bytes = fetch_bytes});
 }
 

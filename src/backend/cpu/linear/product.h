@@ -28,8 +28,8 @@ class LinearProduct {
  private:
   struct Stretch {
     Range blocks;
-    PanelPair columns;  // integer kernels take both panels from the first
-    PanelPair next;
+    PanelPair columns;      // integer kernels take both panels from the first
+    const std::byte* next;  // what to fetch meanwhile, which may lie past the matrix
   };
 
   int blocks() const;
@@ -38,7 +38,7 @@ class LinearProduct {
   int stretch_blocks() const;
   int64_t fetched_block_bytes() const;
   std::byte* packed_block(Range rows, int64_t block) const;
-  PanelPair panels_at(int pair, int64_t block) const;
+  PanelPair panels_at(int pair, int block) const;
   Stretch open_stretch(int pair, Range range, std::byte* widened) const;
   void multiply(Range rows, const Stretch& stretch, float* sums, int turn, int64_t fetch_bytes) const;
   float* output_at(int row, int pair) const;

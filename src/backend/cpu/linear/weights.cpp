@@ -64,12 +64,15 @@ class PanelPacker {
   PanelPacker(const PackedMatrix& matrix, DType dtype, const Kernels& kernels)
       : matrix_(matrix), dtype_(dtype), kernels_(kernels) {}
 
-  // It leaves the panel's padding as it is.
-  void pack(std::span<const TensorSource> sources, int index, std::byte* panel) {
+  // Valid until the next call.
+  const std::byte* pack(std::span<const TensorSource> sources, int index) {
+    panel_.resize(matrix_.blocks() * block_bytes(dtype_));
+    std::memset(panel_.data(), 0, panel_.size());
     for_each_piece(sources, matrix_.gated, index,
                    [&](const TensorSource& source, int64_t first, int count, int column) {
-                     transpose(read(source, first, count), count, panel + column * kWordBytes);
+                     transpose(read(source, first, count), count, panel_.data() + column * kWordBytes);
                    });
+    return panel_.data();
   }
 
  private:
@@ -107,6 +110,7 @@ class PanelPacker {
   const PackedMatrix& matrix_;
   DType dtype_;
   const Kernels& kernels_;
+  std::vector<std::byte> panel_;
   std::vector<std::byte> raw_;
   std::vector<float> wide_;
   std::vector<uint16_t> narrow_;
@@ -159,12 +163,13 @@ void PackedMatrix::copy_row(int output, float* destination) const {
     decode_column(pair(output / kTileColumns), *format, output % kTileColumns, std::span(destination, inputs));
     return;
   }
-  const std::byte* source = panel(output / kPanelColumns);
   const int column = output % kPanelColumns;
   for (int i = 0; i < inputs; ++i) {
+    const std::byte* lines = block(output / kPanelColumns, i / kBlockTerms);
+    const int term = i % kBlockTerms;
     destination[i] = dtype == DType::kFloat32
-                         ? element_at<float>(source + panel_offset<float>(i, column))
-                         : bfloat16_to_float(element_at<uint16_t>(source + panel_offset<uint16_t>(i, column)));
+                         ? element_at<float>(lines + panel_offset<float>(term, column))
+                         : bfloat16_to_float(element_at<uint16_t>(lines + panel_offset<uint16_t>(term, column)));
   }
 }
 
@@ -215,21 +220,21 @@ void WeightLoader::pack_plain(std::span<const TensorSource> sources, PackedMatri
   }
   matrix.panels = allocate(matrix.pairs() * matrix.pair_bytes());
   std::vector<PanelPacker> packers(machine_.pool.size(), PanelPacker(matrix, matrix.dtype, machine_.kernels()));
-  machine_.pool.run(2 * matrix.pairs(),
-                    [&](int panel, int thread) { packers[thread].pack(sources, panel, matrix.panel(panel)); });
+  const int64_t bytes = block_bytes(matrix.dtype);
+  machine_.pool.run(2 * matrix.pairs(), [&](int panel, int thread) {
+    const std::byte* plain = packers[thread].pack(sources, panel);
+    for (int block = 0; block < matrix.blocks(); ++block) {
+      std::memcpy(matrix.block(panel, block), plain + block * bytes, bytes);
+    }
+  });
 }
 
 void WeightLoader::pack_rounded(std::span<const TensorSource> sources, PackedMatrix& matrix) {
   matrix.panels = allocate(matrix.pairs() * matrix.pair_bytes());
   const DType dtype = all_bfloat16(sources) ? DType::kBFloat16 : DType::kFloat32;
-  const int64_t plain_bytes = matrix.blocks() * block_bytes(dtype);
   std::vector<PanelPacker> packers(machine_.pool.size(), PanelPacker(matrix, dtype, machine_.kernels()));
-  std::vector<std::vector<std::byte>> plain(machine_.pool.size());
   machine_.pool.run(2 * matrix.pairs(), [&](int panel, int thread) {
-    plain[thread].resize(plain_bytes);
-    std::memset(plain[thread].data(), 0, plain_bytes);
-    packers[thread].pack(sources, panel, plain[thread].data());
-    machine_.quantized().quantize_panel({.panel = plain[thread].data(),
+    machine_.quantized().quantize_panel({.panel = packers[thread].pack(sources, panel),
                                          .dtype = dtype,
                                          .format = *matrix.format,
                                          .groups = matrix.groups(),

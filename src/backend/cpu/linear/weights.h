@@ -11,7 +11,8 @@
 
 namespace estafet::cpu {
 
-// A matrix as pairs of panels. A pair holds 32 consecutive outputs, or the gate and the up part of 16.
+// A matrix as pairs of panels. A pair holds 32 consecutive outputs, or the gate and the up part of 16. Its
+// panels take turns block by block, because memory serves one long stream faster than two short ones.
 struct PackedMatrix {
   int inputs = 0;
   int outputs = 0;
@@ -26,10 +27,14 @@ struct PackedMatrix {
   int groups() const { return ceil_div(inputs, format->terms); }
   int outputs_per_pair() const { return gated ? kPanelColumns : kTileColumns; }
   int pairs() const { return ceil_div(outputs, outputs_per_pair()); }
-  int64_t panel_bytes() const { return blocks() * block_bytes(dtype); }
-  int64_t pair_bytes() const { return format ? int64_t{groups()} * format->bytes() : 2 * panel_bytes(); }
-  std::byte* panel(int index) const { return panels.get() + index * panel_bytes(); }
+  int64_t pair_bytes() const {
+    return format ? int64_t{groups()} * format->bytes() : 2 * blocks() * block_bytes(dtype);
+  }
   std::byte* pair(int index) const { return panels.get() + index * pair_bytes(); }
+  // Of a plain panel.
+  std::byte* block(int panel, int index) const {
+    return pair(panel / 2) + (2 * index + panel % 2) * block_bytes(dtype);
+  }
 
   void copy_row(int output, float* destination) const;
 };

@@ -6,6 +6,7 @@
 #define ESTAFET_CPU_ARITHMETIC_INL_H
 #endif
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -29,6 +30,14 @@ HWY_INLINE Floats broadcast_word(const std::byte* word) {
   return hn::Set(kFloats, bits);
 }
 
+// With AVX-512, a broadcast within a multiplication costs a load but no issue slot, and a core is short of both. Doing
+// so for half of the rows gains up to a tenth. It takes assembly, because the compiler would merge the loads.
+constexpr bool broadcasts_in_place(int row) { return row % 2 == 1; }
+
+HWY_INLINE const std::array<std::byte, kWordBytes>& word_operand(const std::byte* word) {
+  return *reinterpret_cast<const std::array<std::byte, kWordBytes>*>(word);
+}
+
 HWY_INLINE Floats first_of_pair(Floats pairs) {
   return hn::BitCast(kFloats, hn::ShiftLeft<16>(hn::BitCast(kWords, pairs)));
 }
@@ -47,9 +56,9 @@ struct Float32Arithmetic {
   }
   static HWY_INLINE Floats decode(Floats words, int /*pass*/) { return words; }
   static HWY_INLINE Floats multiply_add(Floats row, Floats columns, Floats sums) {
-#if HWY_TARGET == HWY_AVX2
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
     // Left to choose, the compiler moves the sums from register to register, and runs out of them.
-    asm("vfmadd231ps %2, %1, %0" : "+x"(sums.raw) : "x"(row.raw), "x"(columns.raw));
+    asm("vfmadd231ps %2, %1, %0" : "+v"(sums.raw) : "v"(row.raw), "v"(columns.raw));
     return sums;
 #else
     return hn::MulAdd(row, columns, sums);
@@ -58,12 +67,8 @@ struct Float32Arithmetic {
   static HWY_INLINE Floats multiply_add_word(const std::byte* word, [[maybe_unused]] int row, Floats columns,
                                              Floats sums) {
 #if HWY_TARGET == HWY_AVX3
-    // A broadcast within the instruction costs a load but no issue slot, and a core that is shared with a sibling
-    // thread is short of both. Doing so for half of the rows gains a tenth there. The compiler would merge the loads.
-    if (row % 2 == 1) {
-      asm("vfmadd231ps %2%{1to16%}, %1, %0"
-          : "+v"(sums.raw)
-          : "v"(columns.raw), "m"(*reinterpret_cast<const float*>(word)));
+    if (broadcasts_in_place(row)) {
+      asm("vfmadd231ps %2%{1to16%}, %1, %0" : "+v"(sums.raw) : "v"(columns.raw), "m"(word_operand(word)));
       return sums;
     }
 #endif
@@ -100,7 +105,14 @@ struct PairDotArithmetic {
     return hn::MulAdd(first_of_pair(row), first_of_pair(columns), sums);
 #endif
   }
-  static HWY_INLINE Floats multiply_add_word(const std::byte* word, int /*row*/, Floats columns, Floats sums) {
+  static HWY_INLINE Floats multiply_add_word(const std::byte* word, [[maybe_unused]] int row, Floats columns,
+                                             Floats sums) {
+#if HWY_TARGET == HWY_AVX3_ZEN4
+    if (broadcasts_in_place(row)) {
+      asm("vdpbf16ps %2%{1to16%}, %1, %0" : "+v"(sums.raw) : "v"(columns.raw), "m"(word_operand(word)));
+      return sums;
+    }
+#endif
     return multiply_add(broadcast_word(word), columns, sums);
   }
 };

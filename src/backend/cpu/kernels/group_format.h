@@ -52,8 +52,9 @@ struct GroupFormat {
 };
 
 constexpr GroupFormat format_of(Quantization quantization) {
-  if (quantization == Quantization::kInt4)
+  if (quantization == Quantization::kInt4) {
     return {.codes = Codes::kNibbles, .terms = kShortGroupTerms, .zero = 8, .mixed = true};
+  }
   return {.codes = Codes::kBytes, .terms = kMaxGroupTerms, .zero = 128, .mixed = true};
 }
 

@@ -6,7 +6,6 @@
 #define ESTAFET_CPU_INTEGER_ARITHMETIC_INL_H
 #endif
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -32,7 +31,7 @@ HWY_INLINE Ints broadcast_int(const std::byte* word) {
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
   // The compiler would choose vpbroadcastd, which also takes an arithmetic unit on AMD's cores.
   Ints words;
-  asm("vbroadcastss %1, %0" : "=v"(words.raw) : "m"(*reinterpret_cast<const std::array<std::byte, kWordBytes>*>(word)));
+  asm("vbroadcastss %1, %0" : "=v"(words.raw) : "m"(word_operand(word)));
   return words;
 #else
   return hn::BitCast(kInts, broadcast_word(word));
@@ -53,6 +52,12 @@ struct NativeDot {
 #endif
     return sums;
   }
+#if HWY_TARGET == HWY_AVX3
+  static HWY_INLINE Ints multiply_add_in_place(const std::byte* word, Ints codes, Ints sums) {
+    asm("vpdpbusd %2%{1to16%}, %1, %0" : "+v"(sums.raw) : "v"(codes.raw), "m"(word_operand(word)));
+    return sums;
+  }
+#endif
 };
 
 struct EmulatedDot {
@@ -91,10 +96,8 @@ struct Nibbles {
 };
 
 template <class Instruction>
-struct DotNibbles : Nibbles, WordSums {
-  static HWY_INLINE Ints multiply_add(Ints row, Ints codes, Ints sums) {
-    return Instruction::multiply_add(row, codes, sums);
-  }
+struct DotNibbles : Instruction, Nibbles, WordSums {
+  using Nibbles::kCodeBias;
 };
 
 // Two products of full bytes can saturate 16 bits, so these are widened first: terms 0 and 2, then terms 1 and 3.
@@ -125,6 +128,26 @@ struct ShortNibbles : Nibbles {
     return hn::WidenMulPairwiseAdd(kInts, hn::BitCast(kShorts, sums), hn::Set(kShorts, 1));
   }
 };
+
+// Extends one row's sums by a word of its terms.
+template <class Arithmetic, int kVectors>
+HWY_INLINE void multiply_add_word(const std::byte* word, int row, const Ints (&codes)[kVectors],
+                                  Ints (&sums)[kVectors]) {
+  if constexpr (requires { &Arithmetic::multiply_add_in_place; }) {
+    if (broadcasts_in_place(row)) {
+#pragma unroll
+      for (int v = 0; v < kVectors; ++v) sums[v] = Arithmetic::multiply_add_in_place(word, codes[v], sums[v]);
+      return;
+    }
+  }
+  const Ints terms = broadcast_int(word);
+#pragma unroll
+  for (int v = 0; v < kVectors; ++v) {
+    sums[v] = Arithmetic::multiply_add(terms, codes[v], sums[v]);
+    // Otherwise the compiler regroups the additions, and runs out of registers.
+    hide_from_optimizer(sums[v]);
+  }
+}
 
 }  // namespace estafet::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

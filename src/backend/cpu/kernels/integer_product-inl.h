@@ -15,16 +15,51 @@
 HWY_BEFORE_NAMESPACE();
 namespace estafet::cpu::HWY_NAMESPACE {
 
-// The integer sums get the registers. The float32 chains stay in memory, where a group touches them once.
 inline constexpr int kLeastVectors = kLanes == 4 && kRegisters == 32 ? 4 : 2;
-inline constexpr int kIntegerRows = std::min(kMaxIntegerRows, kRegisters * 3 / 4 / kLeastVectors);
+inline constexpr int kGroupVectors = kGroupColumns / kLanes;
+
+// The float32 sums of a product. With 512-bit vectors they fit in registers beside a group's integer sums. Otherwise
+// they stay in memory, where a group touches them once.
+template <int kRows>
+class Chains {
+ public:
+  HWY_INLINE Chains(float* memory, bool resume) : memory_(memory) {
+#pragma unroll
+    for (int i = 0; i < kRows * kGroupVectors; ++i) {
+      if (kInRegisters) held_[i] = resume ? hn::LoadU(kFloats, memory + i * kLanes) : hn::Zero(kFloats);
+      if (!kInRegisters && !resume) hn::StoreU(hn::Zero(kFloats), kFloats, memory + i * kLanes);
+    }
+  }
+
+  HWY_INLINE void add_product(int row, int vector, const std::byte* word, Floats columns) {
+    const int i = row * kGroupVectors + vector;
+    if constexpr (kInRegisters) {
+      held_[i] = Float32Arithmetic::multiply_add_word(word, row, columns, held_[i]);
+    } else {
+      hn::StoreU(hn::MulAdd(columns, broadcast_word(word), hn::LoadU(kFloats, memory_ + i * kLanes)), kFloats,
+                 memory_ + i * kLanes);
+    }
+  }
+
+  HWY_INLINE void finish() const {
+#pragma unroll
+    for (int i = 0; i < (kInRegisters ? kRows * kGroupVectors : 0); ++i)
+      hn::StoreU(held_[i], kFloats, memory_ + i * kLanes);
+  }
+
+ private:
+  static constexpr bool kInRegisters = kLanes == 16;
+
+  float* memory_;
+  Floats held_[kInRegisters ? kRows * kGroupVectors : 1];
+};
 
 // One group's sums, for kRows rows and kVectors vectors of columns.
 template <class Arithmetic, int kRows>
 struct IntegerTile {
   // Twice as many columns if their sums and codes leave three registers free.
   static constexpr bool kWide = 2 * kLeastVectors * (kRows + 1) + 3 <= kRegisters;
-  static constexpr int kVectors = std::min(kGroupColumns / kLanes, kWide ? 2 * kLeastVectors : kLeastVectors);
+  static constexpr int kVectors = std::min(kGroupVectors, kWide ? 2 * kLeastVectors : kLeastVectors);
   static constexpr int kRowBlockBytes = kBlockTerms * sizeof(typename Arithmetic::Term);
   static constexpr int kBlockBytes = kRows * kRowBlockBytes;
   static constexpr int kBlockLines = kRowBlockBytes / kWordBytes / Arithmetic::kPasses;
@@ -54,43 +89,34 @@ struct IntegerTile {
         codes[v] = Arithmetic::decode(load_ints(line + v * sizeof(Ints)), word % Arithmetic::kPasses);
       }
 #pragma unroll
-      for (int row = 0; row < kRows; ++row) {
-        const Ints terms = broadcast_int(word_at(block, word, row));
-#pragma unroll
-        for (int v = 0; v < kVectors; ++v) {
-          sums[row][v] = Arithmetic::multiply_add(terms, codes[v], sums[row][v]);
-          // Otherwise the compiler regroups the additions, and runs out of registers.
-          hide_from_optimizer(sums[row][v]);
-        }
-      }
+      for (int row = 0; row < kRows; ++row)
+        multiply_add_word<Arithmetic>(word_at(block, word, row), row, codes, sums[row]);
     }
   }
 
-  HWY_INLINE void fold(const std::byte* header, const std::byte* group, DType type, int column, float* chains) const {
+  HWY_INLINE void fold(const std::byte* header, const std::byte* group, DType type, int column,
+                       Chains<kRows>& chains) const {
     Floats scales[kVectors];
 #pragma unroll
     for (int v = 0; v < kVectors; ++v) scales[v] = load_factors(group, type, column + v * kLanes);
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
-      const Floats row_scale = broadcast_word(word_at(header, kScaleWord, row));
 #pragma unroll
       for (int v = 0; v < kVectors; ++v) {
-        float* chain = chains + row * kGroupColumns + column + v * kLanes;
         const Floats sum = hn::ConvertTo(kFloats, Arithmetic::finish(sums[row][v]));
-        hn::StoreU(hn::MulAdd(hn::Mul(sum, scales[v]), row_scale, hn::LoadU(kFloats, chain)), kFloats, chain);
+        chains.add_product(row, column / kLanes + v, word_at(header, kScaleWord, row), hn::Mul(sum, scales[v]));
       }
     }
   }
 
-  static HWY_INLINE void add_offsets(const std::byte* header, const std::byte* offsets, DType type, float* chains) {
-#pragma nounroll
-    for (int column = 0; column < kGroupColumns; column += kLanes) {
-      const Floats offset = load_factors(offsets, type, column);
+  static HWY_INLINE void add_offsets(const std::byte* header, const std::byte* offsets, DType type,
+                                     Chains<kRows>& chains) {
+#pragma unroll 2
+    for (int v = 0; v < kGroupVectors; ++v) {
+      const Floats offset = load_factors(offsets, type, v * kLanes);
 #pragma unroll
       for (int row = 0; row < kRows; ++row) {
-        float* chain = chains + row * kGroupColumns + column;
-        const Floats total = broadcast_word(word_at(header, kTotalWord, row));
-        hn::StoreU(hn::MulAdd(offset, total, hn::LoadU(kFloats, chain)), kFloats, chain);
+        chains.add_product(row, v, word_at(header, kTotalWord, row), offset);
       }
     }
   }
@@ -126,7 +152,7 @@ void multiply_integers(const IntegerProduct& source) {
   const GroupFormat& format = product.format;
   const int64_t group_bytes = format.bytes();
   const int64_t rows_bytes = (1 + format.terms / kBlockTerms) * Tile::kBlockBytes;
-  if (!product.resume) std::fill_n(product.sums, kRows * kGroupColumns, 0.0F);
+  Chains<kRows> chains(product.sums, product.resume);
   const std::byte* header = product.rows;
   const std::byte* group = product.columns;
   const bool by_windows = product.prefetch == nullptr;
@@ -147,12 +173,13 @@ void multiply_integers(const IntegerProduct& source) {
         block += Tile::kBlockBytes;
         lines += kCodeBytes;
       } while (block < header + rows_bytes);
-      tile.fold(header, group, format.factor_type, column, product.sums);
+      tile.fold(header, group, format.factor_type, column, chains);
     }
 #pragma nounroll
     while (ahead < ahead_end) fetch_code_lines<kCodeLineBytes>(ahead, by_windows);
-    if (format.offsets) Tile::add_offsets(header, group + format.scales_bytes(), format.factor_type, product.sums);
+    if (format.offsets) Tile::add_offsets(header, group + format.scales_bytes(), format.factor_type, chains);
   }
+  chains.finish();
 }
 
 template <class Arithmetic>
@@ -175,7 +202,7 @@ double run_integers_at_peak(int64_t rounds) {
 template <class Arithmetic, int... kIndices>
 IntegerKernels integer_kernels(std::integer_sequence<int, kIndices...> /*rows*/) {
   return {.row_block_bytes = kBlockTerms * sizeof(typename Arithmetic::Term),
-          .max_rows = kIntegerRows,
+          .max_rows = kMaxIntegerRows,
           .multiply = {nullptr, &multiply_integers<Arithmetic, kIndices + 1>...},
           .pack_row = &quantize_row<Arithmetic>,
           .run_at_peak = &run_integers_at_peak<Arithmetic>};
@@ -183,7 +210,7 @@ IntegerKernels integer_kernels(std::integer_sequence<int, kIndices...> /*rows*/)
 
 template <class ByteArithmetic, class NibbleArithmetic>
 QuantizedKernels kernels_with() {
-  constexpr auto kRowCounts = std::make_integer_sequence<int, kIntegerRows>();
+  constexpr auto kRowCounts = std::make_integer_sequence<int, kMaxIntegerRows>();
   return {.bytes = integer_kernels<ByteArithmetic>(kRowCounts),
           .nibbles = integer_kernels<NibbleArithmetic>(kRowCounts),
           .quantize_panel = &quantize_panel,

@@ -13,7 +13,7 @@ namespace estafet::cpu {
 
 struct RowToPack;
 
-inline constexpr int kMaxIntegerRows = 8;
+inline constexpr int kMaxIntegerRows = 6;
 
 // In a packed row, each group starts with a block that holds these words in place of terms.
 enum GroupWord : uint8_t { kScaleWord, kStartWord, kTotalWord, kGroupWords };

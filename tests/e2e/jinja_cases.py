@@ -72,6 +72,8 @@ n | reverse | list, 'é😀' | reverse, 'é😀' | list, d | list, d | count
 n | sort, n | sort(reverse=true), ['b', 'A', 'a'] | sort
 ['b', 'a', 'B'] | sort(case_sensitive=true), people | sort(attribute='age')
 {'b': 1, 'A': 2} | dictsort, {'b': 1, 'a': 2} | dictsort(by='value', reverse=true), ['a', 'A', 1, 1.0] | unique | list
+people | sort(attribute='age,name'), people | sort(true, attribute='age,name')
+people | groupby('age') | map(attribute='grouper') | list, (people | groupby('age'))[1].list
 n | min, n | max, [] | max, people | max(attribute='age'), n | sum
 people | sum(attribute='age', start=1), [[1], [2]] | sum(start=[])
 n | join, n | join(', '), people | join('/', attribute='name')

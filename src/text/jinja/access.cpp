@@ -84,6 +84,8 @@ std::optional<Value> find_attribute(Sandbox& sandbox, const Value& owner, std::s
   owner.require_defined();
   sandbox.scan(name.size());
   if (Object* object = owner.as_object()) return object->attribute(sandbox, name);
+  const bool is_pair = owner.flavor() == Flavor::kTuple && owner.as_items().size() == 2;
+  if (is_pair && (name == "grouper" || name == "list")) return owner.as_items()[name == "list" ? 1 : 0];  // of groupby
   return find_method(sandbox, owner, name);
 }
 

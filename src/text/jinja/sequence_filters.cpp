@@ -145,7 +145,19 @@ Value filter_select(Sandbox& sandbox, const Value& self, const Arguments& argume
 
 Value filter_sort(Sandbox& sandbox, const Value& self, const Arguments& arguments) {
   const auto [reverse, case_sensitive, path] = arguments.bind("reverse", "case_sensitive", "attribute");
-  return sorted_list(sandbox, with_keys(sandbox, iterate(sandbox, self), path, case_sensitive), reverse.truthy());
+  const auto sorted = [&](const Value& items, const Argument& by) {
+    return sorted_list(sandbox, with_keys(sandbox, iterate(sandbox, items), by, case_sensitive), reverse.truthy());
+  };
+  if (!path.given() || !path.required().is(Type::kString)) return sorted(self, path);
+  // "a,b" sorts by b, and then stably by a.
+  Value items = self;
+  for (std::string_view rest = path.required().as_string();;) {
+    const size_t start = rest.rfind(',') + 1;
+    sandbox.scan(rest.size() - start);
+    items = sorted(items, {path.name, Value::string(rest.substr(start))});
+    if (start == 0) return items;
+    rest = rest.substr(0, start - 1);
+  }
 }
 
 Value filter_dictsort(Sandbox& sandbox, const Value& self, const Arguments& arguments) {
@@ -204,7 +216,7 @@ Value filter_batch(Sandbox& sandbox, const Value& self, const Arguments& argumen
   return make_generator(sandbox, sandbox.items(batches));
 }
 
-// The groups are plain (key, items) tuples.
+// The groups are (key, items) tuples, whose parts find_attribute() names.
 Value filter_groupby(Sandbox& sandbox, const Value& self, const Arguments& arguments) {
   const auto [path, fallback, case_sensitive] = arguments.bind("attribute", "default", "case_sensitive");
   std::vector<Member> keyed = with_keys(sandbox, iterate(sandbox, self), path, case_sensitive, fallback);

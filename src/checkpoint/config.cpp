@@ -10,9 +10,9 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/json.h"
-#include "checkpoint/float8.h"
 #include "checkpoint/gguf/model.h"
 #include "checkpoint/rope_settings.h"
+#include "checkpoint/safetensors/scheme.h"
 #include "checkpoint/weight_files.h"
 
 namespace estafet {

@@ -58,7 +58,6 @@ class DummyTensor {
     }
   }
 
-  int64_t bytes() const { return rows_ * row_bytes(); }
   uint64_t digest() const { return mix64(mix64(word(seed_) ^ rows_) ^ columns_) ^ seed_; }
 
  private:
@@ -96,12 +95,6 @@ class DummyWeights final : public Weights {
   }
 
   std::vector<std::string> unused() const override { return {}; }
-
-  int64_t total_bytes() const override {
-    int64_t bytes = 0;
-    for (const auto& [name, tensor] : tensors_) bytes += tensor.bytes();
-    return bytes;
-  }
 
   uint64_t digest() override {
     uint64_t digest = 0;

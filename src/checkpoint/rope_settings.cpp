@@ -71,14 +71,6 @@ RopeScaling read_scaling(const Settings& parameters) {
                     ErrorKind::kUnsupported);
 }
 
-void refuse_other_rope_settings(const Settings& parameters) {
-  for (const std::string& key : parameters.keys()) {
-    if (std::ranges::count(kKnownRopeKeys, key) == 0) {
-      parameters.reject(key, "that setting is not supported", ErrorKind::kUnsupported);
-    }
-  }
-}
-
 std::optional<double> read_turned_share(const Settings& config, const Settings& parameters) {
   const Settings& settings = parameters.has("partial_rotary_factor") ? parameters : config;
   const std::optional<double> share = settings.positive("partial_rotary_factor");
@@ -103,7 +95,7 @@ int clamp_length(double length) { return static_cast<int>(std::clamp(length, 1.0
 RopeSettings read_rope_settings(const Settings& config, std::string_view layer_type) {
   const Settings parameters = find_rope_parameters(config, layer_type);
   const RopeScaling scaling = read_scaling(parameters);
-  refuse_other_rope_settings(parameters);
+  parameters.require_known_keys(kKnownRopeKeys);
 
   const char* length_key = config.has("max_position_embeddings") ? "max_position_embeddings" : "model_max_length";
   const int declared = config.count(length_key).value_or(kDefaultContextLength);

@@ -1,5 +1,7 @@
 #include "checkpoint/settings.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -128,6 +130,38 @@ double Settings::required_positive(std::string_view key) const {
   const std::optional<double> value = positive(key);
   if (!value) reject(key, "it is required");
   return *value;
+}
+
+float Settings::positive_float(std::string_view key, std::optional<double> usual) const {
+  const auto value = static_cast<float>(usual && !has(key) ? *usual : required_positive(key));
+  if (!std::isnormal(value)) reject(key, "it must be within the range of float32");
+  return value;
+}
+
+void Settings::require_flag(std::string_view key, bool supported) const {
+  if (flag(key).value_or(supported) == supported) return;
+  reject(key, fmt::format("only {} is supported", supported), ErrorKind::kUnsupported);
+}
+
+void Settings::require_number(std::string_view key, double supported) const {
+  if (number(key).value_or(supported) == supported) return;
+  reject(key, fmt::format("only {} is supported", supported), ErrorKind::kUnsupported);
+}
+
+void Settings::require_text(std::string_view key, std::initializer_list<std::string_view> supported) const {
+  const std::optional<std::string> value = text(key);
+  if (!value || std::ranges::count(supported, *value) > 0) return;
+  reject(key, fmt::format("only {} is supported", fmt::join(supported, " or ")), ErrorKind::kUnsupported);
+}
+
+void Settings::require_absent(std::string_view key) const {
+  if (has(key)) reject(key, "that setting is not supported", ErrorKind::kUnsupported);
+}
+
+void Settings::require_known_keys(std::span<const std::string_view> known) const {
+  for (const std::string& key : keys()) {
+    if (std::ranges::count(known, key) == 0) require_absent(key);
+  }
 }
 
 void Settings::reject(std::string_view key, std::string_view reason, ErrorKind kind) const {

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <limits>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -45,6 +47,15 @@ class Settings {
 
   int required_count(std::string_view key, int limit = std::numeric_limits<int>::max()) const;
   double required_positive(std::string_view key) const;
+  // Within the range of float32. Without a `usual` value it is required.
+  float positive_float(std::string_view key, std::optional<double> usual = {}) const;
+
+  // These refuse what is not implemented, and pass a key that is absent.
+  void require_flag(std::string_view key, bool supported) const;
+  void require_number(std::string_view key, double supported) const;
+  void require_text(std::string_view key, std::initializer_list<std::string_view> supported) const;
+  void require_absent(std::string_view key) const;
+  void require_known_keys(std::span<const std::string_view> known) const;
 
   // Throws "FILE: KEY is VALUE, but REASON".
   [[noreturn]] void reject(std::string_view key, std::string_view reason, ErrorKind kind = ErrorKind::kInvalid) const;

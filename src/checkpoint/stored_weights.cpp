@@ -45,12 +45,6 @@ uint64_t HashingReader::digest(const std::string& name) {
   return digest;
 }
 
-int64_t StoredWeights::total_bytes() const {
-  int64_t bytes = 0;
-  for (const auto& [name, reader] : readers_) bytes += reader.rows() * reader.row_bytes();
-  return bytes;
-}
-
 uint64_t StoredWeights::digest() {
   uint64_t digest = 0;
   for (auto& [name, reader] : readers_) digest = mix64(digest ^ reader.digest(name));

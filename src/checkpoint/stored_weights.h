@@ -41,7 +41,6 @@ class HashingReader {
 // decoded.
 class StoredWeights : public Weights {
  public:
-  int64_t total_bytes() const final;
   uint64_t digest() final;
 
  protected:

@@ -38,25 +38,22 @@ bool stays_inside(std::string_view name) {
                       [](const auto& part) { return part.empty() || part == ".." || part == "."; });
 }
 
-Json parse_tensor_table(std::string_view text, const std::filesystem::path& origin) {
-  Json table = parse_json(text, origin.string(), {.max_object_members = kMaxTensors});
-  if (!table.is_object()) fail(ErrorKind::kInvalid, "{} does not hold a JSON object", origin.string());
-  return table;
-}
-
+// An index may name hundreds of thousands of tensors, and a Json takes linear time for each key.
 WeightFiles read_weights_index(const std::filesystem::path& path) {
-  const Json index = parse_tensor_table(read_text_file(path), path);
+  const auto index = nlohmann::json::parse(read_text_file(path), nullptr, /*allow_exceptions=*/false);
+  if (index.is_discarded()) fail(ErrorKind::kInvalid, "{} is not valid JSON", path.string());
   const auto map = index.find("weight_map");
   if (map == index.end() || !map->is_object() || map->empty()) {
     fail(ErrorKind::kInvalid, "{} has no weight_map from tensors to files", path.string());
   }
   WeightFiles files;
-  for (const auto& [tensor, file] : map->items()) {
-    if (!file.is_string() || !stays_inside(file.get<std::string>())) {
-      fail(ErrorKind::kInvalid, "{} places {} in {}, which is not a file inside the checkpoint", path.string(), tensor,
-           dump_json(file));
+  for (const auto& [tensor, value] : map->items()) {
+    const std::string file = value.is_string() ? value.get<std::string>() : "";
+    if (!stays_inside(file)) {
+      fail(ErrorKind::kInvalid, "{} places {} in \"{}\", which is not a file inside the checkpoint", path.string(),
+           tensor, file);
     }
-    files[file.get<std::string>()].push_back(tensor);
+    files[file].push_back(tensor);
   }
   return files;
 }

@@ -8,14 +8,12 @@
 #include <string_view>
 #include <vector>
 
-#include "base/json_fwd.h"
-
 namespace estafet {
 
 inline constexpr std::string_view kSingleWeightsFile = "model.safetensors";
 inline constexpr std::string_view kWeightsIndexFile = "model.safetensors.index.json";
 inline constexpr std::string_view kGgufExtension = ".gguf";
-inline constexpr int kMaxTensors = 32768;
+inline constexpr int kMaxTensors = 32768;  // in one file
 
 enum class WeightFormat : uint8_t { kAuto, kSafetensors, kGguf };
 
@@ -24,9 +22,6 @@ bool is_present(const std::filesystem::path& path);
 
 // Whether `name` is a relative path that stays inside whichever folder it is joined to.
 bool stays_inside(std::string_view name);
-
-// Parses JSON that has a member for each tensor.
-Json parse_tensor_table(std::string_view text, const std::filesystem::path& origin);
 
 // From a file's name, relative to the checkpoint's folder, to the tensors that it is said to hold.
 using WeightFiles = std::map<std::string, std::vector<std::string>>;

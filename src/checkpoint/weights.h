@@ -33,9 +33,6 @@ class Weights {
   // The stored tensors that nobody has asked for.
   virtual std::vector<std::string> unused() const = 0;
 
-  // Of the tensors handed out so far, as stored.
-  virtual int64_t total_bytes() const = 0;
-
   // Identifies the names and values of the tensors handed out so far, however they are spread over files.
   // Rows are hashed as they are read, and the rest by this call.
   virtual uint64_t digest() = 0;

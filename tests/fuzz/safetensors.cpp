@@ -1,4 +1,4 @@
-#include "checkpoint/safetensors_file.h"
+#include "checkpoint/safetensors/file.h"
 #include "fuzzing.h"
 
 namespace estafet {

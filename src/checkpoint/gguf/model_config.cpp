@@ -43,37 +43,28 @@ constexpr auto kSamplingNumbers = std::to_array<Renaming>({
 constexpr auto kEndSpellings = std::to_array<std::string_view>(
     {"<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|end|>"});
 
-void refuse_unless(const Settings& metadata, const std::string& key, double supported) {
-  if (metadata.number(key).value_or(supported) == supported) return;
-  metadata.reject(key, fmt::format("only {} is supported", supported), ErrorKind::kUnsupported);
-}
-
 void refuse_other_layers(const Settings& metadata, const std::string& prefix, int head_size) {
-  refuse_unless(metadata, prefix + "expert_count", 0);
-  refuse_unless(metadata, prefix + "attention.value_length", head_size);
-  refuse_unless(metadata, prefix + "rope.dimension_count", head_size);
-  if (const std::string key = prefix + "attention.causal"; !metadata.flag(key).value_or(true)) {
-    metadata.reject(key, "only causal attention is supported", ErrorKind::kUnsupported);
-  }
+  metadata.require_number(prefix + "expert_count", 0);
+  metadata.require_number(prefix + "attention.value_length", head_size);
+  metadata.require_number(prefix + "rope.dimension_count", head_size);
+  metadata.require_flag(prefix + "attention.causal", true);
 }
 
 Json translate_rope_scaling(const Settings& metadata, const std::string& prefix) {
   const std::string scaling = prefix + "rope.scaling.";
   const std::string type = metadata.text(scaling + "type").value_or("linear");
-  if (type != "none" && type != "linear" && type != "yarn") {
-    metadata.reject(scaling + "type", "the supported scalings are none, linear and yarn", ErrorKind::kUnsupported);
-  }
-  refuse_unless(metadata, scaling + "alpha", 0);
-  refuse_unless(metadata, scaling + "yarn_log_multiplier", 0);
+  metadata.require_text(scaling + "type", {"none", "linear", "yarn"});
+  metadata.require_number(scaling + "alpha", 0);
+  metadata.require_number(scaling + "yarn_log_multiplier", 0);
   const std::string factor_key = metadata.has(scaling + "factor") ? scaling + "factor" : prefix + "rope.scale_linear";
   // 0 stands for no scaling too.
   const double factor = metadata.number(factor_key).value_or(0) == 0 ? 1 : metadata.required_positive(factor_key);
   Json result = {{"rope_type", type}, {"factor", factor}};
   if (type != "yarn") {
-    refuse_unless(metadata, scaling + "attn_factor", 1);
+    metadata.require_number(scaling + "attn_factor", 1);
     return type == "none" || factor == 1 ? Json() : result;
   }
-  refuse_unless(metadata, scaling + "yarn_ext_factor", 1);
+  metadata.require_number(scaling + "yarn_ext_factor", 1);
   for (const auto& [from, to] : kYarnNumbers) {
     if (const auto value = metadata.positive(scaling + from)) result[to] = *value;
   }

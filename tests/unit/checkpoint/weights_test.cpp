@@ -7,6 +7,7 @@
 #include <set>
 
 #include "checkpoint/scratch_folder.h"
+#include "checkpoint/weight_files.h"
 
 namespace estafet {
 namespace {
@@ -50,7 +51,6 @@ TEST_F(Safetensors, ReadsRowsAndTracksUse) {
   const auto weights = open(two_tensors("0123456789abcdef"));
   EXPECT_EQ(rows_of(weights->tensor("b", kTwoByTwo), 1, 1), "cdef");
   EXPECT_THAT(weights->unused(), testing::ElementsAre("a"));
-  EXPECT_EQ(weights->total_bytes(), 8);
 }
 
 TEST_F(Safetensors, ReadsIntegersWithinALimit) {
@@ -103,9 +103,40 @@ TEST_F(Safetensors, NamesEachInconsistency) {
 }
 
 TEST_F(Safetensors, RefusesATensorInTwoShards) {
-  for (const char* name : {"x.safetensors", "y.safetensors"})
+  for (const char* name : {"x.safetensors", "y.safetensors"}) {
     folder_.write(name, safetensors(entry("a", 0, 8), "01234567"));
+  }
   EXPECT_THAT([&] { open_safetensors(folder_.path()); }, fails_with("tensor a is in both"));
+}
+
+// As published DeepSeek checkpoints do, which have six tensors for each of some 15,000 experts.
+TEST_F(Safetensors, AnIndexMayNameMoreTensorsThanOneFileHolds) {
+  std::string members = R"("last": "y.safetensors")";
+  for (int tensor = 0; tensor < kMaxTensors; ++tensor) members += fmt::format(R"(, "{}": "x.safetensors")", tensor);
+  folder_.write(std::string(kWeightsIndexFile), fmt::format(R"({{"weight_map": {{{}}}}})", members));
+  const WeightFiles files = find_weight_files(folder_.path());
+  EXPECT_EQ(files.at("x.safetensors").size(), kMaxTensors);
+  EXPECT_THAT(files.at("y.safetensors"), testing::ElementsAre("last"));
+}
+
+TEST_F(Safetensors, ADamagedIndexIsNamed) {
+  for (const std::string& text : {std::string("{"), std::string("[]"), std::string(100'000, '[')}) {
+    folder_.write(std::string(kWeightsIndexFile), text);
+    EXPECT_THAT([&] { find_weight_files(folder_.path()); }, fails_with(std::string(kWeightsIndexFile)));
+  }
+}
+
+TEST_F(Safetensors, TakesBytesForFloat4OnlyWithItsShapeAndScales) {
+  const auto with_scales = [&](std::string_view shape) {
+    return open(safetensors(fmt::format(R"("a":{{"dtype":"I8","shape":[2,16],"data_offsets":[0,32]}},)"
+                                        R"("a_scale":{{"dtype":"U8","shape":{},"data_offsets":[32,34]}})",
+                                        shape),
+                            std::string(34, 'x')));
+  };
+  constexpr std::array<int64_t, 2> kUnpacked{2, 32};
+  EXPECT_EQ(with_scales("[2,1]")->tensor("a", kUnpacked).columns, 32);
+  EXPECT_THAT([&] { with_scales("[1,2]")->tensor("a", kUnpacked); }, fails_with("tensor a_scale is U8"));
+  EXPECT_THAT([&] { with_scales("[2,1]")->tensor("a", std::array<int64_t, 2>{2, 16}); }, fails_with("tensor a is I8"));
 }
 
 TEST_F(Safetensors, NoticesTruncationAtAnyLengthAndTime) {

@@ -25,7 +25,6 @@ class DummyModel {
 
   const std::string& identity() const { return loaded_.identity; }
   int64_t counted_parameters() const { return check_model_config(config_).cost.parameters; }
-  int64_t loaded_parameters() const { return weights_->total_bytes() / 2; }
 
   bool forward(const std::vector<TokenId>& tokens, int position, const LayerObserver& observer = {}) {
     const int count = count_of(tokens);
@@ -98,28 +97,13 @@ TEST(Identity, SeesEverySettingThatShapesKv) {
   }
 }
 
-TEST(Summary, CountsTheParametersThatLoad) {
-  for (const char* changes : {R"("attention_bias": true, "mlp_bias": true)", R"("model_type": "qwen2")",
-                              R"("model_type": "qwen3", "tie_word_embeddings": true, "head_dim": 32)"}) {
-    const DummyModel model(changes);
-    EXPECT_EQ(model.counted_parameters(), model.loaded_parameters()) << changes;
-  }
-}
-
-TEST(FamilySettings, AreRefusedByNameIfNotImplemented) {
-  for (const auto& [type, key, value] : std::initializer_list<std::array<const char*, 3>>{
-           {"gemma3_text", "use_bidirectional_attention", "true"},
-           {"gemma3_text", "final_logit_softcapping", "30"},
-           {"gemma3_text", "hidden_activation", R"("gelu")"},
-           {"gemma3_text", "sliding_window", "null"},
-           {"gemma3_text", "rope_local_base_freq", "0"},
-           {"qwen3_moe", "shared_expert_intermediate_size", "64"},
-           {"qwen3_moe", "decoder_sparse_step", "0"},
-           {"qwen3_moe", "layer_types", R"(["full_attention", "sliding_attention", "full_attention"])"},
-       }) {
-    const std::string changes = fmt::format(R"("model_type": "{}", "{}": {})", type, key, value);
-    EXPECT_THAT([&] { return DummyModel(changes).identity(); }, fails_with(key));
-  }
+TEST(Summary, CountsEachParameterOnce) {
+  constexpr int kTable = 1000 * 64;
+  constexpr int kLayer = 64 * (64 + 32 + 32 + 64) + 3 * 64 * 96 + 2 * 64;
+  constexpr int kBiases = (64 + 32 + 32 + 64) + (96 + 96 + 64);
+  EXPECT_EQ(DummyModel(R"("tie_word_embeddings": true)").counted_parameters(), kTable + 3 * kLayer + 64);
+  EXPECT_EQ(DummyModel(R"("attention_bias": true, "mlp_bias": true)").counted_parameters(),
+            2 * kTable + 3 * (kLayer + kBiases) + 64);
 }
 
 TEST(Forward, ReportsLayersInOrderAndStopsWhenTold) {

@@ -1,4 +1,4 @@
-#include "checkpoint/safetensors_file.h"
+#include "checkpoint/safetensors/file.h"
 
 #include <fmt/ranges.h>
 
@@ -52,7 +52,7 @@ StoredTensor parse_stored_tensor(const std::string& name, const Json& entry, con
   const auto dtype = entry["dtype"].get<std::string>();
   StoredTensor tensor{name, dtype, parse_stored_dtype(dtype), 0, *shape, offsets->front(), offsets->back()};
   if (tensor.dtype) tensor.element_bytes = static_cast<int>(size_of(*tensor.dtype));
-  if (tensor.is_float8() || tensor.is_exponent()) tensor.element_bytes = 1;
+  if (tensor.is_float8() || tensor.is_byte() || tensor.is_exponent()) tensor.element_bytes = 1;
   if (tensor.is_integer()) tensor.element_bytes = dtype == "I32" ? sizeof(int32_t) : sizeof(int64_t);
   if (tensor.element_bytes > 0 && !fills_its_extent(tensor)) {
     fail(ErrorKind::kInvalid, "{}: tensor {} has {} bytes, which does not fit {} of shape {}", path.string(), name,
@@ -66,7 +66,8 @@ StoredTensor parse_stored_tensor(const std::string& name, const Json& entry, con
 SafetensorsFile::SafetensorsFile(std::filesystem::path location) : file_(std::move(location)) {
   const std::string text = read_header();
   data_offset_ = kLengthBytes + std::ssize(text);
-  const Json header = parse_tensor_table(text, path());
+  const Json header = parse_json(text, path().string(), {.max_object_members = kMaxTensors});
+  if (!header.is_object()) fail(ErrorKind::kInvalid, "{} does not hold a JSON object", path().string());
   for (const auto& [name, entry] : header.items()) {
     if (name != "__metadata__") tensors_.push_back(parse_stored_tensor(name, entry, path()));
   }

@@ -9,8 +9,8 @@
 
 #include "base/error.h"
 #include "base/types.h"
-#include "checkpoint/float8.h"
-#include "checkpoint/safetensors_file.h"
+#include "checkpoint/safetensors/file.h"
+#include "checkpoint/safetensors/scaled_matrix.h"
 #include "checkpoint/stored_weights.h"
 #include "checkpoint/weight_files.h"
 #include "checkpoint/weights.h"
@@ -18,7 +18,7 @@
 namespace estafet {
 namespace {
 
-// Follows the values of DType. A tensor's name tells FP8 codes from exponents and integers.
+// Follows the values of DType. A tensor's name tells codes from exponents and integers.
 constexpr uint64_t kByteEncoding = 256;
 
 // FP8 checkpoints also bring scales for activations and for the cache, which keep their own precision here.
@@ -36,6 +36,17 @@ std::vector<int64_t> read_integers(HashingReader& reader, int64_t first, int64_t
   return {begin, begin + count};
 }
 
+std::vector<int64_t> with_columns_divided(std::span<const int64_t> shape, int divisor) {
+  std::vector<int64_t> divided(shape.begin(), shape.end());
+  divided.back() /= divisor;
+  return divided;
+}
+
+// Only its shape tells FP4, which is stored two to a byte, from 8-bit integers.
+bool holds_float4(const StoredTensor& stored, std::span<const int64_t> shape) {
+  return shape.back() % kFloat4GroupSize == 0 && stored.shape == with_columns_divided(shape, 2);
+}
+
 class SafetensorsWeights final : public StoredWeights {
  public:
   explicit SafetensorsWeights(const std::filesystem::path& folder) {
@@ -48,14 +59,17 @@ class SafetensorsWeights final : public StoredWeights {
 
   TensorSource tensor(const std::string& name, std::span<const int64_t> shape) override {
     const auto [file, stored] = find(name);
-    if (!stored->dtype && !(stored->is_float8() && (shape.size() == 2 || shape.size() == 3))) {
-      fail(ErrorKind::kUnsupported,
-           "{}: tensor {} is {}, but only BF16, F16, F32 and matrices in F8_E4M3 are supported", file->path().string(),
-           name, stored->dtype_name);
+    if (stored->dtype) {
+      HashingReader& reader = reader_with_shape(name, shape);
+      return {*stored->dtype, reader.rows(), shape.back(), std::bind_front(&HashingReader::read_rows, &reader)};
     }
-    HashingReader& reader = reader_with_shape(name, shape);
-    if (stored->is_float8()) return scaled(name, shape, reader);
-    return {*stored->dtype, reader.rows(), shape.back(), std::bind_front(&HashingReader::read_rows, &reader)};
+    if (shape.size() == 2 || shape.size() == 3) {
+      if (stored->is_float8()) return float8_matrix(name, shape);
+      if (stored->is_byte() && holds_float4(*stored, shape)) return float4_matrix(name, shape);
+    }
+    fail(ErrorKind::kUnsupported,
+         "{}: tensor {} is {} of shape {}, but only BF16, F16, F32 and matrices in F8_E4M3 or packed FP4 are supported",
+         file->path().string(), name, stored->dtype_name, stored->shape);
   }
 
   IntegerSource integers(const std::string& name, std::span<const int64_t> shape, int64_t limit) override {
@@ -120,19 +134,32 @@ class SafetensorsWeights final : public StoredWeights {
     return name + "_scale";
   }
 
-  TensorSource scaled(const std::string& name, std::span<const int64_t> shape, HashingReader& codes) {
+  // The scales of the matrix `name`, if `fits` their shape.
+  const StoredTensor& find_scales(const std::string& name, std::span<const int64_t> shape,
+                                  const std::function<bool(std::span<const int64_t>)>& fits) const {
     const std::string scale_name = scale_name_of(name);
     if (!contains(scale_name)) {
-      fail(ErrorKind::kInvalid, "{} has no tensor {} for its FP8 weights", origin_.string(), scale_name);
+      fail(ErrorKind::kInvalid, "{} has no tensor {} for its quantised weights", origin_.string(), scale_name);
     }
     const auto [file, stored] = locations_.at(scale_name);
-    const std::optional<ScaleBlock> block = find_scale_block(shape, stored->shape);
-    if (!block || !(stored->dtype || stored->is_exponent())) {
-      fail(ErrorKind::kUnsupported, "{}: tensor {} is {} of shape {}, which is not a supported scale for {} weights",
-           file->path().string(), scale_name, stored->dtype_name, stored->shape, fmt::join(shape, " x "));
-    }
-    HashingReader& scales = reader_of(scale_name, ceil_div(shape.back(), block->columns));
-    return make_float8_source(codes, scales, stored->dtype, *block);
+    if ((stored->dtype || stored->is_exponent()) && fits(stored->shape)) return *stored;
+    fail(ErrorKind::kUnsupported, "{}: tensor {} is {} of shape {}, which is not a supported scale for {} weights",
+         file->path().string(), scale_name, stored->dtype_name, stored->shape, fmt::join(shape, " x "));
+  }
+
+  TensorSource float8_matrix(const std::string& name, std::span<const int64_t> shape) {
+    HashingReader& codes = reader_with_shape(name, shape);
+    const StoredTensor& scales =
+        find_scales(name, shape, [&](auto grid) { return find_scale_block(shape, grid).has_value(); });
+    const ScaleBlock block = find_scale_block(shape, scales.shape).value();
+    return make_float8_source(codes, reader_of(scales.name, ceil_div(shape.back(), block.columns)), scales.dtype,
+                              block);
+  }
+
+  TensorSource float4_matrix(const std::string& name, std::span<const int64_t> shape) {
+    const std::vector<int64_t> groups = with_columns_divided(shape, kFloat4GroupSize);
+    const StoredTensor& scales = find_scales(name, shape, [&](auto grid) { return std::ranges::equal(grid, groups); });
+    return make_float4_source(reader_of(name, shape.back() / 2), reader_of(scales.name, groups.back()), scales.dtype);
   }
 
   void add_file(const std::filesystem::path& path, std::span<const std::string> promised) {

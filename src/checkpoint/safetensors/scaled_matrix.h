@@ -5,13 +5,11 @@
 #include <span>
 
 #include "base/dtype.h"
-#include "checkpoint/settings.h"
 #include "checkpoint/stored_weights.h"
 
 namespace estafet {
 
-// Whether a config.json declares FP8 or MXFP8 weights. Throws for any other quantisation.
-bool declares_float8(const Settings& config);
+inline constexpr int kFloat4GroupSize = 32;
 
 // The part of a matrix that shares one scale.
 struct ScaleBlock {
@@ -27,5 +25,7 @@ std::optional<ScaleBlock> find_scale_block(std::span<const int64_t> shape, std::
 // `scales` has a row for each row of blocks. Without a `scale_dtype` they are E8M0 exponents.
 TensorSource make_float8_source(HashingReader& codes, HashingReader& scales, std::optional<DType> scale_dtype,
                                 ScaleBlock block);
+// `codes` has two E2M1 values in each byte, the first in its low half, and `scales` has one for each group of a row.
+TensorSource make_float4_source(HashingReader& codes, HashingReader& scales, std::optional<DType> scale_dtype);
 
 }  // namespace estafet

@@ -21,6 +21,7 @@ struct StoredTensor {
   int64_t end = 0;
 
   bool is_float8() const { return dtype_name == "F8_E4M3"; }
+  bool is_byte() const { return dtype_name == "I8"; }
   bool is_integer() const { return dtype_name == "I32" || dtype_name == "I64"; }
   // The two spellings of E8M0.
   bool is_exponent() const { return dtype_name == "U8" || dtype_name == "F8_E8M0"; }

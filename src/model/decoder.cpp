@@ -1,6 +1,5 @@
 #include "model/decoder.h"
 
-#include <string>
 #include <utility>
 
 #include "base/error.h"
@@ -110,54 +109,6 @@ class Decoder final : public Model {
 };
 
 }  // namespace
-
-std::string find_text_model(const Loader& loader) {
-  if (!loader.made_up() && loader.has("embed.weight") && loader.has("norm.weight")) return "";
-  return loader.spelling({"model", "model.language_model", "language_model.model", "language_model"},
-                         ".embed_tokens.weight");
-}
-
-DecoderWeights load_decoder_weights(const Blueprint& blueprint, const Loader& loader) {
-  const DecoderSpec& spec = blueprint.spec;
-  const auto [stage, stages] = loader.sharding().stage;
-  if (stages > spec.layers) fail(ErrorKind::kInvalid, "{} stages are more than the {} layers", stages, spec.layers);
-  const auto held_if = [](bool held, const Loader& at) { return held ? at : at.surveying(); };
-  const bool first = stage == 0;
-  const bool last = stage + 1 == stages;
-
-  const std::string body = find_text_model(loader);
-  const std::string head = loader.spelling({"lm_head", "language_model.lm_head", "head"});
-  const std::string embedding = body.empty() ? "embed" : body + ".embed_tokens";
-  const auto table = [&](const std::string& name, bool held) {
-    const Loader at = held_if(held, loader.used_by(0));
-    return at.linear(
-        at.sources({at.own_rows(name, spec.vocabulary_size, /*sensitive=*/true)}, spec.hidden_size, false));
-  };
-
-  DecoderWeights weights;
-  if (spec.tied_embeddings) {
-    // Of two tied tensors, a checkpoint may have kept either.
-    weights.head = weights.embedding = table(loader.spelling({embedding, head}), first || last);
-  } else {
-    weights.embedding = table(embedding, first);
-    weights.head = table(head, last);
-  }
-  loader.cost().head_weights = static_cast<double>(spec.vocabulary_size) * spec.hidden_size;
-  loader.record(spec.embedding_scale);
-
-  const Loader at_body = loader.under(body);
-  NormForm final_form = spec.norm;
-  final_form.scale *= spec.logit_scale;
-  const Loader at_end = held_if(last, at_body);
-  if (spec.streams) weights.exit = blueprint.load_exit(at_end);
-  if (!spec.final_norm.empty()) weights.final_norm = at_end.norm(spec.final_norm, spec.hidden_size, final_form);
-  const Range own = loader.sharding().stage.share_of(spec.layers);
-  for (int layer = 0; layer < spec.layers; ++layer) {
-    const Loader at_layer = at_body.under("layers." + std::to_string(layer));
-    weights.layers.push_back(blueprint.load_layer(held_if(layer >= own.begin && layer < own.end, at_layer), layer));
-  }
-  return weights;
-}
 
 std::unique_ptr<Model> make_decoder(const DecoderSpec& spec, DecoderWeights weights, Backend& backend,
                                     const Sharding& sharding, const Peers& peers) {

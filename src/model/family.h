@@ -9,8 +9,7 @@
 
 #include "checkpoint/config.h"
 #include "model/layers/layer.h"
-#include "model/layers/loader.h"
-#include "model/layers/streams.h"
+#include "model/layers/residual/streams.h"
 
 namespace estafet {
 
@@ -30,11 +29,14 @@ struct DecoderSpec {
 // All that config.json decides.
 struct Blueprint {
   DecoderSpec spec;
-  // `loader` is at the layer.
-  std::function<std::unique_ptr<Layer>(const Loader& loader, int layer)> load_layer;
+  Plan<Layer> load_layer;
   // With streams: what makes the final norm's input of them. `loader` is at the text model.
   std::function<std::unique_ptr<Connection>(const Loader& loader)> load_exit;
 };
+
+// The usual layers: each block reads through input_layernorm or post_attention_layernorm, and its result is added to
+// the residual, times `branch_scale`.
+Blueprint pre_norm_decoder(const DecoderSpec& spec, const BlockPlans& plans, float branch_scale = 1);
 
 // Each file families/NAME.cpp defines `std::vector<Family> NAME_families()`, and the build lists the files.
 struct Family {

@@ -1,8 +1,5 @@
-#include <utility>
-
-#include "model/family_settings.h"
-#include "model/latent_settings.h"
-#include "model/layers/residual_layer.h"
+#include "model/settings/common.h"
+#include "model/settings/latent.h"
 
 namespace estafet {
 namespace {
@@ -11,9 +8,9 @@ namespace {
 constexpr std::string_view kDeepseekV2Defaults = R"({"q_lora_rank": 1536, "topk_method": "greedy"})";
 constexpr std::string_view kDeepseekV3Defaults =
     R"({"q_lora_rank": 1536, "first_k_dense_replace": 3, "rope_interleave": true})";
-constexpr Routing kDeepseekV2Routing{.scoring = Scoring::kSoftmax, .group_leaders = 1};
-constexpr Routing kDeepseekV3Routing{
-    .scoring = Scoring::kSigmoid, .groups = 8, .kept_groups = 4, .normalize = true, .scale = 2.5F};
+constexpr FeedForwardKind kDeepseekV2Experts{{.scoring = Scoring::kSoftmax, .group_leaders = 1}, /*shared_experts=*/2};
+constexpr FeedForwardKind kDeepseekV3Experts{
+    {.scoring = Scoring::kSigmoid, .groups = 8, .kept_groups = 4, .normalize = true, .scale = 2.5F}};
 
 MlaSpec read_deepseek_attention(const ModelConfig& config, const DecoderSpec& spec) {
   MlaSpec mla = read_mla(config.settings, spec);
@@ -22,20 +19,13 @@ MlaSpec read_deepseek_attention(const ModelConfig& config, const DecoderSpec& sp
   return mla;
 }
 
-Blueprint compose_deepseek(const DecoderSpec& spec, MlaSpec mla, FeedForwardPlan plan) {
-  return {spec, [spec, mla = std::move(mla), plan = std::move(plan)](const Loader& loader, int layer) {
-            auto mixer = load_mla(loader.under("self_attn"), mla, layer);
-            return load_pre_norm_layer(loader, spec.hidden_size, spec.norm, std::move(mixer), plan.load(loader, layer));
-          }};
-}
-
 Blueprint describe_deepseek_v2(const ModelConfig& given) {
   const ModelConfig config = with_defaults(given, kDeepseekV2Defaults);
   const Settings& settings = config.settings;
   const DecoderSpec spec = read_decoder_spec(settings);
-  require_flag(settings, "rope_interleave", true);
-  return compose_deepseek(spec, read_deepseek_attention(config, spec),
-                          read_feed_forward_plan(settings, spec, kDeepseekV2Routing, 2));
+  settings.require_flag("rope_interleave", true);
+  const MlaSpec mla = read_deepseek_attention(config, spec);
+  return pre_norm_decoder(spec, {plan_mla(mla), read_deepseek_feed_forward(settings, spec, kDeepseekV2Experts)});
 }
 
 Blueprint describe_deepseek_v3(const ModelConfig& given) {
@@ -45,12 +35,12 @@ Blueprint describe_deepseek_v3(const ModelConfig& given) {
   if (settings.has("index_topk")) settings.reject("index_topk", "only DeepseekV32ForCausalLM has an indexer");
   MlaSpec mla = read_deepseek_attention(config, spec);
   mla.interleaved = settings.flag("rope_interleave").value_or(false);
-  return compose_deepseek(spec, std::move(mla), read_feed_forward_plan(settings, spec, kDeepseekV3Routing, 1));
+  return pre_norm_decoder(spec, {plan_mla(mla), read_deepseek_feed_forward(settings, spec, kDeepseekV3Experts)});
 }
 
 void require_plain_indexers(const Settings& settings, int layers) {
-  require_flag(settings, "indexer_rope_interleave", false);
-  require_number(settings, "index_topk_freq", 1);
+  settings.require_flag("indexer_rope_interleave", false);
+  settings.require_number("index_topk_freq", 1);
   for (const std::string_view key : {"index_topk_pattern", "indexer_types"}) {
     if (settings.has(key)) settings.reject(key, "each layer must have its own indexer", ErrorKind::kUnsupported);
   }
@@ -61,11 +51,11 @@ Blueprint describe_deepseek_v32(const ModelConfig& given) {
   const ModelConfig config = with_defaults(given, kDeepseekV3Defaults);
   const Settings& settings = config.settings;
   const DecoderSpec spec = read_decoder_spec(settings);
-  require_flag(settings, "rope_interleave", true);
+  settings.require_flag("rope_interleave", true);
   require_plain_indexers(settings, spec.layers);
   MlaSpec mla = read_deepseek_attention(config, spec);
   mla.indexer = read_indexer(settings, spec.hidden_size, mla.shared_key_size);
-  return compose_deepseek(spec, std::move(mla), read_feed_forward_plan(settings, spec, kDeepseekV3Routing, 1));
+  return pre_norm_decoder(spec, {plan_mla(mla), read_deepseek_feed_forward(settings, spec, kDeepseekV3Experts)});
 }
 
 }  // namespace

@@ -1,11 +1,8 @@
-#include <utility>
-
-#include "model/family_settings.h"
-#include "model/latent_settings.h"
-#include "model/layers/compressed_attention.h"
-#include "model/layers/hyper_connection.h"
-#include "model/mixture_settings.h"
-#include "model/partial_rope.h"
+#include "model/layers/attention/compressed_attention.h"
+#include "model/settings/common.h"
+#include "model/settings/latent.h"
+#include "model/settings/mixture.h"
+#include "model/settings/rope.h"
 
 namespace estafet {
 namespace {
@@ -25,17 +22,15 @@ constexpr std::string_view kWhollyRead = "heavily_compressed_attention";
 std::vector<std::string> read_v4_layer_types(const Settings& settings, int layers) {
   std::vector<std::string> types = read_layer_types(settings, layers, {kWindowOnly, kSparselyRead, kWhollyRead});
   if (!types.empty()) return types;
-  const std::vector<int> ratios = settings.integers("compress_ratios");
-  if (settings.has("compress_ratios") && count_of(ratios) < layers) {
-    settings.reject("compress_ratios", fmt::format("num_hidden_layers is {}", layers));
-  }
+  const std::vector<int> ratios = read_layer_numbers(settings, layers, "compress_ratios");
   types.assign(layers, std::string(kWhollyRead));
   for (int layer = 0; layer < layers; ++layer) {
     const int usual = layer > 2 && layer % 2 == 1 ? 4 : 128;
     const int ratio = ratios.empty() ? usual : ratios[layer];
     if (ratio == 128) continue;
-    if (ratio != 0 && ratio != 4)
+    if (ratio != 0 && ratio != 4) {
       settings.reject("compress_ratios", "only 0, 4 and 128 are supported", ErrorKind::kUnsupported);
+    }
     types[layer] = ratio == 0 ? kWindowOnly : kSparselyRead;
   }
   return types;
@@ -56,13 +51,15 @@ RopeTable read_v4_rope(const ModelConfig& config, int head_size, bool compressed
                            : 0.125;
   RopeSettings rope = read_rope_settings(settings, compressed ? "compress" : "main");
   const std::optional<Settings> all = settings.object("rope_parameters");
-  if (all && all->has("main") && !settings.has("rope_scaling"))
+  if (all && all->has("main") && !settings.has("rope_scaling")) {
     return make_partial_rope(config, rope, head_size, share);
+  }
   if (compressed) {
     rope.theta = settings.required_positive("compress_rope_theta");
     if (rope.theta <= 1) settings.reject("compress_rope_theta", "it must be greater than 1");
-    if (rope.scaling == RopeScaling::kYarn)
+    if (rope.scaling == RopeScaling::kYarn) {
       rope.parameters = rope.parameters.with_defaults(R"({"attention_factor": 1})");
+    }
   } else {
     rope.scaling = RopeScaling::kNone;
   }
@@ -86,52 +83,49 @@ CompressedAttentionSpec read_v4_attention(const ModelConfig& given, const Decode
   attention.rope = read_v4_rope(config, attention.head_size, type != kWindowOnly);
   if (type != kWindowOnly) attention.tokens_per_row = read_compression_rate(given, settings, type);
   if (type == kSparselyRead) {
-    const int turned = 2 * count_of(attention.rope.inverse_frequencies);
-    attention.indexer.emplace(read_indexer(settings, spec.hidden_size, turned)).group_size = attention.tokens_per_row;
+    attention.indexer = read_indexer(settings, spec.hidden_size, attention.rope.turned());
+    attention.indexer->group_size = attention.tokens_per_row;
   }
   return attention;
 }
 
 // Of the values that transformers does not read, only those that it acts as if it had are accepted.
-MixtureSpec read_v4_mixture(const Settings& settings, const DecoderSpec& spec) {
+Plan<FeedForward> read_v4_experts(const Settings& settings, const DecoderSpec& spec) {
   require_silu(settings);
-  require_flag(settings, "mlp_bias", false);
-  require_flag(settings, "norm_topk_prob", true);
-  for (const char* key : {"n_shared_experts", "n_group"}) require_number(settings, key, 1);
+  settings.require_flag("mlp_bias", false);
+  settings.require_flag("norm_topk_prob", true);
+  for (const char* key : {"n_shared_experts", "n_group"}) settings.require_number(key, 1);
   for (const Settings& holder : {settings, settings.object("quantization_config").value_or(settings)}) {
-    require_text(holder, "expert_dtype", {"fp8"});
+    holder.require_text("expert_dtype", {"fp8", "fp4"});
   }
   MixtureSpec mixture =
       read_mixture(settings, spec, {.routing = kDeepseekV4Routing, .gating = read_swiglu_limit(settings)});
   read_routing(settings, mixture);
   mixture.shared_size = mixture.expert_size;
-  return mixture;
+
+  const int hash_layers = settings.integer("num_hash_layers").value_or(3);
+  const LayerNames names{.key = "mlp_layer_types", .chosen = {"hash_moe"}, .others = {"moe"}};
+  const LayerSet hashed = choose_layers(settings, spec.layers, names, [&](int layer) { return layer < hash_layers; });
+  MixtureSpec by_token = mixture;
+  by_token.routed_token_ids = spec.vocabulary_size;
+  mixture.correction_bias = true;
+  return by_layer(hashed, plan_mixture(by_token), plan_mixture(mixture));
 }
 
 Blueprint describe_deepseek_v4(const ModelConfig& config) {
   const Settings& settings = config.settings;
-  require_flag(settings, "attention_bias", false);
-  require_number(settings, "num_key_value_heads", 1);
+  settings.require_flag("attention_bias", false);
+  settings.require_number("num_key_value_heads", 1);
   DecoderSpec spec = read_decoder_spec(settings);
-  const HyperSpec hyper = read_hyper_connections(settings, spec.hidden_size, spec.norm);
+  const HyperSpec hyper = read_hyper_connections(settings, spec);
   spec.streams = hyper.streams;
-  std::vector<CompressedAttentionSpec> attentions;
-  attentions.reserve(spec.layers);
+  std::vector<Plan<Mixer>> mixers;
+  mixers.reserve(spec.layers);
   for (const std::string& type : read_v4_layer_types(settings, spec.layers)) {
-    attentions.push_back(read_v4_attention(config, spec, type));
+    mixers.push_back(plan_compressed_attention(read_v4_attention(config, spec, type)));
   }
-  const auto routers = read_layer_types(settings, spec.layers, {"hash_moe", "moe"}, "mlp_layer_types");
-  const int hash_layers = settings.integer("num_hash_layers").value_or(3);
-
-  const auto load_layer = [=, mixture = read_v4_mixture(settings, spec)](const Loader& loader, int layer) mutable {
-    const bool hashed = routers.empty() ? layer < hash_layers : routers[layer] == "hash_moe";
-    mixture.routed_token_ids = hashed ? spec.vocabulary_size : 0;
-    mixture.correction_bias = !hashed;
-    const Loader block = loader.under(loader.has("self_attn.sinks") ? "self_attn" : "attn");
-    auto mixer = load_compressed_attention(block, attentions[layer], layer);
-    return load_hyper_layer(loader, hyper, std::move(mixer), load_mixture(loader, mixture));
-  };
-  return {spec, load_layer, [hyper](const Loader& loader) { return load_hyper_head(loader, hyper); }};
+  return {spec, plan_hyper_layer(hyper, {by_layer(mixers), read_v4_experts(settings, spec)}),
+          [hyper](const Loader& loader) { return load_hyper_head(loader, hyper); }};
 }
 
 }  // namespace

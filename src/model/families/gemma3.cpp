@@ -2,9 +2,10 @@
 #include <utility>
 
 #include "base/json.h"
-#include "model/family_settings.h"
-#include "model/layers/gated_mlp.h"
-#include "model/layers/residual_layer.h"
+#include "model/layers/residual/residual_layer.h"
+#include "model/settings/attention.h"
+#include "model/settings/common.h"
+#include "model/settings/rope.h"
 
 namespace estafet {
 namespace {
@@ -36,33 +37,25 @@ RopeTable read_gemma3_rope(ModelConfig config, bool sliding, int head_size) {
   return read_whole_rope(config, head_size);
 }
 
-std::vector<AttentionSpec> read_gemma3_attention(const ModelConfig& config, const DecoderSpec& spec) {
+Plan<Mixer> read_gemma3_attention(const ModelConfig& config, const DecoderSpec& spec) {
   const Settings& settings = config.settings;
-  require_flag(settings, "use_bidirectional_attention", false);
-  AttentionSpec full = read_attention_heads(settings, spec);
-  full.scale = static_cast<float>(1 / std::sqrt(settings.required_positive("query_pre_attn_scalar")));
-  if (!std::isnormal(full.scale)) settings.reject("query_pre_attn_scalar", "it must be within the range of float32");
-  full.qkv_bias = full.output_bias = settings.flag("attention_bias").value_or(false);
-  full.head_norms = spec.norm;
+  settings.require_flag("use_bidirectional_attention", false);
+  AttentionSpec full = read_attention(settings, spec, {.reads_bias = true, .head_norms = true});
+  full.scale = static_cast<float>(1 / std::sqrt(double{settings.positive_float("query_pre_attn_scalar")}));
   full.rope = read_gemma3_rope(config, /*sliding=*/false, full.head_size);
   AttentionSpec sliding = full;
   sliding.window = read_sliding_window(settings);
   sliding.rope = read_gemma3_rope(config, /*sliding=*/true, full.head_size);
 
-  const std::vector<std::string> types =
-      read_layer_types(settings, spec.layers, {"full_attention", "sliding_attention"});
   const int pattern = settings.count("sliding_window_pattern").value_or(6);
-  std::vector<AttentionSpec> layers(spec.layers, full);
-  for (int layer = 0; layer < spec.layers; ++layer) {
-    if (types.empty() ? (layer + 1) % pattern == 0 : types[layer] == "full_attention") continue;
-    if (sliding.window == 0) settings.reject("sliding_window", fmt::format("layer {} has a window", layer));
-    layers[layer] = sliding;
-  }
-  return layers;
+  const LayerSet slides =
+      read_sliding_layers(settings, spec.layers, [&](int layer) { return (layer + 1) % pattern != 0; });
+  if (sliding.window == 0 && any_layer(slides)) settings.reject("sliding_window", "some layers have a window");
+  return by_layer(slides, plan_self_attention(sliding), plan_self_attention(full));
 }
 
 Gating read_gemma3_gating(const Settings& settings) {
-  require_text(settings, "hidden_activation", {"gelu_pytorch_tanh", "gelu_new", "silu", "swish"});
+  settings.require_text("hidden_activation", {"gelu_pytorch_tanh", "gelu_new", "silu", "swish"});
   return settings.text("hidden_activation").value_or("gelu").starts_with("gelu") ? kGeluGating : Gating{};
 }
 
@@ -72,17 +65,17 @@ Blueprint describe_gemma3(const ModelConfig& given) {
   DecoderSpec spec = read_decoder_spec(settings);
   spec.norm.offset = 1;
   spec.embedding_scale = static_cast<float>(std::sqrt(spec.hidden_size));
-  const MlpSpec mlp{.hidden_size = spec.hidden_size,
-                    .size = settings.required_count("intermediate_size", kMaxMlpSize),
-                    .gating = read_gemma3_gating(settings)};
-  return {spec, [=, attention = read_gemma3_attention(config, spec)](const Loader& loader, int layer) {
-            const auto norm = [&](const char* name) { return loader.norm(name, spec.hidden_size, spec.norm); };
-            ResidualBranch first{norm("input_layernorm"), norm("post_attention_layernorm")};
-            ResidualBranch second{norm("pre_feedforward_layernorm"), norm("post_feedforward_layernorm")};
-            auto mixer = load_self_attention(loader.under("self_attn"), attention[layer], layer);
-            return make_residual_layer(std::move(first), std::move(mixer), std::move(second),
-                                       load_gated_mlp(loader.under("mlp"), mlp));
-          }};
+  MlpSpec mlp = read_mlp(settings, spec);
+  mlp.gating = read_gemma3_gating(settings);
+  const BlockPlans plans{read_gemma3_attention(config, spec), plan_gated_mlp(mlp)};
+
+  const auto load_layer = [=](const Loader& loader, int layer) {
+    const auto norm = [&](const char* name) { return loader.norm(name, spec.hidden_size, spec.norm); };
+    ResidualBranch first{norm("input_layernorm"), norm("post_attention_layernorm")};
+    ResidualBranch second{norm("pre_feedforward_layernorm"), norm("post_feedforward_layernorm")};
+    return make_residual_layer(std::move(first), std::move(second), plans.load(loader, layer));
+  };
+  return {spec, load_layer};
 }
 
 }  // namespace

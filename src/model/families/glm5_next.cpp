@@ -2,10 +2,10 @@
 #include <limits>
 #include <utility>
 
-#include "model/family_settings.h"
-#include "model/latent_settings.h"
-#include "model/layers/hyper_connection.h"
-#include "model/layers/kda.h"
+#include "model/settings/attention.h"
+#include "model/settings/common.h"
+#include "model/settings/latent.h"
+#include "model/settings/recurrent.h"
 
 namespace estafet {
 namespace {
@@ -16,19 +16,18 @@ constexpr std::string_view kGlm5Defaults = R"({
   "linear_lower_bound": -5, "index_topk": 2048, "index_head_dim": 128, "index_n_heads": 32, "index_kpool": 16})";
 constexpr Routing kGlm5Routing{.scoring = Scoring::kSigmoid, .normalize = true, .scale = 2.5F};
 
-enum class Glm5Mixer : uint8_t { kKda, kIndexing, kBorrowing };
-
 KdaSpec read_glm5_kda(const Settings& settings, const DecoderSpec& spec) {
   constexpr float kSafeBound = -5;
-  KdaSpec kda = read_kda(settings, spec.hidden_size, spec.norm.epsilon, {"gate_lower_bound", "safe_gate"});
+  KdaSpec kda = read_kda(settings, spec, {"gate_lower_bound", "safe_gate"});
   kda.flat_rates = true;
   const Settings nested = nested_kda_settings(settings);
   const bool inside = nested.has("gate_lower_bound") || nested.is_null("gate_lower_bound");
   const auto [holder, key] =
       inside ? std::pair(&nested, "gate_lower_bound") : std::pair(&settings, "linear_lower_bound");
   if (const std::optional<double> bound = holder->number(key)) {
-    if (!(*bound <= 0 && *bound >= std::numeric_limits<float>::lowest()))
+    if (!(*bound <= 0 && *bound >= std::numeric_limits<float>::lowest())) {
       holder->reject(key, "it must be finite and at most 0");
+    }
     kda.lowest_log_decay = static_cast<float>(*bound);
   } else if (settings.has("linear_attn_config") && nested.flag("safe_gate").value_or(true)) {
     kda.lowest_log_decay = kSafeBound;
@@ -37,7 +36,7 @@ KdaSpec read_glm5_kda(const Settings& settings, const DecoderSpec& spec) {
 }
 
 MlaSpec read_glm5_attention(const Settings& settings, const DecoderSpec& spec) {
-  require_number(settings, "qk_rope_head_dim", 0);
+  settings.require_number("qk_rope_head_dim", 0);
   MlaSpec mla = read_mla(settings, spec);
   mla.norm = spec.norm;
   mla.attends_to_tail = settings.flag("index_kpool_always_select_tail").value_or(true);
@@ -47,62 +46,56 @@ MlaSpec read_glm5_attention(const Settings& settings, const DecoderSpec& spec) {
   return mla;
 }
 
-// Whether each layer would borrow its selection, in any of the four ways to say so.
-std::vector<bool> read_borrowing_layers(const Settings& settings, int layers) {
+// The layers that would borrow their selection, in any of the four ways to say so.
+LayerSet read_borrowing_layers(const Settings& settings, int layers) {
   const std::string_view key = settings.has("indexer_types") ? "indexer_types" : "index_topk_pattern";
-  std::vector<bool> borrowing(layers);
   if (const std::vector<std::string> given = settings.texts(key); given.size() == 1 && given[0].starts_with('F')) {
     if (count_of(given[0]) < layers || given[0].find_first_not_of("FS") != std::string::npos) {
       settings.reject(key, fmt::format("it must have an F or an S for each of {} layers", layers));
     }
+    LayerSet borrowing(layers);
     for (int layer = 0; layer < layers; ++layer) borrowing[layer] = given[0][layer] == 'S';
     return borrowing;
   }
-  const std::vector<std::string> types = read_layer_types(settings, layers, {"full", "shared"}, key);
   const int period = std::max(settings.integer("index_topk_freq").value_or(1), 1);
   const int64_t offset = settings.integer("index_skip_topk_offset").value_or(2);
-  for (int layer = 0; layer < layers; ++layer) {
-    borrowing[layer] =
-        types.empty() ? std::max<int64_t>(layer - offset + 1, 0) % period != 0 : types[layer] == "shared";
-  }
-  return borrowing;
+  return choose_layers(settings, layers, {.key = key, .chosen = {"shared"}, .others = {"full"}},
+                       [&](int layer) { return std::max<int64_t>(layer - offset + 1, 0) % period != 0; });
 }
 
-std::vector<Glm5Mixer> read_glm5_mixers(const Settings& settings, int layers) {
-  const std::vector<std::string> types = read_layer_types(
-      settings, layers, {"linear_attention", "indexed_attention", "full_attention", "deepseek_sparse_attention"});
-  const std::vector<bool> borrowing = read_borrowing_layers(settings, layers);
-  std::vector<Glm5Mixer> mixers(layers, Glm5Mixer::kKda);
-  for (int layer = 0; layer < layers; ++layer) {
-    if (types.empty() ? layer % 4 != 3 : types[layer] == "linear_attention") continue;
-    if (borrowing[layer] && std::ranges::count(mixers, Glm5Mixer::kIndexing) == 0) {
+// Makes room in `streams` for a selection that some layer borrows.
+Plan<Mixer> read_glm5_mixers(const Settings& settings, const DecoderSpec& spec, Streams& streams) {
+  const LayerNames names{.chosen = {"indexed_attention", "full_attention", "deepseek_sparse_attention"},
+                         .others = {"linear_attention"}};
+  const LayerSet attends = choose_layers(settings, spec.layers, names, [](int layer) { return layer % 4 == 3; });
+  const LayerSet borrows = read_borrowing_layers(settings, spec.layers);
+  const MlaSpec indexing = read_glm5_attention(settings, spec);
+  MlaSpec borrowing = indexing;
+  borrowing.borrows_selection = true;
+  bool indexed = false;
+  for (int layer = 0; layer < spec.layers; ++layer) {
+    if (!attends[layer]) continue;
+    if (borrows[layer] && !indexed) {
       settings.reject("indexer_types", fmt::format("no layer before layer {} has an indexer to share", layer));
     }
-    mixers[layer] = borrowing[layer] ? Glm5Mixer::kBorrowing : Glm5Mixer::kIndexing;
+    if (borrows[layer]) streams.selection_columns = indexing.indexer.value().kept;
+    indexed = true;
   }
-  return mixers;
+  return by_layer(attends, by_layer(borrows, plan_mla(borrowing), plan_mla(indexing)),
+                  plan_kda(read_glm5_kda(settings, spec)));
 }
 
 Blueprint describe_glm5_next(const ModelConfig& config) {
   const Settings settings = config.settings.with_defaults(kGlm5Defaults);
-  for (const char* key : {"mhc", "mla_use_nope", "index_kpool_compress"}) require_flag(settings, key, true);
+  for (const char* key : {"mhc", "mla_use_nope", "index_kpool_compress"}) settings.require_flag(key, true);
   DecoderSpec spec = read_decoder_spec(settings);
-  const KdaSpec kda = read_glm5_kda(settings, spec);
-  MlaSpec mla = read_glm5_attention(settings, spec);
-  const std::vector<Glm5Mixer> mixers = read_glm5_mixers(settings, spec.layers);
-  FeedForwardPlan plan = read_feed_forward_plan(settings, spec, kGlm5Routing, 1);
-  plan.dense.gating = plan.mixture.gating = read_swiglu_limit(settings);
-  HyperSpec hyper = read_hyper_connections(settings, spec.hidden_size, spec.norm);
-  if (std::ranges::count(mixers, Glm5Mixer::kBorrowing) > 0) hyper.streams.selection_columns = mla.indexer.value().kept;
+  HyperSpec hyper = read_hyper_connections(settings, spec);
+  const FeedForwardKind experts{.routing = kGlm5Routing, .gating = read_swiglu_limit(settings)};
+  const BlockPlans plans{read_glm5_mixers(settings, spec, hyper.streams),
+                         read_deepseek_feed_forward(settings, spec, experts)};
   spec.streams = hyper.streams;
-
-  const auto load_layer = [=](const Loader& loader, int layer) mutable {
-    const Loader block = loader.under("self_attn");
-    mla.borrows_selection = mixers[layer] == Glm5Mixer::kBorrowing;
-    auto mixer = mixers[layer] == Glm5Mixer::kKda ? load_kda(block, kda, layer) : load_mla(block, mla, layer);
-    return load_hyper_layer(loader, hyper, std::move(mixer), plan.load(loader, layer));
-  };
-  return {spec, load_layer, [hyper](const Loader& /*loader*/) { return make_mean_connection(hyper.streams); }};
+  return {spec, plan_hyper_layer(hyper, plans),
+          [hyper](const Loader& /*loader*/) { return make_mean_connection(hyper.streams); }};
 }
 
 }  // namespace

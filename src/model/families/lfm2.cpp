@@ -1,15 +1,19 @@
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 #include <utility>
 
-#include "model/family_settings.h"
-#include "model/layers/convolution.h"
-#include "model/layers/gated_mlp.h"
-#include "model/layers/residual_layer.h"
-#include "model/layers/short_convolution.h"
+#include "model/layers/recurrent/short_convolution.h"
+#include "model/layers/residual/residual_layer.h"
+#include "model/settings/attention.h"
+#include "model/settings/common.h"
+#include "model/settings/recurrent.h"
 
 namespace estafet {
 namespace {
+
+// What transformers assumes for a key that is absent.
+constexpr std::string_view kLfm2Defaults = R"({"norm_eps": 1e-5, "rope_theta": 1e6, "tie_word_embeddings": true})";
 
 int read_lfm2_mlp_size(const Settings& settings) {
   const std::string_view key = settings.has("block_ff_dim") ? "block_ff_dim" : "intermediate_size";
@@ -27,28 +31,9 @@ int read_lfm2_mlp_size(const Settings& settings) {
   return static_cast<int>(size);
 }
 
-std::vector<std::string> read_lfm2_layer_types(const Settings& settings, int layers) {
-  if (settings.has("layer_types")) return read_layer_types(settings, layers, {"full_attention", "conv"});
-  std::vector<std::string> types(layers, settings.has("full_attn_idxs") ? "conv" : "full_attention");
-  for (const int layer : settings.integers("full_attn_idxs")) {
-    if (layer >= 0 && layer < layers) types[layer] = "full_attention";
-  }
-  return types;
-}
-
-Blueprint describe_lfm2(const ModelConfig& given) {
-  const ModelConfig config =
-      with_defaults(given, R"({"norm_eps": 1e-5, "rope_theta": 1e6, "tie_word_embeddings": true})");
+Plan<Mixer> read_lfm2_mixers(const ModelConfig& config, const DecoderSpec& spec) {
   const Settings& settings = config.settings;
-  require_flag(settings, "block_use_swiglu", true);
-  require_flag(settings, "use_pos_enc", true);
-  DecoderSpec spec = read_decoder_spec(settings, "norm_eps");
-  spec.tied_embeddings = settings.flag("tie_embedding").value_or(spec.tied_embeddings);
-  spec.final_norm = "embedding_norm";
-
-  AttentionSpec attention = read_attention_heads(settings, spec);
-  attention.head_norms = spec.norm;
-  attention.rope = read_whole_rope(config, attention.head_size);
+  AttentionSpec attention = read_rotary_attention(config, spec, {.head_norms = true});
   attention.query_norm = "q_layernorm";
   attention.key_norm = "k_layernorm";
   attention.output = "out_proj";
@@ -56,15 +41,31 @@ Blueprint describe_lfm2(const ModelConfig& given) {
                                          .heads = std::gcd(spec.hidden_size, attention.heads),
                                          .taps = read_taps(settings, "conv_L_cache", 3),
                                          .bias = settings.flag("conv_bias").value_or(false)};
-  const MlpSpec mlp{spec.hidden_size, read_lfm2_mlp_size(settings)};
-  const std::vector<std::string> types = read_lfm2_layer_types(settings, spec.layers);
-  return {spec, [=](const Loader& loader, int layer) {
-            auto mixer = types[layer] == "conv" ? load_short_convolution(loader.under("conv"), convolution, layer)
-                                                : load_self_attention(loader.under("self_attn"), attention, layer);
-            auto feed_forward = load_gated_mlp(loader.under("feed_forward"), mlp);
-            return make_residual_layer({loader.norm("operator_norm", spec.hidden_size, spec.norm)}, std::move(mixer),
-                                       {loader.norm("ffn_norm", spec.hidden_size, spec.norm)}, std::move(feed_forward));
-          }};
+  const auto listed = [&](int layer) {
+    return !settings.has("full_attn_idxs") || std::ranges::count(settings.integers("full_attn_idxs"), layer) > 0;
+  };
+  const LayerSet attends =
+      choose_layers(settings, spec.layers, {.chosen = {"full_attention"}, .others = {"conv"}}, listed);
+  return by_layer(attends, plan_self_attention(attention), plan_short_convolution(convolution));
+}
+
+Blueprint describe_lfm2(const ModelConfig& given) {
+  const ModelConfig config = with_defaults(given, kLfm2Defaults);
+  const Settings& settings = config.settings;
+  settings.require_flag("block_use_swiglu", true);
+  settings.require_flag("use_pos_enc", true);
+  DecoderSpec spec = read_decoder_spec(settings, "norm_eps");
+  spec.tied_embeddings = settings.flag("tie_embedding").value_or(spec.tied_embeddings);
+  spec.final_norm = "embedding_norm";
+  const BlockPlans plans{read_lfm2_mixers(config, spec),
+                         plan_gated_mlp({spec.hidden_size, read_lfm2_mlp_size(settings)}, "feed_forward")};
+
+  const auto load_layer = [=](const Loader& loader, int layer) {
+    const auto norm = [&](const char* name) { return loader.norm(name, spec.hidden_size, spec.norm); };
+    Blocks blocks = plans.load(loader, layer);
+    return make_residual_layer({norm("operator_norm")}, {norm("ffn_norm")}, std::move(blocks));
+  };
+  return {spec, load_layer};
 }
 
 }  // namespace

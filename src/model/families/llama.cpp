@@ -1,23 +1,26 @@
-#include "model/dense.h"
-#include "model/family_settings.h"
+#include "model/settings/attention.h"
+#include "model/settings/common.h"
 
 namespace estafet {
 namespace {
 
 Blueprint describe_llama(const ModelConfig& config) {
   const Settings& settings = config.settings;
+  require_silu(settings);
   const DecoderSpec spec = read_decoder_spec(settings);
-  AttentionSpec attention = read_attention_heads(settings, spec);
-  attention.qkv_bias = attention.output_bias = settings.flag("attention_bias").value_or(false);
-  return describe_dense(config, spec, attention, assign_windows(settings, spec.layers, 0, 0),
-                        settings.flag("mlp_bias").value_or(false));
+  const AttentionSpec attention = read_rotary_attention(config, spec, {.reads_bias = true});
+  MlpSpec mlp = read_mlp(settings, spec);
+  mlp.bias = settings.flag("mlp_bias").value_or(false);
+  return pre_norm_decoder(spec, {plan_windows(settings, spec.layers, attention, /*window=*/0), plan_gated_mlp(mlp)});
 }
 
 Blueprint describe_mistral(const ModelConfig& config) {
   const Settings& settings = config.settings;
+  require_silu(settings);
   const DecoderSpec spec = read_decoder_spec(settings);
-  return describe_dense(config, spec, read_attention_heads(settings, spec),
-                        assign_windows(settings, spec.layers, read_sliding_window(settings), 0));
+  const AttentionSpec attention = read_rotary_attention(config, spec);
+  return pre_norm_decoder(spec, {plan_windows(settings, spec.layers, attention, read_sliding_window(settings)),
+                                 plan_gated_mlp(read_mlp(settings, spec))});
 }
 
 }  // namespace

@@ -1,39 +1,24 @@
-#include <utility>
-
-#include "model/family_settings.h"
-#include "model/layers/gated_mlp.h"
-#include "model/layers/residual_layer.h"
-#include "model/qwen_hybrid.h"
+#include "model/settings/common.h"
+#include "model/settings/qwen_hybrid.h"
 
 namespace estafet {
 namespace {
 
-using LoadFeedForward = std::function<std::unique_ptr<FeedForward>(const Loader& layer)>;
-
-Blueprint describe_qwen3_5_layers(const ModelConfig& config, const DecoderSpec& spec,
-                                  const LoadFeedForward& load_feed_forward) {
-  require_text(config.settings, "output_gate_type", {"silu", "swish"});
-  const QwenMixers mixers = read_qwen_mixers(config, spec, 0.25, {"full_attention", "linear_attention"});
-  return {spec, [=](const Loader& loader, int layer) {
-            auto mixer = mixers.load(loader, layer);
-            return load_pre_norm_layer(loader, spec.hidden_size, spec.norm, std::move(mixer),
-                                       load_feed_forward(loader));
-          }};
+Plan<Mixer> read_qwen3_5_mixers(const ModelConfig& config, const DecoderSpec& spec) {
+  config.settings.require_text("output_gate_type", {"silu", "swish"});
+  return read_qwen_mixers(config, spec, 0.25, {"full_attention"}).plan();
 }
 
 Blueprint describe_qwen3_5(const ModelConfig& config) {
   const DecoderSpec spec = read_qwen_decoder(config.settings);
-  const MlpSpec mlp{spec.hidden_size, config.settings.required_count("intermediate_size", kMaxMlpSize)};
-  return describe_qwen3_5_layers(config, spec,
-                                 [mlp](const Loader& layer) { return load_gated_mlp(layer.under("mlp"), mlp); });
+  return pre_norm_decoder(spec, {read_qwen3_5_mixers(config, spec), plan_gated_mlp(read_mlp(config.settings, spec))});
 }
 
 Blueprint describe_qwen3_5_moe(const ModelConfig& config) {
   const Settings& settings = config.settings;
+  settings.require_flag("norm_topk_prob", true);
   const DecoderSpec spec = read_qwen_decoder(settings);
-  require_flag(settings, "norm_topk_prob", true);
-  const MixtureSpec mixture = read_qwen_mixture(settings, spec);
-  return describe_qwen3_5_layers(config, spec, [mixture](const Loader& layer) { return load_mixture(layer, mixture); });
+  return pre_norm_decoder(spec, {read_qwen3_5_mixers(config, spec), plan_mixture(read_qwen_mixture(settings, spec))});
 }
 
 }  // namespace

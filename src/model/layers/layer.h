@@ -1,8 +1,10 @@
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "model/layers/pass.h"
+#include "model/loading/plan.h"
 
 namespace estafet {
 
@@ -35,6 +37,18 @@ class FeedForward {
   virtual ~FeedForward() = default;
 
   virtual void run(Pass& pass, BlockInput input, BlockOutput output) const = 0;
+};
+
+struct Blocks {
+  std::unique_ptr<Mixer> mixer;
+  std::unique_ptr<FeedForward> feed_forward;
+};
+
+struct BlockPlans {
+  Plan<Mixer> mixer;
+  Plan<FeedForward> feed_forward;
+
+  Blocks load(const Loader& loader, int layer) const { return {mixer(loader, layer), feed_forward(loader, layer)}; }
 };
 
 // A mixer and a feed-forward block, with their norms and residual connections. Its halves are the mixer's.

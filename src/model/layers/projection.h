@@ -4,7 +4,6 @@
 #include <string>
 
 #include "model/layers/layer.h"
-#include "model/layers/loader.h"
 
 namespace estafet {
 
@@ -20,6 +19,12 @@ class Projection {
   void run(Pass& pass, BlockInput input, BlockOutput output) const {
     pass.backend().linear(*linear_, input.values, pass.own_columns(output.values), {input.norm, output.accumulate});
     pass.gather_columns(output.values);
+  }
+
+  // For an input of which each rank has filled in only its own columns.
+  void gather_and_run(Pass& pass, Tensor input, BlockOutput output) const {
+    pass.gather_columns(input);
+    run(pass, {input}, output);
   }
 
  private:

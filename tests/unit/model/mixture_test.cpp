@@ -1,4 +1,4 @@
-#include "model/layers/mixture.h"
+#include "model/layers/feed_forward/mixture.h"
 
 #include <gmock/gmock.h>
 
@@ -9,7 +9,7 @@
 #include "backend/fixture.h"
 #include "base/json.h"
 #include "checkpoint/scratch_folder.h"
-#include "model/mixture_settings.h"
+#include "model/settings/mixture.h"
 
 namespace estafet {
 namespace {
@@ -28,7 +28,7 @@ Matrix run_mixture(const MixtureSpec& spec, int rows, const Sharding& sharding =
   const auto weights = make_dummy_weights();
   LoadRecord record{*weights, sharding};
   const Loader loader(record, backend.get());
-  const auto mixture = load_mixture(loader, spec);
+  const auto mixture = plan_mixture(spec)(loader, 0);
   const auto norm = loader.norm("layernorm", spec.hidden_size, {.epsilon = 1e-6F});
 
   Batch batch{.tokens = std::vector<TokenId>(rows)};
@@ -76,7 +76,7 @@ TEST(SpreadExperts, GiveTheBitsOfOneProcessWhileSomeRanksAreIdle) {
 TEST(MixtureCost, CountsOnlyTheChosenExperts) {
   const auto weights = make_dummy_weights();
   LoadRecord record{*weights};
-  load_mixture(Loader(record, nullptr), kSmallMixture);
+  plan_mixture(kSmallMixture)(Loader(record, nullptr), 0);
   EXPECT_NEAR(record.cost.layer_weights, 70 * (8 + 3 * 20 + 3 * 3 * 45), 1e-6);
   EXPECT_EQ(record.cost.parameters, 70 * (8 + 3 * 20 + 7 * 3 * 45) + 7);
   EXPECT_EQ(record.cost.expert_parameters, 70 * 7 * 3 * 45);

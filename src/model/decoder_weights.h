@@ -1,0 +1,25 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "model/family.h"
+
+namespace estafet {
+
+// A rank's weights. Those of other stages are null, and so are all of them after a survey.
+struct DecoderWeights {
+  std::shared_ptr<Linear> embedding;
+  std::vector<std::unique_ptr<Layer>> layers;
+  std::unique_ptr<Connection> exit;  // only with streams
+  std::unique_ptr<Norm> final_norm;
+  std::shared_ptr<Linear> head;  // the embedding, if they are tied
+};
+
+// In these `loader` is at the checkpoint's root.
+
+DecoderWeights load_decoder_weights(const Blueprint& blueprint, const Loader& loader);
+// After that. A tensor that nothing reads means that the configuration describes another model than the weights do.
+void check_all_tensors_used(const ModelConfig& config, int layers, const Weights& weights, const Loader& loader);
+
+}  // namespace estafet

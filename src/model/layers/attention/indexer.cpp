@@ -1,0 +1,77 @@
+#include "model/layers/attention/indexer.h"
+
+#include <utility>
+
+#include "model/loading/sources.h"
+
+namespace estafet {
+
+Indexer::Indexer(const Loader& loader, const IndexerSpec& spec, Queries queries, CachedRows keys)
+    : spec_(spec), queries_(std::move(queries)), keys_(std::move(keys)) {
+  const double share = 1.0 / spec.group_size;
+  loader.record(spec.kept);
+  loader.record_pooling(spec.group_size);
+  loader.cost().contexts.push_back({share * query_size(), share * spec.head_size});
+}
+
+// The models also multiply all scores by a positive constant, which changes no choice.
+void Indexer::write_cache(Pass& pass, BlockInput input, BlockInput query_input, Tensor carried) const {
+  Backend& backend = pass.backend();
+  const Tensor queries = carried.slice_columns(0, query_size());
+  backend.linear(*queries_.projection, query_input.values, queries, {.input_norm = query_input.norm});
+  backend.rotate(queries_.form.rotation(), queries);
+  if (queries_.weights) {
+    backend.linear(*queries_.weights, input.values, weights_in(carried), {.input_norm = input.norm});
+  }
+  keys_.write(pass, input);
+}
+
+Tensor Indexer::select(Pass& pass, Tensor carried) const {
+  const Tensor shared = pass.shared_selection();
+  const Tensor selection = shared.columns > 0 ? shared : pass.buffer(carried.rows, spec_.kept);
+  pass.backend().latent().select(keys_.part, pass.rows(), carried.slice_columns(0, query_size()), weights_in(carried),
+                                 selection);
+  return selection;
+}
+
+Indexer::Queries load_weighted_queries(const Loader& loader, const IndexerSpec& spec, const std::string& name,
+                                       const std::string& weights, HeadForm form) {
+  return {
+      loader.whole_linear(name, spec.heads * spec.head_size, spec.query_rank), std::move(form),
+      loader.linear({.weights = {loader.tensor(weights + ".weight", {spec.heads, spec.hidden_size})}, .exact = true})};
+}
+
+Indexer load_weighted_indexer(const Loader& loader, const IndexerSpec& spec, const std::shared_ptr<const Rope>& rope,
+                              int layer) {
+  const int size = spec.head_size;
+  CachedRows keys{.part = spec.key_part(layer),
+                  .layer_norm = LayerNorm{loader.norm("k_norm", size, {.epsilon = 1e-6F}),
+                                          loader.values(loader.tensor("k_norm.bias", {size}))},
+                  .form = {.size = size, .rope = rope}};
+  LinearSource source{.weights = {loader.tensor("wk.weight", {size, spec.hidden_size})}, .sensitive = {0}};
+  if (spec.gated) {
+    source.weights.push_back(loader.tensor("index_kpool_compress_gate", {size, spec.hidden_size}));
+    source.sensitive.push_back(1);
+    keys.gate_biases = loader.values(loader.tensor("index_kpool_compress_ape", {spec.group_size, size}));
+  }
+  keys.projection = loader.linear(source);
+  return {loader, spec, load_weighted_queries(loader, spec, "wq_b", "weights_proj", {.size = size, .rope = rope}),
+          std::move(keys)};
+}
+
+Indexer load_mean_indexer(const Loader& loader, const IndexerSpec& spec, const NormForm& norm,
+                          const std::shared_ptr<const Rope>& rope, int layer) {
+  const int size = spec.head_size;
+  const TensorSource both = loader.tensor("index_qk_proj.weight", {int64_t{spec.heads + 1} * size, spec.hidden_size});
+  const auto projection = [&](Range heads) {
+    return loader.linear({.weights = {slice_rows(both, elements_of(heads, size))}, .sensitive = {0}});
+  };
+  return {loader,
+          spec,
+          {projection({0, spec.heads}), {size, loader.norm("q_layernorm", size, norm), rope}},
+          {.part = spec.key_part(layer),
+           .projection = projection({spec.heads, spec.heads + 1}),
+           .form = {size, loader.norm("k_layernorm", size, norm), rope}}};
+}
+
+}  // namespace estafet

@@ -1,0 +1,108 @@
+#include "model/layers/attention/mla.h"
+
+#include <vector>
+
+#include "backend/latent_ops.h"
+#include "model/layers/attention/latent_queries.h"
+#include "model/layers/projection.h"
+#include "model/loading/sources.h"
+
+namespace estafet {
+namespace {
+
+class Mla final : public Mixer {
+ public:
+  Mla(const Loader& loader, const MlaSpec& spec, int layer)
+      : spec_(spec),
+        own_(loader.own_heads(spec.heads, "attention heads")),
+        part_{layer, "latent", spec.latent_size + spec.shared_key_size} {
+    loader.record(spec.heads, spec.own_key_size, spec.scale, spec.interleaved, spec.borrows_selection,
+                  spec.attends_to_tail);
+    loader.cost().contexts.push_back({static_cast<double>(spec.heads) * (part_.size + spec.latent_size),
+                                      static_cast<double>(part_.size),
+                                      spec.indexer ? spec.indexer->kept * group_size() : 0});
+    queries_ = LatentQueries(
+        loader, {spec.hidden_size, spec.query_rank, spec.heads, key_size(), spec.bias, "q_a_layernorm", spec.norm},
+        own_);
+    const RowSelection rows = all_rows("kv_a_proj_with_mqa", part_.size, /*sensitive=*/true);
+    latent_ = loader.linear(loader.sources({rows}, spec.hidden_size, spec.bias));
+    latent_norm_ = loader.norm("kv_a_layernorm", spec.latent_size, spec.norm);
+    load_heads(loader);
+    output_ = Projection(loader, "o_proj", spec.hidden_size, spec.heads * spec.value_size, spec.bias);
+    if (spec.rope) rope_ = loader.rope(*spec.rope);
+    if (spec.indexer && !spec.borrows_selection) {
+      indexer_ = load_weighted_indexer(loader.under("indexer"), *spec.indexer, rope_, layer);
+    }
+  }
+
+  std::vector<PartShare> cache_parts(const Backend& backend) const override {
+    std::vector<PartShare> shares{{backend.latent().cache_part(part_), {0, 1}}};
+    if (indexer_) indexer_->keys().add_cache_parts(backend, shares);
+    return shares;
+  }
+
+  Tensor write_cache(Pass& pass, BlockInput input) const override {
+    Backend& backend = pass.backend();
+    const Tensor rows = pass.buffer(input.values.rows, part_.size);
+    const Tensor latents = rows.slice_columns(0, spec_.latent_size);
+    backend.linear(*latent_, input.values, rows, {.input_norm = input.norm});
+    backend.normalize(*latent_norm_, latents, latents, /*accumulate=*/false);
+    backend.rotate(rotation_after(spec_.latent_size), rows);
+    backend.latent().write(part_, rows);
+    return queries_.run(pass, input, rotation_after(spec_.own_key_size), indexer_);
+  }
+
+  void finish(Pass& pass, Tensor carried, BlockOutput output) const override {
+    LatentOps& operations = pass.backend().latent();
+    LatentSource source{.part = part_, .group_size = group_size(), .tail = spec_.attends_to_tail};
+    if (spec_.indexer) {
+      source.selection =
+          indexer_ ? indexer_->select(pass, queries_.index_queries_in(carried)) : pass.shared_selection();
+    }
+    const Tensor queries = pass.buffer(carried.rows, own_.size() * part_.size);
+    const Tensor latents = pass.buffer(carried.rows, own_.size() * spec_.latent_size);
+    const Tensor attended = pass.buffer(carried.rows, spec_.heads * spec_.value_size);
+    operations.project_heads(keys_, queries_.queries_in(carried), queries);
+    operations.attend({own_.size(), spec_.latent_size, spec_.scale, {source}}, pass.rows(), queries, latents);
+    operations.project_heads(values_, latents, pass.own_columns(attended));
+    output_.gather_and_run(pass, attended, output);
+  }
+
+ private:
+  int key_size() const { return spec_.own_key_size + spec_.shared_key_size; }
+  int group_size() const { return spec_.indexer ? spec_.indexer->group_size : 1; }
+
+  Rotation rotation_after(int plain) const {
+    return {plain + spec_.shared_key_size, nullptr, rope_.get(), plain, spec_.interleaved};
+  }
+
+  void load_heads(const Loader& loader) {
+    const int size = spec_.own_key_size + spec_.value_size;
+    const TensorSource both = loader.tensor("kv_b_proj.weight", {int64_t{spec_.heads} * size, spec_.latent_size});
+    keys_.reserve(own_.size());
+    values_.reserve(own_.size());
+    for (int first = own_.begin * size; first < own_.end * size; first += size) {
+      const int middle = first + spec_.own_key_size;
+      keys_.push_back(loader.linear({.weights = {transposed(slice_rows(both, {first, middle}))}, .sensitive = {0}}));
+      values_.push_back(loader.linear({.weights = {slice_rows(both, {middle, first + size})}, .sensitive = {0}}));
+    }
+  }
+
+  MlaSpec spec_;
+  Range own_;  // heads
+  LatentPart part_;
+  LatentQueries queries_;
+  std::unique_ptr<Linear> latent_;
+  std::unique_ptr<Norm> latent_norm_;
+  std::vector<std::unique_ptr<Linear>> keys_;  // by head
+  std::vector<std::unique_ptr<Linear>> values_;
+  std::shared_ptr<const Rope> rope_;  // may be null
+  std::optional<Indexer> indexer_;
+  Projection output_;
+};
+
+}  // namespace
+
+Plan<Mixer> plan_mla(const MlaSpec& spec) { return plan_under<Mla>("self_attn", spec); }
+
+}  // namespace estafet

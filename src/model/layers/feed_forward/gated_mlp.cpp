@@ -1,0 +1,60 @@
+#include "model/layers/feed_forward/gated_mlp.h"
+
+#include "model/layers/projection.h"
+#include "model/loading/sources.h"
+
+namespace estafet {
+namespace {
+
+std::string down_name(const Loader& loader) { return loader.spelling({"down_proj", "w2", "output_linear"}); }
+
+LinearSource gate_and_up_of(const Loader& loader, const MlpSpec& spec) {
+  const RowSelection gate =
+      loader.own_rows(loader.spelling({"gate_proj", "w1", "gate_up_proj", "input_linear"}), spec.size);
+  if (gate.name == "gate_proj" || gate.name == "w1") {
+    const RowSelection up = loader.own_rows(loader.spelling({"up_proj", "w3"}), spec.size);
+    return loader.sources({gate, up}, spec.hidden_size, spec.bias);
+  }
+
+  const Range own = gate.rows.front();
+  return loader.fused_sources({gate.name, 2 * spec.size, {own, shifted(own, spec.size)}}, spec.hidden_size, spec.bias);
+}
+
+class GatedMlp final : public FeedForward {
+ public:
+  GatedMlp(const Loader& loader, const MlpSpec& spec) : size_(spec.size) {
+    LinearSource source = gate_and_up_of(loader, spec);
+    source.gated = true;
+    source.gating = spec.gating;
+    gate_and_up_ = Projection(loader, source);
+    down_ = Projection(loader, down_name(loader), spec.hidden_size, size_, spec.bias);
+  }
+
+  void run(Pass& pass, BlockInput input, BlockOutput output) const override {
+    const Tensor gated = pass.buffer(input.values.rows, size_);
+    gate_and_up_.run(pass, input, {gated});
+    down_.run(pass, {gated}, output);
+  }
+
+ private:
+  int size_;
+  Projection gate_and_up_;
+  Projection down_;
+};
+
+}  // namespace
+
+std::unique_ptr<FeedForward> load_gated_mlp(const Loader& loader, const MlpSpec& spec) {
+  return std::make_unique<GatedMlp>(loader, spec);
+}
+
+bool has_gated_mlp(const Loader& loader) { return loader.has(down_name(loader) + ".weight"); }
+
+Plan<FeedForward> plan_gated_mlp(const MlpSpec& spec, const std::string& name) {
+  return [spec, name](const Loader& loader, int /*layer*/) {
+    // save_pretrained gives Kimi's dense MLP the name of its mixtures.
+    return load_gated_mlp(loader.under(loader.spelling({name, "block_sparse_moe"}, ".down_proj.weight")), spec);
+  };
+}
+
+}  // namespace estafet

@@ -1,0 +1,71 @@
+#include "model/layers/recurrent/delta_net.h"
+
+#include "model/layers/projection.h"
+#include "model/layers/recurrent/recurrent_heads.h"
+#include "model/loading/sources.h"
+
+namespace estafet {
+namespace {
+
+class DeltaNet final : public Mixer {
+ public:
+  DeltaNet(const Loader& loader, const DeltaNetSpec& spec, int layer) : output_gate_(spec.output_gate) {
+    const Recurrence whole{layer, spec.heads, spec.key_heads, spec.key_size, spec.value_size};
+    const OwnHeads own(loader, whole);
+    const int keys = spec.key_heads * spec.key_size;
+    const int values = spec.heads * spec.value_size;
+    const int channels = 2 * keys + values;
+    own_heads_ = own.heads.size();
+    own_values_ = own.value_channels.size();
+    loader.record(static_cast<int>(output_gate_));
+
+    const std::vector<Range> own_channels = {own.key_channels, shifted(own.key_channels, keys),
+                                             shifted(own.value_channels, 2 * keys)};
+    input_ = loader.linear(loader.sources({{"in_proj_qkv", channels, own_channels},
+                                           {"in_proj_z", values, {own.value_channels}},
+                                           {"in_proj_a", spec.heads, {own.heads}, /*sensitive=*/true},
+                                           {"in_proj_b", spec.heads, {own.heads}, /*sensitive=*/true}},
+                                          spec.hidden_size));
+    const auto convolution = ConvolutionSource::find(loader, "conv1d", channels, spec.taps, /*bias=*/false);
+    heads_ = RecurrentHeads(loader, whole, {},
+                            {.convolutions = convolution.in_three(keys, keys),
+                             .log_rates = loader.elements("A_log", spec.heads, own.heads),
+                             .step_biases = loader.elements("dt_bias", spec.heads, own.heads)});
+    norm_ = loader.norm("norm", spec.value_size, {.epsilon = spec.epsilon});
+    output_ = Projection(loader, "out_proj", spec.hidden_size, values);
+  }
+
+  std::vector<PartShare> cache_parts(const Backend& /*backend*/) const override { return heads_.cache_parts(); }
+
+  Tensor write_cache(Pass& pass, BlockInput input) const override {
+    Backend& backend = pass.backend();
+    const int first_step = heads_.input_size() + own_values_;
+    const Tensor projected = pass.buffer(input.values.rows, first_step + 2 * own_heads_);
+    backend.linear(*input_, input.values, projected, {.input_norm = input.norm});
+    const Tensor mixed = heads_.delta_rule(pass, projected, projected.slice_columns(first_step, own_heads_),
+                                           projected.slice_columns(first_step + own_heads_, own_heads_));
+    const Tensor own = pass.own_columns(mixed);
+    backend.normalize(*norm_, own, own, /*accumulate=*/false);
+    backend.recurrent().gate(output_gate_, projected.slice_columns(heads_.input_size(), own_values_), own);
+    return mixed;
+  }
+
+  void finish(Pass& pass, Tensor carried, BlockOutput output) const override {
+    output_.gather_and_run(pass, carried, output);
+  }
+
+ private:
+  GateKind output_gate_;
+  int own_heads_;
+  int own_values_;
+  std::unique_ptr<Linear> input_;  // queries, keys, values, gates, steps and strengths
+  RecurrentHeads heads_;
+  std::unique_ptr<Norm> norm_;
+  Projection output_;
+};
+
+}  // namespace
+
+Plan<Mixer> plan_delta_net(const DeltaNetSpec& spec) { return plan_under<DeltaNet>("linear_attn", spec); }
+
+}  // namespace estafet

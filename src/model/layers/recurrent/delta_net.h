@@ -1,0 +1,22 @@
+#pragma once
+
+#include "backend/recurrent_ops.h"
+#include "model/layers/layer.h"
+
+namespace estafet {
+
+struct DeltaNetSpec {
+  int hidden_size = 0;
+  int heads = 0;
+  int key_heads = 0;  // it divides `heads`
+  int key_size = 0;
+  int value_size = 0;
+  int taps = 0;       // of the convolution
+  float epsilon = 0;  // of the output norm
+  GateKind output_gate = GateKind::kSilu;
+};
+
+// The gated delta net: the delta rule with a decay for each head.
+Plan<Mixer> plan_delta_net(const DeltaNetSpec& spec);
+
+}  // namespace estafet

@@ -1,0 +1,140 @@
+#include "model/loading/loader.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/error.h"
+#include "base/hash.h"
+
+namespace estafet {
+
+Loader Loader::under(std::string_view name) const {
+  Loader inner = *this;
+  if (!name.empty()) inner.prefix_.append(name).append(".");
+  return inner;
+}
+
+Loader Loader::surveying() const {
+  Loader survey = *this;
+  survey.backend_ = nullptr;
+  return survey;
+}
+
+Loader Loader::used_by(double share) const {
+  Loader partial = *this;
+  partial.usage_ *= share;
+  return partial;
+}
+
+Range Loader::own_heads(int heads, std::string_view what) const {
+  const Place place = sharding().tensor;
+  if (heads % place.count != 0) fail(ErrorKind::kInvalid, "{} ranks do not divide {} {}", place.count, heads, what);
+  return place.share_of(heads);
+}
+
+Range Loader::own_or_shared_heads(int heads, std::string_view what) const {
+  const auto [rank, ranks] = sharding().tensor;
+  if (ranks <= heads || ranks % heads != 0) return own_heads(heads, what);
+  const int head = rank / (ranks / heads);
+  return {head, head + 1};
+}
+
+RowSelection Loader::own_rows(std::string name, int outputs, bool sensitive) const {
+  const Place place = sharding().tensor;
+  if (outputs < place.count) {
+    fail(ErrorKind::kInvalid, "{} ranks are more than the {} outputs of {}{}", place.count, outputs, prefix_, name);
+  }
+  return {std::move(name), outputs, {place.share_of(outputs)}, sensitive};
+}
+
+bool Loader::has(std::string_view name) const { return record_->weights.contains(prefix_ + std::string(name)); }
+
+std::string Loader::spelling(std::initializer_list<std::string_view> names, std::string_view member) const {
+  const auto* found = std::ranges::find_if(names, [&](auto name) { return has(std::string(name).append(member)); });
+  return std::string(found != names.end() ? *found : *names.begin());
+}
+
+TensorSource Loader::tensor(std::string_view name, std::initializer_list<int64_t> shape) const {
+  TensorSource source = record_->weights.tensor(prefix_ + std::string(name), shape);
+  record_->cost.parameters += source.rows * source.columns;
+  return source;
+}
+
+TensorSource Loader::elements(std::string_view name, int size, Range own) const {
+  return join_columns(tensor(name, {size}), {own});
+}
+
+IntegerSource Loader::integers(std::string_view name, std::initializer_list<int64_t> shape, int64_t limit) const {
+  return record_->weights.integers(prefix_ + std::string(name), shape, limit);
+}
+
+LinearSource Loader::sources(std::initializer_list<RowSelection> projections, int inputs, bool bias) const {
+  LinearSource source;
+  for (const auto& [name, outputs, rows, sensitive] : projections) {
+    if (sensitive) source.sensitive.push_back(count_of(source.weights));
+    source.weights.push_back(join_rows(tensor(name + ".weight", {outputs, inputs}), rows));
+    if (bias) source.biases.push_back(join_columns(tensor(name + ".bias", {outputs}), rows));
+  }
+  return source;
+}
+
+LinearSource Loader::fused_sources(const RowSelection& fused, int inputs, bool bias) const {
+  const LinearSource whole = sources({all_rows(fused.name, fused.outputs)}, inputs, bias);
+  LinearSource source;
+  for (const Range rows : fused.rows) {
+    source.weights.push_back(slice_rows(whole.weights.front(), rows));
+    if (bias) source.biases.push_back(join_columns(whole.biases.front(), {rows}));
+  }
+  return source;
+}
+
+std::unique_ptr<Linear> Loader::linear(const LinearSource& source) const {
+  for (int index = 0; index < count_of(source.weights); ++index) {
+    const double weights = usage_ * static_cast<double>(source.weights[index].rows * source.weights[index].columns);
+    cost().layer_weights += weights;
+    if (source.exact || std::ranges::count(source.sensitive, index) > 0) cost().sensitive_weights += weights;
+  }
+  const Gating& gating = source.gating;
+  if (source.gated) record(gating.slope, gating.cubic, gating.limit, gating.up_offset);
+  return backend_ != nullptr ? backend_->load_linear(source) : nullptr;
+}
+
+std::unique_ptr<Linear> Loader::whole_linear(const std::string& name, int outputs, int inputs, bool sensitive) const {
+  return linear(sources({all_rows(name, outputs, sensitive)}, inputs));
+}
+
+std::unique_ptr<Norm> Loader::norm(std::string_view name, int size, const NormForm& form) const {
+  return norm(tensor(std::string(name) + ".weight", {size}), form);
+}
+
+std::unique_ptr<Norm> Loader::norm(const TensorSource& weight, const NormForm& form) const {
+  record(form.epsilon, form.offset, form.scale);
+  // Made-up weights are drawn as the gains themselves.
+  const NormForm applied{form.epsilon, made_up() ? 0 : form.offset, form.scale};
+  return backend_ != nullptr ? backend_->load_norm(weight, applied) : nullptr;
+}
+
+std::unique_ptr<Norm> Loader::unweighted_norm(int size, float epsilon) const {
+  return norm(computed_source(1, size, [](int64_t /*row*/, int64_t /*column*/) { return 1.0F; }), {.epsilon = epsilon});
+}
+
+std::unique_ptr<Values> Loader::values(const TensorSource& source) const {
+  return backend_ != nullptr ? backend_->load_values(source) : nullptr;
+}
+
+std::shared_ptr<const Rope> Loader::rope(const RopeTable& table) const {
+  const std::vector<float>& frequencies = table.inverse_frequencies;
+  record(checksum(frequencies.data(), frequencies.size() * sizeof(float)), table.scale);
+  if (backend_ == nullptr) return nullptr;
+  for (const auto& [known, rope] : record_->ropes) {
+    if (known == table) return rope;
+  }
+  return record_->ropes.emplace_back(table, backend_->load_rope(frequencies, table.scale)).second;
+}
+
+void Loader::record_pooling(int tokens_per_row) const {
+  record(tokens_per_row);
+  record_->block_multiple = std::lcm(record_->block_multiple, tokens_per_row);
+}
+
+}  // namespace estafet

@@ -1,0 +1,77 @@
+#include "model/settings/attention.h"
+
+#include <cmath>
+
+#include "model/settings/common.h"
+#include "model/settings/rope.h"
+
+namespace estafet {
+
+AttentionSpec read_attention(const Settings& settings, const DecoderSpec& spec, const AttentionKind& kind) {
+  const int heads = settings.required_count("num_attention_heads", kMaxHeads);
+  const int kv_heads = settings.count("num_key_value_heads").value_or(heads);
+  if (heads % kv_heads != 0) {
+    settings.reject("num_key_value_heads", fmt::format("it must divide num_attention_heads ({})", heads));
+  }
+  const std::optional<int> given = settings.has("head_dim") ? settings.count("head_dim") : kind.usual_head_size;
+  if (!given && spec.hidden_size % heads != 0) {
+    settings.reject("num_attention_heads", fmt::format("it must divide hidden_size ({})", spec.hidden_size));
+  }
+  const int head_size = given.value_or(spec.hidden_size / heads);
+  if (head_size % 2 != 0 || head_size > kMaxHeadSize) {
+    settings.reject(given ? "head_dim" : "num_attention_heads",
+                    fmt::format("a head's size ({}) must be even and at most {}", head_size, kMaxHeadSize));
+  }
+  const bool bias = kind.reads_bias && settings.flag("attention_bias").value_or(false);
+  return {.hidden_size = spec.hidden_size,
+          .heads = heads,
+          .kv_heads = kv_heads,
+          .head_size = head_size,
+          .scale = static_cast<float>(1 / std::sqrt(head_size)),
+          .qkv_bias = bias,
+          .output_bias = bias,
+          .head_norms = kind.head_norms ? std::optional(spec.norm) : std::nullopt};
+}
+
+AttentionSpec read_rotary_attention(const ModelConfig& config, const DecoderSpec& spec, const AttentionKind& kind) {
+  AttentionSpec attention = read_attention(config.settings, spec, kind);
+  attention.rope = read_whole_rope(config, attention.head_size);
+  return attention;
+}
+
+int read_sliding_window(const Settings& settings) {
+  return settings.is_null("sliding_window") ? 0 : settings.count("sliding_window").value_or(4096);
+}
+
+LayerSet read_sliding_layers(const Settings& settings, int layers, const std::function<bool(int layer)>& usually) {
+  return choose_layers(settings, layers, {.chosen = {"sliding_attention"}, .others = {"full_attention"}}, usually);
+}
+
+Plan<Mixer> plan_windows(const Settings& settings, int layers, AttentionSpec attention, int window, int first_layer) {
+  const LayerSet sliding =
+      read_sliding_layers(settings, layers, [&](int layer) { return window > 0 && layer >= first_layer; });
+  if (window == 0 && any_layer(sliding)) settings.reject("layer_types", "the configuration turns on no sliding_window");
+  const Plan<Mixer> full = plan_self_attention(attention);
+  attention.window = window;
+  return by_layer(sliding, plan_self_attention(attention), full);
+}
+
+int read_index_head_size(const Settings& settings, std::string_view key, int turned) {
+  const int size = settings.required_count(key, kMaxHeadSize);
+  if (size < turned) {
+    settings.reject(key, fmt::format("it must be at least the {} elements that the rope turns", turned));
+  }
+  return size;
+}
+
+void read_index_groups(const Settings& settings, std::string_view budget_key, std::string_view group_key,
+                       IndexerSpec& indexer) {
+  const int budget = settings.required_count(budget_key, kMaxKeptTokens);
+  indexer.group_size = settings.required_count(group_key, kMaxGroupSize);
+  if (budget % indexer.group_size != 0) {
+    settings.reject(group_key, fmt::format("it must divide {} ({})", budget_key, budget));
+  }
+  indexer.kept = budget / indexer.group_size;
+}
+
+}  // namespace estafet

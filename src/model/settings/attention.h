@@ -1,0 +1,38 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string_view>
+
+#include "model/family.h"
+#include "model/layers/attention/self_attention.h"
+
+namespace estafet {
+
+// What a family's attention has, whatever its configuration says.
+struct AttentionKind {
+  std::optional<int> usual_head_size;  // without it, hidden_size / num_attention_heads
+  bool reads_bias = false;             // attention_bias may give each projection a bias
+  bool head_norms = false;             // of the queries and keys, in the form of the decoder's norms
+};
+
+// Without a rope or a window.
+AttentionSpec read_attention(const Settings& settings, const DecoderSpec& spec, const AttentionKind& kind = {});
+// With a rope that turns the whole head.
+AttentionSpec read_rotary_attention(const ModelConfig& config, const DecoderSpec& spec, const AttentionKind& kind = {});
+
+// sliding_window, where null means none. An absent key means 4096, as in transformers.
+int read_sliding_window(const Settings& settings);
+// The layers that layer_types gives a window, or without that setting those that `usually` picks.
+LayerSet read_sliding_layers(const Settings& settings, int layers, const std::function<bool(int layer)>& usually);
+// Gives `window`, which may be 0, to the sliding layers: usually those from `first_layer` on.
+Plan<Mixer> plan_windows(const Settings& settings, int layers, AttentionSpec attention, int window,
+                         int first_layer = 0);
+
+// The size of an indexer's heads, of which a rope turns `turned` elements.
+int read_index_head_size(const Settings& settings, std::string_view key, int turned);
+// Makes an indexer keep whole groups of the size `group_key`, up to a budget of tokens.
+void read_index_groups(const Settings& settings, std::string_view budget_key, std::string_view group_key,
+                       IndexerSpec& indexer);
+
+}  // namespace estafet

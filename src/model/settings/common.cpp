@@ -1,0 +1,76 @@
+#include "model/settings/common.h"
+
+#include <algorithm>
+
+namespace estafet {
+namespace {
+
+constexpr int kMaxLayers = 1024;
+constexpr int kMaxHiddenSize = 1 << 16;
+constexpr int kMaxVocabularySize = 1 << 21;
+
+// Further entries are of layers that predict further tokens.
+template <typename Entry>
+std::vector<Entry> cut_to_layers(const Settings& settings, int layers, std::string_view key, std::vector<Entry> list) {
+  if (!settings.has(key)) return {};
+  if (count_of(list) < layers) settings.reject(key, fmt::format("num_hidden_layers is {}", layers));
+  list.resize(layers);
+  return list;
+}
+
+}  // namespace
+
+ModelConfig with_defaults(ModelConfig config, std::string_view defaults) {
+  config.settings = config.settings.with_defaults(defaults);
+  return config;
+}
+
+DecoderSpec read_decoder_spec(const Settings& settings, std::string_view epsilon_key) {
+  settings.require_flag("is_causal", true);
+  settings.require_flag("rope_interleaved", false);
+  for (const std::string_view key : {"dual_chunk_attention_config", "attention_chunk_size", "llama_4_scaling",
+                                     "attn_logit_softcapping", "final_logit_softcapping", "per_layer_config"}) {
+    settings.require_absent(key);
+  }
+  return {.vocabulary_size = settings.required_count("vocab_size", kMaxVocabularySize),
+          .hidden_size = settings.required_count("hidden_size", kMaxHiddenSize),
+          .layers = settings.required_count("num_hidden_layers", kMaxLayers),
+          .norm = {.epsilon = settings.positive_float(epsilon_key, 1e-6)},
+          .tied_embeddings = settings.flag("tie_word_embeddings").value_or(false)};
+}
+
+void require_silu(const Settings& settings) { settings.require_text("hidden_act", {"silu", "swish"}); }
+
+MlpSpec read_mlp(const Settings& settings, const DecoderSpec& spec, std::string_view size_key) {
+  return {spec.hidden_size, settings.required_count(size_key, kMaxMlpSize)};
+}
+
+std::vector<int> read_layer_numbers(const Settings& settings, int layers, std::string_view key) {
+  return cut_to_layers(settings, layers, key, settings.integers(key));
+}
+
+std::vector<std::string> read_layer_types(const Settings& settings, int layers,
+                                          const std::vector<std::string_view>& known, std::string_view key) {
+  std::vector<std::string> types = cut_to_layers(settings, layers, key, settings.texts(key));
+  for (const std::string& type : types) {
+    if (std::ranges::count(known, type) > 0) continue;
+    settings.reject(key, fmt::format("{} is not supported", type), ErrorKind::kUnsupported);
+  }
+  return types;
+}
+
+LayerSet choose_layers(const Settings& settings, int layers, const LayerNames& names,
+                       const std::function<bool(int layer)>& usually) {
+  std::vector<std::string_view> known = names.chosen;
+  known.insert(known.end(), names.others.begin(), names.others.end());
+  const std::vector<std::string> types = read_layer_types(settings, layers, known, names.key);
+  LayerSet chosen(layers);
+  for (int layer = 0; layer < layers; ++layer) {
+    chosen[layer] = types.empty() ? usually(layer) : std::ranges::count(names.chosen, types[layer]) > 0;
+  }
+  return chosen;
+}
+
+bool any_layer(const LayerSet& layers) { return std::ranges::count(layers, true) > 0; }
+
+}  // namespace estafet

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "model/family.h"
+#include "model/layers/feed_forward/gated_mlp.h"
+
+// This folder has the readers of config.json that families share, so the layers know no key. These serve every family.
+
+namespace estafet {
+
+// Far above any real model, and low enough that sizes derived from them fit their types.
+inline constexpr int kMaxHeads = 1024;
+inline constexpr int kMaxHeadSize = 512;
+inline constexpr int kMaxMlpSize = 1 << 18;
+inline constexpr int kMaxRank = 1 << 14;        // of a low-rank projection
+inline constexpr int kMaxKeptTokens = 1 << 15;  // by an indexer
+inline constexpr int kMaxGroupSize = 256;       // the tokens of a pooled row
+
+// With the values of `defaults`, a JSON object, for the keys that are absent.
+ModelConfig with_defaults(ModelConfig config, std::string_view defaults);
+
+DecoderSpec read_decoder_spec(const Settings& settings, std::string_view epsilon_key = "rms_norm_eps");
+
+void require_silu(const Settings& settings);
+// Without biases, and gated by SiLU.
+MlpSpec read_mlp(const Settings& settings, const DecoderSpec& spec, std::string_view size_key = "intermediate_size");
+
+// These read a list with an entry for each layer, and give nothing if it is absent. Each text must be one of `known`.
+std::vector<int> read_layer_numbers(const Settings& settings, int layers, std::string_view key);
+std::vector<std::string> read_layer_types(const Settings& settings, int layers,
+                                          const std::vector<std::string_view>& known,
+                                          std::string_view key = "layer_types");
+
+// The names that such a list has for layers of two kinds.
+struct LayerNames {
+  std::string_view key = "layer_types";
+  std::vector<std::string_view> chosen;
+  std::vector<std::string_view> others;
+};
+
+// The layers with one of the chosen names, or without the list those that `usually` picks.
+LayerSet choose_layers(const Settings& settings, int layers, const LayerNames& names,
+                       const std::function<bool(int layer)>& usually);
+bool any_layer(const LayerSet& layers);
+
+}  // namespace estafet

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "model/family.h"
+#include "model/layers/attention/mla.h"
+#include "model/layers/feed_forward/mixture.h"
+#include "model/layers/residual/hyper_connection.h"
+
+// Readers of the settings that DeepSeek's families, and those derived from them, spell alike.
+
+namespace estafet {
+
+// The sizes and the scale, without a rope.
+MlaSpec read_mla(const Settings& settings, const DecoderSpec& spec);
+// Adds the rope, and the correction that YaRN makes to the scale.
+void read_mla_rope(const ModelConfig& config, MlaSpec& mla);
+// With a key for each token. A rope turns `turned` elements of each head.
+IndexerSpec read_indexer(const Settings& settings, int hidden_size, int turned);
+Gating read_swiglu_limit(const Settings& settings);
+
+struct FeedForwardKind {
+  // The defaults, and the family's scoring: softmax as in DeepSeek-V2, or sigmoid with a correction bias as in V3.
+  Routing routing;
+  int shared_experts = 1;  // by default
+  Gating gating;
+};
+
+// Dense MLPs in some layers, usually the first, and in the others a mixture with shared experts.
+Plan<FeedForward> read_deepseek_feed_forward(const Settings& settings, const DecoderSpec& spec,
+                                             const FeedForwardKind& kind);
+
+// From the keys that start with hc_.
+HyperSpec read_hyper_connections(const Settings& settings, const DecoderSpec& spec);
+
+}  // namespace estafet

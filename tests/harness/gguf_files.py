@@ -23,6 +23,12 @@ def read_bfloat16_tensors(folder):
     return tensors
 
 
+def _type_of(key, value):
+    """llama.cpp wants counts and token ids unsigned, where the package would pick a signed type."""
+    unsigned = type(value) is int and not key.startswith("general.sampling.")
+    return gguf.GGUFValueType.UINT32 if unsigned else gguf.GGUFValueType.get_type(value)
+
+
 def write_gguf(path, metadata, tensors):
     """`tensors` maps a name to its stored array and its type. Metadata that is None is left out."""
     metadata = dict(metadata)
@@ -31,7 +37,7 @@ def write_gguf(path, metadata, tensors):
         if key == "general.alignment":
             writer.add_custom_alignment(value)
         elif value is not None:
-            writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+            writer.add_key_value(key, value, _type_of(key, value))
     for name, (stored, kind) in tensors.items():
         writer.add_tensor(name, stored, raw_dtype=kind)
     writer.write_header_to_file()

@@ -19,6 +19,7 @@ from harness.split import (
     transferred,
     wait_until_idle,
 )
+from harness.tiers import offloading, serve_tiers, wait_until_stored
 
 FAMILIES = [family for family in all_families() if not family.variant]
 PROMPT = random_prompt(150, seed="family")
@@ -35,6 +36,7 @@ SMALL_CACHE = ["--num-gpu-blocks-override", 12, "--max-model-len", 192]
 PLAIN = ["--skip-tokenizer-init", "--dtype", "float32"]
 QUANTISED = ["--skip-tokenizer-init", "--quantization", "int8", "--kv-cache-dtype", "fp8"]
 LARGE_BLOCKS = ["--block-size", 128, "--prefix-match-unit", 16]
+DRAFTING = ["--speculative-config", {"method": "ngram", "prompt_lookup_min": 1, "num_speculative_tokens": 5}]
 
 
 def answers(server, bodies):
@@ -58,6 +60,7 @@ def case(request, tmp_path_factory):
         "staging": instance(folder, "kv_both", *PLAIN, *LARGE_BLOCKS, "--threads", 2, config=host_buffer),
         "pusher": instance(folder, "kv_producer", *QUANTISED, "--max-num-batched-tokens", 40, mode="push"),
         "receiver": instance(folder, "kv_consumer", *QUANTISED, "--block-size", 32, mode="push"),
+        "tiered": serve_tiers(folder, offloading(folder / "kv"), *PLAIN, *DRAFTING, env={"VLLM_SERVER_DEV_MODE": 1}),
     }
     with start_all(*servers.values()):
         yield SimpleNamespace(model=model, expected=answers(servers["alone"], REQUESTS), **servers)
@@ -83,6 +86,24 @@ def test_batched_and_preempted(case):
     alone = [answers(case.alone, [CROWD | {"prompt": prompt}])[0][0] for prompt in CROWD["prompt"]]
     assert answers(case.alone, [CROWD]) == answers(case.small, [CROWD]) == [alone]
     assert case.small.metric("num_preemptions_total") > 0
+
+
+def test_loaded_from_a_tier(case):
+    for body, expected, cached in zip(REQUESTS, case.expected, [144, 160], strict=False):
+        case.tiered.post_ok(ROUTE, body | {"n": 1, "max_tokens": 1})
+        wait_until_stored(case.tiered)
+        case.tiered.post("/reset_prefix_cache").raise_for_status()
+        before = case.tiered.metric("external_prefix_cache_hits_total")
+        assert answers(case.tiered, [body]) == [expected]
+        assert case.tiered.metric("external_prefix_cache_hits_total") >= before + cached
+
+
+def test_with_drafts_that_are_partly_rejected(case):
+    """With so few tokens to choose from, n-grams recur."""
+    body = request_for(random_prompt(45, seed=5), allowed_token_ids=[20, 21, 22], max_tokens=40, temperature=2, seed=4)
+    assert answers(case.tiered, [body]) == answers(case.alone, [body])
+    drafted, accepted = (case.tiered.metric(f"spec_decode_num_{kind}_tokens_total") for kind in ("draft", "accepted"))
+    assert 0 < accepted < drafted
 
 
 def check_split(pair, bodies, expected):

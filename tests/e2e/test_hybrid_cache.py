@@ -1,6 +1,6 @@
 """The settings and the memory of caches with windows or state."""
 
-from harness.families import all_families, make_model
+from harness.families import family_named, make_model
 from harness.server import serve
 from harness.split import ROUTE, answer, random_prompt, request_for
 
@@ -8,7 +8,7 @@ FLAGS = ["--skip-tokenizer-init", "--enable-prompt-tokens-details", "--language-
 
 
 def checkpoint(name, folder):
-    make_model(next(family for family in all_families() if family.name == name)).save_pretrained(folder)
+    make_model(family_named(name)).save_pretrained(folder)
     return folder
 
 

@@ -1,91 +1,37 @@
-"""The families whose caches have a row for several tokens: their settings, and splits in the middle of a row."""
+"""The families with an indexer, whose caches may have a row for several tokens."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import torch
 from safetensors.torch import load_file, save_file
 
 from families.indexed import GLM, QWEN4, V4
-from harness.families import COMMON, all_families, make_model, probe, publish
-from harness.server import start_all
+from harness import expect_startup_failure, serve, start_all
+from harness.families import COMMON, family_named, make_model, probe
+from harness.layouts import SMALL_STEPS
 from harness.split import ROUTE, Pair, answer, failures, instance, random_prompt, request_for, wait_until_idle
+from harness.tiers import offloading, serve_tiers, wait_until_stored
 
-FAMILIES = {family.name: family for family in all_families()}
-GLM_TEXT = GLM | {"model_type": "glm5_next_text"}
+NAMES = ["deepseek_v32", "glm5_next", "deepseek_v4", "qwen4_exp"]
 TOKENS = random_prompt(90, seed=0)
 PLAIN = ["--skip-tokenizer-init", "--dtype", "float32"]
+DUMMY = ["--skip-tokenizer-init", "--load-format", "dummy"]
+REAL_V4 = V4 | {"compress_rates": None}
+ODD_RATIOS = {
+    "glm5_next": GLM | {"model_type": "glm5_next_text", "index_kpool": 3},
+    "deepseek_v4": V4 | {"compress_rates": {"compressed_sparse_attention": 3, "heavily_compressed_attention": 12}},
+    "qwen4_exp": QWEN4 | {"indexer_budget": 36, "indexer_compress_ratio": 12},
+}
 
 
-def dummy_logprobs(folder, config):
+def configured(folder, config):
     (folder / "config.json").write_text(json.dumps(COMMON | config))
-    return probe(folder, TOKENS, dummy=True, block_size=128)
-
-
-@pytest.mark.parametrize(
-    ("config", "key", "value"),
-    [
-        (GLM_TEXT, "hc_mult", 17),
-        (GLM_TEXT, "index_kpool", 7),
-        (GLM_TEXT, "indexer_types", ["shared"] * 5),
-        (GLM_TEXT | {"indexer_types": None}, "index_topk_pattern", "FSX"),
-        (GLM_TEXT, "linear_lower_bound", 1),
-        (GLM_TEXT, "qk_rope_head_dim", 8),
-        (V4 | {"layer_types": None}, "compress_ratios", [0, 4, 2, 4]),
-        (V4, "expert_dtype", "fp4"),
-        (V4, "index_head_dim", 4),
-        (V4, "n_shared_experts", 2),
-        (V4, "norm_topk_prob", False),
-        (V4, "o_groups", 3),
-        (QWEN4, "eos_token_id", None),
-        (QWEN4, "indexer_compress_ratio", 3),
-        (QWEN4, "indexer_kv_heads", 2),
-        (QWEN4, "ngram_vocab_size_base", 1 << 30),
-        (QWEN4, "ple_embed_dim", 50),
-        (QWEN4, "ple_layer_ids", [0]),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_a_setting_that_is_not_implemented_is_named(tmp_path, config, key, value):
-    with pytest.raises(AssertionError, match=f"{key} is "):
-        dummy_logprobs(tmp_path, config | {key: value})
-
-
-@pytest.mark.parametrize(
-    ("config", "absent"),
-    [
-        (GLM_TEXT, ["layer_types", "indexer_types", "mlp_layer_types"]),
-        (GLM_TEXT | {"index_topk_freq": 3, "index_skip_topk_offset": 1}, ["indexer_types"]),
-        (V4 | {"num_hidden_layers": 6}, ["layer_types", "mlp_layer_types", "compress_rates"]),
-        (QWEN4, ["layer_types"]),
-    ],
-)
-def test_absent_settings_are_derived_as_transformers_derives_them(tmp_path, config, absent):
-    from transformers import AutoConfig
-
-    brief = {key: value for key, value in config.items() if key not in absent}
-    derived = AutoConfig.for_model(**json.loads(json.dumps(COMMON | brief))).to_dict()
-    spelt_out = brief | {key: derived[key] for key in absent}
-    assert dummy_logprobs(tmp_path, brief) == dummy_logprobs(tmp_path, spelt_out)
-
-
-def test_float8_scales_may_have_deepseek_v4s_name(tmp_path):
-    family = FAMILIES["deepseek_v4"]
-    make_model(family).save_pretrained(tmp_path / "saved")
-    file = publish(family, tmp_path / "saved", tmp_path / "hub") / "model.safetensors"
-    tensors = {name: tensor.clone() for name, tensor in load_file(file).items()}
-    codes = (tensors["layers.1.attn.wo_a.weight"] * 64).to(torch.float8_e4m3fn)
-    save_file(tensors | {"layers.1.attn.wo_a.weight": codes.float() / 64}, file)
-    expected = probe(file.parent, TOKENS)
-    save_file(
-        tensors | {"layers.1.attn.wo_a.weight": codes, "layers.1.attn.wo_a.scale": torch.tensor([[1 / 64]])}, file
-    )
-    assert probe(file.parent, TOKENS) == expected
+    return folder
 
 
 def test_a_stored_ngram_head_must_lie_in_its_table(tmp_path):
-    make_model(FAMILIES["qwen4_exp"]).save_pretrained(tmp_path)
+    make_model(family_named("qwen4_exp")).save_pretrained(tmp_path)
     tensors = {name: tensor.clone() for name, tensor in load_file(tmp_path / "model.safetensors").items()}
     tensors["model.layers.1.ple.ple_embedding.ngram_heads_offsets"][-1] = 500
     save_file(tensors, tmp_path / "model.safetensors")
@@ -93,10 +39,10 @@ def test_a_stored_ngram_head_must_lie_in_its_table(tmp_path):
         probe(tmp_path, TOKENS)
 
 
-@pytest.mark.parametrize("name", ["deepseek_v32", "glm5_next", "deepseek_v4", "qwen4_exp"])
+@pytest.mark.parametrize("name", NAMES)
 def test_splits_at_every_length_between_unequal_blocks_and_ranks(tmp_path, name):
     """Two of the larger blocks hold more than two of any of these models' groups."""
-    make_model(FAMILIES[name]).save_pretrained(tmp_path)
+    make_model(family_named(name)).save_pretrained(tmp_path)
     sharded = instance(tmp_path, "kv_both", *PLAIN, "-tp", 2, "--no-enable-prefix-caching")
     whole = instance(tmp_path, "kv_both", *PLAIN, "--block-size", 32, "--no-enable-prefix-caching")
 
@@ -111,3 +57,51 @@ def test_splits_at_every_length_between_unequal_blocks_and_ranks(tmp_path, name)
         list(pool.map(check, range(2, 67)))
         assert failures(sharded) == failures(whole) == 0
         wait_until_idle(sharded, whole)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_quantised_drafted_and_from_disk_in_every_kind_of_parallelism_at_once(tmp_path, name):
+    model = tmp_path / "model"
+    make_model(family_named(name)).save_pretrained(model)
+    flags = [model, offloading(tmp_path / "kv", cpu_bytes_to_use=0), "--skip-tokenizer-init"]
+    flags += ["--quantization", "int4", "--kv-cache-dtype", "fp8"]
+    drafting = ["--speculative-config", {"model": str(model), "num_speculative_tokens": 3}]
+    whole = serve_tiers(*flags)
+    sharded = serve_tiers(*flags, *SMALL_STEPS, *drafting, "-tp", 2, "-pp", 2, "-ep")
+    with start_all(whole, sharded):
+        for seed, (writer, reader) in enumerate([(whole, sharded), (sharded, whole)]):
+            body = request_for(random_prompt(150, seed=seed), max_tokens=20)
+            computed = writer.post_ok(ROUTE, body)
+            wait_until_stored(writer)
+            loaded = reader.post_ok(ROUTE, body)
+            assert answer(loaded) == answer(computed)
+            assert loaded["usage"]["prompt_tokens_details"]["cached_tokens"] == 144
+        assert sharded.metric("spec_decode_num_accepted_tokens_total") > 0
+        wait_until_idle(whole, sharded)
+
+
+def test_the_default_block_size_rises_for_the_model_and_its_drafter(tmp_path):
+    """DeepSeek-V4's real ratio is 128."""
+    model = configured(tmp_path, REAL_V4)
+    drafting = ["--speculative-config", {"model": str(model), "num_speculative_tokens": 3}]
+    prefill = instance(
+        model, "kv_both", *DUMMY, "--block-size", 256, "--no-enable-prefix-caching", config={"kv_buffer_device": "cpu"}
+    )
+    decode = instance(model, "kv_both", *DUMMY, *drafting, "--prefix-match-unit", 16)
+    with start_all(prefill, decode):
+        for length in (127, 128, 129, 130, 255, 257):
+            body = request_for(random_prompt(length, seed=length))
+            expected = answer(prefill.post_ok(ROUTE, body))
+            assert answer(Pair(prefill, decode).complete(body)) == answer(decode.post_ok(ROUTE, body)) == expected
+        wait_until_idle(prefill, decode)
+
+
+@pytest.mark.parametrize("name", ODD_RATIOS)
+def test_a_ratio_of_three_or_twelve_needs_blocks_of_48(tmp_path, name):
+    model = configured(tmp_path, ODD_RATIOS[name])
+    expect_startup_failure(serve(model, *DUMMY, "--block-size", 32), "--block-size must be a multiple of 48")
+    usual, larger = (instance(model, "kv_both", *DUMMY, *flags) for flags in ([], ["--block-size", 96]))
+    with start_all(usual, larger):
+        body = request_for(random_prompt(101, seed=1), max_tokens=14)
+        expected = answer(usual.post_ok(ROUTE, body))
+        assert answer(Pair(usual, larger).complete(body)) == answer(larger.post_ok(ROUTE, body)) == expected

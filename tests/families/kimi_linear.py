@@ -1,6 +1,6 @@
 import re
-from typing import Any
 
+from families.recurrent import slow_decays
 from harness.families import Config, Family, Tensors
 
 KIMI = {
@@ -23,10 +23,6 @@ KIMI = {
 }
 
 
-def slow_decay(name: str, noise: Any) -> Any:
-    return 1.5 * noise - 3 if name.endswith("A_log") else None
-
-
 def as_published(config: Config, tensors: Tensors) -> tuple[Config, Tensors]:
     kinds = list(enumerate(config.pop("layer_types"), start=1))
     config["linear_attn_config"] = {
@@ -43,4 +39,4 @@ def as_published(config: Config, tensors: Tensors) -> tuple[Config, Tensors]:
     return config, {re.sub(r"block_sparse_moe(\.\w+_proj)", r"mlp\1", name): value for name, value in tensors.items()}
 
 
-FAMILIES = [Family("kimi_linear", KIMI, as_published, slow_decay, has_experts=True)]
+FAMILIES = [Family("kimi_linear", KIMI, as_published, slow_decays, has_experts=True)]

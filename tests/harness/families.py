@@ -39,6 +39,10 @@ def all_families() -> list[Family]:
     return [family for file in files for family in importlib.import_module(f"families.{file.stem}").FAMILIES]
 
 
+def family_named(name: str) -> Family:
+    return next(family for family in all_families() if family.name == name)
+
+
 def _usual_values(name: str, noise: Any) -> Any:
     """Matrices keep their input's variance, and nothing is left at a value that would hide a mistake."""
     if noise.dim() == 1:

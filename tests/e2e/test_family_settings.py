@@ -1,0 +1,150 @@
+"""Each family's config.json, with dummy weights: what is refused, and what is derived."""
+
+import copy
+import json
+import math
+
+import pytest
+from transformers import AutoConfig
+
+from families.deepseek import V2, V3, V32
+from families.gemma3 import SHAPE as GEMMA
+from families.indexed import GLM, QWEN4, V4
+from families.kimi_linear import KIMI
+from families.minimax import TEXT as MINIMAX
+from families.minimax import published_config
+from families.qwen3_moe import SHAPE as QWEN3_MOE
+from families.recurrent import GRANITE, LFM2, QWEN, QWEN_EXPERTS
+from harness.families import COMMON, probe
+from harness.split import random_prompt
+
+TOKENS = random_prompt(90, seed=0)
+GLM_TEXT = GLM | {"model_type": "glm5_next_text"}
+QWEN_DENSE = QWEN | {"model_type": "qwen3_5_text", "intermediate_size": 96}
+QWEN_MOE = QWEN | QWEN_EXPERTS | {"model_type": "qwen3_5_moe_text"}
+PUBLISHED_MINIMAX = published_config(copy.deepcopy(MINIMAX))["text_config"]
+
+
+def dummy_logprobs(folder, config, tokens=TOKENS):
+    (folder / "config.json").write_text(json.dumps(COMMON | config))
+    return probe(folder, tokens, dummy=True, block_size=128)
+
+
+@pytest.mark.parametrize(
+    ("config", "key", "value"),
+    [
+        (GEMMA, "use_bidirectional_attention", True),
+        (GEMMA, "final_logit_softcapping", 30),
+        (GEMMA, "hidden_activation", "gelu"),
+        (GEMMA, "sliding_window", None),
+        (GEMMA, "rope_local_base_freq", 0),
+        (QWEN3_MOE, "shared_expert_intermediate_size", 64),
+        (QWEN3_MOE, "decoder_sparse_step", 0),
+        (QWEN3_MOE, "layer_types", ["full_attention", "sliding_attention", "full_attention"]),
+        (MINIMAX, "qk_norm_type", "per_layer"),
+        (MINIMAX, "attention_output_gate", True),
+        (MINIMAX, "mlp_layer_types", ["dense", "hash", "sparse"]),
+        (MINIMAX, "swiglu_alpha", 1e300),
+        (V2, "mlp_bias", True),
+        (V2, "moe_layer_freq", 2),
+        (V2, "norm_topk_prob", True),
+        (V2, "qk_rope_head_dim", 7),
+        (V2, "rope_interleave", False),
+        (V2, "topk_method", "noaux_tc"),
+        (V3, "index_topk", 64),
+        (V3, "kv_lora_rank", 1 << 20),
+        (V3, "q_lora_rank", -1),
+        (V3, "scoring_func", "softmax"),
+        (V32, "index_head_dim", 4),
+        (V32, "index_topk", 1 << 20),
+        (V32, "indexer_rope_interleave", True),
+        (V32, "mlp_layer_types", ["dense"]),
+        (V32, "q_lora_rank", 0),
+        (KIMI, "mla_use_nope", False),
+        (KIMI, "moe_router_activation_func", "softmax"),
+        (QWEN_DENSE, "attn_output_gate", False),
+        (QWEN_DENSE, "output_gate_type", "sigmoid"),
+        (QWEN_DENSE, "layer_types", ["sliding_attention"] * 4),
+        (QWEN_DENSE, "linear_conv_kernel_dim", 17),
+        (QWEN_DENSE, "linear_num_key_heads", 3),
+        (QWEN_DENSE, "partial_rotary_factor", 0.1),
+        (QWEN_MOE, "mlp_only_layers", [0]),
+        (QWEN_MOE, "norm_topk_prob", False),
+        (LFM2, "block_use_swiglu", False),
+        (LFM2, "conv_L_cache", 1),
+        (LFM2, "intermediate_size", 1),
+        (GRANITE, "position_embedding_type", "alibi"),
+        (GRANITE, "mamba_d_head", 8),
+        (GRANITE, "mamba_n_groups", 3),
+        (GRANITE, "mamba_n_heads", 6),
+        (GRANITE, "time_step_limit", [2, 1]),
+        (GLM_TEXT, "hc_mult", 17),
+        (GLM_TEXT, "index_kpool", 7),
+        (GLM_TEXT, "indexer_types", ["shared"] * 5),
+        (GLM_TEXT | {"indexer_types": None}, "index_topk_pattern", "FSX"),
+        (GLM_TEXT, "linear_lower_bound", 1),
+        (GLM_TEXT, "qk_rope_head_dim", 8),
+        (V4 | {"layer_types": None}, "compress_ratios", [0, 4, 2, 4]),
+        (V4, "expert_dtype", "int4"),
+        (V4, "index_head_dim", 4),
+        (V4, "n_shared_experts", 2),
+        (V4, "norm_topk_prob", False),
+        (V4, "o_groups", 3),
+        (QWEN4, "eos_token_id", None),
+        (QWEN4, "indexer_compress_ratio", 3),
+        (QWEN4, "indexer_kv_heads", 2),
+        (QWEN4, "ngram_vocab_size_base", 1 << 30),
+        (QWEN4, "ple_embed_dim", 50),
+        (QWEN4, "ple_layer_ids", [0]),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_setting_that_is_not_implemented_is_named(tmp_path, config, key, value):
+    with pytest.raises(AssertionError, match=f"{key} is .*, but"):
+        dummy_logprobs(tmp_path, config | {key: value})
+
+
+@pytest.mark.parametrize(
+    ("config", "holder", "key", "value"),
+    [
+        (KIMI | {"layer_types": None}, "linear_attn_config", "kda_layers", [1]),
+        (KIMI, "linear_attn_config", "gate_lower_bound", -5),
+        (PUBLISHED_MINIMAX, "sparse_attention_config", "sparse_score_type", "lse"),
+        (PUBLISHED_MINIMAX, "sparse_attention_config", "sparse_init_block", 1),
+        (PUBLISHED_MINIMAX, "sparse_attention_config", "sparse_disable_index_value", [0, 1, 0]),
+        (PUBLISHED_MINIMAX, "sparse_attention_config", "sparse_attention_freq", [1]),
+        (PUBLISHED_MINIMAX, "sparse_attention_config", "sparse_num_index_heads", 4),
+        (PUBLISHED_MINIMAX, "sparse_attention_config", "sparse_block_size", 0),
+        (PUBLISHED_MINIMAX, "sparse_attention_config", "sparse_local_block", 5),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_nested_setting_is_named_with_its_holder(tmp_path, config, holder, key, value):
+    with pytest.raises(AssertionError, match=f"{holder}.{key} is .*, but"):
+        dummy_logprobs(tmp_path, config | {holder: config.get(holder, {}) | {key: value}})
+
+
+@pytest.mark.parametrize(
+    ("config", "absent"),
+    [
+        (GLM_TEXT, ["layer_types", "indexer_types", "mlp_layer_types"]),
+        (GLM_TEXT | {"index_topk_freq": 3, "index_skip_topk_offset": 1}, ["indexer_types"]),
+        (V4 | {"num_hidden_layers": 6}, ["layer_types", "mlp_layer_types", "compress_rates"]),
+        (QWEN4, ["layer_types"]),
+        (KIMI | {"num_hidden_layers": 6}, ["layer_types"]),
+        (LFM2 | {"full_attn_idxs": [2]}, ["layer_types"]),
+        (MINIMAX, ["layer_types", "mlp_layer_types"]),
+    ],
+)
+def test_absent_settings_are_derived_as_transformers_derives_them(tmp_path, config, absent):
+    brief = {key: value for key, value in config.items() if key not in absent}
+    derived = AutoConfig.for_model(**json.loads(json.dumps(COMMON | brief))).to_dict()
+    spelt_out = brief | {key: derived[key] for key in absent}
+    assert dummy_logprobs(tmp_path, brief) == dummy_logprobs(tmp_path, spelt_out)
+
+
+def test_granite_needs_no_shared_mlp_beside_its_experts(tmp_path):
+    config = GRANITE | {"shared_intermediate_size": 0}
+    first, second = (dummy_logprobs(tmp_path, config, start + TOKENS[:40]) for start in ([5, 6], [7, 8]))
+    assert all(math.isfinite(logprob) for logprob in first)
+    assert abs(first[-1] - second[-1]) > 1e-4

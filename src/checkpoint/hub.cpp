@@ -122,8 +122,9 @@ std::filesystem::path fetch_model(const ModelRequest& request, const HubModel& m
 std::filesystem::path resolve_model(const ModelRequest& request) {
   std::error_code unknown;
   const std::filesystem::file_status status = std::filesystem::status(request.model, unknown);
-  if (std::filesystem::is_directory(status))
+  if (std::filesystem::is_directory(status)) {
     return find_gguf_file(request.model, request.format).value_or(request.model);
+  }
   if (std::filesystem::exists(status)) {
     if (!gguf::is_gguf_file(request.model)) {
       fail(ErrorKind::kInvalid, "{} is a file, and not GGUF; name the folder that holds config.json", request.model);

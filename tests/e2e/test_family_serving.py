@@ -9,9 +9,11 @@ from harness.families import all_families, make_model
 from harness.reference import FLOAT32_TOLERANCE, mean_error, reference_logprobs
 from harness.server import start_all
 from harness.split import (
+    HOST_BUFFER,
     ROUTE,
     Pair,
     answer,
+    cached_tokens,
     failures,
     instance,
     random_prompt,
@@ -43,21 +45,16 @@ def answers(server, bodies):
     return [answer(server.post_ok(ROUTE, body)) for body in bodies]
 
 
-def cached_tokens(reply):
-    return reply["usage"]["prompt_tokens_details"]["cached_tokens"]
-
-
 @pytest.fixture(scope="module", params=FAMILIES, ids=lambda family: family.name)
 def case(request, tmp_path_factory):
     """Each server plays several parts, since starting one costs more than its requests do."""
     folder = tmp_path_factory.mktemp(request.param.name)
     model = make_model(request.param)
     model.save_pretrained(folder)
-    host_buffer = {"kv_buffer_device": "cpu"}
     servers = {
         "alone": instance(folder, "kv_both", *PLAIN, "--no-enable-prefix-caching", "--block-size", 48),
         "small": instance(folder, "kv_both", *PLAIN, *SMALL_CACHE, "--max-num-batched-tokens", 23),
-        "staging": instance(folder, "kv_both", *PLAIN, *LARGE_BLOCKS, "--threads", 2, config=host_buffer),
+        "staging": instance(folder, "kv_both", *PLAIN, *LARGE_BLOCKS, "--threads", 2, config=HOST_BUFFER),
         "pusher": instance(folder, "kv_producer", *QUANTISED, "--max-num-batched-tokens", 40, mode="push"),
         "receiver": instance(folder, "kv_consumer", *QUANTISED, "--block-size", 32, mode="push"),
         "tiered": serve_tiers(folder, offloading(folder / "kv"), *PLAIN, *DRAFTING, env={"VLLM_SERVER_DEV_MODE": 1}),

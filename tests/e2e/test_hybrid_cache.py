@@ -2,7 +2,7 @@
 
 from harness.families import family_named, make_model
 from harness.server import serve
-from harness.split import ROUTE, answer, random_prompt, request_for
+from harness.split import ROUTE, answer, cached_tokens, random_prompt, request_for
 
 FLAGS = ["--skip-tokenizer-init", "--enable-prompt-tokens-details", "--language-model-only"]
 
@@ -20,7 +20,7 @@ def test_only_snapshots_let_a_model_with_state_resume(tmp_path):
         with serve(folder, *FLAGS, "--block-size", 1024, "--mamba-cache-mode", mode) as server:
             server.post_ok(ROUTE, body)
             replies[mode] = server.post_ok(ROUTE, body)
-    assert [reply["usage"]["prompt_tokens_details"]["cached_tokens"] for reply in replies.values()] == [256, 0]
+    assert [cached_tokens(reply) for reply in replies.values()] == [256, 0]
     assert answer(replies["align"]) == answer(replies["none"])
 
 

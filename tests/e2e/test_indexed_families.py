@@ -10,7 +10,19 @@ from families.indexed import GLM, QWEN4, V4
 from harness import expect_startup_failure, serve, start_all
 from harness.families import COMMON, family_named, make_model, probe
 from harness.layouts import SMALL_STEPS
-from harness.split import ROUTE, Pair, answer, failures, instance, random_prompt, request_for, wait_until_idle
+from harness.split import (
+    HOST_BUFFER,
+    ROUTE,
+    Pair,
+    answer,
+    cached_tokens,
+    check_moved,
+    failures,
+    instance,
+    random_prompt,
+    request_for,
+    wait_until_idle,
+)
 from harness.tiers import offloading, serve_tiers, wait_until_stored
 
 NAMES = ["deepseek_v32", "glm5_next", "deepseek_v4", "qwen4_exp"]
@@ -50,8 +62,7 @@ def test_splits_at_every_length_between_unequal_blocks_and_ranks(tmp_path, name)
         # Enough tokens to finish the row that the handover cuts.
         body = request_for(TOKENS[:length], max_tokens=(1 - length) % 16 + 1)
         reply = (Pair(sharded, whole) if length % 3 else Pair(whole, sharded)).complete(body)
-        assert answer(reply) == answer(whole.post_ok(ROUTE, body)), length
-        assert reply["usage"]["prompt_tokens_details"]["cached_tokens"] == length - 1
+        check_moved(reply, body, whole)
 
     with start_all(sharded, whole), ThreadPoolExecutor(16) as pool:
         list(pool.map(check, range(2, 67)))
@@ -75,7 +86,7 @@ def test_quantised_drafted_and_from_disk_in_every_kind_of_parallelism_at_once(tm
             wait_until_stored(writer)
             loaded = reader.post_ok(ROUTE, body)
             assert answer(loaded) == answer(computed)
-            assert loaded["usage"]["prompt_tokens_details"]["cached_tokens"] == 144
+            assert cached_tokens(loaded) == 144
         assert sharded.metric("spec_decode_num_accepted_tokens_total") > 0
         wait_until_idle(whole, sharded)
 
@@ -84,9 +95,7 @@ def test_the_default_block_size_rises_for_the_model_and_its_drafter(tmp_path):
     """DeepSeek-V4's real ratio is 128."""
     model = configured(tmp_path, REAL_V4)
     drafting = ["--speculative-config", {"model": str(model), "num_speculative_tokens": 3}]
-    prefill = instance(
-        model, "kv_both", *DUMMY, "--block-size", 256, "--no-enable-prefix-caching", config={"kv_buffer_device": "cpu"}
-    )
+    prefill = instance(model, "kv_both", *DUMMY, "--block-size", 256, "--no-enable-prefix-caching", config=HOST_BUFFER)
     decode = instance(model, "kv_both", *DUMMY, *drafting, "--prefix-match-unit", 16)
     with start_all(prefill, decode):
         for length in (127, 128, 129, 130, 255, 257):

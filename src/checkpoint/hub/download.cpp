@@ -58,8 +58,9 @@ class PartialFile {
   }
 
   void move_to(const std::filesystem::path& destination) const {
-    if (fsync(file_.get()) != 0)
+    if (fsync(file_.get()) != 0) {
       fail(ErrorKind::kUnavailable, "cannot write {}: {}", path_.string(), system_error_text());
+    }
     std::filesystem::rename(path_, destination);
   }
 

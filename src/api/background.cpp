@@ -4,19 +4,43 @@
 #include <optional>
 #include <utility>
 
+#include "api/request_limits.h"
 #include "base/error.h"
 
 namespace estafet::api {
 
-void Background::run(Size size, http::Task work, Done done) {
-  Job job{.size = size, .work = std::move(work), .done = std::move(done)};
-  if (size == Size::kSmall) {
+void Background::run(Kind kind, http::Task work, Done done) {
+  Job job{.kind = kind, .work = std::move(work), .done = std::move(done)};
+  if (kind == Kind::kSmall) {
     start(std::move(job));
     return;
   }
-  Lane& lane = lane_of(size);
+  Lane& lane = lane_of(kind);
   lane.waiting.push_back(std::move(job));
   if (!lane.busy) start_next(lane);
+}
+
+void Background::read_body(size_t body_bytes, http::Task work, Done done) {
+  constexpr size_t kLargestSmallBody = size_t{64} << 10U;
+  const bool large = body_bytes > kLargestSmallBody;
+  if (large && unread_bytes_ + body_bytes > kMaxBacklogBytes) {
+    const Error full(ErrorKind::kOverloaded, "too many large requests are waiting to be read; retry later");
+    return done(&full);
+  }
+  unread_bytes_ += body_bytes;
+  run(large ? Kind::kLarge : Kind::kSmall, std::move(work),
+      [this, body_bytes, done = std::move(done)](const std::exception* error) {
+        unread_bytes_ -= body_bytes;
+        done(error);
+      });
+}
+
+void Background::compile_grammar(http::Task work, Done done) {
+  if (grammars_.waiting.size() >= kMaxWaitingGrammars) {
+    const Error full(ErrorKind::kOverloaded, "too many grammars are waiting to be compiled; retry later");
+    return done(&full);
+  }
+  run(Kind::kGrammar, std::move(work), std::move(done));
 }
 
 void Background::start(Job job) {
@@ -31,8 +55,8 @@ void Background::start(Job job) {
           failure->emplace(ErrorKind::kInternal, error.what());
         }
       },
-      [this, failure, size = job.size, done = std::move(job.done)] {
-        if (size != Size::kSmall) start_next(lane_of(size));
+      [this, failure, kind = job.kind, done = std::move(job.done)] {
+        if (kind != Kind::kSmall) start_next(lane_of(kind));
         done(*failure ? &**failure : nullptr);
       });
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <deque>
 #include <exception>
@@ -13,20 +14,22 @@ namespace estafet::api {
 // leaves a thread for the small ones. Use it on the loop's thread.
 class Background {
  public:
-  enum class Size : uint8_t { kSmall, kLarge, kGrammar };
+  enum class Kind : uint8_t { kSmall, kLarge, kGrammar };
   // Runs on the loop. `error` is what the work threw, or null.
   using Done = std::function<void(const std::exception* error)>;
 
   explicit Background(http::EventLoop& loop) : loop_(loop) {}
 
   // `work` may outlive this object, so it must own what it uses.
-  void run(Size size, http::Task work, Done done);
+  void run(Kind kind, http::Task work, Done done);
 
-  size_t waiting_grammars() const { return grammars_.waiting.size(); }
+  // If too much of the same kind is waiting, these call `done` at once, with kOverloaded.
+  void read_body(size_t body_bytes, http::Task work, Done done);
+  void compile_grammar(http::Task work, Done done);
 
  private:
   struct Job {
-    Size size;
+    Kind kind;
     http::Task work;
     Done done;
   };
@@ -36,13 +39,14 @@ class Background {
     bool busy = false;
   };
 
-  Lane& lane_of(Size size) { return size == Size::kLarge ? large_jobs_ : grammars_; }
+  Lane& lane_of(Kind kind) { return kind == Kind::kLarge ? large_jobs_ : grammars_; }
   void start(Job job);
   void start_next(Lane& lane);
 
   http::EventLoop& loop_;
   Lane large_jobs_;
   Lane grammars_;
+  size_t unread_bytes_ = 0;
 };
 
 }  // namespace estafet::api

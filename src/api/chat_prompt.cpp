@@ -149,7 +149,8 @@ ChatPrompt render_chat_prompt(const Field& body, const ServedModel& model) {
 
   const ChatTemplate& chat_template = model.chat_template;
   const std::string_view culprit = options.request_template ? "chat_template" : "messages";
-  const std::string source = options.request_template ? std::string(*options.request_template) : chat_template.source();
+  const std::string source = options.request_template ? std::string(*options.request_template)
+                                                      : chat_template.source(/*for_tools=*/options.tools != nullptr);
   const MessageStyle style{
       .content_parts = blame_on_field(culprit, [&] { return chat_template.takes_content_parts(options); }),
       .knows_developer_role = source.find("developer") != std::string::npos};

@@ -5,7 +5,6 @@
 namespace estafet::api {
 
 using http::Field;
-using http::kAnySize;
 using http::kMaxInt;
 using http::quote;
 using http::refuse;

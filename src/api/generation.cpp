@@ -119,8 +119,9 @@ void Generation::apply(int prompt, Output output) {
     // Several prompts may be on several data-parallel ranks, and only the instance's own address leads to all.
     const auto instance =
         runs_.size() > 1 && request_->transfer.is_prefill() ? context_.engine.address() : std::nullopt;
-    if (instance)
+    if (instance) {
       ticket_ = {instance->holder, instance->engine_id, instance->incarnation, ticket_->lease, ticket_->tokens};
+    }
   }
 
   const int index = (prompt * request_->choices_per_prompt) + output.choice;
@@ -193,7 +194,7 @@ void Generation::flush() {
   formatting_ = true;
   const auto text = std::make_shared<std::string>();
   context_.background.run(
-      work > kMostWorkOfASmallJob ? Background::Size::kLarge : Background::Size::kSmall,
+      work > kMostWorkOfASmallJob ? Background::Kind::kLarge : Background::Kind::kSmall,
       [text, format = std::move(format)]() mutable { *text = format(); },
       [self = shared_from_this(), text, last](const std::exception* error) {
         self->formatting_ = false;

@@ -7,11 +7,10 @@
 
 #include "api/answer_form.h"
 #include "api/common_fields.h"
-#include "api/request_limits.h"
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/json.h"
-#include "http/rank_header.h"
+#include "http/request_headers.h"
 #include "translation/translator.h"
 
 namespace estafet::api {
@@ -35,18 +34,13 @@ std::vector<std::shared_ptr<grammar::Matcher>> start_matchers(const grammar::Gra
 void Intake::read(std::shared_ptr<const ServedModel> model) {
   request->model = std::move(model);
   Json json = parse_json(std::exchange(body, {}), "the request body");
-  if (translator) json = translator->read_request(json);
-  const Field fields(json);
-
-  const std::optional<Field> body_id = fields.find("request_id");
-  if (!request_id && body_id && body_id->json().is_string() && !body_id->text().empty()) request_id = body_id->text();
-  const bool id_fits = !request_id || request_id->size() <= kMaxNameBytes;
-  prompt_count = dialect.count_prompts(fields);
-  request->transfer.read(fields, id_fits ? request_id : std::nullopt, request->model->options);
-
+  read_transfer(Field(json));
   if (draining) fail(ErrorKind::kUnavailable, "the server is shutting down; send the request to another instance");
-  if (body_id) body_id->text(kMaxNameBytes);
-  if (!id_fits) refuse("X-Request-Id", fmt::format("must have at most {} bytes", kMaxNameBytes));
+  if (translator) json = translator->read_request(json);
+
+  const Field fields(json);
+  if (const auto body_id = fields.find("request_id")) body_id->text(http::kMaxRequestIdBytes);
+  http::check_request_id(request_id);
   const int ranks = request->model->options.data_parallel_size;
   if (pinned_rank && (*pinned_rank < 0 || *pinned_rank >= ranks)) {
     refuse(http::kRankHeader, fmt::format("must be from 0 to {}, as --data-parallel-size is {}", ranks - 1, ranks));
@@ -65,6 +59,14 @@ void Intake::read(std::shared_ptr<const ServedModel> model) {
   if (const auto known = request->model->grammars->find(request->grammar->ebnf)) {
     matchers = start_matchers(*known, *request);
   }
+}
+
+void Intake::read_transfer(const Field& fields) {
+  const std::optional<Field> body_id = fields.find("request_id");
+  if (!request_id && body_id && body_id->json().is_string() && !body_id->text().empty()) request_id = body_id->text();
+  const bool id_fits = request_id && request_id->size() <= http::kMaxRequestIdBytes;
+  prompt_count = dialect.count_prompts(fields);
+  request->transfer.read(fields, id_fits ? request_id : std::nullopt, request->model->options);
 }
 
 void Intake::compile() {

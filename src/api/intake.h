@@ -39,6 +39,9 @@ struct Intake {
   // After reading: whether the request has a grammar that is not in the cache. One thread at a time may compile.
   bool needs_compiling() const { return request->grammar && matchers.empty(); }
   void compile();
+
+ private:
+  void read_transfer(const Field& fields);
 };
 
 }  // namespace estafet::api

@@ -13,8 +13,6 @@
 namespace estafet::api {
 namespace {
 
-constexpr std::string_view kEndOfStream = "[DONE]";
-
 Json finish_reason_json(FinishReason reason) {
   if (reason == FinishReason::kNone) return nullptr;
   if (reason == FinishReason::kStop) return "stop";
@@ -76,12 +74,12 @@ std::string format_events(const Dialect& dialect, const GenerationRequest& reque
   for (Json& chunk : chunks) {
     events += http::format_event(dump_json(in_envelope(request, dialect.names().chunk_object, std::move(chunk))));
   }
-  if (summary) events += http::format_event(kEndOfStream);
+  if (summary) events += http::format_event(http::kDoneEvent);
   return events;
 }
 
 std::string format_error_events(const std::exception& error) {
-  return http::format_event(http::error_response(error).body) + http::format_event(kEndOfStream);
+  return http::format_event(http::error_response(error).body) + http::format_event(http::kDoneEvent);
 }
 
 size_t formatting_work(const GenerationRequest& request, std::span<const ChoiceDelta> deltas) {

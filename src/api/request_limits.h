@@ -22,7 +22,7 @@ inline constexpr size_t kMaxBadWordBytes = 128;
 inline constexpr size_t kMaxGuidedChoices = 4096;
 
 inline constexpr size_t kMaxCacheSaltCharacters = 1024;
-inline constexpr size_t kMaxNameBytes = 256;  // a request id, a role, an engine id
+inline constexpr size_t kMaxNameBytes = 256;  // a role, a host, an engine id
 // Text that need not fit the context: for /tokenize, or before truncate_prompt_tokens.
 inline constexpr size_t kMaxLooseTextBytes = size_t{8} << 20U;
 inline constexpr size_t kMaxDetokenizeTokens = size_t{1} << 20U;

@@ -4,7 +4,7 @@
 #include "api/served_model.h"
 #include "base/json_fwd.h"
 
-// The replies of /tokenize, /detokenize and /tokenizer_info.
+// The replies of /tokenize, /v1/messages/count_tokens, /detokenize and /tokenizer_info.
 namespace estafet::api {
 
 Json tokenize(const Field& body, const ServedModel& model);

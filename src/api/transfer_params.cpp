@@ -13,12 +13,13 @@
 #include "api/request_limits.h"
 #include "base/hash.h"
 #include "base/json.h"
+#include "http/request_headers.h"
 
 namespace estafet::api {
 namespace {
 
 // A request id with what unique_lease_name adds to it.
-constexpr size_t kMaxLeaseNameBytes = kMaxNameBytes + 32;
+constexpr size_t kMaxLeaseNameBytes = http::kMaxRequestIdBytes + 32;
 
 std::string unique_lease_name(const std::optional<std::string>& request_id) {
   return fmt::format("cmpl-{}-{}", request_id ? *request_id : random_hex(32), random_hex(16));

@@ -1,8 +1,10 @@
 #include "http/client.h"
 
+#include <limits>
 #include <utility>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "http/parser.h"
 #include "http/socket.h"
 #include "http/wire.h"
@@ -184,6 +186,17 @@ CallResult fetch(const Url& url, const Request& request, const CallOptions& opti
   const Call call(loop, url, request, {.on_done = keep_result}, options);
   loop.run();
   return result;
+}
+
+Json parse_reply(std::string_view text) {
+  constexpr JsonLimits kLimits{.max_object_members = std::numeric_limits<int>::max(),
+                               .max_values = std::numeric_limits<size_t>::max()};
+  try {
+    Json reply = parse_json(text, "the reply", kLimits);
+    return reply.is_object() ? std::move(reply) : Json();
+  } catch (const Error&) {
+    return nullptr;
+  }
 }
 
 }  // namespace estafet::http

@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/json_fwd.h"
 #include "base/types.h"
 #include "http/event_loop.h"
 #include "http/message.h"
@@ -73,5 +74,8 @@ class Call {
 
 // Blocks, on a loop of its own.
 CallResult fetch(const Url& url, const Request& request, const CallOptions& options = {});
+
+// The body of a reply or the data of an event, which may be far larger than a request. Null if it is no JSON object.
+Json parse_reply(std::string_view text);
 
 }  // namespace estafet::http

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "http/error_response.h"
+#include "http/request_headers.h"
 
 namespace estafet::http {
 namespace {
@@ -53,7 +54,7 @@ Headers CorsRules::reply_headers(const Request& request) const {
   if (!origin || !is_listed(origins, *origin)) return added;
   // Browsers refuse a wildcard together with credentials.
   added.emplace_back("Access-Control-Allow-Origin", is_listed(origins, "*") && !credentials ? "*" : *origin);
-  added.emplace_back("Access-Control-Expose-Headers", "X-Request-Id");
+  added.emplace_back("Access-Control-Expose-Headers", kRequestIdHeader);
   if (credentials) added.emplace_back("Access-Control-Allow-Credentials", "true");
   return added;
 }

@@ -12,37 +12,29 @@
 #include "base/log.h"
 #include "base/utf8.h"
 #include "http/error_response.h"
+#include "http/request_headers.h"
+#include "http/wrapped_reply.h"
 
 namespace estafet::http {
 namespace {
-
-constexpr std::string_view kIdHeader = "X-Request-Id";
-constexpr size_t kMaxEchoedIdBytes = 256;
 
 void set_header(Headers& headers, std::string_view name, std::string_view value) {
   std::erase_if(headers, [&](const auto& header) { return equal_ignoring_case(header.first, name); });
   headers.emplace_back(name, value);
 }
 
-class ReplyWithHeaders final : public Reply {
+class ReplyWithHeaders final : public WrappedReply {
  public:
-  ReplyWithHeaders(ReplyPtr reply, Headers headers) : reply_(std::move(reply)), headers_(std::move(headers)) {}
+  ReplyWithHeaders(ReplyPtr reply, Headers headers) : WrappedReply(std::move(reply)), headers_(std::move(headers)) {}
 
   void send(Response response) override {
     response.headers = with_own(std::move(response.headers));
-    reply_->send(std::move(response));
+    WrappedReply::send(std::move(response));
   }
 
   void begin_stream(int status, std::string_view content_type, const Headers& headers) override {
-    reply_->begin_stream(status, content_type, with_own(headers));
+    WrappedReply::begin_stream(status, content_type, with_own(headers));
   }
-
-  void write(std::string_view bytes) override { reply_->write(bytes); }
-  void end() override { reply_->end(); }
-  void abort() override { reply_->abort(); }
-  void on_client_gone(Task callback) override { reply_->on_client_gone(std::move(callback)); }
-  bool is_open() const override { return reply_->is_open(); }
-  bool is_streaming() const override { return reply_->is_streaming(); }
 
  private:
   Headers with_own(Headers headers) const {
@@ -50,7 +42,6 @@ class ReplyWithHeaders final : public Reply {
     return headers;
   }
 
-  ReplyPtr reply_;
   Headers headers_;
 };
 
@@ -78,7 +69,7 @@ class Guard {
   void operator()(Request request, ReplyPtr reply) const {
     Headers added = options_.cors.reply_headers(request);
     const std::string id = id_of(request);
-    if (options_.request_ids) added.emplace_back(kIdHeader, id);
+    if (options_.request_ids) added.emplace_back(kRequestIdHeader, id);
     if (!added.empty()) reply = std::make_shared<ReplyWithHeaders>(std::move(reply), std::move(added));
     if (auto answer = options_.cors.answer_preflight(request)) return reply->send(std::move(*answer));
 
@@ -93,8 +84,8 @@ class Guard {
  private:
   std::string id_of(const Request& request) const {
     if (!options_.request_ids && !options_.log_requests) return {};
-    const std::string_view id = request.header(kIdHeader).value_or("");
-    return id.empty() || id.size() > kMaxEchoedIdBytes ? random_hex(32) : to_valid_utf8(id);
+    const std::optional<std::string> id = find_request_id(request.headers);
+    return id && id->size() <= kMaxRequestIdBytes ? *id : random_hex(32);
   }
 
   // With no key set, whatever the client brought: it may be meant for a router's instances.

@@ -41,6 +41,8 @@ class MessageParser {
   void start_next_message();
 
   ParsedMessage& message() { return message_; }
+  // False while nothing but blank lines has been parsed.
+  bool has_begun() const { return beast_ != nullptr; }
   size_t unparsed_bytes() const { return input_.size(); }
 
   class Beast;

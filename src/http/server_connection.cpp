@@ -61,14 +61,14 @@ void ServerConnection::on_input(std::string_view bytes) {
 }
 
 void ServerConnection::read_request() {
-  if (state_ == State::kIdle) {
-    state_ = State::kReadingHead;
-    set_deadline(context_->limits.read_timeout);
-  }
   try {
     parser_.parse();
   } catch (const Error& error) {
     return refuse(error.kind() == ErrorKind::kTooLarge ? 431 : 400, error.what());
+  }
+  if (state_ == State::kIdle && parser_.has_begun()) {
+    state_ = State::kReadingHead;
+    set_deadline(context_->limits.read_timeout);
   }
   if (!parser_.message().has_head) return;
   head_only_ = parser_.message().method == "HEAD";

@@ -1,50 +1,22 @@
 #include "http/socket.h"
 
-#include <algorithm>
 #include <array>
-#include <boost/asio/ip/tcp.hpp>
-#include <boost/asio/ip/v6_only.hpp>
 #include <boost/asio/post.hpp>
-#include <list>
+#include <optional>
 #include <utility>
-#include <vector>
 
 #include "base/error.h"
 #include "http/asio.h"
 #include "http/tls.h"
 
 namespace estafet::http {
-namespace {
-
-using Tcp = asio::ip::tcp;
-using Addresses = std::vector<Tcp::endpoint>;
-
-Addresses distinct_addresses(const Tcp::resolver::results_type& results) {
-  Addresses addresses;
-  for (const auto& result : results) {
-    if (std::ranges::find(addresses, result.endpoint()) == addresses.end()) addresses.push_back(result.endpoint());
-  }
-  return addresses;
-}
-
-ErrorCode listen_on(Tcp::acceptor& acceptor, const Tcp::endpoint& address) {
-  ErrorCode error;
-  acceptor.open(address.protocol(), error);
-  if (!error) acceptor.set_option(Tcp::acceptor::reuse_address(true), error);
-  if (!error && address.address().is_v6()) acceptor.set_option(asio::ip::v6_only(false), error);
-  if (!error) acceptor.bind(address, error);
-  if (!error) acceptor.listen(Tcp::acceptor::max_listen_connections, error);
-  return error;
-}
-
-}  // namespace
 
 struct Socket::State {
   using Connected = std::function<void(const std::string&)>;
   using TlsAttempt = std::function<TlsSession::Step()>;
   using TlsDone = std::function<void(TlsSession::Step)>;
 
-  explicit State(asio::io_context& io) : socket(io) {}
+  explicit State(Tcp::socket given) : socket(std::move(given)) {}
 
   void try_addresses(Addresses addresses, Connected done) {
     const Tcp::endpoint address = addresses.front();
@@ -131,7 +103,12 @@ struct Socket::State {
   std::array<char, 16384> input;
 };
 
-Socket::Socket(EventLoop& loop) : state_(std::make_unique<State>(loop.context().io)) {}
+Socket::Socket(EventLoop& loop) : state_(std::make_unique<State>(Tcp::socket(loop.context().io))) {}
+
+Socket::Socket(AcceptedSocket accepted) : state_(std::make_unique<State>(std::move(accepted.socket))) {
+  state_->set_no_delay();
+}
+
 Socket::Socket(Socket&& other) noexcept = default;
 Socket::~Socket() = default;
 
@@ -190,84 +167,5 @@ void Socket::close() {
 std::string Socket::peer_address() const { return state_->peer().to_string(); }
 
 bool Socket::peer_is_loopback() const { return state_->peer().is_loopback(); }
-
-struct Acceptor::State : std::enable_shared_from_this<State> {
-  struct Port {
-    explicit Port(EventLoop& event_loop) : acceptor(event_loop.context().io), pause(event_loop) {}
-    Tcp::acceptor acceptor;
-    Timer pause;
-  };
-
-  explicit State(EventLoop& event_loop) : loop(event_loop) {}
-
-  void accept(Port& listening) {
-    listening.acceptor.async_accept([self = shared_from_this(), &listening](const ErrorCode& error, Tcp::socket peer) {
-      if (!listening.acceptor.is_open()) return;
-      if (error) {
-        self->on_exhausted();
-        listening.pause.start(std::chrono::milliseconds(20), [&state = *self, &listening] { state.accept(listening); });
-        return;
-      }
-      Socket socket(self->loop);
-      socket.state_->socket = std::move(peer);
-      socket.state_->set_no_delay();
-      self->accept(listening);
-      self->on_connection(std::move(socket));
-    });
-  }
-
-  EventLoop& loop;
-  std::list<Port> ports;
-  int port = 0;
-  std::function<void(Socket)> on_connection;
-  Task on_exhausted;
-};
-
-Acceptor::Acceptor(EventLoop& loop, const Endpoint& endpoint) : state_(std::make_shared<State>(loop)) {
-  if (endpoint.port < 0 || endpoint.port > 65535) {
-    fail(ErrorKind::kInvalid, "port {} is not between 0 and 65535", endpoint.port);
-  }
-  ErrorCode error;
-  const auto results =
-      Tcp::resolver(loop.context().io).resolve(endpoint.host, "0", Tcp::resolver::numeric_service, error);
-  state_->port = endpoint.port;
-  for (Tcp::endpoint address : distinct_addresses(results)) {
-    address.port(state_->port);
-    Tcp::acceptor& acceptor = state_->ports.emplace_back(loop).acceptor;
-    error = listen_on(acceptor, address);
-    if (error == asio::error::address_in_use) {
-      fail(ErrorKind::kUnavailable, "cannot listen on {}: the port is already in use. Choose another with --port",
-           endpoint.to_string());
-    }
-    // A name may have addresses that this machine lacks, such as ::1 without IPv6.
-    if (error) {
-      state_->ports.pop_back();
-    } else {
-      state_->port = acceptor.local_endpoint().port();
-    }
-  }
-  if (state_->ports.empty()) {
-    fail(ErrorKind::kUnavailable, "cannot listen on {}: {}. Check --host and --port", endpoint.to_string(),
-         error.message());
-  }
-}
-
-Acceptor::~Acceptor() { close(); }
-
-int Acceptor::port() const { return state_->port; }
-
-void Acceptor::start(std::function<void(Socket)> on_connection, Task on_exhausted) {
-  state_->on_connection = std::move(on_connection);
-  state_->on_exhausted = std::move(on_exhausted);
-  for (State::Port& listening : state_->ports) state_->accept(listening);
-}
-
-void Acceptor::close() {
-  for (State::Port& listening : state_->ports) {
-    ErrorCode ignored;
-    listening.acceptor.close(ignored);
-    listening.pause.cancel();
-  }
-}
 
 }  // namespace estafet::http

@@ -12,12 +12,14 @@
 namespace estafet::http {
 
 class TlsServer;
+struct AcceptedSocket;
 
 // A TCP connection with TCP_NODELAY, and perhaps TLS. Every callback runs once, from the loop, even after close(), and
 // must keep the socket alive until then. One read and one write may be pending at a time.
 class Socket {
  public:
   explicit Socket(EventLoop& loop);
+  explicit Socket(AcceptedSocket accepted);
   Socket(Socket&& other) noexcept;
   ~Socket();
 
@@ -36,26 +38,8 @@ class Socket {
   bool peer_is_loopback() const;
 
  private:
-  friend class Acceptor;
   struct State;
   std::unique_ptr<State> state_;
-};
-
-// Listens on every address of a host. No callback runs after close() or destruction.
-class Acceptor {
- public:
-  // Throws an Error that names the address.
-  Acceptor(EventLoop& loop, const Endpoint& endpoint);
-  ~Acceptor();
-
-  int port() const;
-  // After `on_exhausted`, which may free a descriptor, accepting resumes in a moment.
-  void start(std::function<void(Socket)> on_connection, Task on_exhausted);
-  void close();
-
- private:
-  struct State;
-  std::shared_ptr<State> state_;
 };
 
 }  // namespace estafet::http

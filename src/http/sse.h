@@ -7,6 +7,9 @@
 
 namespace estafet::http {
 
+// The data of the event that ends a stream of OpenAI's.
+inline constexpr std::string_view kDoneEvent = "[DONE]";
+
 // One server-sent event whose data is `data`.
 std::string format_event(std::string_view data);
 

@@ -20,8 +20,9 @@ bool is_framing_header(std::string_view name) {
 }  // namespace
 
 void append_header(std::string& output, std::string_view name, std::string_view value) {
-  for (const unsigned char byte : name)
+  for (const unsigned char byte : name) {
     output += std::isalnum(byte) != 0 || byte == '_' ? static_cast<char>(byte) : '-';
+  }
   output += ": ";
   for (const char byte : value) output += is_control(byte) ? ' ' : byte;
   output += "\r\n";

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "http/error_response.h"
+#include "http/routes.h"
 #include "router/context.h"
 #include "router/json_members.h"
 
@@ -86,7 +87,7 @@ http::Response handle_instances(Context& context, const http::Request& request) 
                          {"health", name_of(instance->health())},
                          {"requests", instance->load}});
   }
-  return {.body = dump_json({{"instances", instances}})};
+  return http::json_response({{"instances", instances}});
 }
 
 }  // namespace estafet::router

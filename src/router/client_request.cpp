@@ -3,20 +3,18 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/utf8.h"
-#include "http/rank_header.h"
+#include "http/request_headers.h"
 #include "router/json_members.h"
 
 namespace estafet::router {
 namespace {
 
-constexpr size_t kMaxIdBytes = 256;
-
 std::optional<std::string> read_client_id(const http::Request& request, const Json& body) {
-  std::string id = to_valid_utf8(request.header("X-Request-Id").value_or(""));
-  if (id.size() > kMaxIdBytes) fail_field("X-Request-Id", "X-Request-Id must have at most {} bytes", kMaxIdBytes);
-  if (const Json& field = member(body, "request_id"); id.empty() && field.is_string()) id = field.get<std::string>();
-  return id.empty() ? std::nullopt : std::optional(id);
+  std::optional<std::string> id = http::find_request_id(request.headers);
+  http::check_request_id(id);
+  const Json& field = member(body, "request_id");
+  if (!id && field.is_string() && !is_empty_text(field)) id = field.get<std::string>();
+  return id;
 }
 
 bool scores_prompt(const Json& body) {
@@ -77,7 +75,7 @@ http::Request ClientRequest::decode_leg(const std::string& leg_id, const Json& t
 
 http::Request ClientRequest::leg(const std::string& leg_id, const Json& members, std::optional<int> rank) const {
   http::Request request{.method = "POST", .path = path_, .headers = headers_, .body = shared_text_};
-  request.headers.emplace_back("X-Request-Id", leg_id);
+  request.headers.emplace_back(http::kRequestIdHeader, leg_id);
   if (rank) request.headers.emplace_back(http::kRankHeader, std::to_string(*rank));
   if (members.empty()) return request;
   request.body.pop_back();

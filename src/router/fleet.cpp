@@ -54,8 +54,9 @@ bool Fleet::has(Role role, Avoid avoid) const {
 InstancePtr Fleet::choose(Role role, const PromptKey& key, Avoid avoid) {
   InstancePtr best;
   for (const InstancePtr& instance : members_) {
-    if (is_candidate(instance, role, avoid) && (!best || rank_of(*instance, key) < rank_of(*best, key)))
+    if (is_candidate(instance, role, avoid) && (!best || rank_of(*instance, key) < rank_of(*best, key))) {
       best = instance;
+    }
   }
   if (best) best->last_chosen = ++choices_;
   return best;

@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <string_view>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -97,11 +96,5 @@ class Claim {
  private:
   InstancePtr instance_;
 };
-
-// The tokens that each rank's prefix cache holds, from the text of /metrics. Empty if that does not say.
-std::vector<int64_t> read_cache_tokens(std::string_view metrics);
-
-// Where each rank on `host` publishes KV events, from the same text.
-std::vector<messaging::EventSource> read_event_sources(std::string_view metrics, const std::string& host);
 
 }  // namespace estafet::router

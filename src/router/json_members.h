@@ -12,7 +12,4 @@ const Json& member(const Json& value, std::string_view name);
 // Sets a member to null if it is there, and returns what it was.
 Json take_member(Json& value, std::string_view name);
 
-// An instance's reply, which may be far larger than a request. Null if it is not a JSON object.
-Json parse_reply(std::string_view text);
-
 }  // namespace estafet::router

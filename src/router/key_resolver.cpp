@@ -54,7 +54,7 @@ void KeyResolver::name_blocks(Context& context, std::string tokenized) {
   context.run_json_work(
       bytes,
       [links, tokenized = std::move(tokenized), ids = key().ids, salt = key().salt] {
-        *links = links_of(ids.empty() ? ids_in(member(parse_reply(tokenized), "tokens")) : ids, salt);
+        *links = links_of(ids.empty() ? ids_in(member(http::parse_reply(tokenized), "tokens")) : ids, salt);
       },
       [links, weak = std::weak_ptr(state_)] {
         const std::shared_ptr<State> state = weak.lock();

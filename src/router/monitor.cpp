@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/log.h"
+#include "router/instance_metrics.h"
 
 namespace estafet::router {
 namespace {

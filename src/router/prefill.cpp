@@ -49,7 +49,7 @@ void Prefill::on_reply(const http::CallResult& result) {
   leg_.reset();
   const Outcome outcome = outcome_of(result);
   if (outcome == Outcome::kDone) {
-    Json reply = parse_reply(result.response.body);
+    Json reply = http::parse_reply(result.response.body);
     if (Json ticket = take_member(reply, "kv_transfer_params"); ticket.is_object() && !ticket.empty()) {
       ticket_ = std::move(ticket);
     }

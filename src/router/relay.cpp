@@ -137,11 +137,11 @@ void Relay::on_decode_data(std::string_view bytes) {
 }
 
 bool Relay::on_event(const std::string& data) {
-  if (data == kDoneEvent) {
+  if (data == http::kDoneEvent) {
     end_stream();
     return false;
   }
-  Json chunk = parse_reply(data);
+  Json chunk = http::parse_reply(data);
   if (const Json& error = member(chunk, "error"); !error.is_null()) {
     const Json& code = member(error, "code");
     on_refusal({.status = code >= 400 && code <= 599 ? code.get<int>() : 500, .body = data});
@@ -214,7 +214,7 @@ void Relay::fail_with(http::Response error) {
     reply_->send(std::move(error));
     return retire();
   }
-  const bool well_formed = !member(parse_reply(error.body), "error").is_null();
+  const bool well_formed = !member(http::parse_reply(error.body), "error").is_null();
   write_event(well_formed ? error.body : http::error_response(502, "no instance could continue the stream").body);
   end_stream();
 }
@@ -226,7 +226,7 @@ void Relay::write_event(std::string_view data) {
 }
 
 void Relay::end_stream() {
-  write_event(kDoneEvent);
+  write_event(http::kDoneEvent);
   reply_->end();
   retire();
 }

@@ -2,9 +2,10 @@
 
 #include <cstdint>
 #include <memory>
+#include <utility>
 
 #include "http/event_loop.h"
-#include "http/server.h"
+#include "http/routes.h"
 #include "http/url.h"
 #include "router/options.h"
 
@@ -19,7 +20,7 @@ class Router {
   Router(http::EventLoop& loop, const Options& options);
   ~Router();
 
-  void handle(http::Request request, http::ReplyPtr reply);
+  void handle(http::Request request, http::ReplyPtr reply) { routes_.dispatch(std::move(request), std::move(reply)); }
 
   void add_instance(const http::Url& url, Role role);
   // Its running requests go on.
@@ -36,10 +37,11 @@ class Router {
 
  private:
   http::Response health() const;
-  void admit(const http::Request& request) const;
+  void generate(http::Request request, http::ReplyPtr reply);
 
   std::unique_ptr<Context> context_;
   std::unique_ptr<Discovery> discovery_;
+  http::RouteTable routes_;
   uint64_t seed_counter_;
   bool starting_ = false;
 };

@@ -1,6 +1,8 @@
 #include "router/transcript.h"
 
 #include "base/error.h"
+#include "http/client.h"
+#include "http/request_headers.h"
 #include "router/json_members.h"
 
 namespace estafet::router {
@@ -25,7 +27,7 @@ std::optional<std::string> Transcript::pass_chunk(Json chunk) {
 }
 
 void Transcript::pass_whole(std::string& body) {
-  Json reply = parse_reply(body);
+  Json reply = http::parse_reply(body);
   if (reply.is_null()) return;
   rewrite_envelope(reply);
   body = dump_json(reply);
@@ -33,8 +35,8 @@ void Transcript::pass_whole(std::string& body) {
 
 http::Headers Transcript::pass_headers(const http::Headers& headers) const {
   http::Headers passed;
-  if (const auto id = http::find_header(headers, "X-Request-Id")) {
-    passed.emplace_back("X-Request-Id", client_id_.value_or(std::string(*id)));
+  if (const auto id = http::find_header(headers, http::kRequestIdHeader)) {
+    passed.emplace_back(http::kRequestIdHeader, client_id_.value_or(std::string(*id)));
   }
   if (const auto delay = http::find_header(headers, "Retry-After")) passed.emplace_back("Retry-After", *delay);
   return passed;

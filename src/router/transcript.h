@@ -4,7 +4,6 @@
 #include <map>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -13,8 +12,6 @@
 #include "http/message.h"
 
 namespace estafet::router {
-
-inline constexpr std::string_view kDoneEvent = "[DONE]";
 
 // What a client has been sent. It makes the replies of one or more decode legs read as one server's reply, and knows
 // where the next leg must pick up. It does no I/O.

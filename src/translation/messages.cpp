@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/error.h"
+#include "http/client.h"
 #include "translation/translator.h"
 
 namespace estafet::translation {
@@ -21,13 +21,14 @@ void add_turn(const Field& turn, Json& messages) {
   }
   const Field content = turn.require("content");
   Json message = {{"role", role.text()}, {"content", content.json().is_string() ? content.json() : Json::array()}};
+  std::string reasoning;
   bool has_results = false;
   for (const Field& block : content.json().is_string() ? std::vector<Field>() : content.items(kMaxItems)) {
     const std::string& type = block.require("type").text();
     if (type == "text") {
       message["content"].push_back({{"type", "text"}, {"text", block.require("text").text()}});
     } else if (type == "thinking") {
-      message["reasoning"] = block.require("thinking").text();
+      reasoning += block.require("thinking").text();
     } else if (type == "tool_use") {
       const Json function = {{"name", block.require("name").text()}, {"arguments", block.require("input").object()}};
       message["tool_calls"].push_back(
@@ -42,6 +43,7 @@ void add_turn(const Field& turn, Json& messages) {
       block.refuse(fmt::format("has the type {}, but only text, thinking and tools are supported", http::quote(type)));
     }
   }
+  if (!reasoning.empty()) message["reasoning"] = std::move(reasoning);
   if (!has_results || !message["content"].empty()) messages.push_back(std::move(message));
 }
 
@@ -103,11 +105,8 @@ class MessagesTranslator final : public Translator {
 
   // Arguments that were cut short, or are malformed, have no form here.
   static Json input_of(const std::string& arguments) {
-    try {
-      return parse_json(arguments, "arguments");
-    } catch (const Error&) {
-      return Json::object();
-    }
+    Json input = http::parse_reply(arguments);
+    return input.is_null() ? Json::object() : std::move(input);
   }
 
   static Json block_json(const Block& block) {
@@ -167,8 +166,9 @@ class MessagesTranslator final : public Translator {
 
 Json messages_prompt(const Field& body) {
   Json messages = Json::array();
-  if (const auto system = body.find("system"))
+  if (const auto system = body.find("system")) {
     messages.push_back({{"role", "system"}, {"content", text_content(*system)}});
+  }
   for (const Field& turn : body.require("messages").items(kMaxItems)) add_turn(turn, messages);
   const bool prefilled = !messages.empty() && messages.back()["role"] == "assistant";
 

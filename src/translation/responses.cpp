@@ -37,8 +37,9 @@ void add_input_item(const Field& item, Json& messages) {
   } else if (type == "reasoning") {
     const std::optional<Field> content = item.find("content");
     std::string text;
-    for (const Field& part : content ? content->items(kMaxItems) : std::vector<Field>())
+    for (const Field& part : content ? content->items(kMaxItems) : std::vector<Field>()) {
       text += part.require("text").text();
+    }
     if (!text.empty()) answer_message(messages, /*may_have_text=*/false)["reasoning"] = text;
   } else {
     item.refuse(fmt::format("has the type {}, which is not supported", http::quote(type)));

@@ -3,7 +3,9 @@
 #include <string>
 #include <utility>
 
+#include "http/client.h"
 #include "http/sse.h"
+#include "http/wrapped_reply.h"
 
 namespace estafet::translation {
 namespace {
@@ -14,45 +16,33 @@ Json error_in(const Json& body) {
   return well_formed ? body["error"] : Json{{"message", "an instance sent a reply that is no chat completion"}};
 }
 
-Json parse_leniently(const std::string& text) { return Json::parse(text, nullptr, /*allow_exceptions=*/false); }
-
-class TranslatedReply final : public http::Reply {
+class TranslatedReply final : public http::WrappedReply {
  public:
   TranslatedReply(std::shared_ptr<Translator> translator, http::ReplyPtr reply)
-      : translator_(std::move(translator)), reply_(std::move(reply)) {}
+      : WrappedReply(std::move(reply)), translator_(std::move(translator)) {}
 
   void send(http::Response response) override {
-    const Json body = parse_leniently(response.body);
+    const Json body = http::parse_reply(response.body);
     if (response.status == 200 && !take_in(body)) response.status = 502;
     if (response.status == 200) translator_->finish();
     response.content_type = "application/json";
     response.body = dump_json(response.status == 200 ? translator_->whole_reply()
                                                      : translator_->error_body(response.status, error_in(body)));
-    reply_->send(std::move(response));
-  }
-
-  void begin_stream(int status, std::string_view content_type, const http::Headers& headers) override {
-    reply_->begin_stream(status, content_type, headers);
+    WrappedReply::send(std::move(response));
   }
 
   void write(std::string_view bytes) override {
     for (const std::string& data : parser_.feed(bytes)) {
       if (!ended_) on_event(data);
     }
-    if (const std::string events = translator_->take_events(); !events.empty()) reply_->write(events);
+    if (const std::string events = translator_->take_events(); !events.empty()) WrappedReply::write(events);
   }
-
-  void end() override { reply_->end(); }
-  void abort() override { reply_->abort(); }
-  void on_client_gone(http::Task callback) override { reply_->on_client_gone(std::move(callback)); }
-  bool is_open() const override { return reply_->is_open(); }
-  bool is_streaming() const override { return reply_->is_streaming(); }
 
  private:
   void on_event(const std::string& data) {
-    ended_ = data == "[DONE]";
+    ended_ = data == http::kDoneEvent;
     if (ended_) return translator_->finish();
-    const Json chunk = parse_leniently(data);
+    const Json chunk = http::parse_reply(data);
     ended_ = chunk.contains("error") || !take_in(chunk);
     if (!ended_) return;
     const Json error = error_in(chunk);
@@ -70,7 +60,6 @@ class TranslatedReply final : public http::Reply {
   }
 
   std::shared_ptr<Translator> translator_;
-  http::ReplyPtr reply_;
   http::SseParser parser_;
   bool ended_ = false;
 };

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <initializer_list>
+
 #include "http/sse.h"
 
 namespace estafet::translation {
@@ -9,11 +11,14 @@ namespace estafet::translation {
 Json Translator::read_request(const Json& body) {
   const http::Field fields(body);
   Json chat = chat_request(fields);
-  for (const char* name : {"model", "temperature", "top_p", "top_k", "min_p", "seed", "presence_penalty",
-                           "frequency_penalty", "repetition_penalty", "logit_bias", "min_tokens", "ignore_eos",
-                           "structured_outputs", "priority", "cache_salt", "request_id", "kv_transfer_params"}) {
-    copy_member(fields, name, chat);
-  }
+  // What every API takes in the chat's own spelling.
+  const auto copy = [&](std::initializer_list<const char*> names) {
+    for (const char* name : names) copy_member(fields, name, chat);
+  };
+  copy({"temperature", "top_p", "top_k", "min_p", "seed", "presence_penalty", "frequency_penalty", "repetition_penalty",
+        "logit_bias", "allowed_token_ids", "bad_words", "structured_outputs"});
+  copy({"min_tokens", "ignore_eos", "stop_token_ids", "include_stop_str_in_output", "skip_special_tokens"});
+  copy({"model", "priority", "cache_salt", "request_id"});
   streams_ = fields.flag("stream");
   chat["stream"] = streams_;
   // The first chunk then has the length of the prompt.

@@ -22,7 +22,8 @@ class Translator {
  public:
   virtual ~Translator() = default;
 
-  // The body of the chat completion. It comes first, and may run on any thread. Throws for a bad field.
+  // The body of the chat completion, without kv_transfer_params. It comes first, and may run on any thread. Throws for
+  // a bad field.
   Json read_request(const Json& body);
 
   // Takes in a chunk of the chat's stream, or its whole reply.
@@ -61,7 +62,6 @@ class Translator {
   };
 
   const Answer& answer() const { return answer_; }
-  bool streams() const { return streams_; }
   // Sends `members` as an event of this type.
   void emit(std::string_view type, Json members);
 

@@ -10,12 +10,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import pytest
+
 from harness import Server, serve, wait_until
+from harness.split import CONNECTORS
 
 COMPLETIONS = "/v1/completions"
 CHAT = "/v1/chat/completions"
-CONNECTORS = {"pull": "NixlConnector", "push": "NixlPushConnector"}
 
+both_modes = pytest.mark.parametrize("mode", CONNECTORS)
 _salts = itertools.count()
 
 
@@ -83,6 +86,7 @@ class Fault:
     """What a Gate does to one request. By default it passes it on."""
 
     status: int | None = None  # answers this itself
+    body: bytes | None = None  # with this in place of an ordinary error
     hold: bool = False  # keeps it from the instance until the router hangs up
     events: int | None = None  # passes on only this many events, or no reply at all, and then drops the connection
     stall: threading.Event | None = None  # waits for this before it drops the connection
@@ -127,7 +131,8 @@ class _GateHandler(BaseHTTPRequestHandler):
             gate.hang_ups += 1
         elif fault.status:
             self._begin(fault.status, "application/json")
-            self.wfile.write(json.dumps({"error": {"message": "from the gate", "code": fault.status}}).encode())
+            error = {"error": {"message": "from the gate", "code": fault.status}}
+            self.wfile.write(fault.body or json.dumps(error).encode())
         else:
             self._pass_on(body, fault)
 

@@ -98,6 +98,13 @@ def test_tools_and_parsed_arguments_reach_the_template(prompt_for):
     assert prompt_for(messages, tools=TOOLS, chat_template=template) == f"{json.dumps(TOOLS)}|2|1"
 
 
+def test_every_thinking_block_of_a_turn_reaches_the_template(tiny_model, tokenizer):
+    blocks = [{"type": "thinking", "thinking": text} for text in ("Q", "Z", "X")]
+    body = {"messages": [{"role": "assistant", "content": blocks}, *HELLO]}
+    with serve(tiny_model, "--chat-template", "{{ messages[0].reasoning }}") as server:
+        assert server.post_ok("/v1/messages/count_tokens", body)["input_tokens"] == len(tokenizer.encode("QZX"))
+
+
 def test_a_requests_template_variables_override_the_servers(prompt_for):
     assert prompt_for("Hi", chat_template="{{ mood }} {{ size }}", chat_template_kwargs={"size": 2}) == "calm 2"
 

@@ -18,6 +18,7 @@ from router_support import (
     Fault,
     Gate,
     Router,
+    both_modes,
     by_choice,
     instance,
     instances_of,
@@ -26,8 +27,6 @@ from router_support import (
     uncached_request,
     wait_for_idle,
 )
-
-both_modes = pytest.mark.parametrize("mode", ["pull", "push"])
 
 
 @pytest.fixture(scope="module")

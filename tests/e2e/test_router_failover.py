@@ -12,6 +12,7 @@ from router_support import (
     Fault,
     Gate,
     Router,
+    both_modes,
     by_choice,
     instance,
     instances_of,
@@ -19,8 +20,6 @@ from router_support import (
     uncached_request,
     wait_for_idle,
 )
-
-both_modes = pytest.mark.parametrize("mode", ["pull", "push"])
 
 
 @both_modes

@@ -6,7 +6,7 @@ import re
 import jsonschema
 import pytest
 
-from api_support import CHAT, HELLO, assert_refused, chunks_of, load_tokenizer
+from api_support import CHAT, HELLO, assert_refused, chunks_of, load_tokenizer, script
 from harness import serve, start_all
 from harness.tool_calls import LOOPS, PARAMETERS, TEMPLATE, joined_calls
 from router_support import Fault, Gate, Router, instance, transferred
@@ -180,3 +180,26 @@ def test_whole_replies_and_errors_have_each_api_s_shape(split, scripted, side):
     for fields, status, kind in [({"messages": image}, 400, "invalid_request"), ({"model": "other"}, 404, "not_found")]:
         refusal = server.post("/v1/messages", {"messages": HELLO, "max_tokens": 1, **fields})
         assert (refusal.status_code, refusal.json()["error"]["type"]) == (status, f"{kind}_error")
+
+
+@pytest.mark.parametrize("side", [0, 2], ids=["alone", "router"])
+def test_the_other_apis_take_the_chats_filters_and_stop_tokens(split, tiny_model, side):
+    tokenizer = load_tokenizer(tiny_model)
+    # The prompt has none of these.
+    body = script(tokenizer, ["Q", "Z", "X"]) | {"messages": HELLO, "input": HELLO, "max_output_tokens": 3}
+    stop = {"stop_token_ids": [tokenizer.token_to_id("Z")]}
+    for fields, text in [
+        ({"allowed_token_ids": [tokenizer.token_to_id("J")]}, "JJJ"),
+        ({"bad_words": ["QZ"]}, "QXZ"),
+        (stop, "Q"),
+        (stop | {"include_stop_str_in_output": True}, "QZ"),
+    ]:
+        assert split[side].post_ok("/v1/messages", body | fields)["content"][0]["text"] == text
+        assert split[side].post_ok("/v1/responses", body | fields)["output"][0]["content"][0]["text"] == text
+
+
+def test_the_router_survives_an_error_that_is_nested_without_end(split):
+    _, gate, router = split
+    gate.faults.append(Fault(status=400, body=b'{"error": {"message": %s}}' % (b"[" * 10**6 + b"]" * 10**6)))
+    refusal = router.post("/v1/messages", {"messages": HELLO, "max_tokens": 1})
+    assert (refusal.status_code, refusal.json()["error"]["type"]) == (400, "invalid_request_error")

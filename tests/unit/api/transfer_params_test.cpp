@@ -138,6 +138,16 @@ TEST_F(TransferParamsTest, EveryRefusalDeclinesEachPrompt) {
   expect_declined(R"("n": 1)", 503);
 }
 
+TEST_F(TransferParamsTest, ARefusalInAnotherApisTermsDeclinesToo) {
+  for (const char* path : {"/v1/responses", "/v1/messages"}) {
+    engine_.declined_fetches.clear();
+    const auto reply = begin({.method = "POST", .path = path, .body = leg(kDecodeParams, R"("input": 5)")});
+    run_until([&] { return !reply->is_open(); });
+    EXPECT_EQ(reply->status, 400);
+    EXPECT_THAT(engine_.declined_fetches, ElementsAre("r/0")) << path;
+  }
+}
+
 TEST_F(TransferParamsTest, AQueueThatFillsMidwayAbortsSomePromptsAndDeclinesTheRest) {
   engine_.capacity = 1;
   EXPECT_EQ(complete(leg(kDecodeParams, R"("prompt": ["a", "b", "c"])"))->status, 429);

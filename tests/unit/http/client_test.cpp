@@ -2,21 +2,15 @@
 
 #include <gmock/gmock.h>
 
-#include <csignal>
 #include <string>
-#include <thread>
-#include <vector>
 
 #include "base/child_process.h"
-#include "base/error.h"
 #include "http/server.h"
-#include "http/sse.h"
 
 namespace estafet::http {
 namespace {
 
 using namespace std::chrono_literals;
-using testing::ElementsAre;
 
 class ClientTest : public testing::Test {
  protected:
@@ -112,57 +106,6 @@ TEST_F(ClientTest, TellsATimeoutFromAnAbsentServer) {
   const CallResult result = run({});
   EXPECT_EQ(result.failure, CallFailure::kUnreachable);
   EXPECT_THAT(result.error, testing::HasSubstr(url.endpoint.to_string()));
-}
-
-TEST(EventLoop, ATimerThatIsCancelledAfterItsTimeDoesNotRun) {
-  EventLoop loop;
-  Timer first(loop);
-  Timer second(loop);
-  first.start(1ms, [&] {
-    second.cancel();
-    first.start(5ms, [&] { loop.stop(); });
-  });
-  second.start(2ms, [] { ADD_FAILURE(); });
-  std::this_thread::sleep_for(5ms);
-  loop.run();
-}
-
-TEST(EventLoop, RunsBackgroundWorkElsewhereAndSignalsOnTheLoop) {
-  EventLoop loop;
-  std::thread::id worker;
-  int received = 0;
-  loop.on_signals({SIGUSR1}, [&](int number) {
-    received = number;
-    loop.stop();
-  });
-  loop.run_in_background([&] { worker = std::this_thread::get_id(); }, [] { std::raise(SIGUSR1); });
-  loop.run();
-  EXPECT_NE(worker, std::this_thread::get_id());
-  EXPECT_EQ(received, SIGUSR1);
-}
-
-TEST(Url, ReadsTheUsualForms) {
-  EXPECT_EQ(parse_url("HTTP://Node-1:8100/a/b/").to_string(), "http://node-1:8100/a/b");
-  EXPECT_EQ(parse_url("localhost:1").to_string(), "http://localhost:1");
-  EXPECT_EQ(parse_url("http://[::1]").endpoint, (Endpoint{"::1", 80}));
-}
-
-TEST(Url, RefusesTheRest) {
-  for (const char* text : {"", "http://", "ftp://a", "a:0", "a:65536", "a:", "a:1x", "a:99999999999", "::1", "[::1",
-                           "[a]:1", "[::1]x", "u@a", "a/b c", "a\r\n", "a?x", "a;b"}) {
-    EXPECT_THROW(parse_url(text), Error) << text;
-  }
-}
-
-TEST(Sse, ReadsTheSameEventsWhereverTheBytesAreCut) {
-  const std::string stream = ": ping\n\nevent: x\r\ndata: a\r\ndata:b\r\n\r\n" + format_event(" c\r\nd") + "data: cut";
-  for (size_t cut = 0; cut <= stream.size(); ++cut) {
-    SseParser parser;
-    std::vector<std::string> events = parser.feed(stream.substr(0, cut));
-    for (std::string& event : parser.feed(stream.substr(cut))) events.push_back(std::move(event));
-    EXPECT_THAT(events, ElementsAre("a\nb", " c\nd")) << cut;
-  }
-  EXPECT_THROW(SseParser(8).feed("data: too long"), Error);
 }
 
 }  // namespace

@@ -131,6 +131,13 @@ TEST(Server, TimesOutSlowAndIdleClients) {
   EXPECT_EQ(RawClient(tidy.url()).read(), "");
 }
 
+TEST(Server, ABlankLineDoesNotBeginARequest) {
+  RunningServer running(describe_request, {.idle_timeout = 100ms, .read_timeout = 1ms});
+  RawClient client(running.url());
+  client.send("\r\n");
+  EXPECT_EQ(client.read(), "");
+}
+
 TEST(Server, NoticesAClientLeavingBeforeAnythingIsWritten) {
   HeldReply held;
   RunningServer running(held.handler());

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "router/instance_metrics.h"
+
 namespace estafet::router {
 namespace {
 

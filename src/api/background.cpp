@@ -4,7 +4,7 @@
 #include <optional>
 #include <utility>
 
-#include "api/request_limits.h"
+#include "api/request/limits.h"
 #include "base/error.h"
 
 namespace estafet::api {

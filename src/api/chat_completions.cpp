@@ -1,13 +1,13 @@
 #include <string>
 #include <utility>
 
-#include "api/answer_form.h"
-#include "api/chat_prompt.h"
-#include "api/common_fields.h"
 #include "api/dialect.h"
-#include "api/logprobs.h"
-#include "api/prompt_builder.h"
-#include "api/reply_format.h"
+#include "api/reply/format.h"
+#include "api/reply/logprobs.h"
+#include "api/request/answer_form.h"
+#include "api/request/chat_prompt.h"
+#include "api/request/common_fields.h"
+#include "api/request/prompt_builder.h"
 #include "base/hash.h"
 #include "base/json.h"
 

@@ -4,9 +4,9 @@
 #include <string_view>
 #include <vector>
 
-#include "api/choice.h"
-#include "api/fields.h"
-#include "api/generation_request.h"
+#include "api/reply/choice.h"
+#include "api/request/fields.h"
+#include "api/request/generation_request.h"
 #include "base/json_fwd.h"
 
 namespace estafet::api {

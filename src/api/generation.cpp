@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <span>
 
-#include "api/answer_form.h"
+#include "api/request/answer_form.h"
 #include "base/error.h"
 #include "base/hash.h"
 #include "http/error_response.h"

@@ -11,11 +11,11 @@
 #include <vector>
 
 #include "api/background.h"
-#include "api/choice.h"
 #include "api/dialect.h"
 #include "api/intake.h"
 #include "api/metrics.h"
-#include "api/reply_format.h"
+#include "api/reply/choice.h"
+#include "api/reply/format.h"
 #include "engine/engine.h"
 #include "http/event_loop.h"
 #include "http/server.h"

@@ -5,8 +5,8 @@
 #include <ctime>
 #include <utility>
 
-#include "api/answer_form.h"
-#include "api/common_fields.h"
+#include "api/request/answer_form.h"
+#include "api/request/common_fields.h"
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/json.h"

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "api/choice.h"
 #include "api/dialect.h"
-#include "api/generation_request.h"
+#include "api/reply/choice.h"
+#include "api/request/generation_request.h"
 #include "api/served_model.h"
 #include "grammar/compiler.h"
 

@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "api/fields.h"
 #include "api/options.h"
+#include "api/request/fields.h"
 #include "grammar/compiler.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "api/chat_prompt.h"
-#include "api/request_limits.h"
+#include "api/request/chat_prompt.h"
+#include "api/request/limits.h"
 #include "base/json.h"
 #include "translation/translator.h"
 

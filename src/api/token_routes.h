@@ -1,6 +1,6 @@
 #pragma once
 
-#include "api/fields.h"
+#include "api/request/fields.h"
 #include "api/served_model.h"
 #include "base/json_fwd.h"
 

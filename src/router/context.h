@@ -5,9 +5,9 @@
 #include <unordered_set>
 
 #include "http/event_loop.h"
-#include "router/fleet.h"
+#include "router/fleet/fleet.h"
+#include "router/fleet/monitor.h"
 #include "router/metrics.h"
-#include "router/monitor.h"
 #include "router/options.h"
 
 namespace estafet::router {

@@ -5,8 +5,8 @@
 #include <utility>
 #include <vector>
 
-#include "router/client_request.h"
 #include "router/leg.h"
+#include "router/relay/client_request.h"
 
 namespace estafet::router {
 namespace {

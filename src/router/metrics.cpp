@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "router/fleet.h"
+#include "router/fleet/fleet.h"
 
 namespace estafet::router {
 namespace {

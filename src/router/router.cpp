@@ -8,10 +8,10 @@
 #include "http/error_response.h"
 #include "router/admin.h"
 #include "router/context.h"
-#include "router/discovery.h"
+#include "router/fleet/discovery.h"
 #include "router/forward.h"
 #include "router/leg.h"
-#include "router/relay.h"
+#include "router/relay/relay.h"
 #include "translation/translated_reply.h"
 
 namespace estafet::router {

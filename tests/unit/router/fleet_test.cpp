@@ -1,4 +1,4 @@
-#include "router/fleet.h"
+#include "router/fleet/fleet.h"
 
 #include <gmock/gmock.h>
 
@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "router/instance_metrics.h"
+#include "router/fleet/instance_metrics.h"
 
 namespace estafet::router {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 
 #include "base/error.h"
-#include "router/client_request.h"
-#include "router/transcript.h"
+#include "router/relay/client_request.h"
+#include "router/relay/transcript.h"
 
 namespace estafet::router {
 namespace {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "router/admin.h"
-#include "router/retry_policy.h"
+#include "router/relay/retry_policy.h"
 
 namespace estafet::router {
 namespace {

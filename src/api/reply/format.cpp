@@ -1,0 +1,114 @@
+#include "api/reply/format.h"
+
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "api/reply/logprobs.h"
+#include "base/json.h"
+#include "http/error_response.h"
+#include "http/sse.h"
+
+namespace estafet::api {
+namespace {
+
+Json finish_reason_json(FinishReason reason) {
+  if (reason == FinishReason::kNone) return nullptr;
+  if (reason == FinishReason::kStop) return "stop";
+  return reason == FinishReason::kLength ? "length" : "abort";
+}
+
+Json usage_json(const Usage& usage) {
+  Json object = {{"prompt_tokens", usage.prompt_tokens},
+                 {"total_tokens", usage.prompt_tokens + usage.completion_tokens},
+                 {"completion_tokens", usage.completion_tokens},
+                 {"prompt_tokens_details", nullptr}};
+  if (usage.cached_tokens) object["prompt_tokens_details"]["cached_tokens"] = *usage.cached_tokens;
+  return object;
+}
+
+Json in_envelope(const GenerationRequest& request, std::string_view object, Json members) {
+  Json reply = {{"id", request.id}, {"object", object}, {"created", request.created}, {"model", request.model->name()}};
+  // An ordered object copies its members when it grows, and the choices can be large.
+  reply.get_ref<Json::object_t&>().reserve(reply.size() + members.size() + 2);
+  for (auto& [name, value] : members.get_ref<Json::object_t&>()) reply[name] = std::move(value);
+  return reply;
+}
+
+Json transfer_params_json(const GenerationRequest& request, const ReplySummary& summary) {
+  return summary.ticket ? request.transfer.reply_params(*summary.ticket, request.model->options) : Json();
+}
+
+}  // namespace
+
+std::string format_whole_reply(const Dialect& dialect, const GenerationRequest& request,
+                               std::span<const ChoiceDelta> choices, const ReplySummary& summary) {
+  Json reply = in_envelope(request, dialect.names().object, dialect.whole(request, choices));
+  reply["usage"] = usage_json(summary.usage);
+  reply["kv_transfer_params"] = transfer_params_json(request, summary);
+  return dump_json(reply);
+}
+
+std::string format_events(const Dialect& dialect, const GenerationRequest& request, std::span<const ChoiceDelta> deltas,
+                          const std::optional<ReplySummary>& summary) {
+  std::vector<Json> chunks;
+  for (const ChoiceDelta& delta : deltas) {
+    std::vector<Json> parts = dialect.chunks(request, delta);
+    for (Json& part : parts) {
+      if (request.reply.continuous_usage) {
+        // A delta's tokens are in its last chunk.
+        const int unsent = &part == &parts.back() ? 0 : count_of(delta.tokens);
+        part["usage"] = usage_json({.prompt_tokens = count_of(request.prompt_of(delta.index).tokens),
+                                    .completion_tokens = delta.generated - unsent});
+      }
+      chunks.push_back(std::move(part));
+    }
+  }
+  if (summary && request.reply.usage_chunk) {
+    chunks.push_back({{"choices", Json::array()}, {"usage", usage_json(summary->usage)}});
+  }
+  if (summary && summary->ticket) chunks.back()["kv_transfer_params"] = transfer_params_json(request, *summary);
+
+  std::string events;
+  for (Json& chunk : chunks) {
+    events += http::format_event(dump_json(in_envelope(request, dialect.names().chunk_object, std::move(chunk))));
+  }
+  if (summary) events += http::format_event(http::kDoneEvent);
+  return events;
+}
+
+std::string format_error_events(const std::exception& error) {
+  return http::format_event(http::error_response(error).body) + http::format_event(http::kDoneEvent);
+}
+
+size_t formatting_work(const GenerationRequest& request, std::span<const ChoiceDelta> deltas) {
+  const bool repeats_prompt = request.reply.echo || request.reply.token_ids || request.prompt_scores;
+  size_t work = 0;
+  for (const ChoiceDelta& delta : deltas) {
+    work += 1 + delta.tokens.size() * (1 + request.sampling.logprobs.value_or(0));
+    if (delta.opens && repeats_prompt) {
+      work += request.prompt_of(delta.index).tokens.size() * (1 + request.prompt_scores.value_or(0));
+    }
+  }
+  return work;
+}
+
+void add_choice_ending(Json& choice, const GenerationRequest& request, const ChoiceDelta& delta) {
+  choice["finish_reason"] = finish_reason_json(delta.finish);
+  Json& stop_reason = choice["stop_reason"];
+  if (const auto* text = std::get_if<std::string>(&delta.stop_reason)) stop_reason = *text;
+  if (const auto* token = std::get_if<TokenId>(&delta.stop_reason)) stop_reason = *token;
+
+  Json& token_ids = choice["token_ids"];
+  if (!request.reply.token_ids) return;
+  token_ids = Json::array();
+  for (const OutputToken& token : delta.tokens) token_ids.push_back(token.sample.token);
+}
+
+void add_prompt_details(Json& object, const GenerationRequest& request, const ChoiceDelta& delta) {
+  object["prompt_token_ids"] = request.reply.token_ids ? Json(request.prompt_of(delta.index).tokens) : Json();
+  object["prompt_logprobs"] = prompt_logprobs(request, delta);
+}
+
+}  // namespace estafet::api

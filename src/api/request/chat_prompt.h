@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "api/request/fields.h"
+#include "api/served_model.h"
+#include "base/types.h"
+
+namespace estafet::api {
+
+struct ChatPrompt {
+  std::string text;
+  // The role that answers, and what the last message already holds if it is that role's.
+  std::string answer_role;
+  std::string answer_start;
+};
+
+// The body's messages, tools and template settings through the chat template.
+ChatPrompt render_chat_prompt(const Field& body, const ServedModel& model);
+
+// Adds the tokenizer's special tokens if the body asks for them, but never a second BOS.
+std::vector<TokenId> encode_chat_prompt(const Field& body, const ServedModel& model, std::string_view text);
+
+}  // namespace estafet::api

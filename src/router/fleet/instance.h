@@ -1,0 +1,100 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "base/json.h"
+#include "base/recent_map.h"
+#include "base/types.h"
+#include "http/url.h"
+#include "router/fleet/block_index.h"
+#include "router/fleet/prompt_key.h"
+#include "router/options.h"
+
+namespace estafet::router {
+
+enum class Health : uint8_t {
+  kDown,
+  kUnready,  // it answers, but takes no new request: it is draining, say
+  kUp,
+};
+
+const char* name_of(Health health);
+
+// What the router believes about one server. It has no clock and does no I/O.
+class Instance {
+ public:
+  Instance(http::Url url, Role role);
+
+  const http::Url& url() const { return url_; }
+  Role role() const { return role_; }
+  Health health() const { return health_; }
+  bool has_been_up() const { return has_been_up_; }
+  bool takes_requests() const { return health_ == Health::kUp && !leaving; }
+
+  // Anything but kUp forgets what it held, since it may come back as another process.
+  void set_health(Health health);
+  void on_heard() { silence_ = {}; }
+  // Adds to the time that it has been waited for, and returns the total.
+  Duration on_silence(Duration waited) { return silence_ += waited; }
+  bool is_late() const;
+
+  void set_cache_tokens(int64_t tokens);
+  void remember_prompt(const PromptKey& key);
+  int cached_tokens(const PromptKey& key) const;
+  void forget_prompts();
+
+  // From now on, each of so many ranks reports what it caches.
+  void expect_events(int rank_count) { indexes_.assign(rank_count, {}); }
+  void on_events(int rank, const messaging::EventBatch& batch);
+  bool publishes_events() const { return !indexes_.empty(); }
+  int64_t reported_blocks() const;
+
+  // `ticket` is the kv_transfer_params of its reply to `key`.
+  void remember_conversation(const PromptKey& key, const Json& ticket);
+  // The ticket of the latest turn that `key` continues, or null. Each is given once.
+  Json take_conversation(const PromptKey& key, double unix_time);
+
+  // Requests that it has, or that are on their way to it.
+  int load = 0;
+  uint64_t last_chosen = 0;
+  // It has been removed, and is watched only until its requests end.
+  bool leaving = false;
+  // Where it pushes KV from, or null if that is not known.
+  Json push_source;
+  bool registered_as_writer = false;  // so its legs run at once, whatever the router's own mode
+  std::optional<int> ranks;           // of data parallelism, once its metrics have told
+
+ private:
+  http::Url url_;
+  Role role_;
+  Health health_ = Health::kDown;
+  bool has_been_up_ = false;
+  Duration silence_{};
+  RecentMap<std::monostate> blocks_;
+  RecentMap<std::monostate> unreported_blocks_;  // of prompts that it was sent after its last events
+  std::vector<BlockIndex> indexes_;              // by rank
+  RecentMap<Json> conversations_;
+};
+
+using InstancePtr = std::shared_ptr<Instance>;
+
+// Counts towards an instance's load while it lives.
+class Claim {
+ public:
+  explicit Claim(InstancePtr instance) : instance_(std::move(instance)) { ++instance_->load; }
+  Claim(const Claim&) = delete;
+  Claim& operator=(const Claim&) = delete;
+  ~Claim() { --instance_->load; }
+
+  const InstancePtr& instance() const { return instance_; }
+
+ private:
+  InstancePtr instance_;
+};
+
+}  // namespace estafet::router

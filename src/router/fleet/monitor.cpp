@@ -1,0 +1,133 @@
+#include "router/fleet/monitor.h"
+
+#include <algorithm>
+#include <chrono>
+#include <numeric>
+#include <utility>
+#include <vector>
+
+#include "base/log.h"
+#include "router/fleet/instance_metrics.h"
+
+namespace estafet::router {
+namespace {
+
+// An instance that is not up is asked this often at first, so that it is used as soon as it returns.
+constexpr Duration kQuickInterval = std::chrono::milliseconds(100);
+constexpr int kQuickProbes = 600;
+// A new instance may fail this many before the log says why.
+constexpr int kSilentProbes = 20;
+constexpr size_t kMaxProbeReplyBytes = size_t{16} << 20U;
+
+}  // namespace
+
+Monitor::Monitor(http::EventLoop& loop, const Options& options, std::function<void(const Instance&)> on_lost)
+    : loop_(loop), options_(options), on_lost_(std::move(on_lost)) {}
+
+void Monitor::watch(InstancePtr instance) { probe(watches_.emplace_back(loop_, std::move(instance))); }
+
+void Monitor::check_now(const Instance& instance) {
+  for (Watch& watch : watches_) {
+    if (watch.instance.get() == &instance) probe(watch);
+  }
+}
+
+void Monitor::set_health(Instance& instance, Health health, std::string_view reason) {
+  if (instance.health() == health) return;
+  instance.set_health(health);
+  if (health == Health::kUp) {
+    log_info("The {} instance {} is up", name_of(instance.role()), instance.url().to_string());
+  } else {
+    log_warning("The {} instance {} is {}: {}", name_of(instance.role()), instance.url().to_string(), name_of(health),
+                reason);
+  }
+}
+
+// A probe has no timeout of its own: however late its answer, it shows that the instance was only busy.
+void Monitor::probe(Watch& watch) {
+  if (watch.probe.is_running()) return;
+  watch.probe =
+      http::Call(loop_, watch.instance->url(), {.path = "/health"},
+                 {.on_done = [this, &watch](const http::CallResult& result) { on_probe_done(watch, result); }},
+                 {.max_body_bytes = kMaxProbeReplyBytes});
+  tick_after(watch, kQuickInterval);
+}
+
+void Monitor::on_probe_done(Watch& watch, const http::CallResult& result) {
+  Instance& instance = *watch.instance;
+  const bool was_up = instance.health() == Health::kUp;
+  if (result.failed()) {
+    set_health(instance, Health::kDown, result.error);
+    if (watch.failed_probes == kSilentProbes && !instance.has_been_up()) {
+      log_warning("The {} instance {} has not come up: {}", name_of(instance.role()), instance.url().to_string(),
+                  result.error);
+    }
+  } else {
+    instance.on_heard();
+    set_health(instance, result.response.status == 200 ? Health::kUp : Health::kUnready,
+               fmt::format("/health answered {}", result.response.status));
+  }
+  const bool up = instance.health() == Health::kUp;
+  watch.failed_probes = up ? 0 : std::min(watch.failed_probes + 1, kQuickProbes);
+  const bool quick = !up && watch.failed_probes < kQuickProbes;
+  tick_after(watch, quick ? std::min(kQuickInterval, options_.health_interval) : options_.health_interval);
+  if (up && !was_up) on_came_up(watch);
+}
+
+void Monitor::on_came_up(Watch& watch) {
+  const auto size_index = [this, &watch](const http::CallResult& result) {
+    subscribe(watch, read_event_sources(result.response.body, watch.instance->url().endpoint.host));
+    const std::vector<int64_t> tokens = read_cache_tokens(result.response.body);
+    if (tokens.empty()) return;
+    watch.instance->ranks = count_of(tokens);
+    watch.instance->set_cache_tokens(std::reduce(tokens.begin(), tokens.end()));
+  };
+  watch.scrape = http::Call(loop_, watch.instance->url(), {.path = "/metrics"}, {.on_done = size_index},
+                            {.timeout = options_.health_timeout, .max_body_bytes = kMaxProbeReplyBytes});
+  // Instances often start together, and the first requests should find all of them.
+  for (Watch& other : watches_) {
+    if (other.instance->health() != Health::kUp) probe(other);
+  }
+}
+
+void Monitor::subscribe(Watch& watch, const std::vector<messaging::EventSource>& sources) {
+  watch.subscribers.clear();
+  watch.subscribed = std::make_shared<Instance*>(watch.instance.get());
+  watch.instance->expect_events(count_of(sources));
+  try {
+    for (int rank = 0; rank < count_of(sources); ++rank) {
+      const auto deliver = [this, weak = std::weak_ptr(watch.subscribed), rank](messaging::EventBatch batch) {
+        loop_.post([weak, rank, batch = std::move(batch)] {
+          if (const auto instance = weak.lock()) (*instance)->on_events(rank, batch);
+        });
+      };
+      watch.subscribers.emplace_back(sources[rank], deliver);
+    }
+  } catch (const std::exception& error) {
+    log_warning("Cannot follow the KV events of {}: {}", watch.instance->url().to_string(), error.what());
+  }
+}
+
+void Monitor::tick_after(Watch& watch, Duration delay) {
+  watch.timer.start(delay, [this, &watch, delay] { tick(watch, delay); });
+}
+
+// Silence is counted in ticks and not by the clock, so time in which the router itself did not run is left out.
+void Monitor::tick(Watch& watch, Duration waited) {
+  Instance& instance = *watch.instance;
+  if (instance.leaving && instance.load == 0) {
+    watches_.remove_if([gone = &watch](const Watch& other) { return &other == gone; });
+    return;
+  }
+  const bool silent = watch.probe.is_running() || instance.health() == Health::kDown;
+  if (silent && instance.on_silence(waited) >= options_.health_timeout) {
+    set_health(instance, Health::kDown, fmt::format("no answer for {} s", to_seconds(options_.health_timeout)));
+    instance.on_heard();
+    watch.probe.cancel();
+    on_lost_(instance);
+  }
+  if (watch.probe.is_running()) return tick_after(watch, kQuickInterval);
+  probe(watch);
+}
+
+}  // namespace estafet::router

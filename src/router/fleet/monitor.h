@@ -1,0 +1,54 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "http/client.h"
+#include "http/event_loop.h"
+#include "router/fleet/instance.h"
+#include "router/options.h"
+
+namespace estafet::router {
+
+// Checks the health of instances.
+class Monitor {
+ public:
+  // `on_lost` is called for an instance that has been silent for the health timeout.
+  Monitor(http::EventLoop& loop, const Options& options, std::function<void(const Instance&)> on_lost);
+
+  // Until it is leaving and has no request.
+  void watch(InstancePtr instance);
+  void check_now(const Instance& instance);
+  void set_health(Instance& instance, Health health, std::string_view reason);
+
+ private:
+  struct Watch {
+    Watch(http::EventLoop& loop, InstancePtr watched) : instance(std::move(watched)), timer(loop) {}
+
+    InstancePtr instance;
+    http::Timer timer;
+    http::Call probe;
+    http::Call scrape;
+    std::list<messaging::EventSubscriber> subscribers;
+    // Batches may still be queued on the loop when their subscribers end.
+    std::shared_ptr<Instance*> subscribed;
+    int failed_probes = 0;
+  };
+
+  void probe(Watch& watch);
+  void on_probe_done(Watch& watch, const http::CallResult& result);
+  void on_came_up(Watch& watch);
+  void subscribe(Watch& watch, const std::vector<messaging::EventSource>& sources);
+  void tick_after(Watch& watch, Duration delay);
+  void tick(Watch& watch, Duration waited);
+
+  http::EventLoop& loop_;
+  Options options_;
+  std::function<void(const Instance&)> on_lost_;
+  std::list<Watch> watches_;
+};
+
+}  // namespace estafet::router

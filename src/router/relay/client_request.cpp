@@ -1,0 +1,114 @@
+#include "router/relay/client_request.h"
+
+#include <utility>
+
+#include "base/error.h"
+#include "http/request_headers.h"
+#include "router/json_members.h"
+
+namespace estafet::router {
+namespace {
+
+std::optional<std::string> read_client_id(const http::Request& request, const Json& body) {
+  std::optional<std::string> id = http::find_request_id(request.headers);
+  http::check_request_id(id);
+  const Json& field = member(body, "request_id");
+  if (!id && field.is_string() && !is_empty_text(field)) id = field.get<std::string>();
+  return id;
+}
+
+bool scores_prompt(const Json& body) {
+  const bool echoes_scores = member(body, "echo") == true && member(body, "logprobs").is_number();
+  return echoes_scores || member(body, "max_tokens") == 0 || !member(body, "prompt_logprobs").is_null();
+}
+
+}  // namespace
+
+ClientRequest::ClientRequest(const http::Request& request, uint64_t spare_seed, translation::Translator* translator)
+    : path_(translator != nullptr ? "/v1/chat/completions" : request.path),
+      headers_(passed_headers(request)),
+      rank_(http::find_pinned_rank(request.headers)) {
+  Json body = parse_json(request.body, "the request body");
+  if (!body.is_object()) fail(ErrorKind::kInvalid, "the request body must be a JSON object");
+  if (translator != nullptr) body = translator->read_request(body);
+  key_ = make_prompt_key(body);
+  id_ = read_client_id(request, body);
+  can_be_split_ = !scores_prompt(body);
+  // Anything but false goes on as it is, for the instance to judge.
+  const Json& token_ids = member(body, "return_token_ids");
+  wants_token_ids_ = !token_ids.is_null() && token_ids != false;
+
+  if (member(body, "stream") == true) {
+    if (!wants_token_ids_) body["return_token_ids"] = true;
+    body["estafet_spare_seed"] = spare_seed >> 1U;
+  }
+  body.erase("kv_transfer_params");
+  body.erase("estafet_resume");
+  for (const char* name : {"stream", "stream_options", "max_tokens", "max_completion_tokens", "min_tokens",
+                           "min_completion_tokens", "return_token_ids"}) {
+    if (!body.contains(name)) continue;
+    decode_members_[name] = take_member(body, name);
+    body.erase(name);
+  }
+  shared_text_ = dump_json(body);
+}
+
+http::Request ClientRequest::prefill_leg(const std::string& leg_id, const Json& conversation,
+                                         std::optional<int> ranks) const {
+  Json params = conversation;
+  params["do_remote_decode"] = true;
+  params["do_remote_prefill"] = false;
+  for (const char* name : {"remote_engine_id", "remote_block_ids", "remote_host", "remote_port"}) {
+    params.emplace(name, nullptr);
+  }
+  Json members = {{"stream", false}, {"max_tokens", 1}, {"kv_transfer_params", std::move(params)}};
+  if (decode_members_.contains("max_completion_tokens")) members["max_completion_tokens"] = 1;
+  return leg(leg_id, members, ranks && rank_ >= ranks ? std::nullopt : rank_);
+}
+
+http::Request ClientRequest::decode_leg(const std::string& leg_id, const Json& ticket, const Json& resume) const {
+  Json members = decode_members_;
+  if (!ticket.is_null()) members["kv_transfer_params"] = ticket;
+  if (!resume.is_null()) members["estafet_resume"] = resume;
+  return leg(leg_id, members, rank_);
+}
+
+http::Request ClientRequest::leg(const std::string& leg_id, const Json& members, std::optional<int> rank) const {
+  http::Request request{.method = "POST", .path = path_, .headers = headers_, .body = shared_text_};
+  request.headers.emplace_back(http::kRequestIdHeader, leg_id);
+  if (rank) request.headers.emplace_back(http::kRankHeader, std::to_string(*rank));
+  if (members.empty()) return request;
+  request.body.pop_back();
+  if (request.body != "{") request.body += ',';
+  request.body.append(dump_json(members), 1);
+  return request;
+}
+
+http::Headers passed_headers(const http::Request& request) {
+  const auto authorization = request.header("Authorization");
+  return authorization ? http::Headers{{"Authorization", std::string(*authorization)}} : http::Headers{};
+}
+
+Json push_source_of(const Json& ticket) {
+  Json source;
+  if (member(ticket, "transfer_mode") != "push") return source;
+  for (const char* name : {"remote_engine_id", "remote_host", "remote_port", "tp_size", "pp_size"}) {
+    source[name] = member(ticket, name);
+  }
+  return source;
+}
+
+Json push_ticket(Json source, const std::string& leg_id) {
+  source["do_remote_decode"] = false;
+  source["do_remote_prefill"] = true;
+  source["remote_request_id"] = leg_id;
+  return source;
+}
+
+http::Request release_request(const Json& ticket, int prompts) {
+  // A ticket covers one lease for each prompt, so their number must be the same.
+  const Json body = {{"prompt", Json::array_t(prompts, "")}, {"max_tokens", -1}, {"kv_transfer_params", ticket}};
+  return {.method = "POST", .path = "/v1/completions", .body = dump_json(body)};
+}
+
+}  // namespace estafet::router

@@ -1,0 +1,247 @@
+#include "router/relay/relay.h"
+
+#include <utility>
+
+#include "base/hash.h"
+#include "base/log.h"
+#include "http/error_response.h"
+#include "router/json_members.h"
+
+namespace estafet::router {
+
+Relay::Relay(Context& context, http::ReplyPtr reply, size_t body_bytes)
+    : context_(context),
+      reply_(std::move(reply)),
+      body_bytes_(body_bytes),
+      budget_(context.options),
+      pause_(context.loop) {
+  ++context_.counters.requests;
+  ++context_.running_requests;
+  context_.held_body_bytes += body_bytes_;
+}
+
+Relay::~Relay() {
+  --context_.running_requests;
+  context_.held_body_bytes -= body_bytes_;
+}
+
+void Relay::start(http::Request request, uint64_t spare_seed, std::shared_ptr<translation::Translator> translator) {
+  context_.jobs.insert(shared_from_this());
+  struct Reading {
+    std::shared_ptr<const ClientRequest> request;
+    http::Response error;
+  };
+  const auto reading = std::make_shared<Reading>();
+  context_.run_json_work(
+      body_bytes_,
+      [reading, request = std::move(request), spare_seed, translator = std::move(translator)] {
+        try {
+          reading->request = std::make_shared<const ClientRequest>(request, spare_seed, translator.get());
+        } catch (const std::exception& error) {
+          reading->error = http::error_response(error);
+        }
+      },
+      [reading, weak = weak_from_this()] {
+        const auto self = weak.lock();
+        if (!self) return;
+        if (!reading->request) return self->fail_with(std::move(reading->error));
+        self->begin(std::move(reading->request));
+      });
+}
+
+void Relay::begin(std::shared_ptr<const ClientRequest> request) {
+  if (!reply_->is_open()) return retire();
+  reply_->on_client_gone([weak = weak_from_this()] {
+    if (const auto self = weak.lock()) self->retire();
+  });
+  request_ = std::move(request);
+  transcript_.emplace(request_->id(), request_->wants_token_ids());
+  may_split_ = request_->can_be_split();
+  resolver_.start(context_, *request_, [this] { attempt(); });
+}
+
+void Relay::attempt() {
+  drop_legs();
+  Fleet& fleet = context_.fleet;
+  server_ = fleet.choose_server(resolver_.key(), avoid_);
+  if (!server_) return wait_for_instance();
+  // New for each attempt: it names the lease, and an old lease may still be on its way out.
+  leg_id_ = random_hex(32);
+  const InstancePtr helper =
+      may_split_ ? fleet.choose_prefill(resolver_.key(), *server_, context_.options.split_threshold, avoid_) : nullptr;
+  if (!helper) return start_decode(nullptr);
+
+  prefill_ = std::make_shared<Prefill>(context_, helper, request_);
+  prefill_->start(leg_id_, [this](Prefill::Outcome outcome) { on_prefill(outcome); });
+  const bool at_once = context_.options.push || helper->registered_as_writer;
+  const Json ticket = at_once ? prefill_->promise_ticket(leg_id_) : Json();
+  if (!ticket.is_null()) return start_decode(ticket);
+  reservation_.emplace(server_);
+}
+
+void Relay::wait_for_instance() {
+  const auto delay = budget_.next_wait(Clock::now(), /*refused=*/context_.fleet.can_serve());
+  if (!delay) return fail_with(last_error_.value_or(no_instance_response()));
+  avoid_.clear();
+  pause_.start(*delay, [this] { attempt(); });
+}
+
+void Relay::on_prefill(Prefill::Outcome outcome) {
+  if (accepted_) return std::exchange(prefill_, nullptr)->leave();
+  if (outcome == Prefill::Outcome::kRefused) may_split_ = false;
+  if (outcome == Prefill::Outcome::kFailed) avoid_.push_back(prefill_->instance());
+  if (outcome != Prefill::Outcome::kDone || prefill_->broke_promise()) {
+    // Going in sequence next time ends the matter, even if several servers share one URL.
+    if (prefill_->broke_promise()) prefill_->instance()->push_source = nullptr;
+    return attempt();
+  }
+  if (decode_) return;
+  reservation_.reset();
+  if (!server_->takes_requests()) server_ = context_.fleet.choose(Role::kDecode, resolver_.key(), avoid_);
+  if (!server_) return attempt();
+  start_decode(prefill_->ticket());
+}
+
+void Relay::start_decode(const Json& ticket) {
+  const Json resume = transcript_->resume_point();
+  ++(ticket.is_null() ? context_.counters.plain_legs : context_.counters.split_legs);
+  if (!resume.is_null()) ++context_.counters.resumed_streams;
+  transcript_->begin_leg(leg_id_);
+  events_ = http::SseParser();
+  decode_.emplace(
+      context_, server_, request_->decode_leg(leg_id_, ticket, resume),
+      http::CallHandlers{.on_head = [this](const http::Response& head) { return on_decode_head(head); },
+                         .on_data = [this](std::string_view bytes) { on_decode_data(bytes); },
+                         .on_done = [this](http::CallResult result) { on_decode_done(std::move(result)); }});
+}
+
+bool Relay::on_decode_head(const http::Response& head) {
+  reply_headers_ = transcript_->pass_headers(head.headers);
+  if (head.status != 200) return false;
+  accepted_ = true;
+  if (prefill_) prefill_->on_collected();
+  server_->remember_prompt(request_->key());
+  return head.content_type.starts_with("text/event-stream");
+}
+
+void Relay::on_decode_data(std::string_view bytes) {
+  const auto self = shared_from_this();
+  try {
+    for (const std::string& data : events_.feed(bytes)) {
+      if (!on_event(data)) return;
+    }
+  } catch (const std::exception& error) {
+    retry(http::error_response(502, fmt::format("{} sent a bad stream: {}", server_->url().to_string(), error.what())),
+          /*interrupted=*/true);
+  }
+}
+
+bool Relay::on_event(const std::string& data) {
+  if (data == http::kDoneEvent) {
+    end_stream();
+    return false;
+  }
+  Json chunk = http::parse_reply(data);
+  if (const Json& error = member(chunk, "error"); !error.is_null()) {
+    const Json& code = member(error, "code");
+    on_refusal({.status = code >= 400 && code <= 599 ? code.get<int>() : 500, .body = data});
+    return false;
+  }
+  const int64_t tokens = transcript_->tokens();
+  if (const auto text = transcript_->pass_chunk(std::move(chunk))) write_event(*text);
+  server_->remember_conversation(request_->key(), transcript_->take_ticket());
+  if (transcript_->tokens() > tokens) {
+    budget_.on_progress();
+    avoid_.clear();
+  }
+  return true;
+}
+
+void Relay::on_decode_done(http::CallResult result) {
+  if (result.failed()) {
+    return retry(failure_response(result),
+                 /*interrupted=*/result.failure != http::CallFailure::kUnreachable);
+  }
+  result.response.headers = reply_headers_;
+  if (result.response.status != 200) return on_refusal(std::move(result.response));
+  if (reply_->is_streaming() || result.response.body.empty()) {
+    return retry(http::error_response(502, server_->url().to_string() + " ended its reply early"),
+                 /*interrupted=*/true);
+  }
+  pass_whole(std::move(result.response));
+}
+
+void Relay::pass_whole(http::Response response) {
+  drop_legs();
+  struct Whole {
+    Transcript transcript;
+    http::Response response;
+  };
+  const auto whole = std::make_shared<Whole>(Whole{*transcript_, std::move(response)});
+  context_.run_json_work(
+      whole->response.body.size(), [whole] { whole->transcript.pass_whole(whole->response.body); },
+      [whole, weak = weak_from_this()] {
+        const auto self = weak.lock();
+        if (!self) return;
+        self->server_->remember_conversation(self->request_->key(), whole->transcript.take_ticket());
+        self->reply_->send(std::move(whole->response));
+        self->retire();
+      });
+}
+
+void Relay::on_refusal(http::Response response) {
+  avoid_.push_back(server_);
+  const bool streaming = reply_->is_streaming();
+  if (!should_retry(response.status, streaming, context_.fleet.has(Role::kDecode, avoid_))) {
+    return fail_with(std::move(response));
+  }
+  retry(std::move(response), /*interrupted=*/accepted_);
+}
+
+void Relay::retry(http::Response error, bool interrupted) {
+  if (transcript_->has_usage()) return end_stream();
+  if (!transcript_->can_resume() || !budget_.spend_retry(interrupted)) return fail_with(std::move(error));
+  ++context_.counters.retries;
+  if (reply_->is_streaming()) log_info("Resuming a stream after {} tokens", transcript_->tokens());
+  last_error_ = std::move(error);
+  avoid_.push_back(server_);
+  attempt();
+}
+
+void Relay::fail_with(http::Response error) {
+  if (error.status == 429 || error.status >= 500) ++context_.counters.failed_requests;
+  if (!reply_->is_streaming()) {
+    reply_->send(std::move(error));
+    return retire();
+  }
+  const bool well_formed = !member(http::parse_reply(error.body), "error").is_null();
+  write_event(well_formed ? error.body : http::error_response(502, "no instance could continue the stream").body);
+  end_stream();
+}
+
+// The head waits for the first event, so that an error before it still gets its status.
+void Relay::write_event(std::string_view data) {
+  if (!reply_->is_streaming()) reply_->begin_events(reply_headers_);
+  reply_->write_event(data);
+}
+
+void Relay::end_stream() {
+  write_event(http::kDoneEvent);
+  reply_->end();
+  retire();
+}
+
+void Relay::drop_legs() {
+  if (prefill_) std::exchange(prefill_, nullptr)->leave();
+  decode_.reset();
+  reservation_.reset();
+  accepted_ = false;
+}
+
+void Relay::retire() {
+  drop_legs();
+  pause_.cancel();
+  context_.jobs.erase(shared_from_this());
+}
+
+}  // namespace estafet::router

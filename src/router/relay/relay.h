@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "http/server.h"
+#include "http/sse.h"
+#include "router/context.h"
+#include "router/leg.h"
+#include "router/relay/client_request.h"
+#include "router/relay/key_resolver.h"
+#include "router/relay/prefill.h"
+#include "router/relay/retry_policy.h"
+#include "router/relay/transcript.h"
+
+namespace estafet::router {
+
+// Carries one generation request through its legs, and through new ones whenever a leg fails.
+class Relay final : public Job, public std::enable_shared_from_this<Relay> {
+ public:
+  Relay(Context& context, http::ReplyPtr reply, size_t body_bytes);
+  ~Relay() override;
+
+  void start(http::Request request, uint64_t spare_seed, std::shared_ptr<translation::Translator> translator);
+
+ private:
+  void begin(std::shared_ptr<const ClientRequest> request);
+  void attempt();
+  void wait_for_instance();
+  void on_prefill(Prefill::Outcome outcome);
+  void start_decode(const Json& ticket);
+
+  bool on_decode_head(const http::Response& head);
+  void on_decode_data(std::string_view bytes);
+  // False if the event ended the leg.
+  bool on_event(const std::string& data);
+  void on_decode_done(http::CallResult result);
+  void pass_whole(http::Response response);
+
+  void on_refusal(http::Response response);
+  void retry(http::Response error, bool interrupted);
+  void fail_with(http::Response error);
+  void write_event(std::string_view data);
+  void end_stream();
+  void drop_legs();
+  void retire();
+
+  Context& context_;
+  http::ReplyPtr reply_;
+  size_t body_bytes_;
+  std::shared_ptr<const ClientRequest> request_;
+  KeyResolver resolver_;
+  std::optional<Transcript> transcript_;
+  RetryBudget budget_;
+  std::vector<InstancePtr> avoid_;
+  bool may_split_ = true;
+  std::optional<http::Response> last_error_;
+  http::Timer pause_;
+
+  // The current attempt.
+  std::string leg_id_;
+  InstancePtr server_;
+  std::optional<Claim> reservation_;  // of the server, while the prefill leg runs first
+  std::shared_ptr<Prefill> prefill_;
+  std::optional<Leg> decode_;
+  bool accepted_ = false;
+  http::Headers reply_headers_;
+  http::SseParser events_;
+};
+
+}  // namespace estafet::router

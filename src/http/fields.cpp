@@ -1,5 +1,6 @@
 #include "http/fields.h"
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -50,6 +51,10 @@ Field Field::require(std::string_view name) const {
   std::optional<Field> member = find(name);
   if (!member) http::refuse(member_path(name), "is required");
   return *std::move(member);
+}
+
+bool Field::has_members() const {
+  return std::ranges::any_of(object(), [](const Json& member) { return !member.is_null(); });
 }
 
 bool Field::flag(std::string_view name, bool fallback) const {

@@ -29,6 +29,8 @@ class Field {
   // A member of an object. Null counts as absent.
   std::optional<Field> find(std::string_view name) const;
   Field require(std::string_view name) const;
+  // Whether an object has any member but nulls.
+  bool has_members() const;
   bool flag(std::string_view name, bool fallback = false) const;
 
   bool boolean() const;

@@ -148,6 +148,7 @@ def test_null_is_absent_and_unknown_fields_are_ignored(server, path):
     plain = BASE[path] | {"temperature": 0, "max_tokens": 4}
     nulls = dict.fromkeys(BAD_ON_BOTH_ROUTES | BAD_ON_ONE_ROUTE[path])
     harmless = {"colour": [1], "response_format": {"type": "text"}, "max_tokens": 4.0, "stop": [], "top_k": -1}
+    harmless |= {"structured_outputs": {"json": None}, "stream_options": {"include_usage": None}}
     expected = server.post_ok(path, plain)["choices"]
     assert server.post_ok(path, nulls | plain)["choices"] == expected
     assert server.post_ok(path, plain | harmless)["choices"] == expected

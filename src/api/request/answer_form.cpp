@@ -71,7 +71,7 @@ std::vector<std::pair<std::string, Field>> find_documents(const Field& body) {
   for (const char* name : {"structural_tag", "whitespace_pattern", "disable_any_whitespace"}) {
     if (const auto field = outputs->find(name); field && field->json() != false) field->refuse("is not supported");
   }
-  if (found.empty() && !outputs->json().empty()) outputs->refuse("needs json, json_object, regex, choice or grammar");
+  if (found.empty() && outputs->has_members()) outputs->refuse("needs json, json_object, regex, choice or grammar");
   return found;
 }
 

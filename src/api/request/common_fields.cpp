@@ -132,7 +132,7 @@ void read_reply_options(const Field& body, GenerationRequest& request) {
   if (const auto options = body.find("stream_options")) {
     reply.usage_chunk = options->flag("include_usage");
     reply.continuous_usage = options->flag("continuous_usage_stats") && reply.usage_chunk;
-    if (!reply.stream && !options->json().empty() && !request.transfer.is_prefill()) {
+    if (!reply.stream && options->has_members() && !request.transfer.is_prefill()) {
       options->refuse("is only allowed when stream is true");
     }
   }

@@ -91,7 +91,7 @@ double unix_time_after(Duration duration) {
 
 void TransferLeg::read(const Field& body, const std::optional<std::string>& request_id, const ApiOptions& options) {
   const std::optional<Field> params = body.find("kv_transfer_params");
-  if (!params || params->object().empty()) return;
+  if (!params || !params->has_members()) return;
   if (options.transfer_mode != TransferMode::kNone) read_handover(*params, request_id, options);
   if (const auto cap = params->find("max_load_tokens")) tier_caps_.load = cap->integer(0);
   if (const auto cap = params->find("max_offload_tokens")) tier_caps_.store = cap->integer(0);

@@ -94,7 +94,7 @@ TEST_F(TransferParamsTest, AConversationComesBackInTheLastChunkAndLeadsPrefillTo
 
 TEST_F(TransferParamsTest, EmptyParamsMeanAPlainRequest) {
   options_.bidirectional_transfer = true;
-  for (const char* params : {"{}", "null"}) {
+  for (const char* params : {"{}", "null", R"({"remote_host": null})"}) {
     complete(leg(params));
     EXPECT_FALSE(engine_.requests.back().fetch || engine_.requests.back().offer);
   }

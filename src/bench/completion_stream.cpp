@@ -13,7 +13,7 @@ void CompletionStream::feed(std::string_view bytes, double time) {
   if (!trace_.error.empty()) return;
   try {
     for (const std::string& data : parser_.feed(bytes)) {
-      if (data != "[DONE]") read_event(data, time);
+      if (data != http::kDoneEvent) read_event(data, time);
     }
   } catch (const std::exception& error) {
     trace_.error = error.what();

@@ -66,7 +66,7 @@ class ChatTurn {
  private:
   void on_data(std::string_view bytes) {
     for (const std::string& data : events_.feed(bytes)) {
-      complete_ = data == "[DONE]";
+      complete_ = data == http::kDoneEvent;
       if (complete_) continue;
       const Json event = parse_json(data, "the server's event");
       if (event.contains("error")) failure_ = "the reply failed: " + text_at(event, "/error/message");

@@ -12,9 +12,9 @@
 #include "cli/flags/flag_value.h"
 #include "cli/front/openapi_schemas.h"
 #include "cli/split.h"
-#include "http/error_response.h"
 #include "http/guard.h"
 #include "http/local_call.h"
+#include "http/routes.h"
 
 namespace estafet {
 namespace {
@@ -97,9 +97,7 @@ http::Handler with_openapi_route(http::Handler routes) {
   return [routes = std::move(routes)](http::Request request, http::ReplyPtr reply) {
     if (request.path != kOpenApiPath) return routes(std::move(request), std::move(reply));
     if (request.method == "GET") return reply->send(describe_routes(routes));
-    http::Response refusal = http::error_response(405, fmt::format("{} takes only GET", kOpenApiPath));
-    refusal.headers.emplace_back("Allow", "GET");
-    reply->send(std::move(refusal));
+    reply->send(http::wrong_method_response(kOpenApiPath, "GET"));
   };
 }
 

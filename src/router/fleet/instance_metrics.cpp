@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <limits>
 
+#include "base/strings.h"
 #include "http/message.h"
 
 namespace estafet::router {
@@ -27,10 +27,7 @@ std::string_view label_value(std::string_view series, std::string_view name) {
 }
 
 int64_t label_number(std::string_view series, std::string_view name) {
-  const std::string_view text = label_value(series, name);
-  int number = 0;
-  std::from_chars(text.data(), text.data() + text.size(), number);
-  return number;
+  return parse_exactly<int>(label_value(series, name)).value_or(0);
 }
 
 std::vector<std::string_view> series_named(std::string_view metrics, std::string_view name) {

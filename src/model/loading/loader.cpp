@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "model/loading/sources.h"
 
 namespace estafet {
 

@@ -46,6 +46,17 @@ TEST(ParseJson, NamesTheLimitThatADocumentPasses) {
   EXPECT_THAT(parsing("[1,"), ThrowsMessage<Error>(HasSubstr("the body is not valid JSON")));
 }
 
+TEST(ParseJson, BuildsWhatTheLibraryDoes) {
+  for (const char* text : {"7", R"("é")", "[]", "{}", R"([null, true, -1, 18446744073709551615, 0.5, [[], {}]])",
+                           R"({"b": 1, "a": {"b": [2], "": 3, "b": {}}, "b": [4, {"c": 5}], "z": "6"})"}) {
+    const Json expected = Json::parse(text);
+    EXPECT_EQ(parse_json(text, "the body").dump(), expected.dump());
+    std::string bytes;
+    Json::to_msgpack(expected, bytes);
+    EXPECT_EQ(parse_msgpack(bytes, "the message").dump(), expected.dump());
+  }
+}
+
 TEST(Log, UsersTextCannotStartALine) {
   testing::internal::CaptureStderr();
   log_error("{}", "one\ntwo {} %s\x1b");

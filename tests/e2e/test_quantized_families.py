@@ -9,7 +9,8 @@ from transformers.integrations.finegrained_fp8 import Fp8Dequantize
 
 from families.deepseek import V32, deepseek
 from families.indexed import V4, pooling_values, publish_v4
-from harness.families import Family, family_named, make_model, probe, publish
+from families.minimax import MINIMAX, QUANTIZED, to_mxfp8
+from harness.families import Family, make_model, probe, publish
 from harness.reference import FLOAT32_TOLERANCE, mean_error
 from harness.split import random_prompt
 
@@ -49,13 +50,6 @@ def to_block_float8(weight):
     return codes, scales, codes.float() * spread
 
 
-def to_mxfp8(weight):
-    groups = weight.unflatten(-1, (-1, 32))
-    exponents = groups.abs().amax(-1, keepdim=True).log2().floor() - 7
-    codes = (groups / 2**exponents).to(torch.float8_e4m3fn)
-    return codes.flatten(-2), (exponents[..., 0] + 127).to(torch.uint8), (codes.float() * 2**exponents).flatten(-2)
-
-
 def random_float4(weight):
     """Any byte is two codes. `transformers` says what they stand for."""
     rows, columns = weight.shape
@@ -73,7 +67,7 @@ def test_deepseek_v32_in_blocks_of_float8(tmp_path):
 
 def test_minimax_in_mxfp8(tmp_path):
     scheme = {"quant_method": "mxfp8", "weight_block_size": [1, 32]}
-    check(tmp_path, family_named("minimax_m3"), scheme, {r"(_proj|\.w[123])\.weight$": to_mxfp8})
+    check(tmp_path, MINIMAX, scheme, {QUANTIZED: to_mxfp8})
 
 
 def test_deepseek_v4_in_float8_with_experts_in_float4(tmp_path):

@@ -1,6 +1,8 @@
+import json
 import re
+from pathlib import Path
 
-from harness.families import Family, with_published_keys
+from harness.families import Family, publish, with_published_keys
 
 TEXT = {
     "model_type": "minimax_m3_vl_text",
@@ -83,6 +85,7 @@ def as_published(config, tensors):
     return published_config(config), published
 
 
+MINIMAX = Family("minimax_m3", TEXT, as_published, initialise, has_experts=True)
 # The index heads are narrower than the rope, and a token need not see its own block.
 NARROW_INDEX = {
     "rope_parameters": {"rope_type": "default", "rope_theta": 1e4},
@@ -93,6 +96,31 @@ NARROW_INDEX = {
 }
 
 FAMILIES = [
-    Family("minimax_m3", TEXT, as_published, initialise, has_experts=True),
+    MINIMAX,
     Family("minimax_m3_narrow_index", TEXT | NARROW_INDEX, as_published, initialise, variant=True, has_experts=True),
 ]
+QUANTIZED = re.compile(r"(_proj|\.w[123])(\.weight)?$")
+
+
+def to_mxfp8(weight):
+    """E4M3 codes, an E8M0 scale for each 32 inputs, and the values that they stand for."""
+    import torch
+
+    groups = weight.unflatten(-1, (-1, 32))
+    exponents = groups.abs().amax(-1, keepdim=True).log2().floor() - 7
+    codes = (groups / 2**exponents).to(torch.float8_e4m3fn)
+    return codes.flatten(-2), (exponents[..., 0] + 127).to(torch.uint8), (codes.float() * 2**exponents).flatten(-2)
+
+
+def write_mxfp8(saved: Path, folder: Path) -> Path:
+    from safetensors.torch import load_file, save_file
+
+    publish(MINIMAX, saved, folder)
+    tensors = load_file(folder / "model.safetensors")
+    for name in list(filter(QUANTIZED.search, tensors)):
+        tensors[name], tensors[f"{name}_scale_inv"], _ = to_mxfp8(tensors[name])
+    save_file(tensors, folder / "model.safetensors")
+    config = json.loads((folder / "config.json").read_text())
+    config["quantization_config"] = {"quant_method": "mxfp8", "weight_block_size": [1, 32]}
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder

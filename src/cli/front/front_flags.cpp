@@ -57,8 +57,9 @@ FlagTable front_flags() {
 FlagTable without_front_door(FlagTable table) {
   FlagTable front = front_flags();
   table = combine(std::move(table), front);
-  for (const char* name : {"host", "port", "shutdown-timeout", "enable-tokenizer-info-endpoint"})
+  for (const char* name : {"host", "port", "shutdown-timeout", "enable-tokenizer-info-endpoint"}) {
     front.push_back({name});
+  }
   for (Flag& flag : table) {
     if (std::ranges::count(front, flag.name, &Flag::name) == 0) continue;
     flag.support = FlagSupport::kIgnored;

@@ -84,8 +84,9 @@ TEST_P(GroupedProduct, HasTheBitsOfEachExpertsOwnProduct) {
       bank[expert] = backend->load_linear({{Matrix::random(kOutputs, input.columns, 2 + expert).source()}});
       const Matrix all = apply_linear(*backend, *bank[expert], input, kOutputs);
       for (int token = 0; token < input.rows; ++token) {
-        if (static_cast<int>(chosen.values[token]) == expert)
+        if (static_cast<int>(chosen.values[token]) == expert) {
           std::copy_n(all.row(token), kOutputs, expected.row(token));
+        }
       }
     }
     ExpertOps& ops = backend->experts();

@@ -75,8 +75,9 @@ struct LatentCase {
       for (int row = 0; row < (token + 1) / part.tokens_per_row; ++row) {
         const bool selected = &part != &parts.back() || selection.columns == 0 ||
                               std::count(selection.row(token), selection.row(token + 1), static_cast<float>(row)) > 0;
-        if (selected && (part.window == 0 || row > token - part.window))
+        if (selected && (part.window == 0 || row > token - part.window)) {
           seen.push_back((row + 1) * part.tokens_per_row - 1);
+        }
       }
     }
     return seen;
@@ -95,8 +96,9 @@ struct LatentCase {
           total += weight;
           for (int i = 0; i < kValueSize; ++i) sums[i] += weight * row[i];
         }
-        for (int i = 0; i < kValueSize; ++i)
+        for (int i = 0; i < kValueSize; ++i) {
           output.row(token)[head * kValueSize + i] = static_cast<float>(sums[i] / total);
+        }
       }
     }
     return output;

@@ -138,8 +138,9 @@ TEST_P(QuantizedTest, GivesARowTheSameBitsInAnyBatchAndStaysNearTheReference) {
   const Matrix first_rows = reference_norm({9, 1100, {x.row(0), x.row(9)}}, gains, 1e-6);
   const Matrix gates = reference_linear(first_rows, gate);
   Matrix expected = reference_linear(first_rows, up);
-  for (size_t i = 0; i < gates.values.size(); ++i)
+  for (size_t i = 0; i < gates.values.size(); ++i) {
     expected.values[i] *= gates.values[i] / (1 + std::exp(-gates.values[i]));
+  }
 
   for (const Quantization quantization : kQuantizations) {
     const auto run = [&](int threads, int first_batch, int growth) {
@@ -222,8 +223,9 @@ TEST_P(QuantizedTest, FusesAndGatesSourcesOfAnyKinds) {
   for (const int up : {0, 3}) {
     const Matrix gates = reference_linear(x, parts[2].values);
     Matrix expected = reference_linear(x, parts[up].values);
-    for (size_t i = 0; i < gates.values.size(); ++i)
+    for (size_t i = 0; i < gates.values.size(); ++i) {
       expected.values[i] *= gates.values[i] / (1 + std::exp(-gates.values[i]));
+    }
     const auto linear = backend->load_linear({.weights = {parts[2].source(), parts[up].source()}, .gated = true});
     EXPECT_TRUE(close_to(apply_linear(*backend, *linear, x, 21), expected, kSumTolerance));
   }

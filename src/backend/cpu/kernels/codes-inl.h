@@ -81,8 +81,9 @@ class GroupQuantizer {
         values_[term + 1] = second_of_pair(pairs);
       }
     }
-    for (int term = 0; term < kTerms; ++term)
+    for (int term = 0; term < kTerms; ++term) {
       values_[term] = hn::Mul(values_[term], hn::Set(kFloats, kMixSigns[term] / kTerms));
+    }
     transform_vectors<kTerms>(values_);
   }
 

@@ -43,8 +43,9 @@ class Chains {
 
   HWY_INLINE void finish() const {
 #pragma unroll
-    for (int i = 0; i < (kInRegisters ? kRows * kGroupVectors : 0); ++i)
+    for (int i = 0; i < (kInRegisters ? kRows * kGroupVectors : 0); ++i) {
       hn::StoreU(held_[i], kFloats, memory_ + i * kLanes);
+    }
   }
 
  private:
@@ -89,8 +90,9 @@ struct IntegerTile {
         codes[v] = Arithmetic::decode(load_ints(line + v * sizeof(Ints)), word % Arithmetic::kPasses);
       }
 #pragma unroll
-      for (int row = 0; row < kRows; ++row)
+      for (int row = 0; row < kRows; ++row) {
         multiply_add_word<Arithmetic>(word_at(block, word, row), row, codes, sums[row]);
+      }
     }
   }
 

@@ -124,8 +124,9 @@ void fold_softmax(const SoftmaxSpan& source) {
   for (int row = 0; row < span.rows; ++row) {
     const float* scores = span.scores + row * span.scores_stride;
     Floats maxima = hn::Set(kFloats, span.maxima[row]);
-    for (int i = 0; i < span.blocks * kBlockTerms; i += kLanes)
+    for (int i = 0; i < span.blocks * kBlockTerms; i += kLanes) {
       maxima = hn::Max(maxima, hn::LoadU(kFloats, scores + i));
+    }
     const float maximum = hn::ReduceMax(kFloats, maxima);
     rescales[row] = std::exchange(span.maxima[row], maximum) - maximum;
   }

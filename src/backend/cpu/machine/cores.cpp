@@ -60,8 +60,9 @@ int estafet::default_thread_count() {
 
 std::vector<int> estafet::processors_by_core() {
   std::vector<int> processors;
-  for (const std::vector<int>& core : cpu::Topology().cores())
+  for (const std::vector<int>& core : cpu::Topology().cores()) {
     processors.insert(processors.end(), core.begin(), core.end());
+  }
   return processors;
 }
 

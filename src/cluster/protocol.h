@@ -17,6 +17,9 @@
 //   worker: Join   head: Welcome   worker: Loaded   head: Start   both: Addresses...   worker: Started
 namespace estafet::control {
 
+// One of the terms. Raise it with any change to the messages below.
+inline constexpr int kProtocolVersion = 2;
+
 // Settings that every rank must share, by name.
 using Terms = std::vector<std::pair<std::string, std::string>>;
 

@@ -16,7 +16,7 @@
 //   holder: Hello   reader: Open   holder: Ready   reader: Read   holder: Parcel...   reader: Release
 //
 // Read and Parcel go between the ranks that need and hold the cells, and the rest between the engines.
-// No page number or memory address crosses the wire. A change to these messages is a new wire-protocol version.
+// No page number or memory address crosses the wire. Before changing a message, see net/link/wire_version.h.
 namespace estafet::wire {
 
 // Chosen by the reader, and new for each attempt, so a late message matches nothing.

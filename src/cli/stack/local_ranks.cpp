@@ -37,7 +37,7 @@ int run_headless(const Flags& flags, ServeSettings settings) {
 
 control::Terms group_terms(const Flags& flags, const ServeSettings& settings) {
   const Topology& topology = settings.parallel.topology;
-  control::Terms terms{{"the release", std::string(version())},
+  control::Terms terms{{"the release", fmt::format("{} (control protocol {})", version(), control::kProtocolVersion)},
                        {"--tensor-parallel-size", std::to_string(topology.tensor)},
                        {"--pipeline-parallel-size", std::to_string(topology.stages)},
                        {"--data-parallel-size", std::to_string(topology.replicas)},

@@ -32,7 +32,6 @@ dependencies:
   - libboost-devel=1.90.0
   - nlohmann_json=3.12.0
   - zeromq=4.3.5
-  - cppzmq=4.11.0
   - libcurl=8.23.0
   - openssl=3.6.5
   - xxhash=0.8.3

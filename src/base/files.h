@@ -25,6 +25,9 @@ class FileDescriptor {
   int descriptor_ = -1;
 };
 
+// True for a broken link too, so that reading it reports the damage.
+bool is_present(const std::filesystem::path& path);
+
 // A whole text file as UTF-8 with LF line ends, whether it was saved with a BOM, with CRLF or as UTF-16.
 // Throws an Error that names the file.
 std::string read_text_file(const std::filesystem::path& path);

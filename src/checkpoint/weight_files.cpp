@@ -25,11 +25,6 @@ std::vector<std::string> names_with_extension(const std::filesystem::path& folde
 
 }  // namespace
 
-bool is_present(const std::filesystem::path& path) {
-  std::error_code absent;
-  return std::filesystem::exists(std::filesystem::symlink_status(path, absent));
-}
-
 bool stays_inside(std::string_view name) {
   const auto is_special = [](unsigned char byte) { return byte < ' ' || byte == '\\'; };
   if (name.empty() || name.front() == '/' || std::ranges::any_of(name, is_special)) return false;

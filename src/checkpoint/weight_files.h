@@ -17,9 +17,6 @@ inline constexpr int kMaxTensors = 32768;  // in one file
 
 enum class WeightFormat : uint8_t { kAuto, kSafetensors, kGguf };
 
-// True for a broken link too, so that reading it reports the damage.
-bool is_present(const std::filesystem::path& path);
-
 // Whether `name` is a relative path that stays inside whichever folder it is joined to.
 bool stays_inside(std::string_view name);
 

@@ -11,11 +11,6 @@ namespace {
 
 using NamedTexts = std::map<std::string, std::string>;
 
-bool is_present(const std::filesystem::path& path) {
-  std::error_code ignored;
-  return std::filesystem::exists(path, ignored);
-}
-
 Json read_optional_object(const std::filesystem::path& path) {
   if (!is_present(path)) return Json::object();
   // added_tokens_decoder has a member for each added token, and some models add thousands.

@@ -49,6 +49,8 @@ test: build-all $(TEST_PACKAGES) ## Run the unit and end-to-end tests, which dow
 test-real: build-all $(REAL_PACKAGES) ## Run real models and real clients
 	$(PYTHON) -m pytest tests/real $(PYTEST_ARGS)
 
+unit-tsan test-tsan: export TSAN_OPTIONS += suppressions=$(CURDIR)/tests/tsan-suppressions.txt
+
 build-asan build-tsan: build-%: $(BUILD_ENV) ## Build everything with a sanitizer
 	$(CMAKE) --preset $* --log-level=WARNING
 	$(CMAKE) --build build/$*

@@ -1,5 +1,6 @@
 """Every layout gives one process's answer. tests/real/test_every_layout.py has all the combinations."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cache
@@ -67,6 +68,7 @@ def test_a_pipeline_preempts_exactly(tiny_model, reference):
         assert list(replies) == [answer(reference.post_ok(ROUTE, body)) for body in bodies]
 
 
+@pytest.mark.skipif("TSAN_OPTIONS" in os.environ, reason="ThreadSanitizer has a thread that never sleeps for long")
 def test_a_pinned_rank_runs_beside_idle_ones_and_then_all_sleep(model_and_reference):
     model, alone = model_and_reference("qwen3_moe")
     body = request_for(random_prompt(40, seed=0))

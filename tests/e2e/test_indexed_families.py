@@ -2,14 +2,17 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
+import torch
 from safetensors.torch import load_file, save_file
 
 from families.indexed import GLM, QWEN4, V4
 from harness import expect_startup_failure, serve, start_all
 from harness.families import COMMON, family_named, make_model, probe
 from harness.layouts import SMALL_STEPS
+from harness.reference import FLOAT32_TOLERANCE, mean_error, reference_logprobs
 from harness.split import (
     HOST_BUFFER,
     ROUTE,
@@ -49,6 +52,15 @@ def test_a_stored_ngram_head_must_lie_in_its_table(tmp_path):
     save_file(tensors, tmp_path / "model.safetensors")
     with pytest.raises(AssertionError, match="do not place head 3 in a table of 512 rows"):
         probe(tmp_path, TOKENS)
+
+
+@pytest.mark.filterwarnings("ignore:Initializing zero-element")
+def test_absent_shared_experts_may_be_saved_as_empty_tensors(tmp_path):
+    family = family_named("deepseek_v32")
+    model = make_model(replace(family, config=family.config | {"n_shared_experts": 0}))
+    model.save_pretrained(tmp_path)
+    assert load_file(tmp_path / "model.safetensors")["model.layers.1.mlp.shared_experts.up_proj.weight"].numel() == 0
+    assert mean_error(torch.tensor(probe(tmp_path, TOKENS)), reference_logprobs(model, TOKENS)) < FLOAT32_TOLERANCE
 
 
 @pytest.mark.parametrize("name", NAMES)

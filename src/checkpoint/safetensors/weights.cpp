@@ -90,7 +90,9 @@ class SafetensorsWeights final : public StoredWeights {
     std::vector<std::string> names;
     for (const auto& [name, location] : locations_) {
       const auto ends_name = [&](std::string_view suffix) { return name.ends_with(suffix); };
-      if (!handed_out(name) && std::ranges::none_of(kIgnoredScales, ends_name)) names.push_back(name);
+      // transformers saves a block of size 0, such as absent shared experts, as empty tensors.
+      const bool empty = location.tensor->begin == location.tensor->end;
+      if (!handed_out(name) && !empty && std::ranges::none_of(kIgnoredScales, ends_name)) names.push_back(name);
     }
     return names;
   }

@@ -45,15 +45,19 @@ Json lift_text_config(Json config) {
   return config;
 }
 
-void lift_theta(Json& config, const std::string& path, const char* key) {
-  const Json::json_pointer parameters(path);
-  if (!config.contains(parameters) || !config[parameters].contains("rope_theta")) return;
-  Json theta = std::move(config[parameters]["rope_theta"]);
-  config[parameters].erase("rope_theta");
-  config[key] = std::move(theta);
-}
+// The places in a rope's parameters that have another spelling, as a key of the configuration itself.
+constexpr auto kOuterRopeKeys = std::to_array<std::pair<const char*, const char*>>({
+    {"rope_theta", "rope_theta"},
+    {"full_attention/rope_theta", "rope_theta"},
+    {"sliding_attention/rope_theta", "rope_local_base_freq"},
+    {"main/rope_theta", "rope_theta"},
+    {"compress/rope_theta", "compress_rope_theta"},
+    {"partial_rotary_factor", "partial_rotary_factor"},
+    {"main/partial_rotary_factor", "partial_rotary_factor"},
+    {"compress/partial_rotary_factor", "partial_rotary_factor"},
+});
 
-// An override in one spelling also replaces the file's value in the other.
+// An override in one spelling also replaces the file's value in the other. A new scaling keeps the rest of the rope.
 void apply_hf_overrides(Json& config, const Json& overrides) {
   if (overrides.contains("dtype") || overrides.contains("torch_dtype")) {
     config.erase("dtype");
@@ -61,10 +65,13 @@ void apply_hf_overrides(Json& config, const Json& overrides) {
   }
   const bool replaces_scaling = overrides.contains("rope_parameters") || overrides.contains("rope_scaling");
   for (const char* key : {"rope_parameters", "rope_scaling"}) {
-    lift_theta(config, fmt::format("/{}", key), "rope_theta");
-    lift_theta(config, fmt::format("/{}/full_attention", key), "rope_theta");
-    if (replaces_scaling || overrides.contains("rope_local_base_freq")) {
-      lift_theta(config, fmt::format("/{}/sliding_attention", key), "rope_local_base_freq");
+    for (const auto& [inner, outer] : kOuterRopeKeys) {
+      const Json::json_pointer place(fmt::format("/{}/{}", key, inner));
+      if (!config.contains(place)) continue;
+      if (overrides.contains(outer)) config[place] = overrides[outer];
+      if (!replaces_scaling) continue;
+      Json kept = std::move(config[place]);
+      config[outer] = std::move(kept);
     }
     if (replaces_scaling) config.erase(key);
   }

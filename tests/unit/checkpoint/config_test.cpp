@@ -69,6 +69,26 @@ TEST(HfOverrides, KeepTheBasesOfBothTypesOfLayer) {
   EXPECT_EQ(read_rope_settings(config_of(kSaved, R"({"rope_theta": 900})").settings).theta, 900);
 }
 
+TEST(HfOverrides, KeepOrReplaceTheTurnedShare) {
+  constexpr std::string_view kSaved = R"({"rope_parameters": {"rope_theta": 500, "partial_rotary_factor": 0.5}})";
+  const auto share_with = [&](std::string_view overrides) {
+    return read_rope_settings(config_of(kSaved, overrides).settings).turned_share;
+  };
+  EXPECT_EQ(share_with(R"({"rope_scaling": {"type": "yarn", "factor": 2}})"), 0.5);
+  EXPECT_EQ(share_with(R"({"partial_rotary_factor": 0.25})"), 0.25);
+}
+
+TEST(HfOverrides, ReachTheMainAndTheCompressedRope) {
+  constexpr std::string_view kSaved =
+      R"({"rope_parameters": {"main": {"rope_theta": 500}, "compress": {"rope_theta": 50}}})";
+  const Settings replaced = config_of(kSaved, R"({"rope_theta": 900, "compress_rope_theta": 90})").settings;
+  EXPECT_EQ(read_rope_settings(replaced, "main").theta, 900);
+  EXPECT_EQ(read_rope_settings(replaced, "compress").theta, 90);
+  const Settings scaled = config_of(kSaved, R"({"rope_scaling": {"type": "linear", "factor": 2}})").settings;
+  EXPECT_EQ(scaled.number("rope_theta"), 500);
+  EXPECT_EQ(scaled.number("compress_rope_theta"), 50);
+}
+
 TEST(MultimodalConfig, GivesGemmaItsUsualContextAndLeavesTyingToTheOuterModel) {
   const ModelConfig config = config_of(R"({"model_type": "gemma3", "tie_word_embeddings": false, "text_config":
       {"tie_word_embeddings": true, "rope_scaling": {"rope_type": "linear", "factor": 8}}})");

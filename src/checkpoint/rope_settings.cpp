@@ -48,17 +48,18 @@ constexpr auto kKnownRopeKeys = std::to_array<std::string_view>({"rope_type",
                                                                  "mrope_section",
                                                                  "mrope_interleaved"});
 
-Settings find_rope_parameters(const Settings& config, std::string_view layer_type) {
+// Also whether each type of layer has its own.
+std::pair<Settings, bool> find_rope_parameters(const Settings& config, std::string_view layer_type) {
   for (const std::string_view key : {"rope_scaling", "rope_parameters"}) {
     std::optional<Settings> found = config.object(key);
     if (!found || found->keys().empty()) continue;
     const std::string first = found->keys().front();
-    if (!found->find(first)->is_object()) return *std::move(found);
+    if (!found->find(first)->is_object()) return {*std::move(found), false};
     if (layer_type.empty()) layer_type = found->has("full_attention") ? "full_attention" : std::string_view(first);
     if (!found->has(layer_type)) found->reject(layer_type, "it is required");
-    return *found->object(layer_type);
+    return {*found->object(layer_type), true};
   }
-  return {Json::object(), ""};
+  return {Settings(Json::object(), ""), false};
 }
 
 RopeScaling read_scaling(const Settings& parameters) {
@@ -69,13 +70,6 @@ RopeScaling read_scaling(const Settings& parameters) {
   }
   parameters.reject(key, "the supported scalings are default, linear, dynamic, llama3, yarn and longrope",
                     ErrorKind::kUnsupported);
-}
-
-std::optional<double> read_turned_share(const Settings& config, const Settings& parameters) {
-  const Settings& settings = parameters.has("partial_rotary_factor") ? parameters : config;
-  const std::optional<double> share = settings.positive("partial_rotary_factor");
-  if (share > 1) settings.reject("partial_rotary_factor", "it must be at most 1");
-  return share;
 }
 
 double read_theta(const Settings& config, const Settings& parameters) {
@@ -92,8 +86,14 @@ int clamp_length(double length) { return static_cast<int>(std::clamp(length, 1.0
 
 }  // namespace
 
+std::optional<double> read_turned_share(const Settings& settings) {
+  const std::optional<double> share = settings.positive("partial_rotary_factor");
+  if (share > 1) settings.reject("partial_rotary_factor", "it must be at most 1");
+  return share;
+}
+
 RopeSettings read_rope_settings(const Settings& config, std::string_view layer_type) {
-  const Settings parameters = find_rope_parameters(config, layer_type);
+  const auto [parameters, for_one_type] = find_rope_parameters(config, layer_type);
   const RopeScaling scaling = read_scaling(parameters);
   parameters.require_known_keys(kKnownRopeKeys);
 
@@ -103,7 +103,8 @@ RopeSettings read_rope_settings(const Settings& config, std::string_view layer_t
                     .theta = read_theta(config, parameters),
                     .original_length = clamp_length(declared),
                     .scaled_length = clamp_length(declared),
-                    .turned_share = read_turned_share(config, parameters),
+                    .turned_share = read_turned_share(parameters.has("partial_rotary_factor") ? parameters : config),
+                    .for_one_type = for_one_type,
                     .parameters = parameters};
   if (scaling == RopeScaling::kNone) return rope;
   if (scaling == RopeScaling::kLinear || scaling == RopeScaling::kDynamic) {

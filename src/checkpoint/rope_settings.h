@@ -18,8 +18,12 @@ struct RopeSettings {
   int original_length = 0;  // the context before scaling
   int scaled_length = 0;
   std::optional<double> turned_share;  // of a head: partial_rotary_factor
+  bool for_one_type = false;           // of layer: each type has its own parameters
   Settings parameters;                 // for those that only one scaling has
 };
+
+// The partial_rotary_factor of `settings` itself.
+std::optional<double> read_turned_share(const Settings& settings);
 
 // `layer_type` picks among parameters that are given for each type of layer. Without it, full attention's are read.
 RopeSettings read_rope_settings(const Settings& config, std::string_view layer_type = {});

@@ -82,6 +82,8 @@ def dummy_logprobs(folder, config, tokens=TOKENS):
         (GLM_TEXT, "index_kpool", 7),
         (GLM_TEXT, "indexer_types", ["shared"] * 5),
         (GLM_TEXT | {"indexer_types": None}, "index_topk_pattern", "FSX"),
+        (GLM_TEXT | {"indexer_types": None}, "index_topk_pattern", ["shared"] * 5),
+        (GLM_TEXT | {"indexer_types": None, "index_skip_topk_offset": 0}, "index_topk_freq", 2),
         (GLM_TEXT, "linear_lower_bound", 1),
         (GLM_TEXT, "qk_rope_head_dim", 8),
         (V4 | {"layer_types": None}, "compress_ratios", [0, 4, 2, 4]),
@@ -141,6 +143,41 @@ def test_absent_settings_are_derived_as_transformers_derives_them(tmp_path, conf
     derived = AutoConfig.for_model(**json.loads(json.dumps(COMMON | brief))).to_dict()
     spelt_out = brief | {key: derived[key] for key in absent}
     assert dummy_logprobs(tmp_path, brief) == dummy_logprobs(tmp_path, spelt_out)
+
+
+def without(config, *keys):
+    return {key: value for key, value in config.items() if key not in keys}
+
+
+LINEAR = {"rope_type": "linear", "factor": 4.0, "rope_theta": 50.0}
+# With no original length, it takes the family's usual context.
+BARE_YARN = {"rope_parameters": {"rope_type": "yarn", "factor": 40.0, "rope_theta": 1e6}}
+V4_UNSCALED = COMMON | without(V4, "rope_parameters")
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        V4_UNSCALED | {"rope_parameters": LINEAR},
+        V4_UNSCALED | {"rope_scaling": LINEAR | {"partial_rotary_factor": 0.2}, "rope_theta": 300.0},
+        V4_UNSCALED | {"rope_scaling": {"main": LINEAR, "compress": LINEAR | {"rope_theta": 900.0}}},
+        *(
+            without(COMMON | config, "max_position_embeddings", "num_experts_per_tok") | changes
+            for config, changes in [
+                (without(V32, "index_topk", "index_n_heads", "index_head_dim"), BARE_YARN | {"n_routed_experts": 24}),
+                (without(GLM_TEXT, "q_lora_rank"), {"n_routed_experts": 12}),
+                (V4, BARE_YARN),
+                (without(QWEN4, "num_key_value_heads"), BARE_YARN | {"num_experts": 12, "indexer_head_dim": 32}),
+            ]
+        ),
+    ],
+    ids=lambda config: config["model_type"],
+)
+def test_a_config_runs_as_the_one_that_transformers_saves_from_it(tmp_path, config):
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    given = probe(tmp_path, TOKENS, dummy=True)
+    AutoConfig.for_model(**json.loads(json.dumps(config))).save_pretrained(tmp_path)
+    assert probe(tmp_path, TOKENS, dummy=True) == given
 
 
 def test_granite_needs_no_shared_mlp_beside_its_experts(tmp_path):

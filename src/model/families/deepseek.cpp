@@ -8,9 +8,12 @@ namespace {
 constexpr std::string_view kDeepseekV2Defaults = R"({"q_lora_rank": 1536, "topk_method": "greedy"})";
 constexpr std::string_view kDeepseekV3Defaults =
     R"({"q_lora_rank": 1536, "first_k_dense_replace": 3, "rope_interleave": true})";
+constexpr std::string_view kDeepseekV32Defaults = R"({
+  "q_lora_rank": 1536, "first_k_dense_replace": 3, "index_topk": 2048, "index_head_dim": 128, "index_n_heads": 64,
+  "max_position_embeddings": 163840})";
 constexpr FeedForwardKind kDeepseekV2Experts{{.scoring = Scoring::kSoftmax, .group_leaders = 1}, /*shared_experts=*/2};
 constexpr FeedForwardKind kDeepseekV3Experts{
-    {.scoring = Scoring::kSigmoid, .groups = 8, .kept_groups = 4, .normalize = true, .scale = 2.5F}};
+    {.chosen = 8, .scoring = Scoring::kSigmoid, .groups = 8, .kept_groups = 4, .normalize = true, .scale = 2.5F}};
 
 MlaSpec read_deepseek_attention(const ModelConfig& config, const DecoderSpec& spec) {
   MlaSpec mla = read_mla(config.settings, spec);
@@ -48,7 +51,7 @@ void require_plain_indexers(const Settings& settings, int layers) {
 }
 
 Blueprint describe_deepseek_v32(const ModelConfig& given) {
-  const ModelConfig config = with_defaults(given, kDeepseekV3Defaults);
+  const ModelConfig config = with_defaults(given, kDeepseekV32Defaults);
   const Settings& settings = config.settings;
   const DecoderSpec spec = read_decoder_spec(settings);
   settings.require_flag("rope_interleave", true);

@@ -10,9 +10,10 @@ namespace {
 // What transformers assumes for a key that is absent.
 constexpr std::string_view kDeepseekV4Defaults = R"({
   "head_dim": 512, "q_lora_rank": 1024, "sliding_window": 128, "o_groups": 8, "o_lora_rank": 1024,
-  "index_n_heads": 64, "index_head_dim": 128, "index_topk": 512, "compress_rope_theta": 160000,
-  "compress_rate_csa": 4, "compress_rate_hca": 128})";
-constexpr Routing kDeepseekV4Routing{.scoring = Scoring::kRootOfSoftplus, .normalize = true, .scale = 1.5F};
+  "index_n_heads": 64, "index_head_dim": 128, "index_topk": 512, "compress_rate_csa": 4, "compress_rate_hca": 128,
+  "max_position_embeddings": 1048576})";
+constexpr Routing kDeepseekV4Routing{
+    .chosen = 6, .scoring = Scoring::kRootOfSoftplus, .normalize = true, .scale = 1.5F};
 
 constexpr std::string_view kWindowOnly = "sliding_attention";
 constexpr std::string_view kSparselyRead = "compressed_sparse_attention";
@@ -43,26 +44,22 @@ int read_compression_rate(const ModelConfig& given, const Settings& completed, s
   return completed.required_count(key, kMaxGroupSize);
 }
 
-// Unless there is a rope for each, scaling is of the layers with compressed rows alone, and leaves the amplitude at 1.
+// Unless there is a rope for each, its parameters give only a scaling. That is of the layers with compressed rows
+// alone, and leaves the amplitude at 1.
 RopeTable read_v4_rope(const ModelConfig& config, int head_size, bool compressed) {
   const Settings& settings = config.settings;
   const double share = settings.has("qk_rope_head_dim")
                            ? 1.0 * settings.required_count("qk_rope_head_dim", head_size) / head_size
                            : 0.125;
   RopeSettings rope = read_rope_settings(settings, compressed ? "compress" : "main");
-  const std::optional<Settings> all = settings.object("rope_parameters");
-  if (all && all->has("main") && !settings.has("rope_scaling")) {
-    return make_partial_rope(config, rope, head_size, share);
-  }
-  if (compressed) {
-    rope.theta = settings.required_positive("compress_rope_theta");
-    if (rope.theta <= 1) settings.reject("compress_rope_theta", "it must be greater than 1");
-    if (rope.scaling == RopeScaling::kYarn) {
-      rope.parameters = rope.parameters.with_defaults(R"({"attention_factor": 1})");
-    }
-  } else {
-    rope.scaling = RopeScaling::kNone;
-  }
+  if (rope.for_one_type) return make_partial_rope(config, rope, head_size, share);
+
+  const std::string_view theta_key = compressed ? "compress_rope_theta" : "rope_theta";
+  rope.theta = settings.positive(theta_key).value_or(compressed ? 160000 : 10000);
+  if (rope.theta <= 1) settings.reject(theta_key, "it must be greater than 1");
+  rope.turned_share = read_turned_share(settings);
+  if (!compressed) rope.scaling = RopeScaling::kNone;
+  if (rope.scaling == RopeScaling::kYarn) rope.parameters = rope.parameters.with_defaults(R"({"attention_factor": 1})");
   return make_partial_rope(config, rope, head_size, share);
 }
 

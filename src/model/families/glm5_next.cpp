@@ -12,9 +12,9 @@ namespace {
 
 // What transformers assumes for a key that is absent.
 constexpr std::string_view kGlm5Defaults = R"({
-  "rms_norm_eps": 1e-5, "first_k_dense_replace": 3, "linear_head_dim": 128, "linear_num_heads": 64,
+  "rms_norm_eps": 1e-5, "first_k_dense_replace": 3, "linear_head_dim": 128, "linear_num_heads": 64, "q_lora_rank": 1536,
   "linear_lower_bound": -5, "index_topk": 2048, "index_head_dim": 128, "index_n_heads": 32, "index_kpool": 16})";
-constexpr Routing kGlm5Routing{.scoring = Scoring::kSigmoid, .normalize = true, .scale = 2.5F};
+constexpr Routing kGlm5Routing{.chosen = 8, .scoring = Scoring::kSigmoid, .normalize = true, .scale = 2.5F};
 
 KdaSpec read_glm5_kda(const Settings& settings, const DecoderSpec& spec) {
   constexpr float kSafeBound = -5;
@@ -44,6 +44,11 @@ MlaSpec read_glm5_attention(const Settings& settings, const DecoderSpec& spec) {
   indexer.gated = true;
   read_index_groups(settings, "index_topk", "index_kpool", indexer);
   return mla;
+}
+
+std::string_view borrowing_key(const Settings& settings) {
+  if (settings.has("indexer_types")) return "indexer_types";
+  return settings.has("index_topk_pattern") ? "index_topk_pattern" : "index_topk_freq";
 }
 
 // The layers that would borrow their selection, in any of the four ways to say so.
@@ -76,7 +81,7 @@ Plan<Mixer> read_glm5_mixers(const Settings& settings, const DecoderSpec& spec, 
   for (int layer = 0; layer < spec.layers; ++layer) {
     if (!attends[layer]) continue;
     if (borrows[layer] && !indexed) {
-      settings.reject("indexer_types", fmt::format("no layer before layer {} has an indexer to share", layer));
+      settings.reject(borrowing_key(settings), fmt::format("no layer before layer {} has an indexer to share", layer));
     }
     if (borrows[layer]) streams.selection_columns = indexing.indexer.value().kept;
     indexed = true;

@@ -13,7 +13,8 @@ namespace {
 // What transformers assumes for a key that is absent.
 constexpr std::string_view kQwen4Defaults = R"({
   "hc_count": 4, "hc_lowrank": 320, "ngram_size": 3, "heads_per_ngram": 8, "ngram_vocab_size_base": 20000000,
-  "make_ngram_vocab_size_divisible_by": 128, "split_ngram_parts": 512})";
+  "make_ngram_vocab_size_divisible_by": 128, "split_ngram_parts": 512, "num_key_value_heads": 2,
+  "num_experts_per_tok": 10, "max_position_embeddings": 32768})";
 
 IndexerSpec read_qwen4_indexer(const Settings& settings, const AttentionSpec& attention) {
   settings.require_number("indexer_kv_heads", 1);

@@ -114,7 +114,9 @@ RopeSettings read_rope_settings(const Settings& config, std::string_view layer_t
   }
 
   constexpr std::string_view kOriginal = "original_max_position_embeddings";
-  rope.original_length = clamp_length(config.count(kOriginal).value_or(parameters.count(kOriginal).value_or(declared)));
+  // As in transformers, the configuration's own key overrides only a rope that all layers share.
+  const bool outer_wins = config.has(kOriginal) && !for_one_type && layer_type.empty();
+  rope.original_length = clamp_length((outer_wins ? config : parameters).count(kOriginal).value_or(declared));
   rope.factor = scaling == RopeScaling::kLlama3
                     ? parameters.required_positive("factor")
                     : parameters.positive("factor").value_or(static_cast<double>(declared) / rope.original_length);

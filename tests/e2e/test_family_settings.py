@@ -5,9 +5,11 @@ import json
 import math
 
 import pytest
+import torch
 from transformers import AutoConfig
 
 from families.deepseek import V2, V3, V32
+from families.dense import FAMILIES as DENSE
 from families.gemma3 import SHAPE as GEMMA
 from families.indexed import GLM, QWEN4, V4
 from families.kimi_linear import KIMI
@@ -15,10 +17,12 @@ from families.minimax import TEXT as MINIMAX
 from families.minimax import published_config
 from families.qwen3_moe import SHAPE as QWEN3_MOE
 from families.recurrent import GRANITE, LFM2, QWEN, QWEN_EXPERTS
-from harness.families import COMMON, probe
+from harness.families import COMMON, Family, make_model, probe
+from harness.reference import FLOAT32_TOLERANCE, mean_error, reference_logprobs
 from harness.split import random_prompt
 
 TOKENS = random_prompt(90, seed=0)
+QWEN3 = DENSE[0].config
 GLM_TEXT = GLM | {"model_type": "glm5_next_text"}
 QWEN_DENSE = QWEN | {"model_type": "qwen3_5_text", "intermediate_size": 96}
 QWEN_MOE = QWEN | QWEN_EXPERTS | {"model_type": "qwen3_5_moe_text"}
@@ -153,6 +157,9 @@ LINEAR = {"rope_type": "linear", "factor": 4.0, "rope_theta": 50.0}
 # With no original length, it takes the family's usual context.
 BARE_YARN = {"rope_parameters": {"rope_type": "yarn", "factor": 40.0, "rope_theta": 1e6}}
 V4_UNSCALED = COMMON | without(V4, "rope_parameters")
+YARN = {"rope_type": "yarn", "factor": 8.0, "original_max_position_embeddings": 512}
+GEMMA_UNSCALED = COMMON | without(GEMMA, "rope_scaling")
+MANY_HEADS = {"num_attention_heads": 64, "head_dim": 16, "num_hidden_layers": 1}
 
 
 @pytest.mark.parametrize(
@@ -161,11 +168,24 @@ V4_UNSCALED = COMMON | without(V4, "rope_parameters")
         V4_UNSCALED | {"rope_parameters": LINEAR},
         V4_UNSCALED | {"rope_scaling": LINEAR | {"partial_rotary_factor": 0.2}, "rope_theta": 300.0},
         V4_UNSCALED | {"rope_scaling": {"main": LINEAR, "compress": LINEAR | {"rope_theta": 900.0}}},
+        GEMMA_UNSCALED | {"rope_parameters": {"full_attention": YARN}, "rope_scaling": {"factor": 16.0}},
+        *(
+            without(COMMON | config | BARE_YARN | MANY_HEADS, "max_position_embeddings", "num_key_value_heads")
+            for config in [
+                *(QWEN3 | {"model_type": name} for name in ("mistral", "qwen2", "qwen3")),
+                *(config | {"layer_types": ["full_attention"]} for config in (QWEN_DENSE, QWEN_MOE, LFM2)),
+            ]
+        ),
+        COMMON | without(V2, "n_routed_experts"),
         *(
             without(COMMON | config, "max_position_embeddings", "num_experts_per_tok") | changes
             for config, changes in [
                 (without(V32, "index_topk", "index_n_heads", "index_head_dim"), BARE_YARN | {"n_routed_experts": 24}),
                 (without(GLM_TEXT, "q_lora_rank"), {"n_routed_experts": 12}),
+                (without(V3, "n_routed_experts"), BARE_YARN),
+                (without(KIMI, "qk_rope_head_dim", "num_local_experts"), {}),
+                (QWEN_MOE, {"num_experts": 12}),
+                (MINIMAX, BARE_YARN),
                 (V4, BARE_YARN),
                 (without(QWEN4, "num_key_value_heads"), BARE_YARN | {"num_experts": 12, "indexer_head_dim": 32}),
             ]
@@ -178,6 +198,38 @@ def test_a_config_runs_as_the_one_that_transformers_saves_from_it(tmp_path, conf
     given = probe(tmp_path, TOKENS, dummy=True)
     AutoConfig.for_model(**json.loads(json.dumps(config))).save_pretrained(tmp_path)
     assert probe(tmp_path, TOKENS, dummy=True) == given
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        GEMMA_UNSCALED | {"rope_scaling": YARN},
+        V4_UNSCALED | {"rope_scaling": YARN},
+        V4_UNSCALED | {"rope_parameters": {"main": YARN, "compress": YARN}},
+    ],
+    ids=lambda config: config["model_type"],
+)
+def test_a_rope_for_one_type_of_layer_keeps_its_own_original_length(tmp_path, config):
+    both = [config, config | {"original_max_position_embeddings": 64}]
+    first, second = (AutoConfig.for_model(**json.loads(json.dumps(each))).rope_parameters for each in both)
+    assert first == second
+    assert dummy_logprobs(tmp_path, both[0]) == dummy_logprobs(tmp_path, both[1])
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        pytest.param(KIMI | {"tie_word_embeddings": True}, id="kimi-linear-is-never-tied"),
+        pytest.param(QWEN_DENSE | {"partial_rotary_factor": None}, id="null-turns-the-whole-head"),
+        pytest.param(GRANITE | {"mamba_conv_bias": None}, id="null-means-no-bias"),
+        pytest.param(QWEN3 | {"rope_parameters": YARN | {"truncate": None}}, id="null-does-not-truncate"),
+    ],
+)
+def test_a_misleading_setting_means_what_it_does_in_transformers(tmp_path, config):
+    model = make_model(Family(config["model_type"], copy.deepcopy(config), publish=None))
+    model.save_pretrained(tmp_path)
+    (tmp_path / "config.json").write_text(json.dumps(COMMON | config))  # saving drops some nulls
+    assert mean_error(torch.tensor(probe(tmp_path, TOKENS)), reference_logprobs(model, TOKENS)) < FLOAT32_TOLERANCE
 
 
 def test_granite_needs_no_shared_mlp_beside_its_experts(tmp_path):

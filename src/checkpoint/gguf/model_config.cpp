@@ -143,7 +143,8 @@ Json translate_config(const File& file) {
                  {"eos_token_id", find_end_tokens(metadata)},
                  {"rope_scaling", translate_rope_scaling(metadata, prefix)}};
   for (const auto& [from, to] : kRequiredCounts) config[to] = metadata.required_count(prefix + from);
-  if (const auto heads = metadata.count(prefix + "attention.head_count_kv")) config["num_key_value_heads"] = *heads;
+  const int heads = config["num_attention_heads"];
+  config["num_key_value_heads"] = metadata.count(prefix + "attention.head_count_kv").value_or(heads);
   if (const auto theta = metadata.positive(prefix + "rope.freq_base")) config["rope_theta"] = *theta;
   if (const auto window = metadata.integer("llama.attention.sliding_window"); architecture == "llama" && window > 0) {
     config["model_type"] = "mistral";

@@ -7,13 +7,16 @@ namespace {
 // What transformers assumes for a key that is absent.
 constexpr std::string_view kDeepseekV2Defaults = R"({"q_lora_rank": 1536, "topk_method": "greedy"})";
 constexpr std::string_view kDeepseekV3Defaults =
-    R"({"q_lora_rank": 1536, "first_k_dense_replace": 3, "rope_interleave": true})";
+    R"({"q_lora_rank": 1536, "first_k_dense_replace": 3, "rope_interleave": true, "max_position_embeddings": 4096})";
 constexpr std::string_view kDeepseekV32Defaults = R"({
   "q_lora_rank": 1536, "first_k_dense_replace": 3, "index_topk": 2048, "index_head_dim": 128, "index_n_heads": 64,
   "max_position_embeddings": 163840})";
-constexpr FeedForwardKind kDeepseekV2Experts{{.scoring = Scoring::kSoftmax, .group_leaders = 1}, /*shared_experts=*/2};
+constexpr FeedForwardKind kDeepseekV2Experts{
+    .routing = {.scoring = Scoring::kSoftmax, .group_leaders = 1}, .experts = 64, .shared_experts = 2};
 constexpr FeedForwardKind kDeepseekV3Experts{
-    {.chosen = 8, .scoring = Scoring::kSigmoid, .groups = 8, .kept_groups = 4, .normalize = true, .scale = 2.5F}};
+    .routing =
+        {.chosen = 8, .scoring = Scoring::kSigmoid, .groups = 8, .kept_groups = 4, .normalize = true, .scale = 2.5F},
+    .experts = 256};
 
 MlaSpec read_deepseek_attention(const ModelConfig& config, const DecoderSpec& spec) {
   MlaSpec mla = read_mla(config.settings, spec);

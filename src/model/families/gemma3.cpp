@@ -23,6 +23,7 @@ RopeTable read_gemma3_rope(ModelConfig config, bool sliding, int head_size) {
   Json single = settings.json();
   single["rope_theta"] = settings.number(theta_key).value_or(sliding ? 1e4 : 1e6);
   if (single["rope_theta"] <= 1) settings.reject(theta_key, "it must be greater than 1");
+  single.erase("original_max_position_embeddings");
   for (const char* key : {"rope_parameters", "rope_scaling"}) {
     std::optional<Settings> given = settings.object(key);
     if (given && (given->has("full_attention") || given->has("sliding_attention"))) {
@@ -32,6 +33,13 @@ RopeTable read_gemma3_rope(ModelConfig config, bool sliding, int head_size) {
     }
     single[key] = given ? given->json() : Json();
     if (given && given->has("rope_theta")) single["rope_theta"] = single[key]["rope_theta"];
+  }
+  if (single["rope_parameters"].is_object() && single["rope_scaling"].is_object()) {
+    // In this family alone, the scaling amends the parameters.
+    Json amended = single["rope_parameters"];
+    if (single["rope_scaling"].contains("type")) amended.erase("rope_type");
+    amended.update(single["rope_scaling"]);
+    single["rope_scaling"] = std::move(amended);
   }
   config.settings = Settings(std::move(single), settings.origin());
   return read_whole_rope(config, head_size);

@@ -9,9 +9,10 @@ namespace {
 
 // What transformers assumes for a key that is absent.
 constexpr std::string_view kKimiDefaults = R"({
-  "rms_norm_eps": 1e-5, "first_k_dense_replace": 1,
+  "rms_norm_eps": 1e-5, "first_k_dense_replace": 1, "qk_rope_head_dim": 64,
   "linear_head_dim": 128, "linear_num_heads": 32})";
-constexpr FeedForwardKind kKimiExperts{{.scoring = Scoring::kSigmoid, .normalize = true, .scale = 2.446F}};
+constexpr FeedForwardKind kKimiExperts{
+    .routing = {.chosen = 8, .scoring = Scoring::kSigmoid, .normalize = true, .scale = 2.446F}, .experts = 256};
 
 // The nested lists count layers from 1.
 LayerSet read_kda_layers(const Settings& settings, int layers) {
@@ -30,7 +31,8 @@ LayerSet read_kda_layers(const Settings& settings, int layers) {
 Blueprint describe_kimi_linear(const ModelConfig& config) {
   const Settings settings = config.settings.with_defaults(kKimiDefaults);
   settings.require_flag("mla_use_nope", true);
-  const DecoderSpec spec = read_decoder_spec(settings);
+  DecoderSpec spec = read_decoder_spec(settings);
+  spec.tied_embeddings = false;  // transformers saves and uses a head of its own, whatever the setting says
   const KdaSpec kda = read_kda(settings, spec);
   const MlaSpec mla = read_mla(settings, spec);
   return pre_norm_decoder(spec, {by_layer(read_kda_layers(settings, spec.layers), plan_kda(kda), plan_mla(mla)),

@@ -13,7 +13,9 @@ namespace estafet {
 namespace {
 
 // What transformers assumes for a key that is absent.
-constexpr std::string_view kLfm2Defaults = R"({"norm_eps": 1e-5, "rope_theta": 1e6, "tie_word_embeddings": true})";
+constexpr std::string_view kLfm2Defaults = R"({
+  "norm_eps": 1e-5, "rope_theta": 1e6, "tie_word_embeddings": true, "num_key_value_heads": 8,
+  "max_position_embeddings": 128000})";
 
 int read_lfm2_mlp_size(const Settings& settings) {
   const std::string_view key = settings.has("block_ff_dim") ? "block_ff_dim" : "intermediate_size";

@@ -4,6 +4,9 @@
 namespace estafet {
 namespace {
 
+// What transformers assumes for a key that is absent.
+constexpr std::string_view kMistralDefaults = R"({"num_key_value_heads": 8, "max_position_embeddings": 131072})";
+
 Blueprint describe_llama(const ModelConfig& config) {
   const Settings& settings = config.settings;
   require_silu(settings);
@@ -14,7 +17,8 @@ Blueprint describe_llama(const ModelConfig& config) {
   return pre_norm_decoder(spec, {plan_windows(settings, spec.layers, attention, /*window=*/0), plan_gated_mlp(mlp)});
 }
 
-Blueprint describe_mistral(const ModelConfig& config) {
+Blueprint describe_mistral(const ModelConfig& given) {
+  const ModelConfig config = with_defaults(given, kMistralDefaults);
   const Settings& settings = config.settings;
   require_silu(settings);
   const DecoderSpec spec = read_decoder_spec(settings);

@@ -14,7 +14,7 @@ constexpr int kMaxIndexBlock = 1 << 14;  // tokens in a block, and blocks kept
 constexpr std::string_view kMinimaxDefaults = R"({
   "rope_theta": 5e6, "num_key_value_heads": 4, "dense_intermediate_size": 12288, "shared_intermediate_size": 3072,
   "swiglu_alpha": 1.702, "swiglu_limit": 7, "index_n_heads": 4, "index_head_dim": 128, "index_block_size": 128,
-  "index_topk_blocks": 16, "index_local_blocks": 1})";
+  "index_topk_blocks": 16, "index_local_blocks": 1, "max_position_embeddings": 524288})";
 
 void refuse_other_minimax_variants(const Settings& settings) {
   // save_pretrained writes silu for the same function.

@@ -8,6 +8,7 @@ namespace estafet {
 namespace {
 
 // What transformers assumes for a key that is absent.
+constexpr std::string_view kDenseQwenDefaults = R"({"num_key_value_heads": 32, "max_position_embeddings": 32768})";
 constexpr std::string_view kQwen3MoeDefaults = R"({
   "vocab_size": 151936, "hidden_size": 2048, "intermediate_size": 6144, "num_hidden_layers": 24,
   "num_attention_heads": 32, "num_key_value_heads": 4, "max_position_embeddings": 32768})";
@@ -24,14 +25,16 @@ Blueprint dense_qwen(const Settings& settings, const DecoderSpec& spec, const At
                                  plan_gated_mlp(read_mlp(settings, spec))});
 }
 
-Blueprint describe_qwen2(const ModelConfig& config) {
+Blueprint describe_qwen2(const ModelConfig& given) {
+  const ModelConfig config = with_defaults(given, kDenseQwenDefaults);
   const DecoderSpec spec = read_decoder_spec(config.settings);
   AttentionSpec attention = read_rotary_attention(config, spec);
   attention.qkv_bias = true;
   return dense_qwen(config.settings, spec, attention);
 }
 
-Blueprint describe_qwen3(const ModelConfig& config) {
+Blueprint describe_qwen3(const ModelConfig& given) {
+  const ModelConfig config = with_defaults(given, kDenseQwenDefaults);
   const DecoderSpec spec = read_decoder_spec(config.settings);
   const AttentionKind kind{.usual_head_size = 128, .reads_bias = true, .head_norms = true};
   return dense_qwen(config.settings, spec, read_rotary_attention(config, spec, kind));

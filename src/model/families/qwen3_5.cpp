@@ -4,17 +4,25 @@
 namespace estafet {
 namespace {
 
+// What transformers assumes for a key that is absent.
+constexpr std::string_view kQwen35Defaults = R"({"num_key_value_heads": 4, "max_position_embeddings": 32768})";
+constexpr std::string_view kQwen35MoeDefaults =
+    R"({"num_key_value_heads": 2, "num_experts_per_tok": 8, "max_position_embeddings": 32768})";
+
 Plan<Mixer> read_qwen3_5_mixers(const ModelConfig& config, const DecoderSpec& spec) {
   config.settings.require_text("output_gate_type", {"silu", "swish"});
-  return read_qwen_mixers(config, spec, 0.25, {"full_attention"}).plan();
+  const double turned_share = config.settings.is_null("partial_rotary_factor") ? 1 : 0.25;
+  return read_qwen_mixers(config, spec, turned_share, {"full_attention"}).plan();
 }
 
-Blueprint describe_qwen3_5(const ModelConfig& config) {
+Blueprint describe_qwen3_5(const ModelConfig& given) {
+  const ModelConfig config = with_defaults(given, kQwen35Defaults);
   const DecoderSpec spec = read_qwen_decoder(config.settings);
   return pre_norm_decoder(spec, {read_qwen3_5_mixers(config, spec), plan_gated_mlp(read_mlp(config.settings, spec))});
 }
 
-Blueprint describe_qwen3_5_moe(const ModelConfig& config) {
+Blueprint describe_qwen3_5_moe(const ModelConfig& given) {
+  const ModelConfig config = with_defaults(given, kQwen35MoeDefaults);
   const Settings& settings = config.settings;
   settings.require_flag("norm_topk_prob", true);
   const DecoderSpec spec = read_qwen_decoder(settings);

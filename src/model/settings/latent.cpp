@@ -83,8 +83,9 @@ Plan<FeedForward> read_deepseek_feed_forward(const Settings& settings, const Dec
 
   require_routing(settings, kind.routing.scoring);
   const bool corrected = kind.routing.scoring == Scoring::kSigmoid;
-  MixtureSpec mixture =
-      read_mixture(settings, spec, {.routing = kind.routing, .correction_bias = corrected, .gating = kind.gating});
+  MixtureSpec mixture = read_mixture(
+      settings, spec,
+      {.experts = kind.experts, .routing = kind.routing, .correction_bias = corrected, .gating = kind.gating});
   read_routing(settings, mixture);
   read_shared_experts(settings, mixture, kind.shared_experts);
   if (mixture.routing.groups > 1) settings.require_flag("use_grouped_topk", true);

@@ -20,6 +20,7 @@ Gating read_swiglu_limit(const Settings& settings);
 struct FeedForwardKind {
   // The defaults, and the family's scoring: softmax as in DeepSeek-V2, or sigmoid with a correction bias as in V3.
   Routing routing;
+  int experts = 0;         // by default, or 0 if the number is required
   int shared_experts = 1;  // by default
   Gating gating;
 };

@@ -83,7 +83,7 @@ Mamba2Spec read_mamba2(const Settings& settings, const DecoderSpec& spec) {
           .state_size = settings.required_count("mamba_d_state", kMaxHeadSize),
           .taps = read_taps(settings, "mamba_d_conv", 4),
           .epsilon = spec.norm.epsilon,
-          .convolution_bias = settings.flag("mamba_conv_bias").value_or(true),
+          .convolution_bias = settings.flag("mamba_conv_bias").value_or(!settings.is_null("mamba_conv_bias")),
           .projection_bias = settings.flag("mamba_proj_bias").value_or(false),
           .decay = read_time_step_limit(settings)};
 }

@@ -66,7 +66,7 @@ void scale_as_yarn(const RopeSettings& rope, RopeTable& table) {
   };
   double first = pair_that_turns(rope.parameters.positive("beta_fast").value_or(32));
   double last = pair_that_turns(rope.parameters.positive("beta_slow").value_or(1));
-  if (rope.parameters.flag("truncate").value_or(true)) {
+  if (rope.parameters.flag("truncate").value_or(!rope.parameters.is_null("truncate"))) {
     first = std::floor(first);
     last = std::ceil(last);
   }

@@ -26,6 +26,8 @@ Roofline best_of(Roofline first, const Roofline& second) {
   first.int8_ops = std::max(first.int8_ops, second.int8_ops);
   first.int4_ops = std::max(first.int4_ops, second.int4_ops);
   first.read_bytes_per_second = std::max(first.read_bytes_per_second, second.read_bytes_per_second);
+  first.typical_read_bytes_per_second =
+      std::max(first.typical_read_bytes_per_second, second.typical_read_bytes_per_second);
   return first;
 }
 

@@ -17,7 +17,8 @@ Json roofline_json(const Roofline& machine) {
           {"bfloat16_gflops", machine.bfloat16_flops / kGiga},
           {"int8_gops", machine.int8_ops / kGiga},
           {"int4_gops", machine.int4_ops / kGiga},
-          {"read_gb_per_second", machine.read_bytes_per_second / kGiga}};
+          {"read_gb_per_second", machine.read_bytes_per_second / kGiga},
+          {"typical_read_gb_per_second", machine.typical_read_bytes_per_second / kGiga}};
 }
 
 Json latency_json(const Distribution& latency) {
@@ -38,7 +39,8 @@ Report report_roofline(const Roofline& machine) {
               figure_row("float32 GFLOP/s", machine.float32_flops / kGiga) +
               figure_row("bfloat16 GFLOP/s", machine.bfloat16_flops / kGiga) +
               figure_row("int8 GOP/s", machine.int8_ops / kGiga) + figure_row("int4 GOP/s", machine.int4_ops / kGiga) +
-              figure_row("Memory read GB/s", machine.read_bytes_per_second / kGiga),
+              figure_row("Memory read GB/s", machine.read_bytes_per_second / kGiga) +
+              figure_row("Typical read GB/s", machine.typical_read_bytes_per_second / kGiga),
           dump_json(roofline_json(machine))};
 }
 

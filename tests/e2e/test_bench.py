@@ -34,7 +34,7 @@ def test_roofline():
     assert report["threads"] == 1
     assert report["bfloat16_gflops"] >= report["float32_gflops"] > 0
     assert report["int4_gops"] >= report["int8_gops"] > 0
-    assert report["read_gb_per_second"] > 0
+    assert report["read_gb_per_second"] >= report["typical_read_gb_per_second"] > 0
 
 
 @pytest.mark.parametrize("pace", [["--max-concurrency", 2, "--seed", 1], ["--request-rate", 100, "--seed", 2]])

@@ -6,7 +6,9 @@
 #include <atomic>
 #include <cstring>
 #include <functional>
+#include <map>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "backend/cpu/kernels/kernels.h"
@@ -73,7 +75,8 @@ double peak_ops(int threads, const cpu::IntegerKernels& integers) {
   return best_rate(threads, [&](int /*thread*/) { return integers.run_at_peak(kPeakRounds / 2); });
 }
 
-double read_bandwidth(int threads, const cpu::Kernels& kernels) {
+void measure_reading(const cpu::Kernels& kernels, Roofline& roofline) {
+  const int threads = roofline.threads;
   const size_t share = round_up(std::max(kReadBytes / threads, kMinReadBytesPerThread), size_t{2} << 20U);
   const MappedMemory memory(share * threads);
   // Each thread writes its own share first, which puts it on that thread's NUMA node.
@@ -82,18 +85,22 @@ double read_bandwidth(int threads, const cpu::Kernels& kernels) {
     return 0.0;
   });
   // Which way is fastest depends on the CPU. They take turns, so that each also meets a shared host's quiet moments.
-  double best = 0;
+  std::map<std::pair<int, size_t>, std::vector<double>> rates_by_way;
   for (int run = 0; run < kRooflineRuns; ++run) {
     for (const int streams : {1, 2, 4, 8}) {
       for (const size_t distance : {0, 1024, 4096}) {
-        best = std::max(best, rate_on_pinned_threads(threads, [&](int thread) {
-                          kernels.read_memory(memory.data() + thread * share, share, streams, distance);
-                          return static_cast<double>(share);
-                        }));
+        rates_by_way[{streams, distance}].push_back(rate_on_pinned_threads(threads, [&](int thread) {
+          kernels.read_memory(memory.data() + thread * share, share, streams, distance);
+          return static_cast<double>(share);
+        }));
       }
     }
   }
-  return best;
+  for (auto& [way, rates] : rates_by_way) {
+    std::ranges::sort(rates);
+    roofline.read_bytes_per_second = std::max(roofline.read_bytes_per_second, rates.back());
+    roofline.typical_read_bytes_per_second = std::max(roofline.typical_read_bytes_per_second, rates[kRooflineRuns / 2]);
+  }
 }
 
 }  // namespace
@@ -106,7 +113,7 @@ Roofline measure_roofline(int threads) {
   roofline.bfloat16_flops = std::max(roofline.float32_flops, peak_flops(threads, best.kernels.bfloat16));
   roofline.int8_ops = peak_ops(threads, best.quantized.bytes);
   roofline.int4_ops = std::max(roofline.int8_ops, peak_ops(threads, best.quantized.nibbles));
-  roofline.read_bytes_per_second = read_bandwidth(threads, best.kernels);
+  measure_reading(best.kernels, roofline);
   return roofline;
 }
 

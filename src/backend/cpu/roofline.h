@@ -14,6 +14,8 @@ struct Roofline {
   double int8_ops = 0;
   double int4_ops = 0;
   double read_bytes_per_second = 0;
+  // The median, not the best, of the same readings. It is far lower where other machines share the memory.
+  double typical_read_bytes_per_second = 0;
 };
 
 // Runs `threads` pinned threads for a few seconds, and keeps the best of several runs of each measurement.

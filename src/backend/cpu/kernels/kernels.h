@@ -26,6 +26,7 @@ struct PanelPair {
   std::array<const std::byte*, 2> panels{};
   int64_t block_stride = 0;
   const int64_t* block_offsets = nullptr;  // from a panel's start, for blocks that are scattered
+  int64_t line_stride = kLineBytes;
 
   int64_t offset_of(int block) const { return block_offsets != nullptr ? block_offsets[block] : block * block_stride; }
 };

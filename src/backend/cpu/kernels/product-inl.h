@@ -84,15 +84,17 @@ void multiply(const TileProduct& product) {
     tile.start(sums, product.sums_stride, product.resume);
     for (int block = 0; block < product.blocks; ++block) {
       const std::byte* rows = product.rows + block * kRows * Tile::kRowBlockBytes;
-      const int64_t ahead = product.prefetch.offset_of(block);
-      const int64_t block_offset = product.columns.offset_of(block);
+      int64_t ahead = product.prefetch.offset_of(block);
+      int64_t offset = product.columns.offset_of(block);
 #pragma nounroll
       for (int64_t line = 0; line < kBlockBytes; line += kLineBytes) {
         if (line < prefetch_bytes) {
 #pragma unroll
-          for (int i = 0; i < kPanels; ++i) __builtin_prefetch(fetched[i] + ahead + line, 0, 2);
+          for (int i = 0; i < kPanels; ++i) __builtin_prefetch(fetched[i] + ahead, 0, 2);
+          ahead += product.prefetch.line_stride;
         }
-        tile.add_line(rows, panels, block_offset + line);
+        tile.add_line(rows, panels, offset);
+        offset += product.columns.line_stride;
         rows += Arithmetic::kPasses * kWordBytes;
       }
     }

@@ -18,6 +18,8 @@ constexpr int kWidenedBlocks = 16;
 constexpr int kMaxFetchingTiles = 8;
 // A lone tile reads plain panels fastest this far behind its fetches.
 constexpr int64_t kFetchDistance = 8192;
+// With more rows, the arithmetic holds the processor's own fetching back.
+constexpr int kMaxUnaidedRows = 4;
 
 // With float32 as the dtype, activations are not rounded, so codes are widened as FP8's always are.
 const IntegerKernels* integer_kernels_for(const Machine& machine, const PackedMatrix& weights) {
@@ -36,8 +38,10 @@ int packed_block_bytes(const Machine& machine, const PackedMatrix& weights) {
                              : machine.products_for(weights.dtype).row_block_bytes;
 }
 
-// Panels whose pieces of `bytes` alternate from `first` on.
-PanelPair in_turns(const std::byte* first, int64_t bytes) { return {{first, first + bytes}, 2 * bytes}; }
+// Panels whose lines alternate from `first` on, in blocks of `bytes` each.
+PanelPair in_turns(const std::byte* first, int64_t bytes) {
+  return {.panels = {first, first + kLineBytes}, .block_stride = 2 * bytes, .line_stride = 2 * kLineBytes};
+}
 
 }  // namespace
 
@@ -88,8 +92,9 @@ void LinearProduct::run_task(int task) const {
   const Range band = bands_[task / weights_.pairs()];
   const int first_row = tiles_[band.begin].begin;
   // The tiles share the fetching of the next stretch, so that memory is busy all the time.
-  const int fetching_tiles = std::min(band.size(), kMaxFetchingTiles);
-  const int64_t fetch_bytes = round_up<int64_t>(ceil_div<int64_t>(fetched_block_bytes(), fetching_tiles), kLineBytes);
+  const int sharers = std::min(band.size(), kMaxFetchingTiles);
+  const int fetching_tiles = machine_.unaided_streams && output_.rows <= kMaxUnaidedRows ? 0 : sharers;
+  const int64_t fetch_bytes = round_up<int64_t>(ceil_div<int64_t>(fetched_block_bytes(), sharers), kLineBytes);
   alignas(kLineBytes) std::array<float, kMaxBandRows * kTileColumns> sums;
   alignas(kLineBytes) std::array<std::byte, 2 * kWidenedBlocks * block_bytes(DType::kFloat32)> widened;
 
@@ -134,7 +139,8 @@ std::byte* LinearProduct::packed_block(Range rows, int64_t block) const {
 
 PanelPair LinearProduct::panels_at(int pair, int block) const {
   if (integers_ != nullptr) return {{weights_.pair(pair) + int64_t{block} * weights_.format->bytes()}};
-  return in_turns(weights_.block(2 * pair, block), block_bytes(weights_.dtype));
+  const int64_t bytes = block_bytes(weights_.dtype);
+  return in_turns(weights_.pair(pair) + 2 * block * bytes, bytes);
 }
 
 LinearProduct::Stretch LinearProduct::open_stretch(int pair, Range range, std::byte* widened) const {

@@ -165,11 +165,11 @@ void PackedMatrix::copy_row(int output, float* destination) const {
   }
   const int column = output % kPanelColumns;
   for (int i = 0; i < inputs; ++i) {
-    const std::byte* lines = block(output / kPanelColumns, i / kBlockTerms);
-    const int term = i % kBlockTerms;
-    destination[i] = dtype == DType::kFloat32
-                         ? element_at<float>(lines + panel_offset<float>(term, column))
-                         : bfloat16_to_float(element_at<uint16_t>(lines + panel_offset<uint16_t>(term, column)));
+    const int64_t offset =
+        dtype == DType::kFloat32 ? panel_offset<float>(i, column) : panel_offset<uint16_t>(i, column);
+    const std::byte* element = line(output / kPanelColumns, offset / kLineBytes) + offset % kLineBytes;
+    destination[i] =
+        dtype == DType::kFloat32 ? element_at<float>(element) : bfloat16_to_float(element_at<uint16_t>(element));
   }
 }
 
@@ -220,11 +220,11 @@ void WeightLoader::pack_plain(std::span<const TensorSource> sources, PackedMatri
   }
   matrix.panels = allocate(matrix.pairs() * matrix.pair_bytes());
   std::vector<PanelPacker> packers(machine_.pool.size(), PanelPacker(matrix, matrix.dtype, machine_.kernels()));
-  const int64_t bytes = block_bytes(matrix.dtype);
+  const int64_t lines = matrix.pair_bytes() / 2 / kLineBytes;
   machine_.pool.run(2 * matrix.pairs(), [&](int panel, int thread) {
     const std::byte* plain = packers[thread].pack(sources, panel);
-    for (int block = 0; block < matrix.blocks(); ++block) {
-      std::memcpy(matrix.block(panel, block), plain + block * bytes, bytes);
+    for (int64_t line = 0; line < lines; ++line) {
+      std::memcpy(matrix.line(panel, line), plain + line * kLineBytes, kLineBytes);
     }
   });
 }

@@ -12,7 +12,7 @@
 namespace estafet::cpu {
 
 // A matrix as pairs of panels. A pair holds 32 consecutive outputs, or the gate and the up part of 16. Its
-// panels take turns block by block, because memory serves one long stream faster than two short ones.
+// panels take turns line by line, because memory serves one stream in order fastest.
 struct PackedMatrix {
   int inputs = 0;
   int outputs = 0;
@@ -32,9 +32,7 @@ struct PackedMatrix {
   }
   std::byte* pair(int index) const { return panels.get() + index * pair_bytes(); }
   // Of a plain panel.
-  std::byte* block(int panel, int index) const {
-    return pair(panel / 2) + (2 * index + panel % 2) * block_bytes(dtype);
-  }
+  std::byte* line(int panel, int64_t index) const { return pair(panel / 2) + (2 * index + panel % 2) * kLineBytes; }
 
   void copy_row(int output, float* destination) const;
 };

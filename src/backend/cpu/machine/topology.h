@@ -35,4 +35,7 @@ class Topology {
   std::unique_ptr<hwloc_topology, void (*)(hwloc_topology*)> tree_;
 };
 
+// Whether a core that does little else reads one stream in order faster if nothing is fetched ahead for it.
+bool streams_best_unaided();
+
 }  // namespace estafet::cpu

@@ -200,6 +200,12 @@ def test_a_config_runs_as_the_one_that_transformers_saves_from_it(tmp_path, conf
     assert probe(tmp_path, TOKENS, dummy=True) == given
 
 
+@pytest.mark.parametrize("name", ["mistral", "qwen2", "qwen3"])
+def test_each_head_has_its_own_keys_where_the_default_number_does_not_fit(tmp_path, name):
+    config = without(COMMON | QWEN3 | {"model_type": name, "num_attention_heads": 4}, "num_key_value_heads")
+    assert dummy_logprobs(tmp_path, config) == dummy_logprobs(tmp_path, config | {"num_key_value_heads": 4})
+
+
 @pytest.mark.parametrize(
     "config",
     [

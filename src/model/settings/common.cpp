@@ -21,6 +21,11 @@ std::vector<Entry> cut_to_layers(const Settings& settings, int layers, std::stri
 }  // namespace
 
 ModelConfig with_defaults(ModelConfig config, std::string_view defaults) {
+  const Settings completed = config.settings.with_defaults(defaults);
+  if (completed.count("num_attention_heads").value_or(0) % completed.count("num_key_value_heads").value_or(1) != 0) {
+    // A default that does not fit the heads leaves each of them its own keys and values.
+    config.settings = config.settings.with_defaults(R"({"num_key_value_heads": null})");
+  }
   config.settings = config.settings.with_defaults(defaults);
   return config;
 }

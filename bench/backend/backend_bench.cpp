@@ -74,16 +74,16 @@ class Layers {
     }
     std::iota(batch_.tokens.begin(), batch_.tokens.end(), 0);
     backend_->plan(batch_);
-    backend_->embed(*table_, batch_.tokens, backend_->buffer(0, count_of(batch_.tokens), kHidden));
+    backend_->embed(*table_, {0, kHidden}, backend_->buffer(0, count_of(batch_.tokens), kHidden, DType::kFloat32));
   }
 
   void run_next_layer(int operations) {
     const Layer& layer = layers_[next_++ % kLayers];
     const int rows = count_of(batch_.tokens);
-    const Tensor residual = backend_->buffer(0, rows, kHidden);
-    const Tensor qkv = backend_->buffer(1, rows, kQuerySize + 2 * kKvSize);
-    const Tensor attended = backend_->buffer(2, rows, kQuerySize);
-    const Tensor gated = backend_->buffer(3, rows, kMlpSize);
+    const Tensor residual = backend_->buffer(0, rows, kHidden, DType::kFloat32);
+    const Tensor qkv = backend_->buffer(1, rows, kQuerySize + 2 * kKvSize, DType::kFloat32);
+    const Tensor attended = backend_->buffer(2, rows, kQuerySize, DType::kFloat32);
+    const Tensor gated = backend_->buffer(3, rows, kMlpSize, DType::kFloat32);
     const Tensor queries = qkv.slice_columns(0, kQuerySize);
     const Tensor keys = qkv.slice_columns(kQuerySize, kKvSize);
     if ((operations & kLinear) != 0) backend_->linear(*layer.qkv, residual, qkv, {.input_norm = norm_.get()});

@@ -40,8 +40,8 @@ class Sequence {
     queries_ = noise(0, tokens, heads * kLatents.size);
     index_queries_ = noise(1, tokens, kIndexHeads * kIndexKeys.size);
     index_weights_ = noise(2, tokens, kIndexHeads);
-    selection_ = backend_->buffer(3, tokens, kKept);
-    output_ = backend_->buffer(4, tokens, heads * kValueSize);
+    selection_ = backend_->buffer(3, tokens, kKept, DType::kInt32);
+    output_ = backend_->buffer(4, tokens, heads * kValueSize, DType::kFloat32);
     select();
   }
 
@@ -61,7 +61,7 @@ class Sequence {
   Tensor noise(int slot, int rows, int columns) {
     std::vector<float> values(static_cast<size_t>(rows) * columns);
     for (float& value : values) value = static_cast<float>(mix64(counter_++) >> 40U) * 0x1p-23F - 1;
-    const Tensor tensor = backend_->buffer(slot, rows, columns);
+    const Tensor tensor = backend_->buffer(slot, rows, columns, DType::kFloat32);
     backend_->upload(values.data(), tensor);
     return tensor;
   }

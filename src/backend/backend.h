@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -10,16 +9,20 @@
 #include "backend/attention.h"
 #include "backend/batch.h"
 #include "backend/cache_memory.h"
+#include "backend/capabilities.h"
 #include "backend/linear.h"
+#include "backend/sample_row.h"
+#include "backend/step_queue.h"
 #include "backend/tensor.h"
 
 namespace estafet {
 
+class CollectiveOps;
 class ExpertOps;
+class HyperOps;
 class LatentOps;
 class RecurrentOps;
 class SparseOps;
-class StreamOps;
 
 // A norm's gains are (weight + offset) * scale.
 struct NormForm {
@@ -39,17 +42,15 @@ struct Rotation {
   Rows rows = Rows::kAll;
 };
 
-// A device. Operations take effect in the order of the calls, and only logits(), download() and synchronize() wait for
-// them. One thread at a time calls it. Shapes that do not fit together are broken invariants, so check a checkpoint
-// first. An operation's input and output must not overlap, unless it says so. A tensor may have no rows.
-class Backend {
+// A device. Operations take effect in the order of the calls, and only download() and step_tokens() wait for them. One
+// thread at a time calls it. A step is plan(), the forward pass, any sample(), and finish_step(). Shapes that do not
+// fit together are broken invariants, so check a checkpoint first. An operation's input and output must not overlap,
+// unless it says so. A tensor may have no rows. Tensors are float32, but for indices and Capabilities::product_input.
+class Backend : public StepQueue {
  public:
-  virtual ~Backend() = default;
-
+  virtual const Capabilities& capabilities() const = 0;
   // The instruction set and kernel revision. Backends of one arithmetic and dtype give the same bits.
   virtual std::string arithmetic() const = 0;
-  // Runs task(0) to task(count - 1) on the host threads, and rethrows the first exception.
-  virtual void for_each_on_host(int count, const std::function<void(int)>& task) = 0;
 
   // These read their sources before they return, and pass on the sources' errors.
   virtual std::unique_ptr<Linear> load_linear(const LinearSource& source) = 0;
@@ -65,17 +66,18 @@ class Backend {
   // Once, with the parts of every layer in layer order. The memory lives as long as the backend.
   virtual CacheMemory& allocate_cache(std::span<const PartShare> parts, const PageGeometry& geometry) = 0;
 
-  // Starts a step. `batch` and its page tables must stay as they are until the step's last operation.
+  // Starts a step. `batch` and its page tables must stay as they are until the call of finish_step().
   virtual void plan(const Batch& batch) = 0;
   // The activation buffer numbered `slot` (small, from 0, chosen by the caller), grown if need be. Its content is
   // unspecified, and earlier views of that slot are no longer valid.
-  virtual Tensor buffer(int slot, int rows, int columns) = 0;
-  // Between a tensor and host memory without padding.
-  virtual void download(Tensor input, float* host) = 0;
-  virtual void upload(const float* host, Tensor output) = 0;
+  virtual Tensor buffer(int slot, int rows, int columns, DType dtype) = 0;
+  // Between a tensor and host memory of its dtype, without padding. The host memory is free again when they return.
+  virtual void download(Tensor input, void* host) = 0;
+  virtual void upload(const void* host, Tensor output) = 0;
 
-  // Some rows of `table`, which may also serve as the output head.
-  virtual void embed(const Linear& table, std::span<const TokenId> rows, Tensor output) = 0;
+  // Looks up the step's tokens. `table`, which may also serve as the output head, has the ids in `held`, and the rows
+  // of other tokens are left as they are.
+  virtual void embed(const Linear& table, Range held, Tensor output) = 0;
   virtual void linear(const Linear& weights, Tensor input, Tensor output, const LinearOptions& options) = 0;
 
   // These work element by element, and their output may be their input.
@@ -90,19 +92,21 @@ class Backend {
   // Causal attention over the cache, which must hold the step's own tokens by now.
   virtual void attend(const Attention& attention, Rows rows, Tensor queries, Tensor output) = 0;
 
-  // The operations that only some families need, each group in a header of its own.
-  virtual ExpertOps& experts() const = 0;
-  virtual LatentOps& latent() const = 0;
-  virtual RecurrentOps& recurrent() const = 0;
-  virtual SparseOps& sparse() const = 0;
-  virtual StreamOps& streams() const = 0;
-
   // Copies the step's output_rows.
   virtual void gather_outputs(Tensor input, Tensor output) = 0;
-  // As linear(), but into host memory, without padding. The caller may change it; it is valid until the next call.
-  virtual std::span<float> logits(const Linear& head, const Norm* input_norm, Tensor input) = 0;
-  // Waits for the operations so far, after which CacheMemory shows what they wrote.
-  virtual void synchronize() = 0;
+  // One row for each of `logits`, which it may overwrite. It reads `rows` before it returns.
+  virtual void sample(Tensor logits, std::span<const SampleRow> rows) = 0;
+
+  // The operations that only some models need, each group in a header of its own. They fail unless they are overridden.
+  virtual ExpertOps& experts() const;
+  virtual LatentOps& latent() const;
+  virtual RecurrentOps& recurrent() const;
+  virtual SparseOps& sparse() const;
+  virtual HyperOps& hyper() const;
+  virtual CollectiveOps& collectives() const;
+  // With collectives or hyper-connections: the step's tokens without placeholders, and embed() for any ids.
+  virtual std::span<const TokenId> step_tokens();
+  virtual void look_up(const Linear& table, Range held, std::span<const TokenId> ids, Tensor output);
 };
 
 }  // namespace estafet

@@ -3,10 +3,27 @@
 #include <span>
 #include <vector>
 
+#include "base/error.h"
 #include "base/types.h"
 #include "cache/layout.h"
 
 namespace estafet {
+
+// A placeholder stands for the token that a sample of the backend's previous step chose, which the host has not seen.
+constexpr TokenId placeholder_for(int sample) { return -1 - sample; }
+constexpr bool is_placeholder(TokenId token) { return token < 0; }
+constexpr int sample_of(TokenId placeholder) { return -1 - placeholder; }
+
+// `previous` has the tokens of the previous step's samples.
+inline std::vector<TokenId> without_placeholders(std::span<const TokenId> tokens, std::span<const TokenId> previous) {
+  std::vector<TokenId> known(tokens.begin(), tokens.end());
+  for (TokenId& token : known) {
+    if (!is_placeholder(token)) continue;
+    ESTAFET_CHECK(sample_of(token) < count_of(previous));
+    token = previous[sample_of(token)];
+  }
+  return known;
+}
 
 // Consecutive tokens of one sequence. Its earlier tokens are in the cache.
 struct BatchEntry {
@@ -20,13 +37,25 @@ struct BatchEntry {
   PageId state = kNoPage;
   // In ascending order, past `position`. The last is at position + count, and it alone may name the page `state`.
   std::span<const StateSave> saves;
+
+  uint64_t sequence = 0;  // a key under which a device may keep a copy of the tables; 0 is no key
+  // So many leading pages of each table are as in the last step that had this key, apart from those that a window has
+  // left behind.
+  int kept_pages = 0;
+};
+
+// Consecutive rows that enter the first layer as these values, in place of their tokens' embeddings.
+struct GivenEmbeddings {
+  int row = 0;
+  std::span<const float> values;
 };
 
 // One step's input. Rows are the entries' tokens, entry after entry.
 struct Batch {
-  std::vector<TokenId> tokens;
+  std::vector<TokenId> tokens;  // ids, or placeholders
   std::vector<BatchEntry> entries;
-  std::vector<int> output_rows;  // ascending: the rows whose logits are wanted
+  std::vector<int> output_rows;  // ascending: the rows whose logits or hidden states are wanted
+  std::vector<GivenEmbeddings> embeddings;
 };
 
 }  // namespace estafet

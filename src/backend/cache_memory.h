@@ -8,19 +8,25 @@
 
 namespace estafet {
 
-// A backend's cache memory. Code outside the backend reaches its bytes only through these copies, which have
-// finished when they return. Any thread may call them, also during a step, on cells that the step does not write.
+// A backend's cache memory. Code outside the backend reaches its bytes only through these copies.
 class CacheMemory {
  public:
   virtual ~CacheMemory() = default;
 
   virtual const CacheLayout& layout() const = 0;
+
+  // These have finished when they return. Any thread may call them, on cells that no step in flight writes.
   virtual void copy_to_host(std::span<const CopyRun> runs, std::byte* host) const = 0;
   virtual void copy_from_host(std::span<const CopyRun> runs, const std::byte* host) = 0;
   virtual void zero(std::span<const ZeroRun> runs) = 0;
-  virtual void copy_page(const PageCopy& copy) = 0;
   // Gives the memory of some pages back until they are next written. Their content is lost.
   virtual void discard(int pool, Range pages) = 0;
+
+  // These take effect in order with the backend's operations, and its thread calls them.
+  // Before the plan() of the step that needs the copy.
+  virtual void copy_page(const PageCopy& copy) = 0;
+  // After a step's forward pass. The bytes are there once that step's wait() has returned.
+  virtual void stage(std::span<const CopyRun> runs, std::byte* host) = 0;
 };
 
 }  // namespace estafet

@@ -31,7 +31,7 @@ struct Router {
 
 // Each has a row for each token and a column for each choice. A row's experts ascend.
 struct Choices {
-  Tensor experts;  // their numbers
+  Tensor experts;  // their numbers, as int32
   Tensor weights;
 };
 

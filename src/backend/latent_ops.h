@@ -33,8 +33,8 @@ struct Pooling {
 // The rows that each token attends to in one part.
 struct LatentSource {
   LatentPart part;
-  // For each token, the numbers of groups of rows, and then -1 in any columns that are left. Without columns, all rows
-  // that it sees.
+  // For each token, as int32, the numbers of groups of rows, and then -1 in any columns that are left. Without columns,
+  // all rows that it sees.
   Tensor selection;
   int group_size = 1;
   bool tail = false;  // it also attends to the rows of its own group, while that is unfinished

@@ -1,19 +1,36 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+
+#include "base/dtype.h"
 
 namespace estafet {
 
-// A non-owning view of float32 activations in a backend's memory. Only the backend dereferences it.
+// A non-owning view of activations or indices in a backend's memory. Only the backend dereferences it.
 struct Tensor {
-  float* data = nullptr;
+  void* data = nullptr;
+  DType dtype = DType::kFloat32;
   int rows = 0;
   int columns = 0;
   int64_t stride = 0;  // in elements, from one row to the next
 
-  float* row(int64_t index) const { return data + index * stride; }
-  Tensor slice_rows(int first, int count) const { return {row(first), count, columns, stride}; }
-  Tensor slice_columns(int first, int count) const { return {data + first, rows, count, stride}; }
+  // `Element` is that of the dtype.
+  template <typename Element = float>
+  Element* row(int64_t index) const {
+    return static_cast<Element*>(data) + index * stride;
+  }
+  Tensor slice_rows(int first, int count) const { return {at(first * stride), dtype, count, columns, stride}; }
+  Tensor slice_columns(int first, int count) const { return {at(first), dtype, rows, count, stride}; }
+  // The same memory, for a dtype of the same size.
+  Tensor viewed_as(DType other) const { return {data, other, rows, columns, stride}; }
+
+  // These two leave out the padding.
+  int64_t row_bytes() const { return columns * static_cast<int64_t>(size_of(dtype)); }
+  int64_t packed_bytes() const { return rows * row_bytes(); }
+
+ private:
+  void* at(int64_t element) const { return static_cast<std::byte*>(data) + element * size_of(dtype); }
 };
 
 // Something that a backend has loaded into its own memory and format. Only that backend can use it.

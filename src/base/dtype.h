@@ -10,12 +10,13 @@
 
 namespace estafet {
 
-enum class DType : uint8_t { kFloat32, kBFloat16, kFloat16 };
+enum class DType : uint8_t { kFloat32, kBFloat16, kFloat16, kInt32 };
 
-constexpr size_t size_of(DType dtype) { return dtype == DType::kFloat32 ? 4 : 2; }
+constexpr size_t size_of(DType dtype) { return dtype == DType::kFloat32 || dtype == DType::kInt32 ? 4 : 2; }
 
 constexpr std::string_view name_of(DType dtype) {
   if (dtype == DType::kFloat32) return "float32";
+  if (dtype == DType::kInt32) return "int32";
   return dtype == DType::kBFloat16 ? "bfloat16" : "float16";
 }
 

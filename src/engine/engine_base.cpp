@@ -123,6 +123,7 @@ std::optional<Step> EngineBase::take_step() {
   std::optional<Step> step;
   if (const Change change(*this, Change::By::kSteps); !stopping_) step = core_.take_step();
   if (step) fill_masks(*step);
+  if (step && trace_) step->reports_layers = true;
   return step;
 }
 

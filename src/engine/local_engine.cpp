@@ -60,6 +60,7 @@ void LocalEngine::run(const Step& step) {
   const Time start = now();
   std::vector<Time> layer_ends;
   std::vector<EntryResult> results = shard_->run(step, [&](int layer) {
+    if (step.reports_layers) shard_->wait_for_device();
     layer_ends.push_back(now());
     return on_layer_computed(step, layer);
   });

@@ -1,7 +1,9 @@
 #include "model/decoder.h"
 
+#include <algorithm>
 #include <utility>
 
+#include "backend/collective_ops.h"
 #include "base/error.h"
 
 namespace estafet {
@@ -13,7 +15,8 @@ class Decoder final : public Model {
       : spec_(std::move(spec)),
         weights_(std::move(weights)),
         backend_(backend),
-        pass_(backend, sharding, peers),
+        slots_(backend),
+        pass_(backend, slots_, sharding, peers),
         own_layers_(sharding.stage.share_of(spec_.layers)) {}
 
   int vocabulary_size() const override { return spec_.vocabulary_size; }
@@ -33,79 +36,99 @@ class Decoder final : public Model {
     return backend_.allocate_cache(cache_parts(), geometry);
   }
 
+  StepQueue& queue() override { return backend_; }
+
   bool forward(const Batch& batch, const LayerObserver& observer) override {
-    pass_.start_step(batch);
+    backend_.plan(batch);
+    slots_.release_all();
+    pass_.set_rows(Rows::kAll);
     Tensor residual = enter(batch);
-    pass_.keep_buffers();
+    slots_.keep();
     for (int index = own_layers_.begin; index < own_layers_.end; ++index) {
       const Layer& layer = *weights_.layers[index];
-      pass_.start_layer();
+      slots_.release_unkept();
       Tensor carried = layer.write_cache(pass_, residual);
-      if (observer) {
-        backend_.synchronize();
-        if (!observer(index)) return false;
-      }
-      // Nothing reads the last layer's result for a token that yields no logits.
+      if (observer && !observer(index)) return false;
+      // Nothing reads the last layer's result for a token that is no output.
       if (index + 1 == spec_.layers) {
-        carried = pass_.output_rows_of(carried);
-        residual = pass_.output_rows_of(residual);
-        pass_.narrow_to_outputs();
+        carried = output_rows_of(batch, carried);
+        residual = output_rows_of(batch, residual);
+        pass_.set_rows(Rows::kOutputs);
       }
       layer.finish(pass_, carried, residual);
     }
     if (Pipe* next = pass_.peers().next_stage) {
-      pass_.send(*next, residual);
+      backend_.collectives().send(*next, residual);
     } else {
       outputs_ = weights_.exit ? weights_.exit->read(pass_, residual) : residual;
     }
-    backend_.synchronize();
-    pass_.keep_buffers();
+    slots_.keep();
     return true;
   }
 
-  std::span<float> logits(Range outputs) override {
-    ESTAFET_CHECK(weights_.head && outputs.begin >= 0 && outputs.end <= outputs_.rows);
-    ESTAFET_CHECK(outputs.size() <= kMaxLogitRows);
-    const Tensor input = outputs_.slice_rows(outputs.begin, outputs.size());
-    if (pass_.sharding().tensor.count == 1) return backend_.logits(*weights_.head, weights_.final_norm.get(), input);
-
-    pass_.start_layer();
-    const Tensor whole = pass_.buffer(input.rows, spec_.vocabulary_size);
-    backend_.linear(*weights_.head, input, pass_.own_columns(whole), {.input_norm = weights_.final_norm.get()});
-    pass_.gather_columns(whole);
-    gathered_logits_.resize(int64_t{whole.rows} * whole.columns);
-    backend_.download(whole, gathered_logits_.data());
-    return gathered_logits_;
+  void sample(std::span<const SampleRow> rows) override {
+    ESTAFET_CHECK(count_of(rows) == outputs_.rows);
+    const int most = backend_.capabilities().logit_rows;
+    for (int first = 0; first < outputs_.rows; first += most) {
+      const int count = std::min(most, outputs_.rows - first);
+      slots_.release_unkept();
+      const Tensor logits = pass_.buffer(count, spec_.vocabulary_size);
+      backend_.linear(*weights_.head, outputs_.slice_rows(first, count), pass_.ranks().own_columns(logits),
+                      {.input_norm = weights_.final_norm.get()});
+      pass_.ranks().gather_columns(logits);
+      backend_.sample(logits, rows.subspan(first, count));
+    }
   }
 
-  void for_each_on_host(int count, const std::function<void(int)>& task) override {
-    backend_.for_each_on_host(count, task);
+  std::vector<float> hidden_states() override {
+    Tensor states = outputs_;
+    if (weights_.final_norm) {
+      slots_.release_unkept();
+      states = pass_.buffer(outputs_.rows, outputs_.columns);
+      backend_.normalize(*weights_.final_norm, outputs_, states, /*accumulate=*/false);
+      // The norm's gains include the scale of the logits.
+      if (spec_.logit_scale != 1) backend_.scale(states, 1 / spec_.logit_scale, states, /*accumulate=*/false);
+    }
+    std::vector<float> values(int64_t{states.rows} * states.columns);
+    backend_.download(states, values.data());
+    return values;
   }
 
  private:
   Tensor enter(const Batch& batch) {
     const Tensor residual =
-        pass_.buffer(count_of(batch.tokens), spec_.streams ? spec_.streams->columns() : spec_.hidden_size);
+        pass_.buffer(count_of(batch.tokens), spec_.strands ? spec_.strands->columns() : spec_.hidden_size);
     if (Pipe* previous = pass_.peers().previous_stage) {
-      pass_.receive(*previous, residual);
+      backend_.collectives().receive(*previous, residual);
       return residual;
     }
     const Tensor embedded = residual.slice_columns(0, spec_.hidden_size);
-    pass_.embed(*weights_.embedding, spec_.vocabulary_size, batch.tokens, embedded);
+    pass_.ranks().embed(*weights_.embedding, spec_.vocabulary_size, embedded);
     if (spec_.embedding_scale != 1) backend_.scale(embedded, spec_.embedding_scale, embedded, /*accumulate=*/false);
-    for (int stream = 1; spec_.streams && stream < spec_.streams->count; ++stream) {
-      backend_.scale(embedded, 1, spec_.streams->one(residual, stream), /*accumulate=*/false);
+    for (const auto& [row, values] : batch.embeddings) {
+      const int count = count_of(values) / spec_.hidden_size;
+      ESTAFET_CHECK(count * spec_.hidden_size == count_of(values) && row >= 0 && row + count <= embedded.rows);
+      backend_.upload(values.data(), embedded.slice_rows(row, count));
+    }
+    for (int strand = 1; spec_.strands && strand < spec_.strands->count; ++strand) {
+      backend_.scale(embedded, 1, spec_.strands->one(residual, strand), /*accumulate=*/false);
     }
     return residual;
+  }
+
+  Tensor output_rows_of(const Batch& batch, Tensor all) {
+    const Tensor outputs = pass_.buffer(count_of(batch.output_rows), all.columns);
+    backend_.gather_outputs(all, outputs);
+    return outputs;
   }
 
   DecoderSpec spec_;
   DecoderWeights weights_;
   Backend& backend_;
+  BufferSlots slots_;
   Pass pass_;
   Range own_layers_;
   Tensor outputs_;  // the final norm's input, for the last step's output rows
-  std::vector<float> gathered_logits_;
 };
 
 }  // namespace

@@ -33,6 +33,7 @@ bool is_spare_tensor(const std::string& name, const Settings& settings, int laye
 
 DecoderWeights load_decoder_weights(const Blueprint& blueprint, const Loader& loader) {
   const DecoderSpec& spec = blueprint.spec;
+  if (spec.strands) loader.require(&Capabilities::hyper_connections, "hyper-connections");
   const auto [stage, stages] = loader.sharding().stage;
   if (stages > spec.layers) fail(ErrorKind::kInvalid, "{} stages are more than the {} layers", stages, spec.layers);
   const auto held_if = [](bool held, const Loader& at) { return held ? at : at.surveying(); };
@@ -62,7 +63,7 @@ DecoderWeights load_decoder_weights(const Blueprint& blueprint, const Loader& lo
   NormForm final_form = spec.norm;
   final_form.scale *= spec.logit_scale;
   const Loader at_end = held_if(last, at_body);
-  if (spec.streams) weights.exit = blueprint.load_exit(at_end);
+  if (spec.strands) weights.exit = blueprint.load_exit(at_end);
   if (!spec.final_norm.empty()) weights.final_norm = at_end.norm(spec.final_norm, spec.hidden_size, final_form);
   const Range own = loader.sharding().stage.share_of(spec.layers);
   for (int layer = 0; layer < spec.layers; ++layer) {

@@ -11,7 +11,7 @@ namespace estafet {
 struct DecoderWeights {
   std::shared_ptr<Linear> embedding;
   std::vector<std::unique_ptr<Layer>> layers;
-  std::unique_ptr<Connection> exit;  // only with streams
+  std::unique_ptr<Connection> exit;  // only with strands
   std::unique_ptr<Norm> final_norm;
   std::shared_ptr<Linear> head;  // the embedding, if they are tied
 };

@@ -9,7 +9,7 @@
 
 #include "checkpoint/config.h"
 #include "model/layers/layer.h"
-#include "model/layers/residual/streams.h"
+#include "model/layers/residual/strands.h"
 
 namespace estafet {
 
@@ -23,14 +23,14 @@ struct DecoderSpec {
   float embedding_scale = 1;
   float logit_scale = 1;
   std::string final_norm = "norm";  // empty if there is none
-  std::optional<Streams> streams;   // each starts as the embedding
+  std::optional<Strands> strands;   // each starts as the embedding
 };
 
 // All that config.json decides.
 struct Blueprint {
   DecoderSpec spec;
   Plan<Layer> load_layer;
-  // With streams: what makes the final norm's input of them. `loader` is at the text model.
+  // With strands: what makes the final norm's input of them. `loader` is at the text model.
   std::function<std::unique_ptr<Connection>(const Loader& loader)> load_exit;
 };
 

@@ -6,18 +6,19 @@
 
 #include "backend/batch.h"
 #include "backend/cache_memory.h"
+#include "backend/sample_row.h"
+#include "backend/step_queue.h"
 
 namespace estafet {
 
-// Called when the cache holds a step's rows for every layer up to `layer`. Returning false abandons the step.
+// Called once the device has been told to write a step's rows for every layer up to `layer`. StepQueue::record() tells
+// when they are there. Returning false abandons the step.
 using LayerObserver = std::function<bool(int layer)>;
 
-// A loaded model on one backend. One thread at a time calls it.
+// A loaded model on one backend. One thread at a time calls it. A step is forward(), then sample() or hidden_states()
+// on every tensor rank of the last stage, and then queue().finish_step(), which also ends a step that was abandoned.
 class Model {
  public:
-  // The most rows that one call of logits() may ask for, which bounds its memory.
-  static constexpr int kMaxLogitRows = 32;
-
   virtual ~Model() = default;
 
   virtual int vocabulary_size() const = 0;
@@ -25,15 +26,14 @@ class Model {
   virtual std::vector<PartShare> cache_parts() const = 0;
   // Once, before the first step. The memory lives as long as the model.
   virtual CacheMemory& allocate_cache(const PageGeometry& geometry) = 0;
+  virtual StepQueue& queue() = 0;
 
-  // False if the observer abandoned the step.
+  // False if the observer abandoned the step. `batch` must stay as it is until the step's end.
   virtual bool forward(const Batch& batch, const LayerObserver& observer) = 0;
-  // For a range of the last step's output_rows: vocabulary_size() values each, in host memory that the caller may
-  // change, valid until the next call. Every tensor rank of the last stage calls it, and no other.
-  virtual std::span<float> logits(Range outputs) = 0;
-
-  // Runs task(0) to task(count - 1) on the host threads that steps use.
-  virtual void for_each_on_host(int count, const std::function<void(int)>& task) = 0;
+  // One row for each of the step's output_rows.
+  virtual void sample(std::span<const SampleRow> rows) = 0;
+  // Of the step's output_rows after the final norm, row after row. It waits for the device.
+  virtual std::vector<float> hidden_states() = 0;
 };
 
 }  // namespace estafet

@@ -41,11 +41,11 @@ Family find_family(const Settings& settings) {
 
 }  // namespace
 
-ModelSummary check_model_config(const ModelConfig& config, const Sharding& sharding) {
+ModelSummary check_model_config(const ModelConfig& config, const Sharding& sharding, const Capabilities* device) {
   const Family family = find_family(config.settings);
   const Blueprint blueprint = family.describe(config);
   const std::unique_ptr<Weights> weights = make_dummy_weights();
-  LoadRecord record{*weights, sharding};
+  LoadRecord record{*weights, sharding, device, std::string(family.architecture)};
   load_decoder_weights(blueprint, Loader(record, nullptr));
   return {std::string(family.architecture), blueprint.spec.vocabulary_size, blueprint.spec.layers,
           std::move(record.cost), record.block_multiple};
@@ -53,8 +53,9 @@ ModelSummary check_model_config(const ModelConfig& config, const Sharding& shard
 
 LoadedModel load_model(const ModelConfig& config, Weights& weights, Backend& backend, const Sharding& sharding,
                        const Peers& peers) {
-  const Blueprint blueprint = find_family(config.settings).describe(config);
-  LoadRecord record{weights, sharding};
+  const Family family = find_family(config.settings);
+  const Blueprint blueprint = family.describe(config);
+  LoadRecord record{weights, sharding, &backend.capabilities(), std::string(family.architecture)};
   const Loader loader(record, &backend);
   DecoderWeights loaded = load_decoder_weights(blueprint, loader);
   check_all_tensors_used(config, blueprint.spec.layers, weights, loader);

@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 
+#include "backend/capabilities.h"
 #include "checkpoint/config.h"
 #include "checkpoint/weights.h"
 #include "model/cost.h"
@@ -21,9 +22,10 @@ struct ModelSummary {
   int block_multiple = 1;  // of tokens in a cache page, for it to hold whole pooled rows
 };
 
-// Throws an Error that names the architecture or the setting that Estafet cannot run, or what `sharding` does not
-// divide. Needs no weights. The cost is of the whole model only without sharding.
-ModelSummary check_model_config(const ModelConfig& config, const Sharding& sharding = {});
+// Throws an Error that names the architecture or the setting that Estafet cannot run, what `sharding` does not
+// divide, or what `device` lacks. Needs no weights. The cost is of the whole model only without sharding.
+ModelSummary check_model_config(const ModelConfig& config, const Sharding& sharding = {},
+                                const Capabilities* device = nullptr);
 
 struct LoadedModel {
   std::unique_ptr<Model> model;

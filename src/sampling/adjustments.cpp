@@ -39,22 +39,27 @@ void keep_marked(std::span<float> logits, std::span<const uint32_t> mask) {
   }
 }
 
-void ban_sequence(std::span<float> logits, std::span<const TokenId> sequence, std::span<const TokenId> output) {
-  if (sequence.empty() || sequence.size() > output.size() + 1) return;
-  const std::span<const TokenId> lead = sequence.first(sequence.size() - 1);
-  if (std::ranges::equal(lead, output.last(lead.size()))) logit_of(logits, sequence.back()) = kMasked;
+void ban_sequence(std::span<float> logits, std::span<const TokenId> sequence, const SamplingHistory& history) {
+  const int start = history.size() + 1 - count_of(sequence);
+  if (sequence.empty() || start < history.prompt_length) return;
+  for (int index = start; index < history.size(); ++index) {
+    if (history.at(index) != sequence[index - start]) return;
+  }
+  logit_of(logits, sequence.back()) = kMasked;
 }
 
-// Calls `change(logit, occurrences)` once for each distinct token.
+// Calls `change(logit, occurrences)` once for each distinct token of the history from `first` on.
 template <typename Change>
-void change_distinct(std::span<float> logits, std::span<const TokenId> tokens, const Change& change) {
+void change_distinct(std::span<float> logits, const SamplingHistory& history, int first, const Change& change) {
   thread_local std::vector<int> counts;  // all zero between calls
   if (counts.size() < logits.size()) counts.resize(logits.size());
-  for (const TokenId token : tokens) {
+  for (int index = first; index < history.size(); ++index) {
+    const TokenId token = history.at(index);
     ESTAFET_CHECK(token >= 0 && token < count_of(logits));
     ++counts[token];
   }
-  for (const TokenId token : tokens) {
+  for (int index = first; index < history.size(); ++index) {
+    const TokenId token = history.at(index);
     if (const int count = std::exchange(counts[token], 0); count > 0) change(logits[token], count);
   }
 }
@@ -63,24 +68,23 @@ void change_distinct(std::span<float> logits, std::span<const TokenId> tokens, c
 
 void adjust_logits(std::span<float> logits, const SamplingParams& params, const SamplingHistory& history) {
   ESTAFET_CHECK(history.prompt_length >= 0 && history.prompt_length <= count_of(history.tokens));
-  const std::span<const TokenId> output = history.tokens.subspan(history.prompt_length);
   if (!history.mask.empty()) keep_marked(logits, history.mask);
   if (!params.allowed_tokens.empty()) keep_only(logits, params.allowed_tokens);
-  for (const std::vector<TokenId>& sequence : params.banned_sequences) ban_sequence(logits, sequence, output);
+  for (const std::vector<TokenId>& sequence : params.banned_sequences) ban_sequence(logits, sequence, history);
   for (const auto& [token, bias] : params.logit_bias) logit_of(logits, token) += bias;
-  if (count_of(output) < params.min_tokens) {
+  if (history.size() - history.prompt_length < params.min_tokens) {
     for (const TokenId token : params.end_tokens) {
       // A checkpoint may name an end token that its own embedding lacks.
       if (token >= 0 && token < count_of(logits)) logits[token] = kMasked;
     }
   }
   if (params.repetition_penalty != 1) {
-    change_distinct(logits, history.tokens, [&](float& logit, int /*count*/) {
+    change_distinct(logits, history, 0, [&](float& logit, int /*count*/) {
       logit = logit > 0 ? logit / params.repetition_penalty : logit * params.repetition_penalty;
     });
   }
   if (params.frequency_penalty != 0 || params.presence_penalty != 0) {
-    change_distinct(logits, output, [&](float& logit, int count) {
+    change_distinct(logits, history, history.prompt_length, [&](float& logit, int count) {
       logit -= params.frequency_penalty * static_cast<float>(count);
       logit -= params.presence_penalty;
     });

@@ -67,7 +67,7 @@ TokenId choose_token(std::span<float> logits, const SamplingParams& params, cons
   const float peak = sampling::sanitized(logits[best]);
   if (peak == sampling::kMasked) return last_resort(params, history.mask);
   if (params.temperature < kGreedyBelowTemperature) return static_cast<TokenId>(best);
-  const uint64_t key = mix64(mix64(mix64(params.seed) + history.choice) + history.tokens.size());
+  const uint64_t key = mix64(mix64(mix64(params.seed) + history.choice) + history.size());
   // Min-p and top-k each keep a leading part of the ranking, so their order does not matter.
   if (params.top_k > 0 && params.top_k < count_of(logits)) return draw_from_top_k(logits, peak, params, key);
   return static_cast<TokenId>(sampling::draw_index(logits, peak, params, key));

@@ -49,7 +49,11 @@ struct SamplingHistory {
   std::span<const TokenId> tokens;  // the prompt, then the output so far
   int prompt_length = 0;
   int choice = 0;
-  std::span<const uint32_t> mask;  // a TokenMask, which prevails where the params would leave no token
+  std::span<const uint32_t> mask;   // a TokenMask, which prevails where the params would leave no token
+  std::span<const TokenId> latest;  // further output after `tokens`, which so need not be copied to be extended
+
+  int size() const { return count_of(tokens) + count_of(latest); }
+  TokenId at(int index) const { return index < count_of(tokens) ? tokens[index] : latest[index - count_of(tokens)]; }
 };
 
 struct Sample {

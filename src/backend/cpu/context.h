@@ -29,6 +29,6 @@ std::unique_ptr<ExpertOps> make_expert_ops(Context& context);
 std::unique_ptr<LatentOps> make_latent_ops(Context& context);
 std::unique_ptr<RecurrentOps> make_recurrent_ops(Context& context);
 std::unique_ptr<SparseOps> make_sparse_ops(Context& context);
-std::unique_ptr<StreamOps> make_stream_ops(Context& context);
+std::unique_ptr<HyperOps> make_hyper_ops(Context& context);
 
 }  // namespace estafet::cpu

@@ -5,6 +5,7 @@
 #include <map>
 #include <utility>
 
+#include "backend/collective_ops.h"
 #include "backend/cpu/attention/attention.h"
 #include "backend/cpu/attention/kv_cache.h"
 #include "backend/cpu/context.h"
@@ -15,14 +16,32 @@
 #include "backend/cpu/rotation.h"
 #include "backend/cpu/step.h"
 #include "backend/expert_ops.h"
+#include "backend/hyper_ops.h"
 #include "backend/latent_ops.h"
 #include "backend/recurrent_ops.h"
 #include "backend/sparse_ops.h"
-#include "backend/stream_ops.h"
 #include "base/error.h"
 
 namespace estafet::cpu {
 namespace {
+
+class PastEvent final : public Event {
+ public:
+  bool done() override { return true; }
+  void wait() override {}
+};
+
+class FinishedStep final : public StepCompletion {
+ public:
+  explicit FinishedStep(std::vector<Sample> samples) : samples_(std::move(samples)) {}
+
+  std::vector<Sample> wait() override { return std::move(samples_); }
+
+ private:
+  std::vector<Sample> samples_;
+};
+
+Tensor packed_like(Tensor shape, void* data) { return {data, shape.dtype, shape.rows, shape.columns, shape.columns}; }
 
 class CpuBackend final : public Backend {
  public:
@@ -30,12 +49,10 @@ class CpuBackend final : public Backend {
       : context_{{ThreadPool(threads), instructions, options.dtype, options.quantization, options.float8_cache,
                   std::move(topology)}} {}
 
+  const Capabilities& capabilities() const override { return capabilities_; }
+
   std::string arithmetic() const override {
     return fmt::format("cpu-{}-r{}", machine_.instructions.name, kKernelRevision);
-  }
-
-  void for_each_on_host(int count, const std::function<void(int)>& task) override {
-    machine_.pool.run(count, [&](int index, int /*thread*/) { task(index); });
   }
 
   std::unique_ptr<Linear> load_linear(const LinearSource& source) override { return loader_.load_linear(source); }
@@ -66,33 +83,37 @@ class CpuBackend final : public Backend {
   }
 
   void plan(const Batch& batch) override {
-    step_ = Step(batch);
+    step_ = Step(batch, previous_tokens_);
     rotator_.start_step(step_.positions, step_.output_rows);
     if (!context_.allocated_cache) return;
     for (const BatchEntry& entry : batch.entries) context_.cache().check_pages(entry);
   }
 
-  Tensor buffer(int slot, int rows, int columns) override {
+  Tensor buffer(int slot, int rows, int columns, DType dtype) override {
+    ESTAFET_CHECK(size_of(dtype) == sizeof(float));
     // An odd number of cache lines, so that a column's elements do not compete for one cache set.
     const int64_t stride = int64_t{ceil_div(columns, kPanelColumns) | 1} * kPanelColumns;
-    return {buffers_[slot].reserve<float>(std::max(rows, 1) * stride), rows, columns, stride};
+    return {buffers_[slot].reserve<float>(std::max(rows, 1) * stride), dtype, rows, columns, stride};
   }
 
-  void download(Tensor input, float* host) override {
-    copy_tensor(machine_, input, {host, input.rows, input.columns, input.columns});
+  void download(Tensor input, void* host) override { copy_tensor(machine_, input, packed_like(input, host)); }
+
+  void upload(const void* host, Tensor output) override {
+    copy_tensor(machine_, packed_like(output, const_cast<void*>(host)), output);
   }
 
-  void upload(const float* host, Tensor output) override {
-    copy_tensor(machine_, {const_cast<float*>(host), output.rows, output.columns, output.columns}, output);
-  }
+  void embed(const Linear& table, Range held, Tensor output) override { look_up(table, held, step_.tokens, output); }
 
-  void embed(const Linear& table, std::span<const TokenId> rows, Tensor output) override {
+  std::span<const TokenId> step_tokens() override { return step_.tokens; }
+
+  void look_up(const Linear& table, Range held, std::span<const TokenId> ids, Tensor output) override {
     const std::vector<PackedMatrix>& parts = static_cast<const PackedLinear&>(table).parts;
     ESTAFET_CHECK(parts.size() == 1);
     const PackedMatrix& packed = parts.front();
-    ESTAFET_CHECK(output.rows == count_of(rows) && output.columns == packed.inputs);
-    for_each_row(machine_.pool, output.rows, output.columns,
-                 [&](int row) { packed.copy_row(rows[row], output.row(row)); });
+    ESTAFET_CHECK(output.rows == count_of(ids) && output.columns == packed.inputs);
+    for_each_row(machine_.pool, output.rows, output.columns, [&](int row) {
+      if (ids[row] >= held.begin && ids[row] < held.end) packed.copy_row(ids[row] - held.begin, output.row(row));
+    });
   }
 
   void linear(const Linear& weights, Tensor input, Tensor output, const LinearOptions& options) override {
@@ -124,7 +145,8 @@ class CpuBackend final : public Backend {
   LatentOps& latent() const override { return *latent_; }
   RecurrentOps& recurrent() const override { return *recurrent_; }
   SparseOps& sparse() const override { return *sparse_; }
-  StreamOps& streams() const override { return *streams_; }
+  HyperOps& hyper() const override { return *hyper_; }
+  CollectiveOps& collectives() const override { return *collectives_; }
 
   void gather_outputs(Tensor input, Tensor output) override {
     ESTAFET_CHECK(input.rows == count_of(step_.tokens) && output.rows == count_of(step_.output_rows));
@@ -133,34 +155,45 @@ class CpuBackend final : public Backend {
                  [&](int row) { std::copy_n(input.row(step_.output_rows[row]), input.columns, output.row(row)); });
   }
 
-  std::span<float> logits(const Linear& head, const Norm* input_norm, Tensor input) override {
-    const int vocabulary = static_cast<const PackedLinear&>(head).outputs;
-    const int64_t count = int64_t{input.rows} * vocabulary;
-    const Tensor output{logits_.reserve<float>(count), input.rows, vocabulary, vocabulary};
-    linear(head, input, output, {.input_norm = input_norm});
-    return {output.data, static_cast<size_t>(count)};
+  void sample(Tensor logits, std::span<const SampleRow> rows) override {
+    ESTAFET_CHECK(logits.rows == count_of(rows));
+    const size_t first = samples_.size();
+    samples_.resize(first + rows.size());
+    machine_.pool.run(logits.rows, [&](int row, int /*thread*/) {
+      samples_[first + row] = sample_on_host(std::span(logits.row(row), logits.columns), rows[row], previous_tokens_);
+    });
   }
 
   // Every operation here has finished when it returns.
-  void synchronize() override {}
+  void flush() override {}
+  std::shared_ptr<Event> record() override { return std::make_shared<PastEvent>(); }
+
+  std::unique_ptr<StepCompletion> finish_step() override {
+    previous_tokens_.clear();
+    for (const Sample& sample : samples_) previous_tokens_.push_back(sample.token);
+    return std::make_unique<FinishedStep>(std::exchange(samples_, {}));
+  }
 
  private:
   LayerCells cells_of(const Attention& attention) const {
     return attention_cells(context_.cache(), attention, machine_);
   }
 
+  Capabilities capabilities_ = cpu_capabilities();
   Context context_;
   Machine& machine_ = context_.machine;
   Step& step_ = context_.step;
   WeightLoader loader_{machine_};
   Rotator rotator_;
   std::map<int, Scratch> buffers_;
-  Scratch logits_;
+  std::vector<Sample> samples_;
+  std::vector<TokenId> previous_tokens_;  // of the previous step's samples
   std::unique_ptr<ExpertOps> experts_ = make_expert_ops(context_);
   std::unique_ptr<LatentOps> latent_ = make_latent_ops(context_);
   std::unique_ptr<RecurrentOps> recurrent_ = make_recurrent_ops(context_);
   std::unique_ptr<SparseOps> sparse_ = make_sparse_ops(context_);
-  std::unique_ptr<StreamOps> streams_ = make_stream_ops(context_);
+  std::unique_ptr<HyperOps> hyper_ = make_hyper_ops(context_);
+  std::unique_ptr<CollectiveOps> collectives_ = make_host_collectives(*this);
 };
 
 std::string_view instruction_set_cap(const CpuOptions& options) {
@@ -171,6 +204,16 @@ std::string_view instruction_set_cap(const CpuOptions& options) {
 
 }  // namespace
 }  // namespace estafet::cpu
+
+estafet::Capabilities estafet::cpu_capabilities() {
+  return {.device = "cpu",
+          .experts = true,
+          .latent = true,
+          .recurrent = true,
+          .sparse = true,
+          .hyper_connections = true,
+          .collectives = true};
+}
 
 std::unique_ptr<estafet::Backend> estafet::make_cpu_backend(const CpuOptions& options) {
   if (options.dtype == DType::kFloat16) {

@@ -23,6 +23,8 @@ struct CpuOptions {
   std::optional<int> numa_node;
 };
 
+Capabilities cpu_capabilities();
+
 // Throws Error for an unknown instruction set, an unsupported dtype, or a thread count or node out of range.
 std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options);
 

@@ -1,6 +1,6 @@
 #include "backend/cpu/elementwise.h"
 
-#include <algorithm>
+#include <cstring>
 
 #include "base/error.h"
 
@@ -43,8 +43,9 @@ void run_sigmoid_gate(Machine& machine, Tensor gates, Tensor values) {
 
 void copy_tensor(Machine& machine, Tensor input, Tensor output) {
   ESTAFET_CHECK(input.rows == output.rows && input.columns == output.columns);
+  ESTAFET_CHECK(input.dtype == output.dtype && size_of(input.dtype) == sizeof(float));
   for_each_row(machine.pool, input.rows, input.columns,
-               [&](int row) { std::copy_n(input.row(row), input.columns, output.row(row)); });
+               [&](int row) { std::memcpy(output.row(row), input.row(row), input.row_bytes()); });
 }
 
 }  // namespace estafet::cpu

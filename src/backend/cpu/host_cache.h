@@ -38,6 +38,7 @@ class HostCache final : public CacheMemory {
   void copy_from_host(std::span<const CopyRun> runs, const std::byte* host) override;
   void zero(std::span<const ZeroRun> runs) override;
   void copy_page(const PageCopy& copy) override;
+  void stage(std::span<const CopyRun> runs, std::byte* host) override { copy_to_host(runs, host); }
   void discard(int pool, Range pages) override { memory_.discard(pool, pages); }
 
   PartCells cells(int layer, std::string_view name) const;

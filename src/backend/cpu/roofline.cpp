@@ -87,10 +87,10 @@ void measure_reading(const cpu::Kernels& kernels, Roofline& roofline) {
   // Which way is fastest depends on the CPU. They take turns, so that each also meets a shared host's quiet moments.
   std::map<std::pair<int, size_t>, std::vector<double>> rates_by_way;
   for (int run = 0; run < kRooflineRuns; ++run) {
-    for (const int streams : {1, 2, 4, 8}) {
+    for (const int sweeps : {1, 2, 4, 8}) {
       for (const size_t distance : {0, 1024, 4096}) {
-        rates_by_way[{streams, distance}].push_back(rate_on_pinned_threads(threads, [&](int thread) {
-          kernels.read_memory(memory.data() + thread * share, share, streams, distance);
+        rates_by_way[{sweeps, distance}].push_back(rate_on_pinned_threads(threads, [&](int thread) {
+          kernels.read_memory(memory.data() + thread * share, share, sweeps, distance);
           return static_cast<double>(share);
         }));
       }

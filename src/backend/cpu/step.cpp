@@ -38,7 +38,8 @@ std::vector<TokenRun> select_rows(std::span<const TokenRun> runs, std::span<cons
 
 }  // namespace
 
-Step::Step(const Batch& batch) : tokens(batch.tokens), output_rows(batch.output_rows) {
+Step::Step(const Batch& batch, std::span<const TokenId> previous)
+    : tokens(without_placeholders(batch.tokens, previous)), output_rows(batch.output_rows) {
   for (const BatchEntry& entry : batch.entries) {
     ESTAFET_CHECK(entry.position >= 0 && entry.count >= 0);
     runs.push_back({count_of(positions), entry.position, entry.count, &entry});

@@ -24,11 +24,12 @@ inline int rows_in(std::span<const TokenRun> runs) { return runs.empty() ? 0 : r
 // What all layers need to know about a batch.
 struct Step {
   Step() = default;
-  explicit Step(const Batch& batch);
+  // `previous` has the tokens that placeholders stand for.
+  Step(const Batch& batch, std::span<const TokenId> previous);
 
   std::span<const TokenRun> runs_of(Rows rows) const { return rows == Rows::kAll ? runs : output_runs; }
 
-  std::span<const TokenId> tokens;
+  std::vector<TokenId> tokens;
   std::span<const int> output_rows;
   std::vector<int> positions;  // of each row
   std::vector<TokenRun> runs;

@@ -7,6 +7,7 @@
 #include "cli/commands/commands.h"
 #include "cli/flags/environment.h"
 #include "cli/settings/serve_flags.h"
+#include "cli/stack/device.h"
 #include "cli/stack/drafter_loading.h"
 #include "cli/stack/local_ranks.h"
 #include "cli/stack/model_loading.h"
@@ -38,7 +39,7 @@ CpuOptions backend_of_rank(CpuOptions options, Range local_ranks, int rank) {
 
 [[noreturn]] void load_and_serve(Worker& worker, const Flags& flags, const ServeSettings& settings,
                                  int64_t available_bytes) {
-  const std::unique_ptr<Backend> backend = make_cpu_backend(settings.backend);
+  const std::unique_ptr<Backend> backend = make_backend(settings);
   const ModelFiles files = find_model_files(flags);
   const Sharding sharding = settings.parallel.topology.sharding_of(flags.integer("rank"));
   const LoadedModel loaded =

@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "checkpoint/weight_files.h"
+#include "cli/stack/device.h"
 #include "cli/stack/model_loading.h"
 #include "engine/drafting/model_drafter.h"
 #include "engine/drafting/ngram_drafter.h"
@@ -48,15 +49,15 @@ void check_same_tokens(const Tokenizer& served, const Tokenizer& draft, const st
   }
 }
 
-LoadedDrafter load_draft_model(const Flags& flags, const SpeculativeConfig& config, const ServeSettings& settings) {
+LoadedDrafter load_draft_model(const Flags& flags, const SpeculativeConfig& config, ServeSettings settings) {
   const Flags draft_flags = draft_model_flags(flags, config);
   const ModelFiles files = find_draft_files(draft_flags);
-  CpuOptions options = settings.backend;
+  CpuOptions& options = settings.backend;
   options.quantization = config.quantization.value_or(options.quantization);
   check_weights_fit(files.summary.cost.parameters, with_stored_quantization(options, draft_flags, files));
   fetch_weights(draft_flags);
 
-  LoadedDrafter loaded{.backend = make_cpu_backend(options)};
+  LoadedDrafter loaded{.backend = make_backend(settings)};
   loaded.model = load_model(files.config, *open_chosen_weights(draft_flags, files), *loaded.backend).model;
   const int context = std::min(config.max_model_len, files.config.context_length);
   auto drafter = std::make_unique<ModelDrafter>(*loaded.model, context, settings.engine.pipeline_stages, &Clock::now);

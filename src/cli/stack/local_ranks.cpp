@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/version.h"
 #include "cli/settings/serve_flags.h"
+#include "cli/stack/device.h"
 #include "cli/stack/drafter_loading.h"
 #include "cli/stack/model_loading.h"
 
@@ -62,6 +63,13 @@ void fit_ranks_to_model(const Flags& flags, const ModelFiles& files, ServeSettin
   if (topology.spreads_experts && cost.expert_parameters == 0) {
     log_warning("--enable-expert-parallel has no effect: this model has no experts");
     topology.spreads_experts = false;
+  }
+  if (const Capabilities device = device_capabilities(flags);
+      !device.collectives && (topology.ranks_per_replica() > 1 || topology.spreads_experts)) {
+    fail(ErrorKind::kUnsupported,
+         "--device {} does not divide a model among ranks yet: leave out --tensor-parallel-size, "
+         "--pipeline-parallel-size and --enable-expert-parallel",
+         device.device);
   }
   check_topology(topology, files.config);
   const int64_t of_replica =

@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "checkpoint/gguf/model.h"
 #include "checkpoint/hub.h"
+#include "cli/stack/device.h"
 #include "text/gguf_text.h"
 
 namespace estafet {
@@ -54,7 +55,8 @@ ModelFiles find_model_files(const Flags& flags) {
   const Json overrides = flags.json("hf-overrides");
   const int64_t length = flags.integer("max-model-len");
   ModelConfig config = file ? read_model_config(*file, overrides, length) : read_model_config(path, overrides, length);
-  ModelSummary summary = check_model_config(config);
+  const Capabilities device = device_capabilities(flags);
+  ModelSummary summary = check_model_config(config, {}, &device);
   return {std::move(path), std::move(file), find_tokenizer(flags), std::move(config), std::move(summary)};
 }
 

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "checkpoint/weights.h"
 #include "cli/settings/event_config.h"
+#include "cli/stack/device.h"
 #include "cli/stack/model_files.h"
 #include "cli/stack/model_loading.h"
 #include "cli/stack/sharded_stack.h"
@@ -99,7 +100,7 @@ ServingStack start_serving_stack(const Flags& flags, ServeSettings settings, htt
   const bool has_workers = settings.parallel.has_workers();
   if (!has_workers) {
     if (settings.backend.threads == 0) settings.backend.threads = default_thread_count();
-    stack.backend = make_cpu_backend(settings.backend);
+    stack.backend = make_backend(settings);
   }
   std::unique_ptr<Transport> transport = open_side_channel(flags, settings);
   const int replicas = settings.parallel.topology.replicas;

@@ -115,6 +115,7 @@ std::optional<Step> Core::take_step() {
     Job& job = *find_job(id);
     job.describe(step.entries.back(), now);
     if (!job.offers(Handover::kPrompt)) continue;
+    step.reports_layers = true;
     if (auto staged = exchange_->holder.on_scheduled(id, scheduler_.pages(id).share(), chunk.end)) {
       step.staging.push_back(std::move(staged->staging));
       pins.push_back(std::move(staged->pages));

@@ -17,11 +17,12 @@ Shard::Shard(Model& model, const PageGeometry& geometry, const PageGeometry& sta
 }
 
 std::vector<EntryResult> Shard::run(const Step& step, const LayerObserver& observer) {
-  std::vector<EntryResult> results = run_step(model_, cache_, step, observer);
+  std::vector<EntryResult> results = run_step(model_, cache_, step, observer, [&] {
+    for (const Staging& staging : step.staging) {
+      cache_.stage(plan_staging(layout(), staging_layout_, staging), staging_.value().data());
+    }
+  });
   if (results.empty()) return results;
-  for (const Staging& staging : step.staging) {
-    cache_.copy_to_host(plan_staging(layout(), staging_layout_, staging), staging_.value().data());
-  }
   if (drafter_ != nullptr) add_drafts(*drafter_, step, results);
   return results;
 }

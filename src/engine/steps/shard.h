@@ -22,6 +22,7 @@ class Shard final : public CellAccess {
 
   // As run_step(), and then stages and drafts what the step says.
   std::vector<EntryResult> run(const Step& step, const LayerObserver& observer);
+  void wait_for_device() { model_.queue().record()->wait(); }
 
   const CacheLayout& layout() const override { return cache_.layout(); }
   void read_parcel(const CellSelection& cells, std::span<std::byte> parcel) override;

@@ -32,20 +32,15 @@ Batch make_batch(const Step& step, std::vector<OutputRow>& outputs) {
   return batch;
 }
 
-// Row 0 follows the known tokens, and row i the i-th drafted one. Every sampled row passes through here.
-Sample sample_row(std::span<float> logits, const StepEntry& entry, int row) {
-  const std::span<const TokenId> history = std::span(entry.tokens).first(entry.known() + row);
-  return sample_token(
-      logits, *entry.sampling,
-      {.tokens = history, .prompt_length = entry.prompt_length, .choice = entry.choice, .mask = entry.mask});
-}
-
-void use_logits(std::span<float> logits, const StepEntry& entry, int position, EntryResult& result) {
-  if (const int row = position + 1 - entry.known(); row < 0) {
-    result.scores[position - entry.scored.begin] = score_token(logits, entry.tokens[position + 1], entry.top_scores);
-  } else {
-    result.samples[row] = sample_row(logits, entry, row);
-  }
+SampleRow row_at(const StepEntry& entry, int position) {
+  const int guesses = position + 1 - entry.known();
+  if (guesses < 0) return {.scored = entry.tokens[position + 1], .top_scores = entry.top_scores};
+  return {.params = entry.sampling.get(),
+          .settled = std::span(entry.tokens).first(entry.known()),
+          .pending = std::span(entry.tokens).subspan(entry.known(), guesses),
+          .prompt_length = entry.prompt_length,
+          .choice = entry.choice,
+          .mask = entry.mask};
 }
 
 // The samples after a wrong guess had a history that never was.
@@ -65,28 +60,30 @@ void fill_masks(Step& step) {
   }
 }
 
-std::vector<EntryResult> run_step(Model& model, CacheMemory& cache, const Step& step, const LayerObserver& observer) {
+std::vector<EntryResult> run_step(Model& model, CacheMemory& cache, const Step& step, const LayerObserver& observer,
+                                  const std::function<void()>& after_forward) {
   for (const StepEntry& entry : step.entries) {
     for (const PageCopy& copy : entry.pages.copies) cache.copy_page(copy);
   }
   std::vector<OutputRow> outputs;
-  if (!model.forward(make_batch(step, outputs), observer)) return {};
+  const Batch batch = make_batch(step, outputs);
+  const bool finished = model.forward(batch, observer);
+  std::vector<SampleRow> rows;
+  rows.reserve(outputs.size());
+  for (const auto& [entry, position] : outputs) rows.push_back(row_at(step.entries[entry], position));
+  if (finished && !rows.empty()) model.sample(rows);
+  if (finished && after_forward) after_forward();
+  std::vector<Sample> samples = model.queue().finish_step()->wait();
+  if (!finished) return {};
 
   std::vector<EntryResult> results(step.entries.size());
-  for (size_t index = 0; index < results.size(); ++index) {
-    const StepEntry& entry = step.entries[index];
-    results[index].scores.resize(entry.scored.size());
-    if (entry.sampling) results[index].samples.resize(entry.drafted + 1);
-  }
-  const size_t vocabulary = model.vocabulary_size();
-  for (int first = 0; first < count_of(outputs); first += Model::kMaxLogitRows) {
-    const Range rows{first, std::min(first + Model::kMaxLogitRows, count_of(outputs))};
-    const std::span<float> logits = model.logits(rows);
-    model.for_each_on_host(rows.size(), [&](int row) {
-      const OutputRow& output = outputs[first + row];
-      use_logits(logits.subspan(row * vocabulary, vocabulary), step.entries[output.entry], output.position,
-                 results[output.entry]);
-    });
+  for (size_t row = 0; row < rows.size(); ++row) {
+    EntryResult& result = results[outputs[row].entry];
+    if (rows[row].params != nullptr) {
+      result.samples.push_back(std::move(samples[row]));
+    } else {
+      result.scores.push_back(std::move(*samples[row].score));
+    }
   }
   for (size_t index = 0; index < results.size(); ++index) drop_rejected(step.entries[index], results[index].samples);
   return results;

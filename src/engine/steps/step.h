@@ -47,6 +47,7 @@ struct StepEntry {
 struct Step {
   std::vector<StepEntry> entries;
   std::vector<Staging> staging;  // after the forward pass
+  bool reports_layers = false;   // to a push or a trace
 };
 
 struct EntryResult {
@@ -59,6 +60,7 @@ struct EntryResult {
 void fill_masks(Step& step);
 
 // One result an entry, or none if the observer abandoned the step. It makes no policy.
-std::vector<EntryResult> run_step(Model& model, CacheMemory& cache, const Step& step, const LayerObserver& observer);
+std::vector<EntryResult> run_step(Model& model, CacheMemory& cache, const Step& step, const LayerObserver& observer,
+                                  const std::function<void()>& after_forward = {});
 
 }  // namespace estafet

@@ -27,7 +27,7 @@ ESTAFET_FIELDS(DraftOrder, tokens, scope)
 ESTAFET_FIELDS(StepEntry, sequence, chunk, tokens, pages, sampling, prompt_length, choice, constraint, mask, scored,
                top_scores, drafted, next_draft)
 ESTAFET_FIELDS(Staging, source, destination, settled, total)
-ESTAFET_FIELDS(Step, entries, staging)
+ESTAFET_FIELDS(Step, entries, staging, reports_layers)
 
 ESTAFET_FIELDS(RankedToken, token, logprob, rank)
 ESTAFET_FIELDS(TokenScore, chosen, top)

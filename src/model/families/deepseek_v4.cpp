@@ -115,7 +115,7 @@ Blueprint describe_deepseek_v4(const ModelConfig& config) {
   settings.require_number("num_key_value_heads", 1);
   DecoderSpec spec = read_decoder_spec(settings);
   const HyperSpec hyper = read_hyper_connections(settings, spec);
-  spec.streams = hyper.streams;
+  spec.strands = hyper.strands;
   std::vector<Plan<Mixer>> mixers;
   mixers.reserve(spec.layers);
   for (const std::string& type : read_v4_layer_types(settings, spec.layers)) {

@@ -68,8 +68,8 @@ LayerSet read_borrowing_layers(const Settings& settings, int layers) {
                        [&](int layer) { return std::max<int64_t>(layer - offset + 1, 0) % period != 0; });
 }
 
-// Makes room in `streams` for a selection that some layer borrows.
-Plan<Mixer> read_glm5_mixers(const Settings& settings, const DecoderSpec& spec, Streams& streams) {
+// Makes room in `strands` for a selection that some layer borrows.
+Plan<Mixer> read_glm5_mixers(const Settings& settings, const DecoderSpec& spec, Strands& strands) {
   const LayerNames names{.chosen = {"indexed_attention", "full_attention", "deepseek_sparse_attention"},
                          .others = {"linear_attention"}};
   const LayerSet attends = choose_layers(settings, spec.layers, names, [](int layer) { return layer % 4 == 3; });
@@ -83,7 +83,7 @@ Plan<Mixer> read_glm5_mixers(const Settings& settings, const DecoderSpec& spec, 
     if (borrows[layer] && !indexed) {
       settings.reject(borrowing_key(settings), fmt::format("no layer before layer {} has an indexer to share", layer));
     }
-    if (borrows[layer]) streams.selection_columns = indexing.indexer.value().kept;
+    if (borrows[layer]) strands.selection_columns = indexing.indexer.value().kept;
     indexed = true;
   }
   return by_layer(attends, by_layer(borrows, plan_mla(borrowing), plan_mla(indexing)),
@@ -96,11 +96,11 @@ Blueprint describe_glm5_next(const ModelConfig& config) {
   DecoderSpec spec = read_decoder_spec(settings);
   HyperSpec hyper = read_hyper_connections(settings, spec);
   const FeedForwardKind experts{.routing = kGlm5Routing, .gating = read_swiglu_limit(settings)};
-  const BlockPlans plans{read_glm5_mixers(settings, spec, hyper.streams),
+  const BlockPlans plans{read_glm5_mixers(settings, spec, hyper.strands),
                          read_deepseek_feed_forward(settings, spec, experts)};
-  spec.streams = hyper.streams;
+  spec.strands = hyper.strands;
   return {spec, plan_hyper_layer(hyper, plans),
-          [hyper](const Loader& /*loader*/) { return make_mean_connection(hyper.streams); }};
+          [hyper](const Loader& /*loader*/) { return make_mean_connection(hyper.strands); }};
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "backend/stream_ops.h"
+#include "backend/hyper_ops.h"
 #include "model/layers/residual/gated_connection.h"
 #include "model/layers/residual/ngram_layer.h"
 #include "model/settings/attention.h"
@@ -39,9 +39,9 @@ Blueprint describe_qwen4_exp(const ModelConfig& given) {
   const ModelConfig config = with_defaults(given, kQwen4Defaults);
   const Settings& settings = config.settings;
   DecoderSpec spec = read_qwen_decoder(settings);
-  const Streams streams{settings.required_count("hc_count", kMaxStreams), spec.hidden_size};
-  const GatedConnectionSpec connection{streams, settings.required_count("hc_lowrank", kMaxRank), spec.norm};
-  spec.streams = streams;
+  const Strands strands{settings.required_count("hc_count", kMaxStrands), spec.hidden_size};
+  const GatedConnectionSpec connection{strands, settings.required_count("hc_lowrank", kMaxRank), spec.norm};
+  spec.strands = strands;
   spec.final_norm.clear();
   MixtureSpec mixture = read_qwen_mixture(settings, spec);
   mixture.routing.normalize = settings.flag("norm_topk_prob").value_or(true);
@@ -50,7 +50,7 @@ Blueprint describe_qwen4_exp(const ModelConfig& given) {
   std::vector<Plan<Layer>> layers(spec.layers, plain);
   for (const auto& [layer, ngrams] : read_ngram_layers(settings, spec)) {
     layers[layer] =
-        plan_ngram_layer({streams, ngrams, read_taps(settings, "ple_conv_kernel_size", 4), spec.norm}, plain);
+        plan_ngram_layer({strands, ngrams, read_taps(settings, "ple_conv_kernel_size", 4), spec.norm}, plain);
   }
   return {spec, by_layer(layers), [connection](const Loader& loader) { return load_gated_head(loader, connection); }};
 }

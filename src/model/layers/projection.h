@@ -17,13 +17,14 @@ class Projection {
   Projection(const Loader& loader, const LinearSource& source) : linear_(loader.linear(source)) {}
 
   void run(Pass& pass, BlockInput input, BlockOutput output) const {
-    pass.backend().linear(*linear_, input.values, pass.own_columns(output.values), {input.norm, output.accumulate});
-    pass.gather_columns(output.values);
+    pass.backend().linear(*linear_, input.values, pass.ranks().own_columns(output.values),
+                          {input.norm, output.accumulate});
+    pass.ranks().gather_columns(output.values);
   }
 
   // For an input of which each rank has filled in only its own columns.
   void gather_and_run(Pass& pass, Tensor input, BlockOutput output) const {
-    pass.gather_columns(input);
+    pass.ranks().gather_columns(input);
     run(pass, {input}, output);
   }
 

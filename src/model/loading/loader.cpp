@@ -48,6 +48,20 @@ RowSelection Loader::own_rows(std::string name, int outputs, bool sensitive) con
   return {std::move(name), outputs, {place.share_of(outputs)}, sensitive};
 }
 
+void Loader::require(bool Capabilities::* group, std::string_view what) const {
+  if (record_->device != nullptr && !(record_->device->*group)) refuse(what);
+}
+
+void Loader::require_attention(const Attention& attention) const {
+  if (record_->device == nullptr || !record_->device->attention_refusal) return;
+  if (const std::string what = record_->device->attention_refusal(attention); !what.empty()) refuse(what);
+}
+
+void Loader::refuse(std::string_view what) const {
+  fail(ErrorKind::kUnsupported, "{} has {}, which --device {} does not run yet", record_->architecture, what,
+       record_->device->device);
+}
+
 bool Loader::has(std::string_view name) const { return record_->weights.contains(prefix_ + std::string(name)); }
 
 std::string Loader::spelling(std::initializer_list<std::string_view> names, std::string_view member) const {

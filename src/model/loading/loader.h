@@ -30,6 +30,8 @@ struct RopeTable {
 struct LoadRecord {
   Weights& weights;
   Sharding sharding;
+  const Capabilities* device = nullptr;  // null if any will do
+  std::string architecture;
   ModelCost cost;
   std::string fingerprint;  // the settings that the weights' names and shapes do not already fix
   std::vector<std::pair<RopeTable, std::shared_ptr<const Rope>>> ropes;
@@ -66,8 +68,12 @@ class Loader {
   Range own_heads(int heads, std::string_view what) const;
   // The same for heads that several ranks may hold at once, such as KV heads.
   Range own_or_shared_heads(int heads, std::string_view what) const;
-  // This rank's share of a projection's outputs, as Pass::own_columns() takes it.
+  // This rank's share of a projection's outputs, as TensorRanks::own_columns() takes it.
   RowSelection own_rows(std::string name, int outputs, bool sensitive = false) const;
+
+  // These throw kUnsupported, naming `what` or the layer's fault, unless the device runs it.
+  void require(bool Capabilities::* group, std::string_view what) const;
+  void require_attention(const Attention& attention) const;
 
   // Made-up weights have every name.
   bool has(std::string_view name) const;
@@ -105,6 +111,8 @@ class Loader {
   ModelCost& cost() const { return record_->cost; }
 
  private:
+  [[noreturn]] void refuse(std::string_view what) const;
+
   LoadRecord* record_;
   Backend* backend_;
   std::string prefix_;

@@ -95,10 +95,10 @@ Plan<FeedForward> read_deepseek_feed_forward(const Settings& settings, const Dec
 HyperSpec read_hyper_connections(const Settings& settings, const DecoderSpec& spec) {
   constexpr int kMaxRounds = 1024;
   const Settings completed = settings.with_defaults(R"({"hc_mult": 4, "hc_sinkhorn_iters": 20, "hc_eps": 1e-6})");
-  const HyperForm form{.streams = completed.required_count("hc_mult", kMaxStreams),
+  const HyperForm form{.strands = completed.required_count("hc_mult", kMaxStrands),
                        .rounds = completed.required_count("hc_sinkhorn_iters", kMaxRounds),
                        .epsilon = completed.positive_float("hc_eps")};
-  return {{.count = form.streams, .size = spec.hidden_size, .mixing = true}, form, spec.norm};
+  return {{.count = form.strands, .size = spec.hidden_size, .mixing = true}, form, spec.norm};
 }
 
 }  // namespace estafet

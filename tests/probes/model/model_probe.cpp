@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <cstdlib>
 #include <deque>
 #include <numeric>
@@ -49,11 +48,10 @@ struct Pages {
   std::vector<StateSave> saves;
 };
 
-double logprob_of(std::span<const float> logits, TokenId token) {
-  const double largest = std::ranges::max(logits);
-  double total = 0;
-  for (const float logit : logits) total += std::exp(logit - largest);
-  return logits[token] - largest - std::log(total);
+std::vector<Sample> run_step(Model& model, const Batch& batch, std::span<const SampleRow> rows) {
+  model.forward(batch, {});
+  if (!rows.empty()) model.sample(rows);
+  return model.queue().finish_step()->wait();
 }
 
 CpuOptions backend_options(const Json& job) {
@@ -96,11 +94,11 @@ Json run_rank(const Json& job, const Sharding& sharding, const Peers& peers) {
     batch.tokens.insert(batch.tokens.end(), &tokens[position], &tokens[position + count]);
     batch.tokens.resize(batch.tokens.size() + overshoot, tokens.front());
     std::iota(batch.output_rows.begin(), batch.output_rows.end(), 1);
-    if (step == 1) model->forward({}, {});  // as an idle data-parallel rank does
-    model->forward(batch, {});
-    for (int row = 0; row < count && peers.next_stage == nullptr; ++row) {
-      logprobs.push_back(logprob_of(model->logits({row, row + 1}), tokens[position + row + 1]));
-    }
+    // As an idle data-parallel rank does.
+    if (step == 1) run_step(*model, {}, {});
+    std::vector<SampleRow> rows(peers.next_stage == nullptr ? count : 0);
+    for (int row = 0; row < count_of(rows); ++row) rows[row].scored = tokens[position + row + 1];
+    for (const Sample& sample : run_step(*model, batch, rows)) logprobs.push_back(sample.score->chosen.logprob);
   }
   return {{"logprobs", logprobs}, {"identity", identity}};
 }

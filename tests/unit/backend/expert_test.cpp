@@ -13,7 +13,7 @@ using testing::FloatNear;
 using testing::Pointwise;
 
 struct Routed {
-  std::vector<float> experts;
+  std::vector<int32_t> experts;
   std::vector<float> weights;
 };
 
@@ -26,11 +26,12 @@ Routed route_one(const Routing& routing, const std::vector<float>& logits, const
   };
   const Batch batch{.tokens = {0, 1}, .entries = {{.count = 2}}, .output_rows = {1}};
   backend->plan(batch);
-  Matrix experts{1, routing.chosen};
+  std::vector<int32_t> experts(routing.chosen);
+  const Tensor chosen{experts.data(), DType::kInt32, 1, routing.chosen, routing.chosen};
   Matrix weights{1, routing.chosen};
   backend->experts().route({routing, load(bias).get(), load(table).get()}, Rows::kOutputs,
-                           Matrix{1, count_of(logits), logits}.tensor(), {experts.tensor(), weights.tensor()});
-  return {experts.values, weights.values};
+                           Matrix{1, count_of(logits), logits}.tensor(), {chosen, weights.tensor()});
+  return {experts, weights.values};
 }
 
 auto weighs(const std::vector<float>& weights) { return Pointwise(FloatNear(1e-6F), weights); }
@@ -90,7 +91,7 @@ TEST_P(GroupedProduct, HasTheBitsOfEachExpertsOwnProduct) {
       }
     }
     ExpertOps& ops = backend->experts();
-    const auto grouping = ops.group(chosen.tensor(), kExperts);
+    const auto grouping = ops.group(chosen.to_indices().tensor().viewed_as(DType::kInt32), kExperts);
     Matrix grouped{input.rows, kOutputs};
     Matrix output{input.rows, kOutputs};
     ops.multiply_tokens(*grouping, bank, input.tensor(), grouped.tensor());

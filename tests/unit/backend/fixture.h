@@ -32,7 +32,14 @@ struct Matrix {
 
   float* row(int index) { return values.data() + index * columns; }
   const float* row(int index) const { return values.data() + index * columns; }
-  Tensor tensor() { return {values.data(), rows, columns, columns}; }
+  Tensor tensor() { return {values.data(), DType::kFloat32, rows, columns, columns}; }
+
+  // Whole numbers as the bits of int32, for a tensor that is viewed as such.
+  Matrix to_indices() const {
+    Matrix indices = *this;
+    for (float& value : indices.values) value = std::bit_cast<float>(static_cast<int32_t>(value));
+    return indices;
+  }
 
   Matrix rounded_to(DType dtype) const {
     Matrix rounded = *this;

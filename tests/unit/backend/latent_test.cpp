@@ -108,10 +108,11 @@ struct LatentCase {
     LatentSequence sequence(std::move(backend), parts, rows, block_size);
     const auto loaded_sinks = sinks.rows > 0 ? sequence.backend().load_values(sinks.source()) : nullptr;
     Matrix output{tokens, kHeads * kValueSize};
+    Matrix indices = selection.to_indices();
     sequence.run(chunk, [&](const auto& cut) {
       LatentAttention attention{kHeads, kValueSize, kScale, {}, loaded_sinks.get()};
       for (const LatentPart& part : parts) attention.sources.push_back({part});
-      attention.sources.back().selection = cut(selection);
+      attention.sources.back().selection = cut(indices).viewed_as(DType::kInt32);
       sequence.backend().latent().attend(attention, Rows::kAll, cut(queries), cut(output));
     });
     return output;
@@ -200,9 +201,10 @@ TEST_P(LatentTest, SelectsTheBestRowsAndBreaksTiesByPosition) {
       LatentSequence sequence(make_backend(chunk == 7 ? 3 : 1), {part}, keys);
       Matrix selection{tokens, expected.columns};
       sequence.run(chunk, [&](const auto& cut) {
-        sequence.backend().latent().select(part, Rows::kAll, cut(queries), cut(weights), cut(selection));
+        sequence.backend().latent().select(part, Rows::kAll, cut(queries), cut(weights),
+                                           cut(selection).viewed_as(DType::kInt32));
       });
-      EXPECT_TRUE(same_bits(selection, expected));
+      EXPECT_TRUE(same_bits(selection, expected.to_indices()));
     }
   }
 }

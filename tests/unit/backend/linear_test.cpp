@@ -101,8 +101,8 @@ TEST_P(LinearTest, EmbedsFromTheMatrixThatAlsoGivesLogits) {
   const auto linear = backend_->load_linear({.weights = {table.source()}});
   const Batch batch{.tokens = {100, 0, 17, 32}, .entries = {{.count = 4}}, .output_rows = {0, 2}};
   backend_->plan(batch);
-  const Tensor embedded = backend_->buffer(0, 4, 41);
-  backend_->embed(*linear, batch.tokens, embedded);
+  const Tensor embedded = backend_->buffer(0, 4, 41, DType::kFloat32);
+  backend_->embed(*linear, {0, 101}, embedded);
   Matrix gathered{2, 41};
   backend_->gather_outputs(embedded, gathered.tensor());
 
@@ -110,8 +110,8 @@ TEST_P(LinearTest, EmbedsFromTheMatrixThatAlsoGivesLogits) {
   std::copy_n(stored.row(100), 41, expected.row(0));
   std::copy_n(stored.row(17), 41, expected.row(1));
   EXPECT_TRUE(same_bits(gathered, expected));
-  const std::span<float> logits = backend_->logits(*linear, nullptr, gathered.tensor());
-  EXPECT_TRUE(close_to({2, 101, {logits.begin(), logits.end()}}, reference_linear(expected, stored), tolerance()));
+  EXPECT_TRUE(
+      close_to(apply_linear(*backend_, *linear, gathered, 101), reference_linear(expected, stored), tolerance()));
 }
 
 TEST_P(LinearTest, ReadsFloat16) {
@@ -122,7 +122,7 @@ TEST_P(LinearTest, ReadsFloat16) {
   const Batch batch{.tokens = {0}, .entries = {{.count = 1}}};
   backend_->plan(batch);
   Matrix embedded{1, 4};
-  backend_->embed(*linear, batch.tokens, embedded.tensor());
+  backend_->embed(*linear, {0, 1}, embedded.tensor());
   EXPECT_TRUE(same_bits(embedded, exact.rounded_to(dtype())));
 }
 

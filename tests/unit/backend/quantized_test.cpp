@@ -80,7 +80,7 @@ Matrix stored_values(Backend& backend, const Linear& linear, int outputs, int in
   std::iota(batch.tokens.begin(), batch.tokens.end(), 0);
   backend.plan(batch);
   Matrix values{outputs, inputs};
-  backend.embed(linear, batch.tokens, values.tensor());
+  backend.embed(linear, {0, outputs}, values.tensor());
   return values;
 }
 

@@ -34,8 +34,9 @@ Matrix run_mixture(const MixtureSpec& spec, int rows, const Sharding& sharding =
   Batch batch{.tokens = std::vector<TokenId>(rows)};
   std::iota(batch.tokens.begin(), batch.tokens.end(), 0);
   if (rows > 0) batch.entries.push_back({.count = rows});
-  Pass pass(*backend, sharding, peers);
-  pass.start_step(batch);
+  BufferSlots slots(*backend);
+  Pass pass(*backend, slots, sharding, peers);
+  pass.backend().plan(batch);
   Matrix residual = Matrix::random(rows, spec.hidden_size, rows);
   mixture->run(pass, {residual.tensor(), norm.get()}, {residual.tensor(), /*accumulate=*/true});
   return residual;

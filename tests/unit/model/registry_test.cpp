@@ -26,20 +26,42 @@ class DummyModel {
   const std::string& identity() const { return loaded_.identity; }
   int64_t counted_parameters() const { return check_model_config(config_).cost.parameters; }
 
-  bool forward(const std::vector<TokenId>& tokens, int position, const LayerObserver& observer = {}) {
+  void check_on(const Capabilities& device) const { check_model_config(config_, {}, &device); }
+
+  bool forward(const std::vector<TokenId>& tokens, int position, const LayerObserver& observer = {},
+               const std::vector<GivenEmbeddings>& embeddings = {}) {
     const int count = count_of(tokens);
-    return loaded_.model->forward({tokens, {{position, count, {&pages_, 1}}}, {count - 1}}, observer);
+    batch_ = {tokens, {{position, count, {&pages_, 1}}}, {count - 1}, embeddings};
+    return loaded_.model->forward(batch_, observer);
   }
 
-  std::vector<TokenId> continue_greedily(std::vector<TokenId> input, int count) {
+  // With placeholders, no step is told the token that the one before it chose.
+  std::vector<TokenId> continue_greedily(std::vector<TokenId> input, int count, bool placeholders = false) {
+    const SamplingParams greedy{.temperature = 0};
     std::vector<TokenId> output;
-    for (int position = 0; count_of(output) < count; input = {output.back()}) {
+    for (int position = 0; count_of(output) < count; input = {placeholders ? placeholder_for(0) : output.back()}) {
       forward(input, position);
       position += count_of(input);
-      const std::span<float> logits = loaded_.model->logits({0, 1});
-      output.push_back(static_cast<TokenId>(std::ranges::max_element(logits) - logits.begin()));
+      loaded_.model->sample(std::array{SampleRow{.params = &greedy}});
+      output.push_back(loaded_.model->queue().finish_step()->wait().front().token);
     }
     return output;
+  }
+
+  std::vector<float> last_hidden_state(const std::vector<TokenId>& tokens,
+                                       const std::vector<GivenEmbeddings>& embeddings = {}) {
+    forward(tokens, 0, {}, embeddings);
+    std::vector<float> state = loaded_.model->hidden_states();
+    loaded_.model->queue().finish_step()->wait();
+    return state;
+  }
+
+  // A row of one of the checkpoint's two tables, as the backend rounds it.
+  std::vector<float> table_row(const std::string& name, TokenId token) const {
+    const auto table = backend_->load_linear({.weights = {weights_->tensor(name, std::array<int64_t, 2>{1000, 64})}});
+    std::vector<float> row(64);
+    backend_->look_up(*table, {0, 1000}, {&token, 1}, {row.data(), DType::kFloat32, 1, 64, 64});
+    return row;
   }
 
  private:
@@ -57,6 +79,7 @@ class DummyModel {
   std::unique_ptr<Weights> weights_ = make_dummy_weights();
   std::unique_ptr<Backend> backend_ = make_cpu_backend({.threads = 1});
   LoadedModel loaded_;
+  Batch batch_;
   PageTable pages_ = PageTable(16);
 };
 
@@ -118,6 +141,41 @@ TEST(Forward, ReportsLayersInOrderAndStopsWhenTold) {
   EXPECT_FALSE(model.forward({1, 2}, 0, stop_at(1)));
   EXPECT_TRUE(model.forward({1, 2}, 0, stop_at(-1)));
   EXPECT_THAT(seen, testing::ElementsAre(0, 1, 0, 1, 2));
+}
+
+TEST(Forward, APlaceholderIsTheTokenThatThePreviousStepChose) {
+  DummyModel model("");
+  EXPECT_EQ(model.continue_greedily({1, 2, 3}, 20, /*placeholders=*/true), model.continue_greedily({1, 2, 3}, 20));
+}
+
+TEST(Forward, TakesEmbeddingsInPlaceOfTokens) {
+  DummyModel model("");
+  const std::vector<float> embedding = model.table_row("model.embed_tokens.weight", 7);
+  EXPECT_EQ(model.last_hidden_state({1, 0, 3}, {{1, embedding}}), model.last_hidden_state({1, 7, 3}));
+  EXPECT_NE(model.last_hidden_state({1, 0, 3}), model.last_hidden_state({1, 7, 3}));
+}
+
+TEST(Forward, GivesTheHiddenStateThatTheHeadReads) {
+  DummyModel model("");
+  const std::vector<float> state = model.last_hidden_state({1, 7, 3});
+  ASSERT_EQ(state.size(), 64);
+  std::vector<double> logits(1000);
+  for (TokenId token = 0; token < count_of(logits); ++token) {
+    logits[token] =
+        std::inner_product(state.begin(), state.end(), model.table_row("lm_head.weight", token).begin(), 0.0);
+  }
+  EXPECT_EQ(std::ranges::max_element(logits) - logits.begin(), model.continue_greedily({1, 7, 3}, 1).front());
+}
+
+TEST(Survey, RefusesByNameWhatTheDeviceLacks) {
+  const auto refusal = [](const char* text) { return testing::ThrowsMessage<Error>(testing::StrEq(text)); };
+  Capabilities device{.device = "plain"};
+  EXPECT_NO_THROW(DummyModel("").check_on(device));
+  EXPECT_THAT([&] { DummyModel(R"("model_type": "qwen3_moe")").check_on(device); },
+              refusal("Qwen3MoeForCausalLM has experts, which --device plain does not run yet"));
+  device.attention_refusal = [](const Attention& layer) { return fmt::format("heads of {}", layer.head_size); };
+  EXPECT_THAT([&] { DummyModel("").check_on(device); },
+              refusal("LlamaForCausalLM has heads of 16, which --device plain does not run yet"));
 }
 
 TEST(DummyOutput, VariesAndDependsOnTheStartOfThePrompt) {

@@ -8,12 +8,13 @@
 namespace estafet::cpu {
 
 HostGrouping::HostGrouping(Tensor experts, int count) : edges(count + 1) {
+  ESTAFET_CHECK(experts.dtype == DType::kInt32);
   std::vector<int> chosen;
   chosen.reserve(int64_t{experts.rows} * experts.columns);
   for (int token = 0; token < experts.rows; ++token) {
-    for (const float number : std::span(experts.row(token), experts.columns)) {
-      ESTAFET_CHECK(number >= 0 && number < static_cast<float>(count));
-      ++edges[chosen.emplace_back(static_cast<int>(number)) + 1];
+    for (const int32_t number : std::span(experts.row<int32_t>(token), experts.columns)) {
+      ESTAFET_CHECK(number >= 0 && number < count);
+      ++edges[chosen.emplace_back(number) + 1];
     }
   }
   std::partial_sum(edges.begin(), edges.end(), edges.begin());

@@ -33,13 +33,13 @@ class ExpertChooser {
   ExpertChooser(const Kernels& kernels, const Router& router, int experts)
       : kernels_(kernels), router_(router), routing_(router.routing), scores_(experts), merits_(experts) {}
 
-  void route(const float* logits, TokenId token, float* experts, float* weights) {
+  void route(const float* logits, TokenId token, int32_t* experts, float* weights) {
     score(logits);
     router_.table != nullptr ? look_up(token) : choose();
     float total = 1e-20F;  // so that scores of zero give weights of zero
     for (const int expert : chosen_) total += scores_[expert];
     for (const int expert : chosen_) {
-      *experts++ = static_cast<float>(expert);
+      *experts++ = expert;
       *weights++ = (routing_.normalize ? scores_[expert] / total : scores_[expert]) * routing_.scale;
     }
   }
@@ -125,12 +125,13 @@ void run_routing(Machine& machine, const Step& step, const Router& router, Rows 
   for (const Tensor& part : {choices.experts, choices.weights}) {
     ESTAFET_CHECK(part.rows == logits.rows && part.columns == routing.chosen);
   }
+  ESTAFET_CHECK(choices.experts.dtype == DType::kInt32);
   const EvenSplit tasks(logits.rows, ceil_div(kScoresPerTask, logits.columns));
   machine.pool.run(tasks.count(), [&](int task, int /*thread*/) {
     ExpertChooser chooser(machine.kernels(), router, logits.columns);
     for (int row = tasks[task].begin; row < tasks[task].end; ++row) {
       chooser.route(logits.row(row), step.tokens[rows == Rows::kAll ? row : step.output_rows[row]],
-                    choices.experts.row(row), choices.weights.row(row));
+                    choices.experts.row<int32_t>(row), choices.weights.row(row));
     }
   });
 }

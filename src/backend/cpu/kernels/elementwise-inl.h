@@ -100,14 +100,14 @@ inline void to_bfloat16(const float* values, int count, uint16_t* output) {
   std::memcpy(output + i, tail, (count - i) * sizeof(uint16_t));
 }
 
-inline uint32_t read_memory(const std::byte* memory, size_t bytes, int streams, size_t distance) {
+inline uint32_t read_memory(const std::byte* memory, size_t bytes, int sweeps, size_t distance) {
   constexpr size_t kBurstBytes = size_t{2} * kLineBytes;
-  const size_t stream_bytes = bytes / streams;
+  const size_t sweep_bytes = bytes / sweeps;
   Words seen = hn::Zero(kWords);
-  for (size_t offset = 0; offset + kBurstBytes <= stream_bytes; offset += kBurstBytes) {
+  for (size_t offset = 0; offset + kBurstBytes <= sweep_bytes; offset += kBurstBytes) {
 #pragma nounroll
-    for (int stream = 0; stream < streams; ++stream) {
-      const std::byte* burst = memory + stream * stream_bytes + offset;
+    for (int sweep = 0; sweep < sweeps; ++sweep) {
+      const std::byte* burst = memory + sweep * sweep_bytes + offset;
       if (distance > 0) {
         __builtin_prefetch(burst + distance, 0, 2);
         __builtin_prefetch(burst + distance + kLineBytes, 0, 2);

@@ -124,15 +124,15 @@ struct IntegerTile {
   }
 };
 
-// Memory serves several streams faster than one. So while a window of addresses is read in order, the next is fetched
-// as streams that take turns. This is the code line to fetch as the one at `read` is read.
+// Memory serves several sweeps faster than one. So while a window of addresses is read in order, the next is fetched
+// as sweeps that take turns. This is the code line to fetch as the one at `read` is read.
 HWY_INLINE const std::byte* in_next_window(const std::byte* read) {
-  constexpr uintptr_t kStreams = 4;
-  constexpr uintptr_t kStreamBytes = 8192;
-  constexpr uintptr_t kWindowBytes = kStreams * kStreamBytes;
+  constexpr uintptr_t kSweeps = 4;
+  constexpr uintptr_t kSweepBytes = 8192;
+  constexpr uintptr_t kWindowBytes = kSweeps * kSweepBytes;
   const uintptr_t offset = reinterpret_cast<uintptr_t>(read) % kWindowBytes;
   const uintptr_t turn = offset / kCodeLineBytes;
-  return read - offset + kWindowBytes + turn % kStreams * kStreamBytes + turn / kStreams * kCodeLineBytes;
+  return read - offset + kWindowBytes + turn % kSweeps * kSweepBytes + turn / kSweeps * kCodeLineBytes;
 }
 
 template <int kBytes>

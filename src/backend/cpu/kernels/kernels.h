@@ -119,9 +119,9 @@ struct Kernels {
   void (*rotate)(float* head, int pairs, const float* turns) = nullptr;
   void (*divide_by_total)(const float* sums, const float* totals, int count, float* output) = nullptr;
   void (*to_bfloat16)(const float* values, int count, uint16_t* output) = nullptr;
-  // Reads `streams` equal parts of the memory side by side, fetching `distance` bytes ahead unless that is zero.
+  // Reads `sweeps` equal parts of the memory side by side, fetching `distance` bytes ahead unless that is zero.
   // Returns a value that depends on all.
-  uint32_t (*read_memory)(const std::byte* memory, size_t bytes, int streams, size_t distance) = nullptr;
+  uint32_t (*read_memory)(const std::byte* memory, size_t bytes, int sweeps, size_t distance) = nullptr;
 
   float sigmoid(float logit) const {
     float value = 1;

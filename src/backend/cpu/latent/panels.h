@@ -20,7 +20,7 @@ inline constexpr int kTaskQueries = 128;
 struct RowList {
   PartCells cells;
   const BatchEntry* entry = nullptr;
-  const float* selection = nullptr;  // without one, a place is a row
+  const int32_t* selection = nullptr;  // without one, a place is a row
   int group_size = 1;
   int selected = 0;  // the places that its groups fill
   Range tail;        // the rows that follow those
@@ -28,7 +28,7 @@ struct RowList {
   int row_at(int place) const {
     if (selection == nullptr) return place;
     if (place >= selected) return tail.begin + place - selected;
-    return static_cast<int>(selection[place / group_size]) * group_size + place % group_size;
+    return selection[place / group_size] * group_size + place % group_size;
   }
 };
 

@@ -79,7 +79,8 @@ void pool(Context& context, const RowKernels& kernels, const Pooling& pooling, T
   ESTAFET_CHECK(gates.columns == (pooling.biases != nullptr ? values.columns : 0) &&
                 pooling.rotation.head_size == size);
   const PartCells cells = context.cache().cells(pooling.part.layer, state_name(pooling));
-  const Tensor finished{context.scratch.reserve<float>(int64_t{values.rows} * size), values.rows, size, size};
+  const Tensor finished{context.scratch.reserve<float>(int64_t{values.rows} * size), DType::kFloat32, values.rows, size,
+                        size};
   const Pooler pooler{kernels, pooling, values, gates, finished};
   const std::vector<TokenRun>& runs = context.step.runs;
   const int strip_floats = pooling.spans() * kPoolFloats;

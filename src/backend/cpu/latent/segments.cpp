@@ -21,8 +21,8 @@ RowList Call::list_of(int source, const Group& group) const {
   const auto& [part, selection, group_size, tail] = attention.sources[source];
   if (selection.columns == 0) return {cells[source], group.run->entry};
   const int token = group.queries.begin / attention.heads;
-  const float* groups = selection.row(group.run->row + token);
-  const float* end = std::partition_point(groups, groups + selection.columns, [](float each) { return each >= 0; });
+  const int32_t* groups = selection.row<int32_t>(group.run->row + token);
+  const int32_t* end = std::partition_point(groups, groups + selection.columns, [](int32_t each) { return each >= 0; });
   const int seen = visible_rows(part, group.run->position + token).end;
   return {.cells = cells[source],
           .entry = group.run->entry,

@@ -28,14 +28,14 @@ struct ScoredTokens {
 };
 
 // Writes the numbers of the `count` best scores, in ascending order. `spare` has room for all the scores.
-void keep_best(std::span<float> scores, int count, float* spare, float* rows) {
+void keep_best(std::span<float> scores, int count, float* spare, int32_t* rows) {
   std::ranges::replace_if(scores, [](float score) { return std::isnan(score); }, std::numeric_limits<float>::lowest());
   std::ranges::copy(scores, spare);
   std::nth_element(spare, spare + count - 1, spare + scores.size(), std::greater());
   const float least = spare[count - 1];
   auto ties = std::count(spare, spare + count, least);
   for (int row = 0; row < count_of(scores); ++row) {
-    if (scores[row] > least || (scores[row] == least && ties-- > 0)) *rows++ = static_cast<float>(row);
+    if (scores[row] > least || (scores[row] == least && ties-- > 0)) *rows++ = row;
   }
 }
 
@@ -50,16 +50,16 @@ struct Selector {
   PartCells cells = cells_of(context, keys);
 
   int heads() const { return queries.columns / keys.size; }
-  float* selection_at(int row) const { return selection.row(row); }
+  int32_t* selection_at(int row) const { return selection.row<int32_t>(row); }
 
   // Returns the rest of the run.
   TokenRun keep_all_where_they_fit(TokenRun run) const {
     for (; run.count > 0; ++run.row, ++run.position, --run.count) {
       const int rows = visible_rows(keys, run.position).end;
       if (rows > selection.columns) break;
-      float* kept = selection_at(run.row);
-      std::iota(kept, kept + rows, 0.0F);
-      std::fill(kept + rows, kept + selection.columns, -1.0F);
+      int32_t* kept = selection_at(run.row);
+      std::iota(kept, kept + rows, 0);
+      std::fill(kept + rows, kept + selection.columns, -1);
     }
     return run;
   }
@@ -127,6 +127,7 @@ struct Selector {
 
 void select(Context& context, const RowKernels& kernels, const LatentPart& keys, Rows rows, Tensor queries,
             Tensor weights, Tensor selection) {
+  ESTAFET_CHECK(selection.dtype == DType::kInt32);
   ESTAFET_CHECK(keys.window == 0 && selection.columns > 0 && selection.rows == queries.rows);
   ESTAFET_CHECK(weights.columns == 0 ||
                 (weights.rows == queries.rows && queries.columns == weights.columns * keys.size));

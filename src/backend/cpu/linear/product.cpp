@@ -93,7 +93,7 @@ void LinearProduct::run_task(int task) const {
   const int first_row = tiles_[band.begin].begin;
   // The tiles share the fetching of the next stretch, so that memory is busy all the time.
   const int sharers = std::min(band.size(), kMaxFetchingTiles);
-  const int fetching_tiles = machine_.unaided_streams && output_.rows <= kMaxUnaidedRows ? 0 : sharers;
+  const int fetching_tiles = machine_.unaided_sweeps && output_.rows <= kMaxUnaidedRows ? 0 : sharers;
   const int64_t fetch_bytes = round_up<int64_t>(ceil_div<int64_t>(fetched_block_bytes(), sharers), kLineBytes);
   alignas(kLineBytes) std::array<float, kMaxBandRows * kTileColumns> sums;
   alignas(kLineBytes) std::array<std::byte, 2 * kWidenedBlocks * block_bytes(DType::kFloat32)> widened;

@@ -12,7 +12,7 @@
 namespace estafet::cpu {
 
 // A matrix as pairs of panels. A pair holds 32 consecutive outputs, or the gate and the up part of 16. Its
-// panels take turns line by line, because memory serves one stream in order fastest.
+// panels take turns line by line, because memory serves one sweep in order fastest.
 struct PackedMatrix {
   int inputs = 0;
   int outputs = 0;

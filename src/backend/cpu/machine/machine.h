@@ -19,7 +19,7 @@ struct Machine {
   bool float8_cache;
   Topology topology;
   int64_t second_level_bytes = topology.second_level_bytes();
-  bool unaided_streams = streams_best_unaided();
+  bool unaided_sweeps = sweeps_best_unaided();
 
   const Kernels& kernels() const { return instructions.kernels; }
   const QuantizedKernels& quantized() const { return instructions.quantized; }

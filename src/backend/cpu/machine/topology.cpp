@@ -107,7 +107,7 @@ void Topology::spread(std::span<std::byte> memory) const {
 }
 
 // True of Zen 4, which is the part of its family that has AVX-512.
-bool streams_best_unaided() {
+bool sweeps_best_unaided() {
 #if defined(__x86_64__)
   return __builtin_cpu_is("amdfam19h") && __builtin_cpu_supports("avx512f");
 #else

@@ -35,7 +35,7 @@ class Topology {
   std::unique_ptr<hwloc_topology, void (*)(hwloc_topology*)> tree_;
 };
 
-// Whether a core that does little else reads one stream in order faster if nothing is fetched ahead for it.
-bool streams_best_unaided();
+// Whether a core that does little else reads one sweep in order faster if nothing is fetched ahead for it.
+bool sweeps_best_unaided();
 
 }  // namespace estafet::cpu

@@ -15,8 +15,8 @@ BlockSelection groups_and_tails(std::span<const TokenRun> runs, Tensor selection
   all.blocks.reserve(static_cast<size_t>(selection.rows) * kv_heads);
   for (const TokenRun& run : runs) {
     for (int token = 0; token < run.count; ++token) {
-      const float* groups = selection.row(run.row + token);
-      std::vector<int> blocks(groups, std::find(groups, groups + selection.columns, -1.0F));
+      const int32_t* groups = selection.row<int32_t>(run.row + token);
+      std::vector<int> blocks(groups, std::find(groups, groups + selection.columns, -1));
       if (const int seen = run.position + token + 1; seen % group_size != 0) blocks.push_back(seen / group_size);
       all.blocks.insert(all.blocks.end(), kv_heads, blocks);
     }
@@ -44,7 +44,7 @@ class CpuSparseOps final : public SparseOps {
   void attend_groups(const Attention& attention, Rows rows, Tensor selection, int group_size, Tensor queries,
                      Tensor output) override {
     const std::span<const TokenRun> runs = context_.step.runs_of(rows);
-    ESTAFET_CHECK(selection.rows == queries.rows);
+    ESTAFET_CHECK(selection.dtype == DType::kInt32 && selection.rows == queries.rows);
     attend_blocks(attention, runs, groups_and_tails(runs, selection, group_size, attention.kv_heads), queries, output);
   }
 

@@ -19,6 +19,7 @@ class CompressedAttention final : public Mixer {
   CompressedAttention(const Loader& loader, const CompressedAttentionSpec& spec, int layer)
       : spec_(spec), own_(loader.own_heads(spec.heads, "attention heads")), rope_(loader.rope(spec.rope)) {
     const int size = spec.head_size;
+    loader.require(&Capabilities::latent, "compressed attention");
     loader.record(spec.heads, spec.window);
     add_cost(loader, 1, spec.window);
     const std::string query_norm = loader.spelling({"q_a_norm", "q_norm"});
@@ -62,7 +63,7 @@ class CompressedAttention final : public Mixer {
           {compressed_->part, indexer_ ? indexer_->select(pass, queries_.index_queries_in(carried)) : Tensor{}});
     }
     const Tensor attended = pass.buffer(carried.rows, spec_.heads * size);
-    const Tensor own = pass.own_columns(attended);
+    const Tensor own = pass.ranks().own_columns(attended);
     backend.latent().attend(attention, pass.rows(), queries_.queries_in(carried), own);
     // The values were turned as keys, so this leaves them turned by their distance from the token.
     Rotation undoing = form_of(size, nullptr).rotation();
@@ -77,11 +78,12 @@ class CompressedAttention final : public Mixer {
   Tensor project_groups(Pass& pass, Tensor attended) const {
     const Tensor projected = pass.buffer(attended.rows, spec_.output_groups * spec_.output_rank);
     if (count_of(groups_) == spec_.output_groups) {
-      pass.gather_columns(attended);
+      pass.ranks().gather_columns(attended);
       pass.backend().latent().project_heads(groups_, attended, projected);
     } else {
-      pass.backend().latent().project_heads(groups_, pass.own_columns(attended), pass.own_columns(projected));
-      pass.gather_columns(projected);
+      pass.backend().latent().project_heads(groups_, pass.ranks().own_columns(attended),
+                                            pass.ranks().own_columns(projected));
+      pass.ranks().gather_columns(projected);
     }
     return projected;
   }

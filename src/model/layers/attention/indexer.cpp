@@ -9,6 +9,7 @@ namespace estafet {
 Indexer::Indexer(const Loader& loader, const IndexerSpec& spec, Queries queries, CachedRows keys)
     : spec_(spec), queries_(std::move(queries)), keys_(std::move(keys)) {
   const double share = 1.0 / spec.group_size;
+  loader.require(&Capabilities::latent, "an indexer of attention");
   loader.record(spec.kept);
   loader.record_pooling(spec.group_size);
   loader.cost().contexts.push_back({share * query_size(), share * spec.head_size});
@@ -28,7 +29,7 @@ void Indexer::write_cache(Pass& pass, BlockInput input, BlockInput query_input, 
 
 Tensor Indexer::select(Pass& pass, Tensor carried) const {
   const Tensor shared = pass.shared_selection();
-  const Tensor selection = shared.columns > 0 ? shared : pass.buffer(carried.rows, spec_.kept);
+  const Tensor selection = shared.columns > 0 ? shared : pass.buffer(carried.rows, spec_.kept, DType::kInt32);
   pass.backend().latent().select(keys_.part, pass.rows(), carried.slice_columns(0, query_size()), weights_in(carried),
                                  selection);
   return selection;

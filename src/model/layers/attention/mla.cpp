@@ -16,6 +16,7 @@ class Mla final : public Mixer {
       : spec_(spec),
         own_(loader.own_heads(spec.heads, "attention heads")),
         part_{layer, "latent", spec.latent_size + spec.shared_key_size} {
+    loader.require(&Capabilities::latent, "latent attention");
     loader.record(spec.heads, spec.own_key_size, spec.scale, spec.interleaved, spec.borrows_selection,
                   spec.attends_to_tail);
     loader.cost().contexts.push_back({static_cast<double>(spec.heads) * (part_.size + spec.latent_size),
@@ -64,7 +65,7 @@ class Mla final : public Mixer {
     const Tensor attended = pass.buffer(carried.rows, spec_.heads * spec_.value_size);
     operations.project_heads(keys_, queries_.queries_in(carried), queries);
     operations.attend({own_.size(), spec_.latent_size, spec_.scale, {source}}, pass.rows(), queries, latents);
-    operations.project_heads(values_, latents, pass.own_columns(attended));
+    operations.project_heads(values_, latents, pass.ranks().own_columns(attended));
     output_.gather_and_run(pass, attended, output);
   }
 

@@ -2,8 +2,7 @@
 
 #include <span>
 
-#include "backend/sparse_ops.h"
-#include "model/layers/attention/block_indexer.h"
+#include "model/layers/attention/sparse_attention.h"
 #include "model/layers/projection.h"
 #include "model/loading/sources.h"
 
@@ -20,14 +19,9 @@ class SelfAttention final : public Mixer {
     shape_ = {layer, own.size(), own_kv_.size(), size, spec.scale, spec.window, spec.index};
     loader.record(heads_, kv_heads_, spec.scale, spec.window, gated_);
     if (spec.rope) rope_ = loader.rope(*spec.rope);
-    int most_tokens = spec.window;
-    if (spec.index.head_size > 0) {
-      indexer_.emplace(loader, spec, own_kv_);
-      most_tokens = spec.index.kept_blocks * spec.index.block_tokens;
-    } else if (const auto& index = spec.group_index) {
-      group_indexer_ = load_mean_indexer(loader.under("indexer"), *index, spec.head_norms.value(), rope_, layer);
-      most_tokens = index->kept * index->group_size;
-    }
+    sparse_ = load_sparse_attention(loader, spec, own_kv_, rope_, layer);
+    loader.require_attention(shape_);
+    const int most_tokens = sparse_ ? sparse_->most_tokens() : spec.window;
     loader.cost().contexts.push_back({2.0 * heads_ * size, 2.0 * kv_heads_ * size, most_tokens});
 
     RowSelection queries{"q_proj", heads_ * size, {elements_of(own, size)}};
@@ -52,14 +46,14 @@ class SelfAttention final : public Mixer {
       keys_or_values.part.heads = kv_heads_;
       keys_or_values.heads = own_kv_;
     }
-    if (group_indexer_) group_indexer_->keys().add_cache_parts(backend, shares);
+    if (sparse_) sparse_->add_cache_parts(backend, shares);
     return shares;
   }
 
   // Carries any index queries, the queries, and then any gates.
   Tensor write_cache(Pass& pass, BlockInput input) const override {
     Backend& backend = pass.backend();
-    const int indexed = (indexer_ ? indexer_->key_size() : 0) + index_query_size();
+    const int indexed = sparse_ ? sparse_->columns() : 0;
     const int carried = (gated_ ? 2 : 1) * query_size();
     const int kv_size = shape_.kv_heads * shape_.head_size;
     const Tensor all = pass.buffer(input.values.rows, indexed + carried + 2 * kv_size);
@@ -70,22 +64,18 @@ class SelfAttention final : public Mixer {
     backend.rotate({shape_.head_size, query_norm_.get(), rope_.get()}, qkv.slice_columns(0, query_size()));
     backend.rotate({shape_.head_size, key_norm_.get(), rope_.get()}, keys);
     backend.write_cache(shape_, keys, qkv.slice_columns(carried + kv_size, kv_size));
-    if (indexer_) indexer_->write_cache(pass, shape_, input, all.slice_columns(0, indexed));
-    if (group_indexer_) group_indexer_->write_cache(pass, input, input, all.slice_columns(0, indexed));
+    if (sparse_) sparse_->write_cache(pass, shape_, input, all.slice_columns(0, indexed));
     return all.slice_columns(indexed - index_query_size(), index_query_size() + carried);
   }
 
   void finish(Pass& pass, Tensor carried, BlockOutput output) const override {
     Backend& backend = pass.backend();
-    const Tensor attended = pass.buffer(carried.rows, heads_ * shape_.head_size);
-    const Tensor own = pass.own_columns(attended);
+    const int columns = heads_ * shape_.head_size;
+    const Tensor attended = gated_ ? pass.buffer(carried.rows, columns) : pass.product_input(carried.rows, columns);
+    const Tensor own = pass.ranks().own_columns(attended);
     const Tensor queries = carried.slice_columns(index_query_size(), query_size());
-    const Tensor index_queries = carried.slice_columns(0, index_query_size());
-    if (indexer_) {
-      backend.sparse().attend(shape_, pass.rows(), index_queries, queries, own);
-    } else if (group_indexer_) {
-      backend.sparse().attend_groups(shape_, pass.rows(), group_indexer_->select(pass, index_queries),
-                                     group_indexer_->keys().part.tokens_per_row, queries, own);
+    if (sparse_) {
+      sparse_->attend(pass, shape_, carried.slice_columns(0, index_query_size()), queries, own);
     } else {
       backend.attend(shape_, pass.rows(), queries, own);
     }
@@ -95,10 +85,7 @@ class SelfAttention final : public Mixer {
 
  private:
   int query_size() const { return shape_.heads * shape_.head_size; }
-  int index_query_size() const {
-    if (group_indexer_) return group_indexer_->carried_columns();
-    return indexer_ ? indexer_->query_size() : 0;
-  }
+  int index_query_size() const { return sparse_ ? sparse_->query_columns() : 0; }
 
   int heads_;  // over all ranks
   int kv_heads_;
@@ -106,11 +93,10 @@ class SelfAttention final : public Mixer {
   Range own_kv_;
   Attention shape_;
   std::unique_ptr<Linear> qkv_;
-  std::unique_ptr<Norm> query_norm_;  // these three may be null
+  std::unique_ptr<Norm> query_norm_;  // these four may be null
   std::unique_ptr<Norm> key_norm_;
   std::shared_ptr<const Rope> rope_;
-  std::optional<BlockIndexer> indexer_;
-  std::optional<Indexer> group_indexer_;
+  std::unique_ptr<SparseAttention> sparse_;
   Projection output_;
 };
 

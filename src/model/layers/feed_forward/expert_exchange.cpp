@@ -3,24 +3,24 @@
 #include <numeric>
 #include <span>
 
+#include "backend/collective_ops.h"
+
 namespace estafet {
 namespace {
 
-// The edges count pieces of `width` elements.
-template <typename Element>
-void trade(Collective& group, std::span<const Element> sent, std::vector<int64_t> sent_edges,
-           std::span<Element> received, std::vector<int64_t> received_edges, int width) {
-  const int64_t piece_bytes = width * int64_t{sizeof(Element)};
-  for (int64_t& edge : sent_edges) edge *= piece_bytes;
-  for (int64_t& edge : received_edges) edge *= piece_bytes;
+// Piece r of `sent` goes to rank r, and piece r of `received` comes from it.
+void trade_counts(Collective& group, std::span<const int32_t> sent, std::vector<int64_t> sent_edges,
+                  std::span<int32_t> received, std::vector<int64_t> received_edges) {
+  for (int64_t& edge : sent_edges) edge *= sizeof(int32_t);
+  for (int64_t& edge : received_edges) edge *= sizeof(int32_t);
   group.all_to_all(std::as_bytes(sent), sent_edges, std::as_writable_bytes(received), received_edges);
 }
 
 std::vector<int32_t> rows_of_each_expert(Backend& backend, Tensor chosen, int experts) {
-  std::vector<float> numbers(int64_t{chosen.rows} * chosen.columns);
+  std::vector<int32_t> numbers(int64_t{chosen.rows} * chosen.columns);
   backend.download(chosen, numbers.data());
   std::vector<int32_t> counts(experts);
-  for (const float expert : numbers) ++counts[static_cast<int>(expert)];
+  for (const int32_t expert : numbers) ++counts[expert];
   return counts;
 }
 
@@ -41,10 +41,10 @@ ExpertExchange::ExpertExchange(Pass& pass, Tensor chosen, int experts) : pass_(p
   }
 
   std::vector<int32_t> visitor_counts(visitor_count_edges.back());
-  trade<int32_t>(*pass.peers().expert, counts, count_edges, visitor_counts, visitor_count_edges, 1);
+  trade_counts(*pass.peers().expert, counts, count_edges, visitor_counts, visitor_count_edges);
   for (int rank = 0; rank < place.count; ++rank) {
     for (int expert = 0; expert < held; ++expert) {
-      visitor_experts_.insert(visitor_experts_.end(), visitor_counts[rank * held + expert], static_cast<float>(expert));
+      visitor_experts_.insert(visitor_experts_.end(), visitor_counts[rank * held + expert], expert);
     }
     visitor_edges_.push_back(std::ssize(visitor_experts_));
   }
@@ -52,28 +52,18 @@ ExpertExchange::ExpertExchange(Pass& pass, Tensor chosen, int experts) : pass_(p
 
 Tensor ExpertExchange::send(Tensor grouped) {
   const Tensor visitors = pass_.buffer(count_of(visitor_experts_), grouped.columns);
-  move_rows(grouped, own_edges_, visitors, visitor_edges_);
+  pass_.backend().collectives().all_to_all(*pass_.peers().expert, grouped, own_edges_, visitors, visitor_edges_);
   return visitors;
 }
 
 Tensor ExpertExchange::experts_of_visitors() {
-  const Tensor experts = pass_.buffer(count_of(visitor_experts_), 1);
+  const Tensor experts = pass_.buffer(count_of(visitor_experts_), 1, DType::kInt32);
   pass_.backend().upload(visitor_experts_.data(), experts);
   return experts;
 }
 
 void ExpertExchange::send_back(Tensor visitors, Tensor grouped) {
-  move_rows(visitors, visitor_edges_, grouped, own_edges_);
-}
-
-void ExpertExchange::move_rows(Tensor from, const std::vector<int64_t>& from_edges, Tensor to,
-                               const std::vector<int64_t>& to_edges) {
-  const std::span<float> host = pass_.host_memory(int64_t{from.rows + to.rows} * from.columns);
-  const std::span<float> sent = host.first(int64_t{from.rows} * from.columns);
-  const std::span<float> received = host.subspan(sent.size());
-  pass_.backend().download(from, sent.data());
-  trade<float>(*pass_.peers().expert, sent, from_edges, received, to_edges, from.columns);
-  pass_.backend().upload(received.data(), to);
+  pass_.backend().collectives().all_to_all(*pass_.peers().expert, visitors, visitor_edges_, grouped, own_edges_);
 }
 
 }  // namespace estafet

@@ -21,12 +21,10 @@ class ExpertExchange {
   void send_back(Tensor visitors, Tensor grouped);
 
  private:
-  void move_rows(Tensor from, const std::vector<int64_t>& from_edges, Tensor to, const std::vector<int64_t>& to_edges);
-
   Pass& pass_;
   std::vector<int64_t> own_edges_{0};  // in rows, between the ranks
   std::vector<int64_t> visitor_edges_{0};
-  std::vector<float> visitor_experts_;
+  std::vector<int32_t> visitor_experts_;
 };
 
 }  // namespace estafet

@@ -10,6 +10,7 @@ namespace estafet {
 
 ExpertSet::ExpertSet(const Loader& loader, const MixtureSpec& spec, const MixtureTensors& tensors)
     : experts_(spec.experts), expert_size_(spec.expert_size) {
+  loader.require(&Capabilities::experts, "experts");
   const Place place = loader.sharding().expert;
   if (place.count > experts_) fail(ErrorKind::kInvalid, "{} ranks are more than the {} experts", place.count, experts_);
   const auto held_rows = [&](const char* name, int outputs) {
@@ -42,31 +43,32 @@ void ExpertSet::run(Pass& pass, Tensor input, const Choices& choices, BlockOutpu
 void ExpertSet::run_divided(Pass& pass, Tensor input, const Choices& choices, BlockOutput output) const {
   ExpertOps& ops = pass.backend().experts();
   const std::unique_ptr<Grouping> grouping = ops.group(choices.experts, experts_);
-  const Tensor own = pass.own_columns(output.values);
+  const Tensor own = pass.ranks().own_columns(output.values);
   const Tensor gated = pass.buffer(input.rows * choices.experts.columns, expert_size_);
   const Tensor results = pass.buffer(gated.rows, own.columns);
-  ops.multiply_tokens(*grouping, gate_and_up_, input, pass.own_columns(gated));
-  pass.gather_columns(gated);
+  ops.multiply_tokens(*grouping, gate_and_up_, input, pass.ranks().own_columns(gated));
+  pass.ranks().gather_columns(gated);
   ops.multiply_grouped(*grouping, down_, gated, results);
   ops.combine(*grouping, results, choices.weights, own, output.accumulate);
-  pass.gather_columns(output.values);
+  pass.ranks().gather_columns(output.values);
 }
 
 // Tensor ranks have the same tokens, so each owns a share of them.
 void ExpertSet::run_spread(Pass& pass, Tensor input, const Choices& choices, BlockOutput output) const {
   ExpertOps& ops = pass.backend().experts();
-  const Tensor experts = pass.own_rows(choices.experts);
+  const Tensor experts = pass.ranks().own_rows(choices.experts);
   const std::unique_ptr<Grouping> grouping = ops.group(experts, experts_);
   const Tensor grouped = pass.buffer(experts.rows * experts.columns, input.columns);
-  ops.spread(*grouping, pass.own_rows(input), grouped);
+  ops.spread(*grouping, pass.ranks().own_rows(input), grouped);
 
   ExpertExchange exchange(pass, experts, experts_);
   const Tensor visitors = exchange.send(grouped);
   apply_held(pass, exchange.experts_of_visitors(), visitors);
   exchange.send_back(visitors, grouped);
 
-  ops.combine(*grouping, grouped, pass.own_rows(choices.weights), pass.own_rows(output.values), output.accumulate);
-  pass.gather_rows(output.values);
+  ops.combine(*grouping, grouped, pass.ranks().own_rows(choices.weights), pass.ranks().own_rows(output.values),
+              output.accumulate);
+  pass.ranks().gather_rows(output.values);
 }
 
 void ExpertSet::apply_held(Pass& pass, Tensor experts, Tensor rows) const {

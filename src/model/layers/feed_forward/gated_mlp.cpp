@@ -31,7 +31,7 @@ class GatedMlp final : public FeedForward {
   }
 
   void run(Pass& pass, BlockInput input, BlockOutput output) const override {
-    const Tensor gated = pass.buffer(input.values.rows, size_);
+    const Tensor gated = pass.product_input(input.values.rows, size_);
     gate_and_up_.run(pass, input, {gated});
     down_.run(pass, {gated}, output);
   }

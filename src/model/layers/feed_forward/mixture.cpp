@@ -32,7 +32,8 @@ class Mixture final : public FeedForward {
       backend.normalize(*input.norm, input.values, values, /*accumulate=*/false);
     }
     const Tensor logits = pass.buffer(rows, spec_.experts + (spec_.shared_gate ? 1 : 0));
-    const Choices choices{pass.buffer(rows, spec_.routing.chosen), pass.buffer(rows, spec_.routing.chosen)};
+    const Choices choices{pass.buffer(rows, spec_.routing.chosen, DType::kInt32),
+                          pass.buffer(rows, spec_.routing.chosen)};
     backend.linear(*router_, values, logits, {});
     backend.experts().route({spec_.routing, bias_.get(), table_.get()}, pass.rows(),
                             logits.slice_columns(0, spec_.experts), choices);

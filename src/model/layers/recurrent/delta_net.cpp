@@ -44,7 +44,7 @@ class DeltaNet final : public Mixer {
     backend.linear(*input_, input.values, projected, {.input_norm = input.norm});
     const Tensor mixed = heads_.delta_rule(pass, projected, projected.slice_columns(first_step, own_heads_),
                                            projected.slice_columns(first_step + own_heads_, own_heads_));
-    const Tensor own = pass.own_columns(mixed);
+    const Tensor own = pass.ranks().own_columns(mixed);
     backend.normalize(*norm_, own, own, /*accumulate=*/false);
     backend.recurrent().gate(output_gate_, projected.slice_columns(heads_.input_size(), own_values_), own);
     return mixed;

@@ -67,7 +67,7 @@ class Kda final : public Mixer {
     const Tensor mixed =
         heads_.delta_rule(pass, projected, widened, projected.slice_columns(first_strength, own_heads_));
 
-    const Tensor own = pass.own_columns(mixed);
+    const Tensor own = pass.ranks().own_columns(mixed);
     backend.normalize(*norm_, own, own, /*accumulate=*/false);
     backend.linear(*gates_, projected.slice_columns(first_narrow + head_size_, head_size_), widened, {});
     backend.recurrent().gate(GateKind::kSigmoid, widened, own);

@@ -50,13 +50,13 @@ class Mamba2 final : public Mixer {
     pass.backend().linear(*input_, input.values, projected, {.input_norm = input.norm});
     const Tensor mixed = heads_.scan(pass, projected, projected.slice_columns(first_step, own_heads_), *skips_);
     pass.backend().recurrent().gate(GateKind::kSilu, projected.slice_columns(heads_.input_size(), own_values_),
-                                    pass.own_columns(mixed));
+                                    pass.ranks().own_columns(mixed));
     return mixed;
   }
 
   // A group may span ranks, so its norm comes after the gather.
   void finish(Pass& pass, Tensor carried, BlockOutput output) const override {
-    pass.gather_columns(carried);
+    pass.ranks().gather_columns(carried);
     norm_.run(pass, carried, carried);
     output_.run(pass, {carried}, output);
   }

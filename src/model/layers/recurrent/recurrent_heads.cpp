@@ -45,14 +45,14 @@ std::vector<PartShare> RecurrentHeads::cache_parts() const {
 Tensor RecurrentHeads::delta_rule(Pass& pass, Tensor projected, Tensor steps, Tensor strengths) const {
   const RecurrenceInput input = convolve(pass, projected, steps);
   const Tensor output = pass.buffer(projected.rows, output_size());
-  pass.backend().recurrent().delta_rule(shape_, decay(), input, strengths, pass.own_columns(output));
+  pass.backend().recurrent().delta_rule(shape_, decay(), input, strengths, pass.ranks().own_columns(output));
   return output;
 }
 
 Tensor RecurrentHeads::scan(Pass& pass, Tensor projected, Tensor steps, const Values& skips) const {
   const RecurrenceInput input = convolve(pass, projected, steps);
   const Tensor output = pass.buffer(projected.rows, output_size());
-  pass.backend().recurrent().scan(shape_, decay(), input, skips, pass.own_columns(output));
+  pass.backend().recurrent().scan(shape_, decay(), input, skips, pass.ranks().own_columns(output));
   return output;
 }
 

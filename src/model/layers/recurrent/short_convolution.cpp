@@ -25,7 +25,7 @@ class ShortConvolution final : public Mixer {
   Tensor write_cache(Pass& pass, BlockInput input) const override {
     RecurrentOps& ops = pass.backend().recurrent();
     const Tensor mixed = pass.buffer(input.values.rows, input.values.columns);
-    const Tensor own = pass.own_columns(mixed);
+    const Tensor own = pass.ranks().own_columns(mixed);
     const Tensor projected = pass.buffer(own.rows, 3 * own.columns);
     const auto third = [&](int index) { return projected.slice_columns(index * own.columns, own.columns); };
     pass.backend().linear(*input_, input.values, projected, {.input_norm = input.norm});

@@ -11,9 +11,9 @@ class GatedConnection final : public Connection {
  public:
   GatedConnection(const Loader& loader, const GatedConnectionSpec& spec, Reader reader)
       : spec_(spec),
-        gates_(reader == Reader::kBlock ? spec.streams.count : 0),
-        norm_(loader, "hc_norm", spec.streams.count, spec.streams.size, spec.norm) {
-    const int width = spec.streams.width();
+        gates_(reader == Reader::kBlock ? spec.strands.count : 0),
+        norm_(loader, "hc_norm", spec.strands.count, spec.strands.size, spec.norm) {
+    const int width = spec.strands.width();
     LinearSource down{.weights = {loader.tensor("input_mix_weight_down.weight", {spec.rank, width})}, .sensitive = {0}};
     if (gates_ > 0) {
       down.weights.push_back(loader.tensor("block_inject_weight.weight", {gates_, width}));
@@ -25,19 +25,19 @@ class GatedConnection final : public Connection {
 
   Tensor read(Pass& pass, Tensor residual) const override {
     Backend& backend = pass.backend();
-    const Streams& streams = spec_.streams;
-    const float share = 1 / static_cast<float>(streams.count);
+    const Strands& strands = spec_.strands;
+    const float share = 1 / static_cast<float>(strands.count);
     const Tensor normalized = norm_.run(pass, residual);
     const Tensor narrow = pass.buffer(residual.rows, spec_.rank + gates_);
     const Tensor low_rank = narrow.slice_columns(0, spec_.rank);
-    const Tensor wide = pass.buffer(residual.rows, streams.width());
+    const Tensor wide = pass.buffer(residual.rows, strands.width());
     backend.linear(*down_, normalized, narrow, {});
-    if (gates_ > 0) backend.scale(narrow.slice_columns(spec_.rank, gates_), share, streams.gates(residual), false);
+    if (gates_ > 0) backend.scale(narrow.slice_columns(spec_.rank, gates_), share, strands.gates(residual), false);
     backend.scale(low_rank, share, low_rank, /*accumulate=*/false);
     backend.multiply_by_sigmoid(low_rank, low_rank);
     backend.linear(*up_, low_rank, wide, {});
     backend.multiply_by_sigmoid(wide, normalized);
-    return mean_of_streams(pass, streams, normalized);
+    return mean_of_strands(pass, strands, normalized);
   }
 
  private:
@@ -53,11 +53,11 @@ class GatedConnection final : public Connection {
 Plan<Layer> plan_gated_layer(const GatedConnectionSpec& spec, const BlockPlans& plans) {
   return [spec, plans](const Loader& loader, int layer) {
     const auto branch = [&](const char* name) {
-      return StreamBranch{std::make_unique<GatedConnection>(loader.under(name), spec, Reader::kBlock)};
+      return StrandBranch{std::make_unique<GatedConnection>(loader.under(name), spec, Reader::kBlock)};
     };
-    StreamBranch first = branch("attn_hyper_connection");
-    StreamBranch second = branch("mlp_hyper_connection");
-    return make_stream_layer(spec.streams, std::move(first), std::move(second), plans.load(loader, layer));
+    StrandBranch first = branch("attn_hyper_connection");
+    StrandBranch second = branch("mlp_hyper_connection");
+    return make_strand_layer(spec.strands, std::move(first), std::move(second), plans.load(loader, layer));
   };
 }
 

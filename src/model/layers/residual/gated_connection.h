@@ -2,15 +2,15 @@
 
 #include <memory>
 
-#include "model/layers/residual/streams.h"
+#include "model/layers/residual/strands.h"
 
-// Gated connections: a block reads the mean of the normalised streams, after a low-rank projection of them has gated
+// Gated connections: a block reads the mean of the normalised strands, after a low-rank projection of them has gated
 // each element. Every rank does all of it.
 
 namespace estafet {
 
 struct GatedConnectionSpec {
-  Streams streams;
+  Strands strands;
   int rank = 0;
   NormForm norm;
 };

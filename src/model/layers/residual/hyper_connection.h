@@ -2,15 +2,15 @@
 
 #include <memory>
 
-#include "backend/stream_ops.h"
-#include "model/layers/residual/streams.h"
+#include "backend/hyper_ops.h"
+#include "model/layers/residual/strands.h"
 
-// Manifold-constrained hyper-connections: each token weighs and mixes the streams by a projection of them all.
+// Manifold-constrained hyper-connections: each token weighs and mixes the strands by a projection of them all.
 
 namespace estafet {
 
 struct HyperSpec {
-  Streams streams;
+  Strands strands;
   HyperForm form;
   NormForm norm;
 };

@@ -67,20 +67,22 @@ void NgramEmbedding::read_stored_hashing(const Loader& loader) {
 
 Tensor NgramEmbedding::run(Pass& pass) const {
   const std::vector<float> recent = recent_tokens(pass);
-  std::vector<TokenId> rows(pass.batch().tokens.size());
+  std::vector<TokenId> rows(pass.backend().step_tokens().size());
   const Tensor output = pass.buffer(count_of(rows), spec_.size());
   for (int head = 0; head < count_of(first_rows_); ++head) {
     for (size_t token = 0; token < rows.size(); ++token) {
       rows[token] = row_of(std::span(recent).subspan(token * spec_.longest, spec_.longest), head);
     }
-    pass.embed(*table_, spec_.table_rows, rows, output.slice_columns(head * spec_.head_size, spec_.head_size));
+    pass.ranks().look_up(*table_, spec_.table_rows, rows,
+                         output.slice_columns(head * spec_.head_size, spec_.head_size));
   }
   return output;
 }
 
-// Each token and those before it, less the end token, which an empty state so stands for. Floats hold them exactly.
+// For each token, its id and the ids before it. The end token's id is subtracted from each, so that the zeros of an
+// empty state read as end tokens. Floats hold the ids exactly.
 std::vector<float> NgramEmbedding::recent_tokens(Pass& pass) const {
-  const std::vector<TokenId>& tokens = pass.batch().tokens;
+  const std::span<const TokenId> tokens = pass.backend().step_tokens();
   std::vector<float> values;
   values.reserve(tokens.size() * spec_.longest);
   for (const TokenId token : tokens) {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "backend/stream_ops.h"
+#include "backend/hyper_ops.h"
 #include "model/layers/grouped_norm.h"
 #include "model/layers/projection.h"
 
@@ -12,15 +12,15 @@ namespace {
 class NgramLayer final : public Layer {
  public:
   NgramLayer(const Loader& loader, const NgramLayerSpec& spec, int layer, std::unique_ptr<Layer> inner)
-      : streams_(spec.streams),
+      : strands_(spec.strands),
         embedding_(loader.under("ple_embedding"), spec.ngrams, layer),
-        key_(loader, "key_proj", streams_.width(), spec.ngrams.size()),
-        value_(loader, "value_proj", streams_.size, spec.ngrams.size()),
-        key_norm_(loader, "norm_key", streams_.count, streams_.size, spec.norm),
-        query_norm_(loader, "norm_query", streams_.count, streams_.size, spec.norm),
-        convolution_norm_(loader, "norm_conv", streams_.count, streams_.size, spec.norm),
-        convolution_(loader, {layer, "ngram_inputs", 1, streams_.width(), spec.taps, spec.ngrams.longest, true}, {0, 1},
-                     ConvolutionSource::find(loader, "conv1d", streams_.width(), spec.taps, /*bias=*/false)),
+        key_(loader, "key_proj", strands_.width(), spec.ngrams.size()),
+        value_(loader, "value_proj", strands_.size, spec.ngrams.size()),
+        key_norm_(loader, "norm_key", strands_.count, strands_.size, spec.norm),
+        query_norm_(loader, "norm_query", strands_.count, strands_.size, spec.norm),
+        convolution_norm_(loader, "norm_conv", strands_.count, strands_.size, spec.norm),
+        convolution_(loader, {layer, "ngram_inputs", 1, strands_.width(), spec.taps, spec.ngrams.longest, true}, {0, 1},
+                     ConvolutionSource::find(loader, "conv1d", strands_.width(), spec.taps, /*bias=*/false)),
         inner_(std::move(inner)) {}
 
   std::vector<PartShare> cache_parts(const Backend& backend) const override {
@@ -32,21 +32,21 @@ class NgramLayer final : public Layer {
   Tensor write_cache(Pass& pass, Tensor residual) const override {
     Backend& backend = pass.backend();
     const Tensor embedded = embedding_.run(pass);
-    const Tensor wide = pass.buffer(residual.rows, streams_.width());
-    const Tensor value = pass.buffer(residual.rows, streams_.size);
+    const Tensor wide = pass.buffer(residual.rows, strands_.width());
+    const Tensor value = pass.buffer(residual.rows, strands_.size);
     key_.run(pass, {embedded}, {wide});
     value_.run(pass, {embedded}, {value});
     const Tensor gated = key_norm_.run(pass, wide);
-    backend.streams().gate_by_agreement(value, query_norm_.run(pass, residual), gated);
+    backend.hyper().gate_by_agreement(value, query_norm_.run(pass, residual), gated);
     convolution_.run(pass, convolution_norm_.run(pass, gated), wide);
-    for (const Tensor term : {gated, wide}) backend.scale(term, 1, streams_.all(residual), /*accumulate=*/true);
+    for (const Tensor term : {gated, wide}) backend.scale(term, 1, strands_.all(residual), /*accumulate=*/true);
     return inner_->write_cache(pass, residual);
   }
 
   void finish(Pass& pass, Tensor carried, Tensor residual) const override { inner_->finish(pass, carried, residual); }
 
  private:
-  Streams streams_;
+  Strands strands_;
   NgramEmbedding embedding_;
   Projection key_;
   Projection value_;

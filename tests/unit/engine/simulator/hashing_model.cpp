@@ -120,12 +120,28 @@ bool HashingModel::forward(const Batch& batch, const LayerObserver& observer) {
   return true;
 }
 
-std::span<float> HashingModel::logits(Range outputs) {
-  return std::span(logits_).subspan(size_t{kVocabulary} * outputs.begin, size_t{kVocabulary} * outputs.size());
+void HashingModel::sample(std::span<const SampleRow> rows) {
+  for (size_t row = 0; row < rows.size(); ++row) {
+    samples_.push_back(sample_on_host(std::span(logits_).subspan(row * kVocabulary, kVocabulary), rows[row], {}));
+  }
 }
 
-void HashingModel::for_each_on_host(int count, const std::function<void(int)>& task) {
-  for (int index = 0; index < count; ++index) task(index);
+std::shared_ptr<Event> HashingModel::record() {
+  struct Past final : Event {
+    bool done() override { return true; }
+    void wait() override {}
+  };
+  return std::make_shared<Past>();
+}
+
+std::unique_ptr<StepCompletion> HashingModel::finish_step() {
+  struct Finished final : StepCompletion {
+    std::vector<Sample> wait() override { return std::move(samples); }
+    std::vector<Sample> samples;
+  };
+  auto finished = std::make_unique<Finished>();
+  finished->samples = std::exchange(samples_, {});
+  return finished;
 }
 
 void HashingModel::attend(const Placement* parts, const BatchEntry& entry, uint64_t* values) {

@@ -25,7 +25,7 @@ inline HashingLayers dense_layers() { return HashingLayers(2); }
 std::vector<Part> parts_of_layers(const HashingLayers& layers);
 
 // A model whose logits hash every cache byte that it reads, so any wrong byte changes its answer.
-class HashingModel final : public Model, private CacheMemory {
+class HashingModel final : public Model, private CacheMemory, private StepQueue {
  public:
   static constexpr int kVocabulary = 24;
 
@@ -50,8 +50,9 @@ class HashingModel final : public Model, private CacheMemory {
   std::vector<PartShare> cache_parts() const override { return whole_shares(parts_of_layers(layers_)); }
   CacheMemory& allocate_cache(const PageGeometry& geometry) override;
   bool forward(const Batch& batch, const LayerObserver& observer) override;
-  std::span<float> logits(Range outputs) override;
-  void for_each_on_host(int count, const std::function<void(int)>& task) override;
+  void sample(std::span<const SampleRow> rows) override;
+  std::vector<float> hidden_states() override { return logits_; }
+  StepQueue& queue() override { return *this; }
 
  private:
   // Each turns an entry's inputs into its outputs, with the layer's two parts.
@@ -66,6 +67,11 @@ class HashingModel final : public Model, private CacheMemory {
   void zero(std::span<const ZeroRun> runs) override;
   void copy_page(const PageCopy& copy) override;
   void discard(int pool, Range pages) override;
+  void stage(std::span<const CopyRun> runs, std::byte* host) override { copy_to_host(runs, host); }
+
+  void flush() override {}
+  std::shared_ptr<Event> record() override;
+  std::unique_ptr<StepCompletion> finish_step() override;
 
   HashingLayers layers_;
   uint64_t weights_;
@@ -73,6 +79,7 @@ class HashingModel final : public Model, private CacheMemory {
   CacheLayout layout_;
   std::vector<std::byte> memory_;
   std::vector<float> logits_;
+  std::vector<Sample> samples_;
 };
 
 }  // namespace estafet

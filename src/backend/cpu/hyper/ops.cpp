@@ -6,58 +6,58 @@
 
 #include "backend/cpu/context.h"
 #include "backend/cpu/host_values.h"
-#include "backend/stream_ops.h"
+#include "backend/hyper_ops.h"
 #include "base/error.h"
 
 namespace estafet::cpu {
 namespace {
 
-// So many columns of every stream stay in the first-level cache while they are mixed.
+// So many columns of every strand stay in the first-level cache while they are mixed.
 constexpr int kMixedColumns = 256;
 
 // Divides each line of a square matrix by its sum. The steps tell rows from columns.
 void balance_lines(float* matrix, const HyperForm& form, int64_t line_step, int64_t element_step) {
-  for (int line = 0; line < form.streams; ++line, matrix += line_step) {
+  for (int line = 0; line < form.strands; ++line, matrix += line_step) {
     float total = 0;
-    for (int i = 0; i < form.streams; ++i) total += matrix[i * element_step];
-    for (int i = 0; i < form.streams; ++i) matrix[i * element_step] /= total + form.epsilon;
+    for (int i = 0; i < form.strands; ++i) total += matrix[i * element_step];
+    for (int i = 0; i < form.strands; ++i) matrix[i * element_step] /= total + form.epsilon;
   }
 }
 
 void make_doubly_stochastic(float* matrix, const HyperForm& form) {
-  for (int64_t index = 0; index < form.streams; ++index) {
-    const std::span row(matrix + index * form.streams, form.streams);
+  for (int64_t index = 0; index < form.strands; ++index) {
+    const std::span row(matrix + index * form.strands, form.strands);
     const float largest = std::ranges::max(row);
     for (float& value : row) value = std::exp(value - largest);
     const float total = std::accumulate(row.begin(), row.end(), 0.0F);
     for (float& value : row) value = value / total + form.epsilon;
   }
   for (int round = 0; round < form.rounds; ++round) {
-    if (round > 0) balance_lines(matrix, form, form.streams, 1);
-    balance_lines(matrix, form, 1, form.streams);
+    if (round > 0) balance_lines(matrix, form, form.strands, 1);
+    balance_lines(matrix, form, 1, form.strands);
   }
 }
 
-void mix_streams(const Kernels& kernels, const float* mixing, int count, int64_t size, float* streams) {
-  std::array<std::array<float, kMixedColumns>, kMaxStreams> before;
+void mix_strands(const Kernels& kernels, const float* mixing, int count, int64_t size, float* strands) {
+  std::array<std::array<float, kMixedColumns>, kMaxStrands> before;
   for (int64_t first = 0; first < size; first += kMixedColumns) {
     const auto columns = static_cast<int>(std::min<int64_t>(kMixedColumns, size - first));
-    for (int from = 0; from < count; ++from) std::copy_n(streams + from * size + first, columns, before[from].data());
+    for (int from = 0; from < count; ++from) std::copy_n(strands + from * size + first, columns, before[from].data());
     for (int to = 0; to < count; ++to) {
       for (int from = 0; from < count; ++from) {
-        kernels.scale(before[from].data(), columns, mixing[from * count + to], nullptr, streams + to * size + first,
+        kernels.scale(before[from].data(), columns, mixing[from * count + to], nullptr, strands + to * size + first,
                       /*accumulate=*/from > 0);
       }
     }
   }
 }
 
-class CpuStreamOps final : public StreamOps {
+class CpuHyperOps final : public HyperOps {
  public:
-  explicit CpuStreamOps(Machine& machine) : pool_(machine.pool), kernels_(machine.kernels()) {}
+  explicit CpuHyperOps(Machine& machine) : pool_(machine.pool), kernels_(machine.kernels()) {}
 
   void weigh(const HyperForm& form, const Values& scales, const Values& biases, Tensor logits) override {
-    const int count = form.streams;
+    const int count = form.strands;
     const bool mixes = logits.columns > count;
     ESTAFET_CHECK(logits.columns == count * (mixes ? count + 2 : 1));
     const float* factors = floats_of(scales, mixes ? 3 : 1);
@@ -70,26 +70,26 @@ class CpuStreamOps final : public StreamOps {
     });
   }
 
-  void collapse(Tensor weights, Tensor streams, Tensor output) override {
-    ESTAFET_CHECK(streams.columns == weights.columns * output.columns);
-    ESTAFET_CHECK(weights.rows == streams.rows && output.rows == streams.rows);
-    for_each_row(pool_, streams.rows, streams.columns, [&](int row) {
-      for (int64_t stream = 0; stream < weights.columns; ++stream) {
-        kernels_.scale(streams.row(row) + stream * output.columns, output.columns, weights.row(row)[stream], nullptr,
-                       output.row(row), /*accumulate=*/stream > 0);
+  void collapse(Tensor weights, Tensor strands, Tensor output) override {
+    ESTAFET_CHECK(strands.columns == weights.columns * output.columns);
+    ESTAFET_CHECK(weights.rows == strands.rows && output.rows == strands.rows);
+    for_each_row(pool_, strands.rows, strands.columns, [&](int row) {
+      for (int64_t strand = 0; strand < weights.columns; ++strand) {
+        kernels_.scale(strands.row(row) + strand * output.columns, output.columns, weights.row(row)[strand], nullptr,
+                       output.row(row), /*accumulate=*/strand > 0);
       }
     });
   }
 
-  void inject(Tensor result, Tensor gates, Tensor mixing, Tensor streams) override {
+  void inject(Tensor result, Tensor gates, Tensor mixing, Tensor strands) override {
     const int count = gates.columns;
-    ESTAFET_CHECK(count <= kMaxStreams && streams.columns == count * result.columns && result.rows == streams.rows);
-    ESTAFET_CHECK(gates.rows == streams.rows && (mixing.columns == 0 || mixing.columns == count * count));
-    for_each_row(pool_, streams.rows, streams.columns, [&](int row) {
-      if (mixing.columns > 0) mix_streams(kernels_, mixing.row(row), count, result.columns, streams.row(row));
-      for (int64_t stream = 0; stream < count; ++stream) {
-        kernels_.scale(result.row(row), result.columns, 2 * kernels_.sigmoid(gates.row(row)[stream]), nullptr,
-                       streams.row(row) + stream * result.columns, /*accumulate=*/true);
+    ESTAFET_CHECK(count <= kMaxStrands && strands.columns == count * result.columns && result.rows == strands.rows);
+    ESTAFET_CHECK(gates.rows == strands.rows && (mixing.columns == 0 || mixing.columns == count * count));
+    for_each_row(pool_, strands.rows, strands.columns, [&](int row) {
+      if (mixing.columns > 0) mix_strands(kernels_, mixing.row(row), count, result.columns, strands.row(row));
+      for (int64_t strand = 0; strand < count; ++strand) {
+        kernels_.scale(result.row(row), result.columns, 2 * kernels_.sigmoid(gates.row(row)[strand]), nullptr,
+                       strands.row(row) + strand * result.columns, /*accumulate=*/true);
       }
     });
   }
@@ -118,6 +118,6 @@ class CpuStreamOps final : public StreamOps {
 
 }  // namespace
 
-std::unique_ptr<StreamOps> make_stream_ops(Context& context) { return std::make_unique<CpuStreamOps>(context.machine); }
+std::unique_ptr<HyperOps> make_hyper_ops(Context& context) { return std::make_unique<CpuHyperOps>(context.machine); }
 
 }  // namespace estafet::cpu

@@ -1,0 +1,27 @@
+#include "backend/backend.h"
+
+#include "base/error.h"
+
+namespace estafet {
+namespace {
+
+// The survey of a config refuses such a model long before this.
+[[noreturn]] void refuse_operations(const Backend& backend, std::string_view what) {
+  fail(ErrorKind::kUnsupported, "--device {} has no operations for {}", backend.capabilities().device, what);
+}
+
+}  // namespace
+
+ExpertOps& Backend::experts() const { refuse_operations(*this, "experts"); }
+LatentOps& Backend::latent() const { refuse_operations(*this, "latent attention"); }
+RecurrentOps& Backend::recurrent() const { refuse_operations(*this, "recurrent layers"); }
+SparseOps& Backend::sparse() const { refuse_operations(*this, "sparse attention"); }
+HyperOps& Backend::hyper() const { refuse_operations(*this, "hyper-connections"); }
+CollectiveOps& Backend::collectives() const { refuse_operations(*this, "a model that is divided among ranks"); }
+std::span<const TokenId> Backend::step_tokens() { refuse_operations(*this, "token ids on the host"); }
+
+void Backend::look_up(const Linear& /*table*/, Range /*held*/, std::span<const TokenId> /*ids*/, Tensor /*output*/) {
+  refuse_operations(*this, "n-gram embeddings");
+}
+
+}  // namespace estafet

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "backend/attention.h"
+#include "base/dtype.h"
+
+namespace estafet {
+
+// What a kind of device can do. It is known before a backend is made, so a model is refused before its download.
+struct Capabilities {
+  std::string device;  // as --device names it
+
+  // The groups of operations that it has.
+  bool experts = false;
+  bool latent = false;
+  bool recurrent = false;
+  bool sparse = false;
+  bool hyper_connections = false;
+  bool collectives = false;
+
+  DType product_input = DType::kFloat32;  // of the buffers that only feed a product
+  int logit_rows = 32;                    // the most rows in one call of Backend::sample(), which bounds their memory
+  bool asynchronous = false;              // operations return before they have run, so steps are worth overlapping
+  // What it cannot run of an attention layer, such as "attention heads of 80 elements". Empty if it runs the layer.
+  std::function<std::string(const Attention&)> attention_refusal;
+};
+
+}  // namespace estafet

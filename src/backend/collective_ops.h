@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "backend/tensor.h"
+#include "base/collective.h"
+
+namespace estafet {
+
+class Backend;
+
+// Moves tensors between ranks, in order with the backend's other operations. Every rank of a group makes the same
+// calls.
+class CollectiveOps {
+ public:
+  virtual ~CollectiveOps() = default;
+
+  // Rank r has filled shares[r], and gets the rest.
+  virtual void all_gather(Collective& group, std::span<const Tensor> shares) = 0;
+  // Rank holders[i] has filled row i, and gets the rest.
+  virtual void gather_scattered_rows(Collective& group, std::span<const int> holders, Tensor whole) = 0;
+  // The edges count rows. Piece r of `sent` goes to rank r, and piece r of `received` comes from it.
+  virtual void all_to_all(Collective& group, Tensor sent, std::span<const int64_t> sent_edges, Tensor received,
+                          std::span<const int64_t> received_edges) = 0;
+  virtual void send(Pipe& pipe, Tensor values) = 0;
+  virtual void receive(Pipe& pipe, Tensor values) = 0;
+};
+
+// Goes through host memory, with the backend's download() and upload().
+std::unique_ptr<CollectiveOps> make_host_collectives(Backend& backend);
+
+}  // namespace estafet

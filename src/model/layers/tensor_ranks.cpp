@@ -1,0 +1,52 @@
+#include "model/layers/tensor_ranks.h"
+
+#include <vector>
+
+#include "backend/collective_ops.h"
+
+namespace estafet {
+namespace {
+
+Tensor share_of_columns(Place place, Tensor whole) {
+  const Range own = place.share_of(whole.columns);
+  return whole.slice_columns(own.begin, own.size());
+}
+
+Tensor share_of_rows(Place place, Tensor whole) {
+  const Range own = place.share_of(whole.rows);
+  return whole.slice_rows(own.begin, own.size());
+}
+
+}  // namespace
+
+Tensor TensorRanks::own_columns(Tensor whole) const { return share_of_columns(place_, whole); }
+void TensorRanks::gather_columns(Tensor whole) const { gather(whole, share_of_columns); }
+Tensor TensorRanks::own_rows(Tensor whole) const { return share_of_rows(place_, whole); }
+void TensorRanks::gather_rows(Tensor whole) const { gather(whole, share_of_rows); }
+
+void TensorRanks::embed(const Linear& table, int table_rows, Tensor output) const {
+  backend_.embed(table, place_.share_of(table_rows), output);
+  if (place_.count > 1) gather_looked_up(table_rows, backend_.step_tokens(), output);
+}
+
+void TensorRanks::look_up(const Linear& table, int table_rows, std::span<const TokenId> ids, Tensor output) const {
+  backend_.look_up(table, place_.share_of(table_rows), ids, output);
+  if (place_.count > 1) gather_looked_up(table_rows, ids, output);
+}
+
+void TensorRanks::gather(Tensor whole, Tensor (*share_of)(Place, Tensor)) const {
+  if (place_.count == 1 || whole.rows == 0) return;
+  std::vector<Tensor> shares(place_.count);
+  for (int rank = 0; rank < place_.count; ++rank) shares[rank] = share_of({rank, place_.count}, whole);
+  backend_.collectives().all_gather(*group_, shares);
+}
+
+void TensorRanks::gather_looked_up(int table_rows, std::span<const TokenId> ids, Tensor output) const {
+  std::vector<int> holders(ids.size());
+  for (size_t row = 0; row < ids.size(); ++row) {
+    while (ids[row] >= Place{holders[row], place_.count}.share_of(table_rows).end) ++holders[row];
+  }
+  backend_.collectives().gather_scattered_rows(*group_, holders, output);
+}
+
+}  // namespace estafet

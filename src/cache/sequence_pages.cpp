@@ -7,6 +7,11 @@ namespace estafet {
 SequencePages::SequencePages(PagePools& pools, const CachePolicy& policy, TokenChain chain, const CacheUse& use)
     : pools_(&pools), policy_(&policy), chain_(std::move(chain)), use_(use), pages_(pools) {}
 
+void SequencePages::append(TokenId token) {
+  chain_.append({&token, 1});
+  expects_token_ = false;
+}
+
 Start SequencePages::find_start(Loadable loadable) const {
   Start start = PrefixLookup(*pools_, *policy_, chain_, use_).find(loadable);
   if (could_ever_hold(start)) return start;
@@ -19,12 +24,13 @@ std::optional<Start> SequencePages::admit(Loadable loadable, const MakeRoom& mak
   if (!make_room(pages_needed(start))) return std::nullopt;
   pages_ = std::move(hits);
   admitted_ = true;
+  planned_tokens_ = 0;
   computed_ = start.cached;
   loaded_ = start.load.end;
   fork_ = start.fork;
   for (int pool = 0; pool < count_of(layout().pools); ++pool) {
     if (layout().pools[pool].retention != Retention::kState) {
-      open_lane(pool, start);
+      open_cursor(pool, start);
       continue;
     }
     state_.emplace(*pools_, pool, policy_->match_unit(), use_, start);
@@ -34,9 +40,9 @@ std::optional<Start> SequencePages::admit(Loadable loadable, const MakeRoom& mak
 }
 
 void SequencePages::release() {
-  for (Lane& lane : lanes_) publish(lane, computed_);
+  for (Cursor& cursor : cursors_) publish(cursor, computed_);
   pages_ = HeldPages(*pools_);
-  lanes_.clear();
+  cursors_.clear();
   state_.reset();
   copies_.clear();
   copy_sources_.clear();
@@ -46,16 +52,16 @@ void SequencePages::release() {
 
 PageCounts SequencePages::shortfall() const {
   if (!admitted_) return pages_needed({});
-  return pages_to_cover(computed_ + 1 < chain_.size() ? 0 : chain_.size());
+  return pages_to_cover(is_at_last_token() ? length() : 0);
 }
 
 void SequencePages::grow() {
-  if (computed_ + 1 >= chain_.size()) cover(chain_.size());
+  if (is_at_last_token()) cover(length());
 }
 
 int SequencePages::covered() const {
-  int tokens = chain_.size();
-  for (const Lane& lane : lanes_) tokens = std::min(tokens, table_size(lane) * layout().block_size);
+  int tokens = length();
+  for (const Cursor& cursor : cursors_) tokens = std::min(tokens, table_size(cursor) * layout().block_size);
   return tokens;
 }
 
@@ -68,25 +74,35 @@ int SequencePages::room_for_draft(int wanted) const {
   return wanted;
 }
 
-ChunkPages SequencePages::plan(Range chunk) {
-  const bool drafts = chunk.end > chain_.size();
+ChunkPlan SequencePages::plan(Range chunk) {
+  const bool drafts = chunk.end > length();
   if (drafts) cover(chunk.end);
-  ChunkPages pages{.tables = pages_.tables(), .copies = std::exchange(copies_, {})};
-  if (state_) {
-    pages.state = state_->current();
-    pages.saves = drafts ? state_->plan_draft(chunk) : state_->plan(chunk);
+  ChunkPlan plan{.afresh = planned_tokens_ == 0,
+                 .new_tokens = {chain_.tokens().begin() + planned_tokens_, chain_.tokens().end()},
+                 .copies = std::exchange(copies_, {})};
+  planned_tokens_ = chain_.size();
+  for (Cursor& cursor : cursors_) {
+    const PageTable& table = pages_.tables()[cursor.pool];
+    if (cursor.planned == count_of(table)) continue;
+    plan.table_changes.push_back({cursor.pool, cursor.planned, {table.begin() + cursor.planned, table.end()}});
+    cursor.planned = count_of(table);
   }
-  return pages;
+  if (state_) {
+    plan.state = state_->current();
+    plan.saves = drafts ? state_->plan_draft(chunk) : state_->plan(chunk);
+  }
+  return plan;
 }
 
 void SequencePages::retire(int computed) {
   computed_ = computed;
   copy_sources_.clear();
-  for (Lane& lane : lanes_) {
-    pages_.truncate(lane.pool, pages_for(chain_.size()));
-    leave_pages_behind(lane);
+  for (Cursor& cursor : cursors_) {
+    pages_.truncate(cursor.pool, pages_for(length()));
+    cursor.planned = std::min(cursor.planned, table_size(cursor));
+    leave_pages_behind(cursor);
     // Until then a window's pages stay private, so that each one that it leaves pays for one ahead.
-    if (table_size(lane) == pages_for(chain_.size())) publish(lane, computed);
+    if (table_size(cursor) >= pages_for(chain_.size())) publish(cursor, computed);
   }
   if (state_) state_->retire(chain_, computed);
 }
@@ -99,8 +115,9 @@ int SequencePages::shared_tokens() const {
   if (use_.sharing == Sharing::kPrompt) return use_.prompt_length - 1;
   // No step in flight writes to a tile before this.
   const int tokens = computed_ / TokenChain::kLinkTokens * TokenChain::kLinkTokens;
-  const bool has_rows = std::ranges::all_of(
-      lanes_, [&](const Lane& lane) { return lane.first_token <= layout().pools[lane.pool].first_live_token(tokens); });
+  const bool has_rows = std::ranges::all_of(cursors_, [&](const Cursor& cursor) {
+    return cursor.first_token <= layout().pools[cursor.pool].first_live_token(tokens);
+  });
   const bool has_state = !state_ || state_->shared_at(tokens) != kNoPage;
   return has_rows && has_state && copy_sources_.empty() ? tokens : 0;
 }
@@ -112,13 +129,13 @@ SharedPages SequencePages::share() const {
 
 PageCounts SequencePages::pages_to_cover(int tokens) const {
   PageCounts pages(layout().pools.size());
-  for (const Lane& lane : lanes_) pages[lane.pool] = std::max(pages_for(tokens) - table_size(lane), 0);
+  for (const Cursor& cursor : cursors_) pages[cursor.pool] = std::max(pages_for(tokens) - table_size(cursor), 0);
   return pages;
 }
 
 void SequencePages::cover(int tokens) {
-  for (const Lane& lane : lanes_) {
-    while (table_size(lane) < pages_for(tokens)) pages_.allocate(lane.pool, table_size(lane));
+  for (const Cursor& cursor : cursors_) {
+    while (table_size(cursor) < pages_for(tokens)) pages_.allocate(cursor.pool, table_size(cursor));
   }
 }
 
@@ -147,60 +164,61 @@ bool SequencePages::could_ever_hold(const Start& start) const {
 }
 
 // A hit that ends inside a page goes on in a copy of it.
-void SequencePages::open_lane(int pool, const Start& start) {
+void SequencePages::open_cursor(int pool, const Start& start) {
   const Range own = own_pages(pool, start);
-  const Lane& lane = lanes_.emplace_back(Lane{.pool = pool,
-                                              .first_token = layout().pools[pool].first_live_token(start.position()),
-                                              .first_page = layout().live_pages(pool, start.position()).begin,
-                                              .first_own_page = own.begin,
-                                              .published = std::max(start.cached, own.begin * layout().block_size)});
-  const bool copies = table_size(lane) > own.begin;
+  const Cursor& cursor =
+      cursors_.emplace_back(Cursor{.pool = pool,
+                                   .first_token = layout().pools[pool].first_live_token(start.position()),
+                                   .first_page = layout().live_pages(pool, start.position()).begin,
+                                   .first_own_page = own.begin,
+                                   .published = std::max(start.cached, own.begin * layout().block_size)});
+  const bool copies = table_size(cursor) > own.begin;
   if (copies) copy_sources_.push_back(pages_.take(pool, own.begin));
   for (int index = own.begin; index < own.end; ++index) pages_.allocate(pool, index);
   if (copies) copies_.push_back({pool, copy_sources_.back().id(), pages_.tables()[pool][own.begin]});
 }
 
-void SequencePages::leave_pages_behind(Lane& lane) {
+void SequencePages::leave_pages_behind(Cursor& cursor) {
   const int needed_at = use_.sharing == Sharing::kLatest ? computed_ - computed_ % TokenChain::kLinkTokens : computed_;
-  for (int& page = lane.first_page; page < layout().live_pages(lane.pool, needed_at).begin; ++page) {
+  for (int& page = cursor.first_page; page < layout().live_pages(cursor.pool, needed_at).begin; ++page) {
     const int page_end = (page + 1) * layout().block_size;
-    if (worth_caching(lane, page)) publish(lane, page_end);
-    lane.published = std::max(lane.published, page_end);
-    pages_.take(lane.pool, page);
-    if (page >= lane.first_own_page && table_size(lane) < pages_for(chain_.size())) {
-      pages_.allocate(lane.pool, table_size(lane));
+    if (worth_caching(cursor, page)) publish(cursor, page_end);
+    cursor.published = std::max(cursor.published, page_end);
+    pages_.take(cursor.pool, page);
+    if (page >= cursor.first_own_page && table_size(cursor) < pages_for(chain_.size())) {
+      pages_.allocate(cursor.pool, table_size(cursor));
     }
   }
 }
 
-bool SequencePages::worth_caching(const Lane& lane, int page) const {
-  const Range at_fork = layout().live_pages(lane.pool, fork_);
+bool SequencePages::worth_caching(const Cursor& cursor, int page) const {
+  const Range at_fork = layout().live_pages(cursor.pool, fork_);
   const int tail = std::max(use_.prompt_length - CachePolicy::kResumableTail, 0);
-  return (page >= at_fork.begin && page < at_fork.end) || page >= layout().live_pages(lane.pool, tail).begin;
+  return (page >= at_fork.begin && page < at_fork.end) || page >= layout().live_pages(cursor.pool, tail).begin;
 }
 
 // Under each position up to `tokens` where a lookup may stop. What was loaded can be resumed only at its very end,
 // unless the cache keeps all rows.
-void SequencePages::publish(Lane& lane, int tokens) {
+void SequencePages::publish(Cursor& cursor, int tokens) {
   const int unit = policy_->match_unit();
   const int odd_end = layout().keeps_all_rows() ? 0 : loaded_;
-  while (lane.published < tokens) {
-    int end = (lane.published / unit + 1) * unit;
-    if (odd_end > lane.published) end = std::min(end, odd_end);
+  while (cursor.published < tokens) {
+    int end = (cursor.published / unit + 1) * unit;
+    if (odd_end > cursor.published) end = std::min(end, odd_end);
     if (end > tokens) return;
     const int index = (end - 1) / layout().block_size;
-    const int first_token = lane.first_token > index * layout().block_size ? lane.first_token : 0;
-    pools_->publish(lane.pool, pages_.tables()[lane.pool][index],
+    const int first_token = cursor.first_token > index * layout().block_size ? cursor.first_token : 0;
+    pools_->publish(cursor.pool, pages_.tables()[cursor.pool][index],
                     {.key = use_.key(chain_, end), .first_token = first_token});
-    lane.published = end;
+    cursor.published = end;
   }
 }
 
 SharedPages SequencePages::live_pages(int tokens, PageId state) const {
   PageTables tables(layout().pools.size());
-  for (const Lane& lane : lanes_) {
-    const Range live = layout().live_pages(lane.pool, tokens);
-    PageTable& table = tables[lane.pool] = pages_.tables()[lane.pool];
+  for (const Cursor& cursor : cursors_) {
+    const Range live = layout().live_pages(cursor.pool, tokens);
+    PageTable& table = tables[cursor.pool] = pages_.tables()[cursor.pool];
     table.resize(live.end, kNoPage);
     std::fill_n(table.begin(), live.begin, kNoPage);
   }

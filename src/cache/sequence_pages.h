@@ -8,9 +8,18 @@
 
 namespace estafet {
 
-// What a worker needs of the cache to run one chunk. It names pages, which are the same on every rank.
-struct ChunkPages {
-  PageTables tables;
+// Replaces a page table's entries from `first` on.
+struct TableChange {
+  int pool = 0;
+  int first = 0;
+  PageTable pages;
+};
+
+// What a rank needs to run one chunk, beyond what the sequence's earlier plans said. Pages are the same on every rank.
+struct ChunkPlan {
+  bool afresh = false;  // it is the first since the sequence was admitted, and so builds on none
+  std::vector<TokenId> new_tokens;
+  std::vector<TableChange> table_changes;  // pages that a window has left behind stay in the table, and are not read
   PageId state = kNoPage;
   std::vector<StateSave> saves;
   std::vector<PageCopy> copies;  // to be made first
@@ -27,7 +36,11 @@ class SequencePages {
   const TokenChain& chain() const { return chain_; }
   const CacheUse& use() const { return use_; }
   int computed() const { return computed_; }
-  void append(TokenId token) { chain_.append({&token, 1}); }
+  void append(TokenId token);
+  // The next token will be known before its chunk is retired, so that can be planned already. Every known token is.
+  void expect_token() { expects_token_ = true; }
+  // The known tokens, and any that is expected.
+  int length() const { return chain_.size() + (expects_token_ ? 1 : 0); }
 
   Start find_start(Loadable loadable) const;
   // Takes all that the known tokens need at one time, so that a prompt never waits for pages again.
@@ -35,7 +48,7 @@ class SequencePages {
   // Gives every page back, and leaves what is computed in the prefix cache. No step may be in flight.
   void release();
 
-  // The pages that admit() would take at most or, once admitted, that the last known token still lacks.
+  // The pages that admit() would take at most or, once admitted, that the last token still lacks.
   PageCounts shortfall() const;
   // The pools must have room for the shortfall.
   void grow();
@@ -47,7 +60,7 @@ class SequencePages {
 
   // Chunks are planned, and then retired, in order. A finished load is retired as a chunk is.
   // A chunk that ends in a draft is the only one in flight, and is retired up to the last token that was accepted.
-  ChunkPages plan(Range chunk);
+  ChunkPlan plan(Range chunk);
   void retire(int computed);
 
   // Where the load of the Start goes.
@@ -59,27 +72,30 @@ class SequencePages {
 
  private:
   // The sequence's place in a pool of rows.
-  struct Lane {
+  struct Cursor {
     int pool = 0;
     int first_token = 0;  // it never had the rows before this token
     int first_page = 0;   // those before it are let go
     int first_own_page = 0;
     int published = 0;  // tokens
+    int planned = 0;    // leading pages of the table that the ranks know
   };
 
   const CacheLayout& layout() const { return policy_->layout(); }
   int pages_for(int tokens) const { return ceil_div(tokens, layout().block_size); }
-  int table_size(const Lane& lane) const { return count_of(pages_.tables()[lane.pool]); }
+  int table_size(const Cursor& cursor) const { return count_of(pages_.tables()[cursor.pool]); }
+
+  bool is_at_last_token() const { return expects_token_ || computed_ + 1 >= chain_.size(); }
 
   PageCounts pages_to_cover(int tokens) const;
   void cover(int tokens);
   Range own_pages(int pool, const Start& start) const;
   PageCounts pages_needed(const Start& start) const;
   bool could_ever_hold(const Start& start) const;
-  void open_lane(int pool, const Start& start);
-  void leave_pages_behind(Lane& lane);
-  bool worth_caching(const Lane& lane, int page) const;
-  void publish(Lane& lane, int tokens);
+  void open_cursor(int pool, const Start& start);
+  void leave_pages_behind(Cursor& cursor);
+  bool worth_caching(const Cursor& cursor, int page) const;
+  void publish(Cursor& cursor, int tokens);
   SharedPages live_pages(int tokens, PageId state) const;
 
   PagePools* pools_;
@@ -88,11 +104,13 @@ class SequencePages {
   CacheUse use_;
 
   bool admitted_ = false;
+  bool expects_token_ = false;
+  int planned_tokens_ = 0;  // that the ranks know
   int computed_ = 0;
   int loaded_ = 0;
   int fork_ = 0;
   HeldPages pages_;
-  std::vector<Lane> lanes_;
+  std::vector<Cursor> cursors_;
   std::optional<StatePages> state_;
   std::vector<PageCopy> copies_;       // for the first chunk
   std::vector<PageRef> copy_sources_;  // until it has run

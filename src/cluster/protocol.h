@@ -18,7 +18,7 @@
 namespace estafet::control {
 
 // One of the terms. Raise it with any change to the messages below.
-inline constexpr int kProtocolVersion = 2;
+inline constexpr int kProtocolVersion = 3;
 
 // Settings that every rank must share, by name.
 using Terms = std::vector<std::pair<std::string, std::string>>;
@@ -47,6 +47,7 @@ struct Start {
   // With an empty host, the worker uses the interface on which it reaches the head.
   std::optional<UcxTransportOptions> transport;
   Duration idle_link_duration{};
+  bool overlap = false;  // a step is answered at a Collect, and not as soon as it is sampled
 };
 
 // A worker's own for UCC, or everyone's.
@@ -57,6 +58,14 @@ struct Addresses {
 struct Started {
   Endpoint courier;
 };
+
+// Follows a Step that has masked entries, which is sampled then.
+struct Masks {
+  StepMasks masks;
+};
+
+// Asks for the oldest step's answer.
+struct Collect {};
 
 // Steps are answered in order. Only one rank of a replica gives the results.
 struct StepDone {
@@ -89,7 +98,8 @@ struct Farewell {
 };
 
 using ToHead = std::variant<Join, Farewell, Loaded, Addresses, Started, StepDone, CourierReport, Cells, Ping>;
-using ToWorker = std::variant<Welcome, Farewell, Start, Addresses, Step, CourierOrder, CellRequest, Discard, Ping>;
+using ToWorker =
+    std::variant<Welcome, Farewell, Start, Addresses, Step, CourierOrder, CellRequest, Discard, Ping, Masks, Collect>;
 
 std::string encode_for_head(ToHead message);
 std::string encode_for_worker(ToWorker message);

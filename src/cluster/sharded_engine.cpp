@@ -5,42 +5,55 @@
 #include <thread>
 #include <utility>
 
-#include "cluster/crew.h"
 #include "cluster/remote_cells.h"
+#include "cluster/remote_executor.h"
 #include "engine/engine_thread.h"
 
 namespace estafet {
 namespace {
 
+// What steps some replicas together.
+struct StepGroup {
+  StepGroup(RankGroup& ranks, const Topology& topology, Range replicas, bool overlap)
+      : executor(ranks, topology, replicas, overlap, [this] { thread.wake(); }) {}
+
+  RemoteExecutor executor;
+  std::optional<StepDriver> driver;  // once the engines exist
+  DriverThread thread;
+};
+
 // What the engines of one server share.
 class Head final : public RankListener {
  public:
-  Head(const Topology& topology, std::vector<Member> members) : topology_(topology), group_(std::move(members)) {
+  Head(const Topology& topology, std::vector<Member> members, const SchedulerOptions& scheduling)
+      : topology_(topology), scheduling_(scheduling), group_(std::move(members)) {
     for (int first = 0; first < topology.replicas; first += topology.replicas_in_step()) {
-      crews_.emplace_back(group_, topology, Range{first, first + topology.replicas_in_step()});
+      step_groups_.emplace_back(group_, topology, Range{first, first + topology.replicas_in_step()},
+                                scheduling.overlap);
     }
   }
   ~Head() override { stop(); }
 
   RankGroup& group() { return group_; }
-  Crew& crew_of(int replica) { return crews_[replica / topology_.replicas_in_step()]; }
+  StepGroup& step_group_of(int replica) { return step_groups_[replica / topology_.replicas_in_step()]; }
 
   void run(std::vector<EngineBase*> engines) {
     engines_ = std::move(engines);
     group_.report_to(*this);
-    for (auto first = engines_.begin(); Crew& crew : crews_) {
+    for (auto first = engines_.begin(); StepGroup& steps : step_groups_) {
       const auto last = first + topology_.replicas_in_step();
-      crew.start({std::exchange(first, last), last});
+      steps.driver.emplace(std::vector(std::exchange(first, last), last), steps.executor, scheduling_);
+      steps.thread.start(*steps.driver, [this](const std::string& reason) { group_.end(reason); });
     }
   }
 
   void stop() {
     group_.disband();
-    for (Crew& crew : crews_) crew.stop();
+    for (StepGroup& steps : step_groups_) steps.thread.stop();
   }
 
   void on_step_done(int rank, std::vector<EntryResult> results) override {
-    crew_of(topology_.replica_of(rank)).on_step_done(rank, std::move(results));
+    step_group_of(topology_.replica_of(rank)).executor.on_step_done(rank, std::move(results));
   }
 
   void on_report(int rank, const CourierReport& report) override {
@@ -60,8 +73,9 @@ class Head final : public RankListener {
 
  private:
   Topology topology_;
+  SchedulerOptions scheduling_;
   RankGroup group_;
-  std::deque<Crew> crews_;
+  std::deque<StepGroup> step_groups_;
   std::vector<EngineBase*> engines_;
 };
 
@@ -71,7 +85,7 @@ class ShardedEngine final : public EngineBase {
                 ReplicaSetup setup)
       : EngineBase(cells->layout(), setup.options, *setup.observer, std::move(setup.transport), &Clock::now),
         head_(std::move(head)),
-        crew_(head_->crew_of(replica)),
+        steps_(head_->step_group_of(replica).thread),
         ranks_(ranks),
         cells_(std::move(cells)) {
     if (!setup.options.transfer) return;
@@ -87,14 +101,14 @@ class ShardedEngine final : public EngineBase {
   CellAccess& cells() override { return *cells_; }
 
  private:
-  void on_possible_step() override { crew_.wake(); }
+  void on_possible_step() override { steps_.wake(); }
   void discard(bool staged, int pool, Range pages) override {
     head_->group().send_later(ranks_, control::Discard{staged, pool, pages});
   }
   void give_order(CourierOrder order) override { head_->group().send(ranks_, std::move(order)); }
 
   std::shared_ptr<Head> head_;
-  Crew& crew_;
+  DriverThread& steps_;
   Range ranks_;
   std::unique_ptr<RemoteCells> cells_;
   std::jthread transfers_;
@@ -105,7 +119,7 @@ class ShardedEngine final : public EngineBase {
 std::vector<std::unique_ptr<Engine>> start_sharded_engines(const Topology& topology, std::vector<Member> members,
                                                            const std::vector<control::Start>& starts,
                                                            std::vector<ReplicaSetup> replicas, Duration patience) {
-  const auto head = std::make_shared<Head>(topology, std::move(members));
+  const auto head = std::make_shared<Head>(topology, std::move(members), replicas.front().options.scheduler());
   const std::vector<Endpoint> couriers = head->group().start(starts, patience);
   std::vector<std::unique_ptr<Engine>> engines;
   std::vector<EngineBase*> driven;

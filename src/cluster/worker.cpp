@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <cstdlib>
+#include <deque>
 #include <thread>
 #include <utility>
 
@@ -24,7 +25,7 @@ enum GroupId : uint8_t { kTensorGroup = 1, kExpertGroup, kEvenPipe, kOddPipe };
 // Only the last stage has logits.
 void drop_outputs(Step& step) {
   for (StepEntry& entry : step.entries) {
-    entry.sampling = nullptr;
+    entry.samples = false;
     entry.scored = {};
   }
 }
@@ -80,20 +81,40 @@ void Worker::serve(Model& model, Drafter* drafter, control::Loaded loaded) {
   });
   if (start.transport) {
     if (start.transport->host.empty()) start.transport->host = options_.transfer_host.value_or(address_);
-    transport_ = make_ucx_transport(*start.transport);
+    transport_ = options_.open_transport(*start.transport);
   }
   send(control::Started{transport_ ? transport_->endpoint() : Endpoint{}});
   if (transport_) {
     std::thread([&] { run_until_failure("estafet-kv", [&] { run_courier(start.idle_link_duration); }); }).detach();
   }
 
-  const bool reports_tokens = options_.topology.reports_tokens(options_.rank);
-  while (true) {
-    Step step = next_step();
-    if (next_stage_) drop_outputs(step);
-    std::vector<EntryResult> results = shard_->run(step, {});
-    if (!reports_tokens) results.clear();
+  run_steps(start.overlap);
+}
+
+// The calls are those that the head's StepDriver makes of its executor.
+void Worker::run_steps(bool overlap) {
+  std::deque<Step> in_flight;
+  const auto collect = [&] {
+    std::vector<EntryResult> results = shard_->collect(in_flight.front());
+    in_flight.pop_front();
+    if (!options_.topology.reports_tokens(options_.rank)) results.clear();
     send(control::StepDone{std::move(results)});
+  };
+  const auto sample = [&](const StepMasks& masks) {
+    shard_->sample(in_flight.back(), masks);
+    if (!overlap) collect();
+  };
+  while (true) {
+    control::ToWorker message = next_for_steps();
+    if (auto* step = std::get_if<Step>(&message)) {
+      if (next_stage_) drop_outputs(*step);
+      shard_->launch(in_flight.emplace_back(std::move(*step)), {});
+      if (!in_flight.back().has_masks()) sample({});
+    } else if (std::holds_alternative<control::Collect>(message)) {
+      collect();
+    } else {
+      sample(std::get<control::Masks>(message).masks);
+    }
   }
 }
 
@@ -176,10 +197,10 @@ void Worker::run_courier(Duration idle_link_duration) {
   }
 }
 
-Step Worker::next_step() {
+control::ToWorker Worker::next_for_steps() {
   for (Duration rest = kFirstRest;; rest *= 2) {
     std::optional<control::ToWorker> message = inbox_.take(rest < kLastRest ? std::optional(rest) : std::nullopt);
-    if (message) return std::get<Step>(std::move(*message));
+    if (message) return std::move(*message);
     world_.progress();
   }
 }

@@ -25,6 +25,7 @@ struct WorkerOptions {
   // Addresses of this host, for collectives and for KV. Without one, the interface that routes to the head is used.
   std::optional<std::string> collective_host;
   std::optional<std::string> transfer_host;
+  std::function<std::unique_ptr<Transport>(const UcxTransportOptions&)> open_transport;
 };
 
 // One rank's process. It does what the head says, and ends the process the moment that the head is gone, whatever its
@@ -48,7 +49,8 @@ class Worker {
   void listen();
   void answer(const control::CellRequest& request);
   void run_courier(Duration idle_link_duration);
-  Step next_step();
+  [[noreturn]] void run_steps(bool overlap);
+  control::ToWorker next_for_steps();
   void send(control::ToHead message) { connection_->send(control::encode_for_head(std::move(message))); }
 
   WorkerOptions options_;

@@ -30,10 +30,11 @@ class EngineBase::Change {
 
   ~Change() {
     const bool may_step = engine_.core_.settle() || by_ == By::kOthers;
-    const Exchange* exchange = engine_.core_.exchange();
+    const Exchange* exchange = engine_.exchange();
     if (by_ != By::kTransfers && exchange != nullptr && (!exchange->idle() || exchange->outbox.has_mail())) {
       engine_.transport_->wake();
     }
+    if (by_ != By::kSteps) engine_.has_changed_ = true;
     lock_.unlock();
     if (may_step) engine_.on_possible_step();
   }
@@ -48,13 +49,17 @@ EngineBase::EngineBase(CacheLayout layout, const EngineOptions& options, EngineO
                        std::unique_ptr<Transport> transport, TimeSource now)
     : layout_(std::move(layout)),
       transport_(std::move(transport)),
+      mask_maker_(options.start_mask_maker([this](SequenceId sequence, TokenMask mask) {
+        const Change change(*this);
+        core_.planner().on_mask(sequence, std::move(mask));
+      })),
       core_(
-          options, layout_, [this](int pool, Range pages) { discard(/*staged=*/false, pool, pages); }, observer,
-          std::move(now), transport_ ? transport_->endpoint() : Endpoint{}) {
+          options, layout_, [this](int pool, Range pages) { discard(/*staged=*/false, pool, pages); }, *mask_maker_,
+          observer, std::move(now), transport_ ? transport_->endpoint() : Endpoint{}) {
   ESTAFET_CHECK(options.transfer.has_value() == (transport_ != nullptr));
   if (const PageGeometry staging = options.staging_geometry(); staging.pages > 0) {
-    core_.exchange()->holder.add_staging_pool(staging,
-                                              [this](int pool, Range pages) { discard(/*staged=*/true, pool, pages); });
+    exchange()->holder.add_staging_pool(staging,
+                                        [this](int pool, Range pages) { discard(/*staged=*/true, pool, pages); });
   }
   if (!options.trace_file.empty()) trace_.emplace(options.trace_file, core_.now());
   if (!options.tiers) return;
@@ -82,12 +87,12 @@ void EngineBase::abort(RequestId id) {
 
 void EngineBase::decline(const FetchRequest& fetch) {
   const Change change(*this);
-  if (transport_) core_.exchange()->fetcher.release(fetch, core_.now());
+  if (transport_) exchange()->fetcher.release(fetch, core_.now());
 }
 
 void EngineBase::decline(const OfferRequest& offer) {
   const Change change(*this);
-  if (transport_) core_.exchange()->holder.withdraw(offer.lease, core_.now());
+  if (transport_) exchange()->holder.withdraw(offer.lease, core_.now());
 }
 
 void EngineBase::reset_prefix_cache() {
@@ -100,7 +105,7 @@ EngineStatus EngineBase::status() const {
   return core_.status();
 }
 
-std::optional<Ticket> EngineBase::address() const { return core_.address(); }
+std::optional<Ticket> EngineBase::address() const { return core_.peers().address(); }
 
 void EngineBase::fail_all(const std::string& reason) {
   const Change change(*this);
@@ -108,36 +113,40 @@ void EngineBase::fail_all(const std::string& reason) {
 }
 
 void EngineBase::stop() {
+  mask_maker_->close();
   if (chores_) chores_->close();
   const Change change(*this);
   stopping_ = true;
   if (transport_) transport_->wake();
 }
 
-bool EngineBase::is_stopping() const {
-  const std::scoped_lock lock(mutex_);
-  return stopping_;
-}
-
 std::optional<Step> EngineBase::take_step() {
-  std::optional<Step> step;
-  if (const Change change(*this, Change::By::kSteps); !stopping_) step = core_.take_step();
-  if (step) fill_masks(*step);
-  if (step && trace_) step->reports_layers = true;
-  return step;
-}
-
-void EngineBase::finish_step(const Step& step, std::vector<EntryResult> results, Time start, Time end,
-                             std::span<const Time> layer_ends) {
-  if (trace_) trace_->record(step, start, layer_ends, end);
+  if (core_.planner().masks_come_first()) mask_maker_->wait(now() + kMaskGrace);
   const Change change(*this, Change::By::kSteps);
-  if (!stopping_) core_.finish_step(step, std::move(results), end - start);
+  return stopping_ ? std::nullopt : core_.take_step();
 }
 
-bool EngineBase::on_layer_computed(const Step& step, int layer) {
+StepMasks EngineBase::take_masks(const Step& step, Time deadline) {
+  mask_maker_->wait(deadline);
   const std::scoped_lock lock(mutex_);
-  if (core_.on_layer_computed(step, layer)) transport_->wake();
+  return core_.planner().take_masks(step);
+}
+
+bool EngineBase::is_wanted(const Step& step) {
+  if (!has_changed_.exchange(false)) return true;
+  const std::scoped_lock lock(mutex_);
   return !stopping_ && core_.is_wanted(step);
+}
+
+void EngineBase::on_layer_computed(const Step& step, int layer) {
+  const std::scoped_lock lock(mutex_);
+  if (core_.peers().on_layer_computed(step, layer)) transport_->wake();
+}
+
+void EngineBase::finish_step(const Step& step, StepResult result, Time start, Time end) {
+  if (trace_) trace_->record(step, start, result.layer_ends, end);
+  const Change change(*this, Change::By::kSteps);
+  if (!stopping_) core_.finish_step(step, std::move(result.entries), end - start);
 }
 
 bool EngineBase::pump() {
@@ -147,7 +156,7 @@ bool EngineBase::pump() {
   {
     const std::scoped_lock lock(mutex_);
     stopping = stopping_;
-    sleep = stopping ? Duration{} : std::min(sleep, longest_sleep(*core_.exchange()));
+    sleep = stopping ? Duration{} : std::min(sleep, longest_sleep(*exchange()));
   }
   if (stopping) empty_outbox();
   transport_->poll(*this, sleep);
@@ -155,7 +164,7 @@ bool EngineBase::pump() {
   if (core_.now() - last_tick_ >= kTickInterval) {
     const Change change(*this, Change::By::kTransfers);
     last_tick_ = core_.now();
-    core_.tick();
+    core_.peers().tick();
   }
   return !stopping;
 }
@@ -166,8 +175,8 @@ void EngineBase::empty_outbox() {
   std::vector<LinkCommand> commands;
   {
     const std::scoped_lock lock(mutex_);
-    orders.swap(core_.exchange()->outbox.orders);
-    commands.swap(core_.exchange()->outbox.commands);
+    orders.swap(exchange()->outbox.orders);
+    commands.swap(exchange()->outbox.commands);
   }
   for (CourierOrder& order : orders) give_order(std::move(order));
   for (auto& [link, action] : commands) {
@@ -185,27 +194,27 @@ void EngineBase::empty_outbox() {
 
 void EngineBase::on_report(const CourierReport& report) {
   const Change change(*this);
-  core_.exchange()->on_report(report, core_.now());
+  exchange()->on_report(report, core_.now());
 }
 
 void EngineBase::on_heard_from(LinkId link) {
   const std::scoped_lock lock(mutex_);
-  core_.exchange()->fetcher.on_message(link, wire::Heartbeat{}, core_.now());
+  exchange()->fetcher.on_message(link, wire::Heartbeat{}, core_.now());
 }
 
 void EngineBase::on_link_up(LinkId link) {
   const Change change(*this, Change::By::kTransfers);
-  if (Transport::is_incoming(link)) core_.exchange()->holder.on_link_up(link);
+  if (Transport::is_incoming(link)) exchange()->holder.on_link_up(link);
 }
 
 void EngineBase::on_message(LinkId link, std::string_view header, std::span<const std::byte> /*payload*/) {
   const Change change(*this, Change::By::kTransfers);
-  core_.exchange()->receive(link, Transport::is_incoming(link), header, core_.now());
+  exchange()->receive(link, Transport::is_incoming(link), header, core_.now());
 }
 
 void EngineBase::on_link_down(LinkId link, const std::string& reason) {
   const Change change(*this, Change::By::kTransfers);
-  core_.exchange()->on_link_down(link, reason, core_.now());
+  exchange()->on_link_down(link, reason, core_.now());
 }
 
 }  // namespace estafet

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <memory>
 #include <mutex>
@@ -13,8 +14,8 @@
 
 namespace estafet {
 
-// An engine that others drive, wherever its ranks are: one thread takes its steps and another pumps its transfers, or
-// the simulator does both. The core is locked only to decide. Computing and copying happen outside the lock, so
+// An engine that others drive, wherever its ranks are: a StepDriver takes its steps and a thread pumps its transfers,
+// or the simulator does both. The core is locked only to decide. Computing and copying happen outside the lock, so
 // neither stalls the other.
 class EngineBase : public Engine, protected TransportListener {
  public:
@@ -31,9 +32,14 @@ class EngineBase : public Engine, protected TransportListener {
 
   // Nothing once the engine is stopping.
   std::optional<Step> take_step();
+  // For the latest step. It waits for its masks, but not past `deadline`.
+  StepMasks take_masks(const Step& step, Time deadline);
+  // False once its requests have all gone. It takes the lock only if something has happened since the last call.
+  bool is_wanted(const Step& step);
+  void on_layer_computed(const Step& step, int layer);
   // Steps finish in the order in which they were taken.
-  void finish_step(const Step& step, std::vector<EntryResult> results, Time start, Time end,
-                   std::span<const Time> layer_ends = {});
+  void finish_step(const Step& step, StepResult result, Time start, Time end);
+  Time now() const { return core_.now(); }
 
   // One round of sending and receiving, which sleeps if there is nothing to do. False once the engine is stopping.
   bool pump();
@@ -57,11 +63,7 @@ class EngineBase : public Engine, protected TransportListener {
   // Called by pump(), for a courier that shares its transport. Returns how long that may sleep.
   virtual Duration move_parcels() { return std::chrono::hours(1); }
 
-  Time now() const { return core_.now(); }
   Transport* transport() const { return transport_.get(); }
-  bool is_stopping() const;
-  // False if the step should be abandoned.
-  bool on_layer_computed(const Step& step, int layer);
   void on_heard_from(LinkId link);
 
   void on_link_up(LinkId link) override;
@@ -71,6 +73,7 @@ class EngineBase : public Engine, protected TransportListener {
  private:
   class Change;
 
+  Exchange* exchange() { return core_.peers().exchange(); }
   void empty_outbox();
 
   CacheLayout layout_;
@@ -78,7 +81,9 @@ class EngineBase : public Engine, protected TransportListener {
   std::optional<StepTrace> trace_;
 
   mutable std::mutex mutex_;
+  std::unique_ptr<MaskMaker> mask_maker_;
   Core core_;
+  std::atomic<bool> has_changed_ = false;
   Time last_tick_;
   bool stopping_ = false;
   std::unique_ptr<ChoreRunner> chores_;  // for the tiers

@@ -1,6 +1,5 @@
 #include "engine/local_engine.h"
 
-#include <atomic>
 #include <thread>
 #include <utility>
 
@@ -19,27 +18,19 @@ class ThreadedEngine final : public LocalEngine {
       log_error("the engine has failed: {}", reason);
       fail_all(reason);
     };
-    steps_ = repeat_on_thread("estafet-steps", [this] { return run_steps(); }, on_failure);
+    steps_.start(driver(), on_failure);
     if (options.transfer) transfers_ = repeat_on_thread("estafet-kv", [this] { return pump(); }, on_failure);
   }
 
-  ~ThreadedEngine() override { stop(); }
+  ~ThreadedEngine() override {
+    stop();
+    steps_.stop();
+  }
 
  private:
-  void on_possible_step() override {
-    may_step_ = 1;
-    may_step_.notify_one();
-  }
+  void on_possible_step() override { steps_.wake(); }
 
-  bool run_steps() {
-    may_step_.wait(0);
-    may_step_ = 0;
-    while (const std::optional<Step> step = take_step()) run(*step);
-    return !is_stopping();
-  }
-
-  std::atomic<int> may_step_ = 0;  // an int is what the kernel can wait on
-  std::jthread steps_;
+  DriverThread steps_;
   std::jthread transfers_;
 };
 
@@ -52,19 +43,12 @@ LocalEngine::LocalEngine(Model& model, const EngineOptions& options, EngineObser
 
 LocalEngine::LocalEngine(std::unique_ptr<Shard> shard, const EngineOptions& options, EngineObserver& observer,
                          std::unique_ptr<Transport> transport, TimeSource now)
-    : EngineBase(shard->layout(), options, observer, std::move(transport), std::move(now)), shard_(std::move(shard)) {
+    : EngineBase(shard->layout(), options, observer, std::move(transport), std::move(now)),
+      shard_(std::move(shard)),
+      // A device that steps overlap on has been given the whole step before anything could end it.
+      executor_(*this, *shard_, /*abandons=*/!options.overlap),
+      driver_({this}, executor_, options.scheduler()) {
   if (options.transfer) courier_.emplace(*shard_, 0, *this->transport(), options.transfer->idle_link_duration);
-}
-
-void LocalEngine::run(const Step& step) {
-  const Time start = now();
-  std::vector<Time> layer_ends;
-  std::vector<EntryResult> results = shard_->run(step, [&](int layer) {
-    if (step.reports_layers) shard_->wait_for_device();
-    layer_ends.push_back(now());
-    return on_layer_computed(step, layer);
-  });
-  finish_step(step, std::move(results), start, now(), layer_ends);
 }
 
 void LocalEngine::give_order(CourierOrder order) { courier_->obey(std::move(order), now()); }

@@ -5,7 +5,7 @@
 
 #include "engine/courier/courier.h"
 #include "engine/engine_base.h"
-#include "engine/steps/shard.h"
+#include "engine/steps/local_executor.h"
 
 namespace estafet {
 
@@ -18,8 +18,7 @@ class LocalEngine : public EngineBase {
               std::unique_ptr<Transport> transport, TimeSource now, Drafter* drafter = nullptr);
 
   CellAccess& cells() override { return *shard_; }
-  // Steps run in the order in which they were taken.
-  void run(const Step& step);
+  StepDriver& driver() { return driver_; }
 
  private:
   LocalEngine(std::unique_ptr<Shard> shard, const EngineOptions& options, EngineObserver& observer,
@@ -36,6 +35,8 @@ class LocalEngine : public EngineBase {
   void on_link_down(LinkId link, const std::string& reason) override;
 
   std::unique_ptr<Shard> shard_;
+  LocalExecutor executor_;
+  StepDriver driver_;
   std::optional<Courier> courier_;  // with a transport
 };
 

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 
 #include "cache/layout.h"
+#include "engine/masks/mask_maker.h"
 #include "scheduler/scheduler.h"
 #include "tiers/options.h"
 #include "transfer/options.h"
@@ -23,17 +26,20 @@ struct EngineOptions {
   bool prefix_caching = true;
   int prefix_match_unit = 0;  // divides the block size; 0 is the block size
   int pipeline_stages = 1;
+  bool overlap = false;    // see SchedulerOptions
   std::string trace_file;  // empty for none
   std::optional<TransferOptions> transfer;
   std::optional<SpeculationOptions> speculation;  // whoever runs the steps has the drafter
   std::optional<TierOptions> tiers;
+  std::function<std::unique_ptr<MaskMaker>(DeliverMask)> start_mask_maker = start_mask_threads;
 
   SchedulerOptions scheduler() const {
     return {.max_batched_tokens = max_batched_tokens,
             .max_sequences = max_sequences,
             .max_chunk_tokens = long_prefill_threshold,
             .steps_at_once = pipeline_stages,
-            .match_unit = prefix_match_unit};
+            .match_unit = prefix_match_unit,
+            .overlap = overlap};
   }
 
   // With no pages, if there is no staging pool.

@@ -50,8 +50,21 @@ void Scheduler::append(SequenceId id, TokenId token) {
 void Scheduler::accept(SequenceId id, std::span<const TokenId> tokens) {
   Sequence& sequence = at(id);
   for (const TokenId token : tokens) sequence.pages.append(token);
-  sequence.accepted = count_of(tokens);
-  sequence.scheduled += sequence.accepted;
+  sequence.correction = count_of(tokens);
+  sequence.scheduled += sequence.correction;
+}
+
+void Scheduler::expect(SequenceId id, TokenId placeholder) {
+  Sequence& sequence = at(id);
+  ESTAFET_CHECK(sequence.in_flight() && sequence.scheduled == sequence.pages.chain().size());
+  sequence.pages.expect_token();
+  sequence.placeholder = placeholder;
+}
+
+void Scheduler::take_back_last_token(SequenceId id) {
+  Sequence& sequence = at(id);
+  sequence.correction = -1;
+  --sequence.scheduled;
 }
 
 void Scheduler::finish_load(SequenceId id) {
@@ -77,12 +90,14 @@ void Scheduler::resume(SequenceId id, Loadable loadable) {
   sequence.loadable = loadable;
 }
 
-Schedule Scheduler::next(const DraftWish& wish) {
+Schedule Scheduler::next(const DraftWish& wish, const MaySample& may_sample) {
   Schedule schedule;
+  // No sequence in flight can be preempted, so the step that would have to waits for the one before it.
+  if (options_.overlap && !in_flight_.empty() && !streams_have_room()) return schedule;
   int budget = options_.max_batched_tokens;
-  const bool all_grew = schedule_streams(budget, schedule);
+  const bool all_grew = schedule_streams(budget, may_sample, schedule);
   const int streams = count_of(schedule.chunks);
-  schedule_prompts(budget, all_grew && schedule.preempted.empty(), schedule);
+  schedule_prompts(budget, all_grew && schedule.preempted.empty(), may_sample, schedule);
   if (schedule.chunks.empty()) return schedule;
 
   // Only now, so that drafts and snapshots take no page that a sequence needs.
@@ -91,19 +106,29 @@ Schedule Scheduler::next(const DraftWish& wish) {
   for (int index = 0; Chunk& chunk : schedule.chunks) {
     step.chunks.emplace_back(chunk.id, chunk.tokens);
     if (wish && index++ < streams) budget -= add_draft(chunk, std::min(wish(chunk.id, streams), budget));
-    chunk.pages = at(chunk.id).pages.plan(chunk.tokens);
+    chunk.plan = at(chunk.id).pages.plan(chunk.tokens);
   }
   return schedule;
 }
 
+bool Scheduler::streams_have_room() const {
+  PageCounts pages(pools_.layout().pools.size());
+  for (const auto& [key, sequence] : sequences_) {
+    const bool is_stream = sequence.stage == Stage::kRunning && sequence.unscheduled() == 1;
+    if (is_stream && sequence.pages.covered() == sequence.scheduled)
+      pages = sum_of(std::move(pages), sequence.pages.shortfall());
+  }
+  return pools_.has_room(std::move(pages));
+}
+
 // Sequences that lack one token go first, so streams keep their pace while prompts arrive. False if one found no page.
-bool Scheduler::schedule_streams(int& budget, Schedule& schedule) {
+bool Scheduler::schedule_streams(int& budget, const MaySample& may_sample, Schedule& schedule) {
   const int most = ceil_div(admitted_, options_.steps_at_once);
   Pacer::Allowance unlimited;
   bool all_grew = true;
   for (auto& [key, sequence] : sequences_) {
     if (budget == 0 || count_of(schedule.chunks) == most) break;
-    if (sequence.stage != Stage::kRunning || sequence.unscheduled() != 1) continue;
+    if (sequence.stage != Stage::kRunning || sequence.unscheduled() != 1 || !may_sample(sequence.id)) continue;
     if (grow(sequence, schedule.preempted)) {
       budget -= schedule_chunk(sequence, budget, unlimited, schedule.chunks);
     } else {
@@ -114,7 +139,7 @@ bool Scheduler::schedule_streams(int& budget, Schedule& schedule) {
 }
 
 // Nothing overtakes a sequence that does not fit, or a long prompt could wait for ever.
-void Scheduler::schedule_prompts(int& budget, bool admitting, Schedule& schedule) {
+void Scheduler::schedule_prompts(int& budget, bool admitting, const MaySample& may_sample, Schedule& schedule) {
   Pacer::Allowance allowance = schedule.chunks.empty() ? Pacer::Allowance() : pacer_.allowance_beside_streams();
   for (auto& [key, sequence] : sequences_) {
     if (budget == 0) break;
@@ -124,7 +149,8 @@ void Scheduler::schedule_prompts(int& budget, bool admitting, Schedule& schedule
                   admit(sequence, PageCounts(pools_.layout().pools.size()), schedule.admitted);
     }
     if (sequence.stage != Stage::kRunning) continue;
-    budget -= schedule_chunk(sequence, budget, allowance, schedule.chunks);
+    const int ready = sequence.unscheduled() - (may_sample(sequence.id) ? 0 : 1);
+    budget -= schedule_chunk(sequence, std::min(budget, ready), allowance, schedule.chunks);
     // A prompt that was cut short keeps later ones from taking pages that they could not use yet.
     if (sequence.unscheduled() > 0 && options_.max_chunk_tokens == 0) admitting = false;
   }
@@ -161,7 +187,9 @@ void Scheduler::retire_step(std::optional<double> seconds) {
   std::vector<Range> ranges;
   for (const auto& [id, tokens] : in_flight_.front().chunks) {
     ranges.push_back(tokens);
-    if (contains(id)) at(id).pages.retire(tokens.end + std::exchange(at(id).accepted, 0));
+    if (!contains(id)) continue;
+    Sequence& sequence = at(id);
+    sequence.pages.retire(tokens.end + std::exchange(sequence.correction, 0));
   }
   if (seconds) pacer_.observe(ranges, *seconds);
   in_flight_.pop_front();
@@ -218,14 +246,15 @@ void Scheduler::preempt(Sequence& sequence) {
   --admitted_;
 }
 
-int Scheduler::schedule_chunk(Sequence& sequence, int budget, Pacer::Allowance& allowance,
+int Scheduler::schedule_chunk(Sequence& sequence, int most, Pacer::Allowance& allowance,
                               std::vector<Chunk>& chunks) const {
-  int count = std::min(sequence.pages.covered() - sequence.scheduled, budget);
+  int count = std::min(sequence.pages.covered() - sequence.scheduled, most);
   if (options_.max_chunk_tokens > 0) count = std::min(count, options_.max_chunk_tokens);
   count = allowance.take({sequence.scheduled, sequence.scheduled + count});
   if (count == 0) return 0;
   chunks.push_back({.id = sequence.id, .tokens = {sequence.scheduled, sequence.scheduled + count}});
   sequence.scheduled += count;
+  if (sequence.scheduled > sequence.pages.chain().size()) chunks.back().placeholder = sequence.placeholder;
   return count;
 }
 

@@ -21,11 +21,13 @@ struct SchedulerOptions {
   int max_chunk_tokens = 0;  // 0 leaves a chunk to the step's budget
   int steps_at_once = 1;     // a pipeline's stages, which share out the streams
   int match_unit = 0;        // see CachePolicy
+  bool overlap = false;      // a step is planned while the one before it runs; not in a pipeline
 
+  int steps_in_flight() const { return overlap ? 2 : steps_at_once; }
   // The most tokens of one sequence that are scheduled and not yet computed.
   int lookahead() const {
     const int chunk = max_chunk_tokens > 0 ? std::min(max_chunk_tokens, max_batched_tokens) : max_batched_tokens;
-    return static_cast<int>(std::min<int64_t>(int64_t{chunk} * steps_at_once, std::numeric_limits<int>::max()));
+    return static_cast<int>(std::min<int64_t>(int64_t{chunk} * steps_in_flight(), std::numeric_limits<int>::max()));
   }
 };
 
@@ -47,8 +49,9 @@ struct Admission {
 struct Chunk {
   SequenceId id = 0;
   Range tokens;
-  ChunkPages pages;
-  int drafted = 0;  // how many of the tokens lie past the known ones
+  ChunkPlan plan;
+  int drafted = 0;                     // how many of the tokens are guesses past the known ones
+  std::optional<TokenId> placeholder;  // if its one token is only expected
 };
 
 struct Schedule {
@@ -59,6 +62,8 @@ struct Schedule {
 
 // How many draft tokens a sequence would run after its last known one, in a step where `streams` sequences decode.
 using DraftWish = std::function<int(SequenceId id, int streams)>;
+// Whether a sequence's last token may run, which yields its next one.
+using MaySample = std::function<bool(SequenceId id)>;
 
 // Decides which tokens run next. It knows no phases, only how many of a sequence's tokens are known, scheduled and
 // computed. It has no clock, thread, socket or tensor.
@@ -73,6 +78,11 @@ class Scheduler {
   // A step in flight keeps the sequence's pages until it retires.
   void remove(SequenceId id);
   void append(SequenceId id, TokenId token);
+  // The step in flight yields the sequence's next token. Until append() brings it, it may be scheduled as
+  // `placeholder`.
+  void expect(SequenceId id, TokenId placeholder);
+  // Before a chunk retires: its last token is to run again. Not with a state.
+  void take_back_last_token(SequenceId id);
   // Before a chunk with a draft retires: those of the draft's tokens that were right.
   void accept(SequenceId id, std::span<const TokenId> tokens);
   void finish_load(SequenceId id);
@@ -81,7 +91,7 @@ class Scheduler {
   void resume(SequenceId id, Loadable loadable);
 
   // Drafts get only the tokens and the pages that nothing else wants.
-  Schedule next(const DraftWish& wish = {});
+  Schedule next(const DraftWish& wish = {}, const MaySample& may_sample = [](SequenceId) { return true; });
   // Admits only sequences that load, so their transfers need not wait for the running step.
   std::vector<Admission> admit_loads();
   // The oldest step in flight is done, and ran for `seconds`, unless it was abandoned.
@@ -108,10 +118,11 @@ class Scheduler {
     SequencePages pages;
     Stage stage = Stage::kWaiting;
     bool held = false;
-    int scheduled = 0;  // of the known tokens
-    int accepted = 0;   // of the draft in flight
+    int scheduled = 0;   // of the known and expected tokens
+    int correction = 0;  // of the end of the chunk that retires next
+    TokenId placeholder = 0;
 
-    int unscheduled() const { return pages.chain().size() - scheduled; }
+    int unscheduled() const { return pages.length() - scheduled; }
     bool in_flight() const { return scheduled > pages.computed(); }
   };
 
@@ -123,15 +134,16 @@ class Scheduler {
   Sequence& at(SequenceId id) { return sequences_.at({priorities_.at(id), id}); }
   const Sequence& at(SequenceId id) const { return sequences_.at({priorities_.at(id), id}); }
 
-  bool schedule_streams(int& budget, Schedule& schedule);
-  void schedule_prompts(int& budget, bool admitting, Schedule& schedule);
+  bool streams_have_room() const;
+  bool schedule_streams(int& budget, const MaySample& may_sample, Schedule& schedule);
+  void schedule_prompts(int& budget, bool admitting, const MaySample& may_sample, Schedule& schedule);
   int add_draft(Chunk& chunk, int wanted);
   bool make_room(const PageCounts& pages);
   bool admit(Sequence& sequence, const PageCounts& reserved, std::vector<Admission>& admitted);
   bool grow(Sequence& sequence, std::vector<SequenceId>& preempted);
   Sequence* find_victim(const Sequence& claimant);
   void preempt(Sequence& sequence);
-  int schedule_chunk(Sequence& sequence, int budget, Pacer::Allowance& allowance, std::vector<Chunk>& chunks) const;
+  int schedule_chunk(Sequence& sequence, int most, Pacer::Allowance& allowance, std::vector<Chunk>& chunks) const;
 
   SchedulerOptions options_;
   PagePools& pools_;

@@ -44,6 +44,14 @@ def test_a_layout_is_exact(model_and_reference, family, layout):
 
 
 @pytest.mark.parametrize(
+    ("family", "layout"), [("qwen3_moe", "-dp 2 -tp 2 -ep"), ("gemma3", "-dp 2"), ("qwen3_5", "-tp 2")]
+)
+def test_overlapping_steps_are_exact(model_and_reference, family, layout):
+    model, alone = model_and_reference(family)
+    check_layout(model, layout, alone, overlap=True)
+
+
+@pytest.mark.parametrize(
     ("family", "layouts", "mode", "staged"),
     [
         ("qwen3", SPLITS[0], "pull", False),

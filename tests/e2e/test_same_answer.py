@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import serve, wait_until
+from harness.layouts import OVERLAP
 from harness.split import ROUTE, answer, random_prompt, request_for, wait_until_idle
 from make_tiny_checkpoint import make_checkpoint
 
@@ -68,6 +69,18 @@ def test_after_preemption(model, caching):
         crowd = server.post_ok(ROUTE, {**REQUESTS[1], "prompt": [REQUESTS[1]["prompt"]] * 20})
         assert server.metric("num_preemptions_total") > 0
         assert answer(crowd) == alone[1] * 20
+        assert all_at_once(server) == alone
+        wait_until_idle(server)
+
+
+def test_with_overlapping_steps(model):
+    arguments, alone = model
+    small = ["--num-gpu-blocks-override", 40, "--max-model-len", 640, "--max-num-batched-tokens", 100]
+    with serve(*arguments, *small, env=OVERLAP) as server:
+        crowd = server.post_ok(ROUTE, {**REQUESTS[1], "prompt": [REQUESTS[1]["prompt"]] * 20})
+        assert server.metric("num_preemptions_total") > 0
+        assert answer(crowd) == alone[1] * 20
+        assert all_at_once(server) == alone
         assert all_at_once(server) == alone
         wait_until_idle(server)
 

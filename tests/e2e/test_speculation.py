@@ -7,6 +7,7 @@ import pytest
 
 from harness import expect_startup_failure, serve, start_all
 from harness.families import all_families, make_model
+from harness.layouts import OVERLAP
 from harness.split import ROUTE, Pair, answer, instance, random_prompt, request_for, transferred, wait_until_idle
 
 LAYOUTS = {
@@ -53,7 +54,11 @@ def test_answers_are_the_same_alone_split_and_sharded(family, tmp_path):
     plain = instance(tmp_path, "kv_both", *PLAIN, "--block-size", 48)
     looking_up = instance(tmp_path, "kv_both", *PLAIN, *ngram(num_speculative_tokens=5))
     sharded = serve(
-        tmp_path, *PLAIN, *LAYOUTS[family.name], *speculating(model=str(tmp_path), num_speculative_tokens=3)
+        tmp_path,
+        *PLAIN,
+        *LAYOUTS[family.name],
+        *speculating(model=str(tmp_path), num_speculative_tokens=3),
+        env=OVERLAP,
     )
     with start_all(plain, looking_up, sharded):
         expected = answers(plain)

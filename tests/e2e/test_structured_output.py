@@ -9,7 +9,8 @@ import jsonschema
 import pytest
 
 from api_support import CHAT, COMPLETIONS, HELLO, assert_refused, chunks_of, load_tokenizer, text_of
-from harness import start_all
+from harness import serve, start_all
+from harness.layouts import OVERLAP
 from router_support import Fault, Gate, Router, by_choice, instance, transferred, wait_for_idle
 from schemas import DIGIT, REFUSED, SCHEMAS, WORD, list_of, record
 
@@ -98,6 +99,13 @@ def test_a_bad_constraint_is_refused(reference, outputs):
 def test_resumed_tokens_must_follow_the_grammar(reference):
     body = {"prompt": "a", "stream": True, "guided_choice": ["no"], "estafet_resume": [{"index": 0, "token_ids": [7]}]}
     assert_refused(reference.post(COMPLETIONS, body), "estafet_resume")
+
+
+@pytest.mark.parametrize(("flags", "env"), [([], OVERLAP), (["-tp", 2], OVERLAP), (["-pp", 2], {})], ids=str)
+def test_masks_reach_overlapping_steps_and_workers(tiny_model, reference, sampling, flags, env):
+    request = {"n": 3, "response_format": schema_format(list_of(record(name=WORD, age=DIGIT))), **sampling}
+    with serve(tiny_model, *flags, env=env) as server:
+        assert server.chat(HELLO, **request)["choices"] == reference.chat(HELLO, **request)["choices"]
 
 
 def test_a_document_outlives_its_decode_instance(tiny_model, sampling):

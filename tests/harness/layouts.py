@@ -23,6 +23,7 @@ from harness.split import (
 from make_tiny_checkpoint import write_tokenizer
 
 # Chunks are far shorter than prompts, so a pipeline has several of one sequence in flight.
+OVERLAP = {"ESTAFET_OVERLAP_STEPS": 1}
 SMALL_STEPS = ["--max-num-batched-tokens", 48]
 BODIES = [
     request_for(random_prompt(150, seed=1), prompt_logprobs=1),
@@ -58,8 +59,8 @@ def answers_of(server: Server) -> list[Any]:
     return [(answer(reply), reply["choices"][0].get("prompt_logprobs")) for reply in replies]
 
 
-def check_layout(model: Path, layout: str, alone: Server) -> None:
-    with serve(model, *shlex.split(layout), *SMALL_STEPS) as server:
+def check_layout(model: Path, layout: str, alone: Server, overlap: bool = False) -> None:
+    with serve(model, *shlex.split(layout), *SMALL_STEPS, env=OVERLAP if overlap else {}) as server:
         assert answers_of(server) == answers_of(alone), layout
         wait_until_idle(server)
         assert server.terminate() == 0

@@ -12,6 +12,7 @@
 #include "cli/stack/local_ranks.h"
 #include "cli/stack/model_loading.h"
 #include "cluster/worker.h"
+#include "net/ucx_transport.h"
 
 namespace estafet {
 namespace {
@@ -85,7 +86,8 @@ int run_worker(std::span<const std::string> args) {
                  .patience = parallel.patience,
                  .eager_wait = has_own_cores ? kEagerWaitWithOwnCores : kEagerWaitOnSharedCores,
                  .collective_host = environment_text("VLLM_HOST_IP"),
-                 .transfer_host = environment_text("VLLM_NIXL_SIDE_CHANNEL_HOST")});
+                 .transfer_host = environment_text("VLLM_NIXL_SIDE_CHANNEL_HOST"),
+                 .open_transport = make_ucx_transport});
   try {
     load_and_serve(worker, *flags, settings, available_bytes);
   } catch (const std::exception& error) {

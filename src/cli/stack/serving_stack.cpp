@@ -9,6 +9,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "checkpoint/weights.h"
+#include "cli/flags/environment.h"
 #include "cli/settings/event_config.h"
 #include "cli/stack/device.h"
 #include "cli/stack/model_files.h"
@@ -83,6 +84,13 @@ std::unique_ptr<Transport> open_side_channel(const Flags& flags, ServeSettings& 
   return make_ucx_transport(settings.transfer->transport);
 }
 
+// A pipeline's first stage never sees the samples that placeholders stand for.
+void choose_overlap(const Flags& flags, ServeSettings& settings) {
+  const bool wanted = device_capabilities(flags).asynchronous || environment_switch("ESTAFET_OVERLAP_STEPS");
+  settings.engine.overlap = wanted && settings.engine.pipeline_stages == 1;
+  settings.cache.lookahead = settings.engine.scheduler().lookahead();
+}
+
 std::vector<EventOutlet> outlets_of(const ServingStack& stack) {
   std::vector<EventOutlet> outlets;
   outlets.reserve(stack.publishers.size());
@@ -97,6 +105,7 @@ std::vector<EventOutlet> outlets_of(const ServingStack& stack) {
 
 ServingStack start_serving_stack(const Flags& flags, ServeSettings settings, http::EventLoop& loop) {
   ServingStack stack;
+  choose_overlap(flags, settings);
   const bool has_workers = settings.parallel.has_workers();
   if (!has_workers) {
     if (settings.backend.threads == 0) settings.backend.threads = default_thread_count();

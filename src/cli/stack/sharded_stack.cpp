@@ -49,6 +49,7 @@ std::vector<control::Start> starts_of(const ServeSettings& settings) {
   const Range local = settings.parallel.local_ranks;
   std::vector<control::Start> starts(settings.parallel.topology.ranks(),
                                      {settings.engine.geometry, settings.engine.staging_geometry()});
+  for (control::Start& start : starts) start.overlap = settings.engine.overlap;
   for (int rank = 0; rank < count_of(starts) && settings.transfer; ++rank) {
     UcxTransportOptions& transport = starts[rank].transport.emplace(settings.transfer->transport);
     transport.port = 0;

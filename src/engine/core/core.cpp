@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/log.h"
+
 namespace estafet {
 namespace {
 
@@ -25,58 +27,56 @@ void drop_what_cannot_apply(Request& request, const EngineOptions& options) {
 
 }  // namespace
 
-Core::Core(const EngineOptions& options, const CacheLayout& layout, DiscardPages discard, EngineObserver& observer,
-           TimeSource now, Endpoint endpoint)
+Core::Core(const EngineOptions& options, const CacheLayout& layout, DiscardPages discard, MaskMaker& masks,
+           EngineObserver& observer, TimeSource now, Endpoint endpoint)
     : options_(options),
       observer_(observer),
       now_(std::move(now)),
-      endpoint_(std::move(endpoint)),
       pools_(layout, std::move(discard)),
       journal_(pools_, observer.block_event_sink()),
-      scheduler_(options.scheduler(), pools_, [this] { return exchange_ && exchange_->holder.evict_conversation(); }),
-      speculator_(options.speculation ? options.speculation->draft_length : std::nullopt),
-      longest_sequence_(scheduler_.policy().longest_sequence(kMostTokensInASequence)),
-      last_progress_(now_()) {
-  if (options.transfer) exchange_.emplace(*options.transfer, layout);
-}
+      scheduler_(options.scheduler(), pools_, [this] { return peers_.evict_conversation(); }),
+      tiers_(scheduler_, jobs_, *this, now_),
+      peers_(options_, std::move(endpoint), scheduler_, jobs_, tiers_, *this, observer, now_),
+      planner_(options_, scheduler_, jobs_, peers_, masks),
+      longest_sequence_(scheduler_.policy().longest_sequence(kMostTokensInASequence)) {}
 
 RequestId Core::submit(Request request, OutputSink sink) {
   drop_what_cannot_apply(request, options_);
   check_room(request);
-  const RequestId id = std::exchange(next_id_, next_id_ + request.choices);
   unfinished_choices_ += request.choices;
-  Job& job = jobs_.emplace(id, Job(id, std::move(request), options_, std::move(sink), observer_, now_())).first->second;
+  Job& job = jobs_.add(std::move(request), options_, std::move(sink), observer_, now_());
+  const RequestId id = job.id();
 
-  const bool fetching = job.request().fetch && start_fetch(job);
+  const bool fetching = job.request().fetch && peers_.start_fetch(job);
   if (!job.lead()) {
     start_followers(job);
-  } else if (job.offers(Handover::kPrompt) && !offer_prompt(job)) {
+  } else if (job.offers(Handover::kPrompt) && !peers_.offer_prompt(job)) {
     finish_choice(job, {.finish = FinishReason::kLength});
   } else if (!fetching) {
     scheduler_.add(job.spec(job.choice_of(*job.lead())));
-    search_tiers(*job.lead());
+    tiers_.search(*job.lead());
   }
-  forget_if_finished(job);
+  jobs_.forget_if_finished(job);
   return id;
 }
 
 void Core::stop_choice(RequestId id, int choice) {
-  const auto found = jobs_.find(id);
-  if (found == jobs_.end()) return;
-  Job& job = found->second;
+  Job* found = jobs_.find(id);
+  if (found == nullptr) return;
+  Job& job = *found;
   if (choice < 0 || choice >= job.request().choices || job.finished(choice)) return;
   finish_choice(job, {.choice = choice, .finish = FinishReason::kStop});
   if (job.sequence_of(choice) == job.lead() && !job.prompt_done()) start_followers(job);
-  forget_if_finished(job);
+  jobs_.forget_if_finished(job);
 }
 
 void Core::abort(RequestId id) {
-  if (const auto found = jobs_.find(id); found != jobs_.end()) end_job(found->second, std::nullopt);
+  if (Job* job = jobs_.find(id)) end_job(*job, std::nullopt);
 }
 
 void Core::fail_all(const std::string& reason) {
   failure_ = reason;
-  while (!jobs_.empty()) end_job(jobs_.begin()->second, Error(ErrorKind::kInternal, reason));
+  while (Job* job = jobs_.oldest()) end_job(*job, Error(ErrorKind::kInternal, reason));
 }
 
 void Core::reset_prefix_cache() {
@@ -85,66 +85,39 @@ void Core::reset_prefix_cache() {
 }
 
 bool Core::settle() {
-  bool changed = exchange_ && settle_transfers();
-  changed |= settle_tiers();
+  bool changed = peers_.settle();
+  if (peers_.is_fetching() && scheduler_.waiting_count() > 0) {
+    for (const Admission& admission : scheduler_.admit_loads()) {
+      on_admitted(admission);
+      changed = true;
+    }
+  }
+  changed |= tiers_.settle();
   changed |= std::exchange(last_held_pages_, pools_.held()) != pools_.held();
   journal_.flush();
   return changed;
 }
 
 std::optional<Step> Core::take_step() {
-  Schedule schedule =
-      scheduler_.next([this](SequenceId id, int streams) { return speculator_.length_to_verify(id, streams); });
+  Schedule schedule = planner_.schedule();
   for (const SequenceId sequence : schedule.preempted) {
     observer_.count(EngineCounter::kPreemptions, 1);
-    if (exchange_) exchange_->holder.detach(sequence);
-    search_tiers(sequence);
+    peers_.on_pages_taken(sequence);
+    tiers_.search(sequence);
   }
   for (const Admission& admission : schedule.admitted) on_admitted(admission);
   if (schedule.chunks.empty()) return std::nullopt;
-
-  Step step;
-  std::vector<SharedPages>& pins = staging_pins_.emplace_back();
-  const Time now = now_();
-  for (auto& [id, chunk, pages, drafted] : schedule.chunks) {
-    step.entries.push_back({.sequence = id,
-                            .chunk = chunk,
-                            .tokens = scheduler_.tokens(id),
-                            .pages = std::move(pages),
-                            .drafted = drafted});
-    Job& job = *find_job(id);
-    job.describe(step.entries.back(), now);
-    if (!job.offers(Handover::kPrompt)) continue;
-    step.reports_layers = true;
-    if (auto staged = exchange_->holder.on_scheduled(id, scheduler_.pages(id).share(), chunk.end)) {
-      step.staging.push_back(std::move(staged->staging));
-      pins.push_back(std::move(staged->pages));
-    }
-  }
-  speculator_.complete(step);
-  return step;
+  return planner_.make_step(std::move(schedule.chunks), now_());
 }
 
 bool Core::is_wanted(const Step& step) const {
   return std::ranges::any_of(step.entries, [&](const StepEntry& entry) { return scheduler_.contains(entry.sequence); });
 }
 
-bool Core::on_layer_computed(const Step& step, int layer) {
-  if (!exchange_) return false;
-  bool awaited = false;
-  for (const StepEntry& entry : step.entries) {
-    awaited |= exchange_->holder.on_layer_computed(entry.sequence, entry.chunk.end, layer);
-  }
-  return awaited;
-}
-
 void Core::finish_step(const Step& step, std::vector<EntryResult> results, Duration duration) {
   ESTAFET_CHECK(!results.empty() || !is_wanted(step));
-  if (!results.empty()) speculator_.observe(step, results, duration);
-  accept_drafts(step, results);
-  scheduler_.retire_step(results.empty() ? std::nullopt : std::optional(to_seconds(duration)));
-  staging_pins_.pop_front();
-  last_progress_ = now_();
+  planner_.retire(step, results, duration);
+  peers_.on_step_finished();
   for (size_t index = 0; index < results.size(); ++index) {
     const StepEntry& entry = step.entries[index];
     if (scheduler_.contains(entry.sequence)) finish_entry(entry, std::move(results[index]));
@@ -159,17 +132,8 @@ EngineStatus Core::status() const {
                       .usage = pools_.usage(),
                       .drained = jobs_.empty(),
                       .failure = failure_};
-  if (tiers_) {
-    status.tiers = tiers_->statistics();
-    status.drained = status.drained && tiers_->saver.copies() == 0;
-  }
-  if (!exchange_) return status;
-  status.leases = exchange_->holder.lease_count();
-  status.drained = status.drained && !exchange_->holder.holds_prompts() && exchange_->fetcher.idle();
-  if (const StagingPool* staging = exchange_->holder.staging()) {
-    status.held_host_pages = staging->pages().held();
-    status.host_usage = staging->pages().usage();
-  }
+  tiers_.add_to(status);
+  peers_.add_to(status);
   return status;
 }
 
@@ -185,13 +149,6 @@ void Core::check_room(const Request& request) const {
   }
 }
 
-Job* Core::find_job(SequenceId sequence) {
-  const auto after = jobs_.upper_bound(sequence);
-  if (after == jobs_.begin()) return nullptr;
-  Job& job = std::prev(after)->second;
-  return sequence < job.sequence_of(job.request().choices) ? &job : nullptr;
-}
-
 void Core::start_followers(Job& job) {
   for (int choice = 0; choice < job.request().choices; ++choice) {
     if (job.finished(choice) || job.sequence_of(choice) == job.lead()) continue;
@@ -205,84 +162,78 @@ void Core::start_followers(Job& job) {
 }
 
 void Core::on_admitted(const Admission& admission) {
-  Job& job = *find_job(admission.id);
+  Job& job = *jobs_.of_sequence(admission.id);
   job.on_admitted(admission);
-  last_progress_ = now_();
-  if (tiers_ && tiers_->loader.knows(admission.id)) {
-    tiers_->loader.load(admission.id, scheduler_.pages(admission.id), admission.load, now_());
-  } else if (!admission.load.empty()) {
-    exchange_->fetcher.read(admission.id, admission.load, scheduler_.pages(admission.id).load_destination());
-  } else if (job.request().fetch) {
-    exchange_->fetcher.cancel(admission.id, now_());
-  }
-  if (job.offers(Handover::kPrompt)) {
-    exchange_->holder.attach(admission.id, scheduler_.pages(admission.id).share());
-  }
-}
-
-void Core::accept_drafts(const Step& step, std::span<const EntryResult> results) {
-  for (size_t index = 0; index < results.size(); ++index) {
-    const StepEntry& entry = step.entries[index];
-    if (entry.drafted == 0 || !scheduler_.contains(entry.sequence)) continue;
-    const int accepted = count_of(results[index].samples) - 1;
-    scheduler_.accept(entry.sequence, std::span(entry.tokens).subspan(entry.known(), accepted));
-    find_job(entry.sequence)->on_draft_verified(entry.drafted, accepted);
-  }
+  planner_.on_admitted(job, admission.id);
+  peers_.on_admitted(job, admission, tiers_.start_load(admission));
 }
 
 void Core::finish_entry(const StepEntry& entry, EntryResult result) {
-  Job& job = *find_job(entry.sequence);
+  Job& job = *jobs_.of_sequence(entry.sequence);
+  const SequencePages& pages = scheduler_.pages(entry.sequence);
+  const int choice = job.choice_of(entry.sequence);
   job.on_scored(entry.scored, std::move(result.scores));
-  if (exchange_) exchange_->holder.on_computed(entry.sequence, entry.chunk.end - entry.drafted);
-  journal_.on_computed(scheduler_.pages(entry.sequence), entry.chunk.begin);
-  save_to_tiers(job, entry.sequence, /*last=*/false);
-  if (entry.chunk.end < count_of(entry.tokens)) return;
+  peers_.on_computed(entry.sequence, std::min(entry.chunk.end - entry.drafted, pages.computed()));
+  journal_.on_computed(pages, entry.chunk.begin);
+  tiers_.save(job, entry.sequence, /*last=*/false);
+  if (pages.computed() < pages.chain().size()) return;
 
   const bool ends_prompt = entry.sequence == job.lead() && !job.prompt_done();
   if (ends_prompt) job.on_prompt_done();
-  Output output{.choice = entry.choice};
+  Output output{.choice = choice};
   for (Sample& sample : result.samples) {
-    if (output.sample) job.report(std::exchange(output, {.choice = entry.choice}), now_());
-    job.on_token(entry.choice, sample.token, now_());
+    if (output.sample) job.report(std::exchange(output, {.choice = choice}), now_());
+    job.on_token(choice, sample.token, now_());
     output.sample = std::move(sample);
   }
-  output.finish = job.reason_to_finish(entry.choice);
+  output.finish = job.reason_to_finish(choice);
   if (output.finish == FinishReason::kNone) {
-    scheduler_.append(entry.sequence, output.sample->token);
-    speculator_.keep(entry.sequence, job.usable_part(entry.choice, result.draft.tokens));
+    planner_.go_on(entry.sequence, output.sample->token, job.usable_part(choice, result.draft.tokens));
     job.report(std::move(output), now_());
   } else {
     finish_choice(job, std::move(output));
   }
   if (ends_prompt) start_followers(job);
-  forget_if_finished(job);
+  jobs_.forget_if_finished(job);
 }
 
 void Core::finish_choice(Job& job, Output output) {
-  if (output.choice == 0 && job.request().offer) output.ticket = conclude_offer(job);
-  save_to_tiers(job, job.sequence_of(output.choice), /*last=*/true);
-  drop_sequence(job.sequence_of(output.choice));
+  if (output.choice == 0 && job.request().offer) output.ticket = peers_.conclude_offer(job);
+  tiers_.save(job, job.sequence_of(output.choice), /*last=*/true);
+  drop_sequence(job, job.sequence_of(output.choice));
   --unfinished_choices_;
   job.report(std::move(output), now_());
 }
 
 void Core::end_job(Job& job, std::optional<Error> error) {
-  for (int choice = 0; choice < job.request().choices; ++choice) drop_sequence(job.sequence_of(choice));
-  if (exchange_) exchange_->holder.withdraw(job.id(), now_());
+  for (int choice = 0; choice < job.request().choices; ++choice) drop_sequence(job, job.sequence_of(choice));
+  peers_.withdraw_offer(job);
   unfinished_choices_ -= job.unfinished();
   job.end(std::move(error), now_());
-  forget_if_finished(job);
+  jobs_.forget_if_finished(job);
 }
 
-void Core::drop_sequence(SequenceId sequence) {
+void Core::drop_sequence(const Job& job, SequenceId sequence) {
   if (scheduler_.contains(sequence)) scheduler_.remove(sequence);
-  speculator_.forget(sequence);
-  if (tiers_) tiers_->forget(sequence);
-  if (exchange_) exchange_->fetcher.cancel(sequence, now_());
+  planner_.forget(job, sequence);
+  tiers_.forget(sequence);
+  peers_.forget(sequence);
 }
 
-void Core::forget_if_finished(const Job& job) {
-  if (job.unfinished() == 0) jobs_.erase(job.id());
+void Core::on_offer_unwanted(Job& job) {
+  finish_choice(job, {.finish = FinishReason::kLength});
+  jobs_.forget_if_finished(job);
+}
+
+void Core::on_foreign_arithmetic() {
+  tiers_.on_foreign_arithmetic();
+  peers_.on_foreign_arithmetic();
+  observer_.count(EngineCounter::kForeignArithmeticTransfers, 1);
+  if (!std::exchange(told_of_foreign_arithmetic_, true)) {
+    log_warning(
+        "using KV from another instruction set or kernel revision: answers are right to within rounding, "
+        "but not bit for bit. Set strict_arithmetic to recompute it instead");
+  }
 }
 
 }  // namespace estafet

@@ -43,22 +43,25 @@ SequenceSpec Job::spec(int choice) const {
   return spec;
 }
 
+MaskSource Job::first_mask_source(int choice) const {
+  return {request_.constraints[choice], request_.resumed_output[choice], slow_masks_};
+}
+
 void Job::describe(StepEntry& entry, Time now) {
-  entry.choice = choice_of(entry.sequence);
-  entry.prompt_length = count_of(request_.prompt);
-  if (entry.chunk.end >= count_of(entry.tokens) && reason_to_finish(entry.choice) == FinishReason::kNone) {
-    entry.sampling = sampling_;
-    if (!request_.constraints.empty()) entry.constraint = request_.constraints[entry.choice];
-  }
-  if (scores_prompt(entry.sequence) && entry.chunk.begin < entry.prompt_length) {
-    entry.scored = {entry.chunk.begin, std::min(entry.chunk.end, entry.prompt_length - 1)};
+  const int index = choice_of(entry.sequence);
+  const int prompt_length = prompt_.size();
+  Choice& choice = choices_[index];
+  if (entry.plan.afresh) entry.setup = {sampling_, prompt_length, index};
+  entry.samples = entry.chunk.end >= prompt_length + choice.generated && reason_to_finish(index) == FinishReason::kNone;
+  entry.masked = entry.samples && !request_.constraints.empty();
+  if (scores_prompt(entry.sequence) && entry.chunk.begin < prompt_length) {
+    entry.scored = {entry.chunk.begin, std::min(entry.chunk.end, prompt_length - 1)};
     entry.top_scores = *request_.prompt_logprobs;
   }
-  Choice& choice = choices_[entry.choice];
   if (!choice.first_step) choice.first_step = now;
   // A first token does not wait for the drafter.
-  if (entry.sampling && choice.first_token && request_.speculates) {
-    entry.next_draft = {.tokens = std::max(request_.max_tokens - choice.generated - 2, 0),
+  if (entry.samples && choice.first_token && request_.speculates) {
+    entry.next_draft = {.tokens = std::max(tokens_left(index) - count_of(entry.pending) - 2, 0),
                         .scope = prompt_.hash(0).low ^ scope()};
   }
 }
@@ -70,7 +73,7 @@ FinishReason Job::reason_to_finish(int choice) const {
 }
 
 std::span<const TokenId> Job::usable_part(int choice, std::span<const TokenId> draft) const {
-  draft = draft.first(std::min(count_of(draft), request_.max_tokens - choices_[choice].generated - 1));
+  draft = draft.first(std::min(count_of(draft), tokens_left(choice) - 1));
   return {draft.begin(), std::ranges::find_first_of(draft, request_.stop_tokens)};
 }
 
@@ -145,6 +148,27 @@ void Job::finish(Choice& choice, FinishReason reason, Time now) {
                                 .prefill = first_token - first_step,
                                 .decode = now - first_token,
                                 .total = now - arrival_});
+}
+
+Job& Jobs::add(Request request, const EngineOptions& options, OutputSink sink, EngineObserver& observer, Time now) {
+  const RequestId id = std::exchange(next_id_, next_id_ + request.choices);
+  return jobs_.emplace(id, Job(id, std::move(request), options, std::move(sink), observer, now)).first->second;
+}
+
+void Jobs::forget_if_finished(const Job& job) {
+  if (job.unfinished() == 0) jobs_.erase(job.id());
+}
+
+Job* Jobs::find(RequestId id) {
+  const auto found = jobs_.find(id);
+  return found != jobs_.end() ? &found->second : nullptr;
+}
+
+Job* Jobs::of_sequence(SequenceId sequence) {
+  const auto after = jobs_.upper_bound(sequence);
+  if (after == jobs_.begin()) return nullptr;
+  Job& job = std::prev(after)->second;
+  return sequence < job.sequence_of(job.request().choices) ? &job : nullptr;
 }
 
 }  // namespace estafet

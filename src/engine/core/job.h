@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <map>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -29,10 +31,12 @@ class Job {
   bool prompt_done() const { return prompt_done_; }
   bool has_run(SequenceId sequence) const { return choices_[choice_of(sequence)].first_step.has_value(); }
   bool finished(int choice) const { return choices_[choice].finished; }
+  int tokens_left(int choice) const { return request_.max_tokens - choices_[choice].generated; }
   int unfinished() const { return unfinished_; }
 
   // For a choice that has not run yet.
   SequenceSpec spec(int choice) const;
+  MaskSource first_mask_source(int choice) const;
   // Fills in what the entry's chunk samples and scores, and the longest draft that could follow it.
   void describe(StepEntry& entry, Time now);
   // Why the choice goes no further than the tokens that it has, if so.
@@ -70,6 +74,7 @@ class Job {
   RequestId id_;
   Request request_;
   std::shared_ptr<const SamplingParams> sampling_;
+  std::shared_ptr<std::atomic<bool>> slow_masks_ = std::make_shared<std::atomic<bool>>(false);
   TokenChain prompt_;
   bool prefix_caching_;
   bool has_tiers_;
@@ -83,6 +88,23 @@ class Job {
   int cached_ = 0;
   int transferred_ = 0;
   std::vector<TokenScore> prompt_scores_;
+};
+
+// The requests that have not ended.
+class Jobs {
+ public:
+  Job& add(Request request, const EngineOptions& options, OutputSink sink, EngineObserver& observer, Time now);
+  void forget_if_finished(const Job& job);
+
+  // These give null for one that has ended.
+  Job* find(RequestId id);
+  Job* of_sequence(SequenceId sequence);
+  Job* oldest() { return jobs_.empty() ? nullptr : &jobs_.begin()->second; }
+  bool empty() const { return jobs_.empty(); }
+
+ private:
+  std::map<RequestId, Job> jobs_;
+  RequestId next_id_ = 1;
 };
 
 }  // namespace estafet

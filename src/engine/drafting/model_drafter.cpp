@@ -29,13 +29,13 @@ PageGeometry draft_geometry(const Model& model, int context, int steps_at_once) 
 }  // namespace
 
 ModelDrafter::ModelDrafter(Model& model, int context, int steps_at_once, std::function<Time()> now)
-    : model_(model),
-      context_(context),
+    : context_(context),
       steps_at_once_(steps_at_once),
       now_(std::move(now)),
       cache_(model.allocate_cache(draft_geometry(model, context, steps_at_once))),
       pools_(cache_.layout(), [this](int pool, Range pages) { cache_.discard(pool, pages); }),
-      scheduler_(kDraftScheduling, pools_) {}
+      scheduler_(kDraftScheduling, pools_),
+      runner_(model, cache_) {}
 
 std::vector<Draft> ModelDrafter::propose(std::span<const DraftRequest> requests) {
   const Time start = now_();
@@ -43,11 +43,14 @@ std::vector<Draft> ModelDrafter::propose(std::span<const DraftRequest> requests)
   add_sequences(requests);
   for (int round = 1; scheduler_.admitted_count() + scheduler_.waiting_count() > 0; ++round) {
     run_round(requests, drafts);
-    for (SequenceId id = 0; id < requests.size(); ++id) {
-      const bool goes_on = count_of(drafts[id].tokens) == round && round < requests[id].entry->next_draft.tokens;
-      if (!goes_on && scheduler_.contains(id)) scheduler_.remove(id);
+    for (size_t index = 0; index < requests.size(); ++index) {
+      const bool goes_on = count_of(drafts[index].tokens) == round && round < requests[index].order.tokens;
+      if (goes_on || !scheduler_.contains(first_id_ + index)) continue;
+      scheduler_.remove(first_id_ + index);
+      ended_.push_back(first_id_ + index);
     }
   }
+  first_id_ += requests.size();
   const Duration share = (now_() - start) / count_of(drafts);
   for (Draft& draft : drafts) draft.time = share;
   return drafts;
@@ -55,39 +58,38 @@ std::vector<Draft> ModelDrafter::propose(std::span<const DraftRequest> requests)
 
 void ModelDrafter::add_sequences(std::span<const DraftRequest> requests) {
   int64_t room = cache_bytes() / steps_at_once_;
-  for (SequenceId id = 0; id < requests.size(); ++id) {
-    const std::vector<TokenId>& tokens = requests[id].tokens;
-    const DraftOrder& order = requests[id].entry->next_draft;
+  for (size_t index = 0; index < requests.size(); ++index) {
+    const std::vector<TokenId>& tokens = requests[index].tokens;
+    const DraftOrder& order = requests[index].order;
     const int longest = count_of(tokens) + order.tokens - 1;
     // A block more, for the page that it resumes from a copy of.
     const int64_t bytes = scheduler_.policy().bytes_at_once(longest + cache_.layout().block_size);
     if (longest > context_ || bytes > room) continue;
     room -= bytes;
-    scheduler_.add(
-        {.id = id, .chain = TokenChain(tokens), .use = {.prompt_length = count_of(tokens), .scope = order.scope}});
+    scheduler_.add({.id = first_id_ + index,
+                    .chain = TokenChain(tokens),
+                    .use = {.prompt_length = count_of(tokens), .scope = order.scope}});
   }
 }
 
 void ModelDrafter::run_round(std::span<const DraftRequest> requests, std::span<Draft> drafts) {
   Step step;
   for (Chunk& chunk : scheduler_.next().chunks) {
-    const StepEntry& origin = *requests[chunk.id].entry;
-    const std::vector<TokenId>& tokens = scheduler_.tokens(chunk.id);
-    step.entries.push_back({.sequence = chunk.id,
-                            .chunk = chunk.tokens,
-                            .tokens = tokens,
-                            .pages = std::move(chunk.pages),
-                            .sampling = chunk.tokens.end == count_of(tokens) ? origin.sampling : nullptr,
-                            .prompt_length = origin.prompt_length,
-                            .choice = origin.choice});
+    StepEntry& entry = step.entries.emplace_back(
+        StepEntry{.sequence = chunk.id, .chunk = chunk.tokens, .plan = std::move(chunk.plan)});
+    if (entry.plan.afresh) entry.setup = requests[chunk.id - first_id_].setup;
+    entry.samples = chunk.tokens.end == count_of(scheduler_.tokens(chunk.id));
   }
   if (step.entries.empty()) return;
-  const std::vector<EntryResult> results = run_step(model_, cache_, step, [](int /*layer*/) { return true; });
+  step.ended = std::exchange(ended_, {});
+  runner_.forward(step, {});
+  runner_.sample(step, {});
+  const std::vector<EntryResult> results = runner_.collect(step);
   scheduler_.retire_step();
   for (size_t index = 0; index < results.size(); ++index) {
     const SequenceId id = step.entries[index].sequence;
     for (const Sample& sample : results[index].samples) {
-      drafts[id].tokens.push_back(sample.token);
+      drafts[id - first_id_].tokens.push_back(sample.token);
       scheduler_.append(id, sample.token);
     }
   }

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "engine/drafting/drafter.h"
+#include "engine/steps/step_runner.h"
 #include "scheduler/scheduler.h"
 
 namespace estafet {
@@ -25,13 +26,15 @@ class ModelDrafter final : public Drafter {
   void add_sequences(std::span<const DraftRequest> requests);
   void run_round(std::span<const DraftRequest> requests, std::span<Draft> drafts);
 
-  Model& model_;
   int context_;
   int steps_at_once_;
   std::function<Time()> now_;
   CacheMemory& cache_;
   PagePools pools_;
-  Scheduler scheduler_;  // a sequence's id is the index of its request
+  Scheduler scheduler_;
+  StepRunner runner_;
+  SequenceId first_id_ = 1;  // of this call's first request. The others follow it
+  std::vector<SequenceId> ended_;
 };
 
 }  // namespace estafet

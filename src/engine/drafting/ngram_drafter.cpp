@@ -8,7 +8,7 @@ std::vector<Draft> NgramDrafter::propose(std::span<const DraftRequest> requests)
   std::vector<Draft> drafts;
   drafts.reserve(requests.size());
   for (const DraftRequest& request : requests) {
-    drafts.push_back(look_up(request.tokens, request.entry->next_draft.tokens));
+    drafts.push_back(look_up(request.tokens, request.order.tokens));
   }
   return drafts;
 }

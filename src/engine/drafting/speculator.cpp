@@ -25,7 +25,7 @@ void Speculator::complete(Step& step) const {
     int streak_at_best = 0;
     if (const auto found = guesses_.find(entry.sequence); found != guesses_.end()) {
       const auto& [draft, streak] = found->second;
-      entry.tokens.insert(entry.tokens.end(), draft.begin(), draft.begin() + entry.drafted);
+      entry.pending.insert(entry.pending.end(), draft.begin(), draft.begin() + entry.drafted);
       streak_at_best = streak + std::min(entry.drafted + 1, count_of(draft));
     }
     int& wanted = entry.next_draft.tokens;

@@ -1,13 +1,14 @@
 #include "engine/steps/shard.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "cache/host_copy.h"
 
 namespace estafet {
 
 Shard::Shard(Model& model, const PageGeometry& geometry, const PageGeometry& staging, Drafter* drafter)
-    : model_(model), drafter_(drafter), cache_(model.allocate_cache(geometry)) {
+    : model_(model), drafter_(drafter), cache_(model.allocate_cache(geometry)), runner_(model, cache_) {
   if (staging.pages == 0) return;
   // The engine's staging pool numbers its pools by the parts in layer order.
   std::vector<PartShare> shares = model.cache_parts();
@@ -16,15 +17,32 @@ Shard::Shard(Model& model, const PageGeometry& geometry, const PageGeometry& sta
   staging_.emplace(staging_layout_);
 }
 
-std::vector<EntryResult> Shard::run(const Step& step, const LayerObserver& observer) {
-  std::vector<EntryResult> results = run_step(model_, cache_, step, observer, [&] {
-    for (const Staging& staging : step.staging) {
-      cache_.stage(plan_staging(layout(), staging_layout_, staging), staging_.value().data());
-    }
-  });
-  if (results.empty()) return results;
-  if (drafter_ != nullptr) add_drafts(*drafter_, step, results);
+void Shard::launch(const Step& step, const LayerObserver& observer) {
+  if (!runner_.forward(step, observer)) return;
+  for (const Staging& staging : step.staging) {
+    cache_.stage(plan_staging(layout(), staging_layout_, staging), staging_.value().data());
+  }
+}
+
+std::vector<EntryResult> Shard::collect(const Step& step) {
+  std::vector<EntryResult> results = runner_.collect(step);
+  if (drafter_ != nullptr) add_drafts(step, results);
   return results;
+}
+
+void Shard::add_drafts(const Step& step, std::span<EntryResult> results) {
+  std::vector<DraftRequest> requests;
+  std::vector<Draft*> places;
+  for (size_t index = 0; index < results.size(); ++index) {
+    const StepEntry& entry = step.entries[index];
+    const SequenceCopy* sequence = entry.next_draft.tokens > 0 ? runner_.find(entry.sequence) : nullptr;
+    if (sequence == nullptr) continue;
+    requests.push_back({runner_.tokens_after(entry, results[index]), entry.next_draft, sequence->setup});
+    places.push_back(&results[index].draft);
+  }
+  if (requests.empty()) return;
+  std::vector<Draft> drafts = drafter_->propose(requests);
+  for (size_t index = 0; index < places.size(); ++index) *places[index] = std::move(drafts.at(index));
 }
 
 void Shard::read_parcel(const CellSelection& cells, std::span<std::byte> parcel) {

@@ -6,7 +6,7 @@
 
 #include "cache/paged_memory.h"
 #include "engine/drafting/drafter.h"
-#include "engine/steps/step.h"
+#include "engine/steps/step_runner.h"
 #include "transfer/cell_access.h"
 
 namespace estafet {
@@ -20,9 +20,11 @@ class Shard final : public CellAccess {
   Shard(const Shard&) = delete;
   Shard& operator=(const Shard&) = delete;
 
-  // As run_step(), and then stages and drafts what the step says.
-  std::vector<EntryResult> run(const Step& step, const LayerObserver& observer);
-  void wait_for_device() { model_.queue().record()->wait(); }
+  // As a StepRunner's. They also stage and draft what the step says.
+  void launch(const Step& step, const LayerObserver& observer);
+  void sample(const Step& step, const StepMasks& masks) { runner_.sample(step, masks); }
+  std::vector<EntryResult> collect(const Step& step);
+  std::shared_ptr<Event> record() { return model_.queue().record(); }
 
   const CacheLayout& layout() const override { return cache_.layout(); }
   void read_parcel(const CellSelection& cells, std::span<std::byte> parcel) override;
@@ -34,9 +36,12 @@ class Shard final : public CellAccess {
   void discard(bool staged, int pool, Range pages);
 
  private:
+  void add_drafts(const Step& step, std::span<EntryResult> results);
+
   Model& model_;
   Drafter* drafter_;
   CacheMemory& cache_;
+  StepRunner runner_;
   CacheLayout staging_layout_;
   std::optional<PagedMemory> staging_;
 };

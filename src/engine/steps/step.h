@@ -1,15 +1,22 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <vector>
 
 #include "cache/sequence_pages.h"
-#include "model/model.h"
 #include "sampling/sampler.h"
 #include "transfer/staging_pool.h"
 
 namespace estafet {
+
+// What stays the same for as long as a sequence lives.
+struct SequenceSetup {
+  std::shared_ptr<const SamplingParams> sampling;
+  int prompt_length = 0;
+  int choice = 0;
+};
 
 // What the drafter is asked for, once an entry has run.
 struct DraftOrder {
@@ -22,33 +29,39 @@ struct Draft {
   Duration time{};  // that it took to make, unless that is negligible
 };
 
+// One chunk. It has only what the sequence's earlier chunks have not told the ranks.
 struct StepEntry {
   SequenceId sequence = 0;
   Range chunk;
-  std::vector<TokenId> tokens;  // all that are known, and then the drafted ones
-  ChunkPages pages;
+  ChunkPlan plan;
+  std::optional<SequenceSetup> setup;  // if the plan starts afresh
 
-  std::shared_ptr<const SamplingParams> sampling;  // null unless the chunk yields a token
-  int prompt_length = 0;
-  int choice = 0;
-  std::shared_ptr<Constraint> constraint;  // until fill_masks, which leaves the mask in its place
-  TokenMask mask;
+  std::vector<TokenId> pending;  // the chunk's tokens past the known ones: a draft, or a placeholder
+  int drafted = 0;               // how many of them are a draft
+  bool samples = false;          // the token that follows the chunk, and the one in the place of each drafted token
+  bool masked = false;
 
   Range scored;  // the positions whose next token is scored
   int top_scores = 0;
-
-  int drafted = 0;  // the chunk ends with so many guesses
   DraftOrder next_draft;
 
-  int known() const { return count_of(tokens) - drafted; }
+  // Its scored rows come before its sampled ones.
+  int sampled_rows() const { return samples ? drafted + 1 : 0; }
+  int output_rows() const { return scored.size() + sampled_rows(); }
 };
 
-// All that a worker needs for one step. It shares nothing that changes, so it runs without the engine's lock.
+// It shares nothing that changes, so it runs without the engine's lock. An idle data-parallel rank gets an empty one.
 struct Step {
   std::vector<StepEntry> entries;
-  std::vector<Staging> staging;  // after the forward pass
-  bool reports_layers = false;   // to a push or a trace
+  std::vector<SequenceId> ended;  // since the last step, so the ranks can forget them
+  std::vector<Staging> staging;   // after the forward pass
+  bool reports_layers = false;    // a push or a trace wants to know as each is in the cache
+
+  bool has_masks() const { return std::ranges::any_of(entries, &StepEntry::masked); }
 };
+
+// One for each masked entry. A mask that came too late is empty, and the engine throws its sample away.
+using StepMasks = std::vector<TokenMask>;
 
 struct EntryResult {
   std::vector<Sample> samples;  // the drafted tokens that were right, and one more
@@ -56,11 +69,9 @@ struct EntryResult {
   Draft draft;
 };
 
-// Call it on each step before it runs or goes to a worker, and without the engine's lock: a grammar takes its time.
-void fill_masks(Step& step);
-
-// One result an entry, or none if the observer abandoned the step. It makes no policy.
-std::vector<EntryResult> run_step(Model& model, CacheMemory& cache, const Step& step, const LayerObserver& observer,
-                                  const std::function<void()>& after_forward = {});
+struct StepResult {
+  std::vector<EntryResult> entries;  // none if the step was abandoned
+  std::vector<Time> layer_ends;      // if they were reported
+};
 
 }  // namespace estafet

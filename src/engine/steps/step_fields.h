@@ -15,19 +15,18 @@ void fields(auto& io, std::shared_ptr<const T>& pointer) {
   if (value && !pointer) pointer = std::make_shared<const T>(std::move(*value));
 }
 
-// Only its mask crosses.
-void fields(auto& /*io*/, std::shared_ptr<Constraint>& /*constraint*/) {}
-
 ESTAFET_FIELDS(SamplingParams, temperature, top_k, top_p, min_p, repetition_penalty, presence_penalty,
                frequency_penalty, logit_bias, allowed_tokens, banned_sequences, seed, min_tokens, end_tokens, logprobs)
 ESTAFET_FIELDS(StateSave, tokens, page)
 ESTAFET_FIELDS(PageCopy, pool, from, to)
-ESTAFET_FIELDS(ChunkPages, tables, state, saves, copies)
+ESTAFET_FIELDS(TableChange, pool, first, pages)
+ESTAFET_FIELDS(ChunkPlan, afresh, new_tokens, table_changes, state, saves, copies)
+ESTAFET_FIELDS(SequenceSetup, sampling, prompt_length, choice)
 ESTAFET_FIELDS(DraftOrder, tokens, scope)
-ESTAFET_FIELDS(StepEntry, sequence, chunk, tokens, pages, sampling, prompt_length, choice, constraint, mask, scored,
-               top_scores, drafted, next_draft)
+ESTAFET_FIELDS(StepEntry, sequence, chunk, plan, setup, pending, drafted, samples, masked, scored, top_scores,
+               next_draft)
 ESTAFET_FIELDS(Staging, source, destination, settled, total)
-ESTAFET_FIELDS(Step, entries, staging, reports_layers)
+ESTAFET_FIELDS(Step, entries, ended, staging, reports_layers)
 
 ESTAFET_FIELDS(RankedToken, token, logprob, rank)
 ESTAFET_FIELDS(TokenScore, chosen, top)

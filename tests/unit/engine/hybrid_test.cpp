@@ -74,10 +74,8 @@ TEST_F(HybridTest, EveryChoiceResumesFromWhatWasHandedOver) {
   finish(prefill(request));
   const Leg& leg = decode(request);
   for (int round = 0; round < 100 && leg.choices[0].empty(); ++round) cluster_.round();
-  Cluster::Member& member = cluster_.members[kDecode];
-  cluster_.take_step(member);
-  ASSERT_EQ(member.steps.front().entries.size(), 3);
-  for (const StepEntry& entry : member.steps.front().entries) EXPECT_EQ(entry.chunk.size(), 1);
+  step(kDecode);
+  EXPECT_EQ(cluster_.members[kDecode].model->latest_chunks(), (std::vector{1, 1, 1}));
   expect_right(leg, request, 99);
 }
 

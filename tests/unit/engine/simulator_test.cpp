@@ -40,6 +40,7 @@ TEST(Simulator, OneInstanceAnswersAsASoloRunDoes) {
   Tally tally = simulate_seeds(Scenario::kAlone, 1000);
   if (is_replay()) return;
   EXPECT_GT(tally[EngineCounter::kPreemptions], 0);
+  EXPECT_GT(tally.placeholders, 0);
   EXPECT_GT(tally[EngineCounter::kPrefixCacheHits], 0);
   EXPECT_GT(tally[EngineCounter::kExternalCacheHits], 0);
   EXPECT_GT(tally[EngineCounter::kAcceptedDraftTokens], 0);

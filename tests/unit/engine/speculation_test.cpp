@@ -71,8 +71,7 @@ INSTANTIATE_TEST_SUITE_P(EachRetention, Speculation,
 TEST(NgramDrafter, GoesOnAsTheLongestAndThenTheLatestMatchDid) {
   using Tokens = std::vector<TokenId>;
   const auto draft = [](int shortest, int longest, Tokens tokens) {
-    const StepEntry entry{.next_draft = {.tokens = 3}};
-    const DraftRequest request{&entry, std::move(tokens)};
+    const DraftRequest request{std::move(tokens), {.tokens = 3}};
     return NgramDrafter(shortest, longest).propose({&request, 1}).at(0).tokens;
   };
   const Tokens text{1, 2, 3, 4, 5, 2, 3, 6, 7, 1, 2, 3};

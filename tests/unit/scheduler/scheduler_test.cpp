@@ -25,7 +25,7 @@ struct DenseCache {
   PagePools pools;
 };
 
-auto chunk_is(SequenceId id, int begin, int end) { return FieldsAre(id, Range{begin, end}, testing::_, 0); }
+auto chunk_is(SequenceId id, int begin, int end) { return FieldsAre(id, Range{begin, end}, testing::_, 0, testing::_); }
 
 // Runs a step, and gives a token to each sequence that earned one.
 Schedule step(Scheduler& scheduler) {
@@ -99,6 +99,19 @@ TEST(Scheduler, PreemptsTheLeastUrgent) {
   const Schedule schedule = step(scheduler);
   EXPECT_THAT(schedule.preempted, ElementsAre(1));
   EXPECT_THAT(schedule.chunks, ElementsAre(chunk_is(2, 16, 17), chunk_is(3, 8, 9)));
+}
+
+TEST(Scheduler, AnOverlappingStepWaitsWhereItWouldHaveToPreempt) {
+  DenseCache cache(2);
+  Scheduler scheduler({.overlap = true}, cache.pools);
+  scheduler.add(sequence_of(1, 16));
+  scheduler.add(sequence_of(2, 8));
+  scheduler.next();
+  for (const SequenceId id : {1, 2}) scheduler.expect(id, -1);
+  EXPECT_THAT(scheduler.next().chunks, IsEmpty());
+  scheduler.retire_step();
+  for (const SequenceId id : {1, 2}) scheduler.append(id, 7);
+  EXPECT_THAT(scheduler.next().preempted, ElementsAre(2));
 }
 
 TEST(Scheduler, ACachedPromptStillRunsItsLastToken) {

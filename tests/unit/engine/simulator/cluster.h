@@ -7,6 +7,7 @@
 
 #include "engine/local_engine.h"
 #include "engine/simulator/erring_drafter.h"
+#include "engine/simulator/fake_masks.h"
 #include "engine/simulator/fake_network.h"
 #include "engine/simulator/fake_storage.h"
 #include "engine/simulator/hashing_model.h"
@@ -18,6 +19,7 @@ struct Tally final : EngineObserver {
   int64_t operator[](EngineCounter counter) { return totals[counter]; }
 
   std::map<EngineCounter, int64_t> totals;
+  int64_t placeholders = 0;
 };
 
 // Real instances on fake time, a fake network and the hashing model, all on one thread.
@@ -32,7 +34,7 @@ class Cluster {
     std::unique_ptr<ErringDrafter> drafter;
     std::unique_ptr<LocalEngine> engine;
     FakeChores* chores = nullptr;  // the engine's, if it has tiers
-    std::deque<Step> steps;
+    FakeMasks* masks = nullptr;
     bool stepping = false;
     bool pumping = false;
     bool at_chores = false;
@@ -51,7 +53,6 @@ class Cluster {
   // As after kill -9: the same address, and nothing else.
   void restart(int index) {
     Member& member = members[index];
-    member.steps.clear();
     member.engine.reset();
     std::unique_ptr<Transport> transport;
     if (auto& transfer = member.options.transfer) {
@@ -68,24 +69,45 @@ class Cluster {
         return chores;
       };
     }
+    member.options.start_mask_maker = [this, &member](DeliverMask deliver) {
+      auto masks = std::make_unique<FakeMasks>(std::move(deliver), dice);
+      member.masks = masks.get();
+      return masks;
+    };
     member.model = std::make_unique<HashingModel>(layers, member.weights, [this] { meanwhile(); });
+    if (member.options.overlap) member.model->device().make_lazy();
     if (member.options.speculation) member.drafter = std::make_unique<ErringDrafter>(layers, drafting, dice);
     member.engine = std::make_unique<LocalEngine>(
         *member.model, member.options, tally, std::move(transport), [this] { return now; }, member.drafter.get());
   }
 
-  void take_step(Member& member) const {
-    if (member.paused_until > now || member.steps.size() >= 2) return;
-    if (std::optional<Step> step = member.engine->take_step()) member.steps.push_back(std::move(*step));
+  // The driver does one thing.
+  bool advance_driver(Member& member) const {
+    if (member.paused_until > now || member.stepping) return false;
+    member.stepping = true;
+    const bool advanced = member.engine->driver().advance();
+    member.stepping = false;
+    return advanced;
   }
 
+  // Until a step has been collected.
   void run_step(Member& member) const {
-    if (member.steps.empty()) take_step(member);
-    if (member.paused_until > now || member.steps.empty() || member.stepping) return;
+    const StepDriver& driver = member.engine->driver();
+    for (int before = 0; driver.rounds_in_flight() >= before;) {
+      before = driver.rounds_in_flight();
+      if (!advance_driver(member)) return;
+    }
+  }
+
+  void run_device(Member& member, int operations) const {
+    if (member.paused_until > now || member.stepping) return;
     member.stepping = true;
-    member.engine->run(member.steps.front());
-    member.steps.pop_front();
+    member.model->device().run(operations);
     member.stepping = false;
+  }
+
+  void make_masks(Member& member, int most = 1000) const {
+    if (member.paused_until <= now) member.masks->make(most);
   }
 
   void pump(Member& member) const {
@@ -107,6 +129,7 @@ class Cluster {
   void round(Duration duration = std::chrono::milliseconds(20)) {
     now += duration;
     for (Member& member : members) {
+      make_masks(member);
       run_step(member);
       pump(member);
       run_chores(member);

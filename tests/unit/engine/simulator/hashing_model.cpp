@@ -94,54 +94,81 @@ CacheMemory& HashingModel::allocate_cache(const PageGeometry& geometry) {
 }
 
 bool HashingModel::forward(const Batch& batch, const LayerObserver& observer) {
-  std::vector<uint64_t> values;
-  values.reserve(batch.tokens.size());
-  for (const TokenId token : batch.tokens) values.push_back(weights_ + token);
-  for (int layer = 0; layer < count_of(layers_); ++layer) {
-    const Placement* parts = &layout_.placements[size_t{2} * layer];
-    uint64_t* next = values.data();
-    for (const BatchEntry& entry : batch.entries) {
-      if (layers_[layer].kind == Kind::kState) {
-        recur(parts, entry, next);
-      } else if (layers_[layer].kind == Kind::kCompressed) {
-        compress(parts, entry, next);
-      } else {
-        attend(parts, entry, next);
-      }
-      next += entry.count;
-    }
-    if (!observer(layer)) return false;
-    meanwhile_();
+  const auto work = latest_ = std::make_shared<Work>(Work{batch});
+  for (BatchEntry& entry : work->batch.entries) {
+    work->tables.push_back(update_tables(entry));
+    entry.tables = work->tables.back();
+    entry.saves = work->saves.emplace_back(entry.saves.begin(), entry.saves.end());
   }
-  logits_.resize(batch.output_rows.size() * kVocabulary);
-  for (size_t row = 0; row < batch.output_rows.size(); ++row) {
-    write_logits(values[batch.output_rows[row]], &logits_[row * kVocabulary]);
+  placeholders_ += static_cast<int>(std::ranges::count_if(batch.tokens, is_placeholder));
+  queue_.enqueue([this, work] {
+    meanwhile_();
+    for (const TokenId token : without_placeholders(work->batch.tokens, queue_.previous_tokens())) {
+      work->values.push_back(weights_ + token);
+    }
+  });
+  for (int layer = 0; layer < count_of(layers_); ++layer) {
+    queue_.enqueue([this, work, layer] { run_layer(*work, layer); });
+    if (observer && !observer(layer)) return false;
+    queue_.enqueue(meanwhile_);
   }
   return true;
 }
 
-void HashingModel::sample(std::span<const SampleRow> rows) {
-  for (size_t row = 0; row < rows.size(); ++row) {
-    samples_.push_back(sample_on_host(std::span(logits_).subspan(row * kVocabulary, kVocabulary), rows[row], {}));
+const PageTables& HashingModel::update_tables(const BatchEntry& entry) {
+  PageTables& tables = tables_[entry.sequence];
+  tables.resize(entry.tables.size());
+  for (size_t pool = 0; pool < tables.size(); ++pool) {
+    const PageTable& given = entry.tables[pool];
+    if (layout_.pools[pool].retention == Retention::kState) continue;
+    ESTAFET_CHECK(entry.kept_pages <= std::min(count_of(given), count_of(tables[pool])));
+    tables[pool].resize(entry.kept_pages);
+    tables[pool].insert(tables[pool].end(), given.begin() + entry.kept_pages, given.end());
+  }
+  return tables;
+}
+
+void HashingModel::run_layer(Work& work, int layer) {
+  const Placement* parts = &layout_.placements[size_t{2} * layer];
+  uint64_t* next = work.values.data();
+  for (const BatchEntry& entry : work.batch.entries) {
+    if (layers_[layer].kind == Kind::kState) {
+      recur(parts, entry, next);
+    } else if (layers_[layer].kind == Kind::kCompressed) {
+      compress(parts, entry, next);
+    } else {
+      attend(parts, entry, next);
+    }
+    next += entry.count;
   }
 }
 
-std::shared_ptr<Event> HashingModel::record() {
-  struct Past final : Event {
-    bool done() override { return true; }
-    void wait() override {}
-  };
-  return std::make_shared<Past>();
+void HashingModel::sample(std::span<const SampleRow> rows) {
+  ESTAFET_CHECK(rows.size() == latest_->batch.output_rows.size());
+  for (size_t index = 0; index < rows.size(); ++index) {
+    SampleRow row = rows[index];
+    std::vector<TokenId>& known = settled_[row.sequence];
+    ESTAFET_CHECK(known.size() <= row.settled.size());
+    known.insert(known.end(), row.settled.begin() + std::ssize(known), row.settled.end());
+    queue_.enqueue([this, work = latest_, index, row,
+                    params = row.params != nullptr ? std::optional(*row.params) : std::nullopt, settled = known,
+                    pending = std::vector(row.pending.begin(), row.pending.end()),
+                    mask = TokenMask(row.mask.begin(), row.mask.end())]() mutable {
+      row.params = params ? &*params : nullptr;
+      row.settled = settled;
+      row.pending = pending;
+      row.mask = mask;
+      std::array<float, kVocabulary> logits{};
+      write_logits(work->values[work->batch.output_rows[index]], logits.data());
+      queue_.add_sample(sample_on_host(logits, row, queue_.previous_tokens()));
+    });
+  }
 }
 
-std::unique_ptr<StepCompletion> HashingModel::finish_step() {
-  struct Finished final : StepCompletion {
-    std::vector<Sample> wait() override { return std::move(samples); }
-    std::vector<Sample> samples;
-  };
-  auto finished = std::make_unique<Finished>();
-  finished->samples = std::exchange(samples_, {});
-  return finished;
+std::vector<int> HashingModel::latest_chunks() const {
+  std::vector<int> sizes(latest_->batch.entries.size());
+  std::ranges::transform(latest_->batch.entries, sizes.begin(), &BatchEntry::count);
+  return sizes;
 }
 
 void HashingModel::attend(const Placement* parts, const BatchEntry& entry, uint64_t* values) {
@@ -230,7 +257,13 @@ void HashingModel::copy_from_host(std::span<const CopyRun> runs, const std::byte
 
 void HashingModel::zero(std::span<const ZeroRun> runs) { zero_runs(runs, memory_.data()); }
 
-void HashingModel::copy_page(const PageCopy& copy) { copy_from_host(page_copy_runs(layout_, copy), memory_.data()); }
+void HashingModel::copy_page(const PageCopy& copy) {
+  queue_.enqueue([this, copy] { copy_from_host(page_copy_runs(layout_, copy), memory_.data()); });
+}
+
+void HashingModel::stage(std::span<const CopyRun> runs, std::byte* host) {
+  queue_.enqueue([this, own = std::vector(runs.begin(), runs.end()), host] { copy_to_host(own, host); });
+}
 
 void HashingModel::discard(int pool, Range pages) { zero(page_extents(layout_, pool, pages)); }
 

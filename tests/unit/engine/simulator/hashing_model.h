@@ -1,8 +1,10 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <vector>
 
+#include "engine/simulator/fake_queue.h"
 #include "model/model.h"
 
 namespace estafet {
@@ -25,7 +27,7 @@ inline HashingLayers dense_layers() { return HashingLayers(2); }
 std::vector<Part> parts_of_layers(const HashingLayers& layers);
 
 // A model whose logits hash every cache byte that it reads, so any wrong byte changes its answer.
-class HashingModel final : public Model, private CacheMemory, private StepQueue {
+class HashingModel final : public Model, private CacheMemory {
  public:
   static constexpr int kVocabulary = 24;
 
@@ -51,10 +53,24 @@ class HashingModel final : public Model, private CacheMemory, private StepQueue 
   CacheMemory& allocate_cache(const PageGeometry& geometry) override;
   bool forward(const Batch& batch, const LayerObserver& observer) override;
   void sample(std::span<const SampleRow> rows) override;
-  std::vector<float> hidden_states() override { return logits_; }
-  StepQueue& queue() override { return *this; }
+  std::vector<float> hidden_states() override { fail(ErrorKind::kUnsupported, "it has no hidden states"); }
+  StepQueue& queue() override { return queue_; }
+
+  FakeQueue& device() { return queue_; }
+  int placeholders() const { return placeholders_; }  // that it has been given as input
+  std::vector<int> latest_chunks() const;
 
  private:
+  // A step's own copy of its batch, and each row's value so far.
+  struct Work {
+    Batch batch;
+    std::vector<PageTables> tables;
+    std::vector<std::vector<StateSave>> saves;
+    std::vector<uint64_t> values;
+  };
+
+  const PageTables& update_tables(const BatchEntry& entry);
+  void run_layer(Work& work, int layer);
   // Each turns an entry's inputs into its outputs, with the layer's two parts.
   void attend(const Placement* parts, const BatchEntry& entry, uint64_t* values);
   void recur(const Placement* parts, const BatchEntry& entry, uint64_t* values);
@@ -67,19 +83,19 @@ class HashingModel final : public Model, private CacheMemory, private StepQueue 
   void zero(std::span<const ZeroRun> runs) override;
   void copy_page(const PageCopy& copy) override;
   void discard(int pool, Range pages) override;
-  void stage(std::span<const CopyRun> runs, std::byte* host) override { copy_to_host(runs, host); }
-
-  void flush() override {}
-  std::shared_ptr<Event> record() override;
-  std::unique_ptr<StepCompletion> finish_step() override;
+  void stage(std::span<const CopyRun> runs, std::byte* host) override;
 
   HashingLayers layers_;
   uint64_t weights_;
   std::function<void()> meanwhile_;
   CacheLayout layout_;
   std::vector<std::byte> memory_;
-  std::vector<float> logits_;
-  std::vector<Sample> samples_;
+  FakeQueue queue_;
+  // As a device does, it copies only what is new under a key.
+  std::map<uint64_t, PageTables> tables_;
+  std::map<uint64_t, std::vector<TokenId>> settled_;
+  std::shared_ptr<Work> latest_;
+  int placeholders_ = 0;
 };
 
 }  // namespace estafet

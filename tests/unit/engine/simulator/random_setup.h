@@ -58,7 +58,8 @@ inline EngineOptions random_options(Scenario scenario, Cluster& cluster) {
                         .long_prefill_threshold = dice.one_in(4) ? dice.between(5, 40) : 0,
                         .prefix_caching = !dice.one_in(3),
                         .prefix_match_unit = dice.one_in(2) ? 2 << dice.between(0, 3) : 0,
-                        .pipeline_stages = dice.between(1, 2)};
+                        .pipeline_stages = dice.one_in(3) ? 2 : 1};
+  options.overlap = options.pipeline_stages == 1 && !dice.one_in(3);
   size_cache(options, cluster);
   if (dice.one_in(3)) options.speculation.emplace();
   if (options.speculation && !dice.one_in(4)) options.speculation->draft_length = dice.between(1, 18);

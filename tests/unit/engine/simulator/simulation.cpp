@@ -30,6 +30,7 @@ struct Client {
   Leg prefill;
   Leg decode;
   bool left = false;
+  std::optional<int> stopped_choice;
 };
 
 class Simulation {
@@ -58,6 +59,7 @@ class Simulation {
     ASSERT_TRUE(settled()) << "a request hangs, or a page is lost";
     for (const Client& client : clients_) check(client);
     for (const auto& [counter, total] : cluster_.tally.totals) tally.count(counter, total);
+    for (const Cluster::Member& member : cluster_.members) tally.placeholders += member.model->placeholders();
   }
 
  private:
@@ -71,10 +73,14 @@ class Simulation {
     cluster_.now += dice_.milliseconds(10);
     Cluster::Member& member = cluster_.members[any_member()];
     const int roll = dice_.between(0, 99);
-    if (roll < 25) {
+    if (roll < 20) {
       cluster_.run_step(member);
     } else if (roll < 30) {
-      cluster_.take_step(member);
+      cluster_.advance_driver(member);
+    } else if (roll < 35) {
+      cluster_.run_device(member, dice_.between(1, 12));
+    } else if (roll < 40) {
+      cluster_.make_masks(member, dice_.between(1, 4));
     } else if (roll < 75) {
       cluster_.pump(member);
       cluster_.run_chores(member, dice_.between(0, 8));
@@ -87,6 +93,7 @@ class Simulation {
     } else if (hostile()) {
       cause_fault();
     }
+    if (!clients_.empty() && dice_.one_in(100)) stop_a_choice(clients_[dice_.between(0, count_of(clients_) - 1)]);
     if (dice_.one_in(40)) disturb_tiers(member);
   }
 
@@ -143,6 +150,8 @@ class Simulation {
                       .priority = dice_.between(-1, 1),
                       .cache_salt = dice_.one_in(8) ? "salt" : ""};
     if (dice_.one_in(10)) client.request.prompt_logprobs = 1;
+    if (dice_.one_in(4))
+      client.request.constraints.assign(client.request.choices, std::make_shared<HashingConstraint>());
     choose_prompt(client, earlier);
     client.route = scenario_ == Scenario::kAlone ? Route::kPlain : static_cast<Route>(dice_.between(0, 2));
     client.prefill_member = hostile() ? any_member() : dice_.between(0, 1);
@@ -202,6 +211,16 @@ class Simulation {
     }
   }
 
+  // As at a stop string.
+  void stop_a_choice(Client& client) {
+    const Leg& leg = client.decode;
+    if (client.stopped_choice || !leg.submitted() || leg.lost(cluster_)) return;
+    const int choice = dice_.between(0, client.request.choices - 1);
+    if (leg.choices[choice].empty()) return;
+    client.stopped_choice = choice;
+    engine(leg.member).stop_choice(leg.id, choice);
+  }
+
   // In an orderly run both sides hear of it. In a hostile one, some leases are left to run out.
   void leave(Client& client) {
     if (client.left || client.decode.finished()) return;
@@ -235,8 +254,8 @@ class Simulation {
     EXPECT_LE(answer.cached_tokens, count_of(client.request.prompt));
     const bool whole = answer.finished() && !answer.error;
     SoloRun solo(client.request, cluster_.layers);
-    for (size_t choice = 0; choice < solo.choices.size(); ++choice) {
-      if (!whole) solo.choices[choice].resize(answer.choices[choice].size());
+    for (int choice = 0; choice < count_of(solo.choices); ++choice) {
+      if (!whole || client.stopped_choice == choice) solo.choices[choice].resize(answer.choices[choice].size());
       EXPECT_TRUE(answer.choices[choice] == solo.choices[choice]) << "wrong tokens for " << client.lease;
     }
     EXPECT_TRUE(!whole || answer.prompt_scores == solo.prompt_scores) << "wrong prompt scores for " << client.lease;

@@ -24,7 +24,10 @@ struct SoloRun {
       std::vector<TokenId> tokens = request.prompt;
       std::vector<float> logits = first_logits;
       while (count_of(choices[choice]) < request.max_tokens) {
-        const Sample sample = sample_token(logits, request.sampling, {tokens, count_of(request.prompt), choice});
+        const auto output = std::span(tokens).subspan(request.prompt.size());
+        const TokenMask mask =
+            request.constraints.empty() ? TokenMask() : request.constraints[choice]->next_tokens(output);
+        const Sample sample = sample_token(logits, request.sampling, {tokens, count_of(request.prompt), choice, mask});
         choices[choice].push_back(*sample.score);
         if (std::ranges::count(request.stop_tokens, sample.token) > 0) break;
         tokens.push_back(sample.token);

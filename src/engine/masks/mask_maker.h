@@ -1,0 +1,48 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "sampling/constraint.h"
+
+namespace estafet {
+
+// The longest that masks hold up a step.
+inline constexpr Duration kMaskGrace = std::chrono::microseconds(500);
+
+// What a choice's next mask follows from. It does not change while that is on order.
+struct MaskSource {
+  std::shared_ptr<Constraint> constraint;
+  std::vector<TokenId> output;
+  // Whether the request's latest mask took so long that no step should count on its next. The maker sets it.
+  std::shared_ptr<std::atomic<bool>> slow;
+};
+
+struct MaskOrder {
+  SequenceId sequence = 0;
+  std::weak_ptr<const MaskSource> source;  // gone once the choice has ended
+};
+
+// Takes the engine's lock.
+using DeliverMask = std::function<void(SequenceId, TokenMask)>;
+
+// Makes masks beside the steps.
+class MaskMaker {
+ public:
+  virtual ~MaskMaker() = default;
+
+  // Called with the engine locked, so it delivers nothing itself.
+  virtual void order(MaskOrder order) = 0;
+  // Until the masks on order are delivered, apart from slow ones and those that an earlier call gave up on.
+  virtual void wait(Time deadline) = 0;
+  // Nothing is delivered once it returns.
+  virtual void close() = 0;
+};
+
+// Its threads start with the first order. Slow masks have threads of their own, which give way to the steps.
+std::unique_ptr<MaskMaker> start_mask_threads(DeliverMask deliver);
+
+}  // namespace estafet

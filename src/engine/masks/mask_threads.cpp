@@ -1,0 +1,141 @@
+#include <pthread.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <ctime>
+#include <deque>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#include "engine/masks/mask_maker.h"
+
+namespace estafet {
+namespace {
+
+constexpr Duration kSlowMask = std::chrono::milliseconds(10);
+constexpr int kSlowMaskNiceness = 10;
+
+// Unlike the clock, it does not make a quick mask look slow on a busy machine.
+Duration processor_time_of_thread() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
+
+class MaskThreads final : public MaskMaker {
+ public:
+  explicit MaskThreads(DeliverMask deliver) : deliver_(std::move(deliver)) {}
+  ~MaskThreads() override { close(); }
+
+  void order(MaskOrder order) override {
+    const std::scoped_lock lock(mutex_);
+    if (closed_) return;
+    if (threads_.empty()) start_threads();
+    if (is_slow(order)) {
+      slow_.put({std::move(order)});
+    } else {
+      ++awaited_;
+      quick_.put({std::move(order), generation_});
+    }
+  }
+
+  void wait(Time deadline) override {
+    std::unique_lock lock(mutex_);
+    if (delivered_.wait_until(lock, deadline, [this] { return awaited_ == 0; })) return;
+    awaited_ = 0;
+    ++generation_;
+  }
+
+  void close() override {
+    {
+      const std::scoped_lock lock(mutex_);
+      closed_ = true;
+    }
+    quick_.changed.notify_all();
+    slow_.changed.notify_all();
+    threads_.clear();
+  }
+
+ private:
+  struct Task {
+    MaskOrder order;
+    uint64_t generation = 0;  // wait() waits for it while this is the current one
+  };
+
+  struct Queue {
+    void put(Task task) {
+      tasks.push_back(std::move(task));
+      changed.notify_one();
+    }
+
+    std::deque<Task> tasks;
+    std::condition_variable changed;
+  };
+
+  static bool is_slow(const MaskOrder& order) {
+    const auto source = order.source.lock();
+    return source && *source->slow;
+  }
+
+  // Two for quick masks at least, since a grammar's first slow mask takes one of them by surprise.
+  void start_threads() {
+    const unsigned share = std::min(std::thread::hardware_concurrency() / 4, 8U);
+    for (unsigned index = 0; index < std::max(share, 2U); ++index) threads_.emplace_back([this] { serve(quick_); });
+    for (unsigned index = 0; index < std::max(share, 1U); ++index) {
+      threads_.emplace_back([this] {
+        // On Linux it is the calling thread's alone.
+        setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + kSlowMaskNiceness);
+        serve(slow_);
+      });
+    }
+  }
+
+  void serve(Queue& queue) {
+    pthread_setname_np(pthread_self(), "estafet-masks");
+    std::unique_lock lock(mutex_);
+    while (true) {
+      queue.changed.wait(lock, [&] { return closed_ || !queue.tasks.empty(); });
+      if (closed_) return;
+      const Task task = std::move(queue.tasks.front());
+      queue.tasks.pop_front();
+      // Another choice of the request may have shown meanwhile that its grammar is slow.
+      if (&queue == &quick_ && is_slow(task.order)) {
+        slow_.put({task.order});
+      } else {
+        lock.unlock();
+        make(task.order);
+        lock.lock();
+      }
+      if (task.generation == generation_ && --awaited_ == 0) delivered_.notify_all();
+    }
+  }
+
+  void make(const MaskOrder& order) const {
+    const std::shared_ptr<const MaskSource> source = order.source.lock();
+    if (!source) return;
+    const Duration before = processor_time_of_thread();
+    TokenMask mask = source->constraint->next_tokens(source->output);
+    *source->slow = processor_time_of_thread() - before > kSlowMask;
+    deliver_(order.sequence, std::move(mask));
+  }
+
+  DeliverMask deliver_;
+  std::mutex mutex_;
+  Queue quick_;
+  Queue slow_;
+  std::condition_variable delivered_;
+  int awaited_ = 0;
+  uint64_t generation_ = 1;
+  bool closed_ = false;
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace
+
+std::unique_ptr<MaskMaker> start_mask_threads(DeliverMask deliver) {
+  return std::make_unique<MaskThreads>(std::move(deliver));
+}
+
+}  // namespace estafet

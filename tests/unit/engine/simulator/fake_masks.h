@@ -1,0 +1,47 @@
+#pragma once
+
+#include <utility>
+#include <vector>
+
+#include "engine/masks/mask_maker.h"
+#include "engine/simulator/dice.h"
+
+namespace estafet {
+
+// Allows about half of the tokens, by a hash of the whole output. Token 1 is always among them.
+struct HashingConstraint final : Constraint {
+  TokenMask next_tokens(std::span<const TokenId> output) override {
+    uint64_t hash = 1;
+    for (const TokenId token : output) hash = mix64(hash + token);
+    return {(static_cast<uint32_t>(mix64(hash)) & 0xffffffU) | 2U};
+  }
+};
+
+// Makes masks when told to, in any order. Some turn out slow, and some miss the step that waits for them.
+class FakeMasks final : public MaskMaker {
+ public:
+  FakeMasks(DeliverMask deliver, Dice& dice) : deliver_(std::move(deliver)), dice_(dice) {}
+
+  void order(MaskOrder order) override { waiting_.push_back(std::move(order)); }
+  void wait(Time /*deadline*/) override { make(count_of(waiting_) - (!waiting_.empty() && dice_.one_in(3) ? 1 : 0)); }
+  void close() override { waiting_.clear(); }
+
+  void make(int most) {
+    for (; most > 0 && !waiting_.empty(); --most) {
+      std::swap(waiting_[dice_.between(0, count_of(waiting_) - 1)], waiting_.back());
+      const SequenceId sequence = waiting_.back().sequence;
+      const std::shared_ptr<const MaskSource> source = waiting_.back().source.lock();
+      waiting_.pop_back();
+      if (!source) continue;
+      *source->slow = dice_.one_in(5);
+      deliver_(sequence, source->constraint->next_tokens(source->output));
+    }
+  }
+
+ private:
+  DeliverMask deliver_;
+  Dice& dice_;
+  std::vector<MaskOrder> waiting_;
+};
+
+}  // namespace estafet

@@ -115,7 +115,8 @@ void decode_step(benchmark::State& state) {
   while (started < kSequences) ESTAFET_CHECK(engine.driver().advance());
 
   for ([[maybe_unused]] auto iteration : state) {
-    for (tokens = 0; tokens == 0;) ESTAFET_CHECK(engine.driver().advance());
+    tokens = 0;
+    while (tokens == 0) ESTAFET_CHECK(engine.driver().advance());
     ESTAFET_CHECK(tokens == kSequences);
   }
 }

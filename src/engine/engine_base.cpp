@@ -63,11 +63,11 @@ EngineBase::EngineBase(CacheLayout layout, const EngineOptions& options, EngineO
   }
   if (!options.trace_file.empty()) trace_.emplace(options.trace_file, core_.now());
   if (!options.tiers) return;
-  chores_ = options.tiers->start_chores([this](const std::function<void()>& action) {
+  tier_runner_ = options.tiers->start_runner([this](const std::function<void()>& action) {
     const Change change(*this, Change::By::kTiers);
     action();
   });
-  core_.open_tiers({*chores_, [this]() -> CellAccess& { return cells(); }});
+  core_.open_tiers({*tier_runner_, [this]() -> CellAccess& { return cells(); }});
 }
 
 RequestId EngineBase::submit(Request request, OutputSink sink) {
@@ -114,7 +114,7 @@ void EngineBase::fail_all(const std::string& reason) {
 
 void EngineBase::stop() {
   mask_maker_->close();
-  if (chores_) chores_->close();
+  if (tier_runner_) tier_runner_->close();
   const Change change(*this);
   stopping_ = true;
   if (transport_) transport_->wake();

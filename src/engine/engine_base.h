@@ -86,7 +86,7 @@ class EngineBase : public Engine, protected TransportListener {
   std::atomic<bool> has_changed_ = false;
   Time last_tick_;
   bool stopping_ = false;
-  std::unique_ptr<ChoreRunner> chores_;  // for the tiers
+  std::unique_ptr<TierTaskRunner> tier_runner_;  // for the tiers
 };
 
 }  // namespace estafet

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "tiers/chore.h"
+#include "tiers/tier_task.h"
 
 namespace estafet {
 
@@ -21,7 +21,7 @@ struct TierOptions {
 
   int64_t host_bytes = 0;
   std::vector<std::shared_ptr<Disk>> disks;  // in the order in which they are searched
-  std::function<std::unique_ptr<ChoreRunner>(EngineLock)> start_chores;
+  std::function<std::unique_ptr<TierTaskRunner>(EngineLock)> start_runner;
   bool prompt_only = true;
   // An entry is stored once this many sequences have had it, by a count over the latest `tracked_entries`.
   int store_threshold = 0;

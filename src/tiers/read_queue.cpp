@@ -27,15 +27,15 @@ bool ReadQueue::end(uint64_t id) {
 }
 
 void ReadQueue::keep_ticking() {
-  if (!std::exchange(ticking_, true)) runner_.post({.kind = ChoreKind::kTick, .finish = [this] { tick(); }});
+  if (!std::exchange(ticking_, true)) runner_.post({.kind = TierTaskKind::kTick, .finish = [this] { tick(); }});
 }
 
 // The credit finds a disk that is slow throughout, and each read's own time one that hangs among quick ones.
 void ReadQueue::tick() {
   ticking_ = false;
   if (awaited_.empty()) return;
-  Duration least = credit_ -= kChoreTick;
-  for (auto& [id, read] : awaited_) least = std::min(least, read.time_left -= kChoreTick);
+  Duration least = credit_ -= kTierTaskTick;
+  for (auto& [id, read] : awaited_) least = std::min(least, read.time_left -= kTierTaskTick);
   if (least >= Duration::zero()) return keep_ticking();
 
   log_warning("The fs tier is more than load_timeout behind; requests compute their prompts until it answers");

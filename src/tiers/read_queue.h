@@ -4,7 +4,7 @@
 #include <functional>
 #include <map>
 
-#include "tiers/chore.h"
+#include "tiers/tier_task.h"
 
 namespace estafet {
 
@@ -12,7 +12,7 @@ namespace estafet {
 // so it leaves out any for which the whole process stood still.
 class ReadQueue {
  public:
-  ReadQueue(ChoreRunner& runner, Duration patience) : runner_(runner), patience_(patience), credit_(patience) {}
+  ReadQueue(TierTaskRunner& runner, Duration patience) : runner_(runner), patience_(patience), credit_(patience) {}
 
   // False from when it gives up until the disks have answered.
   bool is_open() const { return abandoned_ == 0; }
@@ -22,7 +22,7 @@ class ReadQueue {
   void run(Duration cost, Work work, const Finish& finish) {
     using Result = decltype(work());
     const uint64_t id = begin(cost, [finish] { finish(Result{}); });
-    runner_.run(ChoreKind::kRead, std::move(work), [this, id, finish](Result&& result) {
+    runner_.run(TierTaskKind::kRead, std::move(work), [this, id, finish](Result&& result) {
       if (end(id)) finish(std::move(result));
     });
   }
@@ -40,7 +40,7 @@ class ReadQueue {
   void keep_ticking();
   void tick();
 
-  ChoreRunner& runner_;
+  TierTaskRunner& runner_;
   Duration patience_;
   Duration credit_;  // what reads have been allowed, less what they took
   Duration awaited_cost_{};

@@ -9,8 +9,8 @@ namespace estafet {
 
 // What an engine gives its tiers.
 struct TierHost {
-  ChoreRunner& runner;
-  std::function<CellAccess&()> cells;  // only chores call it
+  TierTaskRunner& runner;
+  std::function<CellAccess&()> cells;  // only tasks call it
 };
 
 // What saving and loading share.
@@ -25,7 +25,7 @@ struct TierContext {
         store(options, runner, journal) {}
 
   const TierOptions options;
-  ChoreRunner& runner;
+  TierTaskRunner& runner;
   const std::function<CellAccess&()> cells;
   PagePools& pools;
   const int match_unit;

@@ -17,7 +17,7 @@ void TierLoader::look_up(SequenceId id, const TokenChain& chain, Range tokens) {
   Survey survey(context_.format, chain, tokens);
   const auto is_on_its_way = [this](const EntryKey& key) { return saver_.is_copying(key); };
   if (saver_.copies() == 0 || std::ranges::none_of(survey.keys(), is_on_its_way)) return search(id, serial, survey);
-  context_.runner.post({.kind = ChoreKind::kOutOfPages,
+  context_.runner.post({.kind = TierTaskKind::kOutOfPages,
                         .finish = [this, id, serial, survey = std::move(survey)] { search(id, serial, survey); }});
 }
 
@@ -87,7 +87,7 @@ void TierLoader::copy_in(SequenceId id, uint64_t serial, const Piece& piece, con
     context.cells().write_parcel(context.format.cells(piece.pool, page, piece.end), entry->bytes());
     return true;
   };
-  context_.runner.run(ChoreKind::kIntoPages, copy, [this, id, serial, piece, pin](bool copied) {
+  context_.runner.run(TierTaskKind::kIntoPages, copy, [this, id, serial, piece, pin](bool copied) {
     being_filled_.erase(pin);
     finish_piece(id, serial, piece, copied);
   });

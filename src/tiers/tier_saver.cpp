@@ -62,7 +62,7 @@ void TierSaver::copy_out(const EntryUse& use, int pool, PageId page, int end) {
     context.cells().read_parcel(context.format.cells(pool, page, end), entry->bytes());
     return entry;
   };
-  context_.runner.run(ChoreKind::kOutOfPages, copy, [this, use](const EntryPtr& entry) {
+  context_.runner.run(TierTaskKind::kOutOfPages, copy, [this, use](const EntryPtr& entry) {
     copying_.erase(use.key);
     if (entry) context_.store.add(use, entry);
   });

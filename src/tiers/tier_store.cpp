@@ -15,12 +15,12 @@ constexpr Duration kTimeToFind = std::chrono::milliseconds(1);
 
 }  // namespace
 
-TierStore::TierStore(const TierOptions& options, ChoreRunner& runner, BlockJournal& journal)
+TierStore::TierStore(const TierOptions& options, TierTaskRunner& runner, BlockJournal& journal)
     : options_(options), runner_(runner), host_(options.host_bytes, journal), reads_(runner, options.patience) {
   shelves_.reserve(options.disks.size());
   for (const std::shared_ptr<Disk>& disk : options.disks) {
     shelves_.push_back({disk, RecentMap<std::monostate>(kKnownEntries)});
-    runner.post({.kind = ChoreKind::kWrite, .work = [disk] { disk->tidy(); }});
+    runner.post({.kind = TierTaskKind::kWrite, .work = [disk] { disk->tidy(); }});
   }
 }
 
@@ -132,7 +132,7 @@ void TierStore::write(Shelf& shelf, const EntryUse& use, const EntryPtr& entry) 
       shelf.known.take(use.key.low);
     }
   };
-  runner_.run(ChoreKind::kWrite, [disk = shelf.disk, use, entry] { return disk->write(use, *entry); }, finish);
+  runner_.run(TierTaskKind::kWrite, [disk = shelf.disk, use, entry] { return disk->write(use, *entry); }, finish);
 }
 
 // What has gone from the disk meanwhile is written again, now or at its next use.
@@ -145,7 +145,7 @@ void TierStore::touch(Shelf& shelf, std::vector<EntryUse> uses) {
     std::erase_if(gone, [&](const EntryUse& use) { return disk->touch(use); });
     return gone;
   };
-  runner_.run(ChoreKind::kWrite, std::move(touch_all), [this, &shelf, bytes](const std::vector<EntryUse>& gone) {
+  runner_.run(TierTaskKind::kWrite, std::move(touch_all), [this, &shelf, bytes](const std::vector<EntryUse>& gone) {
     leave_backlog(bytes);
     for (const EntryUse& use : gone) {
       shelf.known.take(use.key.low);

@@ -18,10 +18,10 @@
 namespace estafet {
 
 // The host tier with the disks behind it, as one store of entries. It is used with the engine locked, and leaves all
-// I/O to chores. A callback may come before its call returns.
+// I/O to tasks. A callback may come before its call returns.
 class TierStore {
  public:
-  TierStore(const TierOptions& options, ChoreRunner& runner, BlockJournal& journal);
+  TierStore(const TierOptions& options, TierTaskRunner& runner, BlockJournal& journal);
 
   // Whether add() would have a place for an entry that is not in memory.
   bool lacks(const EntryUse& use) const;
@@ -53,7 +53,7 @@ class TierStore {
   void leave_backlog(int64_t bytes);
 
   const TierOptions& options_;
-  ChoreRunner& runner_;
+  TierTaskRunner& runner_;
   HostTier host_;
   std::vector<Shelf> shelves_;
   ReadQueue reads_;

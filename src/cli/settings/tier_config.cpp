@@ -79,7 +79,7 @@ TierOptions open_tiers(const TierConfig& config, int replicas) {
   }
   options.host_bytes /= replicas;
   options.backlog_bytes /= replicas;
-  options.start_chores = std::bind_front(start_chore_threads, config.read_threads, config.write_threads);
+  options.start_runner = std::bind_front(start_tier_threads, config.read_threads, config.write_threads);
   for (const FolderConfig& folder : config.folders) {
     const auto disk = std::make_shared<FolderDisk>(folder.root, folder.max_bytes);
     log_info("Disk tier: up to {} in {}", format_bytes(disk->limit()), disk->folder().string());

@@ -16,7 +16,8 @@ TEST_F(HandoverTest, PushSendsEachChunkAsItIsComputedAndTheLastLayerByLayer) {
   const Leg& prefill_leg = prefill(request_of(64));
   step(kPrefill);
   pump();
-  std::vector<int> sent{0, cluster_.network.parcels_sent()};
+  // It gains a count before the first layer, and after each.
+  std::vector<int> sent{0};
   cluster_.meanwhile = [&] {
     if (cluster_.members[kPrefill].pumping || cluster_.members[kDecode].pumping) return;
     pump();

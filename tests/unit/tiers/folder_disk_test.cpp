@@ -13,8 +13,8 @@
 #include "base/log.h"
 #include "base/scratch_tree.h"
 #include "cache/token_chain.h"
-#include "tiers/chore.h"
 #include "tiers/entry_file.h"
+#include "tiers/tier_task.h"
 
 namespace estafet {
 namespace {
@@ -123,11 +123,11 @@ TEST_F(FolderDiskTest, ReadsAndWritesTheCommittedSample) {
   EXPECT_EQ(layout.placements[slices.at(0).placement].part.name, "k");
 }
 
-TEST(ChoreThreads, CloseWithoutWaitingForAReadThatHangs) {
+TEST(TierThreads, CloseWithoutWaitingForAReadThatHangs) {
   const auto began = std::make_shared<std::promise<void>>();
   std::promise<void> answer;
-  const auto runner = start_chore_threads(1, 1, [](const std::function<void()>& action) { action(); });
-  runner->post({ChoreKind::kRead,
+  const auto runner = start_tier_threads(1, 1, [](const std::function<void()>& action) { action(); });
+  runner->post({TierTaskKind::kRead,
                 [began, answered = answer.get_future().share()] {
                   began->set_value();
                   answered.wait();

@@ -33,11 +33,11 @@ class Cluster {
     std::unique_ptr<HashingModel> model;
     std::unique_ptr<ErringDrafter> drafter;
     std::unique_ptr<LocalEngine> engine;
-    FakeChores* chores = nullptr;  // the engine's, if it has tiers
+    FakeTierRunner* tier_runner = nullptr;  // the engine's, if it has tiers
     FakeMasks* masks = nullptr;
     bool stepping = false;
     bool pumping = false;
-    bool at_chores = false;
+    bool at_tier_tasks = false;
     Time paused_until;
   };
 
@@ -63,10 +63,10 @@ class Cluster {
     }
     if (auto& tiers = member.options.tiers) {
       tiers->identity = std::to_string(member.weights);
-      tiers->start_chores = [this, &member](EngineLock lock) {
-        auto chores = std::make_unique<FakeChores>(std::move(lock), dice, now);
-        member.chores = chores.get();
-        return chores;
+      tiers->start_runner = [this, &member](EngineLock lock) {
+        auto tasks = std::make_unique<FakeTierRunner>(std::move(lock), dice, now);
+        member.tier_runner = tasks.get();
+        return tasks;
       };
     }
     member.options.start_mask_maker = [this, &member](DeliverMask deliver) {
@@ -117,12 +117,12 @@ class Cluster {
     member.pumping = false;
   }
 
-  void run_chores(Member& member, int most = 1000) const {
-    if (member.paused_until > now || member.chores == nullptr || member.at_chores) return;
-    member.at_chores = true;
-    while (most-- > 0 && member.chores->run_one(disk->hangs)) {
+  void run_tier_tasks(Member& member, int most = 1000) const {
+    if (member.paused_until > now || member.tier_runner == nullptr || member.at_tier_tasks) return;
+    member.at_tier_tasks = true;
+    while (most-- > 0 && member.tier_runner->run_one(disk->hangs)) {
     }
-    member.at_chores = false;
+    member.at_tier_tasks = false;
   }
 
   // Everyone gets a turn.
@@ -132,7 +132,7 @@ class Cluster {
       make_masks(member);
       run_step(member);
       pump(member);
-      run_chores(member);
+      run_tier_tasks(member);
     }
   }
 

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "engine/simulator/dice.h"
-#include "tiers/chore.h"
 #include "tiers/disk.h"
+#include "tiers/tier_task.h"
 
 namespace estafet {
 
@@ -42,17 +42,17 @@ struct FakeDisk final : Disk {
   std::map<uint64_t, EntryPtr> entries;  // null for one that is damaged
   std::vector<uint64_t> written;
   bool is_full = false;
-  bool hangs = false;  // for whoever runs the chores
+  bool hangs = false;  // for whoever runs the tasks
 };
 
-// Runs chores when told to, in any order that threads could.
-class FakeChores final : public ChoreRunner {
+// Runs tasks when told to, in any order that threads could.
+class FakeTierRunner final : public TierTaskRunner {
  public:
-  FakeChores(EngineLock lock, Dice& dice, const Time& now) : lock_(std::move(lock)), dice_(dice), now_(now) {}
+  FakeTierRunner(EngineLock lock, Dice& dice, const Time& now) : lock_(std::move(lock)), dice_(dice), now_(now) {}
 
-  void post(Chore chore) override {
-    const Time due = now_ + (chore.kind == ChoreKind::kTick ? kChoreTick : Duration());
-    waiting_.emplace_back(due, std::move(chore));
+  void post(TierTask task) override {
+    const Time due = now_ + (task.kind == TierTaskKind::kTick ? kTierTaskTick : Duration());
+    waiting_.emplace_back(due, std::move(task));
   }
 
   void close() override { waiting_.clear(); }
@@ -63,16 +63,17 @@ class FakeChores final : public ChoreRunner {
     int candidates = 0;
     bool behind_a_copy = false;
     for (auto entry = waiting_.begin(); entry != waiting_.end() && candidates < 8; ++entry) {
-      const ChoreKind kind = entry->second.kind;
-      if (entry->first > now_ || (disk_hangs && (kind == ChoreKind::kRead || kind == ChoreKind::kWrite))) continue;
-      if (kind == ChoreKind::kOutOfPages && std::exchange(behind_a_copy, true)) continue;
+      const TierTaskKind kind = entry->second.kind;
+      if (entry->first > now_ || (disk_hangs && (kind == TierTaskKind::kRead || kind == TierTaskKind::kWrite)))
+        continue;
+      if (kind == TierTaskKind::kOutOfPages && std::exchange(behind_a_copy, true)) continue;
       if (dice_.one_in(++candidates)) chosen = entry;
     }
     if (candidates == 0) return false;
-    const Chore chore = std::move(chosen->second);
+    const TierTask task = std::move(chosen->second);
     waiting_.erase(chosen);
-    if (chore.work) chore.work();
-    if (chore.finish) lock_(chore.finish);
+    if (task.work) task.work();
+    if (task.finish) lock_(task.finish);
     return true;
   }
 
@@ -80,7 +81,7 @@ class FakeChores final : public ChoreRunner {
   EngineLock lock_;
   Dice& dice_;
   const Time& now_;
-  std::list<std::pair<Time, Chore>> waiting_;
+  std::list<std::pair<Time, TierTask>> waiting_;
 };
 
 }  // namespace estafet

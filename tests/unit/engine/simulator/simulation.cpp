@@ -83,7 +83,7 @@ class Simulation {
       cluster_.make_masks(member, dice_.between(1, 4));
     } else if (roll < 75) {
       cluster_.pump(member);
-      cluster_.run_chores(member, dice_.between(0, 8));
+      cluster_.run_tier_tasks(member, dice_.between(0, 8));
     } else if (roll < 79) {
       if (clients_.size() < kClients) add_client();
     } else if (roll < 97) {
@@ -115,7 +115,7 @@ class Simulation {
     if (roll == 2) cluster_.network.silence_link();
     if (roll == 3) cluster_.network.delay_link(dice_.milliseconds(2500));
     if (roll == 4) member.paused_until = cluster_.now + dice_.milliseconds(1500);
-    if (roll == 5 && !member.stepping && !member.pumping && !member.at_chores) cluster_.restart(index);
+    if (roll == 5 && !member.stepping && !member.pumping && !member.at_tier_tasks) cluster_.restart(index);
     if (roll == 6) member.engine->reset_prefix_cache();
   }
 

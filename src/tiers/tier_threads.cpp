@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "base/log.h"
-#include "tiers/chore.h"
+#include "tiers/tier_task.h"
 
 namespace estafet {
 namespace {
@@ -19,79 +19,79 @@ namespace {
 constexpr Duration kTimeToFlush = std::chrono::seconds(3);
 
 // What the threads share. One that a disk never lets go keeps it alive.
-class ChoreQueues {
+class TierTaskQueues {
  public:
-  explicit ChoreQueues(EngineLock lock) : lock_engine_(std::move(lock)) {}
+  explicit TierTaskQueues(EngineLock lock) : lock_engine_(std::move(lock)) {}
 
-  void post(Chore chore) {
+  void post(TierTask task) {
     const std::scoped_lock lock(mutex_);
-    Queue& queue = queue_of(chore.kind);
-    queue.chores.push_back(std::move(chore));
+    Queue& queue = queue_of(task.kind);
+    queue.tasks.push_back(std::move(task));
     ++queue.unfinished;
     queue.filled.notify_one();
   }
 
-  void serve(ChoreKind kind) {
-    while (const std::optional<Chore> chore = take(kind)) {
+  void serve(TierTaskKind kind) {
+    while (const std::optional<TierTask> task = take(kind)) {
       try {
-        if (kind == ChoreKind::kTick) std::this_thread::sleep_for(kChoreTick);
-        if (chore->work) chore->work();
+        if (kind == TierTaskKind::kTick) std::this_thread::sleep_for(kTierTaskTick);
+        if (task->work) task->work();
       } catch (const std::exception& error) {
         log_debug("A copy to or from a tier failed: {}", error.what());
       }
-      finish(*chore);
+      finish(*task);
     }
   }
 
   void close() {
     std::unique_lock lock(mutex_);
     finished_.wait_for(lock, kTimeToFlush, [this] {
-      return queue_of(ChoreKind::kOutOfPages).unfinished + queue_of(ChoreKind::kWrite).unfinished == 0;
+      return queue_of(TierTaskKind::kOutOfPages).unfinished + queue_of(TierTaskKind::kWrite).unfinished == 0;
     });
     closed_ = true;
     for (Queue& queue : queues_) queue.filled.notify_all();
     finished_.wait(lock, [this] { return finishing_ == 0; });
   }
 
-  bool may_hang(ChoreKind kind) {
+  bool may_hang(TierTaskKind kind) {
     const std::scoped_lock lock(mutex_);
-    return (kind == ChoreKind::kRead || kind == ChoreKind::kWrite) && queue_of(kind).unfinished > 0;
+    return (kind == TierTaskKind::kRead || kind == TierTaskKind::kWrite) && queue_of(kind).unfinished > 0;
   }
 
  private:
   struct Queue {
-    std::deque<Chore> chores;
+    std::deque<TierTask> tasks;
     int unfinished = 0;
     std::condition_variable filled;
   };
 
-  Queue& queue_of(ChoreKind kind) { return queues_[static_cast<size_t>(kind)]; }
+  Queue& queue_of(TierTaskKind kind) { return queues_[static_cast<size_t>(kind)]; }
 
-  std::optional<Chore> take(ChoreKind kind) {
+  std::optional<TierTask> take(TierTaskKind kind) {
     std::unique_lock lock(mutex_);
     Queue& queue = queue_of(kind);
-    queue.filled.wait(lock, [&] { return closed_ || !queue.chores.empty(); });
+    queue.filled.wait(lock, [&] { return closed_ || !queue.tasks.empty(); });
     if (closed_) return std::nullopt;
-    Chore chore = std::move(queue.chores.front());
-    queue.chores.pop_front();
-    return chore;
+    TierTask task = std::move(queue.tasks.front());
+    queue.tasks.pop_front();
+    return task;
   }
 
-  void finish(const Chore& chore) {
+  void finish(const TierTask& task) {
     std::unique_lock lock(mutex_);
     if (closed_) return;
     ++finishing_;
     lock.unlock();
-    if (chore.finish) lock_engine_(chore.finish);
+    if (task.finish) lock_engine_(task.finish);
     lock.lock();
     --finishing_;
-    --queue_of(chore.kind).unfinished;
+    --queue_of(task.kind).unfinished;
     finished_.notify_all();
   }
 
   EngineLock lock_engine_;
   std::mutex mutex_;
-  std::array<Queue, static_cast<size_t>(ChoreKind::kTick) + 1> queues_;
+  std::array<Queue, static_cast<size_t>(TierTaskKind::kTick) + 1> queues_;
   std::condition_variable finished_;
   int finishing_ = 0;
   bool closed_ = false;
@@ -105,12 +105,12 @@ void block_file_size_signal() {
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 }
 
-class ChoreThreads final : public ChoreRunner {
+class TierThreads final : public TierTaskRunner {
  public:
-  explicit ChoreThreads(EngineLock lock) : queues_(std::make_shared<ChoreQueues>(std::move(lock))) {}
-  ~ChoreThreads() override { close(); }
+  explicit TierThreads(EngineLock lock) : queues_(std::make_shared<TierTaskQueues>(std::move(lock))) {}
+  ~TierThreads() override { close(); }
 
-  void start(ChoreKind kind, int count) {
+  void start(TierTaskKind kind, int count) {
     for (; count > 0; --count) {
       threads_.emplace_back(kind, [queues = queues_, kind] {
         pthread_setname_np(pthread_self(), "estafet-tiers");
@@ -120,7 +120,7 @@ class ChoreThreads final : public ChoreRunner {
     }
   }
 
-  void post(Chore chore) override { queues_->post(std::move(chore)); }
+  void post(TierTask task) override { queues_->post(std::move(task)); }
 
   void close() override {
     std::call_once(closing_, [this] {
@@ -130,20 +130,20 @@ class ChoreThreads final : public ChoreRunner {
   }
 
  private:
-  std::shared_ptr<ChoreQueues> queues_;
-  std::vector<std::pair<ChoreKind, std::thread>> threads_;
+  std::shared_ptr<TierTaskQueues> queues_;
+  std::vector<std::pair<TierTaskKind, std::thread>> threads_;
   std::once_flag closing_;
 };
 
 }  // namespace
 
-std::unique_ptr<ChoreRunner> start_chore_threads(int read_threads, int write_threads, EngineLock lock) {
-  auto threads = std::make_unique<ChoreThreads>(std::move(lock));
-  for (const ChoreKind kind : {ChoreKind::kIntoPages, ChoreKind::kOutOfPages, ChoreKind::kTick}) {
+std::unique_ptr<TierTaskRunner> start_tier_threads(int read_threads, int write_threads, EngineLock lock) {
+  auto threads = std::make_unique<TierThreads>(std::move(lock));
+  for (const TierTaskKind kind : {TierTaskKind::kIntoPages, TierTaskKind::kOutOfPages, TierTaskKind::kTick}) {
     threads->start(kind, 1);
   }
-  threads->start(ChoreKind::kRead, read_threads);
-  threads->start(ChoreKind::kWrite, write_threads);
+  threads->start(TierTaskKind::kRead, read_threads);
+  threads->start(TierTaskKind::kWrite, write_threads);
   return threads;
 }
 

@@ -9,6 +9,8 @@
 #include "base/files.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "text/chat/fitting.h"
+#include "text/chat/traits.h"
 #include "text/chat_template_files.h"
 #include "text/jinja/parser.h"
 #include "text/jinja/renderer.h"
@@ -71,7 +73,8 @@ std::string& final_text(Json& messages) {
   return text->get_ref<std::string&>();
 }
 
-void cut_at_continuation(std::string& prompt, std::string_view message) {
+void cut_at_continuation(MarkedText& marked, std::string_view message) {
+  const std::string& prompt = marked.text;
   const size_t tag = prompt.rfind(jinja::strip_spaces(kContinuationTag, jinja::Side::kRight));
   message = jinja::strip_spaces(message, jinja::Side::kBoth);
   if (tag == std::string::npos || memmem(prompt.data(), prompt.size(), message.data(), message.size()) == nullptr) {
@@ -79,8 +82,16 @@ void cut_at_continuation(std::string& prompt, std::string_view message) {
                "continue_final_message is set, but the chat template does not print the whole of the last message");
   }
   const bool trimmed = !std::string_view(prompt).substr(tag).starts_with(kContinuationTag);
-  prompt.resize(tag);
-  if (trimmed) prompt.resize(jinja::strip_spaces(prompt, jinja::Side::kRight).size());
+  marked.shorten(tag);
+  if (trimmed) marked.shorten(jinja::strip_spaces(prompt, jinja::Side::kRight).size());
+}
+
+bool has_tools(const ChatRenderOptions& options) { return options.tools != nullptr && !options.tools->is_null(); }
+
+void add_strings(const Json& value, std::vector<std::string_view>& strings) {
+  if (value.is_string()) strings.emplace_back(value.get_ref<const std::string&>());
+  if (!value.is_structured()) return;
+  for (const Json& member : value) add_strings(member, strings);
 }
 
 }  // namespace
@@ -93,8 +104,9 @@ ChatTemplate ChatTemplate::parse(ChatTemplateFiles files, const std::string& rep
   ChatTemplate result;
   result.special_tokens_ = std::move(files.special_tokens);
   if (!replacement.empty()) {
-    const std::string source = replacement_source(replacement, files);
-    result.templates_[kDefaultTemplateName] = {source, parse_chat_template(source, "--chat-template"), {}};
+    Entry& entry = result.templates_[kDefaultTemplateName];
+    entry.source = replacement_source(replacement, files);
+    result.prepare(entry, "--chat-template");
     return result;
   }
   for (const auto& [name, source] : files.sources) {
@@ -102,7 +114,7 @@ ChatTemplate ChatTemplate::parse(ChatTemplateFiles files, const std::string& rep
     Entry& entry = result.templates_[name];
     entry.source = source;
     try {
-      entry.parsed = parse_chat_template(source, fmt::format("the model's {} chat template", name));
+      result.prepare(entry, fmt::format("the model's {} chat template", name));
     } catch (const Error& error) {
       entry.problem = fmt::format("{}; start the server with another in --chat-template", error.what());
       log_warning("{}", entry.problem);
@@ -121,26 +133,49 @@ std::string ChatTemplate::source(bool for_tools) const {
   return found == templates_.end() ? "" : found->second.source;
 }
 
-std::shared_ptr<const jinja::Program> ChatTemplate::select(const ChatRenderOptions& options) const {
-  const bool uses_tools = options.tools != nullptr && !options.tools->is_null() && templates_.contains("tool_use");
+std::string ChatTemplate::known_text() const {
+  std::string text;
+  for (const auto& [name, entry] : templates_) {
+    if (entry.parsed) text += entry.source + entry.plain_traits->printed + entry.tool_traits->printed;
+  }
+  return text;
+}
+
+void ChatTemplate::prepare(Entry& entry, std::string_view origin) const {
+  entry.parsed = parse_chat_template(entry.source, origin);
+  entry.plain_traits = try_out(entry, /*with_tools=*/false);
+  entry.tool_traits = try_out(entry, /*with_tools=*/true);
+}
+
+std::shared_ptr<const TemplateTraits> ChatTemplate::try_out(const Entry& entry, bool with_tools) const {
+  const auto render_trial = [&](const Json& messages, const Json* tools, bool add_generation_prompt) {
+    return run(*entry.parsed, messages, {.tools = tools, .add_generation_prompt = add_generation_prompt}, {}).text;
+  };
+  return std::make_shared<const TemplateTraits>(find_template_traits(render_trial, entry.source, with_tools));
+}
+
+const ChatTemplate::Entry* ChatTemplate::select(const ChatRenderOptions& options) const {
+  const bool uses_tools = has_tools(options) && templates_.contains("tool_use");
   const auto found = templates_.find(options.request_template.value_or(uses_tools ? "tool_use" : kDefaultTemplateName));
   if (found != templates_.end()) {
     if (!found->second.parsed) fail(ErrorKind::kInvalid, "{}", found->second.problem);
-    return found->second.parsed;
+    return &found->second;
   }
-  if (options.request_template) return parse_chat_template(*options.request_template, "the request's chat template");
+  if (options.request_template) return nullptr;
   fail(ErrorKind::kInvalid,
        "the model has no {}chat template: start the server with --chat-template, or use /v1/completions",
        has_template() ? "default " : "");
 }
 
-std::string ChatTemplate::run(const jinja::Program& program, const Json& messages,
-                              const ChatRenderOptions& options) const {
+MarkedText ChatTemplate::run(const jinja::Program& program, const Json& messages, const ChatRenderOptions& options,
+                             std::vector<std::string_view> trusted) const {
   const Json none;
   const Json tokens = special_tokens_;
   const Json add_generation_prompt = options.add_generation_prompt;
+  add_strings(tokens, trusted);
+  if (options.default_kwargs != nullptr) add_strings(*options.default_kwargs, trusted);
   std::vector<jinja::Variable> variables{{"documents", &none}};
-  for (const Json* group : {&tokens, options.kwargs}) {
+  for (const Json* group : {&tokens, options.default_kwargs, options.kwargs}) {
     if (group == nullptr || !group->is_object()) continue;
     for (const auto& [name, value] : group->get_ref<const Json::object_t&>()) variables.push_back({name, &value});
   }
@@ -148,38 +183,37 @@ std::string ChatTemplate::run(const jinja::Program& program, const Json& message
   variables.push_back({"tools", options.tools != nullptr ? options.tools : &none});
   variables.push_back({"add_generation_prompt", &add_generation_prompt});
   try {
-    return jinja::render_program(program, variables);
+    return jinja::render_program(program, variables, trusted);
   } catch (const Error& error) {
     fail(error.kind(), "the chat template failed at {}", error.what());
   }
 }
 
-// A template that wants a string fails on a list, drops it, or prints its keys along with the text.
-bool ChatTemplate::takes_content_parts(const ChatRenderOptions& options) const {
-  const auto program = select(options);
-  const Json trial = Json::parse(R"([{"role": "user", "content": [{"type": "text", "text": "<trial>"}]}])");
-  try {
-    const std::string prompt = run(*program, trial, {.kwargs = options.kwargs});
-    const auto shows = [&](std::string_view text) { return prompt.find(text) != std::string::npos; };
-    return shows("<trial>") && !shows("'<trial>'") && !shows("\"<trial>\"");
-  } catch (const Error&) {
-    return false;
+MarkedText ChatTemplate::render_marked(const Json& messages, const ChatRenderOptions& options) const {
+  Entry brought;
+  const Entry* entry = select(options);
+  if (entry == nullptr) {
+    brought.source = *options.request_template;
+    brought.parsed = parse_chat_template(brought.source, "the request's chat template");
+    brought.plain_traits = brought.tool_traits =
+        messages.empty() ? std::make_shared<const TemplateTraits>() : try_out(brought, has_tools(options));
+    entry = &brought;
   }
-}
+  const TemplateTraits& traits = has_tools(options) ? *entry->tool_traits : *entry->plain_traits;
 
-std::string ChatTemplate::render(const Json& messages, const ChatRenderOptions& options) const {
-  const auto program = select(options);
   if (!messages.is_array()) fail_field("messages", "messages must be an array");
   Json chat = Json::array();
   for (const Json& message : messages) chat.push_back(normalize_message(message));
-  if (!options.continue_final_message) return run(*program, chat, options);
+  fit_chat(chat, options.tools, traits);
+  const auto run_chat = [&] { return run(*entry->parsed, chat, options, take_trusted_text(chat)); };
+  if (!options.continue_final_message) return run_chat();
 
   if (options.add_generation_prompt) {
     fail_field("continue_final_message", "continue_final_message needs add_generation_prompt to be false");
   }
   std::string& text = final_text(chat);
   text += kContinuationTag;
-  std::string prompt = run(*program, chat, options);
+  MarkedText prompt = run_chat();
   cut_at_continuation(prompt, std::string_view(text).substr(0, text.size() - kContinuationTag.size()));
   return prompt;
 }

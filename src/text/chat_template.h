@@ -6,8 +6,10 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/json_fwd.h"
+#include "text/marked_text.h"
 
 namespace estafet {
 
@@ -16,6 +18,7 @@ struct Program;
 }
 
 struct ChatTemplateFiles;
+struct TemplateTraits;
 
 struct ChatRenderOptions {
   // The request's array of tools. Null, or JSON's null, if it has none.
@@ -25,6 +28,8 @@ struct ChatRenderOptions {
   bool continue_final_message = false;
   // An object of further variables (chat_template_kwargs, documents), or null. They override special tokens.
   const Json* kwargs = nullptr;
+  // The same from the server, which `kwargs` override. Their strings are trusted.
+  const Json* default_kwargs = nullptr;
   // Jinja text from the request, used in place of the model's template. Never read as a path.
   std::optional<std::string_view> request_template;
 };
@@ -51,12 +56,16 @@ class ChatTemplate {
   // The default template's text, or that of the one for requests with tools. Empty if there is none.
   std::string source(bool for_tools = false) const;
 
-  // Whether the template understands content that is a list of parts. If not, it needs one string.
-  bool takes_content_parts(const ChatRenderOptions& options = {}) const;
+  // The sources, and what they have printed in trials: wherever the markers that they use can be found.
+  std::string known_text() const;
 
-  // The prompt for `messages`, an array of objects. Thread-safe. Every failure is the request's: an Error of kind
-  // kInvalid (no template at all, raise_exception, a template error with its line) or kTooLarge (past a limit).
-  std::string render(const Json& messages, const ChatRenderOptions& options = {}) const;
+  // The prompt for `messages`, an array of objects, which are first fitted to the template. Thread-safe. Every failure
+  // is the request's: an Error of kind kInvalid (no template at all, raise_exception, a template error with its line)
+  // or kTooLarge (past a limit).
+  MarkedText render_marked(const Json& messages, const ChatRenderOptions& options = {}) const;
+  std::string render(const Json& messages, const ChatRenderOptions& options = {}) const {
+    return render_marked(messages, options).text;
+  }
 
  private:
   struct Entry {
@@ -64,10 +73,17 @@ class ChatTemplate {
     // Null if the source does not parse, and then `problem` says why.
     std::shared_ptr<const jinja::Program> parsed;
     std::string problem;
+    // For requests without tools, and with them.
+    std::shared_ptr<const TemplateTraits> plain_traits;
+    std::shared_ptr<const TemplateTraits> tool_traits;
   };
 
-  std::shared_ptr<const jinja::Program> select(const ChatRenderOptions& options) const;
-  std::string run(const jinja::Program& program, const Json& messages, const ChatRenderOptions& options) const;
+  void prepare(Entry& entry, std::string_view origin) const;
+  std::shared_ptr<const TemplateTraits> try_out(const Entry& entry, bool with_tools) const;
+  // Null if the request brings a template of its own.
+  const Entry* select(const ChatRenderOptions& options) const;
+  MarkedText run(const jinja::Program& program, const Json& messages, const ChatRenderOptions& options,
+                 std::vector<std::string_view> trusted) const;
 
   std::map<std::string, Entry, std::less<>> templates_;
   std::map<std::string, std::string> special_tokens_;

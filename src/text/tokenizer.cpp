@@ -1,6 +1,7 @@
 #include "text/tokenizer.h"
 
 #include <algorithm>
+#include <functional>
 #include <system_error>
 #include <utility>
 
@@ -90,14 +91,6 @@ struct Tokenizer::Pipeline {
     return words.vocabulary().spelling(token);
   }
 
-  void append_tokens(std::string_view text, std::vector<TokenId>& tokens) const {
-    const bpe::OnPiece on_text =
-        pre_tokenizer.feeding([&](bpe::Piece word) { words.append_tokens(word.text, tokens); });
-    added_in_raw_text.split({text, /*starts_text=*/true}, tokens, [&](bpe::Piece raw) {
-      added_in_normalized_text.split({normalizer.apply(raw.text), raw.starts_text}, tokens, on_text);
-    });
-  }
-
   bpe::WordEncoder words;
   bpe::Normalizer normalizer;
   bpe::PreTokenizer pre_tokenizer;
@@ -109,6 +102,74 @@ struct Tokenizer::Pipeline {
   std::vector<TokenFacts> facts;
   bpe::StringList bytes;
   size_t max_token_bytes = 1;
+};
+
+// One text on its way to tokens.
+class Tokenizer::Encoding {
+ public:
+  // Leaves the pre-tokenizer's nested calls.
+  struct TooLong {};
+
+  Encoding(const Pipeline& pipeline, const EncodeOptions& options, std::vector<TokenId>& tokens)
+      : pipeline_(pipeline),
+        options_(options),
+        tokens_(tokens),
+        on_text_(pipeline.pre_tokenizer.feeding([this](bpe::Piece word) { add_word(word.text); })) {}
+
+  void add(const MarkedText& whole) {
+    pipeline_.added_in_raw_text.split(
+        {whole.text, /*starts_text=*/true}, admit_in(whole), tokens_, [&](bpe::Piece raw) {
+          const auto begin = static_cast<size_t>(raw.text.data() - whole.text.data());
+          const MarkedText normal = normalize(raw.text, ranges_in(whole.trusted, {begin, begin + raw.text.size()}));
+          pipeline_.added_in_normalized_text.split({normal.text, raw.starts_text}, admit_in(normal), tokens_, on_text_);
+        });
+  }
+
+ private:
+  bool is_control(TokenId token) const {
+    return options_.control_tokens != nullptr && (*options_.control_tokens)[token];
+  }
+
+  bpe::AddedTokenFinder::Admit admit_in(const MarkedText& text) const {
+    return [this, &text](TokenId token, TextRange place) {
+      expect_room_for(0);
+      return !is_control(token) || lies_within(text.trusted, place);
+    };
+  }
+
+  MarkedText normalize(std::string_view text, std::span<const TextRange> trusted) const {
+    if (pipeline_.added_in_normalized_text.empty()) return {pipeline_.normalizer.apply(text)};
+    return rewrite_stretches(text, trusted, std::bind_front(&bpe::Normalizer::apply, &pipeline_.normalizer));
+  }
+
+  void expect_room_for(size_t count) const {
+    if (tokens_.size() + count > options_.max_tokens) throw TooLong();
+  }
+
+  void add_word(std::string_view word) {
+    constexpr size_t kLongWordBytes = 4096;
+    expect_room_for(word.size() > kLongWordBytes ? pipeline_.words.fewest_tokens(word) : 0);
+    const auto start = std::ssize(tokens_);
+    pipeline_.words.append_tokens(word, tokens_);
+    if (std::none_of(tokens_.begin() + start, tokens_.end(), [this](TokenId token) { return is_control(token); }))
+      return;
+
+    // Some vocabularies have merges that lead to a control token.
+    const std::vector<TokenId> merged(tokens_.begin() + start, tokens_.end());
+    tokens_.resize(start);
+    for (const TokenId token : merged) {
+      if (is_control(token) && !pipeline_.words.stands_in_for_text(token)) {
+        pipeline_.words.append_characters(pipeline_.words.vocabulary().spelling(token), tokens_);
+      } else {
+        tokens_.push_back(token);
+      }
+    }
+  }
+
+  const Pipeline& pipeline_;
+  const EncodeOptions& options_;
+  std::vector<TokenId>& tokens_;
+  bpe::OnPiece on_text_;
 };
 
 Tokenizer::Tokenizer(std::shared_ptr<const Pipeline> pipeline) : pipeline_(std::move(pipeline)) {}
@@ -139,10 +200,23 @@ Tokenizer Tokenizer::from_gguf(const Json& metadata, std::string_view source) {
 }
 
 std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_tokens) const {
+  return *encode_within(text, {.add_special_tokens = add_special_tokens});
+}
+
+std::optional<std::vector<TokenId>> Tokenizer::encode_within(std::string_view text,
+                                                             const EncodeOptions& options) const {
   std::vector<TokenId> tokens;
-  if (add_special_tokens) tokens = pipeline_->post_processor.prefix;
-  pipeline_->append_tokens(to_valid_utf8(text), tokens);
-  if (add_special_tokens) tokens.insert(tokens.end(), suffix_tokens().begin(), suffix_tokens().end());
+  if (options.add_special_tokens) tokens = pipeline_->post_processor.prefix;
+  const auto repair = [](std::string_view stretch, bool /*is_first*/, bool /*is_last*/) {
+    return to_valid_utf8(stretch);
+  };
+  try {
+    Encoding(*pipeline_, options, tokens).add(rewrite_stretches(text, options.trusted, repair));
+  } catch (const Encoding::TooLong&) {
+    return std::nullopt;
+  }
+  if (options.add_special_tokens) tokens.insert(tokens.end(), suffix_tokens().begin(), suffix_tokens().end());
+  if (tokens.size() > options.max_tokens) return std::nullopt;
   return tokens;
 }
 
@@ -174,6 +248,13 @@ std::optional<TokenId> Tokenizer::find_token(std::string_view spelling) const {
   if (const auto added = pipeline_->added.find(spelling); added != pipeline_->added.end()) return added->second.id;
   const TokenId token = pipeline_->words.vocabulary().find(spelling);
   return token == bpe::kNoToken ? std::nullopt : std::optional(token);
+}
+
+std::vector<std::pair<TokenId, std::string_view>> Tokenizer::added_tokens() const {
+  std::vector<std::pair<TokenId, std::string_view>> tokens;
+  tokens.reserve(pipeline_->added.size());
+  for (const auto& [content, token] : pipeline_->added) tokens.emplace_back(token.id, content);
+  return tokens;
 }
 
 int Tokenizer::vocabulary_size() const { return count_of(pipeline_->facts); }

@@ -2,17 +2,28 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/json_fwd.h"
 #include "base/types.h"
+#include "text/marked_text.h"
 
 namespace estafet {
+
+struct EncodeOptions {
+  bool add_special_tokens = false;
+  // By id, the tokens that only `trusted` text can spell. Elsewhere their spellings are ordinary text.
+  const std::vector<bool>* control_tokens = nullptr;
+  std::span<const TextRange> trusted;
+  size_t max_tokens = std::numeric_limits<size_t>::max();
+};
 
 // A BPE tokenizer, with the same ids as Hugging Face's `tokenizers`. It is immutable, so any number of threads may
 // share it, and copies are cheap. Every method accepts any id: one that names no token is an ordinary token without
@@ -30,6 +41,8 @@ class Tokenizer {
   // Added tokens in the text are always recognised; `add_special_tokens` applies the post-processor.
   // Bytes that are not UTF-8 are read as U+FFFD.
   std::vector<TokenId> encode(std::string_view text, bool add_special_tokens) const;
+  // Gives nothing, and stops early, if the text has more than `max_tokens`.
+  std::optional<std::vector<TokenId>> encode_within(std::string_view text, const EncodeOptions& options) const;
 
   // Always valid UTF-8.
   std::string decode(std::span<const TokenId> tokens, bool skip_special) const;
@@ -45,6 +58,9 @@ class Tokenizer {
   bool is_fallback_byte(TokenId token) const;
   std::optional<TokenId> find_token(std::string_view spelling) const;
 
+  // Each with the text that spells it.
+  std::vector<std::pair<TokenId, std::string_view>> added_tokens() const;
+
   // One past the highest id, added tokens included.
   int vocabulary_size() const;
 
@@ -58,6 +74,7 @@ class Tokenizer {
 
  private:
   struct Pipeline;
+  class Encoding;
 
   explicit Tokenizer(std::shared_ptr<const Pipeline> pipeline);
 

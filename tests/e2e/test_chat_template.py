@@ -7,7 +7,7 @@ import pytest
 from tokenizers import Tokenizer, models
 from transformers import PreTrainedTokenizerFast
 
-from harness.template_probe import CHATS, TOOLS, TemplateProbe, reference_prompt
+from harness.template_probe import CHATS, PLAIN_CHATS, TOOL_CHATS, TOOLS, TemplateProbe, reference_prompt
 
 STYLES = {path.stem: path.read_text() for path in sorted(Path(__file__).with_name("templates").glob("*.jinja"))}
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -35,9 +35,10 @@ def write(folder, files):
 def test_same_prompts_as_transformers(probe, tokenizer, tmp_path, style):
     tokenizer.chat_template = STYLES[style]
     tokenizer.save_pretrained(tmp_path)
-    expected = [reference_prompt(tokenizer, **chat) for chat in CHATS]
-    assert expected.count(None) <= 2
-    assert [probe.ask(folder=tmp_path, **chat).get("text") for chat in CHATS] == expected
+    chats = {"reasoning": CHATS, "schemas": [*PLAIN_CHATS, *TOOL_CHATS], "alternating": PLAIN_CHATS}[style]
+    expected = [reference_prompt(tokenizer, **chat) for chat in chats]
+    assert expected.count(None) <= 1
+    assert [probe.ask(folder=tmp_path, **chat).get("text") for chat in chats] == expected
 
 
 def test_thousands_of_messages(probe, tokenizer):
@@ -124,14 +125,9 @@ def test_a_models_broken_template_fails_only_chats(probe, tmp_path):
     [
         {"template": "{{ messages[0].content }}", "messages": HELLO, "add_generation_prompt": True},
         {"template": "{{ messages[0].content[1:] }}", "messages": HELLO},
-        {"template": "{{ messages }}", "messages": [{"role": "assistant", "content": [{"type": "image"}, 1]}]},
+        {"template": "{{ messages }}", "messages": [{"role": "assistant"}]},
         {"template": "{{ messages }}", "messages": []},
     ],
 )
 def test_what_cannot_be_continued(probe, chat):
     assert "continue_final_message" in probe.ask(**chat, continue_final_message=True)["error"]
-
-
-@pytest.mark.parametrize(("style", "parts"), [("alternating", False), ("reasoning", True), ("schemas", False)])
-def test_which_templates_take_content_parts(probe, style, parts):
-    assert probe.ask(template=STYLES[style], messages=[], ask_parts=True) == {"parts": parts}

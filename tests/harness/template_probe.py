@@ -37,17 +37,19 @@ _TOOL_TURNS = [
 _ONE_CALL = {"role": "assistant", "content": None, "tool_calls": _CALLS[:1]}
 _PARTS = {"role": "user", "content": [{"type": "text", "text": "One"}, {"type": "text", "text": "two"}]}
 
-CHATS = [
+PLAIN_CHATS = [
     {"messages": [_QUESTION], "add_generation_prompt": True},
     {"messages": [_SYSTEM, _QUESTION, _ANSWER, _QUESTION], "add_generation_prompt": True},
     {"messages": [_QUESTION, _ANSWER]},
     {"messages": [_QUESTION, _ANSWER], "continue_final_message": True},
     {"messages": [_QUESTION], "add_generation_prompt": True, "kwargs": {"enable_thinking": False}},
-    {"messages": [_PARTS], "add_generation_prompt": True},
+]
+TOOL_CHATS = [
     {"messages": [_QUESTION], "tools": TOOLS, "add_generation_prompt": True},
     {"messages": [_SYSTEM, _QUESTION, *_TOOL_TURNS], "tools": TOOLS, "add_generation_prompt": True},
     {"messages": [_QUESTION, _ONE_CALL, _TOOL_TURNS[1], _ANSWER, _QUESTION], "tools": TOOLS},
 ]
+CHATS = [*PLAIN_CHATS, *TOOL_CHATS, {"messages": [_PARTS], "add_generation_prompt": True}]
 
 
 class TemplateProbe:

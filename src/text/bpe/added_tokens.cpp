@@ -39,27 +39,30 @@ AddedTokenFinder::AddedTokenFinder(const AddedTokens& tokens, bool normalized) {
 }
 
 // Narrows the sorted tokens one byte at a time, like a walk down a trie.
-const AddedToken* AddedTokenFinder::longest_prefix(std::string_view text) const {
+const AddedToken* AddedTokenFinder::longest_at(std::string_view text, size_t begin, const Admit& admit) const {
   const AddedToken* longest = nullptr;
   std::span<const AddedToken* const> candidates = sorted_;
+  text.remove_prefix(begin);
   for (size_t at = 0; at < text.size(); ++at) {
     const auto byte_at = [at](const AddedToken* token) {
       return at < token->spelling.size() ? static_cast<unsigned char>(token->spelling[at]) : -1;
     };
     candidates = std::ranges::equal_range(candidates, int{static_cast<unsigned char>(text[at])}, {}, byte_at);
     if (candidates.empty()) break;
-    if (candidates.front()->spelling.size() == at + 1) longest = candidates.front();
+    const AddedToken* shortest = candidates.front();
+    if (shortest->spelling.size() == at + 1 && admit(shortest->id, {begin, begin + at + 1})) longest = shortest;
   }
   return longest;
 }
 
-void AddedTokenFinder::split(Piece piece, std::vector<TokenId>& tokens, const OnPiece& on_text) const {
+void AddedTokenFinder::split(Piece piece, const Admit& admit, std::vector<TokenId>& tokens,
+                             const OnPiece& on_text) const {
   const std::string_view text = piece.text;
   size_t done = 0;
   size_t spaces_end = 0;  // remembered, so that no run of spaces is scanned twice
   for (size_t at = 0; at < text.size();) {
     const bool possible = first_bytes_[static_cast<unsigned char>(text[at])];
-    const AddedToken* token = possible ? longest_prefix(text.substr(at)) : nullptr;
+    const AddedToken* token = possible ? longest_at(text, at, admit) : nullptr;
     if (token == nullptr) {
       ++at;
       continue;

@@ -12,6 +12,7 @@
 #include "text/bpe/normalizer.h"
 #include "text/bpe/pre_tokenizer.h"
 #include "text/bpe/vocabulary.h"
+#include "text/marked_text.h"
 
 namespace estafet::bpe {
 
@@ -37,11 +38,16 @@ class AddedTokenFinder {
   // Looks for those of `tokens`, which must outlive it, whose `normalized` flag is as given.
   AddedTokenFinder(const AddedTokens& tokens, bool normalized);
 
+  // Whether a token counts where it is spelled.
+  using Admit = std::function<bool(TokenId token, TextRange place)>;
+
+  bool empty() const { return sorted_.empty(); }
+
   // In order, appends the ids that it finds to `tokens` and passes the text between them to `on_text`.
-  void split(Piece piece, std::vector<TokenId>& tokens, const OnPiece& on_text) const;
+  void split(Piece piece, const Admit& admit, std::vector<TokenId>& tokens, const OnPiece& on_text) const;
 
  private:
-  const AddedToken* longest_prefix(std::string_view text) const;
+  const AddedToken* longest_at(std::string_view text, size_t begin, const Admit& admit) const;
 
   std::vector<const AddedToken*> sorted_;  // by spelling
   std::array<bool, 256> first_bytes_{};

@@ -12,24 +12,27 @@ Normalizer::Step normalizer_step(const Json& config) {
   const std::string type = component_type(config);
   if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") {
     const NormalForm form{.compatibility = type.starts_with("NFK"), .composed = type.ends_with('C')};
-    return [form](std::string_view text) { return to_normal_form(text, form); };
+    return [form](std::string_view text, bool /*is_first*/, bool /*is_last*/) { return to_normal_form(text, form); };
   }
-  if (type == "Lowercase") return to_lowercase;
+  if (type == "Lowercase") {
+    return [](std::string_view text, bool /*is_first*/, bool /*is_last*/) { return to_lowercase(text); };
+  }
   if (type == "Prepend") {
-    return [prefix = config.at("prepend").get<std::string>()](std::string_view text) {
-      return text.empty() ? std::string() : prefix + std::string(text);
+    return [prefix = config.at("prepend").get<std::string>()](std::string_view text, bool is_first, bool /*is_last*/) {
+      return text.empty() || !is_first ? std::string(text) : prefix + std::string(text);
     };
   }
   if (type == "Replace") {
-    return [pattern = Pattern::from_json(config.at("pattern")), content = config.at("content").get<std::string>()](
-               std::string_view text) { return pattern.replace_all(text, content); };
+    return
+        [pattern = Pattern::from_json(config.at("pattern")), content = config.at("content").get<std::string>()](
+            std::string_view text, bool /*is_first*/, bool /*is_last*/) { return pattern.replace_all(text, content); };
   }
   if (type == "Strip") {
-    return
-        [left = config.value("strip_left", false), right = config.value("strip_right", false)](std::string_view text) {
-          if (left) text = trim_start(text);
-          return std::string(right ? trim_end(text) : text);
-        };
+    return [left = config.value("strip_left", false), right = config.value("strip_right", false)](
+               std::string_view text, bool is_first, bool is_last) {
+      if (left && is_first) text = trim_start(text);
+      return std::string(right && is_last ? trim_end(text) : text);
+    };
   }
   refuse_component(config, "NFC, NFD, NFKC, NFKD, Lowercase, Prepend, Replace and Strip");
 }
@@ -40,9 +43,9 @@ Normalizer::Normalizer(const Json& section) {
   for (const Json* config : flatten_sequence(section, "normalizers")) steps_.push_back(normalizer_step(*config));
 }
 
-std::string Normalizer::apply(std::string_view text) const {
-  std::string result(text);
-  for (const Step& step : steps_) result = step(result);
+std::string Normalizer::apply(std::string_view stretch, bool is_first, bool is_last) const {
+  std::string result(stretch);
+  for (const Step& step : steps_) result = step(result, is_first, is_last);
   return result;
 }
 

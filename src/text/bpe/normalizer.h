@@ -12,11 +12,12 @@ namespace estafet::bpe {
 // Rewrites text before it is split.
 class Normalizer {
  public:
-  using Step = std::function<std::string(std::string_view)>;
+  using Step = std::function<std::string(std::string_view stretch, bool is_first, bool is_last)>;
 
   explicit Normalizer(const Json& section);
 
-  std::string apply(std::string_view text) const;
+  // A text may come in stretches, of which only the first and the last get what is done to its ends.
+  std::string apply(std::string_view stretch, bool is_first = true, bool is_last = true) const;
 
  private:
   std::vector<Step> steps_;

@@ -11,6 +11,15 @@
 #include "text/bpe/tokenizer_file.h"
 
 namespace estafet::bpe {
+namespace {
+
+constexpr size_t kBytePairs = size_t{1} << 16U;
+
+size_t byte_pair_ending_at(std::string_view text, size_t at) {
+  return (size_t{static_cast<unsigned char>(text[at - 1])} << 8U) | static_cast<unsigned char>(text[at]);
+}
+
+}  // namespace
 
 WordEncoder::Options::Options(const Json& config) {
   // Early files have no type.
@@ -38,6 +47,25 @@ WordEncoder::WordEncoder(const Json& config, TokenizerFile& file)
   for (size_t byte = 0; byte < fallback_bytes_.size(); ++byte) {
     fallback_bytes_[byte] = options_.byte_fallback ? vocabulary_.find(fallback_spelling(byte)) : kNoToken;
   }
+  longest_with_pair_.assign(kBytePairs, 1);
+  for (TokenId token = 0; token < vocabulary_.id_limit(); ++token) {
+    const std::string_view spelling = vocabulary_.spelling(token);
+    for (size_t at = 1; at < spelling.size(); ++at) {
+      uint32_t& longest = longest_with_pair_[byte_pair_ending_at(spelling, at)];
+      longest = std::max(longest, static_cast<uint32_t>(spelling.size()));
+    }
+  }
+}
+
+// Each byte is a share of its token, which is no longer than the longest that holds the byte and a neighbour.
+size_t WordEncoder::fewest_tokens(std::string_view word) const {
+  double shares = 0;
+  uint32_t with_previous = 1;
+  for (size_t at = 1; at < word.size(); ++at) {
+    const uint32_t with_next = longest_with_pair_[byte_pair_ending_at(word, at)];
+    shares += 1.0 / std::max(std::exchange(with_previous, with_next), with_next);
+  }
+  return static_cast<size_t>(shares);
 }
 
 void WordEncoder::append_tokens(std::string_view word, std::vector<TokenId>& tokens) const {
@@ -78,6 +106,10 @@ bool WordEncoder::append_fallback_bytes(std::string_view character, std::vector<
   if (std::ranges::count(character, kNoToken, token_of) > 0) return false;
   for (const char byte : character) tokens.push_back(token_of(byte));
   return true;
+}
+
+bool WordEncoder::stands_in_for_text(TokenId token) const {
+  return vocabulary_.spelling(token) == options_.unknown || std::ranges::count(fallback_bytes_, token) > 0;
 }
 
 TokenId WordEncoder::unknown_token() const {

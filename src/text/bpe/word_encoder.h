@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -22,6 +23,14 @@ class WordEncoder {
   WordEncoder(const Json& config, TokenizerFile& file);
 
   void append_tokens(std::string_view word, std::vector<TokenId>& tokens) const;
+  // Without merging its characters.
+  void append_characters(std::string_view word, std::vector<TokenId>& tokens) const;
+
+  // The word needs at least this many tokens, if the vocabulary has its characters. Far quicker than merging them.
+  size_t fewest_tokens(std::string_view word) const;
+
+  // Whether it is unk_token or a fallback byte, which stand for other text than their spelling.
+  bool stands_in_for_text(TokenId token) const;
 
   const Vocabulary& vocabulary() const { return vocabulary_; }
 
@@ -35,7 +44,6 @@ class WordEncoder {
     bool ignore_merges = false;
   };
 
-  void append_characters(std::string_view word, std::vector<TokenId>& tokens) const;
   bool append_fallback_bytes(std::string_view character, std::vector<TokenId>& tokens) const;
   TokenId unknown_token() const;
 
@@ -44,6 +52,8 @@ class WordEncoder {
   Merges merges_;
   std::array<TokenId, 512> low_characters_{};  // by code point; covers the byte-level alphabet
   std::array<TokenId, 256> fallback_bytes_{};
+  // For each two bytes, the longest spelling that has them side by side.
+  std::vector<uint32_t> longest_with_pair_;
 };
 
 }  // namespace estafet::bpe

@@ -57,12 +57,13 @@ Value filter_case(Sandbox& sandbox, const Value& self, const Arguments& argument
 // Unlike str.title, it starts a word only after white space, a hyphen or an opening bracket.
 Value filter_title(Sandbox& sandbox, const Value& self, const Arguments& arguments) {
   std::string_view text = filter_string(sandbox, self, arguments).as_string();
-  std::string result;
+  MarkedText result;
   for (std::string_view rest = text; !rest.empty();) {
     const char32_t point = pop_character(rest);
     sandbox.step();
     if (!rest.empty() && !is_space(point) && std::u32string_view(U"-({[<").find(point) == std::string::npos) continue;
-    result += change_case(sandbox, text.substr(0, text.size() - rest.size()), LetterCase::kCapitalized).as_string();
+    const std::string_view word = text.substr(0, text.size() - rest.size());
+    sandbox.append(result, change_case(sandbox, word, LetterCase::kCapitalized).as_string());
     text = rest;
   }
   return sandbox.string(result);
@@ -92,9 +93,9 @@ Value filter_indent(Sandbox& sandbox, const Value& self, const Arguments& argume
   Value prefix = width.value_or(Value::integer(4));
   if (!prefix.is(Type::kString)) prefix = pad(sandbox, "", prefix.as_integer(), " ", Side::kLeft);
   const std::vector<Value> lines = split_lines(sandbox, sandbox.concatenate(self.as_string(), "\n"), false);
-  std::string text;
+  MarkedText text;
   for (size_t index = 0; index < lines.size(); ++index) {
-    if (index > 0) text += '\n';
+    if (index > 0) text.text += '\n';
     if (index == 0 ? first.truthy() : blank.truthy() || lines[index].truthy()) sandbox.append(text, prefix.as_string());
     sandbox.append(text, lines[index].as_string());
   }

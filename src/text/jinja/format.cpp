@@ -81,28 +81,30 @@ void group_thousands(std::string& digits, char separator) {
   }
 }
 
-void append_field(Sandbox& sandbox, std::string& text, const Value& value, const FieldSpec& spec) {
+void append_field(Sandbox& sandbox, MarkedText& text, const Value& value, const FieldSpec& spec) {
   const bool numeric = spec.type == 0 ? value.is_number() : spec.type != 's';
   std::string sign;
-  std::string body;
+  std::string_view body;
   if (numeric) {
-    body = unsigned_digits(sandbox, value, spec);
-    if (spec.grouping != 0) group_thousands(body, spec.grouping);
+    std::string digits = unsigned_digits(sandbox, value, spec);
+    if (spec.grouping != 0) group_thousands(digits, spec.grouping);
+    body = sandbox.string(digits).as_string();
+    if (value.is(Type::kInteger)) sandbox.trust(body);
     if (spec.sign == '+' || spec.sign == ' ') sign = spec.sign;
     if (std::signbit(value.as_real())) sign = "-";
   } else {
     body = to_text(sandbox, value);
     sandbox.scan(body.size());
-    if (spec.precision) body.resize(offset_of_character(sandbox, body, *spec.precision));
+    if (spec.precision) body = body.substr(0, offset_of_character(sandbox, body, *spec.precision));
   }
   const int64_t missing = std::max<int64_t>(spec.width - std::ssize(sign) - character_count(sandbox, body), 0);
   int64_t before = spec.align == '<' || (spec.align == 0 && !numeric) ? 0 : missing;
   if (spec.align == '^') before = missing / 2;
-  if (spec.align == '=') text += sign;
-  sandbox.append_repeated(text, spec.fill, before);
-  if (spec.align != '=') text += sign;
+  if (spec.align == '=') text.text += sign;
+  sandbox.append_repeated(text.text, spec.fill, before);
+  if (spec.align != '=') text.text += sign;
   sandbox.append(text, body);
-  sandbox.append_repeated(text, spec.fill, missing - before);
+  sandbox.append_repeated(text.text, spec.fill, missing - before);
 }
 
 Value repr_value(Sandbox& sandbox, const Value& value) {
@@ -132,7 +134,7 @@ FieldSpec take_percent_spec(std::string_view& pattern) {
   return spec;
 }
 
-void append_percent_field(Sandbox& sandbox, std::string& text, Value value, FieldSpec spec) {
+void append_percent_field(Sandbox& sandbox, MarkedText& text, Value value, FieldSpec spec) {
   if (spec.type == 'd' && value.is(Type::kFloat)) value = Value::integer(truncate_to_integer(value.as_real()));
   if (spec.type == 'r') {
     value = repr_value(sandbox, value);
@@ -203,12 +205,12 @@ Value format_percent(Sandbox& sandbox, std::string_view pattern, const Value& op
   sandbox.decode(pattern.size());
   const Items values = operand.flavor() == Flavor::kTuple ? operand.as_items() : Items({&operand, 1});
   size_t next = 0;
-  std::string text;
+  MarkedText text;
   while (!pattern.empty()) {
     sandbox.append(text, take_until(pattern, "%"));
     if (take_one_of(pattern, "%") == 0) break;
     if (take_one_of(pattern, "%") != 0) {
-      text += '%';
+      text.text += '%';
       continue;
     }
     std::optional<Value> value;
@@ -230,13 +232,13 @@ Value format_percent(Sandbox& sandbox, std::string_view pattern, const Value& op
 Value format_braces(Sandbox& sandbox, std::string_view pattern, const Arguments& arguments) {
   sandbox.decode(pattern.size());
   size_t next = 0;
-  std::string text;
+  MarkedText text;
   while (!pattern.empty()) {
     sandbox.append(text, take_until(pattern, "{}"));
     const char brace = take_one_of(pattern, "{}");
     if (brace == 0) break;
     if (take_one_of(pattern, {&brace, 1}) != 0) {
-      text += brace;
+      text.text += brace;
       continue;
     }
     std::string_view field = take_until(pattern, "}");

@@ -102,7 +102,7 @@ Value repeat_value(Sandbox& sandbox, const Value& value, const Value& times) {
   if (value.is(Type::kString)) {
     std::string text;
     sandbox.append_repeated(text, value.as_string(), times.as_integer());
-    return sandbox.string(text, value.flavor());
+    return sandbox.trust_like(sandbox.string(text, value.flavor()), value.as_string());
   }
   if (!is_list_or_tuple(value)) fail_operands("multiply", value, times);
   std::vector<Value> values;

@@ -91,7 +91,10 @@ std::string_view to_text(Sandbox& sandbox, const Value& value) {
   if (value.is(Type::kUndefined)) return "";
   std::string text;
   append_repr(sandbox, text, value);
-  return sandbox.string(text).as_string();
+  const std::string_view printed = sandbox.string(text).as_string();
+  // Some templates number their control tokens.
+  if (value.is(Type::kInteger)) sandbox.trust(printed);
+  return printed;
 }
 
 void append_repr(Sandbox& sandbox, std::string& text, const Value& value) {

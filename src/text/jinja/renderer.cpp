@@ -22,8 +22,12 @@ class Renderer {
  public:
   explicit Renderer(const Program& program) : program_(program), evaluator_(sandbox_, program) {}
 
-  std::string render(std::span<const Variable> variables) && {
+  MarkedText render(std::span<const Variable> variables, std::span<const std::string_view> trusted) && {
     try {
+      for (const std::string_view text : trusted) sandbox_.trust(text);
+      for (const Token& token : program_.tokens) {
+        if (token.kind == TokenKind::kText || token.kind == TokenKind::kString) sandbox_.trust(token.text);
+      }
       for (const auto& [name, value] : variables) {
         const auto symbol = program_.symbols.find(name);
         if (symbol != program_.symbols.end()) evaluator_.bind(symbol->second, from_json(sandbox_, *value), nullptr);
@@ -41,8 +45,9 @@ class Renderer {
 
   // Takes back what was printed since the output had `size` bytes.
   Value take_output(size_t size) {
-    const Value text = sandbox_.string(std::string_view(output_).substr(size));
-    output_.resize(size);
+    const Value text =
+        sandbox_.string(MarkedText{output_.text.substr(size), ranges_in(output_.trusted, {size, output_.text.size()})});
+    output_.shorten(size);
     return text;
   }
 
@@ -103,7 +108,7 @@ class Renderer {
     Function::Body recurse;
     if (statement.recursive) {
       recurse = [this, &statement, scope, depth](const Arguments& arguments) {
-        const size_t start = output_.size();
+        const size_t start = output_.text.size();
         run_loop(statement, arguments.only("iterable"), scope, depth + 1);
         return take_output(start);
       };
@@ -129,7 +134,7 @@ class Renderer {
   }
 
   Flow run_capture(const Statement& capture, Scope* scope) {
-    const size_t start = output_.size();
+    const size_t start = output_.text.size();
     Scope* inner = new_scope(scope);
     const Flow flow = run_block(capture.body, inner);
     const Value text = take_output(start);
@@ -161,7 +166,7 @@ class Renderer {
 
   Value make_macro(const Statement& macro, const Scope* closure) {
     return make_function(sandbox_, [this, &macro, closure](const Arguments& arguments) {
-      const size_t start = output_.size();
+      const size_t start = output_.text.size();
       run_block(macro.body, bind_parameters(macro.signature, arguments, closure));
       return take_output(start);
     });
@@ -205,13 +210,14 @@ class Renderer {
   const Program& program_;
   Sandbox sandbox_;
   Evaluator evaluator_;
-  std::string output_;
+  MarkedText output_;
 };
 
 }  // namespace
 
-std::string render_program(const Program& program, std::span<const Variable> variables) {
-  return Renderer(program).render(variables);
+MarkedText render_program(const Program& program, std::span<const Variable> variables,
+                          std::span<const std::string_view> trusted) {
+  return Renderer(program).render(variables, trusted);
 }
 
 }  // namespace estafet::jinja

@@ -39,6 +39,34 @@ void Sandbox::use_memory(size_t bytes) {
   }
 }
 
+void Sandbox::trust(std::string_view text) {
+  constexpr size_t kBytesPerMark = 48;
+  step();
+  use_memory(kBytesPerMark);
+  trusted_.add(text);
+}
+
+void Sandbox::trust(const char* text, std::span<const TextRange> ranges) {
+  for (const TextRange& range : ranges) trust({text + range.begin, range.end - range.begin});
+}
+
+Value Sandbox::trust_like(const Value& text, std::string_view source) {
+  const std::vector<TextRange> ranges = trusted_.find_in(source);
+  step(ranges.size());
+  if (lies_within(ranges, {0, source.size()})) trust(text.as_string());
+  return text;
+}
+
+void Sandbox::append(MarkedText& text, std::string_view piece) {
+  const size_t start = text.text.size();
+  append(text.text, piece);
+  const size_t known = text.trusted.size();
+  const std::vector<TextRange> ranges = trusted_.find_in(piece);
+  for (const TextRange& range : ranges) text.trust({start + range.begin, start + range.end});
+  if (ranges.size() > 1) step(ranges.size());
+  use_memory((text.trusted.size() - known) * sizeof(TextRange));
+}
+
 void Sandbox::append(std::string& text, std::string_view piece) {
   check_string_size(text.size() + piece.size());
   scan(piece.size());
@@ -67,6 +95,12 @@ Value Sandbox::string(std::string_view text, Flavor flavor) {
   return Value::string({static_cast<const char*>(join({}, std::as_bytes(std::span(text)))), text.size()}, flavor);
 }
 
+Value Sandbox::string(const MarkedText& text, Flavor flavor) {
+  const Value copy = string(text.text, flavor);
+  trust(copy.as_string().data(), text.trusted);
+  return copy;
+}
+
 Items Sandbox::items(std::span<const Value> values) {
   return Items({static_cast<const Value*>(join({}, std::as_bytes(values))), values.size()});
 }
@@ -82,7 +116,10 @@ std::string_view Sandbox::concatenate(std::string_view head, std::string_view ta
   if (tail.empty()) return head;
   const size_t size = head.size() + tail.size();
   check_string_size(size);
-  return {static_cast<const char*>(join(std::as_bytes(std::span(head)), std::as_bytes(std::span(tail)))), size};
+  const auto* joined = static_cast<const char*>(join(std::as_bytes(std::span(head)), std::as_bytes(std::span(tail))));
+  if (joined != head.data()) trust(joined, trusted_.find_in(head));
+  trust(joined + head.size(), trusted_.find_in(tail));
+  return {joined, size};
 }
 
 Items Sandbox::concatenate(const Items& head, const Items& tail) {

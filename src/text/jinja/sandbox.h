@@ -15,7 +15,9 @@
 
 #include "text/jinja/limits.h"
 #include "text/jinja/object.h"
+#include "text/jinja/trusted_bytes.h"
 #include "text/jinja/value.h"
+#include "text/marked_text.h"
 
 namespace estafet::jinja {
 
@@ -47,14 +49,22 @@ class Sandbox {
   void decode(size_t bytes) { step(1 + bytes / 2); }
   void use_memory(size_t bytes);
 
+  // Marks text that lives as long as the render as the template's own. Slices, concatenations and copies through a
+  // MarkedText keep the mark, and anything else loses it.
+  void trust(std::string_view text);
+  // For text that was derived from `source` alone. Returns it.
+  Value trust_like(const Value& text, std::string_view source);
+
   // Adds to a string that is being built.
   void append(std::string& text, std::string_view piece);
+  void append(MarkedText& text, std::string_view piece);
   void append_repeated(std::string& text, std::string_view piece, int64_t count);
   // Adds to a list that is being built.
   void push(std::vector<Value>& values, const Value& value);
 
   // Each copies its argument.
   Value string(std::string_view text, Flavor flavor = Flavor::kPlain);
+  Value string(const MarkedText& text, Flavor flavor = Flavor::kPlain);
   Items items(std::span<const Value> values);
   Value list(std::span<const Value> values) { return Value::sequence(items(values)); }
   Value tuple(std::span<const Value> values) { return Value::sequence(items(values), Flavor::kTuple); }
@@ -80,6 +90,7 @@ class Sandbox {
   static constexpr size_t kStepsPerObject = 4;
 
   [[noreturn]] static void fail_out_of_steps();
+  void trust(const char* text, std::span<const TextRange> ranges);
   std::byte* allocate(size_t bytes);
   const void* join(std::span<const std::byte> head, std::span<const std::byte> tail);
 
@@ -87,6 +98,7 @@ class Sandbox {
   std::vector<std::unique_ptr<Object>> objects_;
   // The spare bytes after the end of each long concatenation.
   std::unordered_map<const std::byte*, std::span<std::byte>> room_after_;
+  TrustedBytes trusted_;
   size_t steps_ = 0;
   size_t memory_ = 0;
   int depth_ = 0;

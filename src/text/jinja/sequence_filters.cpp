@@ -104,7 +104,7 @@ Value filter_join(Sandbox& sandbox, const Value& self, const Arguments& argument
   const auto [glue, path] = arguments.bind("d", "attribute");
   const std::string_view separator = to_text(sandbox, glue.value_or({}));
   const Items items = iterate(sandbox, self);
-  std::string text;
+  MarkedText text;
   for (size_t index = 0; index < items.size(); ++index) {
     if (index > 0) sandbox.append(text, separator);
     sandbox.append(text, to_text(sandbox, follow_path(sandbox, items[index], path)));

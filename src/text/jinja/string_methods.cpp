@@ -167,7 +167,7 @@ Value str_replace(Sandbox& sandbox, const Value& self, const Arguments& argument
 
 Value str_join(Sandbox& sandbox, const Value& self, const Arguments& arguments) {
   const Items items = iterate(sandbox, arguments.only("iterable"));
-  std::string text;
+  MarkedText text;
   for (size_t index = 0; index < items.size(); ++index) {
     if (index > 0) sandbox.append(text, self.as_string());
     sandbox.append(text, items[index].as_string());

@@ -128,7 +128,7 @@ size_t find_last(Sandbox& sandbox, std::string_view text, std::string_view part)
 }
 
 Value replace(Sandbox& sandbox, std::string_view text, std::string_view from, std::string_view to, int64_t count) {
-  std::string result;
+  MarkedText result;
   for (int64_t done = 0; done != count; ++done) {
     size_t found = find_first(sandbox, text, from);
     // The empty string is found once between each two characters.
@@ -138,7 +138,7 @@ Value replace(Sandbox& sandbox, std::string_view text, std::string_view from, st
     sandbox.append(result, to);
     text.remove_prefix(found + from.size());
   }
-  if (result.empty()) return Value::string(text);
+  if (result.text.empty()) return Value::string(text);
   sandbox.append(result, text);
   return sandbox.string(result);
 }
@@ -160,6 +160,7 @@ std::vector<Value> split_lines(Sandbox& sandbox, std::string_view text, bool kee
 
 Value change_case(Sandbox& sandbox, std::string_view text, LetterCase letter_case) {
   sandbox.step(text.size());
+  const std::string_view source = text;
   std::string result;
   for (bool after_letter = false; !text.empty();) {
     const char32_t point = pop_character(text);
@@ -171,7 +172,7 @@ Value change_case(Sandbox& sandbox, std::string_view text, LetterCase letter_cas
     }
     after_letter = is_cased(point);
   }
-  return sandbox.string(result);
+  return sandbox.trust_like(sandbox.string(result), source);
 }
 
 bool has_only_case(Sandbox& sandbox, std::string_view text, bool upper) {
@@ -191,10 +192,10 @@ Value pad(Sandbox& sandbox, std::string_view text, int64_t width, std::string_vi
   const int64_t missing = std::max(width, length) - length;
   int64_t left = side == Side::kLeft ? missing : 0;
   if (side == Side::kBoth) left = missing / 2 + (missing % 2) * (width % 2);
-  std::string result;
-  sandbox.append_repeated(result, fill, left);
+  MarkedText result;
+  sandbox.append_repeated(result.text, fill, left);
   sandbox.append(result, text);
-  sandbox.append_repeated(result, fill, missing - left);
+  sandbox.append_repeated(result.text, fill, missing - left);
   return sandbox.string(result);
 }
 

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "text/chat/built_in_templates.h"
 #include "text/chat_template.h"
 
 namespace estafet {
@@ -17,6 +18,8 @@ Json answer_to(Json request) {
     const auto chat_template = request.contains("folder") ? ChatTemplate::load(request["folder"].get<std::string>(),
                                                                                request.value("replacement", ""))
                                                           : ChatTemplate();
+    if (request.contains("built_in"))
+      request["template"] = built_in_chat_template(request["built_in"].get<std::string>());
     if (!request.contains("messages")) {
       return {{"has_template", chat_template.has_template()}, {"eos_token", chat_template.eos_token()}};
     }
@@ -27,8 +30,14 @@ Json answer_to(Json request) {
                               .continue_final_message = request.value("continue_final_message", false),
                               .kwargs = &kwargs};
     if (request.contains("template")) options.request_template = request["template"].get_ref<const std::string&>();
-    if (request.contains("ask_parts")) return {{"parts", chat_template.takes_content_parts(options)}};
-    return {{"text", chat_template.render(request["messages"], options)}};
+    const MarkedText prompt = chat_template.render_marked(request["messages"], options);
+    Json answer = {{"text", prompt.text}};
+    if (request.contains("ask_trusted")) {
+      answer["trusted"] = Json::array();
+      for (const auto& [begin, end] : prompt.trusted)
+        answer["trusted"].push_back(prompt.text.substr(begin, end - begin));
+    }
+    return answer;
   } catch (const Error& error) {
     return {{"error", error.what()}, {"too_large", error.kind() == ErrorKind::kTooLarge}};
   }

@@ -13,13 +13,24 @@ namespace {
 
 using http::Field;
 
+// Claude Code opens with a block for Anthropic's accounts that changes each time, and would end every cached prefix.
+void add_system_text(const Field& system, Json& messages) {
+  Json content = text_content(system);
+  if (content.is_array()) {
+    std::erase_if(content.get_ref<Json::array_t&>(), [](const Json& part) {
+      return part["text"].get_ref<const std::string&>().starts_with("x-anthropic-billing-header");
+    });
+    if (content.empty()) return;
+  }
+  messages.push_back({{"role", "system"}, {"content", std::move(content)}});
+}
+
 // A chat has a message for each tool result, and they come before the rest of what the user says.
 void add_turn(const Field& turn, Json& messages) {
   const Field role = turn.require("role");
-  if (role.text() != "user" && role.text() != "assistant" && role.text() != "system") {
-    role.expect("'user' or 'assistant'");
-  }
   const Field content = turn.require("content");
+  if (role.text() == "system") return add_system_text(content, messages);
+  if (role.text() != "user" && role.text() != "assistant") role.expect("'user', 'assistant' or 'system'");
   Json message = {{"role", role.text()}, {"content", content.json().is_string() ? content.json() : Json::array()}};
   std::string reasoning;
   bool has_results = false;
@@ -39,7 +50,7 @@ void add_turn(const Field& turn, Json& messages) {
                           {"tool_call_id", block.require("tool_use_id").text()},
                           {"content", result ? text_content(*result) : Json("")}});
       has_results = true;
-    } else if (type != "redacted_thinking") {
+    } else if (type != "redacted_thinking" && type != "tool_reference") {
       block.refuse(fmt::format("has the type {}, but only text, thinking and tools are supported", http::quote(type)));
     }
   }
@@ -88,6 +99,9 @@ class MessagesTranslator final : public Translator {
   Json chat_request(const Field& body) override {
     Json chat = messages_prompt(body);
     chat["max_tokens"] = body.require("max_tokens").integer(1);
+    chat[kMaxTokensIsCeiling] = true;
+    if (const auto thinking = body.find("thinking"))
+      copy_member(*thinking, "budget_tokens", chat, "thinking_token_budget");
     copy_member(body, "stop_sequences", chat, "stop");
     if (const auto choice = body.find("tool_choice")) {
       chat["tool_choice"] = messages_tool_choice(*choice);
@@ -166,9 +180,7 @@ class MessagesTranslator final : public Translator {
 
 Json messages_prompt(const Field& body) {
   Json messages = Json::array();
-  if (const auto system = body.find("system")) {
-    messages.push_back({{"role", "system"}, {"content", text_content(*system)}});
-  }
+  if (const auto system = body.find("system")) add_system_text(*system, messages);
   for (const Field& turn : body.require("messages").items(kMaxItems)) add_turn(turn, messages);
   const bool prefilled = !messages.empty() && messages.back()["role"] == "assistant";
 
@@ -178,6 +190,7 @@ Json messages_prompt(const Field& body) {
     for (const Field& tool : tools->items(kMaxItems)) chat["tools"].push_back(messages_tool(tool));
   }
   if (const auto kwargs = body.find("chat_template_kwargs")) chat["chat_template_kwargs"] = kwargs->object();
+  if (const auto config = body.find("output_config")) copy_member(*config, "effort", chat, "reasoning_effort");
   if (const auto thinking = body.find("thinking")) {
     chat["chat_template_kwargs"]["enable_thinking"] = thinking->require("type").text() != "disabled";
   }

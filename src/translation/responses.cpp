@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "translation/responses_tools.h"
 #include "translation/translator.h"
 
 namespace estafet::translation {
@@ -26,11 +27,13 @@ void add_input_item(const Field& item, Json& messages) {
     if (role != "assistant") messages.push_back({{"role", role}});
     Json& message = role == "assistant" ? answer_message(messages, /*may_have_text=*/false) : messages.back();
     message["content"] = text_content(item.require("content"));
-  } else if (type == "function_call") {
-    const Json function = {{"name", item.require("name").text()}, {"arguments", item.require("arguments").text()}};
+  } else if (type == "function_call" || type == "custom_tool_call") {
+    const Json function = {{"name", function_name_of(item)},
+                           {"arguments", type == "function_call" ? item.require("arguments").text()
+                                                                 : arguments_of_input(item.require("input").text())}};
     answer_message(messages, /*may_have_text=*/true)["tool_calls"].push_back(
         {{"id", item.require("call_id").text()}, {"type", "function"}, {"function", function}});
-  } else if (type == "function_call_output") {
+  } else if (type == "function_call_output" || type == "custom_tool_call_output") {
     messages.push_back({{"role", "tool"},
                         {"tool_call_id", item.require("call_id").text()},
                         {"content", text_content(item.require("output"))}});
@@ -41,7 +44,7 @@ void add_input_item(const Field& item, Json& messages) {
       text += part.require("text").text();
     }
     if (!text.empty()) answer_message(messages, /*may_have_text=*/false)["reasoning"] = text;
-  } else {
+  } else if (type != "web_search_call") {
     item.refuse(fmt::format("has the type {}, which is not supported", http::quote(type)));
   }
 }
@@ -58,19 +61,28 @@ Json input_messages(const Field& body) {
   return messages;
 }
 
-// A tool, or the choice of one.
-Json nested_function(const Field& tool) {
-  if (tool.require("type").text() != "function") tool.require("type").expect("'function'");
-  Json function = {{"name", tool.require("name").text()}};
-  for (const char* name : {"description", "parameters", "strict"}) copy_member(tool, name, function);
-  return {{"type", "function"}, {"function", std::move(function)}};
+Json chosen_function(const Field& choice) {
+  const Field type = choice.require("type");
+  if (type.text() != "function" && type.text() != "custom") type.expect("'function' or 'custom'");
+  return {{"type", "function"}, {"function", {{"name", function_name_of(choice)}}}};
 }
 
 void refuse_stored_state(const Field& body) {
-  for (const char* name : {"previous_response_id", "conversation", "prompt"}) {
+  for (const char* name : {"previous_response_id", "previous_input_messages", "conversation", "prompt"}) {
     if (body.find(name)) http::refuse(name, "is not supported: nothing is stored, so send every item in input");
   }
   if (body.flag("background")) http::refuse("background", "is not supported: nothing is stored");
+}
+
+void refuse_missing_output(const Field& body) {
+  if (const auto count = body.find("top_logprobs"); count && count->integer(0) > 0) {
+    count->refuse("is not supported: use /v1/chat/completions");
+  }
+  const std::optional<Field> included = body.find("include");
+  for (const Field& item : included ? included->items(kMaxItems) : std::vector<Field>()) {
+    if (item.text() == "message.output_text.logprobs") item.refuse("is not supported: use /v1/chat/completions");
+  }
+  if (body.flag("enable_response_messages")) http::refuse("enable_response_messages", "is not supported");
 }
 
 class ResponsesTranslator final : public Translator {
@@ -88,25 +100,43 @@ class ResponsesTranslator final : public Translator {
 
   Json chat_request(const Field& body) override {
     refuse_stored_state(body);
+    refuse_missing_output(body);
     Json chat = {{"messages", input_messages(body)}};
     if (const auto limit = body.find("max_output_tokens")) chat["max_tokens"] = limit->integer(1);
     if (const auto tools = body.find("tools")) {
-      for (const Field& tool : tools->items(kMaxItems)) chat["tools"].push_back(nested_function(tool));
+      for (const Field& tool : tools->items(kMaxItems)) tools_.add(tool, chat["tools"]);
     }
     if (const auto choice = body.find("tool_choice")) {
-      chat["tool_choice"] = choice->json().is_string() ? choice->json() : nested_function(*choice);
+      chat["tool_choice"] = choice->json().is_string() ? choice->json() : chosen_function(*choice);
     }
     if (const auto text = body.find("text"); text && text->find("format")) {
       const Field format = text->require("format");
       chat["response_format"] = {{"type", format.require("type").text()}, {"json_schema", format.json()}};
     }
     if (const auto reasoning = body.find("reasoning")) copy_member(*reasoning, "effort", chat, "reasoning_effort");
-    for (const char* name : {"parallel_tool_calls", "chat_template_kwargs", "stop"}) copy_member(body, name, chat);
+    if (const auto truncation = body.find("truncation"); truncation && truncation->text() != "disabled") {
+      if (truncation->text() != "auto") truncation->expect("'auto' or 'disabled'");
+      chat["truncate_prompt_tokens"] = -1;
+    }
+    for (const char* name : {"parallel_tool_calls", "chat_template_kwargs", "stop", "include_reasoning"}) {
+      copy_member(body, name, chat);
+    }
+    keep_settings(body);
+    return chat;
+  }
+
+  // They are written three times in a stream, on the thread that serves every client.
+  void keep_settings(const Field& body) {
+    constexpr size_t kMaxRepeatedBytes = size_t{4} << 20U;
+    size_t bytes = 0;
     for (const char* name : {"instructions", "max_output_tokens", "metadata", "parallel_tool_calls", "reasoning",
                              "temperature", "text", "tool_choice", "tools", "top_p"}) {
       copy_member(body, name, settings_);
+      if (settings_.contains(name)) bytes += dump_json(settings_[name]).size();
+      if (bytes > kMaxRepeatedBytes) {
+        http::refuse(name, fmt::format("takes what a response repeats past the limit of {} bytes", kMaxRepeatedBytes));
+      }
     }
-    return chat;
   }
 
   const char* final_status() const { return answer().finish_reason == "length" ? "incomplete" : "completed"; }
@@ -126,8 +156,11 @@ class ResponsesTranslator final : public Translator {
     const Block& block = answer().blocks[index];
     Json item = {{"id", item_id(index)}, {"status", status}};
     if (block.kind == Kind::kCall) {
-      item.update(
-          {{"type", "function_call"}, {"call_id", block.call_id}, {"name", block.name}, {"arguments", block.text}});
+      const ResponsesTools::Origin tool = tools_.origin_of(block.name);
+      item.update({{"call_id", block.call_id}, {"name", tool.name}});
+      if (!tool.space.empty()) item["namespace"] = tool.space;
+      item.update(tool.is_custom ? Json{{"type", "custom_tool_call"}, {"input", input_of_arguments(block.text)}}
+                                 : Json{{"type", "function_call"}, {"arguments", block.text}});
       return item;
     }
     item["content"] = status == "in_progress" ? Json::array() : Json::array({part_json(block)});
@@ -158,7 +191,7 @@ class ResponsesTranslator final : public Translator {
     response["usage"] = {{"input_tokens", state.prompt_tokens},
                          {"input_tokens_details", {{"cached_tokens", state.cached_tokens}, {"cache_write_tokens", 0}}},
                          {"output_tokens", state.output_tokens},
-                         {"output_tokens_details", {{"reasoning_tokens", 0}}},
+                         {"output_tokens_details", {{"reasoning_tokens", state.reasoning_tokens}}},
                          {"total_tokens", state.prompt_tokens + state.output_tokens}};
     return response;
   }
@@ -199,11 +232,20 @@ class ResponsesTranslator final : public Translator {
     if (block().kind != Kind::kCall) send_for_item("response.content_part.added", {{"part", part_json(block())}});
   }
 
-  void on_block_text(const std::string& text) override { send_text("delta", {{"delta", text}}); }
+  // Its input is known only once the arguments are whole.
+  bool is_custom_call() const { return block().kind == Kind::kCall && tools_.origin_of(block().name).is_custom; }
+
+  void on_block_text(const std::string& text) override {
+    if (!is_custom_call()) send_text("delta", {{"delta", text}});
+  }
 
   void on_block_end(bool is_last) override {
-    if (block().kind == Kind::kCall) {
-      send_text("done", {{"name", block().name}, {"arguments", block().text}});
+    if (is_custom_call()) {
+      const std::string input = input_of_arguments(block().text);
+      send_for_item("response.custom_tool_call_input.delta", {{"delta", input}});
+      send_for_item("response.custom_tool_call_input.done", {{"input", input}});
+    } else if (block().kind == Kind::kCall) {
+      send_text("done", {{"name", tools_.origin_of(block().name).name}, {"arguments", block().text}});
     } else {
       send_text("done", {{"text", block().text}});
       send_for_item("response.content_part.done", {{"part", part_json(block())}});
@@ -216,6 +258,7 @@ class ResponsesTranslator final : public Translator {
 
   // What a response repeats of its request.
   Json settings_ = {{"parallel_tool_calls", true}, {"tool_choice", "auto"}, {"tools", Json::array()}};
+  ResponsesTools tools_;
   int64_t events_sent_ = 0;
 };
 

@@ -18,6 +18,7 @@ Json Translator::read_request(const Json& body) {
   copy({"temperature", "top_p", "top_k", "min_p", "seed", "presence_penalty", "frequency_penalty", "repetition_penalty",
         "logit_bias", "allowed_token_ids", "bad_words", "structured_outputs"});
   copy({"min_tokens", "ignore_eos", "stop_token_ids", "include_stop_str_in_output", "skip_special_tokens"});
+  copy({"thinking_token_budget", "repetition_detection", "watermarking", "vllm_xargs", "ec_transfer_params"});
   copy({"model", "priority", "cache_salt", "request_id"});
   streams_ = fields.flag("stream");
   chat["stream"] = streams_;
@@ -32,6 +33,8 @@ void Translator::add(const Json& chat) {
     answer_.output_tokens = usage.value("completion_tokens", 0);
     const Json details = usage.value("prompt_tokens_details", Json());
     if (details.is_object()) answer_.cached_tokens = details.value("cached_tokens", 0);
+    const Json output = usage.value("completion_tokens_details", Json());
+    if (output.is_object()) answer_.reasoning_tokens = output.value("reasoning_tokens", 0);
   }
   ticket_ = chat.value("kv_transfer_params", Json());
   if (answer_.id.empty()) {
@@ -111,6 +114,12 @@ Json text_content(const http::Field& content) {
   Json parts = Json::array();
   for (const http::Field& part : content.items(kMaxItems)) {
     const std::string& type = part.require("type").text();
+    // Every tool is in the prompt already, deferred or not.
+    if (type == "tool_reference") {
+      parts.push_back(
+          {{"type", "text"}, {"text", fmt::format("Tool available: {}\n", part.require("tool_name").text())}});
+      continue;
+    }
     if (type != "text" && !type.ends_with("_text") && type != "refusal") {
       part.refuse(fmt::format("has the type {}, but only text is supported", http::quote(type)));
     }

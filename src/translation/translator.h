@@ -17,6 +17,9 @@ namespace estafet::translation {
 // Of any list in a request. The chat completion has tighter limits.
 inline constexpr size_t kMaxItems = 65536;
 
+// A field of a chat completion: its max_tokens is cut to the room in the context, and not refused.
+inline constexpr const char* kMaxTokensIsCeiling = "estafet_max_tokens_is_ceiling";
+
 // One request and its reply, between an API's form and that of /v1/chat/completions. It does no I/O.
 class Translator {
  public:
@@ -59,6 +62,7 @@ class Translator {
     int64_t prompt_tokens = 0;
     int64_t cached_tokens = 0;
     int64_t output_tokens = 0;
+    int64_t reasoning_tokens = 0;
   };
 
   const Answer& answer() const { return answer_; }

@@ -7,6 +7,7 @@
 
 #include "api/generation.h"
 #include "api/intake.h"
+#include "api/reply/written_list.h"
 #include "api/served_model.h"
 #include "api/token_routes.h"
 #include "base/error.h"
@@ -107,7 +108,7 @@ class Api::Routes {
         text->size(),
         [conversion, text, model = model_] {
           const Json json = parse_json(*text, "the request body");
-          *text = dump_json(conversion(api::Field(json), *model));
+          *text = api::dump_with_lists(conversion(api::Field(json), *model));
         },
         [text, reply](const std::exception* error) {
           reply->send(error != nullptr ? http::error_response(*error) : http::Response{.body = std::move(*text)});

@@ -22,17 +22,18 @@ void Background::run(Kind kind, http::Task work, Done done) {
 
 void Background::read_body(size_t body_bytes, http::Task work, Done done) {
   constexpr size_t kLargestSmallBody = size_t{64} << 10U;
-  const bool large = body_bytes > kLargestSmallBody;
-  if (large && unread_bytes_ + body_bytes > kMaxBacklogBytes) {
+  constexpr size_t kLargestMediumBody = size_t{1} << 20U;
+  Kind kind = body_bytes > kLargestMediumBody ? Kind::kLarge : Kind::kMedium;
+  if (body_bytes <= kLargestSmallBody) kind = Kind::kSmall;
+  if (kind != Kind::kSmall && unread_bytes_ + body_bytes > kMaxBacklogBytes) {
     const Error full(ErrorKind::kOverloaded, "too many large requests are waiting to be read; retry later");
     return done(&full);
   }
   unread_bytes_ += body_bytes;
-  run(large ? Kind::kLarge : Kind::kSmall, std::move(work),
-      [this, body_bytes, done = std::move(done)](const std::exception* error) {
-        unread_bytes_ -= body_bytes;
-        done(error);
-      });
+  run(kind, std::move(work), [this, body_bytes, done = std::move(done)](const std::exception* error) {
+    unread_bytes_ -= body_bytes;
+    done(error);
+  });
 }
 
 void Background::compile_grammar(http::Task work, Done done) {

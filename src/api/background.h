@@ -10,11 +10,11 @@
 
 namespace estafet::api {
 
-// Keeps work off the loop's thread. Large jobs run one at a time, and so do grammars, which bounds their memory and
-// leaves a thread for the small ones. Use it on the loop's thread.
+// Keeps work off the loop's thread. Jobs of each kind but the small run one at a time, which bounds their memory and
+// leaves a thread for every other kind. Use it on the loop's thread.
 class Background {
  public:
-  enum class Kind : uint8_t { kSmall, kLarge, kGrammar };
+  enum class Kind : uint8_t { kSmall, kMedium, kLarge, kGrammar };
   // Runs on the loop. `error` is what the work threw, or null.
   using Done = std::function<void(const std::exception* error)>;
 
@@ -39,11 +39,15 @@ class Background {
     bool busy = false;
   };
 
-  Lane& lane_of(Kind kind) { return kind == Kind::kLarge ? large_jobs_ : grammars_; }
+  Lane& lane_of(Kind kind) {
+    if (kind == Kind::kMedium) return medium_jobs_;
+    return kind == Kind::kLarge ? large_jobs_ : grammars_;
+  }
   void start(Job job);
   void start_next(Lane& lane);
 
   http::EventLoop& loop_;
+  Lane medium_jobs_;
   Lane large_jobs_;
   Lane grammars_;
   size_t unread_bytes_ = 0;

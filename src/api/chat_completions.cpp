@@ -10,6 +10,7 @@
 #include "api/request/prompt_builder.h"
 #include "base/hash.h"
 #include "base/json.h"
+#include "translation/translator.h"
 
 namespace estafet::api {
 namespace {
@@ -65,12 +66,18 @@ class ChatDialect final : public Dialect {
   void read(const Field& body, GenerationRequest& request) const override {
     request.sampling.logprobs = read_chat_logprobs(body, request.model->options);
     const PromptBuilder builder(body, request,
-                                {.field = body.find("max_completion_tokens") ? "max_completion_tokens" : "max_tokens"});
+                                {.field = body.find("max_completion_tokens") ? "max_completion_tokens" : "max_tokens",
+                                 .is_ceiling = body.flag(translation::kMaxTokensIsCeiling)});
 
     ChatPrompt chat = render_chat_prompt(body, *request.model);
-    builder.check_text_size(chat.text.size(), "messages");
-    request.prompts.push_back(builder.build(encode_chat_prompt(body, *request.model, chat.text), "messages"));
-    read_chat_form(body, chat.text, request);
+    const std::string& text = chat.marked.text;
+    const auto encode = [&](size_t max_tokens) {
+      return encode_chat_prompt(body, *request.model, chat.marked, max_tokens);
+    };
+    request.prompts.push_back(
+        builder.build(builder.tokenize(text.size(), encode, "messages"), "messages", body.flag("add_special_tokens")));
+    read_chat_form(body, text, request);
+    if (body.flag("return_prompt_text")) request.reply.prompt_text = text;
     request.reply.role = std::move(chat.answer_role);
     if (request.reply.echo) request.prompts.back().echo = std::move(chat.answer_start);
   }

@@ -56,10 +56,12 @@ Prompt read_completion_prompt(const Field& field, const PromptBuilder& builder, 
   }
   if (!field.json().is_string()) field.expect("a string, a list of token ids, or a list of either");
   const Tokenizer& tokenizer = model.tokenizer_for(field.path());
-  builder.check_text_size(field.text().size(), field.path());
-  std::vector<TokenId> tokens = tokenizer.encode(field.text(), add_special_tokens);
+  const auto encode = [&](size_t max_tokens) {
+    return tokenizer.encode_within(field.text(), {.add_special_tokens = add_special_tokens, .max_tokens = max_tokens});
+  };
+  std::vector<TokenId> tokens = builder.tokenize(field.text().size(), encode, field.path());
   const size_t untruncated = tokens.size();
-  Prompt prompt = builder.build(std::move(tokens), field.path());
+  Prompt prompt = builder.build(std::move(tokens), field.path(), add_special_tokens);
   if (!request.reply.echo) return prompt;
   if (prompt.tokens.size() == untruncated) {
     echo_text(prompt, tokenizer, field.text(), add_special_tokens);

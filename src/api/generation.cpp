@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <span>
 
+#include "api/reply/size.h"
 #include "api/request/answer_form.h"
+#include "api/request/limits.h"
 #include "base/error.h"
 #include "base/hash.h"
 #include "http/error_response.h"
@@ -55,7 +57,27 @@ void Generation::start() {
     if (const auto self = weak.lock()) self->cancel();
   });
   try {
-    for (int prompt = 0; prompt < count_of(request_->prompts); ++prompt) submit(prompt);
+    hold(repeated_prompt_entries(*request_));
+  } catch (const std::exception& error) {
+    fail_with(error);
+  }
+  submit_more();
+}
+
+// A large batch goes in over several turns of the loop, so that other clients are served in between.
+void Generation::submit_more() {
+  constexpr size_t kWorkOfAPrompt = 2048;  // as if it had so many more tokens
+  constexpr size_t kMostWorkInATurn = size_t{1} << 17U;
+  try {
+    for (size_t work = 0; !retired_ && runs_.size() < request_->prompts.size();) {
+      if (work >= kMostWorkInATurn) {
+        return context_.loop.post([weak = weak_from_this()] {
+          if (const auto self = weak.lock()) self->submit_more();
+        });
+      }
+      work += kWorkOfAPrompt + request_->prompts[runs_.size()].tokens.size();
+      submit(count_of(runs_));
+    }
   } catch (const std::exception& error) {
     fail_with(error);
   }
@@ -118,7 +140,7 @@ void Generation::apply(int prompt, Output output) {
     ticket_ = std::move(output.ticket);
     // Several prompts may be on several data-parallel ranks, and only the instance's own address leads to all.
     const auto instance =
-        runs_.size() > 1 && request_->transfer.is_prefill() ? context_.engine.address() : std::nullopt;
+        request_->prompts.size() > 1 && request_->transfer.is_prefill() ? context_.engine.address() : std::nullopt;
     if (instance) {
       ticket_ = {instance->holder, instance->engine_id, instance->incarnation, ticket_->lease, ticket_->tokens};
     }
@@ -133,6 +155,7 @@ void Generation::apply(int prompt, Output output) {
   }
   Choice& choice = choices_[index];
   const bool has_new_token = output.sample && !choice.finished();
+  if (has_new_token && !request_->reply.stream) hold(entries_per_token(*request_));
   if (has_new_token) choice.push(*std::move(output.sample));
 
   const bool ends = output.finish != FinishReason::kNone;
@@ -172,6 +195,20 @@ ReplySummary Generation::summarize() const {
   for (const Choice& choice : choices_) summary.usage.completion_tokens += choice.generated();
   if (request_->model->options.prompt_tokens_details) summary.usage.cached_tokens = cached_tokens;
   return summary;
+}
+
+// When all replies together are too large, the largest gives way, so that small ones never suffer for it.
+void Generation::hold(int64_t entries) {
+  held_entries_ += entries;
+  context_.held_entries += entries;
+  if (held_entries_ > kMaxReplyEntries) refuse_reply_size("max_tokens", held_entries_);
+  while (context_.held_entries > kMaxEntriesOfAllReplies) {
+    const std::shared_ptr<Generation> largest =
+        *std::ranges::max_element(context_.running, {}, [](const auto& other) { return other->held_entries_; });
+    const char* reason = "too many large replies are being held; stream this one, or retry later";
+    if (largest->held_entries_ == held_entries_) fail(ErrorKind::kOverloaded, "{}", reason);
+    largest->fail_with(Error(ErrorKind::kOverloaded, reason));
+  }
 }
 
 void Generation::flush() {
@@ -235,6 +272,7 @@ void Generation::fail_with(const std::exception& error) {
 
 void Generation::retire() {
   retired_ = true;
+  context_.held_entries -= std::exchange(held_entries_, 0);
   context_.running.erase(shared_from_this());
 }
 

@@ -31,6 +31,7 @@ struct GenerationContext {
   Metrics& metrics;
   Background background{loop};
   uint64_t seed_counter = 0;
+  int64_t held_entries = 0;  // of all replies, as reply/size.h counts them
   // Owns each generation from its start to its end.
   std::unordered_set<std::shared_ptr<Generation>> running;
 };
@@ -58,6 +59,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
     std::vector<std::pair<int, Output>> outputs;  // with the index of the prompt
   };
 
+  void submit_more();
   void submit(int prompt);
   OutputSink sink_for(int prompt);
   void read_inbox();
@@ -65,6 +67,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
   void end_choice(int prompt, int rank);
   ReplySummary summarize() const;
 
+  void hold(int64_t entries);
   void flush();
   void send(std::string text, bool last);
   void fail_with(const std::exception& error);
@@ -82,6 +85,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
   int open_prompts_;
   std::optional<Ticket> ticket_;
   std::vector<ChoiceDelta> unsent_;
+  int64_t held_entries_ = 0;
   bool formatting_ = false;
   bool retired_ = false;
 };

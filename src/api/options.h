@@ -17,8 +17,12 @@ struct SamplingDefaults {
   float top_p = 1;
   float min_p = 0;
   float repetition_penalty = 1;
-  // The generation config's max_new_tokens. As in vLLM, it also caps what a request asks for.
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+  bool skip_special_tokens = true;
   std::optional<int> max_tokens;
+  // The same, if a flag gave it: it then also caps what a request asks for.
+  std::optional<int> max_tokens_cap;
 };
 
 enum class TransferMode : uint8_t { kNone, kPull, kPush };
@@ -37,6 +41,7 @@ struct ApiOptions {
 
   std::string default_chat_template_kwargs = "{}";  // the text of a JSON object
   bool trust_request_chat_template = false;
+  bool trust_request_control_tokens = false;
 
   // The chat template decides each of these that is not given.
   std::optional<ToolFormat> tool_format;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "text/chat/control_tokens.h"
 
 namespace estafet::api {
 
@@ -20,6 +21,7 @@ ServedModel::ServedModel(ApiOptions given_options, std::optional<Tokenizer> give
          "--enable-auto-tool-choice needs --tool-call-parser: the chat template has no known form of tool call");
   }
   if (!tokenizer) return;
+  control_tokens = find_control_tokens(*tokenizer, chat_template);
   special_markers = find_special_markers(*tokenizer);
   if (options.end_tokens.empty()) return;
   grammars = std::make_shared<grammar::Compiler>(grammar::Vocabulary{.tokenizer = *tokenizer,

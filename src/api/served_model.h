@@ -22,6 +22,7 @@ struct ServedModel {
   ApiOptions options;
   std::optional<Tokenizer> tokenizer;
   ChatTemplate chat_template;
+  std::vector<bool> control_tokens;  // by id: those that a chat's client cannot spell
 
   ToolFormat tool_format = ToolFormat::kNone;
   bool parses_free_calls = false;  // those that no grammar forces

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "api/reply/written_list.h"
 #include "api/request/chat_prompt.h"
 #include "api/request/limits.h"
 #include "base/json.h"
@@ -20,11 +21,11 @@ std::vector<TokenId> encode_prompt_or_messages(const Field& body, const ServedMo
                                                 body.flag("add_special_tokens", true));
   }
   if (!body.find("messages")) refuse("prompt", "or messages is required");
-  const std::string text = render_chat_prompt(body, model).text;
-  if (text.size() > kMaxLooseTextBytes) {
-    refuse("messages", fmt::format("has {} bytes of text; the limit is {}", text.size(), kMaxLooseTextBytes));
+  const MarkedText prompt = render_chat_prompt(body, model).marked;
+  if (prompt.text.size() > kMaxLooseTextBytes) {
+    refuse("messages", fmt::format("has {} bytes of text; the limit is {}", prompt.text.size(), kMaxLooseTextBytes));
   }
-  return encode_chat_prompt(body, model, text);
+  return *encode_chat_prompt(body, model, prompt, http::kAnySize);
 }
 
 Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
@@ -35,15 +36,14 @@ Json tokenize(const Field& body, const ServedModel& model) {
   model.check_name(body);
   const bool with_spellings = body.flag("return_token_strs");
   const std::vector<TokenId> tokens = encode_prompt_or_messages(body, model);
-  Json reply = {{"count", tokens.size()},
-                {"max_model_len", model.options.max_model_len},
-                {"tokens", tokens},
-                {"token_strs", with_spellings ? Json::array() : Json()}};
+  WrittenList spellings;
   if (with_spellings) {
-    Json& spellings = reply["token_strs"];
     for (const TokenId token : tokens) spellings.push_back(model.tokenizer->token_spelling(token));
   }
-  return reply;
+  return {{"count", tokens.size()},
+          {"max_model_len", model.options.max_model_len},
+          {"tokens", tokens},
+          {"token_strs", with_spellings ? spellings.take() : Json()}};
 }
 
 Json count_message_tokens(const Field& body, const ServedModel& model) {

@@ -90,6 +90,11 @@ int scaled_context_length(const Settings& settings, int64_t max_model_len) {
   const RopeSettings rope = read_rope_settings(settings);
   // These two change the frequencies of every position once a sequence outgrows the original context.
   const bool optional_scaling = rope.scaling == RopeScaling::kDynamic || rope.scaling == RopeScaling::kLongRope;
+  // transformers and vLLM take max_position_embeddings as already scaled. Qwen's recipe for yarn leaves it unscaled.
+  if (rope.scaling == RopeScaling::kYarn) {
+    const int declared = rope.declared_length;
+    return max_model_len <= declared ? declared : std::max(declared, rope.scaled_length);
+  }
   return optional_scaling && max_model_len <= rope.original_length ? rope.original_length : rope.scaled_length;
 }
 
@@ -118,12 +123,18 @@ void read_sampling_defaults(const Settings& settings, GenerationConfig& generati
   read(generation.top_p, settings.positive("top_p"));
   read(generation.min_p, settings.number("min_p"));
   read(generation.repetition_penalty, settings.positive("repetition_penalty"));
+  read(generation.presence_penalty, settings.number("presence_penalty"));
+  read(generation.frequency_penalty, settings.number("frequency_penalty"));
+  read(generation.skip_special_tokens, settings.flag("skip_special_tokens"));
   read(generation.max_new_tokens, settings.count("max_new_tokens"));
   if (generation.temperature.value_or(0) < 0) settings.reject("temperature", "it must not be negative");
   if (std::isinf(generation.temperature.value_or(0))) settings.reject("temperature", "it must be finite");
   if (generation.top_k.value_or(0) < -1) settings.reject("top_k", "it must be at least -1");
   if (generation.top_p > 1) settings.reject("top_p", "it must be at most 1");
   if (generation.min_p.value_or(0) < 0 || generation.min_p > 1) settings.reject("min_p", "it must be from 0 to 1");
+  for (const char* key : {"presence_penalty", "frequency_penalty"}) {
+    if (std::abs(settings.number(key).value_or(0)) > 2) settings.reject(key, "it must be from -2 to 2");
+  }
 }
 
 ModelConfig make_model_config(Json object, const std::string& origin, const Json& overrides, int64_t max_model_len) {

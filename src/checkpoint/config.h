@@ -43,6 +43,9 @@ struct GenerationConfig {
   std::optional<double> top_p;
   std::optional<double> min_p;
   std::optional<double> repetition_penalty;
+  std::optional<double> presence_penalty;
+  std::optional<double> frequency_penalty;
+  std::optional<bool> skip_special_tokens;
   std::optional<int> max_new_tokens;
 };
 

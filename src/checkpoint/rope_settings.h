@@ -15,6 +15,7 @@ struct RopeSettings {
   RopeScaling scaling = RopeScaling::kNone;
   double theta = 0;
   double factor = 1;
+  int declared_length = 0;  // max_position_embeddings
   int original_length = 0;  // the context before scaling
   int scaled_length = 0;
   std::optional<double> turned_share;  // of a head: partial_rotary_factor

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/shared_list.h"
 #include "base/types.h"
 #include "sampling/constraint.h"
 
@@ -19,10 +20,11 @@ struct SamplingParams {
   float repetition_penalty = 1;
   float presence_penalty = 0;
   float frequency_penalty = 0;
-  std::vector<std::pair<TokenId, float>> logit_bias;
-  std::vector<TokenId> allowed_tokens;  // empty allows all
+  // Shared, since each of a request's prompts has a copy of these params.
+  SharedList<std::pair<TokenId, float>> logit_bias;
+  SharedList<TokenId> allowed_tokens;  // empty allows all
   // Each sequence's last token is never sampled after the others.
-  std::vector<std::vector<TokenId>> banned_sequences;
+  SharedList<std::vector<TokenId>> banned_sequences;
   uint64_t seed = 0;
   int min_tokens = 0;
   std::vector<TokenId> end_tokens;  // not sampled until there are min_tokens

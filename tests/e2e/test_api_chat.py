@@ -98,6 +98,22 @@ def test_tools_and_parsed_arguments_reach_the_template(prompt_for):
     assert prompt_for(messages, tools=TOOLS, chat_template=template) == f"{json.dumps(TOOLS)}|2|1"
 
 
+@pytest.mark.parametrize("arguments", ['{"a": "cut o', "[1]", ""])
+def test_a_call_that_was_cut_off_can_be_sent_back(prompt_for, arguments):
+    call = {"id": "1", "type": "function", "function": {"name": "add", "arguments": arguments}}
+    messages = [*HELLO, {"role": "assistant", "content": None, "tool_calls": [call]}, {"role": "user", "content": None}]
+    assert '{"name": "add", "arguments": {}}' in prompt_for(messages)
+
+
+def test_an_effort_decides_on_thinking_unless_the_request_does(prompt_for):
+    shows = {"chat_template": "{{ reasoning_effort }}:{{ enable_thinking }}"}
+    assert prompt_for("Hi", reasoning_effort="none", **shows) == "none:False"
+    assert prompt_for("Hi", reasoning_effort="low", **shows) == "low:True"
+    assert prompt_for("Hi", reasoning_effort="none", chat_template_kwargs={"enable_thinking": 1}, **shows) == "none:1"
+    strict = "{{ raise_exception('unknown') if reasoning_effort == 'none' else enable_thinking }}"
+    assert prompt_for("Hi", reasoning_effort="none", chat_template=strict) == "False"
+
+
 def test_every_thinking_block_of_a_turn_reaches_the_template(tiny_model, tokenizer):
     blocks = [{"type": "thinking", "thinking": text} for text in ("Q", "Z", "X")]
     body = {"messages": [{"role": "assistant", "content": blocks}, *HELLO]}
@@ -162,3 +178,11 @@ def test_a_jinja_file_that_writes_bos_and_a_tokenizer_that_adds_it_give_one(mode
         echoed = server.complete("Hi", max_tokens=0, echo=True, logprobs=0, return_token_ids=True)["choices"][0]
         assert (echoed["prompt_token_ids"], echoed["text"]) == (expected, "Hi")
         assert echoed["logprobs"]["text_offset"][:2] == [0, 0]
+        cut = server.complete("a b c Hi", max_tokens=1, truncate_prompt_tokens=2, return_token_ids=True)["choices"][0]
+        assert cut["prompt_token_ids"] == [0, tokenizer.encode("a b c Hi").ids[-1]]
+
+
+def test_deepseeks_models_chat_without_a_template_of_their_own(model_without_template):
+    with serve(model_without_template, "--tokenizer-mode", "deepseek_v4") as server:
+        prompt = server.chat("Hi", max_tokens=1, return_prompt_text=True)["prompt_text"]
+    assert prompt == "<｜begin▁of▁sentence｜><｜User｜>Hi<｜Assistant｜><think>"

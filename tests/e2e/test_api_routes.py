@@ -158,3 +158,19 @@ def test_the_generation_config_sets_defaults(tmp_path, server):
     with serve(make_checkpoint(tmp_path, generation_config={"top_k": 1, "max_new_tokens": 9})) as configured:
         assert configured.post_ok(COMPLETIONS, body)["choices"] == greedy
         assert configured.post_ok(COMPLETIONS, body | {"top_k": 0})["choices"] != greedy
+        assert configured.post_ok(COMPLETIONS, body | {"max_tokens": 50})["usage"]["completion_tokens"] == 50
+
+
+@pytest.mark.parametrize("source", ["file", "flag"])
+def test_penalties_and_special_tokens_have_defaults_too(tmp_path, server, source):
+    settings = {"presence_penalty": -2, "frequency_penalty": -1.5, "skip_special_tokens": False}
+    body = {"max_tokens": 12, "ignore_eos": True, "allowed_token_ids": [1, *range(100, 140)]}
+    make_checkpoint(tmp_path, generation_config=settings if source == "file" else {})
+    overrides = settings | {"max_new_tokens": 12, "num_beams": 2} if source == "flag" else {}
+    with serve(tmp_path, "--override-generation-config", overrides) as configured:
+        expected = server.complete("a", **body, **settings)["choices"]
+        assert configured.complete("a", **body)["choices"] == expected != server.complete("a", **body)["choices"]
+        assert configured.complete("a", max_tokens=1, allowed_token_ids=[1])["choices"][0]["text"] == "<|im_start|>"
+        long = configured.complete("a", max_tokens=20, ignore_eos=True)
+        assert long["usage"]["completion_tokens"] == (12 if source == "flag" else 20)
+        assert ("num_beams in --override-generation-config has no effect" in configured.log) == (source == "flag")

@@ -48,6 +48,11 @@ BAD_ON_BOTH_ROUTES = {
     "guided_choice": ["a"],
     "use_beam_search": [True],
     "best_of": [2],
+    "repetition_detection": [{"max_pattern_size": 4, "min_count": 2}, 5],
+    "watermarking": [True],
+    "return_weight_versions": [True],
+    "vllm_xargs": [{"a": 1}],
+    "ec_transfer_params": [{"a": 1}],
 }
 BAD_ON_ONE_ROUTE = {
     COMPLETIONS: {
@@ -59,8 +64,11 @@ BAD_ON_ONE_ROUTE = {
     CHAT: {
         "messages": [None, [], "Hi", ["Hi"], [{}], [{"role": "user"}], [{"role": 5, "content": "a"}], HELLO * 100]
         + [[{"role": "user", "content": content}] for content in (5, {}, [IMAGE], [{"type": "text"}], "a" * 200_000)]
-        + [[{"role": "assistant", "tool_calls": [{"function": {"name": "add", "arguments": "{"}}]}]],
+        + [[{"role": "assistant", "tool_calls": [{"function": {"name": "add", "arguments": 5}}]}]],
         "max_completion_tokens": [0, CONTEXT],
+        "function_call": ["auto", {"name": "add"}],
+        "modalities": [["audio"], ["text", "audio"], "text"],
+        "web_search_options": [{}],
         "logprobs": [1],
         "top_logprobs": [1, 21, -1],
         "tools": [{}, [5], [{"type": "function"}]],
@@ -149,6 +157,7 @@ def test_null_is_absent_and_unknown_fields_are_ignored(server, path):
     nulls = dict.fromkeys(BAD_ON_BOTH_ROUTES | BAD_ON_ONE_ROUTE[path])
     harmless = {"colour": [1], "response_format": {"type": "text"}, "max_tokens": 4.0, "stop": [], "top_k": -1}
     harmless |= {"structured_outputs": {"json": None}, "stream_options": {"include_usage": None}}
+    harmless |= {"modalities": ["text"], "function_call": "none", "repetition_detection": {"max_pattern_size": 0}}
     expected = server.post_ok(path, plain)["choices"]
     assert server.post_ok(path, nulls | plain)["choices"] == expected
     assert server.post_ok(path, plain | harmless)["choices"] == expected

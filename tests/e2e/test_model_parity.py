@@ -64,6 +64,7 @@ def test_logprobs_match_for_each_stored_dtype(tmp_path, dtype):
     [
         {"attention_factor": 0.9, "beta_fast": 8, "beta_slow": 2},
         {"mscale": 1.0, "mscale_all_dim": 0.5, "truncate": False},
+        {"attn_factor": 0.8782488562869419},
     ],
 )
 def test_yarn_options(tmp_path, options):

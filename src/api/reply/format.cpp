@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "api/reply/logprobs.h"
+#include "api/reply/written_list.h"
 #include "base/json.h"
 #include "http/error_response.h"
 #include "http/sse.h"
@@ -36,6 +37,10 @@ Json in_envelope(const GenerationRequest& request, std::string_view object, Json
   return reply;
 }
 
+std::string dump_reply(const GenerationRequest& request, const Json& reply) {
+  return request.sampling.logprobs || request.reply.prompt_logprobs ? dump_with_lists(reply) : dump_json(reply);
+}
+
 Json transfer_params_json(const GenerationRequest& request, const ReplySummary& summary) {
   return summary.ticket ? request.transfer.reply_params(*summary.ticket, request.model->options) : Json();
 }
@@ -47,7 +52,7 @@ std::string format_whole_reply(const Dialect& dialect, const GenerationRequest& 
   Json reply = in_envelope(request, dialect.names().object, dialect.whole(request, choices));
   reply["usage"] = usage_json(summary.usage);
   reply["kv_transfer_params"] = transfer_params_json(request, summary);
-  return dump_json(reply);
+  return dump_reply(request, reply);
 }
 
 std::string format_events(const Dialect& dialect, const GenerationRequest& request, std::span<const ChoiceDelta> deltas,
@@ -72,7 +77,8 @@ std::string format_events(const Dialect& dialect, const GenerationRequest& reque
 
   std::string events;
   for (Json& chunk : chunks) {
-    events += http::format_event(dump_json(in_envelope(request, dialect.names().chunk_object, std::move(chunk))));
+    events +=
+        http::format_event(dump_reply(request, in_envelope(request, dialect.names().chunk_object, std::move(chunk))));
   }
   if (summary) events += http::format_event(http::kDoneEvent);
   return events;
@@ -109,6 +115,7 @@ void add_choice_ending(Json& choice, const GenerationRequest& request, const Cho
 void add_prompt_details(Json& object, const GenerationRequest& request, const ChoiceDelta& delta) {
   object["prompt_token_ids"] = request.reply.token_ids ? Json(request.prompt_of(delta.index).tokens) : Json();
   object["prompt_logprobs"] = prompt_logprobs(request, delta);
+  if (request.reply.prompt_text && delta.index == 0) object["prompt_text"] = *request.reply.prompt_text;
 }
 
 }  // namespace estafet::api

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "api/reply/written_list.h"
 #include "base/json.h"
 #include "base/utf8.h"
 
@@ -58,10 +59,10 @@ class LogprobColumns {
   }
 
   Json take() {
-    return {{"text_offset", std::move(offsets_)},
-            {"token_logprobs", std::move(logprobs_)},
-            {"tokens", std::move(tokens_)},
-            {"top_logprobs", std::move(alternatives_)}};
+    return {{"text_offset", offsets_.take()},
+            {"token_logprobs", logprobs_.take()},
+            {"tokens", tokens_.take()},
+            {"top_logprobs", alternatives_.take()}};
   }
 
  private:
@@ -77,10 +78,10 @@ class LogprobColumns {
   }
 
   const GenerationRequest& request_;
-  Json offsets_ = Json::array();
-  Json logprobs_ = Json::array();
-  Json tokens_ = Json::array();
-  Json alternatives_ = Json::array();
+  WrittenList offsets_;
+  WrittenList logprobs_;
+  WrittenList tokens_;
+  WrittenList alternatives_;
 };
 
 Json chat_entry(const GenerationRequest& request, const RankedToken& ranked) {
@@ -118,25 +119,26 @@ Json completion_logprobs(const GenerationRequest& request, const ChoiceDelta& de
 
 Json chat_logprobs(const GenerationRequest& request, const ChoiceDelta& delta) {
   if (!request.sampling.logprobs) return nullptr;
-  Json content = Json::array();
+  WrittenList content;
   for (const OutputToken& token : delta.tokens) {
     const TokenScore& score = token.sample.score.value();
     Json alternatives = Json::array();
     for (const RankedToken& ranked : score.top) alternatives.push_back(chat_entry(request, ranked));
-    content.push_back(chat_entry(request, score.chosen));
-    content.back()["top_logprobs"] = std::move(alternatives);
+    Json entry = chat_entry(request, score.chosen);
+    entry["top_logprobs"] = std::move(alternatives);
+    content.push_back(entry);
   }
-  return {{"content", std::move(content)}};
+  return {{"content", content.take()}};
 }
 
 Json prompt_logprobs(const GenerationRequest& request, const ChoiceDelta& delta) {
   if (!request.reply.prompt_logprobs) return nullptr;
-  Json positions = Json::array();
+  WrittenList positions;
   for (size_t position = 0; position < request.prompt_of(delta.index).tokens.size(); ++position) {
     const TokenScore* score = prompt_score_at(delta, position);
     positions.push_back(score != nullptr ? scores_by_id(request, *score) : Json());
   }
-  return positions;
+  return positions.take();
 }
 
 }  // namespace estafet::api

@@ -4,7 +4,8 @@
 #include "api/request/generation_request.h"
 #include "base/json_fwd.h"
 
-// The three spellings of token scores. Each is null if the request did not ask for it.
+// The three spellings of token scores. Each is null if the request did not ask for it, and holds
+// WrittenLists.
 namespace estafet::api {
 
 // Parallel lists, with the prompt's tokens first when the delta echoes it.

@@ -1,7 +1,6 @@
 #include "api/request/chat_prompt.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <span>
@@ -10,15 +9,10 @@
 #include "api/request/limits.h"
 #include "base/error.h"
 #include "base/json.h"
+#include "text/chat/content.h"
 
 namespace estafet::api {
 namespace {
-
-// What a template expects of its messages.
-struct MessageStyle {
-  bool content_parts = false;
-  bool knows_developer_role = false;
-};
 
 std::string_view read_content_part(const Field& part) {
   if (part.json().is_string()) return part.text();
@@ -32,33 +26,30 @@ std::string_view read_content_part(const Field& part) {
   part.refuse(fmt::format("has the type {}, but only text parts are supported", quote(type)));
 }
 
-std::vector<std::string_view> read_content(const Field& message, std::string_view role) {
-  const bool optional = role == "assistant" || role == "tool";
+// A string, or a list of text parts.
+Json read_content(const Field& message, std::string_view role) {
+  const bool optional = role == "assistant" || role == "tool" || message.json().contains("content");
   const std::optional<Field> content = optional ? message.find("content") : message.require("content");
-  if (!content) return {};
-  if (content->json().is_string()) return {std::string_view(content->text())};
+  if (!content) return "";
+  if (content->json().is_string()) return content->json();
   if (!content->json().is_array()) content->expect("a string or a list of parts");
-  std::vector<std::string_view> texts;
-  for (const Field& part : content->items(kMaxContentParts)) texts.push_back(read_content_part(part));
-  return texts;
-}
-
-std::string join_content(std::span<const std::string_view> texts) { return fmt::to_string(fmt::join(texts, "\n")); }
-
-Json content_parts(std::span<const std::string_view> texts) {
   Json parts = Json::array();
-  for (const std::string_view text : texts) parts.push_back({{"type", "text"}, {"text", text}});
-  return parts;
+  for (const Field& part : content->items(kMaxContentParts)) {
+    parts.push_back({{"type", "text"}, {"text", read_content_part(part)}});
+  }
+  return parts.empty() ? Json("") : parts;
 }
 
-// The wire carries arguments as JSON text, and templates expect the value.
+// The wire carries arguments as JSON text, and templates expect an object. A call that was cut off or malformed has
+// none, and refusing it would refuse every later turn of its conversation.
 Json read_tool_arguments(const std::optional<Field>& arguments) {
-  if (!arguments || is_empty_text(arguments->json())) return Json::object();
+  if (!arguments) return Json::object();
   if (!arguments->json().is_string()) return arguments->object();
   try {
-    return parse_json(arguments->text(), arguments->path());
-  } catch (const Error& error) {
-    throw Error(ErrorKind::kInvalid, error.what(), "messages");
+    Json value = parse_json(arguments->text(), arguments->path());
+    return value.is_object() ? std::move(value) : Json::object();
+  } catch (const Error&) {
+    return Json::object();
   }
 }
 
@@ -73,13 +64,13 @@ Json read_tool_calls(const Field& field) {
   return calls;
 }
 
-Json read_message(const Field& item, const MessageStyle& style) {
-  std::string role = item.require("role").nonempty_text(kMaxNameBytes);
-  if (role == "developer" && !style.knows_developer_role) role = "system";
-  const std::vector<std::string_view> texts = read_content(item, role);
-
+Json read_message(const Field& item) {
+  const std::string& role = item.require("role").nonempty_text(kMaxNameBytes);
+  for (const char* name : {"function_call", "audio", "tools"}) {
+    if (const auto field = item.find(name); field && !field->json().empty()) field->refuse("is not supported");
+  }
   Json message = {{"role", role}};
-  message["content"] = style.content_parts ? content_parts(texts) : Json(join_content(texts));
+  message["content"] = read_content(item, role);
   for (const char* name : {"name", "tool_call_id"}) {
     if (const auto field = item.find(name)) message[name] = field->text();
   }
@@ -103,10 +94,13 @@ const Json* read_tools(const Field& body) {
   return &tools->json();
 }
 
-Json read_template_variables(const Field& body, const ApiOptions& options) {
-  Json variables = Json::parse(options.default_chat_template_kwargs);
+Json read_template_variables(const Field& body) {
+  Json variables = Json::object();
+  if (const auto field = body.find("reasoning_effort")) {
+    variables["reasoning_effort"] = field->text(kMaxNameBytes);
+    variables["enable_thinking"] = field->text() != "none";
+  }
   if (const auto field = body.find("documents")) variables["documents"] = field->list();
-  if (const auto field = body.find("reasoning_effort")) variables["reasoning_effort"] = field->text(kMaxNameBytes);
   if (const auto field = body.find("chat_template_kwargs")) variables.update(field->object());
   return variables;
 }
@@ -121,13 +115,19 @@ std::optional<std::string_view> read_request_template(const Field& body, const A
   return field->text();
 }
 
-// Calls into the template, whose every failure is the request's.
-template <typename Call>
-auto blame_on_field(std::string_view field, const Call& call) {
+MarkedText render_request(const ChatTemplate& chat_template, const Json& messages, ChatRenderOptions options) {
   try {
-    return call();
+    return chat_template.render_marked(messages, options);
   } catch (const Error& error) {
-    refuse(field, fmt::format("could not be rendered: {}", error.what()));
+    // Some templates list the efforts that they know, and have only enable_thinking for this one.
+    if (error.kind() == ErrorKind::kInvalid && text_member(*options.kwargs, "reasoning_effort") == "none") {
+      Json variables = *options.kwargs;
+      variables.erase("reasoning_effort");
+      options.kwargs = &variables;
+      return render_request(chat_template, messages, options);
+    }
+    refuse(options.request_template ? "chat_template" : "messages",
+           fmt::format("could not be rendered: {}", error.what()));
   }
 }
 
@@ -138,8 +138,9 @@ ChatPrompt render_chat_prompt(const Field& body, const ServedModel& model) {
   if (items.empty()) refuse("messages", "must not be empty");
   model.tokenizer_for("messages");
 
-  const Json variables = read_template_variables(body, model.options);
-  ChatRenderOptions options{.tools = read_tools(body), .kwargs = &variables};
+  const Json defaults = Json::parse(model.options.default_chat_template_kwargs);
+  const Json variables = read_template_variables(body);
+  ChatRenderOptions options{.tools = read_tools(body), .kwargs = &variables, .default_kwargs = &defaults};
   options.request_template = read_request_template(body, model.options);
   options.continue_final_message = body.flag("continue_final_message");
   options.add_generation_prompt = body.flag("add_generation_prompt", !options.continue_final_message);
@@ -147,32 +148,29 @@ ChatPrompt render_chat_prompt(const Field& body, const ServedModel& model) {
     refuse("continue_final_message", "cannot be true together with add_generation_prompt");
   }
 
-  const ChatTemplate& chat_template = model.chat_template;
-  const std::string_view culprit = options.request_template ? "chat_template" : "messages";
-  const std::string source = options.request_template ? std::string(*options.request_template)
-                                                      : chat_template.source(/*for_tools=*/options.tools != nullptr);
-  const MessageStyle style{
-      .content_parts = blame_on_field(culprit, [&] { return chat_template.takes_content_parts(options); }),
-      .knows_developer_role = source.find("developer") != std::string::npos};
   Json messages = Json::array();
-  for (const Field& item : items) messages.push_back(read_message(item, style));
+  for (const Field& item : items) messages.push_back(read_message(item));
 
-  ChatPrompt prompt{.text = blame_on_field(culprit, [&] { return chat_template.render(messages, options); })};
-  const std::string& last_role = items.back().require("role").text();
+  ChatPrompt prompt{.marked = render_request(model.chat_template, messages, options)};
+  const std::string_view last_role = role_of(messages.back());
   prompt.answer_role = options.add_generation_prompt ? "assistant" : last_role;
-  if (last_role == prompt.answer_role) prompt.answer_start = join_content(read_content(items.back(), last_role));
+  if (last_role == prompt.answer_role) prompt.answer_start = content_text(messages.back());
   return prompt;
 }
 
-std::vector<TokenId> encode_chat_prompt(const Field& body, const ServedModel& model, std::string_view text) {
+std::optional<std::vector<TokenId>> encode_chat_prompt(const Field& body, const ServedModel& model,
+                                                       const MarkedText& prompt, size_t max_tokens) {
   const Tokenizer& tokenizer = model.tokenizer_for("messages");
-  const bool add_special_tokens = body.flag("add_special_tokens");
-  std::vector<TokenId> tokens = tokenizer.encode(text, add_special_tokens);
+  std::optional<std::vector<TokenId>> tokens = tokenizer.encode_within(
+      prompt.text, {.control_tokens = model.options.trust_request_control_tokens ? nullptr : &model.control_tokens,
+                    .trusted = prompt.trusted,
+                    .max_tokens = max_tokens});
+  if (!tokens || !body.flag("add_special_tokens")) return tokens;
   const std::span<const TokenId> prefix = tokenizer.prefix_tokens();
-  if (add_special_tokens && tokens.size() >= 2 * prefix.size() &&
-      std::ranges::equal(prefix, std::span(tokens).subspan(prefix.size(), prefix.size()))) {
-    tokens.erase(tokens.begin(), tokens.begin() + std::ssize(prefix));
+  if (tokens->size() < prefix.size() || !std::ranges::equal(prefix, std::span(*tokens).first(prefix.size()))) {
+    tokens->insert(tokens->begin(), prefix.begin(), prefix.end());
   }
+  tokens->insert(tokens->end(), tokenizer.suffix_tokens().begin(), tokenizer.suffix_tokens().end());
   return tokens;
 }
 

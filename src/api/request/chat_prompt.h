@@ -1,17 +1,19 @@
 #pragma once
 
+#include <cstddef>
+#include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "api/request/fields.h"
 #include "api/served_model.h"
 #include "base/types.h"
+#include "text/marked_text.h"
 
 namespace estafet::api {
 
 struct ChatPrompt {
-  std::string text;
+  MarkedText marked;
   // The role that answers, and what the last message already holds if it is that role's.
   std::string answer_role;
   std::string answer_start;
@@ -20,7 +22,9 @@ struct ChatPrompt {
 // The body's messages, tools and template settings through the chat template.
 ChatPrompt render_chat_prompt(const Field& body, const ServedModel& model);
 
-// Adds the tokenizer's special tokens if the body asks for them, but never a second BOS.
-std::vector<TokenId> encode_chat_prompt(const Field& body, const ServedModel& model, std::string_view text);
+// Adds the tokenizer's special tokens if the body asks for them, but never a second BOS. Gives nothing past
+// `max_tokens`.
+std::optional<std::vector<TokenId>> encode_chat_prompt(const Field& body, const ServedModel& model,
+                                                       const MarkedText& prompt, size_t max_tokens);
 
 }  // namespace estafet::api

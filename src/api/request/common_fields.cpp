@@ -9,7 +9,9 @@
 #include <utility>
 #include <vector>
 
+#include "api/reply/size.h"
 #include "api/request/limits.h"
+#include "api/request/missing_features.h"
 #include "base/json.h"
 #include "base/strings.h"
 #include "base/utf8.h"
@@ -42,8 +44,8 @@ void read_distribution(const Field& body, const SamplingDefaults& defaults, Samp
   sampling.min_p = read_float(body, "min_p", 0, 1, defaults.min_p);
   sampling.repetition_penalty =
       read_float(body, "repetition_penalty", kSmallestScale, kLargestScale, defaults.repetition_penalty);
-  sampling.presence_penalty = read_float(body, "presence_penalty", -2, 2, 0);
-  sampling.frequency_penalty = read_float(body, "frequency_penalty", -2, 2, 0);
+  sampling.presence_penalty = read_float(body, "presence_penalty", -2, 2, defaults.presence_penalty);
+  sampling.frequency_penalty = read_float(body, "frequency_penalty", -2, 2, defaults.frequency_penalty);
 }
 
 std::vector<std::pair<TokenId, float>> read_logit_bias(const Field& field, int vocabulary_size) {
@@ -117,7 +119,7 @@ void read_stop_rules(const Field& body, GenerationRequest& request) {
     stop.requested_tokens = sorted_set(field->tokens(options.vocabulary_size, kMaxStopTokens));
   }
   stop.include_in_text = body.flag("include_stop_str_in_output");
-  stop.skip_special_tokens = body.flag("skip_special_tokens", true);
+  stop.skip_special_tokens = body.flag("skip_special_tokens", options.sampling.skip_special_tokens);
 
   std::vector<TokenId> ends = stop.requested_tokens;
   ends.insert(ends.end(), options.end_tokens.begin(), options.end_tokens.end());
@@ -150,19 +152,6 @@ std::string read_cache_salt(const Field& field) {
   return field.text();
 }
 
-// Ignoring one of these would give an answer that looks right and is not what was asked for.
-void refuse_missing_features(const Field& body, int choices) {
-  for (const char* name :
-       {"structural_tag", "suffix", "prompt_embeds", "logits_processors", "logprob_token_ids", "functions", "audio"}) {
-    const std::optional<Field> field = body.find(name);
-    if (field && !field->json().empty() && !is_empty_text(field->json())) field->refuse("is not supported");
-  }
-  if (body.flag("use_beam_search")) refuse("use_beam_search", "is not supported");
-  if (const auto best_of = body.find("best_of"); best_of && best_of->integer(1) > choices) {
-    best_of->refuse("is not supported when it is greater than n");
-  }
-}
-
 void check_min_tokens(const GenerationRequest& request) {
   const SamplingParams& sampling = request.sampling;
   for (const Prompt& prompt : request.prompts) {
@@ -174,20 +163,6 @@ void check_min_tokens(const GenerationRequest& request) {
       std::ranges::includes(sampling.end_tokens, sampling.allowed_tokens)) {
     refuse("allowed_token_ids", "holds only tokens that end the output, so min_tokens cannot be met");
   }
-}
-
-void check_repeated_prompt_size(const GenerationRequest& request) {
-  const ReplyOptions& reply = request.reply;
-  if (!reply.echo && !reply.token_ids && !request.prompt_scores) return;
-  int64_t entries = 0;
-  for (const Prompt& prompt : request.prompts) {
-    entries += std::ssize(prompt.tokens) * request.choices_per_prompt * (1 + request.prompt_scores.value_or(0));
-  }
-  if (entries <= kMaxRepeatedPromptEntries) return;
-  const char* other_cause = request.prompt_scores ? "prompt_logprobs" : "return_token_ids";
-  refuse(reply.echo ? "echo" : other_cause,
-         fmt::format("would put {} prompt tokens and logprobs in the reply; the limit is {}. Split the request",
-                     entries, kMaxRepeatedPromptEntries));
 }
 
 void read_resumed_choices(const Field& field, GenerationRequest& request) {
@@ -238,7 +213,7 @@ std::optional<int> read_logprob_count(const Field& body, std::string_view name, 
 
 void finish_request(const Field& body, GenerationRequest& request) {
   check_min_tokens(request);
-  check_repeated_prompt_size(request);
+  check_reply_size(body, request);
   if (const auto field = body.find("estafet_resume"); field && !request.transfer.is_prefill()) {
     read_resumed_choices(*field, request);
   }

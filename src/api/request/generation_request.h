@@ -40,6 +40,7 @@ struct ReplyOptions {
   bool token_ids = false;
   bool tokens_as_ids = false;
   std::optional<int> prompt_logprobs;
+  std::optional<std::string> prompt_text;
   std::string role;  // of a chat's answer
   bool reasoning = true;
   bool named_tool = false;  // tool_choice named it, so its call finishes with "stop"

@@ -13,7 +13,7 @@ inline constexpr size_t kMaxContentParts = 4096;  // of one message
 inline constexpr size_t kMaxTools = 1024;         // also the tool calls of one message
 
 inline constexpr size_t kMaxStopStrings = 256;
-inline constexpr size_t kMaxStopBytes = 4096;  // all together: every choice holds an automaton of this size
+inline constexpr size_t kMaxStopBytes = 4096;  // all together
 inline constexpr size_t kMaxStopTokens = 1024;
 inline constexpr size_t kMaxLogitBiases = 2048;
 inline constexpr size_t kMaxAllowedTokens = 16384;
@@ -26,8 +26,9 @@ inline constexpr size_t kMaxNameBytes = 256;  // a role, a host, an engine id
 // Text that need not fit the context: for /tokenize, or before truncate_prompt_tokens.
 inline constexpr size_t kMaxLooseTextBytes = size_t{8} << 20U;
 inline constexpr size_t kMaxDetokenizeTokens = size_t{1} << 20U;
-// Prompt tokens and their logprobs that one reply repeats, over all of its choices.
-inline constexpr int64_t kMaxRepeatedPromptEntries = int64_t{1} << 22U;
+// Tokens and logprobs that wait to be written, over all the choices of one reply, and over all replies.
+inline constexpr int64_t kMaxReplyEntries = int64_t{1} << 22U;
+inline constexpr int64_t kMaxEntriesOfAllReplies = int64_t{1} << 24U;
 
 // All the bodies that wait to be parsed.
 inline constexpr size_t kMaxBacklogBytes = size_t{256} << 20U;

@@ -26,22 +26,23 @@ PromptBuilder::PromptBuilder(const Field& body, const GenerationRequest& request
   if (request.transfer.is_prefill()) max_tokens_ = 1;
 }
 
-void PromptBuilder::check_text_size(size_t bytes, std::string_view path) const {
+std::vector<TokenId> PromptBuilder::tokenize(size_t bytes, const Encode& encode, std::string_view path) const {
   const int context = model_.options.max_model_len;
-  const size_t fitting_bytes = model_.tokenizer_for(path).max_token_bytes() * context;
-  if (bytes <= fitting_bytes) return;
-  if (!kept_tokens_) {
-    refuse(path, fmt::format("has {} bytes of text, too many for this model's maximum context length of {} tokens",
-                             bytes, context));
-  }
-  if (bytes > kMaxLooseTextBytes) {
+  const bool may_fit = bytes <= model_.tokenizer_for(path).max_token_bytes() * context;
+  if (kept_tokens_) {
+    if (may_fit || bytes <= kMaxLooseTextBytes) return *encode(http::kAnySize);
     refuse(path, fmt::format("has {} bytes of text; the limit before truncation is {}", bytes, kMaxLooseTextBytes));
   }
+  // A prompt that is only somewhat too long is counted, since clients trim by the number in the error.
+  std::optional<std::vector<TokenId>> tokens = may_fit ? encode(size_t{2} * context) : std::nullopt;
+  if (tokens) return *std::move(tokens);
+  refuse(path, fmt::format("has {} bytes of text, too many for this model's maximum context length of {} tokens", bytes,
+                           context));
 }
 
-Prompt PromptBuilder::build(std::vector<TokenId> tokens, std::string_view path) const {
+Prompt PromptBuilder::build(std::vector<TokenId> tokens, std::string_view path, bool has_special_tokens) const {
   if (tokens.empty()) refuse(path, "must not be empty");
-  truncate(tokens);
+  truncate(tokens, has_special_tokens);
   // A tokenizer may know added tokens for which the model has no embedding.
   if (const TokenId highest = std::ranges::max(tokens); highest >= model_.options.vocabulary_size) {
     refuse(path, fmt::format("holds token {}, which is outside the model's vocabulary of {}", highest,
@@ -51,10 +52,15 @@ Prompt PromptBuilder::build(std::vector<TokenId> tokens, std::string_view path) 
   return {.tokens = std::move(tokens), .max_tokens = max_tokens};
 }
 
-void PromptBuilder::truncate(std::vector<TokenId>& tokens) const {
+void PromptBuilder::truncate(std::vector<TokenId>& tokens, bool has_special_tokens) const {
   if (!kept_tokens_ || count_of(tokens) <= *kept_tokens_) return;
-  const auto first = keep_start_ ? tokens.begin() : tokens.end() - *kept_tokens_;
-  tokens = std::vector<TokenId>(first, first + *kept_tokens_);
+  int before = has_special_tokens ? count_of(model_.tokenizer->prefix_tokens()) : 0;
+  int after = has_special_tokens ? count_of(model_.tokenizer->suffix_tokens()) : 0;
+  if (before + after > *kept_tokens_) before = after = 0;
+  const int dropped = count_of(tokens) - *kept_tokens_;
+  const auto first = keep_start_ ? tokens.end() - after - dropped : tokens.begin() + before;
+  tokens.erase(first, first + dropped);
+  tokens.shrink_to_fit();
 }
 
 int PromptBuilder::fit_output(int prompt_tokens, std::string_view path) const {
@@ -65,13 +71,15 @@ int PromptBuilder::fit_output(int prompt_tokens, std::string_view path) const {
                              "Shorten it, or raise --max-model-len",
                              prompt_tokens, context));
   }
-  if (max_tokens_ > room) {
+  if (max_tokens_ > room && !length_.is_ceiling) {
     refuse(length_.field,
            fmt::format("is too large: {}. This model's maximum context length is {} tokens and {} has {}, which leaves "
                        "room for {}",
                        *max_tokens_, context, path, prompt_tokens, room));
   }
-  return std::min({max_tokens_.value_or(length_.fallback), room, model_.options.sampling.max_tokens.value_or(room)});
+  const SamplingDefaults& defaults = model_.options.sampling;
+  const int wanted = max_tokens_.value_or(std::min(length_.fallback, defaults.max_tokens.value_or(room)));
+  return std::min({wanted, room, defaults.max_tokens_cap.value_or(room)});
 }
 
 }  // namespace estafet::api

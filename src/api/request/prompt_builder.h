@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -15,6 +16,7 @@ struct OutputLength {
   std::string_view field = "max_tokens";
   int fallback = kMaxInt;  // cut to the room that the context leaves
   bool may_be_zero = false;
+  bool is_ceiling = false;  // a length past that room is cut too, and not refused
 };
 
 // Makes prompts that fit the context together with their output, or refuses the field at fault.
@@ -22,13 +24,15 @@ class PromptBuilder {
  public:
   PromptBuilder(const Field& body, const GenerationRequest& request, const OutputLength& length);
 
-  // Refuses, without tokenizing it, a text that cannot possibly fit.
-  void check_text_size(size_t bytes, std::string_view path) const;
+  // Refuses a text that does not fit, having tokenized at most about a context of it.
+  using Encode = std::function<std::optional<std::vector<TokenId>>(size_t max_tokens)>;
+  std::vector<TokenId> tokenize(size_t bytes, const Encode& encode, std::string_view path) const;
 
-  Prompt build(std::vector<TokenId> tokens, std::string_view path) const;
+  // With `has_special_tokens`, truncation keeps those that the tokenizer added.
+  Prompt build(std::vector<TokenId> tokens, std::string_view path, bool has_special_tokens = false) const;
 
  private:
-  void truncate(std::vector<TokenId>& tokens) const;
+  void truncate(std::vector<TokenId>& tokens, bool has_special_tokens) const;
   int fit_output(int prompt_tokens, std::string_view path) const;
 
   const ServedModel& model_;

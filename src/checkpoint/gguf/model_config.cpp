@@ -25,7 +25,7 @@ constexpr auto kRequiredCounts = std::to_array<Renaming>({
 
 constexpr auto kYarnNumbers = std::to_array<Renaming>({
     {"original_context_length", "original_max_position_embeddings"},
-    {"attn_factor", "attn_factor"},
+    {"attn_factor", "gguf_attn_factor"},
     {"yarn_attn_factor", "attention_factor"},
     {"yarn_beta_fast", "beta_fast"},
     {"yarn_beta_slow", "beta_slow"},

@@ -18,6 +18,11 @@ FlagTable api_flags() {
       {"chat-template", kText, "", "A Jinja file or text, in place of the model's template"},
       {"default-chat-template-kwargs", kJson, "", "Template variables, which a request may override"},
       {"trust-request-chat-template", kSwitch, "", "Let a request bring its own template"},
+      {"trust-request-control-tokens", kSwitch, "", "Let the text of a chat spell control tokens, such as <|im_end|>"},
+      {.name = "tokenizer-mode",
+       .default_value = "auto",
+       .help = "Takes a built-in chat template; auto does so for a model of that type without one of its own",
+       .choices = {"auto", "hf", "slow", "deepseek_v32", "deepseek_v4"}},
       {"enable-prompt-tokens-details", kSwitch, "", "Report cached_tokens in usage"},
       {"enable-tokenizer-info-endpoint", kSwitch, "", "Serve /tokenizer_info"},
   };

@@ -100,6 +100,7 @@ ApiOptions read_api_options(const Flags& flags) {
                  .max_logprobs = flags.integer("max-logprobs"),
                  .default_chat_template_kwargs = dump_json(flags.json("default-chat-template-kwargs")),
                  .trust_request_chat_template = flags.on("trust-request-chat-template"),
+                 .trust_request_control_tokens = flags.on("trust-request-control-tokens"),
                  .prompt_tokens_details = flags.on("enable-prompt-tokens-details"),
                  .tokenizer_info_endpoint = flags.on("enable-tokenizer-info-endpoint"),
                  .dev_mode = environment_switch("VLLM_SERVER_DEV_MODE")};
@@ -121,11 +122,12 @@ std::vector<std::string> settings_notices(const Flags& flags, const CacheSetting
   if (cache.pages) flags.note_ignored({"kv-cache-memory-bytes"}, overridden, notices);
   if (cache.pages || flags.given("kv-cache-memory-bytes")) note_variable("VLLM_CPU_KVCACHE_SPACE", overridden);
   if (flags.on("skip-tokenizer-init")) {
-    flags.note_ignored(
-        {"tokenizer", "tokenizer-revision", "chat-template", "default-chat-template-kwargs",
-         "trust-request-chat-template", "enable-auto-tool-choice", "tool-call-parser", "reasoning-parser"},
-        "--skip-tokenizer-init is set", notices);
+    flags.note_ignored({"tokenizer", "tokenizer-revision", "chat-template", "default-chat-template-kwargs",
+                        "trust-request-chat-template", "trust-request-control-tokens", "tokenizer-mode",
+                        "enable-auto-tool-choice", "tool-call-parser", "reasoning-parser"},
+                       "--skip-tokenizer-init is set", notices);
   }
+  if (flags.given("chat-template")) flags.note_ignored({"tokenizer-mode"}, "--chat-template is set", notices);
   if (flags.given("language-model-only") && !flags.on("language-model-only")) {
     notices.emplace_back("--no-language-model-only has no effect: only text is served");
   }

@@ -85,8 +85,6 @@ void add_refused_flags(FlagTable& table) {
   refuse("adapters are not loaded; merge them into the checkpoint",
          {{"enable-lora", kSwitch}, {"lora-modules", kList}, {"max-loras"}, {"max-lora-rank"}});
   refuse("logprobs always come from the raw logits", {{"logprobs-mode", kText, "raw_logprobs"}});
-  refuse("only tokenizer.json and tiktoken.model are read",
-         {{.name = "tokenizer-mode", .default_value = "auto", .harmless = {"hf", "slow"}}});
   refuse("only config.json is read",
          {{.name = "config-format", .default_value = "auto", .harmless = {"hf"}}, {"hf-config-path"}});
   refuse("set it with --hf-overrides", {{"rope-scaling", kJson}, {"rope-theta"}, {"disable-sliding-window", kSwitch}});

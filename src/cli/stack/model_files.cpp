@@ -8,6 +8,8 @@
 #include "checkpoint/gguf/model.h"
 #include "checkpoint/hub.h"
 #include "cli/stack/device.h"
+#include "text/chat/built_in_templates.h"
+#include "text/chat_template_files.h"
 #include "text/gguf_text.h"
 
 namespace estafet {
@@ -90,7 +92,9 @@ CpuOptions with_stored_quantization(CpuOptions options, const Flags& flags, cons
 ModelText load_model_text(const Flags& flags, const ModelFiles& files) {
   if (!files.tokenizer_path) return {};
   const std::filesystem::path& source = *files.tokenizer_path;
-  const std::string replacement = flags.text("chat-template");
+  const std::string mode = flags.text("tokenizer-mode");
+  const std::string replacement =
+      flags.text("chat-template").empty() ? built_in_chat_template(mode) : flags.text("chat-template");
   if (const auto file = source == files.path ? files.gguf : open_if_gguf(source)) {
     const Json& metadata = file->metadata().json();
     return {Tokenizer::from_gguf(metadata, file->name()),
@@ -101,7 +105,12 @@ ModelText load_model_text(const Flags& flags, const ModelFiles& files) {
     fail(ErrorKind::kNotFound, "{} is missing; name another --tokenizer, or serve token ids with --skip-tokenizer-init",
          (source / "tokenizer.json").string());
   }
-  return {Tokenizer::load(*path), ChatTemplate::load(source, replacement)};
+  ChatTemplateFiles templates = read_chat_template_files(source);
+  if (templates.sources.empty() && mode == "auto") {
+    templates.sources[kDefaultTemplateName] =
+        built_in_chat_template(files.config.settings.text("model_type").value_or(""));
+  }
+  return {Tokenizer::load(*path), ChatTemplate::parse(std::move(templates), replacement)};
 }
 
 std::unique_ptr<Weights> open_chosen_weights(const Flags& flags, const ModelFiles& files) {

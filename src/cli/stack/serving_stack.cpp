@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <functional>
-#include <system_error>
 #include <utility>
 
 #include "base/error.h"
@@ -12,6 +11,7 @@
 #include "cli/flags/environment.h"
 #include "cli/settings/event_config.h"
 #include "cli/stack/device.h"
+#include "cli/stack/generation_defaults.h"
 #include "cli/stack/model_files.h"
 #include "cli/stack/model_loading.h"
 #include "cli/stack/sharded_stack.h"
@@ -21,36 +21,6 @@
 
 namespace estafet {
 namespace {
-
-GenerationConfig chosen_generation_config(const Flags& flags, const ModelFiles& files) {
-  const std::string source = flags.text("generation-config");
-  const Json overrides = flags.json("override-generation-config");
-  if (source == "auto" || source == "vllm") {
-    return read_generation_config(files.path, files.config, overrides, source == "auto");
-  }
-  std::error_code unreadable;
-  if (!std::filesystem::exists(std::filesystem::path(source) / "generation_config.json", unreadable)) {
-    fail(ErrorKind::kNotFound,
-         "--generation-config takes auto, vllm or a folder with a generation_config.json, not '{}'", source);
-  }
-  return read_generation_config(source, files.config, overrides);
-}
-
-void apply_generation_config(const GenerationConfig& generation, const ModelText& text, ApiOptions& api) {
-  SamplingDefaults& sampling = api.sampling;
-  sampling.temperature = static_cast<float>(generation.temperature.value_or(sampling.temperature));
-  sampling.top_k = generation.top_k.value_or(sampling.top_k);
-  sampling.top_p = static_cast<float>(generation.top_p.value_or(sampling.top_p));
-  sampling.min_p = static_cast<float>(generation.min_p.value_or(sampling.min_p));
-  sampling.repetition_penalty = static_cast<float>(generation.repetition_penalty.value_or(sampling.repetition_penalty));
-  sampling.max_tokens = generation.max_new_tokens;
-
-  api.end_tokens = generation.end_tokens;
-  const std::string eos = text.chat_template.eos_token();
-  const auto token = text.tokenizer && !eos.empty() ? text.tokenizer->find_token(eos) : std::nullopt;
-  if (token && std::ranges::count(api.end_tokens, *token) == 0) api.end_tokens.push_back(*token);
-  std::erase_if(api.end_tokens, [&](TokenId id) { return id < 0 || id >= api.vocabulary_size; });
-}
 
 LoadedModel load_chosen_weights(const Flags& flags, const ModelFiles& files, Backend& backend) {
   fetch_weights(flags);
@@ -122,7 +92,7 @@ ServingStack start_serving_stack(const Flags& flags, ServeSettings settings, htt
   settings.cache.max_model_len = requested_model_length(flags, files.config.context_length);
   settings.api.vocabulary_size = files.summary.vocabulary_size;
   ModelText text = load_model_text(flags, files);
-  apply_generation_config(chosen_generation_config(flags, files), text, settings.api);
+  apply_generation_config(flags, files, text, settings.api);
   check_draft_model(flags, settings, files, text);
 
   LoadedRanks ranks;

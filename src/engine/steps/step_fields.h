@@ -15,6 +15,13 @@ void fields(auto& io, std::shared_ptr<const T>& pointer) {
   if (value && !pointer) pointer = std::make_shared<const T>(std::move(*value));
 }
 
+template <typename T>
+void fields(auto& io, SharedList<T>& list) {
+  std::vector<T> items(list.begin(), list.end());
+  io(items);
+  if (list.empty() && !items.empty()) list = std::move(items);
+}
+
 ESTAFET_FIELDS(SamplingParams, temperature, top_k, top_p, min_p, repetition_penalty, presence_penalty,
                frequency_penalty, logit_bias, allowed_tokens, banned_sequences, seed, min_tokens, end_tokens, logprobs)
 ESTAFET_FIELDS(StateSave, tokens, page)

@@ -49,6 +49,7 @@ void scale_as_llama3(const RopeSettings& rope, RopeTable& table) {
   }
 }
 
+// Some configs have attn_factor, which neither transformers nor vLLM reads. llama.cpp does read GGUF's.
 double yarn_scale(const RopeSettings& rope) {
   const Settings& parameters = rope.parameters;
   if (const auto given = parameters.positive("attention_factor")) return *given;
@@ -56,7 +57,7 @@ double yarn_scale(const RopeSettings& rope) {
   const double weight = parameters.number("mscale").value_or(0);
   const double overall_weight = parameters.number("mscale_all_dim").value_or(0);
   const double scale = weight != 0 && overall_weight != 0 ? growth(weight) / growth(overall_weight) : growth(1);
-  return scale * parameters.positive("attn_factor").value_or(1);
+  return scale * parameters.positive("gguf_attn_factor").value_or(1);
 }
 
 void scale_as_yarn(const RopeSettings& rope, RopeTable& table) {

@@ -32,7 +32,6 @@ TEST(ContextLength, FollowsTheScaling) {
   EXPECT_EQ(context_with("null"), 1000);
   EXPECT_EQ(context_with(R"({"type": "linear", "factor": 2.5})"), 2500);
   EXPECT_EQ(context_with(R"({"rope_type": "llama3", "factor": 8, "original_max_position_embeddings": 100})"), 1000);
-  EXPECT_EQ(context_with(R"({"rope_type": "yarn", "factor": 4, "original_max_position_embeddings": 500})"), 2000);
   EXPECT_EQ(context_with(R"({"type": "linear", "factor": 1e300})"), 1 << 24);
 }
 
@@ -44,6 +43,13 @@ TEST(ContextLength, DynamicAndLongRopeExtendItOnlyOnRequest) {
   EXPECT_EQ(context_with(kDynamic, 1001), 4000);
   EXPECT_EQ(context_with(kLongRope), 100);
   EXPECT_EQ(context_with(kLongRope, 101), 1000);
+}
+
+TEST(ContextLength, YarnHasTheDeclaredOneUnlessMoreIsAskedFor) {
+  constexpr std::string_view kYarn = R"({"rope_type": "yarn", "factor": 4, "original_max_position_embeddings": 500})";
+  EXPECT_EQ(context_with(kYarn), 1000);
+  EXPECT_EQ(context_with(kYarn, 1001), 2000);
+  EXPECT_EQ(context_with(R"({"rope_type": "yarn", "factor": 4, "original_max_position_embeddings": 100})"), 1000);
 }
 
 TEST(HfOverrides, ReplaceAValueInEitherSpelling) {

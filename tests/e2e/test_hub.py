@@ -1,6 +1,7 @@
 """Downloads, against a mock hub on loopback."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -93,9 +94,21 @@ def test_shards_come_from_the_index(hub, home, server, tmp_path):
     assert snapshot(hub, home) == hub.files
 
 
-@pytest.mark.parametrize("status", [403, 404])
-def test_a_mirror_may_refuse_optional_files(hub, home, server, status):
-    hub.missing = (status, {})
+@pytest.mark.parametrize("name", ["generation_config.json", "tokenizer_config.json"])
+@pytest.mark.parametrize("refusal", [(401, {}), (403, {}), (404, {"X-Error-Code": "RepoNotFound"})], ids=str)
+def test_only_not_found_means_that_a_file_is_absent(hub, server, name, refusal):
+    hub.missing = refusal
+    del hub.files[name]
+    expect_startup_failure(server(), name, f"HTTP {refusal[0]}")
+
+
+def test_an_exhausted_quota_is_waited_for(hub, server):
+    hub.faults[WEIGHTS] = [(429, {"RateLimit": '"resolvers";r=5;t=99'}), (429, {"RateLimit": '"resolvers"; r=0; t=1'})]
+    assert re.findall(r"trying again in (\S+) s", start(server())) == ["0.25", "2"]
+
+
+def test_a_mirror_may_lack_optional_files(hub, home, server):
+    hub.missing = (404, {})
     del hub.files["generation_config.json"]
     start(server())
     assert not (home / CACHED / ".no_exist").exists()

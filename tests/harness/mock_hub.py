@@ -21,7 +21,7 @@ class MockHub:
     """Serves `files` as the repository `team/tiny`.
 
     `faults[NAME]` lists what happens to the next downloads of a file: "cut", "corrupt", "no-range", "overlong",
-    "hold" (until `released` is set) or a status.
+    "hold" (until `released` is set), a status, or a status and its headers.
     """
 
     repository = "team/tiny"
@@ -112,6 +112,8 @@ class MockHub:
         fault = self.faults[name].pop(0) if request.command == "GET" and self.faults[name] else None
         if isinstance(fault, int):
             return fault, {}, b"an error page"
+        if isinstance(fault, tuple):
+            return *fault, b"an error page"
         if fault == "hold":
             self.released.wait()
         if fault == "corrupt":

@@ -72,6 +72,17 @@ std::string origin_of(const std::string& url) {
   return origin;
 }
 
+// The seconds that the hub asks for. An exhausted quota comes as `RateLimit: "api";r=0;t=55`, rounded down.
+double requested_wait(const Reply& reply) {
+  std::string quota = reply.header("ratelimit");
+  std::erase(quota, ' ');
+  constexpr std::string_view kExhausted = ";r=0;t=";
+  if (const size_t place = quota.find(kExhausted); reply.status == 429 && place != std::string::npos) {
+    return std::strtod(quota.c_str() + place + kExhausted.size(), nullptr) + 1;
+  }
+  return std::strtod(reply.header("retry-after").c_str(), nullptr);
+}
+
 }  // namespace
 
 std::string Reply::header(const std::string& name) const {
@@ -168,9 +179,9 @@ std::string escape_url(std::string_view text, std::string_view keep) {
 bool Backoff::retry(std::string_view name, const Reply& reply) {
   constexpr int kMaxRetries = 4;
   constexpr double kFirstWaitSeconds = 0.25;
-  constexpr double kMaxWaitSeconds = 30;
+  constexpr double kMaxWaitSeconds = 600;  // twice the hub's window
   if (failures_ == kMaxRetries) return false;
-  const double asked = std::strtod(reply.header("retry-after").c_str(), nullptr);
+  const double asked = requested_wait(reply);
   const double seconds = std::min(kMaxWaitSeconds, std::max(std::ldexp(kFirstWaitSeconds, failures_++), asked));
   log_warning("{}: {}; trying again in {:g} s", name, reply.describe(), seconds);
   std::this_thread::sleep_for(std::chrono::duration<double>(seconds));

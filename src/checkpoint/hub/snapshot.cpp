@@ -80,11 +80,12 @@ bool Snapshot::fetch(const std::string& name) {
   const Reply reply = ask(url, name, true);
   const std::string code = reply.header("x-error-code");
   if (code == "GatedRepo") fail_to_resolve(reply);
-  // A mirror may answer either way for a file that it lacks, so only the hub's own word is remembered.
+  // A mirror gives no code, and may get the file later, so only the hub's own word is remembered.
   if (code == "EntryNotFound") cache_.remember_absent(commit_, name);
-  if (reply.status == 403 || reply.status == 404) return false;
+  if (reply.status == 404 && (code.empty() || code == "EntryNotFound")) return false;
   if (!describes_file(reply)) {
-    fail(ErrorKind::kUnavailable, "cannot download {} of {}: {}", name, repository_, reply.describe());
+    fail(ErrorKind::kUnavailable, "cannot download {} of {}: {}{}", name, repository_, reply.describe(),
+         reply.status == 401 || reply.status == 403 ? "; check HF_TOKEN and HF_ENDPOINT" : "");
   }
 
   const RemoteFile remote = describe_remote_file(name, url, reply);

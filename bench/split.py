@@ -17,11 +17,13 @@ PROMPT_TOKENS = 2048
 STREAMS = 2
 LONG_PROMPTS = 2
 
+type Environment = dict[str, str | None]
 
-def measure_first_token(mode: str, rounds: int) -> None:
+
+def measure_first_token(mode: str, rounds: int, env: Environment) -> None:
     """A prefill leg is the unsplit work, so each request is its own baseline and the machine's drift cancels."""
     prefill, decode = (
-        instance(SHAPE, role, *FLAGS, *ALL_THREADS, mode=mode) for role in ("kv_producer", "kv_consumer")
+        instance(SHAPE, role, *FLAGS, *ALL_THREADS, mode=mode, env=env) for role in ("kv_producer", "kv_consumer")
     )
     sides = ["--prefill", prefill.url, "--decode", decode.url]
     with start_all(prefill, decode), Server("router", *sides, "--kv-transfer-mode", mode) as router:
@@ -66,20 +68,26 @@ def measure_gaps(name: str, server: Server) -> None:
     )
 
 
-def measure(rounds: int) -> None:
+def measure(rounds: int, env: Environment) -> None:
     report("== Transfer rates")
     subprocess.run([binary("transfer_benchmark")], check=True)
     report(f"== First token of a {PROMPT_TOKENS}-token prompt")
     for mode in ("pull", "push"):
-        measure_first_token(mode, rounds)
+        measure_first_token(mode, rounds, env)
     report(f"== Gaps between the tokens of {STREAMS} streams while {LONG_PROMPTS} such prompts arrive")
     measure_gaps("unsplit", Server("serve", SHAPE, *FLAGS))
-    measure_gaps("split", Server("up", SHAPE, "--prefill", 1, "--decode", 1, *FLAGS))
+    measure_gaps("split", Server("up", SHAPE, "--prefill", 1, "--decode", 1, *FLAGS, env=env))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=1, help="first-token measurements for each mode")
+    parser.add_argument("--tcp", action="store_true", help="move KV over TCP, as between hosts")
+    parser.add_argument("--secret", action="store_true", help="give the instances a secret, which encrypts TCP")
     arguments = parser.parse_args()
+    variables: Environment = {
+        "UCX_TLS": "tcp" if arguments.tcp else None,
+        "ESTAFET_KV_SECRET": "any will do" if arguments.secret else None,
+    }
     with logs_only_on_failure():
-        measure(arguments.rounds)
+        measure(arguments.rounds, variables)

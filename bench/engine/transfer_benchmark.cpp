@@ -81,10 +81,18 @@ bool hold_the_same_prompt(const Cache& a, const Cache& b) {
   return true;
 }
 
+struct Way {
+  const char* name;
+  bool over_socket;
+  const char* secret = "";
+};
+
+constexpr Way kWays[] = {{"TCP", true}, {"TCP with a secret", true, "any will do"}, {"UCX shared memory", false}};
+
 // Either end of a link. A parcel's header is its slices, and an empty message says that all have arrived.
 class Side : public TransportListener {
  public:
-  explicit Side(const Cache& cache) : cache_(cache) {}
+  Side(const Cache& cache, const Way& way) : cache_(cache), secret_(way.secret) {}
 
   Transport& transport() { return *transport_; }
 
@@ -132,7 +140,8 @@ class Side : public TransportListener {
   }
 
   const Cache& cache_;
-  std::unique_ptr<Transport> transport_ = make_ucx_transport({});
+  std::string secret_;
+  std::unique_ptr<Transport> transport_ = make_ucx_transport({.secret = secret_});
   std::optional<LinkId> link_;
   size_t received_bytes_ = 0;
   bool done_ = false;
@@ -164,9 +173,9 @@ void read_socket(const FileDescriptor& socket, void* data, size_t bytes) {
 }
 
 // Each round, takes the prompt over the link and then, for a comparison that needs it, over the socket.
-void run_receiver(const Cache& source, const FileDescriptor& socket, int rounds, bool over_socket) {
+void run_receiver(const Cache& source, const FileDescriptor& socket, int rounds, const Way& way) {
   const Cache cache(64);
-  Side side(cache);
+  Side side(cache, way);
   const int port = side.transport().endpoint().port;
   write_socket(socket, &port, sizeof port);
   side.wait_for_link();
@@ -174,7 +183,7 @@ void run_receiver(const Cache& source, const FileDescriptor& socket, int rounds,
     side.receive_prompt();
     const bool intact = round > 0 || hold_the_same_prompt(source, cache);
     write_socket(socket, &intact, 1);
-    read_socket(socket, cache.memory.data(), over_socket ? kPromptBytes : 1);
+    read_socket(socket, cache.memory.data(), way.over_socket ? kPromptBytes : 1);
     write_socket(socket, &intact, 1);
   }
 }
@@ -190,10 +199,11 @@ double median(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
-void run_sender(const Cache& cache, const FileDescriptor& socket, int rounds, bool over_socket) {
+void run_sender(const Cache& cache, const FileDescriptor& socket, int rounds, const Way& way) {
+  const bool over_socket = way.over_socket;
   const MappedMemory copy(kPromptBytes);
   if (!over_socket) std::memset(copy.data(), 1, copy.size());
-  Side side(cache);
+  Side side(cache, way);
   int port = 0;
   read_socket(socket, &port, sizeof port);
   side.transport().connect(1, {"127.0.0.1", port});
@@ -219,8 +229,8 @@ void run_sender(const Cache& cache, const FileDescriptor& socket, int rounds, bo
       send_plainly(1);
     }
   }
-  fmt::print("{:<18} {:5.2f} GB/s   {:<12} {:5.2f} GB/s   {:3.0f}%\n", over_socket ? "UCX TCP" : "UCX shared memory",
-             median(ours), over_socket ? "plain socket" : "memcpy", median(plain), 100 * median(ours) / median(plain));
+  fmt::print("{:<18} {:5.2f} GB/s   {:<12} {:5.2f} GB/s   {:3.0f}%\n", way.name, median(ours),
+             over_socket ? "plain socket" : "memcpy", median(plain), 100 * median(ours) / median(plain));
 }
 
 // Instances have cores of their own. Left alone, the system tends to put two processes that wake each other on one.
@@ -233,8 +243,8 @@ void keep_to_half(const cpu_set_t& usable, int half) {
   sched_setaffinity(0, sizeof kept, &kept);
 }
 
-void compare(const Cache& source, const cpu_set_t& cpus, int rounds, bool over_socket) {
-  over_socket ? setenv("UCX_TLS", "tcp", 1) : unsetenv("UCX_TLS");
+void compare(const Cache& source, const cpu_set_t& cpus, int rounds, const Way& way) {
+  way.over_socket ? setenv("UCX_TLS", "tcp", 1) : unsetenv("UCX_TLS");
   auto [near, far] = loopback_connection();
   std::fflush(stdout);
   const pid_t receiver = fork();
@@ -242,11 +252,11 @@ void compare(const Cache& source, const cpu_set_t& cpus, int rounds, bool over_s
   keep_to_half(cpus, receiver == 0 ? 1 : 0);
   if (receiver == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    run_receiver(source, far, rounds, over_socket);
+    run_receiver(source, far, rounds, way);
     _exit(0);
   }
   far = {};
-  run_sender(source, near, rounds, over_socket);
+  run_sender(source, near, rounds, way);
   waitpid(receiver, nullptr, 0);
 }
 
@@ -263,7 +273,7 @@ int main(int argc, char** argv) {
     const Cache source(16);
     cpu_set_t cpus;
     sched_getaffinity(0, sizeof cpus, &cpus);
-    for (const bool over_socket : {true, false}) compare(source, cpus, rounds, over_socket);
+    for (const Way& way : kWays) compare(source, cpus, rounds, way);
     return 0;
   } catch (const Error& error) {
     fmt::print(stderr, "transfer_benchmark: {}\n", error.what());

@@ -136,6 +136,11 @@ void ChildProcess::signal(int number) {
   if (!poll()) kill(pid_, number);
 }
 
+bool ChildProcess::is_stopped() const {
+  siginfo_t news{};
+  return !status_ && waitid(P_PID, pid_, &news, WSTOPPED | WNOHANG | WNOWAIT) == 0 && news.si_pid == pid_;
+}
+
 std::optional<ExitStatus> ChildProcess::poll() {
   reap(WNOHANG);
   return status_;

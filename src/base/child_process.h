@@ -44,6 +44,8 @@ class ChildProcess {
   int pid() const { return pid_; }
   // Does nothing once the process has ended.
   void signal(int number);
+  // As by SIGSTOP.
+  bool is_stopped() const;
   // Empty while it runs.
   std::optional<ExitStatus> poll();
   ExitStatus wait();

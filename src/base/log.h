@@ -14,7 +14,10 @@ void set_log_level(LogLevel level);
 void log_as_json();
 
 // Writes one line to standard error. Control characters are escaped, so users' text cannot forge a line.
+// If the reader stops, lines are dropped and counted.
 void write_log(LogLevel level, fmt::string_view format, fmt::format_args args);
+
+int64_t dropped_log_lines();
 
 template <typename... Args>
 void log_debug(fmt::format_string<Args...> format, Args&&... args) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -19,7 +20,8 @@ class LocalWorkers {
   };
 
   // Runs this executable for each rank, with `arguments` and then --rank.
-  LocalWorkers(Range ranks, const std::vector<std::string>& arguments);
+  LocalWorkers(Range ranks, const std::vector<std::string>& arguments,
+               const std::map<std::string, std::string>& environment);
 
   // One that has ended, and a failed one if there is any.
   std::optional<Ended> find_ended();

@@ -71,6 +71,7 @@ void Rendezvous::serve_whoever_is_ready() {
   auto ready = descriptors.begin();
   for (Member& member : members_) {
     if ((++ready)->revents != 0) hear_from(member);
+    while (member.connection && member.connection->has_buffered_input()) hear_from(member);
   }
   for (auto& caller : callers_) {
     if ((++ready)->revents != 0) admit(std::move(caller));
@@ -85,10 +86,10 @@ void Rendezvous::serve_whoever_is_ready() {
 void Rendezvous::admit(std::unique_ptr<net::ControlConnection> caller) {
   control::Join join;
   try {
+    caller->shake_hands(net::Role::kCallee, options_.secret, kLongestMessage);
     join = std::get<control::Join>(control::decode_at_head(caller->receive(kMaxJoinBytes, kLongestMessage)));
   } catch (const std::exception& error) {
-    log_debug("A caller on the port for workers is not one: {}", error.what());
-    return;
+    return warn_of_stranger(error.what());
   }
   Member member{.connection = std::move(caller), .name = fmt::format("rank {} on {}", join.rank, join.address)};
   if (const std::string differences = describe_differences(options_.terms, join.terms); !differences.empty()) {
@@ -100,6 +101,13 @@ void Rendezvous::admit(std::unique_ptr<net::ControlConnection> caller) {
     member.connection->send(control::encode_for_worker(control::Welcome{}));
     members_[join.rank] = std::move(member);
   }
+}
+
+// Anyone who can reach the port can cause these, so only some are logged.
+void Rendezvous::warn_of_stranger(const std::string& reason) {
+  if (Clock::now() < warn_after_) return;
+  warn_after_ = Clock::now() + kReminderInterval;
+  log_warning("Turned a caller away from the port for workers: {}", reason);
 }
 
 void Rendezvous::hear_from(Member& member) {

@@ -27,6 +27,7 @@ struct RendezvousOptions {
   control::Terms terms;
   // For every rank to join. Loading takes as long as it takes.
   Duration patience{};
+  std::string secret;  // that workers must prove; empty for none
 };
 
 // Where the head waits for its workers. One that differs is told how and sent away, and its place stays open.
@@ -44,6 +45,7 @@ class Rendezvous {
 
   void serve_whoever_is_ready();
   void admit(std::unique_ptr<net::ControlConnection> caller);
+  void warn_of_stranger(const std::string& reason);
   void hear_from(Member& member);
   void compare_weights();
   void send_away(Member& member, const std::string& reason);
@@ -55,6 +57,7 @@ class Rendezvous {
   std::vector<Member> members_;
   Time deadline_;
   std::string last_refusal_;
+  Time warn_after_;
 };
 
 }  // namespace estafet

@@ -57,15 +57,17 @@ Worker::Worker(WorkerOptions options)
       address_(options_.collective_host ? *options_.collective_host
                                         : net::address_towards(options_.head.host).to_string()),
       world_(options_.rank, options_.topology.ranks(), options_.eager_wait) {
-  net::UccWorld::confine_to(net::find_home(address_, net::list_interfaces(), "VLLM_HOST_IP").interface);
+  net::UccWorld::confine_to(net::find_home(address_, net::list_interfaces(), "VLLM_HOST_IP").interface,
+                            options_.spans_hosts);
   add_groups();
-  send(control::Join{.terms = options_.terms, .rank = options_.rank, .address = address_});
   control::ToWorker reply;
   try {
+    connection_->shake_hands(net::Role::kCaller, options_.secret, options_.patience);
+    send(control::Join{.terms = options_.terms, .rank = options_.rank, .address = address_});
     reply =
         control::decode_at_worker(connection_->receive(net::ControlConnection::kMaxMessageBytes, options_.patience));
   } catch (const Error& error) {
-    fail(ErrorKind::kUnavailable, "no head answers at {}: {}", options_.head.to_string(), error.what());
+    fail(ErrorKind::kUnavailable, "cannot join the head at {}: {}", options_.head.to_string(), error.what());
   }
   if (const auto* refusal = std::get_if<control::Farewell>(&reply)) throw Error(ErrorKind::kInvalid, refusal->reason);
   std::thread([this] { run_until_failure("estafet-head", [this] { listen(); }); }).detach();

@@ -26,6 +26,8 @@ struct WorkerOptions {
   std::optional<std::string> collective_host;
   std::optional<std::string> transfer_host;
   std::function<std::unique_ptr<Transport>(const UcxTransportOptions&)> open_transport;
+  std::string secret;  // see RendezvousOptions
+  bool spans_hosts = false;
 };
 
 // One rank's process. It does what the head says, and ends the process the moment that the head is gone, whatever its

@@ -10,6 +10,7 @@
 
 #include "base/endpoint.h"
 #include "base/types.h"
+#include "net/link/cipher.h"
 #include "net/side_socket.h"
 
 namespace estafet::net {
@@ -24,8 +25,13 @@ class ControlConnection {
   // Keeps trying, since the peer may start later. Throws kUnavailable with the last failure.
   static std::unique_ptr<ControlConnection> dial(const Endpoint& peer, Duration patience);
 
-  // Readable when receive() has something to start on.
+  // Before any message: both sides prove that they have the same secret, which may be empty. With one, all that
+  // follows is encrypted. Throws kUnavailable with the reason.
+  void shake_hands(Role role, const std::string& secret, Duration patience);
+
+  // Readable when receive() has something to start on, unless that is buffered already.
   int descriptor() const { return socket_.descriptor(); }
+  bool has_buffered_input() const { return !arrived_.empty(); }
   // A failure shows in receive().
   void send(std::string_view message);
   // Never waits. The message goes ahead of the next one that send() is given.
@@ -39,10 +45,18 @@ class ControlConnection {
 
  private:
   void write_message(std::string_view message);
+  bool write_encrypted(std::string_view bytes);
   bool write_all(std::string_view bytes, int flags);
   void read_all(char* bytes, size_t size, std::optional<Time> deadline);
+  size_t read_some(char* bytes, size_t size, std::optional<Time> deadline);
+  // Adds what comes next to `arrived_`.
+  void read_encrypted(std::optional<Time> deadline);
+  void decrypt(std::string_view records);
 
   SideSocket socket_;
+  std::unique_ptr<Cipher> cipher_;
+  std::mutex ciphering_;  // never held while waiting for the socket
+  std::string arrived_;
   std::timed_mutex sending_;
   std::mutex queueing_;
   std::vector<std::string> queued_;

@@ -63,26 +63,42 @@ SideSocket SideSocket::dial(const IpAddress& source, const IpAddress& peer, int 
 
 void SideSocket::send(std::string_view bytes) {
   unsent_ += bytes;
-  if (unsent_.empty()) return;
-  const ssize_t sent = ::send(socket_.get(), unsent_.data(), unsent_.size(), MSG_NOSIGNAL);
-  if (sent >= 0) {
-    unsent_.erase(0, sent);
-  } else if (errno != EAGAIN && errno != EINTR) {
-    if (send_error_ == 0) send_error_ = errno;
-    unsent_.clear();
+  if (!unsent_.empty()) unsent_.erase(0, transmit(unsent_, {}));
+}
+
+size_t SideSocket::send_some(std::string_view first, std::string_view second) {
+  send();
+  return has_unsent() ? 0 : transmit(first, second);
+}
+
+// After a failure all counts as sent.
+size_t SideSocket::transmit(std::string_view first, std::string_view second) {
+  std::array<iovec, 2> pieces{
+      {{const_cast<char*>(first.data()), first.size()}, {const_cast<char*>(second.data()), second.size()}}};
+  const msghdr message{.msg_iov = pieces.data(), .msg_iovlen = pieces.size()};
+  if (send_error_ == 0) {
+    const ssize_t sent = sendmsg(socket_.get(), &message, MSG_NOSIGNAL);
+    if (sent >= 0) return sent;
+    if (errno == EAGAIN || errno == EINTR) return 0;
+    send_error_ = errno;
   }
+  return first.size() + second.size();
 }
 
 std::string SideSocket::receive() {
   std::array<char, 4096> buffer{};
+  return {buffer.data(), receive_some(buffer)};
+}
+
+size_t SideSocket::receive_some(std::span<char> buffer) {
   const ssize_t received = recv(socket_.get(), buffer.data(), buffer.size(), 0);
-  if (received > 0) return {buffer.data(), static_cast<size_t>(received)};
+  if (received > 0) return received;
   if (send_error_ != 0) {
     errno = send_error_;
   } else if (received == 0) {
     fail(ErrorKind::kUnavailable, "the peer has gone");
   } else if (errno == EAGAIN || errno == EINTR) {
-    return {};
+    return 0;
   }
   fail(ErrorKind::kUnavailable, "{}", system_error_text());
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -22,8 +23,13 @@ class SideSocket {
   bool has_unsent() const { return !unsent_.empty(); }
   // What has arrived, which may be nothing. Throws kUnavailable once the connection has ended.
   std::string receive();
+  // The same with no copy: they return how much they took or filled. Nothing is taken while anything is unsent.
+  size_t send_some(std::string_view first, std::string_view second);
+  size_t receive_some(std::span<char> buffer);
 
  private:
+  size_t transmit(std::string_view first, std::string_view second);
+
   FileDescriptor socket_;
   std::string unsent_;
   int send_error_ = 0;

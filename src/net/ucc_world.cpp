@@ -11,8 +11,8 @@
 #include <thread>
 #include <utility>
 
+#include "base/blocked_signals.h"
 #include "base/error.h"
-#include "net/blocked_signals.h"
 #include "net/ucx_context.h"
 
 namespace estafet::net {
@@ -166,8 +166,13 @@ class UccWorld::Group final : public Collective {
   Pieces received_;
 };
 
-void UccWorld::confine_to(const Interface& interface) {
+void UccWorld::confine_to(const Interface& interface, bool spans_hosts) {
   prepare_ucx(interface);
+  if (!spans_hosts) {
+    std::string transports = transports_without_tcp(std::getenv("UCX_TLS"));
+    if (!transports.starts_with('^')) transports += transports.empty() ? "sysv" : ",sysv";
+    setenv("UCC_UCX_TLS", transports.c_str(), /*replace=*/1);
+  }
   for (const auto& [name, value] : collective_ucx_settings(interface)) {
     // A transport reads only the plain spelling, which gives the KV's context the value that it has anyway.
     setenv(((name.starts_with("TCP_") ? "UCX_" : "UCC_UCX_") + name).c_str(), value.c_str(), /*replace=*/0);

@@ -22,7 +22,8 @@ using AddressExchange = std::function<std::string(std::string_view own)>;
 class UccWorld {
  public:
   // Gives UCC's own UCX context our settings, through the environment. Call it before any thread starts.
-  static void confine_to(const Interface& interface);
+  // UCX's TCP, and so its port, is only for a server that spans hosts.
+  static void confine_to(const Interface& interface, bool spans_hosts);
 
   // A rank that waits for others yields for `eager_wait`, and then sleeps between looks.
   UccWorld(int rank, int size, Duration eager_wait);

@@ -15,12 +15,13 @@
 #include <cstdlib>
 #include <memory>
 #include <mutex>
+#include <sstream>
 #include <string>
 #include <vector>
 
+#include "base/blocked_signals.h"
 #include "base/error.h"
 #include "base/log.h"
-#include "net/blocked_signals.h"
 #include "net/link/frame.h"
 
 namespace estafet::net {
@@ -54,34 +55,25 @@ ucs_log_func_rc_t log_for_ucx(const char* /*file*/, unsigned /*line*/, const cha
 }
 
 constexpr size_t kFrameOverhead = 512;
+// System V segments do not count against a container's small /dev/shm.
+constexpr const char* kUsualTransports = "^posix,cma,self,cuda";
 
 // `own`, and the settings that keep UCX to one interface, less those that the user has set.
 std::vector<UcxSetting> with_interface_settings(std::vector<UcxSetting> own, const Interface& interface) {
   std::vector<std::string> devices = rdma_ports(interface.name);
   devices.push_back(interface.name);
-  const std::string tcp_segment = std::to_string(kNetworkFrameBytes + kFrameOverhead);
-  own.insert(own.end(), {{"NET_DEVICES", fmt::format("{}", fmt::join(devices, ","))},
-                         // System V segments do not count against a container's small /dev/shm.
-                         {"TLS", "^posix,cma,self,cuda"},
-                         {"TCP_TX_SEG_SIZE", tcp_segment},
-                         {"TCP_RX_SEG_SIZE", tcp_segment},
-                         {"TCP_CONN_NB", "y"},
-                         {"TCP_BRIDGE_ENABLE", "y"},
-                         {"TCP_AF_PRIO", interface.network.address.is_v4() ? "inet,inet6" : "inet6,inet"}});
+  own.push_back({"NET_DEVICES", fmt::format("{}", fmt::join(devices, ","))});
   std::erase_if(own, [](const UcxSetting& setting) { return user_has_set(setting.name); });
   return own;
 }
 
 std::vector<UcxSetting> transfer_ucx_settings(const Interface& interface) {
   constexpr uint32_t kQueueFrames = 2 * kWindowFrames;
-  const bool has_rdma = !rdma_ports(interface.name).empty() || user_has_set("NET_DEVICES");
   std::vector<UcxSetting> own{
       // The side channel notices a death, with no timer to wake an idle process.
       {"KEEPALIVE_INTERVAL", "inf"},
       // Putting an unused transport to rest takes a descriptor, and UCX aborts if there is none to be had.
       {"ADAPTIVE_PROGRESS", "n"},
-      // Sending in place is free on TCP. RDMA must register the memory first, which UCX weighs for itself.
-      {"ZCOPY_THRESH", has_rdma ? "auto" : "16k"},
       // Without this, asking to hear of a peer's failure turns shared memory off.
       {"MM_ERROR_HANDLING", "y"},
       {"MM_SEG_SIZE", std::to_string(kSharedMemoryFrameBytes + kFrameOverhead)},
@@ -108,23 +100,53 @@ void prepare_ucx(const Interface& interface) {
 }
 
 std::vector<UcxSetting> collective_ucx_settings(const Interface& interface) {
-  return with_interface_settings({}, interface);
+  const std::string tcp_segment = std::to_string(kNetworkFrameBytes + kFrameOverhead);
+  return with_interface_settings({{"TLS", kUsualTransports},
+                                  {"TCP_TX_SEG_SIZE", tcp_segment},
+                                  {"TCP_RX_SEG_SIZE", tcp_segment},
+                                  {"TCP_CONN_NB", "y"},
+                                  {"TCP_BRIDGE_ENABLE", "y"},
+                                  {"TCP_AF_PRIO", interface.network.address.is_v4() ? "inet,inet6" : "inet6,inet"}},
+                                 interface);
+}
+
+std::string transports_without_tcp(const char* chosen) {
+  const std::string list = chosen == nullptr || *chosen == '\0' ? kUsualTransports : chosen;
+  if (list.starts_with('^')) return list + ",tcp";
+  std::vector<std::string> kept;
+  std::istringstream names(list);
+  for (std::string name; std::getline(names, name, ',');) {
+    if (name == "all") return transports_without_tcp(nullptr);
+    if (name.find("tcp") == std::string::npos) kept.push_back(name);
+  }
+  return fmt::to_string(fmt::join(kept, ","));
+}
+
+bool may_have_rdma(const Interface& interface) {
+  return !rdma_ports(interface.name).empty() || user_has_set("NET_DEVICES");
 }
 
 UcxContext::UcxContext(const Interface& interface) {
   prepare_ucx(interface);
+  const std::string transports = transports_without_tcp(std::getenv("UCX_TLS"));
+  if (transports.empty()) return;
   ucp_config_t* config = nullptr;
   require_started(ucp_config_read(nullptr, nullptr, &config));
   const std::unique_ptr<ucp_config_t, decltype(&ucp_config_release)> owner(config, ucp_config_release);
   for (const auto& [name, value] : transfer_ucx_settings(interface)) {
     require_started(ucp_config_modify(config, name.c_str(), value.c_str()));
   }
+  require_started(ucp_config_modify(config, "TLS", transports.c_str()));
   const ucp_params_t params{.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP};
   const BlockedSignals blocked;
-  require_started(ucp_init(&params, config, &context_));
+  if (const ucs_status_t status = ucp_init(&params, config, &context_); status != UCS_ERR_NO_DEVICE) {
+    require_started(status);
+  }
 }
 
-UcxContext::~UcxContext() { ucp_cleanup(context_); }
+UcxContext::~UcxContext() {
+  if (context_ != nullptr) ucp_cleanup(context_);
+}
 
 }  // namespace estafet::net
 

@@ -19,7 +19,12 @@ void prepare_ucx(const Interface& interface);
 // For the context that UCC makes.
 std::vector<UcxSetting> collective_ucx_settings(const Interface& interface);
 
-// UCX, set up for one interface. Each setting gives way to the user's UCX_* variable of the same name.
+// A value for UCX_TLS: the user's, or ours if that is null, without TCP. Whoever reaches UCX's TCP port can read and
+// write the process's memory. Empty if that leaves nothing.
+std::string transports_without_tcp(const char* chosen);
+bool may_have_rdma(const Interface& interface);
+
+// UCX without its TCP, set up for one interface. Each other setting gives way to the user's UCX_* variable.
 class UcxContext {
  public:
   explicit UcxContext(const Interface& interface);
@@ -27,6 +32,7 @@ class UcxContext {
   UcxContext(const UcxContext&) = delete;
   UcxContext& operator=(const UcxContext&) = delete;
 
+  // Null if UCX has no transport to offer.
   ucp_context* get() const { return context_; }
 
  private:

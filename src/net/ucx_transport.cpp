@@ -3,6 +3,7 @@
 #include <poll.h>
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <utility>
 
@@ -10,6 +11,7 @@
 #include "base/log.h"
 #include "net/home.h"
 #include "net/link/link.h"
+#include "net/open_port.h"
 #include "net/wakeup.h"
 
 namespace estafet::net {
@@ -29,7 +31,13 @@ void sleep_on(std::vector<pollfd>& descriptors, Time until) {
   const Time now = Clock::now();
   const int64_t nanoseconds = until > now ? std::chrono::nanoseconds(until - now).count() : 0;
   const timespec timeout{nanoseconds / std::nano::den, nanoseconds % std::nano::den};
-  ppoll(descriptors.data(), descriptors.size(), &timeout, nullptr);
+  // Unused entries are left out, since there may be no more entries than the process may have descriptors.
+  std::vector<pollfd> used;
+  std::ranges::copy_if(descriptors, std::back_inserter(used), [](const pollfd& entry) { return entry.fd >= 0; });
+  ppoll(used.data(), used.size(), &timeout, nullptr);
+  for (auto next = used.begin(); pollfd& entry : descriptors) {
+    if (entry.fd >= 0) entry = *next++;
+  }
 }
 
 class DeafListener final : public TransportListener {
@@ -45,10 +53,21 @@ class UcxTransport final : public Transport {
         endpoint_{home.advertised, listener_.port()},
         commons_{home.bound,
                  options.allowed_peers.empty() ? AllowList(home.neighbours) : AllowList::parse(options.allowed_peers),
-                 {options.secret, shared_memory_domain()},
+                 {.secret = options.secret},
                  options.link_timeout,
                  UcxContext(home.interface),
-                 BufferPool(kNetworkFrameBytes)} {}
+                 BufferPool(kNetworkFrameBytes)} {
+    Credentials& offered = commons_.credentials;
+    if (UcxChannel::can_connect(commons_.ucx, /*with_shared_memory=*/true)) {
+      offered.shared_memory_domain = shared_memory_domain();
+    }
+    offered.has_rdma =
+        may_have_rdma(home.interface) && UcxChannel::can_connect(commons_.ucx, /*with_shared_memory=*/false);
+    if (offered.has_rdma) {
+      name_open_port("KV over RDMA", home.interface.name, "read KV as it passes, and send to this process",
+                     "keep the fabric private, or set UCX_TLS=sysv");
+    }
+  }
 
   // Links that were closed get a moment to deliver.
   ~UcxTransport() override {

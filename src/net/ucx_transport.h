@@ -16,14 +16,15 @@ struct UcxTransportOptions {
   int port = 0;  // 0 binds a free one
   // CIDR blocks, addresses and names (resolved at start-up). Empty allows the network of `host`'s interface.
   std::vector<std::string> allowed_peers;
-  // If set, a peer must prove that it has the same one. It is never sent.
+  // If set, a peer must prove that it has the same one. It is never sent, and KV over TCP is then encrypted.
   std::string secret;
   // How long a peer may take to identify itself, and a closed link to deliver what was sent. UCX gets a few times this
   // to connect.
   Duration link_timeout = std::chrono::seconds(5);
 };
 
-// Binds the side channel and starts UCX. Throws an Error that names the setting at fault.
+// Binds the side channel, which carries KV itself unless UCX has shared memory or RDMA to the peer.
+// Throws an Error that names the setting at fault.
 std::unique_ptr<Transport> make_ucx_transport(const UcxTransportOptions& options);
 
 }  // namespace estafet

@@ -16,7 +16,6 @@
 namespace estafet {
 namespace {
 
-constexpr const char* kSecretVariable = "ESTAFET_KV_SECRET";
 constexpr const char* kSideChannelPortVariable = "VLLM_NIXL_SIDE_CHANNEL_PORT";
 // Each instance holds its own weights, so together they get more than one server would.
 constexpr double kDefaultShareOfAll = 0.8;

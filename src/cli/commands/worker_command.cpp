@@ -87,7 +87,9 @@ int run_worker(std::span<const std::string> args) {
                  .eager_wait = has_own_cores ? kEagerWaitWithOwnCores : kEagerWaitOnSharedCores,
                  .collective_host = environment_text("VLLM_HOST_IP"),
                  .transfer_host = environment_text("VLLM_NIXL_SIDE_CHANNEL_HOST"),
-                 .open_transport = make_ucx_transport});
+                 .open_transport = make_ucx_transport,
+                 .secret = parallel.secret,
+                 .spans_hosts = parallel.spans_hosts()});
   try {
     load_and_serve(worker, *flags, settings, available_bytes);
   } catch (const std::exception& error) {

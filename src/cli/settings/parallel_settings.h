@@ -20,6 +20,7 @@ struct ParallelSettings {
   Endpoint head;             // as the flags name it
   std::string port_setting;  // the flag that sets its port
   Duration patience{};
+  std::string secret;  // of the head's port; random on one host, unless the user has one
 
   bool spans_hosts() const { return headless || local_ranks.size() < topology.ranks(); }
   bool has_workers() const { return spans_hosts() || topology.ranks() > 1; }

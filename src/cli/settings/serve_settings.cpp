@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/json.h"
 #include "cli/flags/environment.h"
 #include "cli/settings/connectors.h"
@@ -168,6 +169,9 @@ ServeSettings read_serve_settings(const Flags& flags) {
     settings.api.bidirectional_transfer = transfer.bidirectional;
     settings.api.conversation_lease_duration = transfer.options.conversation_lease_duration;
   }
+  std::string& secret = settings.parallel.secret;
+  secret = settings.transfer ? settings.transfer->transport.secret : environment_text(kSecretVariable).value_or("");
+  if (secret.empty() && !settings.parallel.spans_hosts()) secret = random_hex(64);
   return settings;
 }
 

@@ -51,7 +51,7 @@ void read_moriio_config(ConfigObject& extra, std::string_view role, TransferConf
   options.lease_duration = read_seconds(extra, "defer_timeout", options.lease_duration);
 
   extra.note_ignored({"backend", "qp_per_transfer", "post_batch_size", "num_workers"},
-                     "transfers run on UCX, with a thread of their own", notices);
+                     "transfers pick their own transport and have one thread", notices);
   extra.note_ignored({"transfer_timeout", "recv_abort_timeout"},
                      "kv_lease_duration and push_registration_timeout bound every wait", notices);
   extra.note_ignored({"remote_hosts", "remote_dp_size_local"}, "every rank advertises its own address", notices);
@@ -97,12 +97,12 @@ void read_extra_config(ConfigObject& extra, TransferConfig& config, std::vector<
   options.strict_arithmetic = extra.boolean("strict_arithmetic").value_or(false);
   config.bidirectional = extra.boolean("bidirectional_kv_xfer").value_or(false);
   config.transport.allowed_peers = extra.texts("allowed_peers");
-  config.transport.secret = extra.secret("shared_secret").value_or(environment_text("ESTAFET_KV_SECRET").value_or(""));
+  config.transport.secret = extra.secret("shared_secret").value_or(environment_text(kSecretVariable).value_or(""));
 
   if (!extra.boolean("enforce_handshake_compat").value_or(true)) {
     extra.note_ignored({"enforce_handshake_compat"}, "a peer's identity is always checked", notices);
   }
-  extra.note_ignored({"backends", "num_threads"}, "transfers run on UCX, with a thread of their own", notices);
+  extra.note_ignored({"backends", "num_threads"}, "transfers pick their own transport and have one thread", notices);
   extra.note_ignored({"enable_cross_layers_blocks"}, "VLLM_KV_CACHE_LAYOUT sets the layout", notices);
   extra.note_unknown_keys(notices);
 }

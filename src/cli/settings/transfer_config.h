@@ -12,6 +12,8 @@
 
 namespace estafet {
 
+inline constexpr const char* kSecretVariable = "ESTAFET_KV_SECRET";
+
 // Where, and as what, an instance of MoRIIOConnector registers.
 struct ProxyConfig {
   Endpoint endpoint;

@@ -93,7 +93,8 @@ std::unique_ptr<LocalWorkers> start_local_workers(Flags flags, const ModelFiles&
   arguments.insert(arguments.begin(), {"worker", "--head-host", head.host, "--head-port", std::to_string(head.port)});
   log_info("Starting {} of the {} ranks here, for the head at {}", parallel.local_ranks.size(),
            parallel.topology.ranks(), head.to_string());
-  return std::make_unique<LocalWorkers>(parallel.local_ranks, arguments);
+  return std::make_unique<LocalWorkers>(parallel.local_ranks, arguments,
+                                        std::map<std::string, std::string>{{kSecretVariable, parallel.secret}});
 }
 
 }  // namespace estafet

@@ -84,7 +84,8 @@ LoadedRanks load_ranks(const Flags& flags, const ModelFiles& files, ServeSetting
                          .port_setting = parallel.port_setting,
                          .topology = parallel.topology,
                          .terms = group_terms(flags, settings),
-                         .patience = parallel.patience});
+                         .patience = parallel.patience,
+                         .secret = parallel.secret});
   LoadedRanks ranks{start_local_workers(flags, files, parallel, rendezvous.endpoint())};
   const Time start = Clock::now();
   ranks.members = rendezvous.gather([&] {

@@ -30,7 +30,7 @@ struct FrameHead {
 struct Frame {
   FrameHead head;
   std::span<const std::byte> data;
-  Buffer owner;  // of an outgoing frame's data
+  Buffer owner;  // of the data, unless UCX has received it
 };
 
 }  // namespace estafet::net

@@ -28,9 +28,10 @@ constexpr std::string_view kMagic = "ESTAFET\n";
 constexpr size_t kBodyOffset = kMagic.size() + sizeof(RecordHead);
 constexpr size_t kDigestBytes = sizeof(Sha256);
 constexpr size_t kMaxReasonBytes = 200;
-// A greeting is one byte that says whether there is a secret, a digest of the shared-memory domain, and a nonce.
+// A greeting is a digit for each of these, a digest of the shared-memory domain, and a nonce.
+enum GreetingDigit : uint8_t { kHasSecret, kHasSharedMemory, kHasRdma, kGreetingDigits };
 constexpr size_t kNonceDigits = 32;
-constexpr size_t kGreetingBytes = 1 + kDigestBytes + kNonceDigits;
+constexpr size_t kGreetingBytes = kGreetingDigits + kDigestBytes + kNonceDigits;
 
 std::string make_record(uint32_t version, RecordHead::Kind kind, std::string_view body) {
   if (body.size() > UINT16_MAX) fail(ErrorKind::kTooLarge, "UCX's address is too long: set UCX_NET_DEVICES");
@@ -45,14 +46,15 @@ std::string digest_bytes(const Sha256& digest) { return {digest.begin(), digest.
 }  // namespace
 
 Handshake::Handshake(Role role, Credentials credentials) : role_(role), credentials_(std::move(credentials)) {
-  greeting_ = (credentials_.secret.empty() ? "0" : "1") + digest_bytes(sha256(credentials_.shared_memory_domain)) +
-              random_hex(kNonceDigits);
+  const std::string& domain = credentials_.shared_memory_domain;
+  greeting_ = fmt::format("{:d}{:d}{:d}", !credentials_.secret.empty(), !domain.empty(), credentials_.has_rdma) +
+              digest_bytes(sha256(domain)) + random_hex(kNonceDigits);
   output_ = make_record(credentials_.wire_version, RecordHead::Kind::kGreeting, greeting_);
 }
 
 void Handshake::receive(std::string_view bytes) {
   input_ += bytes;
-  while (true) {
+  while (!hands_over_socket()) {
     if (!kMagic.starts_with(std::string_view(input_).substr(0, kMagic.size()))) {
       fail(ErrorKind::kUnavailable, "the peer does not speak the protocol of Estafet's side channel");
     }
@@ -87,6 +89,7 @@ std::string Handshake::refusal(std::string_view reason) {
 }
 
 bool Handshake::wants_address() const {
+  if (hands_over_socket()) return false;
   return !address_given_ && (role_ == Role::kCaller ? peer_proven_ : peer_address_.has_value());
 }
 
@@ -96,8 +99,18 @@ void Handshake::give_address(std::string_view address) {
   address_given_ = true;
 }
 
-bool Handshake::shares_memory() const {
-  return greeting_.compare(1, kDigestBytes, peer_greeting_, 1, kDigestBytes) == 0;
+std::string Handshake::take_rest() { return std::exchange(input_, {}); }
+
+std::unique_ptr<Cipher> Handshake::make_cipher() const {
+  return credentials_.secret.empty() ? nullptr : std::make_unique<Cipher>(role_, authenticate("cipher" + greetings()));
+}
+
+Carrier Handshake::carrier() const {
+  const auto both = [this](GreetingDigit digit) { return greeting_[digit] == '1' && peer_greeting_[digit] == '1'; };
+  const bool one_domain =
+      greeting_.compare(kGreetingDigits, kDigestBytes, peer_greeting_, kGreetingDigits, kDigestBytes) == 0;
+  if (both(kHasSharedMemory) && one_domain) return Carrier::kSharedMemory;
+  return both(kHasRdma) ? Carrier::kRdma : Carrier::kSocket;
 }
 
 uint64_t Handshake::link_key() const {
@@ -111,7 +124,7 @@ bool Handshake::expects_address() const {
 
 void Handshake::on_greeting(std::string_view body) {
   if (body.size() != kGreetingBytes) fail_as_malformed();
-  if (body.front() != greeting_.front()) {
+  if (body[kHasSecret] != greeting_[kHasSecret]) {
     const bool ours = !credentials_.secret.empty();
     fail(ErrorKind::kUnavailable, "{} has a shared secret and {} has none: give both the same one",
          ours ? "this instance" : "the peer", ours ? "the peer" : "this instance");
@@ -146,14 +159,17 @@ std::string Handshake::greetings() const {
   return role_ == Role::kCaller ? greeting_ + peer_greeting_ : peer_greeting_ + greeting_;
 }
 
+Sha256 Handshake::authenticate(const std::string& text) const {
+  const Sha256 key = sha256(credentials_.secret);
+  Sha256 code{};
+  const auto* bytes = reinterpret_cast<const unsigned char*>(text.data());
+  ESTAFET_CHECK(HMAC(EVP_sha256(), key.data(), key.size(), bytes, text.size(), code.data(), nullptr) != nullptr);
+  return code;
+}
+
 // The role keeps a signature from being reflected, and the nonces from being replayed.
 std::string Handshake::sign(Role signer, std::string_view content) const {
-  const std::string text = (signer == Role::kCaller ? "caller" : "callee") + greetings().append(content);
-  const Sha256 key = sha256(credentials_.secret);
-  Sha256 signature{};
-  const auto* bytes = reinterpret_cast<const unsigned char*>(text.data());
-  ESTAFET_CHECK(HMAC(EVP_sha256(), key.data(), key.size(), bytes, text.size(), signature.data(), nullptr) != nullptr);
-  return digest_bytes(signature);
+  return digest_bytes(authenticate((signer == Role::kCaller ? "caller" : "callee") + greetings().append(content)));
 }
 
 bool Handshake::is_peer_signature(std::string_view signature, std::string_view content) const {

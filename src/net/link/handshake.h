@@ -1,26 +1,32 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 
+#include "net/link/cipher.h"
 #include "net/link/wire_version.h"
 
 namespace estafet::net {
 
 struct Credentials {
-  std::string secret;  // empty for none
-  std::string shared_memory_domain;
+  std::string secret;                // empty for none
+  std::string shared_memory_domain;  // empty if it cannot share memory
+  bool has_rdma = false;
   uint32_t wire_version = kWireVersion;
 };
 
-// The side channel's conversation, as bytes in and bytes out. Both sides greet with a nonce, then prove the secret,
-// then give their data-plane addresses. The caller goes first each time, so a stranger who dials in gets nothing to
-// test guesses against.
+// What carries a link's frames. The first two are UCX's, and the last is the handshake's own connection.
+enum class Carrier : uint8_t { kSharedMemory, kRdma, kSocket };
+
+// A connection's first words, as bytes in and bytes out. Both sides greet with a nonce, then prove the secret, and
+// then, if UCX is to carry their frames, give its addresses. The caller goes first each time, so a stranger who dials
+// in gets nothing to test guesses against.
 class Handshake {
  public:
-  enum class Role : uint8_t { kCaller, kCallee };
+  using Role = net::Role;
 
   Handshake(Role role, Credentials credentials);
 
@@ -35,9 +41,14 @@ class Handshake {
   void give_address(std::string_view address);
   const std::optional<std::string>& peer_address() const { return peer_address_; }
 
-  // Once greeted.
-  bool shares_memory() const;
-  // The same on both sides, and on no other link.
+  // Whether the peer has proved itself and the socket is the carrier. What follows on it is not for receive().
+  bool hands_over_socket() const { return peer_proven_ && carrier() == Carrier::kSocket; }
+  // Then: what has arrived beyond the handshake, and the cipher for all of it, which is null without a secret.
+  std::string take_rest();
+  std::unique_ptr<Cipher> make_cipher() const;
+
+  // Once greeted. Both are the same on both sides, and the key is on no other link.
+  Carrier carrier() const;
   uint64_t link_key() const;
 
  private:
@@ -46,6 +57,7 @@ class Handshake {
   void on_proof(std::string_view body);
   void on_address(std::string_view body);
   std::string greetings() const;
+  Sha256 authenticate(const std::string& text) const;
   std::string sign(Role signer, std::string_view content) const;
   bool is_peer_signature(std::string_view signature, std::string_view content) const;
 

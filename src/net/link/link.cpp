@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/log.h"
 
 namespace estafet::net {
 namespace {
@@ -75,11 +76,11 @@ Link::Descriptors Link::descriptors() const {
   Descriptors wanted{{{.fd = -1, .events = POLLIN}, {.fd = -1, .events = POLLIN}}};
   if (socket_) {
     wanted[0].fd = socket_->descriptor();
-    if (socket_->has_unsent()) wanted[0].events |= POLLOUT;
+    if (socket_->has_unsent() || (socket_channel_ && socket_channel_->wants_room())) wanted[0].events |= POLLOUT;
   } else if (dialer_) {
     wanted[0].fd = dialer_->descriptor();
   }
-  if (stream_ && armed_) wanted[1].fd = channel_->descriptor();
+  if (stream_ && channel_ && armed_) wanted[1].fd = channel_->descriptor();
   return wanted;
 }
 
@@ -93,18 +94,22 @@ bool Link::advance(const Descriptors& ready, TransportListener& listener) {
   listener_ = &listener;
   has_news_ = false;
   const bool had_room = has_room();
-  if (ready[0].revents != 0) {
+  if (ready[0].revents != 0 && !socket_channel_) {
     try {
       socket_ ? advance_side_channel() : dial();
     } catch (const Error& error) {
-      if (stream_) advance_data_plane(kStepsToDrain);
+      if (stream_ && channel_) advance_ucx_channel(kStepsToDrain);
       end(error.what());
     }
   }
-  if (stream_ && (!armed_ || ready[1].revents != 0 || Clock::now() >= retry_at_)) advance_data_plane(kStepsPerTurn);
+  if (socket_channel_) {
+    if (ready[0].revents != 0 || Clock::now() >= retry_at_) advance_socket_channel();
+  } else if (stream_ && (!armed_ || ready[1].revents != 0 || Clock::now() >= retry_at_)) {
+    advance_ucx_channel(kStepsPerTurn);
+  }
   if (Clock::now() >= deadline_) {
-    end(fmt::format("no answer {} within {:g} s", stream_ ? "over UCX" : "on the side channel",
-                    to_seconds(commons_.timeout) * (channel_ ? kTimeoutsForDataPlane : 1)));
+    end(fmt::format("no answer {} within {:g} s", stream_ && channel_ ? "over UCX" : "on the side channel",
+                    to_seconds(commons_.timeout) * (channel_ || stream_ ? kTimeoutsForDataPlane : 1)));
   }
   return has_news_ || (has_room() && !had_room);
 }
@@ -132,10 +137,17 @@ void Link::advance_side_channel() {
 }
 
 void Link::open_data_plane() {
+  if (handshake_->hands_over_socket()) {
+    deadline_ = Clock::now() + kTimeoutsForDataPlane * commons_.timeout;
+    socket_->send(handshake_->take_output());
+    socket_channel_.emplace(*socket_, handshake_->make_cipher(), handshake_->take_rest(), commons_.buffers);
+    stream_.emplace(commons_.buffers, handshake_->link_key(), kNetworkFrameBytes);
+    return post_frames();
+  }
   if (handshake_->wants_address()) {
     deadline_ = Clock::now() + kTimeoutsForDataPlane * commons_.timeout;
     channel_.emplace(commons_.ucx, [this](const Frame& frame) { on_frame(frame); });
-    handshake_->give_address(channel_->address(handshake_->shares_memory()));
+    handshake_->give_address(channel_->address(handshake_->carrier() == Carrier::kSharedMemory));
   }
   if (stream_ || !handshake_->peer_address()) return;
   channel_->connect(*handshake_->peer_address());
@@ -144,7 +156,7 @@ void Link::open_data_plane() {
   post_frames();
 }
 
-void Link::advance_data_plane(int max_steps) {
+void Link::advance_ucx_channel(int max_steps) {
   armed_ = false;
   int steps = 0;
   while (steps < max_steps && !end_reason_ && channel_->progress()) ++steps;
@@ -162,6 +174,25 @@ void Link::advance_data_plane(int max_steps) {
   if (const char* failure = channel_->failure()) end(fmt::format("the peer is lost ({})", failure));
 }
 
+// Frames may wait in the channel's own buffers, where no descriptor shows them.
+void Link::advance_socket_channel() {
+  retry_at_ = {};
+  for (int step = 0; step < kStepsPerTurn && !end_reason_; ++step) {
+    std::optional<Frame> frame;
+    try {
+      frame = socket_channel_->next_frame();
+    } catch (const Error& error) {
+      return end(error.what());
+    }
+    if (!frame) {
+      retry_at_ = Time::max();
+      break;
+    }
+    on_frame(*frame);
+  }
+  socket_channel_->flush();
+}
+
 void Link::on_frame(const Frame& frame) {
   if (end_reason_) return;
   std::optional<Message> message;
@@ -174,6 +205,8 @@ void Link::on_frame(const Frame& frame) {
   note_traffic(frame);
   post_frames();
   if (!was_up_) {
+    const char* way = in_memory_ ? "shared memory" : "RDMA";
+    log_debug("KV to and from {} travels by {}", peer_name_, socket_channel_ ? "TCP" : way);
     was_up_ = has_news_ = true;
     deadline_ = Time::max();
     listener_->on_link_up(id_);
@@ -188,11 +221,12 @@ void Link::on_frame(const Frame& frame) {
 void Link::post_frames() {
   while (std::optional<Frame> frame = stream_->next_frame()) {
     note_traffic(*frame);
-    channel_->post(std::move(*frame));
+    socket_channel_ ? socket_channel_->post(std::move(*frame)) : channel_->post(std::move(*frame));
   }
 }
 
 void Link::note_traffic(const Frame& frame) {
+  if (socket_channel_) return;
   armed_ = false;
   retry_at_ = {};
   watchful_until_ = Clock::now() + kWatchfulAfterTraffic;

@@ -15,6 +15,7 @@
 #include "net/link/dialer.h"
 #include "net/link/handshake.h"
 #include "net/link/message_stream.h"
+#include "net/link/socket_channel.h"
 #include "net/link/ucx_channel.h"
 #include "net/side_socket.h"
 #include "net/transport.h"
@@ -66,7 +67,8 @@ class Link {
   void begin_handshake(SideSocket socket, Handshake::Role role);
   void advance_side_channel();
   void open_data_plane();
-  void advance_data_plane(int max_steps);
+  void advance_ucx_channel(int max_steps);
+  void advance_socket_channel();
   void on_frame(const Frame& frame);
   void post_frames();
   void note_traffic(const Frame& frame);
@@ -83,6 +85,7 @@ class Link {
   std::optional<SideSocket> socket_;
   std::optional<Handshake> handshake_;
   std::optional<MessageStream> stream_;
+  std::optional<SocketChannel> socket_channel_;  // or else the next
   std::optional<UcxChannel> channel_;
   bool in_memory_ = false;
   bool armed_ = false;

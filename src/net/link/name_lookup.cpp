@@ -4,8 +4,8 @@
 #include <system_error>
 #include <thread>
 
+#include "base/blocked_signals.h"
 #include "base/error.h"
-#include "net/blocked_signals.h"
 #include "net/wakeup.h"
 
 namespace estafet::net {

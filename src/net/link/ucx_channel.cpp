@@ -7,9 +7,9 @@
 #include <string_view>
 #include <utility>
 
+#include "base/blocked_signals.h"
 #include "base/error.h"
 #include "base/files.h"
-#include "net/blocked_signals.h"
 
 namespace estafet::net {
 namespace {
@@ -63,6 +63,18 @@ UcxChannel::~UcxChannel() {
   for (const Posted& posted : posted_) ucp_request_free(posted.request);
 }
 
+bool UcxChannel::can_connect(const UcxContext& context, bool with_shared_memory) {
+  if (context.get() == nullptr) return false;
+  try {
+    const UcxChannel callee(context, nullptr);
+    UcxChannel caller(context, nullptr);
+    caller.connect(callee.address(with_shared_memory));
+    return !with_shared_memory || caller.uses_shared_memory();
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 std::string UcxChannel::address(bool with_shared_memory) const {
   ucp_worker_attr_t attributes{.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS | UCP_WORKER_ATTR_FIELD_ADDRESS_FLAGS};
   if (!with_shared_memory) attributes.address_flags = UCP_WORKER_ADDRESS_FLAG_NET_ONLY;
@@ -84,7 +96,7 @@ void UcxChannel::connect(const std::string& peer_address) {
                                .err_handler = {on_failure, this}};
   ucp_ep_h endpoint = nullptr;
   require_ucx(ucp_ep_create(worker_.get(), &params, &endpoint),
-              "reach the peer (check VLLM_NIXL_SIDE_CHANNEL_HOST and UCX_TLS on both sides)");
+              "reach the peer (UCX_TLS=tcp on either side uses a plain connection)");
   endpoint_ = endpoint;
 }
 

@@ -14,8 +14,8 @@
 namespace estafet::net {
 
 // Carries frames to and from one peer, on a UCX worker of its own. A sender that dies or stops halfway through a
-// write blocks a shared-memory queue for good, so links must not share one. It also means that UCX has no port open
-// until a peer has been let in, and that ending a link leaves nothing behind.
+// write blocks a shared-memory queue for good, so links must not share one. It also means that UCX can be reached
+// only once a peer has been let in, and that ending a link leaves nothing behind.
 class UcxChannel {
  public:
   using Receiver = std::function<void(const Frame&)>;
@@ -25,6 +25,9 @@ class UcxChannel {
   ~UcxChannel();
   UcxChannel(const UcxChannel&) = delete;
   UcxChannel& operator=(const UcxChannel&) = delete;
+
+  // Whether two channels of `context` can connect. UCX has no plainer way to say which transports it has found.
+  static bool can_connect(const UcxContext& context, bool with_shared_memory);
 
   std::string address(bool with_shared_memory) const;
   void connect(const std::string& peer_address);

@@ -20,15 +20,21 @@ namespace {
 
 using testing::HasSubstr;
 
-// Runs with UCX_TLS set to the parameter. Empty leaves Estafet's choice.
 class DataPlane : public testing::TestWithParam<std::string> {
  protected:
-  void SetUp() override { GetParam().empty() ? unsetenv("UCX_TLS") : setenv("UCX_TLS", GetParam().c_str(), 1); }
-  void TearDown() override { unsetenv("UCX_TLS"); }
+  void SetUp() override {
+    GetParam() == "memory" ? unsetenv("UCX_TLS") : setenv("UCX_TLS", "tcp", 1);
+    TestPeer::default_secret = GetParam() == "tls" ? "open sesame" : "";
+  }
+
+  void TearDown() override {
+    unsetenv("UCX_TLS");
+    TestPeer::default_secret.clear();
+  }
 };
 
-INSTANTIATE_TEST_SUITE_P(Transports, DataPlane, testing::Values("", "sysv", "tcp"),
-                         [](const auto& tested) { return tested.param.empty() ? "default" : tested.param; });
+INSTANTIATE_TEST_SUITE_P(Carriers, DataPlane, testing::Values("memory", "tcp", "tls"),
+                         [](const auto& tested) { return tested.param; });
 
 void dial_and_wait(TestPeer& peer, LinkId link, const Endpoint& endpoint) {
   peer.transport->connect(link, endpoint);
@@ -221,7 +227,7 @@ TEST_P(DataPlane, RunningOutOfDescriptorsOnlyFailsTheNewLink) {
   rlimit usual{};
   getrlimit(RLIMIT_NOFILE, &usual);
   for (LinkId link = 1; link <= 70; link += 3) {
-    const rlimit tight{open_descriptor_count() + link - 2, usual.rlim_max};
+    const rlimit tight{FileDescriptor(dup(STDERR_FILENO)).get() + link - 1, usual.rlim_max};
     setrlimit(RLIMIT_NOFILE, &tight);
     peer.transport->connect(link, echo.endpoint());
     const bool settled =

@@ -44,14 +44,22 @@ TEST(Handshake, ExchangesAddressesAndNeverTheSecret) {
   talk.run();
   EXPECT_EQ(talk.caller.peer_address(), "callee's address");
   EXPECT_EQ(talk.callee.peer_address(), "caller's address");
-  EXPECT_TRUE(talk.caller.shares_memory());
   EXPECT_EQ(talk.caller.link_key(), talk.callee.link_key());
   EXPECT_THAT(talk.said_by_caller + talk.said_by_callee, testing::Not(HasSubstr("sesame")));
+}
 
-  Conversation apart({"", "here"}, {"", "there"});
-  apart.run();
-  EXPECT_FALSE(apart.caller.shares_memory() || apart.callee.shares_memory());
-  EXPECT_NE(apart.caller.link_key(), talk.caller.link_key());
+TEST(Handshake, BothSidesPickTheBestCarrierThatTheyShare) {
+  const auto carrier_of = [](const Credentials& callers, const Credentials& callees) {
+    Conversation talk(callers, callees);
+    talk.run();
+    EXPECT_EQ(talk.caller.carrier(), talk.callee.carrier());
+    EXPECT_EQ(talk.callee.hands_over_socket(), !talk.callee.peer_address());
+    return talk.caller.carrier();
+  };
+  EXPECT_EQ(carrier_of({"", "here", true}, {"", "here", true}), Carrier::kSharedMemory);
+  EXPECT_EQ(carrier_of({"", "here", true}, {"", "there", true}), Carrier::kRdma);
+  EXPECT_EQ(carrier_of({"", "here", true}, {"", "there"}), Carrier::kSocket);
+  EXPECT_EQ(carrier_of({}, {}), Carrier::kSocket);
 }
 
 TEST(Handshake, NamesBothVersions) {
@@ -68,7 +76,7 @@ TEST(Handshake, ARecordingOfAnEarlierOneProvesNothing) {
   EXPECT_THROW(callee.receive(talk.said_by_caller), Error);
   Handshake caller(Handshake::Role::kCaller, {"secret"});
   EXPECT_THROW(caller.receive(talk.said_by_callee), Error);
-  EXPECT_FALSE(callee.wants_address() || caller.wants_address());
+  EXPECT_FALSE(callee.hands_over_socket() || caller.hands_over_socket());
 }
 
 TEST(Handshake, AnEchoProvesNothing) {
@@ -78,10 +86,10 @@ TEST(Handshake, AnEchoProvesNothing) {
 }
 
 TEST(Handshake, NoDamagedByteGetsAnAddressAccepted) {
-  Conversation clean({}, {});
+  Conversation clean({"", "here"}, {"", "here"});
   clean.run();
   for (size_t index = 0; index < clean.said_by_caller.size(); ++index) {
-    Conversation talk({}, {});
+    Conversation talk({"", "here"}, {"", "here"});
     talk.damaged_byte = index;
     try {
       talk.run();

@@ -44,7 +44,7 @@ std::string patterned_bytes(size_t size, uint64_t seed) {
 
 TestPeer::TestPeer(const UcxTransportOptions& options) : transport(make_ucx_transport(options)) {}
 
-UcxTransportOptions TestPeer::patient_options() { return {.link_timeout = kPatience}; }
+UcxTransportOptions TestPeer::patient_options() { return {.secret = default_secret, .link_timeout = kPatience}; }
 
 void TestPeer::send(LinkId link, std::string_view header, const std::string& payload) const {
   transport->send(link, header, payload.size(),

@@ -26,6 +26,7 @@ struct TestPeer : TransportListener {
 
   explicit TestPeer(const UcxTransportOptions& options = patient_options());
   static UcxTransportOptions patient_options();
+  static inline std::string default_secret;
 
   void send(LinkId link, std::string_view header, const std::string& payload = {}) const;
   void on_link_up(LinkId link) override { up.push_back(link); }

@@ -9,6 +9,7 @@
 #include "net/link/handshake.h"
 #include "net/peers.h"
 #include "net/side_socket.h"
+#include "net/ucx_context.h"
 
 namespace estafet::net {
 namespace {
@@ -147,15 +148,24 @@ TEST(SideChannel, GarbageAndAFloodDoNotKeepAPeerOut) {
   EXPECT_TRUE(callee.down.empty());
 }
 
-TEST(SideChannel, PeersWithNoUcxTransportInCommonFailCleanly) {
-  setenv("UCX_TLS", "tcp", 1);
-  TestPeer caller;
-  setenv("UCX_TLS", "sysv", 1);
-  TestPeer callee;
-  unsetenv("UCX_TLS");
-  caller.transport->connect(1, callee.transport->endpoint());
-  ASSERT_TRUE(poll_until({&caller, &callee}, [&] { return caller.down.contains(1); }));
-  EXPECT_THAT(caller.down[1], HasSubstr("UCX_TLS"));
+TEST(SideChannel, PeersWithNoUcxTransportInCommonPairOverTheirSocket) {
+  for (const char* callers : {"tcp", "tcp,cuda_copy", "rc"}) {
+    setenv("UCX_TLS", callers, 1);
+    TestPeer caller;
+    setenv("UCX_TLS", "sysv", 1);
+    TestPeer callee;
+    unsetenv("UCX_TLS");
+    EXPECT_NE(join_peers(caller, 1, callee), 0U) << callers;
+  }
+}
+
+TEST(UcxTransports, NeverIncludeTcp) {
+  EXPECT_EQ(transports_without_tcp("tcp"), "");
+  EXPECT_EQ(transports_without_tcp("rc,tcp:aux,sm"), "rc,sm");
+  EXPECT_EQ(transports_without_tcp("^sysv"), "^sysv,tcp");
+  for (const char* chosen : {"", "all", "sm,all"}) {
+    EXPECT_THAT(transports_without_tcp(chosen), testing::MatchesRegex("\\^.*,tcp"));
+  }
 }
 
 }  // namespace

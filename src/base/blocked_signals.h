@@ -4,7 +4,7 @@
 
 #include <csignal>
 
-namespace estafet::net {
+namespace estafet {
 
 // Threads started while this lives never receive the process's signals.
 class BlockedSignals {
@@ -22,4 +22,4 @@ class BlockedSignals {
   sigset_t previous_{};
 };
 
-}  // namespace estafet::net
+}  // namespace estafet

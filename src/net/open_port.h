@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string_view>
+
+#include "base/log.h"
+
+namespace estafet::net {
+
+// Every port that does not check who connects is named so at start-up, in one form that can be searched for.
+inline void name_open_port(std::string_view purpose, std::string_view place, std::string_view harm,
+                           std::string_view remedy = "keep it on a private network") {
+  log_warning("The port for {} on {} trusts the network: whoever reaches it can {}; {}", purpose, place, harm, remedy);
+}
+
+}  // namespace estafet::net

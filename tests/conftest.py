@@ -16,6 +16,14 @@ def tiny_model(tmp_path_factory: pytest.TempPathFactory) -> Path:
 
 
 @pytest.fixture(scope="session")
+def other_model(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """As `tiny_model`, with other weights."""
+    from make_tiny_checkpoint import make_checkpoint
+
+    return make_checkpoint(tmp_path_factory.mktemp("other-llama"), seed=1)
+
+
+@pytest.fixture(scope="session")
 def real_model() -> str:
     """A hub id, which the server downloads on first use. Only for tests/real."""
     return "HuggingFaceTB/SmolLM2-135M-Instruct"

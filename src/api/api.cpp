@@ -55,6 +55,7 @@ class Api::Routes {
   }
 
   void handle(http::Request request, const http::ReplyPtr& reply) const { table_.dispatch(std::move(request), reply); }
+  const api::ServedModel& model() const { return *model_; }
   void begin_drain() { draining_ = true; }
   int active_requests() const { return being_read_ + count_of(context_.running); }
 
@@ -82,6 +83,7 @@ class Api::Routes {
                                                   .body = std::move(request.body),
                                                   .request_id = http::find_request_id(request.headers),
                                                   .pinned_rank = http::find_pinned_rank(request.headers),
+                                                  .cache_scope = std::string(http::find_cache_scope(request.headers)),
                                                   .draining = draining_});
     ++being_read_;
     context_.background.read_body(
@@ -168,6 +170,17 @@ Api::Api(http::EventLoop& loop, Engine& engine, Metrics& metrics, ApiOptions opt
 Api::~Api() = default;
 
 void Api::handle(http::Request request, const http::ReplyPtr& reply) { routes_->handle(std::move(request), reply); }
+
+http::ModelCard Api::card() const {
+  const api::ServedModel& model = routes_->model();
+  const ApiOptions& options = model.options;
+  const Json parts = {options.kv_identity, model.chat_template.source(), model.chat_template.source(/*for_tools=*/true),
+                      options.default_chat_template_kwargs};
+  return {.names = options.served_names,
+          .weights = options.kv_identity,
+          .identity = to_hex(sha256(dump_json(parts))),
+          .max_model_len = options.max_model_len};
+}
 
 void Api::begin_drain() { routes_->begin_drain(); }
 

@@ -7,6 +7,7 @@
 #include "api/options.h"
 #include "engine/engine.h"
 #include "http/event_loop.h"
+#include "http/model_card.h"
 #include "http/server.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
@@ -29,6 +30,8 @@ class Api {
 
   // An http::Handler.
   void handle(http::Request request, const http::ReplyPtr& reply);
+
+  http::ModelCard card() const;
 
   // From now on /health and new generation requests get 503. Running ones finish, and the other routes still answer.
   void begin_drain();

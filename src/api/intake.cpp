@@ -51,6 +51,7 @@ void Intake::read(std::shared_ptr<const ServedModel> model) {
   request->created = std::time(nullptr);
 
   read_settings(fields, *request);
+  request->cache_salt = http::salt_in_scope(cache_scope, request->cache_salt);
   dialect.read(fields, *request);
   finish_request(fields, *request);
   choices.reserve(request->choice_count());

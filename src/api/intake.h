@@ -24,6 +24,7 @@ struct Intake {
   std::string body;
   std::optional<std::string> request_id;  // X-Request-Id, or once it is read the body's
   std::optional<int> pinned_rank;
+  std::string cache_scope;
   // Only what is needed to decline the request's transfers is read.
   bool draining = false;
 

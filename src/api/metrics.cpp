@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "api/metric_buckets.h"
+#include "base/log.h"
 #include "base/utf8.h"
 
 namespace estafet {
@@ -215,6 +216,8 @@ void Metrics::Series::set_tier_series(const TierStatistics& tiers) {
 
 void Metrics::Series::set_gauges(const EngineStatus& status) {
   if (status.tiers) set_tier_series(*status.tiers);
+  Counter& dropped = registry.counter("estafet:dropped_log_lines_total", "Lines that the log's reader did not take.");
+  dropped.Increment(static_cast<double>(dropped_log_lines()) - dropped.Value());
   registry.gauge("vllm:num_requests_running", "Sequences that are being computed.").Set(status.running);
   registry.gauge("vllm:num_requests_waiting", "Sequences that wait for their turn or their KV.").Set(status.waiting);
   registry.gauge("vllm:kv_cache_usage_perc", "The share of pages that a request or a lease holds, from 0 to 1.")

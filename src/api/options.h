@@ -30,6 +30,7 @@ enum class TransferMode : uint8_t { kNone, kPull, kPush };
 struct ApiOptions {
   std::vector<std::string> served_names;  // not empty; the first is the one reported
   std::string model_root;                 // the model as the user named it
+  std::string kv_identity;                // as in TransferOptions
   int max_model_len = 0;
   int vocabulary_size = 0;  // of the model, which may exceed the tokenizer's
   int block_size = 16;

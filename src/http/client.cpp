@@ -50,7 +50,9 @@ class Call::Connection : public std::enable_shared_from_this<Connection> {
     }
     socket_.connect(server_, tls_, [this, self = shared_from_this()](const std::string& error) {
       if (!is_running()) return;
-      if (!error.empty()) return finish(CallFailure::kUnreachable, error);
+      if (!error.empty()) {
+        return finish(socket_.lacked_resources() ? CallFailure::kExhausted : CallFailure::kUnreachable, error);
+      }
       if (hung_up_) return;
       connect_timer_.cancel();
       connected_ = true;

@@ -27,6 +27,7 @@ struct CallOptions {
 enum class CallFailure : uint8_t {
   kNone,
   kUnreachable,  // no connection was made, so the server saw nothing
+  kExhausted,    // likewise, but because this process is out of descriptors or buffers
   kTimeout,
   kBroken,  // the connection ended early, or the reply was not HTTP
   kHungUp,  // see Call::hang_up

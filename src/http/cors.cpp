@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "http/error_response.h"
+#include "http/hosts.h"
 #include "http/request_headers.h"
 
 namespace estafet::http {
@@ -32,6 +33,10 @@ Response refuse_preflight(std::string_view what) {
 }
 
 }  // namespace
+
+bool CorsRules::allow(const Request& request) const {
+  return is_same_origin(request) || is_listed(origins, *request.header("Origin"));
+}
 
 std::optional<Response> CorsRules::answer_preflight(const Request& request) const {
   const auto origin = request.header("Origin");

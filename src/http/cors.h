@@ -15,6 +15,8 @@ struct CorsRules {
   std::vector<std::string> headers;
   bool credentials = false;
 
+  // False for a page of an origin that is neither listed nor the server's own.
+  bool allow(const Request& request) const;
   // The answer, if the request is a browser's preflight.
   std::optional<Response> answer_preflight(const Request& request) const;
   // For any reply to the request, the answer to a preflight included.

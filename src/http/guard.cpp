@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "base/utf8.h"
 #include "http/error_response.h"
+#include "http/fields.h"
 #include "http/request_headers.h"
 #include "http/wrapped_reply.h"
 
@@ -45,12 +46,14 @@ class ReplyWithHeaders final : public WrappedReply {
   Headers headers_;
 };
 
-std::string_view bearer_token(const Request& request) {
-  constexpr std::string_view kScheme = "Bearer ";
-  std::string_view value = request.header("Authorization").value_or("");
-  if (!equal_ignoring_case(value.substr(0, kScheme.size()), kScheme)) return {};
-  value.remove_prefix(std::min(value.find_first_not_of(' ', kScheme.size()), value.size()));
-  return value;
+Response refuse_host(const Request& request) {
+  return error_response(403, fmt::format("this server does not answer to the host name {}; --allowed-hosts adds names",
+                                         quote(*request.header("Host"))));
+}
+
+Response refuse_origin(const Request& request) {
+  return error_response(403, fmt::format("web pages of {} may not use this server; --allowed-origins adds origins",
+                                         quote(*request.header("Origin"))));
 }
 
 Response refuse_stranger() {
@@ -71,10 +74,16 @@ class Guard {
     const std::string id = id_of(request);
     if (options_.request_ids) added.emplace_back(kRequestIdHeader, id);
     if (!added.empty()) reply = std::make_shared<ReplyWithHeaders>(std::move(reply), std::move(added));
+    if (!options_.hosts.allow(request)) return reply->send(refuse_host(request));
     if (auto answer = options_.cors.answer_preflight(request)) return reply->send(std::move(*answer));
+    if (!options_.cors.allow(request)) return reply->send(refuse_origin(request));
 
     const std::optional<std::string> key = accepted_key(request);
     if (!key && !key_digests_.empty() && !is_public_path(request.path)) return reply->send(refuse_stranger());
+    if (key && key_digests_.size() > 1) {
+      set_header(request.headers, kCacheScopeHeader, cache_scope_of_key(*key, find_cache_scope(request.headers)));
+    }
+    if (key && !key_digests_.empty()) request.has_first_key = sha256(*key) == key_digests_.front();
     const std::string onward_key = options_.onward_key.empty() ? key.value_or("") : options_.onward_key;
     if (!onward_key.empty()) set_header(request.headers, "Authorization", "Bearer " + onward_key);
     if (options_.log_requests && !request.body.empty() && !is_public_path(request.path)) log_request(request, id);
@@ -90,7 +99,8 @@ class Guard {
 
   // With no key set, whatever the client brought: it may be meant for a router's instances.
   std::optional<std::string> accepted_key(const Request& request) const {
-    for (const std::string_view offered : {bearer_token(request), request.header("X-Api-Key").value_or("")}) {
+    for (const std::string_view offered :
+         {find_bearer_token(request.headers), request.header("X-Api-Key").value_or("")}) {
       if (!offered.empty() && (key_digests_.empty() || is_key(offered))) return std::string(offered);
     }
     return std::nullopt;

@@ -6,15 +6,18 @@
 #include <vector>
 
 #include "http/cors.h"
+#include "http/hosts.h"
 #include "http/server.h"
 
 namespace estafet::http {
 
 struct GuardOptions {
   // A request must bring one of them, as a bearer token or in X-Api-Key. Empty lets everyone in.
+  // With several, the handler sees a cache scope for each.
   std::vector<std::string> api_keys;
   // The bearer token that the handler sees, and a router passes on. Empty for the client's own.
   std::string onward_key;
+  HostRules hosts;
   CorsRules cors;
   // Each reply carries the request's X-Request-Id, or a fresh one.
   bool request_ids = false;

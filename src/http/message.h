@@ -28,6 +28,10 @@ struct Request {
   // Set by the server.
   std::string peer_address;
   bool peer_is_loopback = false;
+  int peer_port = 0;
+  int own_port = 0;
+  // Set by the guard, if the server has keys and the request has one: whether that is the first.
+  std::optional<bool> has_first_key;
 
   std::optional<std::string_view> header(std::string_view name) const { return find_header(headers, name); }
 };

@@ -126,7 +126,9 @@ void ServerConnection::dispatch() {
                   .headers = std::move(message.headers),
                   .body = std::move(message.body),
                   .peer_address = socket_.peer_address(),
-                  .peer_is_loopback = socket_.peer_is_loopback()};
+                  .peer_is_loopback = socket_.peer_is_loopback(),
+                  .peer_port = socket_.peer_port(),
+                  .own_port = socket_.own_port()};
   const auto reply = std::make_shared<ConnectionReply>(context_->loop, weak_from_this());
   reply_ = reply;
   try {

@@ -1,15 +1,26 @@
 #include "http/socket.h"
 
+#include <sys/eventfd.h>
+
 #include <array>
 #include <boost/asio/post.hpp>
+#include <cerrno>
 #include <optional>
 #include <utility>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "http/asio.h"
 #include "http/tls.h"
 
 namespace estafet::http {
+namespace {
+
+bool is_lack_of_resources(int error) {
+  return error == EMFILE || error == ENFILE || error == ENOBUFS || error == ENOMEM;
+}
+
+}  // namespace
 
 struct Socket::State {
   using Connected = std::function<void(const std::string&)>;
@@ -26,7 +37,8 @@ struct Socket::State {
         set_no_delay();
         return done({});
       }
-      if (closed || rest.empty()) return done(error.message());
+      lacked_resources = is_lack_of_resources(error.value());
+      if (closed || rest.empty() || lacked_resources) return done(error.message());
       socket.close(error);
       try_addresses(rest, done);
     });
@@ -40,6 +52,8 @@ struct Socket::State {
     resolver->async_resolve(
         endpoint.host, std::to_string(endpoint.port), Tcp::resolver::numeric_service,
         [this, done = std::move(done)](const ErrorCode& error, const Tcp::resolver::results_type& results) {
+          // A resolver that cannot open its files reports an unknown name.
+          lacked_resources = results.empty() && !FileDescriptor(eventfd(0, EFD_CLOEXEC));
           if (closed || results.empty()) return done("cannot resolve the host: " + error.message());
           try_addresses(distinct_addresses(results), done);
         });
@@ -100,6 +114,7 @@ struct Socket::State {
   std::optional<Tcp::resolver> resolver;
   std::optional<TlsSession> tls;
   bool closed = false;
+  bool lacked_resources = false;
   std::array<char, 16384> input;
 };
 
@@ -120,6 +135,8 @@ void Socket::connect(const Endpoint& endpoint, bool tls, std::function<void(cons
                               state.shake_hands(host, done);
                             });
 }
+
+bool Socket::lacked_resources() const { return state_->lacked_resources; }
 
 bool Socket::accept_tls(TlsServer& server) {
   try {
@@ -167,5 +184,15 @@ void Socket::close() {
 std::string Socket::peer_address() const { return state_->peer().to_string(); }
 
 bool Socket::peer_is_loopback() const { return state_->peer().is_loopback(); }
+
+int Socket::peer_port() const {
+  ErrorCode ignored;
+  return state_->socket.remote_endpoint(ignored).port();
+}
+
+int Socket::own_port() const {
+  ErrorCode ignored;
+  return state_->socket.local_endpoint(ignored).port();
+}
 
 }  // namespace estafet::http

@@ -25,6 +25,8 @@ class Socket {
 
   // Tries each address of the host. `error` is empty on success.
   void connect(const Endpoint& endpoint, bool tls, std::function<void(const std::string& error)> done);
+  // Whether connect() failed for this process's own lack of descriptors or buffers.
+  bool lacked_resources() const;
   // Makes an accepted socket speak TLS; the handshake is part of its first read. False if it cannot.
   bool accept_tls(TlsServer& server);
   // `bytes` is empty once the connection has ended, and lasts until the next read.
@@ -36,6 +38,8 @@ class Socket {
 
   std::string peer_address() const;
   bool peer_is_loopback() const;
+  int peer_port() const;
+  int own_port() const;
 
  private:
   struct State;

@@ -1,10 +1,14 @@
 #include "router/admin.h"
 
+#include <unistd.h>
+
 #include <string>
 
 #include "base/error.h"
 #include "base/log.h"
 #include "http/error_response.h"
+#include "http/hosts.h"
+#include "http/local_user.h"
 #include "http/routes.h"
 #include "router/context.h"
 #include "router/json_members.h"
@@ -12,16 +16,10 @@
 namespace estafet::router {
 namespace {
 
-// A web page can have its own name resolve to this machine, but it cannot change the name that it asks for.
+// Whatever --allowed-hosts says: see HostRules.
 bool names_this_machine(std::string_view host_header) {
-  try {
-    const std::string host = http::parse_url(host_header).endpoint.host;
-    const bool is_address =
-        host.find(':') != std::string::npos || host.find_first_not_of("0123456789.") == std::string::npos;
-    return is_address || host == "localhost";
-  } catch (const Error&) {
-    return false;
-  }
+  const std::string host = http::host_name_in(host_header);
+  return http::is_address(host) || host == "localhost";
 }
 
 http::Url read_instance_url(const Json& body) {
@@ -66,7 +64,13 @@ std::optional<std::string_view> admin_refusal(const http::Request& request, bool
     return "/instances is only for clients on this machine that call it by address or as localhost; "
            "--allow-remote-admin opens it to all";
   }
-  return std::nullopt;
+  // Whoever adds an instance is sent other clients' prompts.
+  if (request.method == "GET" || request.has_first_key == true) return std::nullopt;
+  if (request.has_first_key == false) return "only the first API key may change the instances";
+  if (allow_remote) return std::nullopt;
+  const std::optional<uid_t> user = http::find_local_user(request);
+  if (user == geteuid() || user == 0U) return std::nullopt;
+  return "only the router's own user may change the instances; --api-key or --allow-remote-admin lets others";
 }
 
 http::Response handle_instances(Context& context, const http::Request& request) {
@@ -85,7 +89,10 @@ http::Response handle_instances(Context& context, const http::Request& request) 
     instances.push_back({{"url", instance->url().to_string()},
                          {"role", name_of(instance->role())},
                          {"health", name_of(instance->health())},
-                         {"requests", instance->load}});
+                         {"requests", instance->load},
+                         {"models", instance->card().names},
+                         {"identity", instance->card().identity},
+                         {"standby", context.fleet.stands_by(*instance)}});
   }
   return http::json_response({{"instances", instances}});
 }

@@ -7,10 +7,14 @@
 namespace estafet::router {
 
 Context::Context(http::EventLoop& event_loop, const Options& router_options)
-    : loop(event_loop), options(router_options), monitor(loop, options, [this](const Instance& lost) {
+    : loop(event_loop),
+      options(router_options),
+      fleet(options.one_model),
+      monitor(loop, options, fleet, [this](const Instance& lost) {
         for (Leg* leg : legs) {
           if (leg->instance().get() == &lost) leg->give_up_after({});
         }
+        if (on_lost) on_lost(lost.url());
       }) {}
 
 InstancePtr Context::add_instance(const http::Url& url, Role role) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <unordered_set>
 
@@ -37,6 +38,7 @@ struct Context {
   Counters counters;
   int running_requests = 0;
   size_t held_body_bytes = 0;
+  std::function<void(const http::Url&)> on_lost;  // see Router::on_instance_lost
   std::unordered_set<Leg*> legs;
   // Last, since they use the rest as they end.
   std::unordered_set<std::shared_ptr<Job>> jobs;

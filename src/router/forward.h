@@ -5,8 +5,11 @@
 
 namespace estafet::router {
 
-// Passes a request that generates nothing to one instance, or to the next if that one fails.
+// Passes a request that generates nothing to one instance of its model, or to the next if that one fails.
 void forward_to_any(Context& context, const http::Request& request, http::ReplyPtr reply);
+
+// Asks an instance of each model for its list, and joins the lists.
+void list_models(Context& context, const http::Request& request, http::ReplyPtr reply);
 
 // Has each instance that is up empty its prefix cache, and answers with the first error or the last reply.
 void reset_prefix_caches(Context& context, const http::Request& request, http::ReplyPtr reply);

@@ -6,7 +6,7 @@
 
 namespace estafet::router {
 
-Leg::Leg(Context& context, InstancePtr instance, const http::Request& request, http::CallHandlers handlers)
+Leg::Leg(Context& context, InstancePtr instance, http::Request request, http::CallHandlers handlers)
     : context_(context), claim_(std::move(instance)), on_done_(std::move(handlers.on_done)), deadline_(context.loop) {
   context_.legs.insert(this);
   handlers.on_data = [this, on_data = std::move(handlers.on_data)](std::string_view bytes) {
@@ -14,6 +14,9 @@ Leg::Leg(Context& context, InstancePtr instance, const http::Request& request, h
     on_data(bytes);
   };
   handlers.on_done = [this](http::CallResult result) { finish(std::move(result)); };
+  if (const std::string& identity = claim_.instance()->card().identity; !identity.empty()) {
+    request.headers.emplace_back(http::kIdentityHeader, identity);
+  }
   call_ = http::Call(context.loop, claim_.instance()->url(), request, std::move(handlers));
 }
 
@@ -33,11 +36,15 @@ void Leg::finish(http::CallResult result) {
   deadline_.cancel();
   const bool cut = result.failure == kUnreachable || result.failure == kBroken;
   if (cut) context_.monitor.set_health(*instance(), Health::kDown, result.error);
-  if (cut || result.response.status >= 500) context_.monitor.check_now(*instance());
+  if (cut || result.response.status >= 500 || result.response.status == 404) context_.monitor.check_now(*instance());
+  if (result.failure == kExhausted) context_.monitor.on_exhausted(result);
   std::exchange(on_done_, nullptr)(std::move(result));
 }
 
 http::Response failure_response(const http::CallResult& result) {
+  if (result.failure == http::CallFailure::kExhausted) {
+    return http::error_response(503, "the router is out of file descriptors; retry later, or raise its `ulimit -n`");
+  }
   return http::error_response(503, "an instance failed: " + result.error);
 }
 

@@ -8,10 +8,10 @@
 namespace estafet::router {
 
 // One call to an instance. It counts as load, tells the monitor what it sees, and fails if the instance falls silent.
-// Its handlers may destroy it.
+// An instance whose identity is no longer the one on its card refuses it. Its handlers may destroy it.
 class Leg {
  public:
-  Leg(Context& context, InstancePtr instance, const http::Request& request, http::CallHandlers handlers);
+  Leg(Context& context, InstancePtr instance, http::Request request, http::CallHandlers handlers);
   ~Leg();
 
   const InstancePtr& instance() const { return claim_.instance(); }

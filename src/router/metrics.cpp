@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/log.h"
 #include "router/fleet/fleet.h"
 
 namespace estafet::router {
@@ -42,6 +43,7 @@ std::string render_metrics(const Counters& counters, const Fleet& fleet, int run
   add("retries_total", counters.retries, "Decode legs that failed and were tried again.");
   add("resumed_streams_total", counters.resumed_streams, "Decode legs that continued an interrupted stream.");
   add("released_tickets_total", counters.released_tickets, "Tickets given back because no decode leg used them.");
+  add("dropped_log_lines_total", dropped_log_lines(), "Lines that the log's reader did not take.");
 
   MetricFamily up = family("instance_up", "Whether an instance takes requests.");
   MetricFamily load = family("instance_requests", "Requests that an instance has, or that are on their way to it.");

@@ -27,6 +27,8 @@ struct Options {
   // Of one request, with no token gained in between.
   int max_retries = 8;
   bool remote_admin = false;
+  // The instances are all meant to have one model. Those with another than the first stand by while that one is up.
+  bool one_model = false;
   // Fixes the series of seeds given to streams that bring none.
   std::optional<uint64_t> seed;
 };

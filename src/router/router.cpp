@@ -6,6 +6,7 @@
 
 #include "base/hash.h"
 #include "http/error_response.h"
+#include "http/request_headers.h"
 #include "router/admin.h"
 #include "router/context.h"
 #include "router/fleet/discovery.h"
@@ -27,6 +28,14 @@ bool admit(const Context& context, const http::Request& request, http::Reply& re
   return false;
 }
 
+// Instances with several keys keep them apart whether or not the router has any, and so must the router's guesses.
+std::string cache_scope_on_instances(const Fleet& fleet, const http::Request& request) {
+  const std::string_view scope = http::find_cache_scope(request.headers);
+  const auto separates = [](const InstancePtr& instance) { return instance->card().separates_keys; };
+  if (std::ranges::none_of(fleet.members(), separates)) return std::string(scope);
+  return http::cache_scope_of_key(http::find_bearer_token(request.headers), scope);
+}
+
 http::Handler forwarding(Context& context, void (*forward)(Context&, const http::Request&, http::ReplyPtr)) {
   return [&context, forward](const http::Request& request, http::ReplyPtr reply) {
     if (admit(context, request, *reply)) forward(context, request, std::move(reply));
@@ -45,7 +54,8 @@ Router::Router(http::EventLoop& loop, const Options& options)
   }
   const http::Handler forward = forwarding(context, forward_to_any);
   for (const char* path : {"/v1/messages/count_tokens", "/tokenize", "/detokenize"}) routes_.add("POST", path, forward);
-  for (const char* path : {"/v1/models", "/tokenizer_info", "/version"}) routes_.add("GET", path, forward);
+  for (const char* path : {"/tokenizer_info", "/version"}) routes_.add("GET", path, forward);
+  routes_.add("GET", "/v1/models", forwarding(context, list_models));
   routes_.add("POST", "/reset_prefix_cache", forwarding(context, reset_prefix_caches));
 
   routes_.add_answer("GET", "/health", [this] { return health(); });
@@ -69,7 +79,8 @@ void Router::generate(http::Request request, http::ReplyPtr reply) {
   if (translator) reply = translated_reply(translator, std::move(reply));
   if (!admit(*context_, request, *reply)) return;
   const auto relay = std::make_shared<Relay>(*context_, std::move(reply), request.body.size());
-  relay->start(std::move(request), mix64(seed_counter_++), translator);
+  std::string scope = cache_scope_on_instances(context_->fleet, request);
+  relay->start(std::move(request), mix64(seed_counter_++), translator, std::move(scope));
 }
 
 http::Response Router::health() const {
@@ -82,10 +93,15 @@ void Router::add_instance(const http::Url& url, Role role) { context_->add_insta
 
 void Router::remove_instance(const http::Url& url) { context_->fleet.remove(url); }
 
-bool Router::has_been_up(const http::Url& url) const {
-  return std::ranges::any_of(context_->fleet.members(), [&](const InstancePtr& instance) {
-    return instance->url() == url && instance->has_been_up();
-  });
+std::optional<std::string> Router::identity_of(const http::Url& url) const {
+  for (const InstancePtr& instance : context_->fleet.members()) {
+    if (instance->url() == url && instance->has_been_up()) return instance->card().identity;
+  }
+  return std::nullopt;
+}
+
+void Router::on_instance_lost(std::function<void(const http::Url&)> callback) {
+  context_->on_lost = std::move(callback);
 }
 
 int Router::start_discovery(const Endpoint& address) {

@@ -1,7 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <optional>
+#include <string>
 #include <utility>
 
 #include "http/event_loop.h"
@@ -25,7 +28,10 @@ class Router {
   void add_instance(const http::Url& url, Role role);
   // Its running requests go on.
   void remove_instance(const http::Url& url);
-  bool has_been_up(const http::Url& url) const;
+  // Empty until it has been up.
+  std::optional<std::string> identity_of(const http::Url& url) const;
+  // `callback` is told each time that an instance has been silent for the health timeout.
+  void on_instance_lost(std::function<void(const http::Url&)> callback);
 
   // Takes registrations from now on. The host is an address in numbers. Returns the port that was bound.
   int start_discovery(const Endpoint& address);

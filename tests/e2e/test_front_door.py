@@ -132,7 +132,9 @@ def test_requests_are_logged_when_asked(tiny_model):
     flags = ["--enable-log-requests", "--max-log-len", 24, "--disable-fastapi-docs"]
     with serve(tiny_model, *flags, env={"ESTAFET_LOG_FORMAT": "json"}) as server:
         body = b'{"prompt":\n"shown \\" \xc3\xa9 and cut off"}'
-        reply = server.post(COMPLETIONS, content=body, headers={"X-Request-Id": "r1", "Origin": PAGE, **bearer("k3y")})
+        reply = server.post(
+            COMPLETIONS, content=body, headers={"X-Request-Id": "r1", "Origin": server.url, **bearer("k3y")}
+        )
         assert f"Request r1 from 127.0.0.1: POST {COMPLETIONS} {body[:24].decode()}..." in messages_of(server)
         assert "k3y" not in server.log
         assert "Access-Control-Allow-Origin" not in reply.headers

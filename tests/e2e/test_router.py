@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 
 import httpx
+import psutil
 import pytest
 
 from harness import Server, free_port, run, start_all, wait_until
@@ -155,6 +156,44 @@ def test_prefill_serves_and_releases_itself_when_decode_is_gone(pairs, mode):
         router.close()
 
 
+def test_a_decode_instances_own_fault_moves_the_request_whatever_its_status(rig):
+    for status in (500, 502, 503, 599):
+        body = uncached_request()
+        rig.to_d.faults[:] = [Fault(status=status)] * 2
+        assert rig.router.post_ok(COMPLETIONS, body)["choices"] == reference(rig.decode, body)
+    with Router([], [rig.to_d, rig.prefill]) as router:
+        for status in (401, 404, 408, 413, 429):
+            rig.to_d.faults[:] = [Fault(status=status)]
+            while rig.to_d.faults:
+                router.post_ok(COMPLETIONS, uncached_request(8))
+    with Router([], [rig.to_d]) as router:
+        rig.to_d.faults[:] = [Fault(status=500)] * 3
+        assert router.post(COMPLETIONS, uncached_request(8)).status_code == 500
+        assert router.post(COMPLETIONS, uncached_request(8)).status_code == 200
+
+
+def test_a_stream_is_not_made_to_repeat_its_prompts(rig):
+    """With each choice's prompt, it would be past the limit of 4 Mi."""
+    body = {"prompt": [uncached_request(2100)["prompt"]] * 16, "n": 128, "max_tokens": 1, "seed": 1}
+    assert by_choice(rig.router.events(COMPLETIONS, body)) == by_choice(rig.decode.events(COMPLETIONS, body))
+
+
+def test_a_router_out_of_descriptors_says_so_and_keeps_its_instances(pairs):
+    prefill, decode = pairs["pull"]
+    with Router([prefill], [decode], "--health-interval", 0.05, "--failover-timeout", 0.5) as router:
+        process = psutil.Process(router.pid)
+        usual = process.rlimit(psutil.RLIMIT_NOFILE)
+        with httpx.Client(base_url=router.url, trust_env=False, timeout=60) as client:
+            client.get("/health")  # its connection stays
+            process.rlimit(psutil.RLIMIT_NOFILE, (3, usual[1]))
+            refusal = client.post(COMPLETIONS, json=uncached_request())
+            assert refusal.status_code == 503 and "out of file descriptors" in refusal.text
+            assert [entry["health"] for entry in client.get("/instances").json()["instances"]] == ["up", "up"]
+        process.rlimit(psutil.RLIMIT_NOFILE, usual)
+        router.post_ok(COMPLETIONS, uncached_request())
+        assert "ulimit -n" in router.log and "is down" not in router.log
+
+
 STREAMS = {
     "greedy": (COMPLETIONS, {"prompt": "Once upon a time " * 12, "temperature": 0, "logprobs": 2}),
     "echo": (COMPLETIONS, {"prompt": ["a", "b c"], "echo": True, "logprobs": 1, "return_token_ids": True}),
@@ -256,7 +295,8 @@ def test_instances_join_and_leave_through_the_admin_route(pairs):
 
         router.post_ok("/instances", entry)
         wait_until(lambda: router.get("/health").status_code == 200)
-        assert instances_of(router) == [{**entry, "health": "up", "requests": 0}]
+        (listed,) = instances_of(router)
+        assert listed.items() >= {**entry, "health": "up", "requests": 0}.items()
         with router.stream(COMPLETIONS, uncached_request(max_tokens=200)) as events:
             assert router.client.request("DELETE", "/instances", json=entry).json() == {"instances": []}
             assert len(list(events)) == 200

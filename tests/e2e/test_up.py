@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import psutil
@@ -101,6 +102,42 @@ def test_it_restarts_what_dies(tiny_model):
         wait_until(lambda: all(map(is_gone, first)) and len(children_of(server)) == 3)
         wait_until(lambda: [entry["health"] for entry in instances_of(server)] == ["up"] * 3)
         assert by_choice(events) == by_choice(server.events(COMPLETIONS, body))
+
+
+def test_it_replaces_an_instance_that_is_stopped(tiny_model):
+    body = uncached_request()
+    with up(tiny_model, "--prefill", 0, "--health-timeout", 2) as server:
+        expected = server.post_ok(COMPLETIONS, body)["choices"]
+        (stopped,) = children_of(server)
+        stopped.suspend()
+        assert server.post_ok(COMPLETIONS, body)["choices"] == expected
+        assert is_gone(stopped)
+
+
+def test_requests_outlive_a_rank_of_their_decode_instance(tiny_model):
+    bodies = [uncached_request() for _ in range(8)]
+    with up(tiny_model, "-tp", 2, "--threads", 1) as server, ThreadPoolExecutor(len(bodies)) as pool:
+        expected = reference(server, bodies[0])
+        rank = children_of(server)[1].children()[1]
+        decode = Server(port=int(instances_of(server)[1]["url"].rpartition(":")[2]))
+        rank.suspend()  # so that all are under way when it dies
+        replies = [pool.submit(server.post_ok, COMPLETIONS, body) for body in bodies]
+        wait_until(lambda: decode.get("/load").json()["server_load"] == len(bodies))
+        rank.kill()
+        assert [reply.result()["choices"] for reply in replies] == [expected] * len(bodies)
+
+
+@pytest.mark.parametrize("mode", ["pull", "push"])
+def test_cached_tokens_are_those_that_a_cache_had_before(tiny_model, mode):
+    def cached(reply):
+        return reply["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+    with up(tiny_model, "--kv-transfer-mode", mode, "--enable-prompt-tokens-details") as server:
+        for _ in range(2):
+            first = uncached_request(153)
+            longer = {**first, "prompt": first["prompt"] + [11] * 100, "max_tokens": 100}
+            assert [cached(server.post_ok(COMPLETIONS, body)) for body in (first, first, longer)] == [0, 144, 144]
+        assert cached(server.events(COMPLETIONS, uncached_request(stream_options={"include_usage": True}))[-1]) == 0
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

@@ -1,5 +1,6 @@
 """Small valid inputs, for each fuzzer to start from."""
 
+import struct
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -73,6 +74,11 @@ def messages() -> Iterator[bytes]:
     yield from (bytes([kind]) + bytes(length) for kind in range(9) for length in range(0, 64, 4))
     yield msgpack.packb({"type": "P", "http_address": "127.0.0.1:1", "zmq_address": "a", "transfer_mode": "WRITE"})
     yield msgpack.packb([1.5, [{"type": "BlockStored", "block_hashes": [1, 2], "medium": "GPU"}], 0])
+    # Frames: an acknowledgement, a message in two pieces, and a goodbye.
+    pieces = 2 * (struct.pack("<4I2Q", 1, 0, 6, 2, 0, 4) + b"data")
+    yield struct.pack("<4I2Q", 0, 0, 0, 0, 0, 0) + pieces + struct.pack("<4I2Q", 2, 0, 0, 0, 0, 0)
+    yield b'{"names": ["a"], "weights": "1", "identity": "2", "max_model_len": 9, "separates_keys": false}'
+    yield b"[::1]:8000\0http://[::1]:8000"
 
 
 def damage_to_entries() -> Iterator[bytes]:

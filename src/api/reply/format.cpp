@@ -107,7 +107,7 @@ void add_choice_ending(Json& choice, const GenerationRequest& request, const Cho
   if (const auto* token = std::get_if<TokenId>(&delta.stop_reason)) stop_reason = *token;
 
   Json& token_ids = choice["token_ids"];
-  if (!request.reply.token_ids) return;
+  if (!request.reply.output_token_ids) return;
   token_ids = Json::array();
   for (const OutputToken& token : delta.tokens) token_ids.push_back(token.sample.token);
 }

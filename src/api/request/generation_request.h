@@ -38,6 +38,7 @@ struct ReplyOptions {
   bool continuous_usage = false;
   bool echo = false;
   bool token_ids = false;
+  bool output_token_ids = false;  // with or without the prompt's
   bool tokens_as_ids = false;
   std::optional<int> prompt_logprobs;
   std::optional<std::string> prompt_text;

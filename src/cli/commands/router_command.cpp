@@ -50,7 +50,7 @@ int run_router(std::span<const std::string> args) {
   }
 
   http::EventLoop loop;
-  RouterService service(loop, *flags, read_instance_key(*flags));
+  RouterService service(loop, *flags, read_router_options(*flags), read_instance_key(*flags));
   for (const router::Role role : {router::Role::kPrefill, router::Role::kDecode}) {
     for (const http::Url& url : read_instance_urls(*flags, role)) service.router().add_instance(url, role);
   }

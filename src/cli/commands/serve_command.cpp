@@ -1,5 +1,6 @@
 #include <chrono>
 #include <cstdlib>
+#include <functional>
 #include <optional>
 #include <utility>
 
@@ -13,6 +14,7 @@
 #include "cli/stack/proxy_registration.h"
 #include "cli/stack/serving_stack.h"
 #include "http/event_loop.h"
+#include "net/open_port.h"
 
 namespace estafet {
 namespace {
@@ -26,9 +28,9 @@ class ServeLifecycle {
   int run(std::unique_ptr<messaging::Announcer> announcer) {
     announcer_ = std::move(announcer);
     on_stop_signal(loop_, [this] { drain(); });
-    door_.open(
-        [this](http::Request request, const http::ReplyPtr& reply) { stack_.api->handle(std::move(request), reply); },
-        instance_status());
+    http::ModelCard card = stack_.api->card();
+    card.separates_keys = door_.has_several_keys();
+    door_.open(http::with_model_card(std::bind_front(&Api::handle, stack_.api.get()), card), instance_status());
     loop_.post([this] { watch(); });
     log_info("Ready on {}", door_.url());
     loop_.run();
@@ -98,6 +100,18 @@ class ServeLifecycle {
   int exit_status_ = EXIT_SUCCESS;
 };
 
+void name_ports_of_ranks(const ParallelSettings& parallel) {
+  if (!parallel.spans_hosts()) return;
+  if (!parallel.headless && parallel.secret.empty()) {
+    net::name_open_port("workers", parallel.head.to_string(), "take a free rank, and with it read prompts",
+                        "give every host the same ESTAFET_KV_SECRET");
+  }
+  const Topology& topology = parallel.topology;
+  if (!parallel.local_ranks.empty() && topology.ranks_per_replica() * topology.replicas_in_step() > 1) {
+    net::name_open_port("collectives", "each rank", "read and write that rank's memory through UCX");
+  }
+}
+
 void note_flags_for_the_head(const Flags& flags) {
   std::vector<std::string> notices;
   for (const Flag& flag : combine(head_flags(), front_flags())) {
@@ -117,6 +131,7 @@ int run_serve(std::span<const std::string> args) {
   if (!flags) return EXIT_SUCCESS;
   ServeSettings settings = read_serve_settings(*flags);
   log_notices(settings.notices);
+  name_ports_of_ranks(settings.parallel);
   if (settings.parallel.headless) {
     note_flags_for_the_head(*flags);
     return run_headless(*flags, std::move(settings));
@@ -128,6 +143,11 @@ int run_serve(std::span<const std::string> args) {
   std::unique_ptr<messaging::Announcer> announcer;
   if (const auto address = stack.engine->address()) {
     log_info("KV side channel on {}, engine id {}", address->holder.to_string(), address->engine_id);
+    if (settings.transfer->transport.secret.empty()) {
+      net::name_open_port("KV", address->holder.to_string(),
+                          "pair with this instance, from an address on the allow-list",
+                          "give every instance the same ESTAFET_KV_SECRET");
+    }
     if (const auto& proxy = settings.transfer->proxy) {
       announcer = register_with_proxy(*proxy, settings.api, door.server().endpoint(), address->holder);
     }

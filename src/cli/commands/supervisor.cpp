@@ -25,12 +25,13 @@ Supervisor::Supervisor(http::EventLoop& loop, router::Router& router, const std:
                        http::Task on_started)
     : router_(router), on_started_(std::move(on_started)), start_check_(loop) {
   loop.on_signals({SIGCHLD}, [this](int /*signal*/) { reap(); });
+  router_.on_instance_lost([this](const http::Url& url) { replace(url); });
   router_.set_starting(true);
   for (const PlannedInstance& plan : plans) launch(slots_.emplace_back(loop, plan));
-  await_start();
 }
 
 Supervisor::~Supervisor() {
+  router_.on_instance_lost(nullptr);
   for (Slot& slot : slots_) {
     if (slot.process) slot.process->signal(SIGTERM);
   }
@@ -44,11 +45,13 @@ Supervisor::~Supervisor() {
 void Supervisor::launch(Slot& slot) {
   slot.url = {.endpoint = {"127.0.0.1", unused_port()}};
   slot.started = Clock::now();
+  slot.process_is_up = slot.was_silent = false;
   ChildOptions command = slot.plan.command;
   command.args.insert(command.args.end(), {"--port", std::to_string(slot.url.endpoint.port)});
   slot.process.emplace(command);
   router_.add_instance(slot.url, slot.plan.role);
   log_info("Started {} as process {}, for {}", slot.plan.name, slot.process->pid(), slot.url.to_string());
+  start_check_.start(kPollInterval, [this] { await_start(); });
 }
 
 // An instance that was just started may not have bound its port yet.
@@ -60,13 +63,37 @@ int Supervisor::unused_port() const {
 }
 
 void Supervisor::await_start() {
-  for (Slot& slot : slots_) slot.has_been_up = slot.has_been_up || router_.has_been_up(slot.url);
-  if (!std::ranges::all_of(slots_, &Slot::has_been_up)) {
-    start_check_.start(kPollInterval, [this] { await_start(); });
-    return;
+  for (Slot& slot : slots_) {
+    if (!slot.process || slot.process_is_up) continue;
+    if (const auto identity = router_.identity_of(slot.url)) {
+      on_up(slot, *identity);
+    } else {
+      start_check_.start(kPollInterval, [this] { await_start(); });
+    }
   }
+  if (!on_started_ || !std::ranges::all_of(slots_, &Slot::has_been_up)) return;
   router_.set_starting(false);
-  on_started_();
+  std::exchange(on_started_, nullptr)();
+}
+
+void Supervisor::on_up(Slot& slot, const std::string& identity) {
+  slot.has_been_up = slot.process_is_up = true;
+  if (!first_identity_) first_identity_ = identity;
+  if (identity == first_identity_) return;
+  log_error(
+      "The checkpoint has changed: {} has loaded other weights or another chat template than the first instance. It "
+      "stands by, and serves only while no instance of the earlier model is up. Restart `estafet up` to change models",
+      slot.plan.name);
+}
+
+// An instance that is loading is silent too, for as long as that takes.
+void Supervisor::replace(const http::Url& silent) {
+  for (Slot& slot : slots_) {
+    if (slot.url != silent || !slot.process || !(slot.process_is_up || slot.process->is_stopped())) continue;
+    log_warning("{} does not answer; killing it", slot.plan.name);
+    slot.was_silent = true;
+    slot.process->signal(SIGKILL);
+  }
 }
 
 void Supervisor::reap() {
@@ -76,7 +103,7 @@ void Supervisor::reap() {
     slot.process.reset();
     router_.remove_instance(slot.url);
     if (!restarts_) continue;
-    if (!slot.has_been_up) {
+    if (!slot.has_been_up && !slot.was_silent) {
       fail(ErrorKind::kUnavailable, "{} could not start: it {}{}", slot.plan.name, status->to_string(),
            status->signal == SIGKILL ? ", perhaps for lack of memory" : ", after the error above");
     }

@@ -13,7 +13,7 @@
 
 namespace estafet {
 
-// Keeps the instances of `estafet up` running, and the router told of them.
+// Keeps the instances of `estafet up` running and answering, and the router told of them.
 class Supervisor {
  public:
   // Starts them all. `on_started` is called once every one has been healthy. If one ends before it ever was, the loop's
@@ -33,6 +33,8 @@ class Supervisor {
     http::Url url;
     std::optional<ChildProcess> process;
     bool has_been_up = false;
+    bool process_is_up = false;  // or has been
+    bool was_silent = false;     // so the process was killed from here
     Time started;
     Duration back_off{};
     http::Timer restart;
@@ -41,12 +43,15 @@ class Supervisor {
   void launch(Slot& slot);
   int unused_port() const;
   void await_start();
+  void on_up(Slot& slot, const std::string& identity);
+  void replace(const http::Url& silent);
   void reap();
   void restart_later(Slot& slot, const std::string& reason);
 
   router::Router& router_;
   std::list<Slot> slots_;
-  http::Task on_started_;
+  http::Task on_started_;  // null once it has been called
+  std::optional<std::string> first_identity_;
   http::Timer start_check_;
   bool restarts_ = true;
 };

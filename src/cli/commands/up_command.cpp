@@ -4,6 +4,7 @@
 #include "cli/commands/commands.h"
 #include "cli/commands/supervisor.h"
 #include "cli/commands/up_plan.h"
+#include "cli/front/router_flags.h"
 #include "cli/front/router_service.h"
 #include "cli/stack/model_loading.h"
 
@@ -19,7 +20,9 @@ int run_up(std::span<const std::string> args) {
   settle_up_flags(*flags);
 
   http::EventLoop loop;
-  RouterService service(loop, *flags, instance_key(*flags));
+  router::Options options = read_router_options(*flags);
+  options.one_model = true;
+  RouterService service(loop, *flags, options, instance_key(*flags));
   resolve_model_flags(*flags);
   const Machine machine{.cpus = processors_by_core(), .threads = default_thread_count()};
   Supervisor supervisor(loop, service.router(), plan_instances(*flags, machine), [&] { service.announce(); });

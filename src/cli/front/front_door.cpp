@@ -12,6 +12,8 @@
 #include "cli/front/front_flags.h"
 #include "cli/front/openapi.h"
 #include "http/url.h"
+#include "net/ip_address.h"
+#include "net/open_port.h"
 
 namespace estafet {
 namespace {
@@ -36,12 +38,18 @@ std::optional<Duration> read_status_interval(const Flags& flags) {
 
 FrontDoor::FrontDoor(http::EventLoop& loop, const Flags& flags, const std::string& onward_key)
     : loop_(loop),
-      guard_(read_guard_options(flags)),
       describes_routes_(!flags.on("disable-fastapi-docs")),
       status_interval_(read_status_interval(flags)),
       options_(read_server_options(flags)),
       server_(loop, options_) {
+  const bool on_loopback =
+      std::ranges::all_of(net::resolve_host(server_.endpoint().host), &net::IpAddress::is_loopback);
+  guard_ = read_guard_options(flags, on_loopback);
   guard_.onward_key = onward_key;
+  const bool checks_certificates = flags.integer("ssl-cert-reqs") == 2;
+  if (!on_loopback && guard_.api_keys.empty() && !checks_certificates) {
+    net::name_open_port("HTTP", server_.endpoint().to_string(), "use the model", "set --api-key");
+  }
 }
 
 void FrontDoor::open(const http::Handler& routes, std::span<const StatusColumn> status) {

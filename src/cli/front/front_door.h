@@ -22,14 +22,15 @@ class FrontDoor {
 
   http::Server& server() { return server_; }
   std::string url() const;
+  bool has_several_keys() const { return guard_.api_keys.size() > 1; }
 
  private:
   http::EventLoop& loop_;
-  http::GuardOptions guard_;
   bool describes_routes_;
   std::optional<Duration> status_interval_;
   http::ServerOptions options_;
   http::Server server_;
+  http::GuardOptions guard_;
   std::optional<StatusLog> status_log_;
 };
 

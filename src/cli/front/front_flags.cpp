@@ -12,7 +12,7 @@ namespace estafet {
 namespace {
 
 // vLLM takes one JSON list. Plain words are easier to type.
-std::vector<std::string> read_cors_list(const Flags& flags, const std::string& name) {
+std::vector<std::string> read_word_list(const Flags& flags, const std::string& name) {
   std::vector<std::string> items;
   for (const std::string& value : flags.list(name)) {
     const Json list = value.starts_with('[') ? parse_json(value, "--" + name) : Json::array({value});
@@ -22,6 +22,21 @@ std::vector<std::string> read_cors_list(const Flags& flags, const std::string& n
     }
   }
   return items;
+}
+
+std::vector<std::string> read_host_names(const Flags& flags) {
+  std::vector<std::string> names;
+  for (const std::string& entry : read_word_list(flags, "allowed-hosts")) {
+    const std::string pattern = entry == "*" ? "*" : entry.substr(0, entry.starts_with("*.") ? 2 : 0);
+    const std::string rest = entry.substr(pattern.size());
+    const std::string name = http::is_address(rest) ? rest : http::host_name_in(rest);
+    if (name.empty() && entry != "*") {
+      fail(ErrorKind::kInvalid, "--allowed-hosts takes names such as llm.example, *.example or *, not '{}'", entry);
+    }
+    names.push_back(pattern + name);
+  }
+  if (std::string own = http::host_name_in(flags.text("host")); !own.empty()) names.push_back(std::move(own));
+  return names;
 }
 
 void note_idle_flags(const Flags& flags, std::initializer_list<const char*> names, std::string_view missing) {
@@ -42,6 +57,9 @@ FlagTable front_flags() {
       {"ssl-cert-reqs", kInteger, "0", "Clients' certificates are 0 ignored, 1 checked if sent, 2 required", 0, 2},
       {"ssl-ciphers", kText, "", "An OpenSSL cipher list for TLS 1.2"},
       {"enable-ssl-refresh", kSwitch, "", "Read the TLS files again when they change"},
+      {"allowed-hosts", kList, "",
+       "Host names to answer to besides loopback's; * is all (default: all, unless the server is on loopback and has "
+       "no key)"},
       {"allowed-origins", kList, "", "The origins of web pages that may call the server; * is all (default: none)"},
       {"allowed-methods", kList, "*", "The methods that those pages may use"},
       {"allowed-headers", kList, "*", "The headers that those pages may send"},
@@ -82,14 +100,17 @@ std::vector<std::string> read_api_keys(const Flags& flags) {
   return keys;
 }
 
-http::GuardOptions read_guard_options(const Flags& flags) {
+http::GuardOptions read_guard_options(const Flags& flags, bool on_loopback) {
   http::GuardOptions options{.api_keys = read_api_keys(flags),
-                             .cors = {.origins = read_cors_list(flags, "allowed-origins"),
-                                      .methods = read_cors_list(flags, "allowed-methods"),
-                                      .headers = read_cors_list(flags, "allowed-headers"),
+                             .cors = {.origins = read_word_list(flags, "allowed-origins"),
+                                      .methods = read_word_list(flags, "allowed-methods"),
+                                      .headers = read_word_list(flags, "allowed-headers"),
                                       .credentials = flags.on("allow-credentials")},
                              .request_ids = flags.on("enable-request-id-headers"),
                              .log_requests = flags.on("enable-log-requests")};
+  if (flags.given("allowed-hosts") || (on_loopback && options.api_keys.empty())) {
+    options.hosts = {.names = read_host_names(flags), .any_address = !on_loopback};
+  }
   if (flags.given("max-log-len")) options.max_logged_bytes = flags.size("max-log-len");
   if (options.cors.origins.empty()) {
     note_idle_flags(flags, {"allowed-methods", "allowed-headers", "allow-credentials"}, "--allowed-origins");

@@ -23,7 +23,7 @@ std::vector<std::string> read_api_keys(const Flags& flags);
 void check_api_key(const std::string& key, const char* source);
 
 // These throw an Error that names the flag, and log a notice for one that has no effect.
-http::GuardOptions read_guard_options(const Flags& flags);
+http::GuardOptions read_guard_options(const Flags& flags, bool on_loopback);
 std::optional<http::TlsOptions> read_tls_options(const Flags& flags);
 
 }  // namespace estafet

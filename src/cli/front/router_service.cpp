@@ -5,8 +5,8 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "cli/front/router_flags.h"
 #include "net/ip_address.h"
+#include "net/open_port.h"
 
 namespace estafet {
 namespace {
@@ -18,6 +18,7 @@ void start_discovery(router::Router& router, const std::string& text) {
     address->host = net::resolve_host(address->host).front().to_string();
     address->port = router.start_discovery(*address);
     log_info("Taking registrations on {}", address->to_string());
+    net::name_open_port("registrations", address->to_string(), "be sent prompts and keys");
   } catch (const Error& error) {
     fail(error.kind(), "--discovery-address: {}", error.what());
   }
@@ -25,10 +26,11 @@ void start_discovery(router::Router& router, const std::string& text) {
 
 }  // namespace
 
-RouterService::RouterService(http::EventLoop& loop, const Flags& flags, const std::string& instance_key)
+RouterService::RouterService(http::EventLoop& loop, const Flags& flags, const router::Options& options,
+                             const std::string& instance_key)
     : loop_(loop),
       door_(loop, flags, instance_key),
-      router_(loop, read_router_options(flags)),
+      router_(loop, options),
       drain_limit_(read_drain_limit(flags)),
       idle_check_(loop),
       deadline_(loop) {

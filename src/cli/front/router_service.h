@@ -14,7 +14,8 @@ namespace estafet {
 class RouterService {
  public:
   // Binds the port. Throws Error. Instances are sent `instance_key`, or if it is empty the client's own.
-  RouterService(http::EventLoop& loop, const Flags& flags, const std::string& instance_key);
+  RouterService(http::EventLoop& loop, const Flags& flags, const router::Options& options,
+                const std::string& instance_key);
 
   router::Router& router() { return router_; }
   void announce() const;

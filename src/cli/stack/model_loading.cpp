@@ -97,6 +97,7 @@ void settle_cache(const Flags& flags, std::span<const MemoryFacts> hosts, const 
   apply_snapshot_mode(flags, memory.parts, settings.engine);
   settings.api.max_model_len = size.max_model_len;
   const std::string kv_identity = fmt::format("{}-{}", identity, describe_precision(settings.backend));
+  settings.api.kv_identity = kv_identity;
   if (std::optional<TierOptions>& tiers = settings.engine.tiers) {
     tiers->identity = kv_identity;
     tiers->arithmetic = arithmetic;

@@ -38,8 +38,17 @@ void Instance::set_health(Health health) {
   health_ = health;
   if (health == Health::kUp) {
     has_been_up_ = true;
-    return;
+  } else {
+    forget_process();
   }
+}
+
+void Instance::set_card(http::ModelCard card) {
+  card_ = std::move(card);
+  forget_process();
+}
+
+void Instance::forget_process() {
   forget_prompts();
   indexes_.clear();
   conversations_.clear();

@@ -10,6 +10,7 @@
 #include "base/json.h"
 #include "base/recent_map.h"
 #include "base/types.h"
+#include "http/model_card.h"
 #include "http/url.h"
 #include "router/fleet/block_index.h"
 #include "router/fleet/prompt_key.h"
@@ -33,11 +34,15 @@ class Instance {
   const http::Url& url() const { return url_; }
   Role role() const { return role_; }
   Health health() const { return health_; }
+  // The latest that it showed, even if it is down now.
+  const http::ModelCard& card() const { return card_; }
   bool has_been_up() const { return has_been_up_; }
   bool takes_requests() const { return health_ == Health::kUp && !leaving; }
 
   // Anything but kUp forgets what it held, since it may come back as another process.
   void set_health(Health health);
+  // Forgets what it held.
+  void set_card(http::ModelCard card);
   void on_heard() { silence_ = {}; }
   // Adds to the time that it has been waited for, and returns the total.
   Duration on_silence(Duration waited) { return silence_ += waited; }
@@ -70,8 +75,11 @@ class Instance {
   std::optional<int> ranks;           // of data parallelism, once its metrics have told
 
  private:
+  void forget_process();
+
   http::Url url_;
   Role role_;
+  http::ModelCard card_;
   Health health_ = Health::kDown;
   bool has_been_up_ = false;
   Duration silence_{};

@@ -8,6 +8,7 @@
 
 #include "base/log.h"
 #include "router/fleet/instance_metrics.h"
+#include "router/json_members.h"
 
 namespace estafet::router {
 namespace {
@@ -18,11 +19,21 @@ constexpr int kQuickProbes = 600;
 // A new instance may fail this many before the log says why.
 constexpr int kSilentProbes = 20;
 constexpr size_t kMaxProbeReplyBytes = size_t{16} << 20U;
+constexpr Duration kExhaustionWarningInterval = std::chrono::seconds(10);
+
+std::string describe_refusal(const http::Response& response) {
+  constexpr size_t kMaxShownBytes = 300;
+  const Json reply = http::parse_reply(response.body);
+  const Json& message = member(member(reply, "error"), "message");
+  const std::string cause = message.is_string() ? ": " + message.get<std::string>().substr(0, kMaxShownBytes) : "";
+  return fmt::format("/health answered {}{}", response.status, cause);
+}
 
 }  // namespace
 
-Monitor::Monitor(http::EventLoop& loop, const Options& options, std::function<void(const Instance&)> on_lost)
-    : loop_(loop), options_(options), on_lost_(std::move(on_lost)) {}
+Monitor::Monitor(http::EventLoop& loop, const Options& options, Fleet& fleet,
+                 std::function<void(const Instance&)> on_lost)
+    : loop_(loop), options_(options), fleet_(fleet), on_lost_(std::move(on_lost)) {}
 
 void Monitor::watch(InstancePtr instance) { probe(watches_.emplace_back(loop_, std::move(instance))); }
 
@@ -43,11 +54,18 @@ void Monitor::set_health(Instance& instance, Health health, std::string_view rea
   }
 }
 
+void Monitor::on_exhausted(const http::CallResult& result) {
+  if (Clock::now() < warn_after_) return;
+  warn_after_ = Clock::now() + kExhaustionWarningInterval;
+  log_warning("The router is out of file descriptors, and needs up to three a request: raise `ulimit -n` ({})",
+              result.error);
+}
+
 // A probe has no timeout of its own: however late its answer, it shows that the instance was only busy.
 void Monitor::probe(Watch& watch) {
   if (watch.probe.is_running()) return;
   watch.probe =
-      http::Call(loop_, watch.instance->url(), {.path = "/health"},
+      http::Call(loop_, watch.instance->url(), {.path = "/health", .headers = {{"Accept", http::kModelCardType}}},
                  {.on_done = [this, &watch](const http::CallResult& result) { on_probe_done(watch, result); }},
                  {.max_body_bytes = kMaxProbeReplyBytes});
   tick_after(watch, kQuickInterval);
@@ -55,23 +73,48 @@ void Monitor::probe(Watch& watch) {
 
 void Monitor::on_probe_done(Watch& watch, const http::CallResult& result) {
   Instance& instance = *watch.instance;
-  const bool was_up = instance.health() == Health::kUp;
+  watch.could_probe = result.failure != http::CallFailure::kExhausted;
+  if (!watch.could_probe) {
+    on_exhausted(result);
+    return tick_after(watch, kQuickInterval);
+  }
+  bool is_new = instance.health() != Health::kUp;
   if (result.failed()) {
     set_health(instance, Health::kDown, result.error);
     if (watch.failed_probes == kSilentProbes && !instance.has_been_up()) {
       log_warning("The {} instance {} has not come up: {}", name_of(instance.role()), instance.url().to_string(),
                   result.error);
     }
+  } else if (result.response.status != 200) {
+    instance.on_heard();
+    set_health(instance, Health::kUnready, describe_refusal(result.response));
   } else {
     instance.on_heard();
-    set_health(instance, result.response.status == 200 ? Health::kUp : Health::kUnready,
-               fmt::format("/health answered {}", result.response.status));
+    set_health(instance, Health::kUp, {});
+    if (http::ModelCard card = http::read_model_card(result.response.body); card != instance.card()) {
+      is_new = true;
+      on_new_card(instance, std::move(card));
+    }
   }
   const bool up = instance.health() == Health::kUp;
   watch.failed_probes = up ? 0 : std::min(watch.failed_probes + 1, kQuickProbes);
   const bool quick = !up && watch.failed_probes < kQuickProbes;
   tick_after(watch, quick ? std::min(kQuickInterval, options_.health_interval) : options_.health_interval);
-  if (up && !was_up) on_came_up(watch);
+  if (up && is_new) on_came_up(watch);
+}
+
+void Monitor::on_new_card(Instance& instance, http::ModelCard card) {
+  fleet_.set_card(instance, std::move(card));
+  const http::ModelCard& own = instance.card();
+  if (own.names.empty() || options_.one_model) return;
+  for (const InstancePtr& other : fleet_.members()) {
+    const http::ModelCard& theirs = other->card();
+    if (theirs.names.empty() || !theirs.may_serve(own.names.front()) || theirs.identity == own.identity) continue;
+    log_warning("{} and {} both serve {}, with different {}. No stream moves between them", instance.url().to_string(),
+                other->url().to_string(), own.names.front(),
+                theirs.weights == own.weights ? "chat templates" : "weights or precisions");
+    return;
+  }
 }
 
 void Monitor::on_came_up(Watch& watch) {
@@ -119,7 +162,7 @@ void Monitor::tick(Watch& watch, Duration waited) {
     watches_.remove_if([gone = &watch](const Watch& other) { return &other == gone; });
     return;
   }
-  const bool silent = watch.probe.is_running() || instance.health() == Health::kDown;
+  const bool silent = watch.probe.is_running() || (instance.health() == Health::kDown && watch.could_probe);
   if (silent && instance.on_silence(waited) >= options_.health_timeout) {
     set_health(instance, Health::kDown, fmt::format("no answer for {} s", to_seconds(options_.health_timeout)));
     instance.on_heard();

@@ -8,21 +8,23 @@
 
 #include "http/client.h"
 #include "http/event_loop.h"
-#include "router/fleet/instance.h"
+#include "router/fleet/fleet.h"
 #include "router/options.h"
 
 namespace estafet::router {
 
-// Checks the health of instances.
+// Checks the health of instances, and learns their models.
 class Monitor {
  public:
   // `on_lost` is called for an instance that has been silent for the health timeout.
-  Monitor(http::EventLoop& loop, const Options& options, std::function<void(const Instance&)> on_lost);
+  Monitor(http::EventLoop& loop, const Options& options, Fleet& fleet, std::function<void(const Instance&)> on_lost);
 
   // Until it is leaving and has no request.
   void watch(InstancePtr instance);
   void check_now(const Instance& instance);
   void set_health(Instance& instance, Health health, std::string_view reason);
+  // A call could not be made for the router's own lack of descriptors, which says nothing about any instance.
+  void on_exhausted(const http::CallResult& result);
 
  private:
   struct Watch {
@@ -36,10 +38,12 @@ class Monitor {
     // Batches may still be queued on the loop when their subscribers end.
     std::shared_ptr<Instance*> subscribed;
     int failed_probes = 0;
+    bool could_probe = true;
   };
 
   void probe(Watch& watch);
   void on_probe_done(Watch& watch, const http::CallResult& result);
+  void on_new_card(Instance& instance, http::ModelCard card);
   void on_came_up(Watch& watch);
   void subscribe(Watch& watch, const std::vector<messaging::EventSource>& sources);
   void tick_after(Watch& watch, Duration delay);
@@ -47,8 +51,10 @@ class Monitor {
 
   http::EventLoop& loop_;
   Options options_;
+  Fleet& fleet_;
   std::function<void(const Instance&)> on_lost_;
   std::list<Watch> watches_;
+  Time warn_after_;
 };
 
 }  // namespace estafet::router

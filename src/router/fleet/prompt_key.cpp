@@ -6,6 +6,7 @@
 
 #include "base/hash.h"
 #include "base/types.h"
+#include "http/request_headers.h"
 #include "router/json_members.h"
 
 namespace estafet::router {
@@ -73,12 +74,11 @@ std::vector<TokenId> ids_in(const Json& list) {
   return ids;
 }
 
-PromptKey make_prompt_key(const Json& body) {
+PromptKey make_prompt_key(const Json& body, std::string_view cache_scope) {
   KeyBuilder builder;
-  builder.key.salt = text_of(member(body, "cache_salt"));
-  for (const char* name : {"cache_salt", "chat_template", "chat_template_kwargs"}) {
-    builder.mix(text_of(member(body, name)));
-  }
+  builder.key.salt = http::salt_in_scope(cache_scope, text_of(member(body, "cache_salt")));
+  builder.mix(builder.key.salt);
+  for (const char* name : {"chat_template", "chat_template_kwargs"}) builder.mix(text_of(member(body, name)));
   const Json& prompt = member(body, "prompt");
   if (const Json& messages = member(body, "messages"); messages.is_array() && prompt.is_null()) {
     builder.add(text_of(member(body, "tools")), /*open_end=*/false);

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/json_fwd.h"
@@ -33,7 +34,7 @@ struct PromptKey {
 };
 
 // Accepts any JSON: it is for an instance to say what is wrong with a request.
-PromptKey make_prompt_key(const Json& body);
+PromptKey make_prompt_key(const Json& body, std::string_view cache_scope = {});
 
 // Empty unless `list` is one. What is not an id counts as 0.
 std::vector<TokenId> ids_in(const Json& list);

@@ -24,14 +24,16 @@ bool scores_prompt(const Json& body) {
 
 }  // namespace
 
-ClientRequest::ClientRequest(const http::Request& request, uint64_t spare_seed, translation::Translator* translator)
+ClientRequest::ClientRequest(const http::Request& request, uint64_t spare_seed, translation::Translator* translator,
+                             std::string_view cache_scope)
     : path_(translator != nullptr ? "/v1/chat/completions" : request.path),
       headers_(passed_headers(request)),
       rank_(http::find_pinned_rank(request.headers)) {
   Json body = parse_json(request.body, "the request body");
   if (!body.is_object()) fail(ErrorKind::kInvalid, "the request body must be a JSON object");
   if (translator != nullptr) body = translator->read_request(body);
-  key_ = make_prompt_key(body);
+  model_ = model_named_in(body);
+  key_ = make_prompt_key(body, cache_scope);
   id_ = read_client_id(request, body);
   can_be_split_ = !scores_prompt(body);
   // Anything but false goes on as it is, for the instance to judge.
@@ -39,11 +41,12 @@ ClientRequest::ClientRequest(const http::Request& request, uint64_t spare_seed, 
   wants_token_ids_ = !token_ids.is_null() && token_ids != false;
 
   if (member(body, "stream") == true) {
-    if (!wants_token_ids_) body["return_token_ids"] = true;
+    decode_members_["estafet_output_token_ids"] = true;
     body["estafet_spare_seed"] = spare_seed >> 1U;
   }
   body.erase("kv_transfer_params");
   body.erase("estafet_resume");
+  body.erase("estafet_output_token_ids");
   for (const char* name : {"stream", "stream_options", "max_tokens", "max_completion_tokens", "min_tokens",
                            "min_completion_tokens", "return_token_ids"}) {
     if (!body.contains(name)) continue;
@@ -84,9 +87,17 @@ http::Request ClientRequest::leg(const std::string& leg_id, const Json& members,
   return request;
 }
 
+std::string model_named_in(const Json& body) {
+  const Json& model = member(body, "model");
+  return model.is_string() ? model.get<std::string>() : "";
+}
+
 http::Headers passed_headers(const http::Request& request) {
-  const auto authorization = request.header("Authorization");
-  return authorization ? http::Headers{{"Authorization", std::string(*authorization)}} : http::Headers{};
+  http::Headers passed;
+  for (const char* name : {"Authorization", http::kCacheScopeHeader}) {
+    if (const auto value = request.header(name)) passed.emplace_back(name, *value);
+  }
+  return passed;
 }
 
 Json push_source_of(const Json& ticket) {

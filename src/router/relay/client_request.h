@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "base/json.h"
 #include "http/message.h"
@@ -16,8 +17,11 @@ namespace estafet::router {
 class ClientRequest {
  public:
   // A stream with no seed gets `spare_seed`, so that it can be resumed. Throws if the body is not a JSON object.
-  // With a translator, its legs are chat completions.
-  ClientRequest(const http::Request& request, uint64_t spare_seed, translation::Translator* translator = nullptr);
+  // With a translator, its legs are chat completions. `cache_scope` is the one that the instances will give it.
+  ClientRequest(const http::Request& request, uint64_t spare_seed, translation::Translator* translator = nullptr,
+                std::string_view cache_scope = {});
+
+  const std::string& model() const { return model_; }
 
   const PromptKey& key() const { return key_; }
   const http::Headers& headers() const { return headers_; }
@@ -38,6 +42,7 @@ class ClientRequest {
 
   std::string path_;
   http::Headers headers_;
+  std::string model_;
   PromptKey key_;
   std::optional<std::string> id_;
   std::optional<int> rank_;
@@ -47,6 +52,9 @@ class ClientRequest {
   std::string shared_text_;
   Json decode_members_ = Json::object();
 };
+
+// Empty if the body names none.
+std::string model_named_in(const Json& body);
 
 // The headers of a client's request that an instance should see.
 http::Headers passed_headers(const http::Request& request);

@@ -15,10 +15,10 @@ static_assert(kKeyBlockTokens == TokenChain::kLinkTokens);
 constexpr http::CallOptions kTokenizeCall{.timeout = std::chrono::seconds(2), .max_body_bytes = size_t{16} << 20U};
 
 // The least busy of those that publish events, or null.
-InstancePtr choose_tokenizer(const Fleet& fleet) {
+InstancePtr choose_tokenizer(const Fleet& fleet, const std::string& model) {
   InstancePtr best;
-  for (const InstancePtr& instance : fleet.members()) {
-    if (!instance->publishes_events() || !instance->takes_requests() || instance->is_late()) continue;
+  for (const InstancePtr& instance : fleet.candidates({.model = model})) {
+    if (!instance->publishes_events() || instance->is_late()) continue;
     if (!best || instance->load < best->load) best = instance;
   }
   return best;
@@ -35,7 +35,7 @@ std::vector<uint64_t> links_of(std::span<const TokenId> ids, std::string_view sa
 
 void KeyResolver::start(Context& context, const ClientRequest& request, http::Task done) {
   state_ = std::make_shared<State>(request.key());
-  const InstancePtr tokenizer = choose_tokenizer(context.fleet);
+  const InstancePtr tokenizer = choose_tokenizer(context.fleet, request.model());
   if (!tokenizer) return done();
   state_->done = std::move(done);
   if (!key().is_one_text) return name_blocks(context, "{}");

@@ -30,7 +30,7 @@ Prefill::Prefill(Context& context, InstancePtr instance, std::shared_ptr<const C
 void Prefill::start(const std::string& leg_id, std::function<void(Outcome)> on_outcome) {
   context_.jobs.insert(shared_from_this());
   on_outcome_ = std::move(on_outcome);
-  const Json conversation = context_.fleet.take_conversation(request_->key(), unix_time());
+  const Json conversation = context_.fleet.take_conversation(request_->key(), unix_time(), instance_->card().weights);
   leg_.emplace(context_, instance_, request_->prefill_leg(leg_id, conversation, instance_->ranks),
                http::CallHandlers{.on_done = [this](const http::CallResult& result) { on_reply(result); }});
 }
@@ -53,6 +53,8 @@ void Prefill::on_reply(const http::CallResult& result) {
     if (Json ticket = take_member(reply, "kv_transfer_params"); ticket.is_object() && !ticket.empty()) {
       ticket_ = std::move(ticket);
     }
+    const Json& cached = member(member(member(reply, "usage"), "prompt_tokens_details"), "cached_tokens");
+    if (cached.is_number_integer()) cached_tokens_ = cached.get<int64_t>();
     instance_->remember_prompt(request_->key());
     instance_->push_source = push_source_of(ticket_);
   }
@@ -78,7 +80,7 @@ void Prefill::settle() {
     return;
   }
   ++context_.counters.released_tickets;
-  const InstancePtr decode = context_.fleet.choose(Role::kDecode, {});
+  const InstancePtr decode = context_.fleet.choose(Role::kDecode, {}, {.weights = instance_->card().weights});
   release_through(decode && !decode->is_late() ? decode : instance_);
 }
 
@@ -91,7 +93,7 @@ void Prefill::release_through(const InstancePtr& courier) {
   };
   http::Request request = release_request(ticket_, request_->key().prompts);
   request.headers = request_->headers();
-  leg_.emplace(context_, courier, request, http::CallHandlers{.on_done = on_done});
+  leg_.emplace(context_, courier, std::move(request), http::CallHandlers{.on_done = on_done});
   leg_->give_up_after(kCleanUpTimeout);
 }
 

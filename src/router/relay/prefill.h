@@ -30,6 +30,8 @@ class Prefill final : public Job, public std::enable_shared_from_this<Prefill> {
   const InstancePtr& instance() const { return instance_; }
   // Null until kDone.
   const Json& ticket() const { return ticket_; }
+  // How much of the prompt the instance found in its caches. 0 until kDone.
+  int64_t cached_tokens() const { return cached_tokens_; }
   // For a decode leg that starts at the same time. Null unless the instance is known to push.
   Json promise_ticket(const std::string& leg_id);
   // The promised ticket turned out to name another process.
@@ -52,6 +54,7 @@ class Prefill final : public Job, public std::enable_shared_from_this<Prefill> {
   std::optional<Leg> leg_;
   Json promised_source_;
   Json ticket_;
+  int64_t cached_tokens_ = 0;
   bool collected_ = false;
 };
 

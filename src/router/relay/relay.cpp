@@ -1,5 +1,6 @@
 #include "router/relay/relay.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/hash.h"
@@ -25,7 +26,8 @@ Relay::~Relay() {
   context_.held_body_bytes -= body_bytes_;
 }
 
-void Relay::start(http::Request request, uint64_t spare_seed, std::shared_ptr<translation::Translator> translator) {
+void Relay::start(http::Request request, uint64_t spare_seed, std::shared_ptr<translation::Translator> translator,
+                  std::string cache_scope) {
   context_.jobs.insert(shared_from_this());
   struct Reading {
     std::shared_ptr<const ClientRequest> request;
@@ -34,9 +36,10 @@ void Relay::start(http::Request request, uint64_t spare_seed, std::shared_ptr<tr
   const auto reading = std::make_shared<Reading>();
   context_.run_json_work(
       body_bytes_,
-      [reading, request = std::move(request), spare_seed, translator = std::move(translator)] {
+      [reading, request = std::move(request), spare_seed, translator = std::move(translator),
+       scope = std::move(cache_scope)] {
         try {
-          reading->request = std::make_shared<const ClientRequest>(request, spare_seed, translator.get());
+          reading->request = std::make_shared<const ClientRequest>(request, spare_seed, translator.get(), scope);
         } catch (const std::exception& error) {
           reading->error = http::error_response(error);
         }
@@ -56,6 +59,7 @@ void Relay::begin(std::shared_ptr<const ClientRequest> request) {
   });
   request_ = std::move(request);
   transcript_.emplace(request_->id(), request_->wants_token_ids());
+  needs_.model = request_->model();
   may_split_ = request_->can_be_split();
   resolver_.start(context_, *request_, [this] { attempt(); });
 }
@@ -63,12 +67,12 @@ void Relay::begin(std::shared_ptr<const ClientRequest> request) {
 void Relay::attempt() {
   drop_legs();
   Fleet& fleet = context_.fleet;
-  server_ = fleet.choose_server(resolver_.key(), avoid_);
+  server_ = fleet.choose_server(resolver_.key(), needs_);
   if (!server_) return wait_for_instance();
   // New for each attempt: it names the lease, and an old lease may still be on its way out.
   leg_id_ = random_hex(32);
   const InstancePtr helper =
-      may_split_ ? fleet.choose_prefill(resolver_.key(), *server_, context_.options.split_threshold, avoid_) : nullptr;
+      may_split_ ? fleet.choose_prefill(resolver_.key(), *server_, context_.options.split_threshold, needs_) : nullptr;
   if (!helper) return start_decode(nullptr);
 
   prefill_ = std::make_shared<Prefill>(context_, helper, request_);
@@ -80,16 +84,23 @@ void Relay::attempt() {
 }
 
 void Relay::wait_for_instance() {
-  const auto delay = budget_.next_wait(Clock::now(), /*refused=*/context_.fleet.can_serve());
-  if (!delay) return fail_with(last_error_.value_or(no_instance_response()));
-  avoid_.clear();
-  pause_.start(*delay, [this] { attempt(); });
+  needs_.avoid.clear();
+  const bool refused = !context_.fleet.candidates(needs_).empty();
+  if (const auto delay = budget_.next_wait(Clock::now(), refused)) return pause_.start(*delay, [this] { attempt(); });
+  if (!refused && needs_.identity && context_.fleet.can_serve()) {
+    return fail_with(http::error_response(503, "no instance that is up has the weights that began this stream"));
+  }
+  fail_with(last_error_.value_or(no_instance_response()));
 }
 
 void Relay::on_prefill(Prefill::Outcome outcome) {
+  if (outcome == Prefill::Outcome::kDone) {
+    cached_tokens_ = std::min(prefill_->cached_tokens(), cached_tokens_.value_or(prefill_->cached_tokens()));
+    transcript_->cap_cached_tokens(*cached_tokens_);
+  }
   if (accepted_) return std::exchange(prefill_, nullptr)->leave();
   if (outcome == Prefill::Outcome::kRefused) may_split_ = false;
-  if (outcome == Prefill::Outcome::kFailed) avoid_.push_back(prefill_->instance());
+  if (outcome == Prefill::Outcome::kFailed) needs_.avoid.push_back(prefill_->instance());
   if (outcome != Prefill::Outcome::kDone || prefill_->broke_promise()) {
     // Going in sequence next time ends the matter, even if several servers share one URL.
     if (prefill_->broke_promise()) prefill_->instance()->push_source = nullptr;
@@ -97,7 +108,12 @@ void Relay::on_prefill(Prefill::Outcome outcome) {
   }
   if (decode_) return;
   reservation_.reset();
-  if (!server_->takes_requests()) server_ = context_.fleet.choose(Role::kDecode, resolver_.key(), avoid_);
+  // Its health and its model may have changed meanwhile.
+  Needs pairing = needs_;
+  pairing.weights = prefill_->instance()->card().weights;
+  if (std::ranges::count(context_.fleet.candidates(pairing), server_) == 0) {
+    server_ = context_.fleet.choose(Role::kDecode, resolver_.key(), pairing);
+  }
   if (!server_) return attempt();
   start_decode(prefill_->ticket());
 }
@@ -107,6 +123,8 @@ void Relay::start_decode(const Json& ticket) {
   ++(ticket.is_null() ? context_.counters.plain_legs : context_.counters.split_legs);
   if (!resume.is_null()) ++context_.counters.resumed_streams;
   transcript_->begin_leg(leg_id_);
+  if (!ticket.is_null()) transcript_->cap_cached_tokens(cached_tokens_.value_or(0));
+  leg_identity_ = server_->card().identity;
   events_ = http::SseParser();
   decode_.emplace(
       context_, server_, request_->decode_leg(leg_id_, ticket, resume),
@@ -148,16 +166,23 @@ bool Relay::on_event(const std::string& data) {
     return false;
   }
   const int64_t tokens = transcript_->tokens();
+  needs_.identity = leg_identity_;
   if (const auto text = transcript_->pass_chunk(std::move(chunk))) write_event(*text);
   server_->remember_conversation(request_->key(), transcript_->take_ticket());
   if (transcript_->tokens() > tokens) {
     budget_.on_progress();
-    avoid_.clear();
+    needs_.avoid.clear();
+    failed_.clear();
   }
   return true;
 }
 
 void Relay::on_decode_done(http::CallResult result) {
+  if (result.failure == http::CallFailure::kExhausted) {
+    drop_legs();
+    last_error_ = failure_response(result);
+    return wait_for_instance();
+  }
   if (result.failed()) {
     return retry(failure_response(result),
                  /*interrupted=*/result.failure != http::CallFailure::kUnreachable);
@@ -190,12 +215,24 @@ void Relay::pass_whole(http::Response response) {
 }
 
 void Relay::on_refusal(http::Response response) {
-  avoid_.push_back(server_);
+  const Fleet& fleet = context_.fleet;
   const bool streaming = reply_->is_streaming();
-  if (!should_retry(response.status, streaming, context_.fleet.has(Role::kDecode, avoid_))) {
+  needs_.avoid.push_back(server_);
+  if (!streaming && response.status == 404 && !needs_.model.empty() && !fleet.has_model(needs_.model)) {
     return fail_with(std::move(response));
   }
-  retry(std::move(response), /*interrupted=*/accepted_);
+  // What makes a request invalid on one instance does so on all, but for the length of their contexts.
+  if (!streaming && response.status == 400) needs_.context_beyond = server_->card().max_model_len;
+  const bool broke = response.status >= 500 && response.status != 503;
+  if (!should_retry({.status = response.status,
+                     .stream_began = streaming,
+                     .repeated = std::ranges::count(failed_, server_) > 0,
+                     .other_decode = fleet.has(Role::kDecode, needs_),
+                     .other_server = !fleet.candidates(needs_).empty()})) {
+    return fail_with(std::move(response));
+  }
+  if (broke) failed_.push_back(server_);
+  retry(std::move(response), /*interrupted=*/accepted_ || broke);
 }
 
 void Relay::retry(http::Response error, bool interrupted) {
@@ -204,7 +241,7 @@ void Relay::retry(http::Response error, bool interrupted) {
   ++context_.counters.retries;
   if (reply_->is_streaming()) log_info("Resuming a stream after {} tokens", transcript_->tokens());
   last_error_ = std::move(error);
-  avoid_.push_back(server_);
+  needs_.avoid.push_back(server_);
   attempt();
 }
 

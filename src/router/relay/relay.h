@@ -25,7 +25,8 @@ class Relay final : public Job, public std::enable_shared_from_this<Relay> {
   Relay(Context& context, http::ReplyPtr reply, size_t body_bytes);
   ~Relay() override;
 
-  void start(http::Request request, uint64_t spare_seed, std::shared_ptr<translation::Translator> translator);
+  void start(http::Request request, uint64_t spare_seed, std::shared_ptr<translation::Translator> translator,
+             std::string cache_scope);
 
  private:
   void begin(std::shared_ptr<const ClientRequest> request);
@@ -56,7 +57,10 @@ class Relay final : public Job, public std::enable_shared_from_this<Relay> {
   KeyResolver resolver_;
   std::optional<Transcript> transcript_;
   RetryBudget budget_;
-  std::vector<InstancePtr> avoid_;
+  Needs needs_;
+  std::vector<InstancePtr> failed_;  // with a status of 500 or more, but not 503
+  // The least that a prefill leg found cached. A later one may find an earlier one's work.
+  std::optional<int64_t> cached_tokens_;
   bool may_split_ = true;
   std::optional<http::Response> last_error_;
   http::Timer pause_;
@@ -64,6 +68,7 @@ class Relay final : public Job, public std::enable_shared_from_this<Relay> {
   // The current attempt.
   std::string leg_id_;
   InstancePtr server_;
+  std::string leg_identity_;
   std::optional<Claim> reservation_;  // of the server, while the prefill leg runs first
   std::shared_ptr<Prefill> prefill_;
   std::optional<Leg> decode_;

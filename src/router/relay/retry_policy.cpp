@@ -5,12 +5,14 @@
 
 namespace estafet::router {
 
-bool should_retry(int status, bool stream_began, bool other_decode) {
-  if (status == 503) return true;
-  const bool fault_of_instance = status == 429 || status >= 500;
-  // A request that one instance accepted can only be refused by another for that one's own limits.
-  if (stream_began) return fault_of_instance || other_decode;
-  return fault_of_instance && other_decode;
+bool should_retry(const Refusal& refusal) {
+  if (refusal.status == 503) return true;
+  // An instance that has just broken is worth waiting for. One that stays up and fails again is not.
+  if (refusal.status >= 500) return refusal.other_server || !refusal.repeated;
+  // The request has been accepted once, so any refusal is for the instance's own limits.
+  if (refusal.stream_began) return refusal.status == 429 || refusal.other_server;
+  // A prefill instance is not asked: it would take decode's overload, and its limits are meant for prompts.
+  return refusal.other_decode;
 }
 
 bool RetryBudget::spend_retry(bool interrupted) {

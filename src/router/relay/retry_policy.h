@@ -7,8 +7,17 @@
 
 namespace estafet::router {
 
-// Whether a decode leg's error status is worth another leg. `other_decode` says that an untried decode instance is up.
-bool should_retry(int status, bool stream_began, bool other_decode);
+// A decode leg's error status, and where else the request could go.
+struct Refusal {
+  int status = 0;
+  bool stream_began = false;
+  bool repeated = false;  // the same instance has failed this request before
+  // Untried instances that could take the request are up: one for decode, one of any role.
+  bool other_decode = false;
+  bool other_server = false;
+};
+
+bool should_retry(const Refusal& refusal);
 
 // How often, and for how long, one request may be tried again.
 class RetryBudget {

@@ -50,6 +50,10 @@ Json Transcript::resume_point() const {
 
 void Transcript::rewrite_envelope(Json& reply) {
   ticket_ = take_member(reply, "kv_transfer_params");
+  const Json& cached = member(member(member(reply, "usage"), "prompt_tokens_details"), "cached_tokens");
+  if (cached_tokens_cap_ && cached.is_number_integer() && cached > *cached_tokens_cap_) {
+    reply["usage"]["prompt_tokens_details"]["cached_tokens"] = *cached_tokens_cap_;
+  }
   if (!member(reply, "id").is_string()) return;
   if (id_.is_null()) {
     auto id = reply["id"].get<std::string>();

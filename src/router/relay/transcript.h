@@ -21,6 +21,8 @@ class Transcript {
       : client_id_(std::move(client_id)), wants_token_ids_(wants_token_ids) {}
 
   void begin_leg(std::string leg_id) { leg_id_ = std::move(leg_id); }
+  // A decode leg counts what it fetched as cached, though the request's own prefill leg may have computed it.
+  void cap_cached_tokens(int64_t cap) { cached_tokens_cap_ = cap; }
 
   // The text to send for one chunk of a stream, or nothing if the client has had it. Throws if it is malformed.
   std::optional<std::string> pass_chunk(Json chunk);
@@ -58,6 +60,7 @@ class Transcript {
   Json ticket_;
   std::map<int, Choice> choices_;
   int64_t tokens_ = 0;
+  std::optional<int64_t> cached_tokens_cap_;
   bool has_usage_ = false;
   bool can_resume_ = true;
 };

@@ -13,6 +13,9 @@ namespace estafet::router {
 namespace {
 
 using namespace std::chrono_literals;
+using testing::ElementsAre;
+using testing::IsEmpty;
+using testing::SizeIs;
 
 PromptKey key_of_ids(int count, int first = 0, const Json& salt = nullptr) {
   std::vector<int> ids(count);
@@ -31,6 +34,12 @@ class FleetTest : public testing::Test {
   InstancePtr add(Role role) {
     InstancePtr instance = fleet.add({{"127.0.0.1", ++port}}, role);
     instance->set_health(Health::kUp);
+    return instance;
+  }
+
+  InstancePtr add(Role role, const std::string& name, const std::string& weights, int max_model_len = 100) {
+    InstancePtr instance = add(role);
+    fleet.set_card(*instance, {{name}, weights, weights + " with a template", max_model_len});
     return instance;
   }
 
@@ -95,7 +104,7 @@ TEST_F(FleetTest, EqualsTakeTurnsAndTheLessLoadedWins) {
   for (const InstancePtr& expected : {first, second, first}) EXPECT_EQ(fleet.choose_server({}), expected);
   const Claim busy(second);
   EXPECT_EQ(fleet.choose_server({}), first);
-  EXPECT_EQ(fleet.choose_server({}, std::vector{first}), second);
+  EXPECT_EQ(fleet.choose_server({}, {.avoid = {first}}), second);
 }
 
 TEST_F(FleetTest, ACachedPrefixAttractsRequestsUntilItsInstanceIsBusyOrLate) {
@@ -148,6 +157,57 @@ TEST_F(FleetTest, AConversationsTicketGoesOnceToItsNextTurn) {
   EXPECT_TRUE(fleet.take_conversation(next_turn, 50).is_null());
   decode->remember_conversation(key_of_chat({"system", "hi"}), ticket);
   EXPECT_TRUE(fleet.take_conversation(next_turn, 150).is_null());
+}
+
+TEST_F(FleetTest, ARequestGoesOnlyToItsModel) {
+  const InstancePtr first = add(Role::kDecode, "a", "1");
+  const InstancePtr second = add(Role::kDecode, "b", "2");
+  const InstancePtr renamed = add(Role::kDecode, "c", "1");
+  EXPECT_THAT(fleet.candidates({.model = "b"}), ElementsAre(second));
+  EXPECT_THAT(fleet.candidates({}), ElementsAre(first, renamed));
+  EXPECT_THAT(fleet.candidates({.model = "nobody's"}), SizeIs(3));
+  first->set_health(Health::kDown);
+  renamed->set_health(Health::kDown);
+  EXPECT_THAT(fleet.candidates({.model = "a"}), IsEmpty());
+  EXPECT_THAT(fleet.candidates({}), IsEmpty());
+}
+
+TEST_F(FleetTest, StreamsAndKvStayWithTheirWeights) {
+  add(Role::kPrefill, "a", "2");
+  const InstancePtr decode = add(Role::kDecode, "a", "1");
+  EXPECT_THAT(fleet.candidates({.model = "a", .identity = decode->card().identity}), ElementsAre(decode));
+  EXPECT_EQ(fleet.choose_prefill(key_of_ids(99), *decode, 0), nullptr);
+  const InstancePtr prefill = add(Role::kPrefill, "another name", "1");
+  EXPECT_EQ(fleet.choose_prefill(key_of_ids(99), *decode, 0), prefill);
+  EXPECT_EQ(fleet.choose_prefill(key_of_ids(99), *decode, 0, {.model = "a"}), nullptr);
+}
+
+TEST_F(FleetTest, ARequestThatWasTooLongGoesOnlyToALongerContext) {
+  add(Role::kDecode, "a", "1", 100);
+  const InstancePtr longer = add(Role::kDecode, "a", "1", 101);
+  EXPECT_THAT(fleet.candidates({.context_beyond = 100}), ElementsAre(longer));
+}
+
+TEST_F(FleetTest, WithOneModelLaterWeightsStandBy) {
+  fleet = Fleet(/*one_model=*/true);
+  const InstancePtr early = add(Role::kPrefill, "a", "1");
+  const InstancePtr late = add(Role::kDecode, "a", "2");
+  EXPECT_TRUE(fleet.stands_by(*late));
+  EXPECT_THAT(fleet.candidates({.model = "a"}), ElementsAre(early));
+  EXPECT_THAT(fleet.candidates({}), ElementsAre(early));
+  early->set_health(Health::kDown);
+  EXPECT_THAT(fleet.candidates({}), ElementsAre(late));
+  early->set_health(Health::kUp);
+  EXPECT_THAT(fleet.candidates({.identity = late->card().identity}), ElementsAre(late));
+}
+
+TEST_F(FleetTest, GuessesDoNotCrossCacheScopes) {
+  const Json body = {{"prompt", std::string(400, 'a')}};
+  const InstancePtr instance = add(Role::kDecode);
+  instance->remember_prompt(make_prompt_key(body, "one"));
+  EXPECT_EQ(instance->cached_tokens(make_prompt_key(body, "one")), 96);
+  EXPECT_EQ(instance->cached_tokens(make_prompt_key(body, "two")), 0);
+  EXPECT_EQ(instance->cached_tokens(make_prompt_key(body)), 0);
 }
 
 TEST(CacheTokens, AreReadFromTheMetrics) {

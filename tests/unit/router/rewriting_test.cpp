@@ -59,7 +59,7 @@ TEST(ClientRequest, AStreamIsMadeResumable) {
   const ClientRequest request = client_request(R"({"stream": true, "seed": 18446744073709551615})");
   EXPECT_FALSE(request.wants_token_ids());
   EXPECT_EQ(unordered(request.decode_leg("leg", nullptr, nullptr).body), unordered(R"({
-      "stream": true, "seed": 18446744073709551615, "estafet_spare_seed": 7, "return_token_ids": true})"));
+      "stream": true, "seed": 18446744073709551615, "estafet_spare_seed": 7, "estafet_output_token_ids": true})"));
 }
 
 TEST(ClientRequest, ScoringIsNotSplit) {

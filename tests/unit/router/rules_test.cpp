@@ -11,16 +11,22 @@ namespace {
 
 using namespace std::chrono_literals;
 
-TEST(RetryPolicy, OnlyAnInstancesOwnFaultIsTriedElsewhere) {
-  EXPECT_FALSE(should_retry(400, /*stream_began=*/false, /*other_decode=*/true));
-  EXPECT_TRUE(should_retry(503, false, false));
-  for (const int status : {429, 500}) {
-    EXPECT_TRUE(should_retry(status, false, true));
-    EXPECT_FALSE(should_retry(status, false, false));
-    EXPECT_TRUE(should_retry(status, true, false));
+TEST(RetryPolicy, ABrokenInstanceLosesTheRequestToAnyOtherOrIsWaitedFor) {
+  EXPECT_TRUE(should_retry({.status = 503, .repeated = true}));
+  for (const int status : {500, 502, 599}) {
+    EXPECT_TRUE(should_retry({.status = status}));
+    EXPECT_TRUE(should_retry({.status = status, .repeated = true, .other_server = true}));
+    EXPECT_FALSE(should_retry({.status = status, .repeated = true}));
   }
-  EXPECT_TRUE(should_retry(400, true, true));
-  EXPECT_FALSE(should_retry(400, true, false));
+}
+
+TEST(RetryPolicy, ARefusalMovesOnlyAmongDecodeInstancesUntilAStreamHasBegun) {
+  for (const int status : {400, 401, 404, 429}) {
+    EXPECT_TRUE(should_retry({.status = status, .other_decode = true, .other_server = true}));
+    EXPECT_FALSE(should_retry({.status = status, .other_server = true}));
+    EXPECT_TRUE(should_retry({.status = status, .stream_began = true, .other_server = true}));
+    EXPECT_EQ(should_retry({.status = status, .stream_began = true}), status == 429);
+  }
 }
 
 TEST(RetryBudget, RunsOutUnlessTokensAreGained) {

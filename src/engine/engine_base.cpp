@@ -54,12 +54,12 @@ EngineBase::EngineBase(CacheLayout layout, const EngineOptions& options, EngineO
         core_.planner().on_mask(sequence, std::move(mask));
       })),
       core_(
-          options, layout_, [this](int pool, Range pages) { discard(/*staged=*/false, pool, pages); }, *mask_maker_,
-          observer, std::move(now), transport_ ? transport_->endpoint() : Endpoint{}) {
+          options, layout_, [this](int pool, Range pages) { discard_or_fail(/*staged=*/false, pool, pages); },
+          *mask_maker_, observer, std::move(now), transport_ ? transport_->endpoint() : Endpoint{}) {
   ESTAFET_CHECK(options.transfer.has_value() == (transport_ != nullptr));
   if (const PageGeometry staging = options.staging_geometry(); staging.pages > 0) {
-    exchange()->holder.add_staging_pool(staging,
-                                        [this](int pool, Range pages) { discard(/*staged=*/true, pool, pages); });
+    exchange()->holder.add_staging_pool(
+        staging, [this](int pool, Range pages) { discard_or_fail(/*staged=*/true, pool, pages); });
   }
   if (!options.trace_file.empty()) trace_.emplace(options.trace_file, core_.now());
   if (!options.tiers) return;
@@ -120,9 +120,19 @@ void EngineBase::stop() {
   if (transport_) transport_->wake();
 }
 
+// The pools are in the middle of a change, so a device's fault waits for the next step.
+void EngineBase::discard_or_fail(bool staged, int pool, Range pages) {
+  try {
+    discard(staged, pool, pages);
+  } catch (const Error&) {
+    discard_fault_ = std::current_exception();
+  }
+}
+
 std::optional<Step> EngineBase::take_step() {
   if (core_.planner().masks_come_first()) mask_maker_->wait(now() + kMaskGrace);
   const Change change(*this, Change::By::kSteps);
+  if (discard_fault_) std::rethrow_exception(discard_fault_);
   return stopping_ ? std::nullopt : core_.take_step();
 }
 

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <exception>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -74,6 +75,7 @@ class EngineBase : public Engine, protected TransportListener {
   class Change;
 
   Exchange* exchange() { return core_.peers().exchange(); }
+  void discard_or_fail(bool staged, int pool, Range pages);
   void empty_outbox();
 
   CacheLayout layout_;
@@ -86,6 +88,7 @@ class EngineBase : public Engine, protected TransportListener {
   std::atomic<bool> has_changed_ = false;
   Time last_tick_;
   bool stopping_ = false;
+  std::exception_ptr discard_fault_;
   std::unique_ptr<TierTaskRunner> tier_runner_;  // for the tiers
 };
 

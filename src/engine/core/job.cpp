@@ -44,7 +44,7 @@ SequenceSpec Job::spec(int choice) const {
 }
 
 MaskSource Job::first_mask_source(int choice) const {
-  return {request_.constraints[choice], request_.resumed_output[choice], slow_masks_};
+  return {request_.constraints[choice], request_.resumed_output[choice]};
 }
 
 void Job::describe(StepEntry& entry, Time now) {

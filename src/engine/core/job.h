@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <map>
 #include <memory>
 #include <optional>
@@ -37,6 +36,7 @@ class Job {
   // For a choice that has not run yet.
   SequenceSpec spec(int choice) const;
   MaskSource first_mask_source(int choice) const;
+  const std::shared_ptr<MaskPace>& mask_pace() const { return mask_pace_; }
   // Fills in what the entry's chunk samples and scores, and the longest draft that could follow it.
   void describe(StepEntry& entry, Time now);
   // Why the choice goes no further than the tokens that it has, if so.
@@ -74,7 +74,7 @@ class Job {
   RequestId id_;
   Request request_;
   std::shared_ptr<const SamplingParams> sampling_;
-  std::shared_ptr<std::atomic<bool>> slow_masks_ = std::make_shared<std::atomic<bool>>(false);
+  std::shared_ptr<MaskPace> mask_pace_ = std::make_shared<MaskPace>();
   TokenChain prompt_;
   bool prefix_caching_;
   bool has_tiers_;

@@ -105,7 +105,8 @@ void StepPlanner::go_on(SequenceId sequence, TokenId token, std::span<const Toke
 }
 
 void StepPlanner::on_admitted(const Job& job, SequenceId sequence) {
-  if (!job.request().constraints.empty()) masks_.open(sequence, job.first_mask_source(job.choice_of(sequence)));
+  if (job.request().constraints.empty()) return;
+  masks_.open(sequence, job.first_mask_source(job.choice_of(sequence)), job.mask_pace());
 }
 
 void StepPlanner::forget(const Job& job, SequenceId sequence) {

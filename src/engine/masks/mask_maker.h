@@ -17,13 +17,18 @@ inline constexpr Duration kMaskGrace = std::chrono::microseconds(500);
 struct MaskSource {
   std::shared_ptr<Constraint> constraint;
   std::vector<TokenId> output;
-  // Whether the request's latest mask took so long that no step should count on its next. The maker sets it.
-  std::shared_ptr<std::atomic<bool>> slow;
+};
+
+// What the maker has seen of a request's masks, over all its choices.
+struct MaskPace {
+  std::atomic<bool> slow = false;  // the latest took so long that no step should count on the next
+  Time latest_start;               // only the maker uses it
 };
 
 struct MaskOrder {
   SequenceId sequence = 0;
   std::weak_ptr<const MaskSource> source;  // gone once the choice has ended
+  std::shared_ptr<MaskPace> pace;
 };
 
 // Takes the engine's lock.

@@ -4,18 +4,18 @@
 
 namespace estafet {
 
-void MaskTable::open(SequenceId sequence, MaskSource source) {
+void MaskTable::open(SequenceId sequence, MaskSource source, std::shared_ptr<MaskPace> pace) {
   const auto [entry, added] = entries_.try_emplace(sequence);
   if (!added) return;
-  entry->second.source = std::make_shared<MaskSource>(std::move(source));
-  maker_.order({sequence, entry->second.source});
+  entry->second = {std::make_shared<MaskSource>(std::move(source)), std::move(pace)};
+  maker_.order({sequence, entry->second.source, entry->second.pace});
 }
 
 void MaskTable::on_token(SequenceId sequence, TokenId token) {
   const auto entry = entries_.find(sequence);
   if (entry == entries_.end()) return;
   entry->second.source->output.push_back(token);
-  maker_.order({sequence, entry->second.source});
+  maker_.order({sequence, entry->second.source, entry->second.pace});
 }
 
 void MaskTable::deliver(SequenceId sequence, TokenMask mask) {
@@ -32,7 +32,7 @@ bool MaskTable::is_ready(SequenceId sequence) const {
 
 bool MaskTable::is_likely_in_time(SequenceId sequence) const {
   const auto entry = entries_.find(sequence);
-  return entry == entries_.end() || (!entry->second.late && !*entry->second.source->slow);
+  return entry == entries_.end() || (!entry->second.late && !entry->second.pace->slow);
 }
 
 std::optional<TokenMask> MaskTable::take(SequenceId sequence) {

@@ -18,7 +18,7 @@ class MaskTable {
   explicit MaskTable(MaskMaker& maker) : maker_(maker) {}
 
   // Orders the sequence's first mask, unless it is open already.
-  void open(SequenceId sequence, MaskSource source);
+  void open(SequenceId sequence, MaskSource source, std::shared_ptr<MaskPace> pace);
   // These two ignore a sequence that is not open. on_token() orders the next mask.
   void on_token(SequenceId sequence, TokenId token);
   void deliver(SequenceId sequence, TokenMask mask);
@@ -33,6 +33,7 @@ class MaskTable {
  private:
   struct Entry {
     std::shared_ptr<MaskSource> source;
+    std::shared_ptr<MaskPace> pace;
     std::optional<TokenMask> mask;
     bool late = false;
   };

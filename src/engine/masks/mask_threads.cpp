@@ -33,7 +33,7 @@ class MaskThreads final : public MaskMaker {
     const std::scoped_lock lock(mutex_);
     if (closed_) return;
     if (threads_.empty()) start_threads();
-    if (is_slow(order)) {
+    if (order.pace->slow) {
       slow_.put({std::move(order)});
     } else {
       ++awaited_;
@@ -74,11 +74,6 @@ class MaskThreads final : public MaskMaker {
     std::condition_variable changed;
   };
 
-  static bool is_slow(const MaskOrder& order) {
-    const auto source = order.source.lock();
-    return source && *source->slow;
-  }
-
   // Two for quick masks at least, since a grammar's first slow mask takes one of them by surprise.
   void start_threads() {
     const unsigned share = std::min(std::thread::hardware_concurrency() / 4, 8U);
@@ -98,12 +93,17 @@ class MaskThreads final : public MaskMaker {
     while (true) {
       queue.changed.wait(lock, [&] { return closed_ || !queue.tasks.empty(); });
       if (closed_) return;
-      const Task task = std::move(queue.tasks.front());
-      queue.tasks.pop_front();
+      // Requests take turns at the slow threads, however many choices each has.
+      const auto latest_start = [](const Task& each) { return each.order.pace->latest_start; };
+      const auto next =
+          &queue == &slow_ ? std::ranges::min_element(queue.tasks, {}, latest_start) : queue.tasks.begin();
+      const Task task = std::move(*next);
+      queue.tasks.erase(next);
       // Another choice of the request may have shown meanwhile that its grammar is slow.
-      if (&queue == &quick_ && is_slow(task.order)) {
+      if (&queue == &quick_ && task.order.pace->slow) {
         slow_.put({task.order});
       } else {
+        task.order.pace->latest_start = Clock::now();
         lock.unlock();
         make(task.order);
         lock.lock();
@@ -117,7 +117,7 @@ class MaskThreads final : public MaskMaker {
     if (!source) return;
     const Duration before = processor_time_of_thread();
     TokenMask mask = source->constraint->next_tokens(source->output);
-    *source->slow = processor_time_of_thread() - before > kSlowMask;
+    order.pace->slow = processor_time_of_thread() - before > kSlowMask;
     deliver_(order.sequence, std::move(mask));
   }
 

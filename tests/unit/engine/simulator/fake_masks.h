@@ -29,12 +29,12 @@ class FakeMasks final : public MaskMaker {
   void make(int most) {
     for (; most > 0 && !waiting_.empty(); --most) {
       std::swap(waiting_[dice_.between(0, count_of(waiting_) - 1)], waiting_.back());
-      const SequenceId sequence = waiting_.back().sequence;
-      const std::shared_ptr<const MaskSource> source = waiting_.back().source.lock();
+      const MaskOrder next = std::move(waiting_.back());
       waiting_.pop_back();
+      const std::shared_ptr<const MaskSource> source = next.source.lock();
       if (!source) continue;
-      *source->slow = dice_.one_in(5);
-      deliver_(sequence, source->constraint->next_tokens(source->output));
+      next.pace->slow = dice_.one_in(5);
+      deliver_(next.sequence, source->constraint->next_tokens(source->output));
     }
   }
 

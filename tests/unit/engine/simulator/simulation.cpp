@@ -214,7 +214,7 @@ class Simulation {
   // As at a stop string.
   void stop_a_choice(Client& client) {
     const Leg& leg = client.decode;
-    if (client.stopped_choice || !leg.submitted() || leg.lost(cluster_)) return;
+    if (client.stopped_choice || !leg.submitted() || leg.finished() || leg.lost(cluster_)) return;
     const int choice = dice_.between(0, client.request.choices - 1);
     if (leg.choices[choice].empty()) return;
     client.stopped_choice = choice;

@@ -22,13 +22,19 @@ std::optional<int> read_chat_logprobs(const Field& body, const ApiOptions& optio
   return std::nullopt;
 }
 
+// The id comes back in the next turn, where some templates print it or check its form.
+std::string call_id(const GenerationRequest& request, const ToolCallPiece& piece) {
+  if (!piece.id.empty()) return piece.id;
+  return request.syntax.calls->id == CallId::kNineCharacters ? random_hex(10).substr(1) : "call_" + random_hex(24);
+}
+
 Json tool_calls_json(const GenerationRequest& request, const ChoiceDelta& delta) {
   Json calls = Json::array();
   for (const ToolCallPiece& piece : delta.calls) {
     Json& call = calls.emplace_back();
     if (request.reply.stream) call["index"] = piece.index;
     if (!piece.name.empty()) {
-      call.update({{"id", "call_" + random_hex(24)}, {"type", "function"}, {"function", {{"name", piece.name}}}});
+      call.update({{"id", call_id(request, piece)}, {"type", "function"}, {"function", {{"name", piece.name}}}});
     }
     call["function"]["arguments"] = piece.arguments;
   }

@@ -192,7 +192,12 @@ ReplySummary Generation::summarize() const {
     summary.usage.prompt_tokens += tokens;
     cached_tokens += std::min(runs_[prompt].cached_tokens, tokens);
   }
-  for (const Choice& choice : choices_) summary.usage.completion_tokens += choice.generated();
+  int64_t reasoning_tokens = 0;
+  for (const Choice& choice : choices_) {
+    summary.usage.completion_tokens += choice.generated();
+    reasoning_tokens += choice.reasoning_tokens();
+  }
+  if (request_->syntax.reasoning_format != nullptr) summary.usage.reasoning_tokens = reasoning_tokens;
   if (request_->model->options.prompt_tokens_details) summary.usage.cached_tokens = cached_tokens;
   return summary;
 }

@@ -16,12 +16,16 @@
 namespace estafet::api {
 namespace {
 
-std::vector<std::shared_ptr<grammar::Matcher>> start_matchers(const grammar::Grammar& compiled,
+std::vector<std::shared_ptr<grammar::Matcher>> start_matchers(const grammar::Grammar* compiled,
                                                               const GenerationRequest& request) {
   std::vector<std::shared_ptr<grammar::Matcher>> matchers;
   matchers.reserve(request.choice_count());
   for (int index = 0; index < request.choice_count(); ++index) {
-    matchers.push_back(compiled.start());
+    matchers.push_back(compiled != nullptr ? compiled->start() : nullptr);
+    if (request.thinking_budget) {
+      matchers.back() = grammar::with_thinking_budget(matchers.back(), *request.thinking_budget,
+                                                      detokenizer_for(request, index), request.syntax);
+    }
     if (!request.resumed.empty() && request.resumed[index] && !matchers.back()->follow(*request.resumed[index])) {
       refuse("estafet_resume", fmt::format("has tokens for choice {} that its grammar does not allow", index));
     }
@@ -56,9 +60,10 @@ void Intake::read(std::shared_ptr<const ServedModel> model) {
   finish_request(fields, *request);
   choices.reserve(request->choice_count());
   for (int index = 0; index < request->choice_count(); ++index) choices.emplace_back(*request, index);
-  if (!request->grammar) return;
-  if (const auto known = request->model->grammars->find(request->grammar->ebnf)) {
-    matchers = start_matchers(*known, *request);
+  if (!request->grammar) {
+    if (request->thinking_budget) matchers = start_matchers(nullptr, *request);
+  } else if (const auto known = request->model->grammars->find(request->grammar->ebnf)) {
+    matchers = start_matchers(known.get(), *request);
   }
 }
 
@@ -77,7 +82,7 @@ void Intake::compile() {
   } catch (const Error& error) {
     refuse_grammar(request->grammar->path, error.what());
   }
-  matchers = start_matchers(*compiled, *request);
+  matchers = start_matchers(compiled.get(), *request);
 }
 
 }  // namespace estafet::api

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "base/types.h"
-#include "text/output/formats.h"
 
 namespace estafet {
 
@@ -44,10 +43,10 @@ struct ApiOptions {
   bool trust_request_chat_template = false;
   bool trust_request_control_tokens = false;
 
-  // The chat template decides each of these that is not given.
-  std::optional<ToolFormat> tool_format;
+  // vLLM's name for a format, or "none". The chat template decides each that is empty.
+  std::string tool_call_parser;
+  std::string reasoning_parser;
   std::optional<bool> auto_tool_choice;
-  std::optional<bool> reasoning_parser;
 
   bool prompt_tokens_details = false;
   bool tokenizer_info_endpoint = false;

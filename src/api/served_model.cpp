@@ -12,17 +12,24 @@ ServedModel::ServedModel(ApiOptions given_options, std::optional<Tokenizer> give
                          ChatTemplate given_template)
     : options(std::move(given_options)),
       tokenizer(std::move(given_tokenizer)),
-      chat_template(std::move(given_template)),
-      tool_format(options.tool_format.value_or(tool_format_of(chat_template.source(/*for_tools=*/true)))),
-      parses_free_calls(options.auto_tool_choice.value_or(tool_format != ToolFormat::kNone)),
-      parses_reasoning(options.reasoning_parser.value_or(has_reasoning(chat_template.source()))) {
-  if (parses_free_calls && tool_format == ToolFormat::kNone) {
+      chat_template(std::move(given_template)) {
+  const bool no_calls = options.tool_call_parser == "none";
+  const bool no_reasoning = options.reasoning_parser == "none";
+  formats = choose_output_formats(chat_template, tokenizer ? &*tokenizer : nullptr,
+                                  no_calls ? "hermes" : options.tool_call_parser,
+                                  no_reasoning ? "" : options.reasoning_parser);
+  if (no_reasoning) formats.reasoning = nullptr;
+  const bool knows_calls = !no_calls && formats.unread_call.empty();
+  parses_free_calls = options.auto_tool_choice.value_or(knows_calls);
+  if (parses_free_calls && !knows_calls) {
     fail(ErrorKind::kInvalid,
          "--enable-auto-tool-choice needs --tool-call-parser: the chat template has no known form of tool call");
   }
   if (!tokenizer) return;
   control_tokens = find_control_tokens(*tokenizer, chat_template);
-  special_markers = find_special_markers(*tokenizer);
+  if (formats.reasoning != nullptr) reasoning_markers = find_special_markers(*formats.reasoning, *tokenizer);
+  special_markers = find_special_markers(*formats.calls, *tokenizer);
+  special_markers.insert(special_markers.end(), reasoning_markers.begin(), reasoning_markers.end());
   if (options.end_tokens.empty()) return;
   grammars = std::make_shared<grammar::Compiler>(grammar::Vocabulary{.tokenizer = *tokenizer,
                                                                      .size = options.vocabulary_size,

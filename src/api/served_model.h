@@ -10,6 +10,7 @@
 #include "api/request/fields.h"
 #include "grammar/compiler.h"
 #include "text/chat_template.h"
+#include "text/output/format_trial.h"
 #include "text/tokenizer.h"
 
 namespace estafet::api {
@@ -24,10 +25,11 @@ struct ServedModel {
   ChatTemplate chat_template;
   std::vector<bool> control_tokens;  // by id: those that a chat's client cannot spell
 
-  ToolFormat tool_format = ToolFormat::kNone;
+  OutputFormats formats;
   bool parses_free_calls = false;  // those that no grammar forces
-  bool parses_reasoning = false;
-  std::vector<TokenId> special_markers;
+  // The special tokens in the formats' markup.
+  std::vector<TokenId> reasoning_markers;
+  std::vector<TokenId> special_markers;         // of the calls too
   std::shared_ptr<grammar::Compiler> grammars;  // null without a tokenizer or an end token
 
   const std::string& name() const { return options.served_names.front(); }

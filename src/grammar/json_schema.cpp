@@ -233,13 +233,13 @@ class SchemaWriter {
 
 }  // namespace
 
-std::string add_schema(Rules& rules, const Json& schema, Notation notation) {
+std::string add_schema(Rules& rules, const Json& schema, SchemaNotation notation) {
   if (const size_t bytes = dump_json(schema).size(); bytes > kMaxSchemaBytes) {
     fail(ErrorKind::kInvalid, "it has {} bytes; the limit is {}", bytes, kMaxSchemaBytes);
   }
   SchemaWriter writer(rules, schema);
-  const Form form = notation == Notation::kParameters ? Form::kParameters : Form::kJson;
-  const Expression start = notation == Notation::kJson ? writer.write(schema) : writer.write_object(schema, form);
+  const Form form = notation == SchemaNotation::kParameters ? Form::kParameters : Form::kJson;
+  const Expression start = notation == SchemaNotation::kJson ? writer.write(schema) : writer.write_object(schema, form);
   if (!start) fail(ErrorKind::kInvalid, "no document can meet it");
   return *start;
 }

@@ -17,6 +17,14 @@ inline constexpr size_t kMaxPatternBytes = 4096;
 // Enough to indent a document, and too little to run away in.
 inline constexpr std::string_view kSpace = R"("" | " " | "\n" [ \t]{0,32})";
 
+inline constexpr std::string_view kCallStart = "<tool_call>";
+inline constexpr std::string_view kCallEnd = "</tool_call>";
+inline constexpr std::string_view kFunctionStart = "<function=";
+inline constexpr std::string_view kFunctionEnd = "</function>";
+inline constexpr std::string_view kParameterStart = "<parameter=";
+inline constexpr std::string_view kParameterEnd = "</parameter>";
+inline constexpr std::string_view kPythonTag = "<|python_tag|>";
+
 class Rules {
  public:
   // The name of a rule with this body. Throws kInvalid once the grammar is too large.

@@ -86,15 +86,9 @@ def damage_to_entries() -> Iterator[bytes]:
 
 
 def answers() -> Iterator[bytes]:
-    arguments = '{"s": "a \\"é\\" }", "o": {"n": [1, null]}}'
-    calls = [
-        f'<tool_call>\n{{"name": "f", "arguments": {arguments}}}\n</tool_call>',
-        "<tool_call>\n<function=f>\n<parameter=s>\na\n</parameter>\n<parameter=n>1</parameter></function></tool_call>",
-        f'<|python_tag|>{{"name": "f", "parameters": {arguments}}}; ',
-    ]
-    for syntax, call in enumerate(calls, start=1):
-        yield bytes([syntax]) + (2 * call).encode()
-        yield bytes([4 + syntax]) + f"<think>\nHm.\n</think>\n\n{call} Done.".encode()
+    """Bytes 1 and 2 stand for a format's markup around a value, and 3 and 4 for that around reasoning."""
+    for calls in range(48):
+        yield bytes([calls, calls, 1]) + '\3Hm.\4\n\1a \\"é\2\n\1{"n": [1, None]}\2 Done.'.encode()
 
 
 SEEDS: dict[str, Callable[[], Iterator[bytes]]] = {

@@ -31,11 +31,15 @@ struct ChoiceDelta {
   std::string text;  // without the reasoning and the calls
   std::string reasoning;
   std::vector<ToolCallPiece> calls;
-  bool has_called = false;  // here or earlier
-  int generated = 0;        // tokens of the choice so far, these included
+  bool has_called = false;   // here or earlier
+  int generated = 0;         // tokens of the choice so far, these included
+  int reasoning_tokens = 0;  // of those
   FinishReason finish = FinishReason::kNone;
   std::variant<std::monostate, std::string, TokenId> stop_reason;
 };
+
+// For the text of one choice. The model must have a tokenizer.
+Detokenizer detokenizer_for(const GenerationRequest& request, int index);
 
 // Turns one choice's tokens into text and decides where it ends. Both depend on the tokens alone, never on how far the
 // engine has run ahead, so another instance can take over from any token. The request must outlive it.
@@ -50,18 +54,20 @@ class Choice {
 
   bool finished() const { return finished_; }
   int generated() const { return delta_.generated; }
+  int reasoning_tokens() const { return delta_.reasoning_tokens; }
 
   // What has happened since the last call.
   ChoiceDelta take();
 
  private:
   void append_text(std::string_view piece, bool last);
-  void parse_text();
+  void take_parsed();
 
   const GenerationRequest* request_;
   std::optional<Detokenizer> detokenizer_;
   StopMatcher stop_matcher_;
   std::optional<OutputParser> parser_;
+  ParsedOutput parsed_;  // since the last delta
   int characters_;
   bool finished_ = false;
   ChoiceDelta delta_;

@@ -26,6 +26,7 @@ Json usage_json(const Usage& usage) {
                  {"completion_tokens", usage.completion_tokens},
                  {"prompt_tokens_details", nullptr}};
   if (usage.cached_tokens) object["prompt_tokens_details"]["cached_tokens"] = *usage.cached_tokens;
+  if (usage.reasoning_tokens) object["completion_tokens_details"]["reasoning_tokens"] = *usage.reasoning_tokens;
   return object;
 }
 

@@ -96,10 +96,16 @@ ToolChoice read_tool_choice(const Field& body, const ServedModel& model) {
     choice.functions.push_back(tool.require("function"));
   }
   const std::optional<Field> field = body.find("tool_choice");
-  if (!field) return model.parses_free_calls ? choice : ToolChoice();
-  if (field->json() == "none") return {};
-  if (field->json() == "auto") {
+  if (field && field->json() == "none") return {};
+  if (!field || field->json() == "auto") {
     if (model.parses_free_calls || choice.functions.empty()) return choice;
+    if (!model.formats.unread_call.empty() && !model.options.auto_tool_choice) {
+      tools->refuse(
+          fmt::format("cannot be called freely: the chat template writes a call as {}, which no parser reads. "
+                      "Start the server with --tool-call-parser, or set tool_choice to 'required' or 'none'",
+                      quote(model.formats.unread_call)));
+    }
+    if (!field) return {};
     field->refuse("'auto' needs a server started with --enable-auto-tool-choice and --tool-call-parser");
   }
   choice.forced = true;
@@ -131,7 +137,7 @@ Json loose_schema(const Json& schema) {
   return loose;
 }
 
-std::vector<std::string> call_expressions(Rules& rules, const ToolChoice& choice, ToolFormat format) {
+std::vector<std::string> call_expressions(Rules& rules, const ToolChoice& choice, const CallFormat& format) {
   std::vector<std::string> calls;
   calls.reserve(choice.functions.size());
   for (const Field& function : choice.functions) {
@@ -145,14 +151,15 @@ std::vector<std::string> call_expressions(Rules& rules, const ToolChoice& choice
 }
 
 std::optional<Form> read_calls_or_document(const Field& body, Rules& rules, const ToolChoice& choice,
-                                           const OutputSyntax& syntax) {
+                                           OutputSyntax& syntax) {
   std::optional<Form> document = read_document(body, rules);
   const bool strict = std::ranges::any_of(choice.functions, [](const Field& tool) { return tool.flag("strict"); });
   if (choice.functions.empty() || !(choice.forced || strict || document)) return document;
-  const std::vector<std::string> calls = call_expressions(rules, choice, syntax.tools);
+  if (!grammar::can_force(*syntax.calls)) syntax.calls = &call_format("hermes");
+  const std::vector<std::string> calls = call_expressions(rules, choice, *syntax.calls);
   Form form = write_form(body.require("tools"), [&] {
-    if (!choice.forced && !document) return grammar::text_or_calls(rules, syntax.tools, calls, syntax.parallel_calls);
-    const std::string forced = grammar::only_calls(rules, syntax.tools, calls, syntax.parallel_calls);
+    if (!choice.forced && !document) return grammar::text_or_calls(rules, *syntax.calls, calls, syntax.parallel_calls);
+    const std::string forced = grammar::only_calls(rules, *syntax.calls, calls, syntax.parallel_calls);
     return choice.forced ? forced : fmt::format("({} | {})", forced, document->expression);
   });
   if (document && !choice.forced) form.path = document->path;
@@ -166,11 +173,23 @@ void set_grammar(GenerationRequest& request, Rules& rules, const Form& form) {
   // What a prefill leg samples is discarded.
   if (request.transfer.is_prefill()) return;
   try {
-    const std::string answer = grammar::after_reasoning(rules, request.syntax.reasoning, form.expression);
+    const std::string answer = grammar::after_reasoning(rules, request.syntax, form.expression);
     request.grammar = {.ebnf = rules.finish(answer), .path = form.path};
   } catch (const Error& error) {
     refuse_grammar(form.path, error.what());
   }
+}
+
+void read_thinking_budget(const Field& body, GenerationRequest& request) {
+  const std::optional<Field> field = body.find("thinking_token_budget");
+  const int tokens = field ? field->integer(-1) : -1;
+  const ServedModel& model = *request.model;
+  const OutputSyntax& syntax = request.syntax;
+  if (tokens < 0 || syntax.reasoning == Reasoning::kOff || request.transfer.is_prefill()) return;
+  const ReasoningFormat& format = *syntax.reasoning_format;
+  request.thinking_budget = {.tokens = tokens,
+                             .ending = model.tokenizer->encode(format.end, /*add_special_tokens=*/false),
+                             .vocabulary_size = model.options.vocabulary_size};
 }
 
 }  // namespace
@@ -187,21 +206,24 @@ void read_chat_form(const Field& body, std::string_view prompt, GenerationReques
   request.reply.named_tool = choice.named;
   request.reply.reasoning = body.flag("include_reasoning", true);
   syntax.parallel_calls = body.flag("parallel_tool_calls", true) && !choice.named;
-  if (model.parses_reasoning) syntax.reasoning = reasoning_after(prompt);
+  syntax.reasoning_format = model.formats.reasoning;
+  if (syntax.reasoning_format != nullptr) syntax.reasoning = reasoning_after(*syntax.reasoning_format, prompt);
   if (!choice.functions.empty()) {
-    syntax.tools = model.tool_format == ToolFormat::kNone ? ToolFormat::kHermes : model.tool_format;
+    syntax.calls = model.formats.calls;
+    syntax.schemas = parameter_schemas(choice);
   }
-  if (syntax.tools == ToolFormat::kQwenXml) syntax.schemas = parameter_schemas(choice);
 
   Rules rules;
-  const std::optional<Form> form = read_calls_or_document(body, rules, choice, syntax);
-  if (!form) return;
-  // As in vLLM, a constrained answer starts at once unless the server was told to expect reasoning.
-  const bool starts_freely = !choice.forced && find_documents(body).empty();
-  if (syntax.reasoning == Reasoning::kPossible && !model.options.reasoning_parser && !starts_freely) {
-    syntax.reasoning = Reasoning::kOff;
+  if (const std::optional<Form> form = read_calls_or_document(body, rules, choice, syntax)) {
+    // As in vLLM, a constrained answer starts at once unless the server was told to expect reasoning.
+    const bool starts_freely = !choice.forced && find_documents(body).empty();
+    if (syntax.reasoning == Reasoning::kPossible && model.options.reasoning_parser.empty() && !starts_freely) {
+      syntax.reasoning = Reasoning::kOff;
+    }
+    syntax.forced = true;
+    set_grammar(request, rules, *form);
   }
-  set_grammar(request, rules, *form);
+  read_thinking_budget(body, request);
 }
 
 void refuse_grammar(std::string_view path, std::string_view reason) {

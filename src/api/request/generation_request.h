@@ -9,6 +9,7 @@
 #include "api/request/transfer_params.h"
 #include "api/served_model.h"
 #include "base/types.h"
+#include "grammar/thinking_budget.h"
 #include "sampling/sampler.h"
 #include "text/output/parser.h"
 
@@ -69,6 +70,7 @@ struct GenerationRequest {
   StopRules stop;
   std::optional<GrammarSource> grammar;
   OutputSyntax syntax;
+  std::optional<grammar::ThinkingBudget> thinking_budget;
   int priority = 0;
   std::string cache_salt;
   std::optional<int> rank;

@@ -1,22 +1,25 @@
 #include "cli/settings/parser_flags.h"
 
 #include <algorithm>
+#include <set>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "base/error.h"
 #include "base/json.h"
+#include "text/output/formats.h"
 
 namespace estafet {
 namespace {
 
-// vLLM's names for the parsers of <think> blocks.
-std::vector<std::string> reasoning_parser_names() { return {"qwen3", "deepseek_r1", "deepseek_v3", "kimi_k2", "none"}; }
-
-ToolFormat tool_format_named(const std::string& name) {
-  if (name == "hermes") return ToolFormat::kHermes;
-  if (name.starts_with("qwen3")) return ToolFormat::kQwenXml;
-  return name == "none" ? ToolFormat::kNone : ToolFormat::kLlama3;
+template <typename Format>
+std::vector<std::string> parser_names(std::span<const Format> formats) {
+  std::set<std::string> names{"none"};
+  for (const Format& format : formats) {
+    for (const std::string_view name : format.names) names.emplace(name);
+  }
+  return {names.begin(), names.end()};
 }
 
 // The reasoning parser that it names, or nothing.
@@ -24,7 +27,7 @@ std::string read_structured_outputs_config(const Json& config) {
   std::string parser;
   for (const auto& [key, value] : config.items()) {
     if (key == "reasoning_parser" && value.is_string() &&
-        std::ranges::count(reasoning_parser_names(), value.get<std::string>()) > 0) {
+        std::ranges::count(parser_names(reasoning_formats()), value.get<std::string>()) > 0) {
       parser = value;
     } else if (value != false && !(key == "backend" && (value == "auto" || value == "xgrammar"))) {
       fail(ErrorKind::kUnsupported, "--structured-outputs-config: {} is not supported as {}", key, dump_json(value));
@@ -41,10 +44,10 @@ FlagTable parser_flags() {
       {"enable-auto-tool-choice", kSwitch, "", "Let the model choose whether to call a tool; on if a parser is known"},
       {.name = "tool-call-parser",
        .help = "How the model writes tool calls; by default, as its chat template does",
-       .choices = {"hermes", "qwen3_coder", "qwen3_xml", "llama3_json", "none"}},
+       .choices = parser_names(call_formats())},
       {.name = "reasoning-parser",
-       .help = "Splits <think> blocks from the answer; by default, if the chat template has them",
-       .choices = reasoning_parser_names()},
+       .help = "How the model marks its reasoning; by default, as its chat template does",
+       .choices = parser_names(reasoning_formats())},
       {"structured-outputs-config", kJson, "", "Takes backend (auto or xgrammar) and reasoning_parser"},
       {.name = "guided-decoding-backend", .help = "Grammars run on xgrammar", .choices = {"auto", "xgrammar"}},
   };
@@ -52,10 +55,9 @@ FlagTable parser_flags() {
 
 void read_parser_flags(const Flags& flags, ApiOptions& options) {
   if (flags.given("enable-auto-tool-choice")) options.auto_tool_choice = flags.on("enable-auto-tool-choice");
-  if (flags.given("tool-call-parser")) options.tool_format = tool_format_named(flags.text("tool-call-parser"));
-  std::string reasoning = read_structured_outputs_config(flags.json("structured-outputs-config"));
-  if (flags.given("reasoning-parser")) reasoning = flags.text("reasoning-parser");
-  if (!reasoning.empty()) options.reasoning_parser = reasoning != "none";
+  if (flags.given("tool-call-parser")) options.tool_call_parser = flags.text("tool-call-parser");
+  options.reasoning_parser = read_structured_outputs_config(flags.json("structured-outputs-config"));
+  if (flags.given("reasoning-parser")) options.reasoning_parser = flags.text("reasoning-parser");
 }
 
 }  // namespace estafet

@@ -3,12 +3,13 @@
 #include <memory>
 #include <string>
 
-#include "base/json_fwd.h"
+#include "text/output/formats.h"
 #include "text/output/pending_text.h"
+#include "text/output/schema_lookup.h"
 
 namespace estafet {
 
-// Reads the body of one tool call.
+// Reads the arguments of one tool call, and gives them as the text of a JSON object.
 class CallReader {
  public:
   struct Progress {
@@ -25,10 +26,21 @@ class CallReader {
   virtual Progress read(PendingText& text) = 0;
 };
 
-// An object with `name`, and `arguments` or `parameters`. If no tag marked it as a call, it needs both.
-std::unique_ptr<CallReader> json_call_reader(bool tagged);
+// What a reader knows once the head of a call has been read.
+struct CallStart {
+  const CallFormat* format = nullptr;
+  std::string name;
+  SchemaView parameters;
+  bool forced = false;  // a grammar writes the call, so nothing in it is a slip to repair
+};
 
-// A <function=NAME> element, from its name on if `inside_tag`. `schemas`, by tool name, must outlive it or be null.
-std::unique_ptr<CallReader> xml_call_reader(const Json* schemas, bool inside_tag);
+// An object with the name and the arguments. If no tag marked it as a call, it needs both.
+std::unique_ptr<CallReader> call_object_reader(bool tagged);
+
+// A reader for each of the other notations.
+std::unique_ptr<CallReader> json_reader(CallStart call);
+std::unique_ptr<CallReader> tag_reader(CallStart call);
+std::unique_ptr<CallReader> element_reader(CallStart call);
+std::unique_ptr<CallReader> literal_reader(CallStart call);
 
 }  // namespace estafet

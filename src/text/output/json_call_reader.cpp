@@ -16,6 +16,9 @@ std::string unquoted_json(std::string_view json) {
 class JsonCallReader final : public CallReader {
  public:
   explicit JsonCallReader(bool tagged) : tagged_(tagged) {}
+  // For the arguments alone.
+  explicit JsonCallReader(std::string name)
+      : tagged_(true), bare_(true), depth_(1), key_("arguments"), name_(std::move(name)) {}
 
   Progress read(PendingText& text) override {
     Progress progress;
@@ -38,7 +41,7 @@ class JsonCallReader final : public CallReader {
     }
     if (depth_ <= 1 && is_blank(byte)) return true;
     // A tag here means that the model has left a brace out.
-    if (byte == '<' || (depth_ == 0 && byte != '{')) {
+    if (byte == '<' || ((depth_ == 0 || (bare_ && depth_ == 1)) && byte != '{')) {
       end_member();
       ended_ = true;
       return false;
@@ -57,13 +60,16 @@ class JsonCallReader final : public CallReader {
       in_string_ = byte == '"';
       add(byte);
       streaming_ = streaming_ && depth_ > 1;
+      ended_ = bare_ && depth_ == 1;
     }
     return true;
   }
 
   void add(char byte) { (streaming_ ? arguments_ : token_) += byte; }
 
-  bool awaits_arguments() const { return !has_arguments_ && (key_ == "arguments" || key_ == "parameters"); }
+  bool awaits_arguments() const {
+    return !has_arguments_ && (key_ == "arguments" || key_ == "parameters" || key_ == "args");
+  }
 
   void end_member() {
     std::string text = unquoted_json(std::exchange(token_, {}));
@@ -71,13 +77,14 @@ class JsonCallReader final : public CallReader {
     if (awaits_arguments() && text.starts_with('{')) {
       arguments_ = std::move(text);
       has_arguments_ = true;
-    } else if (key_ == "name" && name_.empty()) {
+    } else if ((key_ == "name" || key_ == "tool_name") && name_.empty()) {
       name_ = std::move(text);
     }
     key_.clear();
   }
 
   bool tagged_;
+  bool bare_ = false;
   int depth_ = 0;
   bool in_string_ = false;
   bool escaped_ = false;
@@ -93,6 +100,10 @@ class JsonCallReader final : public CallReader {
 
 }  // namespace
 
-std::unique_ptr<CallReader> json_call_reader(bool tagged) { return std::make_unique<JsonCallReader>(tagged); }
+std::unique_ptr<CallReader> call_object_reader(bool tagged) { return std::make_unique<JsonCallReader>(tagged); }
+
+std::unique_ptr<CallReader> json_reader(CallStart call) {
+  return std::make_unique<JsonCallReader>(std::move(call.name));
+}
 
 }  // namespace estafet

@@ -59,21 +59,54 @@ const Json* find_referenced_schema(const Json& root, const Json& reference) {
   }
 }
 
-std::set<std::string> property_types(const Json& root, const std::string& name) {
+SchemaView::SchemaView(const Json& root) : SchemaView(&root, {&root}) {}
+
+SchemaView::SchemaView(const Json* root, std::vector<const Json*> schemas) : root_(root) {
+  if (root != nullptr) parts_ = with_subschemas(std::move(schemas), *root);
+}
+
+SchemaView SchemaView::property(const std::string& name) const {
   std::vector<const Json*> schemas;
-  for (const Json* object : with_subschemas({&root}, root)) {
+  for (const Json* object : parts_) {
     const Json& listed = schema_member(schema_member(*object, "properties"), name);
     schemas.push_back(listed.is_null() ? &schema_member(*object, "additionalProperties") : &listed);
+    if (!listed.is_null()) continue;
+    for (const Json& patterned : schema_member(*object, "patternProperties")) schemas.push_back(&patterned);
   }
+  return {root_, std::move(schemas)};
+}
+
+SchemaView SchemaView::item(size_t index) const {
+  std::vector<const Json*> schemas;
+  for (const Json* list : parts_) {
+    const Json& items = schema_member(*list, "items");
+    const Json& prefix = items.is_array() ? items : schema_member(*list, "prefixItems");
+    schemas.push_back(prefix.is_array() && index < prefix.size() ? &prefix[index] : &items);
+  }
+  return {root_, std::move(schemas)};
+}
+
+std::set<std::string> SchemaView::types() const {
   std::set<std::string> types;
-  for (const Json* part : with_subschemas(std::move(schemas), root)) {
+  for (const Json* part : parts_) {
     for (const Json& type : schema_member(*part, "type")) {
       if (type.is_string()) types.insert(type.get<std::string>());
     }
     for (const Json& value : schema_member(*part, "enum")) types.insert(value.type_name());
     if (part->contains("const")) types.insert((*part)["const"].type_name());
+    if (schema_member(*part, "nullable") == true) types.insert("null");
   }
   return types;
+}
+
+bool SchemaView::may_list(const std::string& name) const {
+  bool lists_any = false;
+  for (const Json* object : parts_) {
+    const Json& properties = schema_member(*object, "properties");
+    if (properties.contains(name)) return true;
+    lists_any = lists_any || !properties.empty();
+  }
+  return !lists_any;
 }
 
 }  // namespace estafet

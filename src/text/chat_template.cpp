@@ -147,9 +147,12 @@ void ChatTemplate::prepare(Entry& entry, std::string_view origin) const {
   entry.tool_traits = try_out(entry, /*with_tools=*/true);
 }
 
-std::shared_ptr<const TemplateTraits> ChatTemplate::try_out(const Entry& entry, bool with_tools) const {
+std::shared_ptr<const TemplateTraits> ChatTemplate::try_out(const Entry& entry, bool with_tools,
+                                                            ChatRenderOptions options) const {
   const auto render_trial = [&](const Json& messages, const Json* tools, bool add_generation_prompt) {
-    return run(*entry.parsed, messages, {.tools = tools, .add_generation_prompt = add_generation_prompt}, {}).text;
+    options.tools = tools;
+    options.add_generation_prompt = add_generation_prompt;
+    return run(*entry.parsed, messages, options, {}).text;
   };
   return std::make_shared<const TemplateTraits>(find_template_traits(render_trial, entry.source, with_tools));
 }
@@ -195,16 +198,16 @@ MarkedText ChatTemplate::render_marked(const Json& messages, const ChatRenderOpt
   if (entry == nullptr) {
     brought.source = *options.request_template;
     brought.parsed = parse_chat_template(brought.source, "the request's chat template");
-    brought.plain_traits = brought.tool_traits =
-        messages.empty() ? std::make_shared<const TemplateTraits>() : try_out(brought, has_tools(options));
     entry = &brought;
   }
-  const TemplateTraits& traits = has_tools(options) ? *entry->tool_traits : *entry->plain_traits;
-
   if (!messages.is_array()) fail_field("messages", "messages must be an array");
+  std::shared_ptr<const TemplateTraits> traits = has_tools(options) ? entry->tool_traits : entry->plain_traits;
+  // Some templates render nothing without the variables that come with a request.
+  if (!messages.empty() && (!traits || traits->forms.empty())) traits = try_out(*entry, has_tools(options), options);
+
   Json chat = Json::array();
   for (const Json& message : messages) chat.push_back(normalize_message(message));
-  fit_chat(chat, options.tools, traits);
+  if (traits) fit_chat(chat, options.tools, *traits);
   const auto run_chat = [&] { return run(*entry->parsed, chat, options, take_trusted_text(chat)); };
   if (!options.continue_final_message) return run_chat();
 

@@ -79,7 +79,8 @@ class ChatTemplate {
   };
 
   void prepare(Entry& entry, std::string_view origin) const;
-  std::shared_ptr<const TemplateTraits> try_out(const Entry& entry, bool with_tools) const;
+  std::shared_ptr<const TemplateTraits> try_out(const Entry& entry, bool with_tools,
+                                                ChatRenderOptions options = {}) const;
   // Null if the request brings a template of its own.
   const Entry* select(const ChatRenderOptions& options) const;
   MarkedText run(const jinja::Program& program, const Json& messages, const ChatRenderOptions& options,

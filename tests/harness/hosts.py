@@ -39,6 +39,23 @@ def _namespace() -> Iterator[str]:
         _ip("netns", "delete", name)
 
 
+@contextmanager
+def _inside(namespace: str) -> Iterator[None]:
+    with open("/proc/thread-self/ns/net") as home, open(f"/run/netns/{namespace}") as there:
+        os.setns(there)
+        try:
+            yield
+        finally:
+            os.setns(home)
+
+
+@contextmanager
+def loopback_only() -> Iterator[None]:
+    """Within the block, the calling thread and whatever it starts can reach nothing but each other."""
+    with _namespace() as name, _inside(name):
+        yield
+
+
 def _raise_interface(namespace: str, device: str, address: str) -> None:
     _ip("-n", namespace, "address", "add", f"{address}/24", "dev", device)
     _ip("-n", namespace, "link", "set", device, "up")
@@ -58,9 +75,5 @@ def network_of(count: int) -> Iterator[list[Host]]:
             _ip("-n", switch, "link", "set", port, "master", "switch", "up")
             hosts.append(Host(f"{NETWORK}.{number}", ["ip", "netns", "exec", name]))
             _raise_interface(name, "cable", hosts[-1].address)
-        with open("/proc/thread-self/ns/net") as home, open(f"/run/netns/{switch}") as there:
-            os.setns(there)
-            try:
-                yield hosts
-            finally:
-                os.setns(home)
+        with _inside(switch):
+            yield hosts

@@ -27,7 +27,7 @@ struct TemplateTraits {
     bool late = true;
   };
 
-  std::map<std::string, ContentForms, std::less<>> forms;  // by role; any other role has the user's
+  std::map<std::string, ContentForms, std::less<>> forms;  // by role; any other has the user's. Empty if trials failed
   Places system;
   Places developer;
   bool repeats_roles = true;  // two messages of the user may follow each other

@@ -25,10 +25,12 @@ Json answer_to(Json request) {
     }
     const Json tools = request.value("tools", Json());
     const Json kwargs = request.value("kwargs", Json());
+    const Json default_kwargs = request.value("default_kwargs", Json());
     ChatRenderOptions options{.tools = &tools,
                               .add_generation_prompt = request.value("add_generation_prompt", false),
                               .continue_final_message = request.value("continue_final_message", false),
-                              .kwargs = &kwargs};
+                              .kwargs = &kwargs,
+                              .default_kwargs = &default_kwargs};
     if (request.contains("template")) options.request_template = request["template"].get_ref<const std::string&>();
     const MarkedText prompt = chat_template.render_marked(request["messages"], options);
     Json answer = {{"text", prompt.text}};

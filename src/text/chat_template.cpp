@@ -88,6 +88,21 @@ void cut_at_continuation(MarkedText& marked, std::string_view message) {
 
 bool has_tools(const ChatRenderOptions& options) { return options.tools != nullptr && !options.tools->is_null(); }
 
+Json with_sorted_keys(const Json& value) {
+  if (!value.is_structured()) return value;
+  Json sorted = value.is_array() ? Json::array() : Json::object();
+  if (value.is_array()) {
+    for (const Json& item : value) sorted.push_back(with_sorted_keys(item));
+    return sorted;
+  }
+  std::map<std::string_view, const Json*> by_name;
+  for (const auto& [name, member] : value.get_ref<const Json::object_t&>()) by_name[name] = &member;
+  auto& members = sorted.get_ref<Json::object_t&>();
+  members.reserve(by_name.size());
+  for (const auto& [name, member] : by_name) members.emplace_back(name, with_sorted_keys(*member));
+  return sorted;
+}
+
 void add_strings(const Json& value, std::vector<std::string_view>& strings) {
   if (value.is_string()) strings.emplace_back(value.get_ref<const std::string&>());
   if (!value.is_structured()) return;
@@ -103,6 +118,7 @@ ChatTemplate ChatTemplate::load(const std::filesystem::path& model_folder, const
 ChatTemplate ChatTemplate::parse(ChatTemplateFiles files, const std::string& replacement) {
   ChatTemplate result;
   result.special_tokens_ = std::move(files.special_tokens);
+  result.sorts_tools_ = files.sorts_tools;
   if (!replacement.empty()) {
     Entry& entry = result.templates_[kDefaultTemplateName];
     entry.source = replacement_source(replacement, files);
@@ -183,7 +199,8 @@ MarkedText ChatTemplate::run(const jinja::Program& program, const Json& messages
     for (const auto& [name, value] : group->get_ref<const Json::object_t&>()) variables.push_back({name, &value});
   }
   variables.push_back({"messages", &messages});
-  variables.push_back({"tools", options.tools != nullptr ? options.tools : &none});
+  const Json sorted_tools = sorts_tools_ && has_tools(options) ? with_sorted_keys(*options.tools) : Json();
+  variables.push_back({"tools", sorts_tools_ || !has_tools(options) ? &sorted_tools : options.tools});
   variables.push_back({"add_generation_prompt", &add_generation_prompt});
   try {
     return jinja::render_program(program, variables, trusted);

@@ -88,6 +88,7 @@ class ChatTemplate {
 
   std::map<std::string, Entry, std::less<>> templates_;
   std::map<std::string, std::string> special_tokens_;
+  bool sorts_tools_ = false;
 };
 
 }  // namespace estafet

@@ -76,6 +76,7 @@ ChatTemplateFiles read_chat_template_files(const std::filesystem::path& model_fo
   add_special_tokens(files.special_tokens, config_wins ? token_map : config);
   add_special_tokens(files.special_tokens, config_wins ? config : token_map);
   add_special_tokens(files.special_tokens, config.value("extra_special_tokens", Json()));
+  files.sorts_tools = config.value("tokenizer_class", Json()) == "TikTokenTokenizer";
   return files;
 }
 

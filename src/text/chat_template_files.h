@@ -14,6 +14,7 @@ struct ChatTemplateFiles {
   std::map<std::string, std::string> sources;
   // Text by a name such as "bos_token".
   std::map<std::string, std::string> special_tokens;
+  bool sorts_tools = false;  // the keys of their objects, as Kimi's Python class does
 };
 
 // Any file may be missing. Throws an Error that names a damaged one.

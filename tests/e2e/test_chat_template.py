@@ -89,6 +89,12 @@ def test_named_templates(probe, tmp_path, files):
     assert probe.ask(folder=folder, messages=HELLO, replacement="tool_use") == {"text": "tool_use!"}
 
 
+def test_kimis_tools_have_sorted_keys(probe, tmp_path):
+    config = {"tokenizer_class": "TikTokenTokenizer", "chat_template": "{{ tools | tojson }}"}
+    answer = probe.ask(folder=write(tmp_path, {"tokenizer_config.json": config}), messages=HELLO, tools=TOOLS)
+    assert answer == {"text": json.dumps(TOOLS, sort_keys=True, ensure_ascii=False)}
+
+
 def test_special_tokens_without_a_template(probe, tmp_path):
     config = {"bos_token": None, "pad_token": "<pad>", "add_bos_token": True, "chat_template": None}
     write(tmp_path, {"tokenizer_config.json": config, "special_tokens_map.json": {"eos_token": {"content": "</s>"}}})

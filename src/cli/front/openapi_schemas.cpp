@@ -52,6 +52,7 @@ void add_request_schemas(Json& schemas) {
                      {"string object", "tool_choice"},
                      {"integer", "max_completion_tokens top_logprobs"},
                      {"boolean", "logprobs parallel_tool_calls add_generation_prompt continue_final_message"},
+                     {"boolean", "return_prompt_text"},
                      {"string", "reasoning_effort chat_template"},
                      {"object", "chat_template_kwargs"}},
                     {"messages"}));

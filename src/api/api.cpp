@@ -175,7 +175,7 @@ http::ModelCard Api::card() const {
   const api::ServedModel& model = routes_->model();
   const ApiOptions& options = model.options;
   const Json parts = {options.kv_identity, model.chat_template.source(), model.chat_template.source(/*for_tools=*/true),
-                      options.default_chat_template_kwargs};
+                      options.default_chat_template_kwargs, options.trust_request_control_tokens};
   return {.names = options.served_names,
           .weights = options.kv_identity,
           .identity = to_hex(sha256(dump_json(parts))),

@@ -28,8 +28,9 @@ void RemoteExecutor::sample(std::span<const Step> steps, std::vector<StepMasks> 
 }
 
 std::optional<std::vector<StepResult>> RemoteExecutor::collect(std::span<const Step> /*steps*/) {
-  if (overlap_ && !std::exchange(asked_for_oldest_, true))
+  if (overlap_ && !std::exchange(asked_for_oldest_, true)) {
     group_.send(topology_.ranks_of(replicas_), control::Collect{});
+  }
   if (!has_finished()) return std::nullopt;
   asked_for_oldest_ = false;
   const std::scoped_lock lock(mutex_);

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/processor_time.h"
 #include "grammar/rules.h"
 #include "grammar/utf8_filter.h"
 #include "grammar/xgrammar_glue.h"
@@ -55,7 +56,7 @@ class LibraryMatcher final : public Matcher {
  private:
   // False once an end token has come.
   bool fill(TokenMask& mask, std::span<const TokenId> output) {
-    const Time deadline = Clock::now() + kMaxMaskTime;
+    const Duration deadline = processor_time_of_thread() + kMaxMaskTime;
     if (!follow(output)) fail(ErrorKind::kInternal, "a token was sampled that the grammar does not allow");
     if (matcher_.IsTerminated()) return false;
     DLTensor tensor{
@@ -65,8 +66,9 @@ class LibraryMatcher final : public Matcher {
     if (std::ranges::all_of(mask, [](uint32_t word) { return word == 0; })) {
       fail(ErrorKind::kInvalid, "no token can continue the output");
     }
-    // Every other request has waited for this one.
-    if (Clock::now() > deadline) fail(ErrorKind::kInvalid, "one token took it more than {} s", kMaxMaskTime.count());
+    if (processor_time_of_thread() > deadline) {
+      fail(ErrorKind::kInvalid, "one token took it more than {} s", kMaxMaskTime.count());
+    }
     return true;
   }
 

@@ -115,8 +115,9 @@ bool Scheduler::streams_have_room() const {
   PageCounts pages(pools_.layout().pools.size());
   for (const auto& [key, sequence] : sequences_) {
     const bool is_stream = sequence.stage == Stage::kRunning && sequence.unscheduled() == 1;
-    if (is_stream && sequence.pages.covered() == sequence.scheduled)
+    if (is_stream && sequence.pages.covered() == sequence.scheduled) {
       pages = sum_of(std::move(pages), sequence.pages.shortfall());
+    }
   }
   return pools_.has_room(std::move(pages));
 }

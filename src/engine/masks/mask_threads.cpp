@@ -3,12 +3,12 @@
 
 #include <algorithm>
 #include <condition_variable>
-#include <ctime>
 #include <deque>
 #include <mutex>
 #include <thread>
 #include <utility>
 
+#include "base/processor_time.h"
 #include "engine/masks/mask_maker.h"
 
 namespace estafet {
@@ -16,13 +16,6 @@ namespace {
 
 constexpr Duration kSlowMask = std::chrono::milliseconds(10);
 constexpr int kSlowMaskNiceness = 10;
-
-// Unlike the clock, it does not make a quick mask look slow on a busy machine.
-Duration processor_time_of_thread() {
-  timespec time{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
-}
 
 class MaskThreads final : public MaskMaker {
  public:

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "api/generation.h"
+#include "api/identity.h"
 #include "api/intake.h"
 #include "api/reply/written_list.h"
 #include "api/served_model.h"
@@ -174,11 +175,9 @@ void Api::handle(http::Request request, const http::ReplyPtr& reply) { routes_->
 http::ModelCard Api::card() const {
   const api::ServedModel& model = routes_->model();
   const ApiOptions& options = model.options;
-  const Json parts = {options.kv_identity, model.chat_template.source(), model.chat_template.source(/*for_tools=*/true),
-                      options.default_chat_template_kwargs, options.trust_request_control_tokens};
   return {.names = options.served_names,
           .weights = options.kv_identity,
-          .identity = to_hex(sha256(dump_json(parts))),
+          .identity = api::identity_of(model),
           .max_model_len = options.max_model_len};
 }
 

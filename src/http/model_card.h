@@ -18,7 +18,7 @@ struct ModelCard {
   std::vector<std::string> names;
   // Equal for instances that can use each other's KV, whatever their arithmetic.
   std::string weights;
-  // Of the weights and the chat template. Equal for instances that can continue each other's streams.
+  // Equal for instances that give the same answers, and so can continue each other's streams.
   std::string identity;
   int max_model_len = 0;
   // It has several keys, each with a cache scope of its own.

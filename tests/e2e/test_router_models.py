@@ -79,6 +79,21 @@ def test_a_prompt_that_is_too_long_for_one_instance_goes_to_another(tiny_model, 
         assert router.post(COMPLETIONS, uncached_request(5000)).status_code == 400
 
 
+def test_an_identity_covers_what_decides_an_answer_and_nothing_else(tiny_model, servers):
+    alike = serve(tiny_model, "-tp", 2, "--block-size", 32, "--max-model-len", 64)
+    changes = [
+        ["--kv-cache-dtype", "fp8"],
+        ["--chat-template", "{{ messages[0].content }}"],
+        ["--override-generation-config", {"temperature": 0.5}],
+    ]
+    with (
+        start_all(alike, *(serve(tiny_model, *flags) for flags in changes)) as started,
+        Router([], [servers[0], *started]) as router,
+    ):
+        identities = [entry["identity"] for entry in instances_of(router)]
+    assert identities[0] == identities[1] and len(set(identities)) == 1 + len(changes)
+
+
 def test_up_keeps_its_model_for_as_long_as_it_can_when_the_checkpoint_changes(
     tiny_model, other_model, servers, tmp_path
 ):

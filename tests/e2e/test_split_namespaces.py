@@ -6,10 +6,13 @@ from harness.hosts import NoNamespaces, network_of
 from harness.split import check_moved, instance, pair_of, random_prompt, request_for
 
 
-@pytest.mark.parametrize(("mode", "transports"), [("pull", None), ("pull", "tcp"), ("push", "tcp")])
-def test_a_pair_across_hosts(tiny_model, reference, mode, transports):
+@pytest.mark.parametrize(
+    ("mode", "settings"),
+    [("pull", {}), ("pull", {"UCX_TLS": "all", "UCX_NET_DEVICES": "all"}), ("push", {"ESTAFET_KV_SECRET": "sesame"})],
+)
+def test_a_pair_across_hosts(tiny_model, reference, mode, settings):
     def side(role, host):
-        env = {"VLLM_NIXL_SIDE_CHANNEL_HOST": host.address, "UCX_TLS": transports}
+        env = {"VLLM_NIXL_SIDE_CHANNEL_HOST": host.address, **settings}
         return instance(tiny_model, role, mode=mode, host=host.address, prefix=host.prefix, env=env)
 
     body = request_for(random_prompt(2000))

@@ -81,7 +81,7 @@ void Supervisor::on_up(Slot& slot, const std::string& identity) {
   if (!first_identity_) first_identity_ = identity;
   if (identity == first_identity_) return;
   log_error(
-      "The checkpoint has changed: {} has loaded other weights or another chat template than the first instance. It "
+      "The checkpoint has changed: {} has loaded other weights or settings than the first instance. It "
       "stands by, and serves only while no instance of the earlier model is up. Restart `estafet up` to change models",
       slot.plan.name);
 }

@@ -95,7 +95,8 @@ bool Handshake::wants_address() const {
 
 void Handshake::give_address(std::string_view address) {
   ESTAFET_CHECK(wants_address());
-  output_ += make_record(credentials_.wire_version, RecordHead::Kind::kAddress, sign(role_, address).append(address));
+  output_ += make_record(credentials_.wire_version, RecordHead::Kind::kAddress,
+                         sign(role_, with_domain(address)).append(address));
   address_given_ = true;
 }
 
@@ -151,8 +152,14 @@ void Handshake::on_proof(std::string_view body) {
 void Handshake::on_address(std::string_view body) {
   if (body.size() <= kDigestBytes) fail_as_malformed();
   const std::string_view address = body.substr(kDigestBytes);
-  if (!is_peer_signature(body.substr(0, kDigestBytes), address)) fail_as_malformed();
+  if (!is_peer_signature(body.substr(0, kDigestBytes), with_domain(address))) fail_as_malformed();
   peer_address_ = address;
+}
+
+// Another host can repeat the domain's digest, but cannot know the domain, so even with no secret it is not taken for
+// a neighbour.
+std::string Handshake::with_domain(std::string_view address) const {
+  return (carrier() == Carrier::kSharedMemory ? credentials_.shared_memory_domain : "") + std::string(address);
 }
 
 std::string Handshake::greetings() const {

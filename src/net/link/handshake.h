@@ -56,6 +56,7 @@ class Handshake {
   void on_greeting(std::string_view body);
   void on_proof(std::string_view body);
   void on_address(std::string_view body);
+  std::string with_domain(std::string_view address) const;
   std::string greetings() const;
   Sha256 authenticate(const std::string& text) const;
   std::string sign(Role signer, std::string_view content) const;

@@ -110,9 +110,10 @@ void Monitor::on_new_card(Instance& instance, http::ModelCard card) {
   for (const InstancePtr& other : fleet_.members()) {
     const http::ModelCard& theirs = other->card();
     if (theirs.names.empty() || !theirs.may_serve(own.names.front()) || theirs.identity == own.identity) continue;
-    log_warning("{} and {} both serve {}, with different {}. No stream moves between them", instance.url().to_string(),
-                other->url().to_string(), own.names.front(),
-                theirs.weights == own.weights ? "chat templates" : "weights or precisions");
+    log_warning(
+        "{} and {} both serve {}, with different {}. No stream moves between them", instance.url().to_string(),
+        other->url().to_string(), own.names.front(),
+        theirs.weights == own.weights ? "tokenizers, chat templates or generation defaults" : "weights or precisions");
     return;
   }
 }

@@ -29,6 +29,8 @@ struct Options {
   bool remote_admin = false;
   // The instances are all meant to have one model. Those with another than the first stand by while that one is up.
   bool one_model = false;
+  // An instance that ends is restarted, so a new request waits for one as long as an interrupted one does.
+  bool instances_return = false;
   // Fixes the series of seeds given to streams that bring none.
   std::optional<uint64_t> seed;
 };

@@ -21,7 +21,7 @@ int run_up(std::span<const std::string> args) {
 
   http::EventLoop loop;
   router::Options options = read_router_options(*flags);
-  options.one_model = true;
+  options.one_model = options.instances_return = true;
   RouterService service(loop, *flags, options, instance_key(*flags));
   resolve_model_flags(*flags);
   const Machine machine{.cpus = processors_by_core(), .threads = default_thread_count()};

@@ -29,7 +29,8 @@ std::optional<Duration> RetryBudget::next_wait(Time now, bool refused) {
   constexpr Duration kPause = std::chrono::milliseconds(50);
   constexpr int kMostDoublings = 6;
   if (!waiting_since_) waiting_since_ = now;
-  const Duration left = *waiting_since_ + (interrupted_ ? patience_ : std::min(patience_, kGrace)) - now;
+  const bool is_patient = interrupted_ || (instances_return_ && !refused);
+  const Duration left = *waiting_since_ + (is_patient ? patience_ : std::min(patience_, kGrace)) - now;
   if (left <= Duration::zero()) return std::nullopt;
   return std::min(left, refused ? kPause * (1 << std::min(retries_, kMostDoublings)) : kPause);
 }

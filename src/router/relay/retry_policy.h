@@ -23,7 +23,9 @@ bool should_retry(const Refusal& refusal);
 class RetryBudget {
  public:
   explicit RetryBudget(const Options& options)
-      : max_retries_(options.max_retries), patience_(options.failover_timeout) {}
+      : max_retries_(options.max_retries),
+        patience_(options.failover_timeout),
+        instances_return_(options.instances_return) {}
 
   // False if the request should fail. `interrupted` says that an instance had begun work on it.
   bool spend_retry(bool interrupted);
@@ -35,6 +37,7 @@ class RetryBudget {
  private:
   int max_retries_;
   Duration patience_;
+  bool instances_return_;
   int retries_ = 0;
   bool interrupted_ = false;
   std::optional<Time> waiting_since_;

@@ -48,6 +48,14 @@ TEST(RetryBudget, OnlyAnInterruptedRequestWaitsLong) {
   EXPECT_FALSE(budget.next_wait(start + 130s, false));
 }
 
+TEST(RetryBudget, ANewRequestWaitsLongForAnInstanceThatIsBeingRestarted) {
+  RetryBudget budget({.failover_timeout = 30s, .instances_return = true});
+  const Time start;
+  EXPECT_TRUE(budget.next_wait(start, /*refused=*/false));
+  EXPECT_TRUE(budget.next_wait(start + 29s, false));
+  EXPECT_FALSE(budget.next_wait(start + 29s, true));
+}
+
 TEST(Admin, IsForLocalClientsUnlessOpened) {
   for (const char* host : {"localhost:8000", "127.0.0.1:8000", "[::1]:8000"}) {
     EXPECT_FALSE(admin_refusal({.headers = {{"Host", host}}, .peer_is_loopback = true}, false)) << host;

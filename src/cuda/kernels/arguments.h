@@ -1,0 +1,274 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "cuda/kernels/geometry.h"
+#include "cuda/kernels/global.h"
+
+// What the host passes to each kernel. Launches are compared byte for byte to find a graph, so nothing has padding.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic error "-Wpadded"
+
+namespace estafet::cuda {
+
+enum class KernelId : int32_t {
+  kCopy,
+  kEmbed,
+  kMapRows,
+  kSigmoidGate,
+  kGate,
+  kRopeTable,
+  kHeads,
+  kFoldSpans,
+  kSample,
+  kNormedProduct,
+  kProduct,                                      // one for each of kProductTiles
+  kAttention = kProduct + kProductTiles.size(),  // one for each of kAttentionTiles
+  kCount = kAttention + kAttentionTiles.size(),
+};
+
+constexpr KernelId operator+(KernelId first, int variant) {
+  return static_cast<KernelId>(static_cast<int>(first) + variant);
+}
+
+// Rows of float32 or of bfloat16.
+struct Matrix {
+  Global<std::byte> data;
+  int32_t stride = 0;  // in elements
+  int32_t is_bfloat16 = 0;
+};
+
+struct RowNorm {
+  Global<const float> gains;  // null if there is no norm
+  float epsilon = 0;
+  int32_t size = 0;
+};
+
+// `count` pieces of `bytes` each. A null source writes zeros.
+struct DeviceRun {
+  Global<const std::byte> source;
+  Global<std::byte> destination;
+  int64_t bytes = 0;
+  int64_t count = 1;
+  int64_t source_stride = 0;
+  int64_t destination_stride = 0;
+};
+
+struct CopyArguments {
+  Global<const DeviceRun> runs;
+  int64_t blocks_per_run = 1;
+};
+
+// A token below zero stands for one of `last_samples`.
+struct EmbedArguments {
+  Matrix table;
+  Matrix output;
+  Global<const int32_t> tokens;
+  Global<const int32_t> last_samples;
+  int64_t columns = 0;
+  // The ids that the table has.
+  int32_t first_held = 0;
+  int32_t held = 0;
+};
+
+// A block for each group of columns of each row: output (+)= norm(input) * factor.
+struct MapRowsArguments {
+  Matrix input;
+  Matrix output;
+  Global<const int32_t> source_rows;  // null keeps the order
+  RowNorm norm;
+  int32_t groups = 1;
+  int32_t group_columns = 0;
+  float factor = 1;
+  int32_t accumulate = 0;
+};
+
+struct SigmoidGateArguments {
+  Matrix gates;
+  Matrix values;
+  int32_t columns = 0;
+  int32_t columns_per_gate = 1;
+};
+
+// As Gating.
+struct GateForm {
+  float slope = 0;
+  float cubic = 0;
+  float limit = 0;
+  float up_offset = 0;
+};
+
+// A gated matrix has kGateRun rows of the gate, then as many of the up part, so that one lane holds both sums.
+inline constexpr int kGateRun = kMmaRows / 2;
+
+struct GateArguments {
+  Global<const uint16_t> sums;
+  Matrix output;
+  GateForm gate;
+  int32_t sums_stride = 0;
+  int32_t outputs = 0;
+};
+
+struct ProductArguments {
+  Matrix weights;              // bfloat16, and aligned for copies
+  Global<const float> biases;  // null, or one for each row of the weights
+  Matrix input;                // as the weights, unless the kernel applies `norm`
+  RowNorm norm;
+  Matrix output;
+  GateForm gate;
+  int32_t tokens = 0;
+  int32_t weight_rows = 0;
+  int32_t depth = 0;
+  int32_t outputs = 0;
+  int32_t gated = 0;
+  int32_t accumulate = 0;
+};
+
+// For each token, `pairs` cosines and then as many sines.
+struct RopeTableArguments {
+  Global<const float> inverse_frequencies;
+  Global<const int32_t> positions;
+  Global<float> turns;
+  int32_t pairs = 0;
+  float scale = 1;
+};
+
+// One part of the cache, as a Placement gives it.
+struct CellGrid {
+  Global<std::byte> base;
+  Global<const Global<const int32_t>> tables;  // by entry
+  int64_t page_stride = 0;
+  int64_t row_stride = 0;
+  int64_t head_stride = 0;
+  int32_t rows_per_page = 1;
+  int32_t cell_bytes = 0;
+};
+
+struct TokenPlace {
+  int32_t entry = 0;
+  int32_t zeroed_after = 0;  // so many tokens behind this one in its cell are set to zero
+};
+
+// Some heads of each token, which are normalised, turned and cached in that order. Each of the three is optional.
+struct HeadGroup {
+  Matrix heads;
+  RowNorm norm;
+  Global<const float> turns;
+  CellGrid cells;
+  int32_t count = 0;
+  int32_t first_turned = 0;
+  int32_t pairs = 0;
+  int32_t interleaved = 0;
+  float sine_sign = 1;
+  int32_t is_value = 0;
+};
+
+inline constexpr int kMostHeadGroups = 3;
+
+struct HeadsArguments {
+  HeadGroup groups[kMostHeadGroups];
+  Global<const int32_t> token_of_row;  // null if the rows are all of the step's tokens
+  Global<const int32_t> positions;
+  Global<const TokenPlace> places;
+  int64_t tasks = 0;  // rows times heads_per_row
+  int32_t heads_per_row = 0;
+  int32_t head_size = 0;
+};
+
+// Some queries of one KV head, from consecutive tokens. Query i is of token i / group, and of head i % group.
+struct QueryTile {
+  int32_t entry = 0;
+  int32_t first_row = 0;  // of token 0
+  int32_t position = 0;   // of token 0
+  int32_t first_query = 0;
+  int32_t queries = 0;
+  // With one piece a block folds all spans itself. With more, each piece is a span that leaves a partial result.
+  int32_t first_piece = 0;
+  int32_t pieces = 1;
+  int32_t first_partial = 0;
+};
+
+struct AttentionArguments {
+  Matrix queries;
+  Matrix output;
+  CellGrid keys;
+  CellGrid values;
+  Global<const QueryTile> tiles;
+  Global<float> partials;  // rows of head_size sums, a peak and a total
+  int32_t tile_count = 0;
+  int32_t most_queries = 0;  // of any tile
+  int32_t kv_heads = 0;
+  int32_t group = 0;
+  int32_t head_size = 0;
+  int32_t window = 0;
+  float scale = 1;  // to a power of two
+  int32_t unused = 0;
+};
+
+struct TokenValue {
+  int32_t token = 0;
+  float value = 0;
+};
+
+struct TokenBan {
+  int32_t token = 0;
+  int32_t after = -1;  // if not negative, the ban holds only where that is the last token
+};
+
+struct SampleTask {
+  Global<const uint32_t> mask;
+  Global<const TokenBan> bans;
+  Global<const TokenValue> biases;  // ordered by token
+  // The history is these two, one after the other.
+  Global<const int32_t> settled;
+  Global<const int32_t> pending;
+  Global<TokenValue> top;  // receives top_count logits, in any order
+  uint64_t key = 0;
+  int32_t ban_count = 0;
+  int32_t bias_count = 0;
+  int32_t settled_count = 0;
+  int32_t pending_count = 0;
+  int32_t prompt_length = 0;
+  int32_t penalized = 0;
+  float repetition_penalty = 1;
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+  float inverse_temperature = 0;  // 0 is greedy
+  float top_p = 1;
+  float min_p = 0;
+  int32_t top_k = 0;
+  int32_t last_resort = 0;
+  int32_t given_token = -1;  // if not negative, it is scored and nothing is drawn
+  int32_t top_count = -1;    // if negative, nothing is scored
+
+  constexpr bool adjusts() const { return mask || ban_count > 0 || bias_count > 0 || penalized; }
+};
+
+// Weights are whole multiples of 2^-kWeightBits, so their sums do not depend on the order.
+inline constexpr int kWeightBits = 40;
+
+// Of the raw logits.
+struct SampleScore {
+  uint64_t total_weight = 0;
+  float peak = 0;
+  float logit = 0;
+  int64_t ahead = 0;
+};
+
+struct SampleArguments {
+  Matrix logits;
+  Global<const SampleTask> tasks;
+  Global<const int32_t> last_samples;
+  Global<int32_t> samples;
+  Global<SampleScore> scores;
+  // Each has a row of the vocabulary's size for each block. The counts are zero between launches.
+  Global<float> adjusted;
+  Global<uint32_t> counts;
+  int32_t rows = 0;
+  int32_t vocabulary = 0;
+};
+
+}  // namespace estafet::cuda
+
+#pragma GCC diagnostic pop

@@ -1,0 +1,122 @@
+#pragma once
+
+#include <bit>
+#include <cmath>
+#include <limits>
+
+#include "base/types.h"
+#include "cuda/kernels/arguments.h"
+#include "cuda/kernels/primitives.h"
+
+namespace estafet::cuda {
+
+inline constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
+inline constexpr float kLog2E = 1.44269504088896340736F;
+
+// These take values, since device code cannot refer to a host constant.
+template <typename T>
+ESTAFET_DEVICE T lesser(T left, T right) {
+  return right < left ? right : left;
+}
+
+template <typename T>
+ESTAFET_DEVICE T greater(T left, T right) {
+  return left < right ? right : left;
+}
+
+ESTAFET_DEVICE int lane_index() { return thread_index() % kWarpSize; }
+ESTAFET_DEVICE int warp_index() { return thread_index() / kWarpSize; }
+
+ESTAFET_DEVICE float exchange_lanes(float value, int mask) {
+  return std::bit_cast<float>(exchange_lanes(std::bit_cast<uint32_t>(value), mask));
+}
+
+ESTAFET_DEVICE uint64_t exchange_lanes(uint64_t value, int mask) {
+  const uint64_t low = exchange_lanes(static_cast<uint32_t>(value), mask);
+  return low | uint64_t{exchange_lanes(static_cast<uint32_t>(value >> 32U), mask)} << 32U;
+}
+
+// Over each run of kLanes lanes, in a fixed tree. All of them get the same bits.
+template <int kLanes, typename T>
+ESTAFET_DEVICE T sum_of_lanes(T value) {
+  ESTAFET_UNROLL
+  for (int mask = 1; mask < kLanes; mask *= 2) value += exchange_lanes(value, mask);
+  return value;
+}
+
+template <int kLanes, typename T>
+ESTAFET_DEVICE T largest_of_lanes(T value) {
+  ESTAFET_UNROLL
+  for (int mask = 1; mask < kLanes; mask *= 2) value = greater(value, exchange_lanes(value, mask));
+  return value;
+}
+
+ESTAFET_DEVICE uint16_t to_bfloat16(float value) { return static_cast<uint16_t>(pack_bfloat16(value, 0)); }
+ESTAFET_DEVICE float from_bfloat16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16U); }
+
+ESTAFET_DEVICE float load(const Matrix& matrix, int64_t row, int column) {
+  const int64_t index = row * matrix.stride + column;
+  return matrix.is_bfloat16 ? from_bfloat16(matrix.data.as<uint16_t>()[index]) : matrix.data.as<float>()[index];
+}
+
+ESTAFET_DEVICE void store(const Matrix& matrix, int64_t row, int column, float value) {
+  const int64_t index = row * matrix.stride + column;
+  if (matrix.is_bfloat16) {
+    matrix.data.as<uint16_t>()[index] = to_bfloat16(value);
+  } else {
+    matrix.data.as<float>()[index] = value;
+  }
+}
+
+ESTAFET_DEVICE float sigmoid(float value) { return reciprocal(1 + power_of_two(-kLog2E * value)); }
+
+// The sums are rounded to bfloat16 first, because that is how the library's product hands them over.
+ESTAFET_DEVICE float apply_gate(const GateForm& form, uint16_t gate_sum, uint16_t up_sum) {
+  const float gate = lesser(from_bfloat16(gate_sum), form.limit);
+  const float up = greater(lesser(from_bfloat16(up_sum), form.limit), -form.limit);
+  return gate * sigmoid(gate * fmaf(form.cubic * gate, gate, form.slope)) * (up + form.up_offset);
+}
+
+ESTAFET_DEVICE float inverse_rms(float sum_of_squares, const RowNorm& norm) {
+  return 1 / sqrtf(sum_of_squares / static_cast<float>(norm.size) + norm.epsilon);
+}
+
+// Calls use(column, value) with each normalised value of a row. All kRowThreads threads of a block call it. Every
+// kernel that normalises a whole row does so here, and so in one order.
+template <typename Use>
+ESTAFET_DEVICE void normalize_row(Global<const float> row, const RowNorm& norm, float* warp_sums, const Use& use) {
+  constexpr int kBatch = 8;  // loads in flight
+  float squares = 0;
+  for (int first = thread_index(); first < norm.size; first += kBatch * kRowThreads) {
+    float values[kBatch];
+    ESTAFET_UNROLL
+    for (int i = 0; i < kBatch; ++i) values[i] = first + i * kRowThreads < norm.size ? row[first + i * kRowThreads] : 0;
+    ESTAFET_UNROLL
+    for (const float value : values) squares = fmaf(value, value, squares);
+  }
+  squares = sum_of_lanes<kWarpSize>(squares);
+  if (lane_index() == 0) warp_sums[warp_index()] = squares;
+  sync_block();
+  squares = 0;
+  for (int warp = 0; warp < kRowThreads / kWarpSize; ++warp) squares += warp_sums[warp];
+  const float factor = inverse_rms(squares, norm);
+  for (int first = thread_index(); first < norm.size; first += kBatch * kRowThreads) {
+    float values[kBatch];
+    ESTAFET_UNROLL
+    for (int i = 0; i < kBatch; ++i) {
+      const int column = first + i * kRowThreads;
+      values[i] = column < norm.size ? row[column] * factor * norm.gains[column] : 0;
+    }
+    ESTAFET_UNROLL
+    for (int i = 0; i < kBatch; ++i) {
+      if (first + i * kRowThreads < norm.size) use(first + i * kRowThreads, values[i]);
+    }
+  }
+}
+
+ESTAFET_DEVICE Global<std::byte> cell_of(const CellGrid& grid, Global<const int32_t> table, int row, int head) {
+  return grid.base + table[row / grid.rows_per_page] * grid.page_stride + row % grid.rows_per_page * grid.row_stride +
+         head * grid.head_stride;
+}
+
+}  // namespace estafet::cuda

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <array>
+
+// The shapes that the hardware dictates, and the tiles that the kernels build from them.
+namespace estafet::cuda {
+
+inline constexpr int kWarpSize = 32;
+// One matrix instruction multiplies kMmaRows x kMmaDepth by kMmaDepth x kMmaColumns.
+inline constexpr int kMmaRows = 16;
+inline constexpr int kMmaColumns = 8;
+inline constexpr int kMmaDepth = 16;
+// The lanes that hold one row of a fragment.
+inline constexpr int kLanesPerRow = 4;
+// The bytes of one asynchronous copy, and the alignment that it needs.
+inline constexpr int kCopyBytes = 16;
+// What every supported GPU grants a block.
+inline constexpr int kMostSharedBytes = 99 * 1024;
+
+// A block's share of a product: `weights` rows of the matrix by `tokens` rows of the input, `depth` terms a stage.
+struct ProductTile {
+  int weights = 0;
+  int tokens = 0;
+  int depth = 0;
+  int stages = 0;
+  // The warps that multiply, along each side. Any others only load.
+  int weight_warps = 1;
+  int token_warps = 1;
+
+  // The padding puts the eight rows of a fragment in different banks.
+  constexpr int pitch() const { return 2 * depth + kCopyBytes; }
+  constexpr int shared_bytes() const { return stages * (weights + tokens) * pitch(); }
+};
+
+inline constexpr int kProductThreads = 128;
+// Smallest first. A product is never split along its depth, so small tiles and deep stages must fill the GPU.
+inline constexpr std::array<ProductTile, 4> kProductTiles{
+    {{16, 8, 256, 4, 1, 1}, {32, 32, 128, 5, 2, 2}, {64, 64, 64, 5, 2, 2}, {128, 128, 32, 4, 2, 2}}};
+
+// The cache's cells are the CPU's: 16 tokens, in blocks of 16 elements of the head.
+inline constexpr int kCellTokens = 16;
+inline constexpr int kCellBlockElements = 16;
+inline constexpr int kCellBlockBytes = 2 * kCellTokens * kCellBlockElements;
+
+// Attention's sums are cut at multiples of these two, whatever the batch, so both are part of the arithmetic.
+inline constexpr int kStepKeys = 32;
+inline constexpr int kSpanKeys = 256;
+
+// A block's share of attention. Each warp has kMmaRows queries, and smaller heads are padded to `head_size`.
+struct AttentionTile {
+  int head_size = 0;
+  int warps = 0;
+
+  static constexpr int kStages = 3;
+
+  constexpr int queries() const { return warps * kMmaRows; }
+  // The sums of a larger head would not fit in registers, so several blocks each make a slice of it.
+  constexpr int slice() const { return head_size <= 128 ? head_size : 64; }
+  constexpr int slices() const { return head_size / slice(); }
+  constexpr int stage_bytes() const { return 2 * kStepKeys * (head_size + slice()); }
+  constexpr int shared_bytes() const { return kStages * stage_bytes(); }
+};
+
+// For each head size, the tile for decoding and then that for prompts.
+inline constexpr std::array<AttentionTile, 6> kAttentionTiles{
+    {{64, 1}, {64, 8}, {128, 1}, {128, 8}, {256, 1}, {256, 8}}};
+inline constexpr int kLargestHead = kAttentionTiles.back().head_size;
+
+inline constexpr int kRowThreads = 128;
+inline constexpr int kNormSharedBytes = kRowThreads / kWarpSize * sizeof(float);
+inline constexpr int kSampleThreads = 1024;
+inline constexpr int kSampleSharedBytes = 9 * 1024;
+
+}  // namespace estafet::cuda

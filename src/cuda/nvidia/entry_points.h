@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "cuda/kernels/arguments.h"
+
+namespace estafet::cuda {
+
+struct EntryPoint {
+  const void* function = nullptr;
+  int threads = 0;
+};
+
+const EntryPoint& entry_point(KernelId kernel);
+
+// For sm_90 only. False if CUTLASS refuses the product, or cannot launch it.
+bool launch_hopper_product(const ProductArguments& arguments, int multiprocessors, cudaStream_t stream);
+
+}  // namespace estafet::cuda

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "cuda/kernels/arguments.h"
+
+// All that the back end asks of a GPU's runtime. NVIDIA's implements it, and so does the emulator of the tests.
+// Every call may throw Error: kTooLarge if memory is short, and kUnavailable after a device fault.
+namespace estafet::cuda {
+
+inline constexpr int kOldestArchitecture = 80;
+
+struct DeviceInfo {
+  std::string name;
+  int architecture = 0;  // 90 for sm_90
+  int multiprocessors = 0;
+  bool has_library_product = false;
+};
+
+struct MemoryInfo {
+  int64_t free = 0;
+  int64_t total = 0;
+};
+
+// Stands for the product of the platform's library, which takes ProductArguments with no bias, norm or gate.
+inline constexpr KernelId kLibraryProduct = KernelId::kCount;
+
+struct Launch {
+  KernelId kernel = KernelId::kCopy;
+  int32_t blocks = 0;
+  int32_t shared_bytes = 0;
+  int32_t argument_bytes = 0;
+  std::array<std::byte, sizeof(HeadsArguments)> arguments{};  // the largest
+};
+
+// A point in a stream. Any thread may use it.
+class Marker {
+ public:
+  virtual ~Marker() = default;
+  virtual bool reached() = 0;
+  virtual void wait() = 0;
+};
+
+// Launches that were recorded, with their arguments.
+class Graph {
+ public:
+  virtual ~Graph() = default;
+};
+
+// Work that the device does in order, at some time after the call. One thread at a time uses it.
+class Stream {
+ public:
+  virtual ~Stream() = default;
+
+  virtual void launch(const Launch& launch) = 0;
+  virtual std::unique_ptr<Graph> capture(std::span<const Launch> launches) = 0;
+  // The graph may be destroyed at once.
+  virtual void replay(const Graph& graph) = 0;
+  // Between any two of device and pinned memory.
+  virtual void copy(void* destination, const void* source, size_t bytes) = 0;
+  virtual std::shared_ptr<Marker> mark() = 0;
+};
+
+enum class MemoryKind : uint8_t { kDevice, kPinned };
+
+// Any thread may use it.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual const DeviceInfo& info() const = 0;
+  virtual MemoryInfo memory() = 0;
+  // Aligned to 256 bytes, with unspecified content.
+  virtual void* allocate(MemoryKind kind, size_t bytes) = 0;
+  // No work that uses the memory may be pending.
+  virtual void release(MemoryKind kind, void* memory) noexcept = 0;
+  virtual std::unique_ptr<Stream> make_stream() = 0;
+};
+
+class Platform {
+ public:
+  virtual ~Platform() = default;
+
+  // Throws Error if there is no usable driver.
+  virtual int device_count() = 0;
+  // It takes none of the GPU's memory, as opening it does.
+  virtual DeviceInfo describe(int index) = 0;
+  virtual std::unique_ptr<Device> open(int index) = 0;
+};
+
+// Null in a program that links no platform. One that is linked sets it before main().
+inline Platform* linked_platform = nullptr;
+
+}  // namespace estafet::cuda

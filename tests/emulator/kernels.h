@@ -1,0 +1,14 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "cuda/runtime.h"
+#include "emulator/memory.h"
+
+namespace estafet::emulator {
+
+// Runs a kernel or the stand-in for the library's product, and returns its fault, if any.
+std::optional<std::string> execute(const cuda::Launch& launch, const DeviceMemory& memory);
+
+}  // namespace estafet::emulator

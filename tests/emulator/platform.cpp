@@ -1,0 +1,241 @@
+// The runtime interface on the emulator. A stream's work runs only when something waits for it, which is the latest
+// that a GPU may run it, so host code that forgets a wait fails here every time.
+#include <unistd.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <ranges>
+#include <string_view>
+#include <vector>
+
+#include "base/error.h"
+#include "cuda/runtime.h"
+#include "emulator/kernels.h"
+#include "emulator/settings.h"
+
+namespace estafet::emulator {
+namespace {
+
+using Fault = std::optional<std::string>;
+using cuda::MemoryKind;
+
+// What all of the process's devices share. One kernel runs at a time.
+struct Machine {
+  std::mutex mutex;
+  DeviceMemory memory;
+  std::map<const std::byte*, size_t> pinned;
+  std::map<int, int64_t> allocated;  // by GPU
+
+  // Null unless the range is device or pinned memory.
+  std::byte* find(const void* address, size_t bytes) const {
+    if (std::byte* found = memory.find(address, bytes)) return found;
+    const auto* first = static_cast<const std::byte*>(address);
+    auto above = pinned.upper_bound(first);
+    if (above == pinned.begin()) return nullptr;
+    --above;
+    return first + bytes <= above->first + above->second ? const_cast<std::byte*>(first) : nullptr;
+  }
+};
+
+Machine& machine() {
+  static auto* const kMachine = new Machine;
+  return *kMachine;
+}
+
+// As on a GPU, a fault ends all of the device's work for good.
+struct Health {
+  Fault fault;
+
+  void check() const {
+    if (fault) fail(ErrorKind::kUnavailable, "the GPU failed to finish its work: {}", *fault);
+  }
+};
+
+struct Queue {
+  std::shared_ptr<Health> health;
+  std::deque<std::function<Fault()>> work;
+  int64_t done = 0;
+};
+
+class EmulatedMarker final : public cuda::Marker {
+ public:
+  explicit EmulatedMarker(std::shared_ptr<Queue> queue)
+      : queue_(std::move(queue)), position_(queue_->done + std::ssize(queue_->work)) {}
+
+  // Each question runs one more piece of work, so that polling ends, but seldom at the first try.
+  bool reached() override {
+    const std::scoped_lock lock(machine().mutex);
+    queue_->health->check();
+    if (queue_->done >= position_) return true;
+    queue_->health->fault = queue_->work.front()();
+    queue_->work.pop_front();
+    ++queue_->done;
+    return false;
+  }
+
+  void wait() override {
+    while (!reached()) continue;
+  }
+
+ private:
+  std::shared_ptr<Queue> queue_;
+  int64_t position_;
+};
+
+struct EmulatedGraph final : cuda::Graph {
+  std::vector<cuda::Launch> launches;
+};
+
+class EmulatedStream final : public cuda::Stream {
+ public:
+  explicit EmulatedStream(std::shared_ptr<Health> health) { queue_->health = std::move(health); }
+
+  void launch(const cuda::Launch& launch) override {
+    add([launch] {
+      ++counts().launches;
+      return run(launch);
+    });
+  }
+
+  std::unique_ptr<cuda::Graph> capture(std::span<const cuda::Launch> launches) override {
+    auto graph = std::make_unique<EmulatedGraph>();
+    graph->launches.assign(launches.begin(), launches.end());
+    return graph;
+  }
+
+  void replay(const cuda::Graph& graph) override {
+    add([launches = static_cast<const EmulatedGraph&>(graph).launches]() -> Fault {
+      ++counts().replays;
+      counts().replayed_launches += std::ssize(launches);
+      for (const cuda::Launch& launch : launches) {
+        if (Fault fault = run(launch)) return fault;
+      }
+      return std::nullopt;
+    });
+  }
+
+  void copy(void* destination, const void* source, size_t bytes) override {
+    add([=]() -> Fault {
+      std::byte* to = machine().find(destination, bytes);
+      const std::byte* from = machine().find(source, bytes);
+      if (to == nullptr || from == nullptr) return "a copy of memory that is neither the device's nor pinned";
+      if (from == source) counts().uploaded_bytes += static_cast<int64_t>(bytes);
+      std::memcpy(to, from, bytes);
+      return std::nullopt;
+    });
+  }
+
+  std::shared_ptr<cuda::Marker> mark() override {
+    const std::scoped_lock lock(machine().mutex);
+    queue_->health->check();
+    return std::make_shared<EmulatedMarker>(queue_);
+  }
+
+ private:
+  static Fault run(const cuda::Launch& launch) {
+    const std::string& trigger = settings().fault_file;
+    if (!trigger.empty() && access(trigger.c_str(), F_OK) == 0) return "an uncorrectable memory error";
+    return execute(launch, machine().memory);
+  }
+
+  void add(std::function<Fault()> work) {
+    const std::scoped_lock lock(machine().mutex);
+    queue_->health->check();
+    queue_->work.push_back(std::move(work));
+  }
+
+  std::shared_ptr<Queue> queue_ = std::make_shared<Queue>();
+};
+
+class EmulatedDevice final : public cuda::Device {
+ public:
+  EmulatedDevice(int gpu, cuda::DeviceInfo info) : gpu_(gpu), info_(std::move(info)) {}
+
+  const cuda::DeviceInfo& info() const override { return info_; }
+
+  cuda::MemoryInfo memory() override {
+    const std::scoped_lock lock(machine().mutex);
+    return {total_ - machine().allocated[gpu_], total_};
+  }
+
+  void* allocate(MemoryKind kind, size_t bytes) override {
+    const std::scoped_lock lock(machine().mutex);
+    health_->check();
+    if (kind == MemoryKind::kPinned) {
+      auto* memory = static_cast<std::byte*>(std::aligned_alloc(256, (bytes + 255) / 256 * 256));
+      machine().pinned[memory] = bytes;
+      return memory;
+    }
+    int64_t& allocated = machine().allocated[gpu_];
+    if (static_cast<int64_t>(bytes) > total_ - allocated) {
+      fail(ErrorKind::kTooLarge, "the GPU failed to allocate memory: out of memory");
+    }
+    allocated += static_cast<int64_t>(bytes);
+    return machine().memory.allocate(bytes);
+  }
+
+  void release(MemoryKind kind, void* memory) noexcept override {
+    const std::scoped_lock lock(machine().mutex);
+    if (kind == MemoryKind::kPinned) {
+      ESTAFET_CHECK(machine().pinned.erase(static_cast<std::byte*>(memory)) == 1);
+      std::free(memory);
+      return;
+    }
+    const size_t bytes = machine().memory.release(memory);
+    ESTAFET_CHECK(bytes > 0);
+    machine().allocated[gpu_] -= static_cast<int64_t>(bytes);
+  }
+
+  std::unique_ptr<cuda::Stream> make_stream() override { return std::make_unique<EmulatedStream>(health_); }
+
+ private:
+  int gpu_;
+  cuda::DeviceInfo info_;
+  int64_t total_ = settings().memory_mib << 20U;
+  std::shared_ptr<Health> health_ = std::make_shared<Health>();
+};
+
+// As with NVIDIA's runtime, the list ends at the first entry that names no GPU.
+std::vector<int> visible_gpus() {
+  std::vector<int> gpus;
+  const char* list = std::getenv("CUDA_VISIBLE_DEVICES");
+  if (list == nullptr) {
+    for (int gpu = 0; gpu < settings().gpus; ++gpu) gpus.push_back(gpu);
+    return gpus;
+  }
+  for (const auto entry : std::views::split(std::string_view(list), ',')) {
+    if (entry.size() != 1 || entry[0] < '0' || entry[0] - '0' >= settings().gpus) break;
+    gpus.push_back(entry[0] - '0');
+  }
+  return gpus;
+}
+
+class EmulatedPlatform final : public cuda::Platform {
+ public:
+  EmulatedPlatform() noexcept { cuda::linked_platform = this; }
+
+  int device_count() override {
+    if (settings().gpus < 0) fail(ErrorKind::kUnavailable, "no NVIDIA driver is installed");
+    return static_cast<int>(visible_gpus().size());
+  }
+
+  cuda::DeviceInfo describe(int index) override {
+    return {.name = fmt::format("emulated GPU {}", visible_gpus().at(index)),
+            .architecture = settings().architecture,
+            .multiprocessors = settings().multiprocessors,
+            .has_library_product = settings().architecture == 90};
+  }
+
+  std::unique_ptr<cuda::Device> open(int index) override {
+    return std::make_unique<EmulatedDevice>(visible_gpus().at(index), describe(index));
+  }
+};
+
+EmulatedPlatform platform;
+
+}  // namespace
+}  // namespace estafet::emulator

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "emulator/block.h"
+
+namespace estafet::emulator {
+
+// A mistake that the emulator makes on purpose, so that a test can show that it would be noticed.
+enum class Planted : uint8_t {
+  kNone,
+  kMissingBarrier,  // the product's and attention's barriers only hold a warp
+  kMissingWait,     // each wait for copies leaves one group too many pending
+  kLibraryRounding  // the library's product sums in another order
+};
+
+// Each comes from the variable ESTAFET_EMULATOR_ plus its name in capitals. Unit tests change them directly.
+struct Settings {
+  int gpus = 2;  // CUDA_VISIBLE_DEVICES narrows them. Below 0 there is no driver.
+  int architecture = 80;
+  int multiprocessors = 4;
+  int64_t memory_mib = 2048;
+  Order order = Order::kForward;     // forward, backward or shuffled
+  Planted planted = Planted::kNone;  // none, barrier, wait or library
+  std::string fault_file;            // once it exists, the next kernel faults
+};
+
+Settings& settings();
+
+// What has run in this process.
+struct Counts {
+  int64_t launches = 0;  // outside graphs
+  int64_t replays = 0;
+  int64_t replayed_launches = 0;
+  int64_t library_products = 0;
+  int64_t uploaded_bytes = 0;
+};
+
+Counts& counts();
+
+}  // namespace estafet::emulator

@@ -12,15 +12,25 @@ PYTHON := .env-test/bin/python
 E2E := $(PYTHON) -m pytest tests/e2e --numprocesses 2 --dist loadfile
 RUFF := .env-test/bin/ruff
 sources = $(shell find $(wildcard $(1)) -name '*.$(2)')
-CPP_FILES = $(call sources,src tests bench,cpp) $(call sources,src tests bench,h)
+CPP_FILES = $(foreach suffix,cpp h cc cu,$(call sources,src tests bench,$(suffix)))
 
 # A stamp is named after what it was made from, so a checkout that only touches a file remakes nothing.
 # The folder counts too: a conda environment cannot be moved.
 digest = $(firstword $(shell { pwd -P; cat $(1); } | cksum))
 BUILD_ENV := .env/.made-$(call digest,environment.yml cmake/xgrammar-source.txt)
+CUDA_ENV := .env-cuda/.made-$(call digest,cmake/cuda-environment.yml)
 PYTHON_ENV := .env-test/.made-$(call digest,tests/environment.yml)
 TEST_PACKAGES := .env-test/.test-packages-$(call digest,tests/requirements.txt)
 REAL_PACKAGES := .env-test/.real-packages-$(call digest,tests/requirements.txt tests/requirements-real.txt)
+
+# CUDA=1 installs a CUDA compiler, and CUDA=0 builds without. Otherwise it is the one installed before, or the one on
+# PATH if that is new enough for the environment's GCC.
+CUDA :=
+own_nvcc = $(if $(filter 1,$(CUDA))$(wildcard $(CUDA_ENV)),$(CURDIR)/.env-cuda/bin/nvcc)
+system_nvcc = $(shell nvcc --version 2>/dev/null | grep -qE 'release (12\.[89]|1[3-9])' && command -v nvcc)
+NVCC = $(if $(filter 0,$(CUDA)),,$(or $(own_nvcc),$(system_nvcc)))
+CONFIGURE = $(CMAKE) --preset release --log-level=WARNING -DESTAFET_NVCC='$(NVCC)'
+TOOLCHAIN := $(BUILD_ENV) $(if $(filter 1,$(CUDA)),$(CUDA_ENV))
 
 # A later model on the command line overrides --model, but one in a config file would not.
 config_file = $(patsubst --config=%,%,$(filter --config=%,$(subst --config ,--config=,$(strip $(ARGS)))))
@@ -29,12 +39,16 @@ model = $(or $(MODEL),$(if $(model_in_config),,$(DEFAULT_MODEL)))
 names_command = $(filter serve up router bench chat run-batch --version,$(firstword $(ARGS)))
 
 .NOTPARALLEL:
-.PHONY: environment build-asan build-tsan
+.PHONY: environment build-asan build-tsan build-emulated test-emulated kernel-report gpu-archive
 .PHONY: build run build-all test test-real test-asan test-tsan unit-asan unit-tsan bench example-wide lint format clean help
 
-build: $(BUILD_ENV) ## Build the server, build/bin/estafet
-	$(CMAKE) --preset release --log-level=WARNING
+build: $(TOOLCHAIN) ## Build the server, build/bin/estafet; CUDA=1 installs the CUDA compiler if need be
+	$(CONFIGURE)
 	$(CMAKE) --build build --target estafet
+
+build-emulated: $(TOOLCHAIN) ## Build build/bin/estafet-emulated, whose --device cuda needs no GPU
+	$(CONFIGURE)
+	$(CMAKE) --build build --target estafet-emulated
 
 run: build ## Serve a model; MODEL=id picks it, and ARGS="..." passes flags or a whole command
 	exec build/bin/estafet $(if $(names_command),,serve $(if $(model),--model '$(model)')) $(ARGS)
@@ -45,6 +59,17 @@ build-all: build ## Build the tests and benchmarks too
 test: build-all $(TEST_PACKAGES) ## Run the unit and end-to-end tests, which download no model
 	$(CTEST) --test-dir build
 	$(E2E) $(PYTEST_ARGS)
+
+test-emulated: build-all $(TEST_PACKAGES) ## Run the CPU's suites for answers, splits, tiers and grammars on the emulated GPU
+	ESTAFET_TEST_DEVICE=cuda $(PYTHON) -m pytest --numprocesses 2 --dist loadfile $(PYTEST_ARGS) \
+	  $(patsubst %,tests/e2e/test_%.py,same_answer split split_faults tiers structured_output)
+
+kernel-report: build $(CUDA_ENV) ## Show each GPU kernel's registers and instructions, and fail on a spill
+	.env/bin/python tools/kernel_report.py build/bin/estafet
+
+gpu-archive: build $(TEST_PACKAGES) ## Pack what tools/gpu_check.py needs on a GPU host into build/gpu-check.tar.xz
+	$(CMAKE) --build build --target gpu_test
+	$(PYTHON) tools/gpu_archive.py build/gpu-check.tar.xz $(ARGS)
 
 test-real: build-all $(REAL_PACKAGES) ## Run real models and real clients
 	$(PYTHON) -m pytest tests/real $(PYTEST_ARGS)
@@ -72,13 +97,13 @@ bench-%: build-all $(TEST_PACKAGES) ## Run bench/%.py: split, router, parallel, 
 example-wide: build $(TEST_PACKAGES) ## Run 32 ranks on four simulated hosts; needs root
 	PYTHONPATH=tests:tools $(PYTHON) -u examples/wide_deployment.py
 
-lint: $(BUILD_ENV) $(TEST_PACKAGES) ## Check formatting, types, the include direction and clang-tidy's rules
+lint: $(TOOLCHAIN) $(TEST_PACKAGES) ## Check formatting, types, the include direction and clang-tidy's rules
 	@.env-test/bin/clang-format --dry-run --Werror $(CPP_FILES)
 	$(RUFF) format --check .
 	$(RUFF) check .
 	$(PYTHON) -m mypy --strict $(call sources,tools bench examples,py)
 	$(PYTHON) tools/check_includes.py
-	$(CMAKE) --preset release --log-level=WARNING
+	$(CONFIGURE)
 	$(PYTHON) .env-test/bin/run-clang-tidy -clang-tidy-binary .env-test/bin/clang-tidy -p build -j 2 -quiet
 
 format: $(BUILD_ENV) $(TEST_PACKAGES) ## Format the C++ and the Python
@@ -86,7 +111,7 @@ format: $(BUILD_ENV) $(TEST_PACKAGES) ## Format the C++ and the Python
 	$(RUFF) check --select I --fix .
 	$(RUFF) format .
 
-environment: $(BUILD_ENV) ## Only create the build environment
+environment: $(TOOLCHAIN) ## Only create the build environment
 
 clean: ## Remove what was built, and keep the environments
 	rm -rf build .mypy_cache .pytest_cache .ruff_cache
@@ -101,6 +126,10 @@ $(BUILD_ENV):
 	@tools/create_environment.sh environment.yml .env
 	tools/fetch_xgrammar.sh .env
 	rm -rf build
+	touch $@
+
+$(CUDA_ENV):
+	@tools/create_environment.sh cmake/cuda-environment.yml .env-cuda
 	touch $@
 
 $(PYTHON_ENV):

@@ -19,6 +19,7 @@ dependencies:
   - setuptools-scm=10.3.4
   # compute and transport
   - libhwy=1.4.0
+  - cutlass=4.3.5=h7bcfba5_0  # only headers
   - ucx=1.22.0
   - ucc=1.8.0
   - libhwloc=2.15.0

@@ -19,7 +19,7 @@ MODULES = [
 # These must match the kernel's RDMA drivers. Where the system lacks them, UCX skips the modules that need them.
 LEFT_TO_THE_SYSTEM = re.compile(r"lib(ibverbs|rdmacm|mlx5|efa)\.so")
 # Packages whose code is compiled into the program.
-HEADER_PACKAGES = {"libboost-headers", "nlohmann_json"}
+HEADER_PACKAGES = {"libboost-headers", "nlohmann_json", "cutlass"}
 # Libraries look for settings under the folder that they were installed in. On another machine, anyone might own that.
 NEUTRAL_PREFIX = b"/opt/estafet"
 
@@ -32,10 +32,10 @@ def dynamic_entries(binary: Path, tag: str) -> list[str]:
     return re.findall(rf"\((?:{tag})\).*\[(.*)\]", binutil("readelf", "--dynamic", binary))
 
 
-def needed_libraries(program: Path) -> list[str]:
+def needed_libraries(*programs: Path) -> list[str]:
     """Paths under the environment's lib/. What is not there is glibc's."""
     found = set(MODULES)
-    pending = [program, *(ENVIRONMENT / "lib" / name for name in MODULES)]
+    pending = [*programs, *(ENVIRONMENT / "lib" / name for name in MODULES)]
     while pending:
         for name in dynamic_entries(pending.pop(), "NEEDED"):
             path = ENVIRONMENT / "lib" / name
@@ -83,11 +83,12 @@ def copy_xgrammar_licences(folder: Path) -> None:
     (folder / "LICENSE.picojson").write_bytes(opening_comment)
 
 
-def make_bundle(program: Path, folder: Path) -> None:
-    """Fills `folder` with bin/, lib/ and share/."""
-    (search_path,) = (entry.encode() for entry in dynamic_entries(program, "RUNPATH|RPATH"))
-    copy_binary(program, folder / "bin/estafet", {search_path: b"$ORIGIN/../lib".ljust(len(search_path), b"\0")})
-    libraries = needed_libraries(program)
+def make_bundle(program: Path, folder: Path, *others: Path) -> None:
+    """Fills `folder` with bin/, lib/ and share/. `others` are programs that go beside it."""
+    for each in (program, *others):
+        (search_path,) = (entry.encode() for entry in dynamic_entries(each, "RUNPATH|RPATH"))
+        copy_binary(each, folder / "bin" / each.name, {search_path: b"$ORIGIN/../lib".ljust(len(search_path), b"\0")})
+    libraries = needed_libraries(program, *others)
     prefix = bytes(ENVIRONMENT.resolve())
     for name in libraries:
         copy_binary(

@@ -25,7 +25,7 @@ METADATA = f"""\
 Metadata-Version: 2.1
 Name: estafet
 Version: {VERSION}
-Summary: An LLM inference server for CPUs that takes vLLM's flags and answers its API
+Summary: An LLM inference server for CPUs and NVIDIA GPUs that takes vLLM's flags and answers its API
 License: Apache-2.0
 Requires-Python: >=3.9
 """

@@ -35,12 +35,13 @@ std::string latency_row(std::string_view label, const Distribution& latency) {
 }  // namespace
 
 Report report_roofline(const Roofline& machine) {
-  return {fmt::format("Ceilings with {}, threads: {}\n", machine.instruction_set, machine.threads) +
-              figure_row("float32 GFLOP/s", machine.float32_flops / kGiga) +
-              figure_row("bfloat16 GFLOP/s", machine.bfloat16_flops / kGiga) +
-              figure_row("int8 GOP/s", machine.int8_ops / kGiga) + figure_row("int4 GOP/s", machine.int4_ops / kGiga) +
-              figure_row("Memory read GB/s", machine.read_bytes_per_second / kGiga) +
-              figure_row("Typical read GB/s", machine.typical_read_bytes_per_second / kGiga),
+  const auto row = [](std::string_view label, double rate) { return rate > 0 ? figure_row(label, rate / kGiga) : ""; };
+  return {fmt::format("Ceilings with {}, {}: {}\n", machine.instruction_set,
+                      machine.is_gpu ? "multiprocessors" : "threads", machine.threads) +
+              row("float32 GFLOP/s", machine.float32_flops) + row("bfloat16 GFLOP/s", machine.bfloat16_flops) +
+              row("int8 GOP/s", machine.int8_ops) + row("int4 GOP/s", machine.int4_ops) +
+              row("Memory read GB/s", machine.read_bytes_per_second) +
+              row("Typical read GB/s", machine.typical_read_bytes_per_second),
           dump_json(roofline_json(machine))};
 }
 

@@ -22,12 +22,34 @@ struct Workload {
   int prompt_tokens;
   int output_tokens;
   Figure figure;
+  // Whether it runs unasked.
+  bool usual_on_cpu = true;
+  bool usual_on_gpu = true;
 };
 
 inline constexpr std::array kWorkloads{
-    Workload{"prefill-512", 1, 512, 1, Figure::kPrefill}, Workload{"prefill-4096", 1, 4096, 1, Figure::kPrefill},
-    Workload{"decode", 1, 16, 64, Figure::kDecode},       Workload{"decode-4096", 1, 4096, 64, Figure::kDecode},
-    Workload{"serve", 16, 256, 128, Figure::kOverall},
+    Workload{"prefill-512", 1, 512, 1, Figure::kPrefill},
+    Workload{"prefill-4096", 1, 4096, 1, Figure::kPrefill},
+    Workload{"decode", 1, 16, 64, Figure::kDecode},
+    Workload{"decode-4096", 1, 4096, 64, Figure::kDecode},
+    Workload{.name = "serve",
+             .requests = 16,
+             .prompt_tokens = 256,
+             .output_tokens = 128,
+             .figure = Figure::kOverall,
+             .usual_on_gpu = false},
+    Workload{.name = "prefill-2048",
+             .requests = 1,
+             .prompt_tokens = 2048,
+             .output_tokens = 1,
+             .figure = Figure::kPrefill,
+             .usual_on_cpu = false},
+    Workload{.name = "serve-128",
+             .requests = 128,
+             .prompt_tokens = 1024,
+             .output_tokens = 512,
+             .figure = Figure::kOverall,
+             .usual_on_cpu = false},
 };
 
 // Touches the weights and starts the threads.

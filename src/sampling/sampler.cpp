@@ -14,8 +14,6 @@
 namespace estafet {
 namespace {
 
-constexpr float kGreedyBelowTemperature = 1e-5F;
-
 struct Candidate {
   float logit;
   TokenId token;
@@ -54,26 +52,30 @@ TokenId draw_from_top_k(std::span<float> logits, float peak, const SamplingParam
   return kept[sampling::draw_index(logits.first(kept.size()), peak, params, key)].token;
 }
 
-TokenId last_resort(const SamplingParams& params, std::span<const uint32_t> mask) {
-  for (size_t word = 0; word < mask.size(); ++word) {
-    if (mask[word] != 0) return static_cast<TokenId>((word * kMaskWordBits) + std::countr_zero(mask[word]));
-  }
-  return params.allowed_tokens.empty() ? 0 : std::ranges::min(params.allowed_tokens);
-}
-
 TokenId choose_token(std::span<float> logits, const SamplingParams& params, const SamplingHistory& history) {
   sampling::adjust_logits(logits, params, history);
   const size_t best = sampling::argmax(logits);
   const float peak = sampling::sanitized(logits[best]);
   if (peak == sampling::kMasked) return last_resort(params, history.mask);
   if (params.temperature < kGreedyBelowTemperature) return static_cast<TokenId>(best);
-  const uint64_t key = mix64(mix64(mix64(params.seed) + history.choice) + history.size());
+  const uint64_t key = draw_key(params, history.choice, history.size());
   // Min-p and top-k each keep a leading part of the ranking, so their order does not matter.
   if (params.top_k > 0 && params.top_k < count_of(logits)) return draw_from_top_k(logits, peak, params, key);
   return static_cast<TokenId>(sampling::draw_index(logits, peak, params, key));
 }
 
 }  // namespace
+
+uint64_t draw_key(const SamplingParams& params, int choice, int position) {
+  return mix64(mix64(mix64(params.seed) + choice) + position);
+}
+
+TokenId last_resort(const SamplingParams& params, std::span<const uint32_t> mask) {
+  for (size_t word = 0; word < mask.size(); ++word) {
+    if (mask[word] != 0) return static_cast<TokenId>((word * kMaskWordBits) + std::countr_zero(mask[word]));
+  }
+  return params.allowed_tokens.empty() ? 0 : std::ranges::min(params.allowed_tokens);
+}
 
 Sample sample_token(std::span<float> logits, const SamplingParams& params, const SamplingHistory& history) {
   ESTAFET_CHECK(!logits.empty());

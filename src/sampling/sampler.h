@@ -63,6 +63,12 @@ struct Sample {
   std::optional<TokenScore> score;  // if params.logprobs is set
 };
 
+// These three are for a device that samples by itself.
+inline constexpr float kGreedyBelowTemperature = 1e-5F;
+uint64_t draw_key(const SamplingParams& params, int choice, int position);
+// The token that is taken when every logit is masked.
+TokenId last_resort(const SamplingParams& params, std::span<const uint32_t> mask);
+
 // A pure function of its arguments: the draw is keyed by (seed, choice, position). May overwrite `logits`.
 Sample sample_token(std::span<float> logits, const SamplingParams& params, const SamplingHistory& history);
 

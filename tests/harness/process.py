@@ -34,6 +34,11 @@ def binary(name: str = "estafet") -> Path:
     return path
 
 
+def program_for(arguments: Sequence[str]) -> Path:
+    """Whatever asks for a GPU gets the emulated program, unless ESTAFET_GPU_PROGRAM names another."""
+    return binary(os.environ.get("ESTAFET_GPU_PROGRAM", "estafet-emulated") if "cuda" in arguments else "estafet")
+
+
 def free_port() -> int:
     """A loopback port that stays free: the kernel never picks one this low, and other test processes see the claim."""
     while True:
@@ -77,6 +82,7 @@ class Process:
 
     def __init__(self, *arguments: object, env: Mapping[str, object] | None = None, prefix: Sequence[str] = ()) -> None:
         self.arguments = [_as_argument(argument) for argument in arguments]
+        self.program = program_for(self.arguments)
         self.env = _environment(env)
         self.prefix = list(prefix)
         self._earlier_logs = ""
@@ -101,7 +107,7 @@ class Process:
             self._log_file.close()
         self._log_file = tempfile.TemporaryFile("ab+")  # noqa: SIM115
         self._child = subprocess.Popen(
-            [*self.prefix, str(binary()), *self.arguments],
+            [*self.prefix, str(self.program), *self.arguments],
             env=self.env,
             stdin=subprocess.DEVNULL,
             stdout=self._log_file,
@@ -185,7 +191,8 @@ def run(
     *arguments: object, env: Mapping[str, object] | None = None, timeout: float = DEADLINE
 ) -> subprocess.CompletedProcess[str]:
     """Runs `estafet ARGUMENTS` to its end, with its output captured."""
-    command = [str(binary()), *map(_as_argument, arguments)]
+    texts = [_as_argument(argument) for argument in arguments]
+    command = [str(program_for(texts)), *texts]
     result = subprocess.run(
         command, env=_environment(env), capture_output=True, text=True, errors="replace", timeout=timeout, check=False
     )

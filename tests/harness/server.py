@@ -1,9 +1,11 @@
 """An estafet process that serves HTTP: `serve`, `router` or `up`."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, Self
+from unittest import SkipTest
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
@@ -118,6 +120,16 @@ class Server(Process):
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
 
+def device_flags(flags: Sequence[object]) -> list[str]:
+    """With ESTAFET_TEST_DEVICE=cuda, any test's servers run on a GPU. One that needs what a GPU lacks is skipped."""
+    texts = {str(flag) for flag in flags}
+    if os.environ.get("ESTAFET_TEST_DEVICE") != "cuda" or "--device" in texts:
+        return []
+    if lacking := texts & {"float32", "int8", "int4", "fp8", "-tp", "-pp", "--enable-expert-parallel"}:
+        raise SkipTest(f"--device cuda does not run {min(lacking)}")
+    return ["--device", "cuda"]
+
+
 def serve(model: object, *flags: object, **options: Any) -> Server:
     """A small `estafet serve`, for a `with` block: one thread and at most 256 MiB of cache, unless told otherwise."""
     named = {str(flag).partition("=")[0].replace("_", "-") for flag in flags} | set(options.get("env") or ())
@@ -129,7 +141,7 @@ def serve(model: object, *flags: object, **options: Any) -> Server:
     }
     threads = [] if "--threads" in named else ["--threads", 1]
     cache = [] if named & cache_settings else ["--kv-cache-memory-bytes", "256M"]
-    return Server("serve", model, *flags, *threads, *cache, **options)
+    return Server("serve", model, *flags, *threads, *cache, *device_flags(flags), **options)
 
 
 @contextmanager

@@ -16,6 +16,7 @@ struct Roofline {
   double read_bytes_per_second = 0;
   // The median, not the best, of the same readings. It is far lower where other machines share the memory.
   double typical_read_bytes_per_second = 0;
+  bool is_gpu = false;  // the first two are then its name and its multiprocessors, and what it does not run is 0
 };
 
 // Runs `threads` pinned threads for a few seconds, and keeps the best of several runs of each measurement.

@@ -16,10 +16,12 @@
 #include "cli/flags/environment.h"
 #include "cli/flags/flags.h"
 #include "cli/front/front_flags.h"
+#include "cli/settings/device_settings.h"
 #include "cli/settings/serve_flags.h"
 #include "cli/settings/serve_settings.h"
 #include "cli/stack/model_files.h"
 #include "cli/stack/model_loading.h"
+#include "cuda/roofline.h"
 
 namespace estafet {
 namespace {
@@ -29,7 +31,7 @@ constexpr std::string_view kBenchUsage = R"(Usage: estafet bench COMMAND [FLAGS]
 Commands:
   roofline   Measure this machine's arithmetic and memory ceilings
   serve      Load an OpenAI-compatible server, and report its throughput and latency
-  workloads  Serve a model, and report its share of the ceilings on five standard workloads
+  workloads  Serve a model, and report its share of the ceilings on standard workloads
 
 `estafet bench COMMAND --help` lists a command's flags.
 )";
@@ -64,6 +66,15 @@ class BenchOutput {
 };
 
 Roofline measure_machine(const Flags& flags, int ranks = 1) {
+  if (uses_gpu(flags)) {
+    const GpuRoofline gpu = measure_gpu_roofline(default_cuda_options());
+    return {.instruction_set = gpu.name,
+            .threads = gpu.multiprocessors,
+            .bfloat16_flops = gpu.bfloat16_flops * ranks,
+            .read_bytes_per_second = gpu.bytes_per_second * ranks,
+            .typical_read_bytes_per_second = gpu.typical_bytes_per_second * ranks,
+            .is_gpu = true};
+  }
   const int threads = flags.integer("threads") * ranks;
   return measure_roofline(threads > 0 ? threads : default_thread_count());
 }
@@ -73,6 +84,7 @@ Command roofline_command() {
       .usage = "estafet bench roofline [FLAGS]",
       .summary = "Measures this machine's arithmetic and memory ceilings. Run it while the machine is idle.",
       .flags = {{"threads", FlagKind::kInteger, "", "Threads (default: the cores that the process may use)", 0, 1024},
+                device_flag(),
                 json_output_flag()}};
 }
 
@@ -132,12 +144,14 @@ int bench_load(const Flags& flags) {
 }
 
 Command workloads_command() {
-  Flag workloads{"workloads", FlagKind::kList, "", "The workloads to run (default: all)"};
+  Flag workloads{"workloads", FlagKind::kList, "", "The workloads to run (default: those that suit the device)"};
   for (const bench::Workload& workload : bench::kWorkloads) workloads.choices.emplace_back(workload.name);
   const Flag repeats{"repeats", FlagKind::kInteger, "1", "Runs of each workload; the median is reported", 1, 1000};
+  const Flag peak{"peak-tflops", FlagKind::kNumber, "", "The bfloat16 ceiling, such as cuBLAS's (default: as measured)",
+                  1e-6};
   return {.usage = "estafet bench workloads MODEL [FLAGS]",
           .summary = "Serves a model with the flags of `estafet serve`, and compares its speed with the ceilings.",
-          .flags = combine({workloads, repeats, json_output_flag()}, without_front_door(serve_flags())),
+          .flags = combine({workloads, repeats, peak, json_output_flag()}, without_front_door(serve_flags())),
           .positional = "model"};
 }
 
@@ -148,7 +162,8 @@ std::vector<bench::Workload> select_workloads(Flags& flags, int context_length) 
   std::vector<bench::Workload> selected;
   int longest = 0;
   for (const bench::Workload& workload : bench::kWorkloads) {
-    if (!names.empty() && std::ranges::find(names, workload.name) == names.end()) continue;
+    const bool is_usual = uses_gpu(flags) ? workload.usual_on_gpu : workload.usual_on_cpu;
+    if (names.empty() ? !is_usual : std::ranges::count(names, workload.name) == 0) continue;
     const int length = workload.prompt_tokens + workload.output_tokens;
     if (length > limit) {
       fail(ErrorKind::kInvalid, "{} needs a context of {} tokens, but the limit is {}: choose others with --workloads",
@@ -192,7 +207,8 @@ int bench_workloads(Flags flags) {
 
   const Roofline before = measure_machine(flags, ranks);
   std::vector<bench::WorkloadResult> results = measure_workloads(flags, workloads, files.summary.vocabulary_size);
-  const Roofline machine = bench::best_of(before, measure_machine(flags, ranks));
+  Roofline machine = bench::best_of(before, measure_machine(flags, ranks));
+  if (flags.given("peak-tflops")) machine.bfloat16_flops = flags.number("peak-tflops") * 1e12;
   const bench::Ceiling ceiling(files.summary.cost, machine, with_stored_quantization(settings.backend, flags, files));
   for (size_t index = 0; index < results.size(); ++index) {
     results[index].ceiling = bench::ceiling_tokens_per_second(workloads[index], ceiling);

@@ -3,7 +3,6 @@
 #include <cstdlib>
 
 #include "base/error.h"
-#include "base/system_memory.h"
 #include "cli/commands/commands.h"
 #include "cli/flags/environment.h"
 #include "cli/settings/serve_flags.h"
@@ -53,8 +52,9 @@ CpuOptions backend_of_rank(CpuOptions options, Range local_ranks, int rank) {
                  {.identity = loaded.identity,
                   .arithmetic = backend->arithmetic(),
                   .shares = loaded.model->cache_parts(),
-                  .weight_bytes = backend->weight_bytes() + drafting.bytes,
-                  .host = settings.parallel.local_ranks.begin,
+                  .weight_bytes = backend_bytes(*backend, settings) + drafting.bytes,
+                  // A rank with a GPU shares its memory with no other, as if it were a host.
+                  .host = settings.gpu ? flags.integer("rank") : settings.parallel.local_ranks.begin,
                   .available_bytes = available_bytes});
   } catch (const std::exception& error) {
     worker.leave(error.what());
@@ -78,7 +78,8 @@ int run_worker(std::span<const std::string> args) {
   }
   settings.backend = backend_of_rank(settings.backend, parallel.local_ranks, rank);
   const bool has_own_cores = settings.backend.threads * parallel.local_ranks.size() <= default_thread_count();
-  const int64_t available_bytes = available_memory_bytes();
+  if (settings.gpu) settings.gpu->device = rank - parallel.local_ranks.begin;
+  const int64_t available_bytes = device_memory_bytes(settings);
   Worker worker({.head = {flags->text("head-host"), flags->integer("head-port")},
                  .rank = rank,
                  .topology = parallel.topology,

@@ -23,11 +23,18 @@ int64_t for_one_engine(int64_t bytes, const MemoryFacts& memory) {
   return std::llround(static_cast<double>(bytes) / memory.copies);
 }
 
-int64_t budget_from_share(const CacheSettings& settings, const MemoryFacts& memory) {
+int64_t one_page_of_each(const CacheLayout& shape) { return shape.bytes_of(PageCounts(shape.pools.size(), 1)); }
+
+int64_t budget_from_share(const CacheSettings& settings, const MemoryFacts& memory, const CacheLayout& shape) {
   const auto share_of = [](int64_t bytes, double share) {
     return static_cast<int64_t>(static_cast<double>(bytes) * share);
   };
   int64_t budget = share_of(memory.available_bytes, settings.share) - memory.weight_bytes;
+  if (settings.on_gpu) {
+    // Each of the two steps in flight packs the rows that it stages, in a buffer that may be a quarter too large.
+    const int64_t packed = one_page_of_each(shape) * ceil_div(settings.lookahead, settings.block_size) * 5 / 2;
+    return std::max<int64_t>(budget - (settings.staging ? packed : 0), 0);
+  }
   if (!settings.share_given) {
     budget = std::max(budget, share_of(memory.available_bytes - memory.weight_bytes, kFallbackShare));
   }
@@ -49,10 +56,11 @@ PageGeometry geometry_within(int64_t budget, const CacheLayout& shape, int64_t m
   return {.block_size = shape.block_size, .pages = static_cast<int>(pages), .budget = budget};
 }
 
-int64_t one_page_of_each(const CacheLayout& shape) { return shape.bytes_of(PageCounts(shape.pools.size(), 1)); }
-
 PageGeometry cache_geometry(const CacheSettings& settings, const MemoryFacts& memory, const CacheLayout& shape) {
-  const int64_t share = budget_from_share(settings, memory);
+  const int64_t share = budget_from_share(settings, memory, shape);
+  const auto most_pages = [&](int64_t budget) {
+    return settings.on_gpu ? budget / one_page_of_each(shape) : kMaxPoolTokens;
+  };
   if (settings.pages) {
     check_pool_pages(*settings.pages, settings.block_size, settings.source);
     // That many states could be far more than the machine has, so past one sequence's needs the share still counts.
@@ -62,17 +70,20 @@ PageGeometry cache_geometry(const CacheSettings& settings, const MemoryFacts& me
   }
   if (settings.bytes) {
     check_pool_pages(*settings.bytes / one_page_of_each(shape), settings.block_size, settings.source);
-    return geometry_within(for_one_engine(*settings.bytes, memory), shape);
+    return geometry_within(for_one_engine(*settings.bytes, memory), shape, most_pages(*settings.bytes));
   }
   const int64_t per_context = std::max(ceil_div(settings.max_model_len, settings.block_size),
                                        shape.pool_of(Retention::kState) ? CachePolicy::kStatesAtOnce : 0);
-  return geometry_within(share, shape, std::max(settings.max_sequences, kMinUsefulContexts) * per_context);
+  return geometry_within(
+      share, shape, std::min(std::max(settings.max_sequences, kMinUsefulContexts) * per_context, most_pages(share)));
 }
 
 PageGeometry staging_geometry(const CacheSettings& settings, const MemoryFacts& memory, const PageGeometry& cache,
                               const CacheLayout& shape) {
   if (!settings.staging) return {.block_size = settings.block_size};
-  if (!settings.staging_bytes) return cache;
+  if (!settings.staging_bytes) {
+    return settings.on_gpu && memory.host_bytes < cache.budget ? geometry_within(memory.host_bytes, shape) : cache;
+  }
   const int64_t page = one_page_of_each(shape);
   if (*settings.staging_bytes < page) {
     fail(ErrorKind::kInvalid, "kv_buffer_size is {} bytes, less than one cache page of {}", *settings.staging_bytes,

@@ -15,7 +15,8 @@ struct CacheSettings {
   std::optional<int64_t> bytes;
   double share = 0.5;  // of the available memory, for weights, cache and staging pool
   bool share_given = false;
-  std::string source;  // the setting in force, for messages
+  std::string source;   // the setting in force, for messages
+  bool on_gpu = false;  // each pool then has memory of its own, and the staging pool is not in the same memory
 
   bool staging = false;
   std::optional<int64_t> staging_bytes;  // without it, the staging pool is as large as the cache
@@ -31,7 +32,8 @@ struct MemoryFacts {
   int64_t available_bytes = 0;  // before the weights were loaded
   int64_t weight_bytes = 0;
   std::vector<PartShare> parts;
-  double copies = 1;  // how many times over the ranks of this host hold an engine's cache
+  int64_t host_bytes = 0;  // with a GPU: the most that its staging pool takes unasked
+  double copies = 1;       // how many times over the ranks of this host hold an engine's cache
 };
 
 struct CacheSize {

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "cli/settings/api_flags.h"
+#include "cli/settings/device_settings.h"
 #include "cli/settings/parallel_settings.h"
 #include "cli/settings/parser_flags.h"
 #include "cli/settings/vllm_flags.h"
@@ -60,9 +61,13 @@ FlagTable model_flags() {
 FlagTable engine_flags() {
   using enum FlagKind;
   return {
+      device_flag(),
+      {"enforce-eager", kSwitch, "", "On a GPU, launch each kernel by itself, and use no CUDA graphs"},
       {"threads", kInteger, "",
        "Compute threads of each rank (default: its share of the cores that the process may use)", 0, 1024},
-      {"gpu-memory-utilization", kNumber, "0.5", "The share of the available memory for weights plus cache", 0, 1},
+      {"gpu-memory-utilization", kNumber, "0.5",
+       "The share of the available memory for weights plus cache; on a GPU, of all its memory, and 0.92 by default", 0,
+       1},
       {"kv-cache-memory-bytes", kSize, "", "The cache's size; overrides --gpu-memory-utilization", 1,
        kLargestExactInteger},
       {"num-gpu-blocks-override", kInteger, "", "The cache's size in pages; overrides both of the above", 1},
@@ -74,7 +79,7 @@ FlagTable engine_flags() {
        .default_value = "align",
        .help = "align keeps snapshots of recurrent state; with none, such a model has no prefix caching",
        .choices = {"align", "none"}},
-      {"max-num-batched-tokens", kSize, "512", "The most tokens in one step", 1, 0x1p24},
+      {"max-num-batched-tokens", kSize, "512", "The most tokens in one step; on a GPU the default is 2048", 1, 0x1p24},
       {"max-num-seqs", kInteger, "256", "The most sequences that run at once", 1, 0x1p20},
       {"max-num-queued-reqs", kInteger, "4096", "The most sequences that wait; more are refused", 1},
       {"long-prefill-token-threshold", kSize, "0", "The most tokens of one prompt in a step; 0 sets no limit"},

@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "cli/flags/environment.h"
 #include "cli/settings/connectors.h"
+#include "cli/settings/device_settings.h"
 #include "cli/settings/event_config.h"
 #include "cli/settings/parser_flags.h"
 
@@ -61,13 +62,15 @@ CacheSettings read_cache_settings(const Flags& flags) {
                       .source = "--gpu-memory-utilization",
                       .block_size = flags.integer("block-size"),
                       .max_sequences = flags.integer("max-num-seqs")};
+  cache.on_gpu = uses_gpu(flags);
+  if (cache.on_gpu && !cache.share_given) cache.share = kDefaultGpuShare;
   if (flags.given("num-gpu-blocks-override")) {
     cache.pages = flags.integer("num-gpu-blocks-override");
     cache.source = "--num-gpu-blocks-override";
   } else if (flags.given("kv-cache-memory-bytes")) {
     cache.bytes = flags.size("kv-cache-memory-bytes");
     cache.source = "--kv-cache-memory-bytes";
-  } else if (const auto gibibytes = environment_positive("VLLM_CPU_KVCACHE_SPACE")) {
+  } else if (const auto gibibytes = environment_positive("VLLM_CPU_KVCACHE_SPACE"); gibibytes && !cache.on_gpu) {
     cache.bytes = static_cast<int64_t>(std::min(*gibibytes * kGibibyte, kLargestExactInteger));
     cache.source = "VLLM_CPU_KVCACHE_SPACE";
   }
@@ -84,6 +87,7 @@ EngineOptions read_engine_options(const Flags& flags) {
                        .prefix_caching = flags.on("enable-prefix-caching"),
                        .prefix_match_unit = flags.integer("prefix-match-unit"),
                        .trace_file = flags.text("trace-file")};
+  if (uses_gpu(flags) && !flags.given("max-num-batched-tokens")) engine.max_batched_tokens = kDefaultGpuStepTokens;
   if (const auto layout = environment_text("VLLM_KV_CACHE_LAYOUT")) {
     try {
       engine.geometry.order = parse_axis_order(*layout);
@@ -121,7 +125,9 @@ std::vector<std::string> settings_notices(const Flags& flags, const CacheSetting
   const std::string overridden = cache.source + " sets the cache's size";
   if (cache.pages || cache.bytes) flags.note_ignored({"gpu-memory-utilization"}, overridden, notices);
   if (cache.pages) flags.note_ignored({"kv-cache-memory-bytes"}, overridden, notices);
-  if (cache.pages || flags.given("kv-cache-memory-bytes")) note_variable("VLLM_CPU_KVCACHE_SPACE", overridden);
+  if (cache.on_gpu || cache.pages || flags.given("kv-cache-memory-bytes")) {
+    note_variable("VLLM_CPU_KVCACHE_SPACE", overridden);
+  }
   if (flags.on("skip-tokenizer-init")) {
     flags.note_ignored({"tokenizer", "tokenizer-revision", "chat-template", "default-chat-template-kwargs",
                         "trust-request-chat-template", "trust-request-control-tokens", "tokenizer-mode",
@@ -146,6 +152,7 @@ ServeSettings read_serve_settings(const Flags& flags) {
                          .engine = read_engine_options(flags),
                          .api = read_api_options(flags)};
   settings.notices = settings_notices(flags, settings.cache);
+  settings.gpu = read_gpu_options(flags, settings.notices);
   settings.parallel = read_parallel_settings(flags, settings.notices);
   const Topology& topology = settings.parallel.topology;
   settings.api.data_parallel_size = topology.replicas;
@@ -153,6 +160,10 @@ ServeSettings read_serve_settings(const Flags& flags) {
   settings.api.pipeline_parallel_size = settings.engine.pipeline_stages = topology.stages;
   settings.cache.lookahead = settings.engine.scheduler().lookahead();
   settings.speculation = read_speculative_config(flags.json("speculative-config"), settings.notices);
+  if (settings.gpu && settings.speculation &&
+      settings.speculation->quantization.value_or(Quantization::kNone) != Quantization::kNone) {
+    fail(ErrorKind::kUnsupported, "--device cuda does not run --speculative-config.quantization yet: leave it out");
+  }
   if (settings.speculation) settings.engine.speculation = settings.speculation->engine;
   settings.events = read_event_config(flags, settings.notices);
   const Connectors connectors = read_connectors(flags, settings.notices);

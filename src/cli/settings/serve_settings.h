@@ -12,6 +12,7 @@
 #include "cli/settings/speculative_config.h"
 #include "cli/settings/tier_config.h"
 #include "cli/settings/transfer_config.h"
+#include "cuda/cuda_backend.h"
 #include "engine/options.h"
 #include "messaging/event_publisher.h"
 
@@ -19,7 +20,8 @@ namespace estafet {
 
 // What the flags and the environment say. Whatever depends on the model is filled in once that is loaded.
 struct ServeSettings {
-  CpuOptions backend;
+  CpuOptions backend;              // with a GPU, only its threads count: they read the weights
+  std::optional<CudaOptions> gpu;  // with --device cuda
   ParallelSettings parallel;
   CacheSettings cache;
   EngineOptions engine;

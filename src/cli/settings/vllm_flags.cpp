@@ -19,9 +19,8 @@ void add_ignored_flags(FlagTable& table) {
   const auto ignore = [&](const std::string& reason, std::initializer_list<Flag> flags) {
     add_group(table, FlagSupport::kIgnored, reason, flags);
   };
-  ignore("it concerns GPUs, and Estafet runs on the CPU",
-         {{"enforce-eager", kSwitch},
-          {"attention-backend"},
+  ignore("each device has one set of kernels, and makes its graphs as steps repeat",
+         {{"attention-backend"},
           {.name = "attention-config", .kind = kJson, .short_name = "ac"},
           {.name = "compilation-config", .kind = kJson, .short_name = "cc"},
           {.name = "optimization-level", .short_name = "O"},
@@ -29,14 +28,12 @@ void add_ignored_flags(FlagTable& table) {
           {"cuda-graph-sizes", kList},
           {"max-cudagraph-capture-size"},
           {"max-seq-len-to-capture"},
-          {"cpu-offload-gb", kNumber},
-          {"device"},
           {"disable-cascade-attn", kSwitch},
           {"disable-custom-all-reduce", kSwitch},
           {"disable-nccl-for-dp-synchronization", kSwitch},
           {"enable-flashinfer-autotune", kSwitch},
-          {"enable-sleep-mode", kSwitch},
           {"moe-backend"}});
+  ignore("weights stay on their device", {{"cpu-offload-gb", kNumber}, {"enable-sleep-mode", kSwitch}});
   ignore("a server has one HTTP front end, and starts its own workers",
          {{.name = "data-parallel-backend", .short_name = "dpb"},
           {.name = "api-server-count", .kind = kInteger, .short_name = "asc"},

@@ -1,11 +1,66 @@
 #include "cli/stack/device.h"
 
+#include <algorithm>
+
 #include "backend/cpu/cpu_backend.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "base/system_memory.h"
+#include "cli/settings/device_settings.h"
 
 namespace estafet {
 
-Capabilities device_capabilities(const Flags& /*flags*/) { return cpu_capabilities(); }
+Capabilities device_capabilities(const Flags& flags) {
+  return uses_gpu(flags) ? cuda_capabilities() : cpu_capabilities();
+}
 
-std::unique_ptr<Backend> make_backend(const ServeSettings& settings) { return make_cpu_backend(settings.backend); }
+void check_devices(const Flags& flags, const ServeSettings& settings) {
+  if (settings.gpu) {
+    // Ranks that divide a model are refused for that, which is the better reason.
+    const bool divides = settings.parallel.topology.ranks_per_replica() > 1;
+    for (int gpu = 0; gpu < settings.parallel.local_ranks.size() && !divides; ++gpu) require_gpu(gpu);
+  } else if (flags.text("device") == "auto" && cuda_device_count() > 0) {
+    log_info("This host has an NVIDIA GPU, which --device cuda would use; --device auto keeps to the CPU");
+  }
+}
+
+std::unique_ptr<Backend> make_backend(const ServeSettings& settings) {
+  if (!settings.gpu) return make_cpu_backend(settings.backend);
+  CudaOptions options = *settings.gpu;
+  options.threads = std::max(settings.backend.threads, 1);
+  return make_cuda_backend(options, *make_cpu_backend({.threads = 1}));
+}
+
+int64_t device_memory_bytes(const ServeSettings& settings) {
+  if (!settings.gpu) return available_memory_bytes();
+  const GpuFacts gpu = describe_gpu(settings.gpu->device);
+  const CacheSettings& cache = settings.cache;
+  const double wanted = cache.share * static_cast<double>(gpu.total_bytes);
+  if (wanted <= static_cast<double>(gpu.free_bytes) || cache.pages || cache.bytes) return gpu.total_bytes;
+  if (cache.share_given) {
+    fail(ErrorKind::kTooLarge, "--gpu-memory-utilization {} asks for {} of {}, and only {} is free: lower it",
+         cache.share, format_bytes(static_cast<int64_t>(wanted)), gpu.name, format_bytes(gpu.free_bytes));
+  }
+  log_warning("Only {} of the {} of {} is free, so --gpu-memory-utilization is a share of that",
+              format_bytes(gpu.free_bytes), format_bytes(gpu.total_bytes), gpu.name);
+  return gpu.free_bytes;
+}
+
+// Without this check the kernel would end a CPU's process during the load, with no message.
+void check_weights_fit(int64_t parameters, const CpuOptions& stored, const ServeSettings& settings) {
+  const int64_t available = settings.gpu ? describe_gpu(settings.gpu->device).free_bytes : available_memory_bytes();
+  const double parameter_bytes = bytes_per_weight(stored, /*sensitive=*/false);
+  if (static_cast<double>(parameters) * parameter_bytes > static_cast<double>(available)) {
+    fail(ErrorKind::kTooLarge,
+         "the model's {} parameters take {:.2g} bytes each with --dtype {} and --quantization {}, and only {} of "
+         "{}memory is available",
+         parameters, parameter_bytes, name_of(stored.dtype), name_of(stored.quantization), format_bytes(available),
+         settings.gpu ? "the GPU's " : "");
+  }
+}
+
+int64_t backend_bytes(const Backend& backend, const ServeSettings& settings) {
+  return backend.weight_bytes() + (settings.gpu ? cuda_working_bytes(backend, settings.engine.max_batched_tokens) : 0);
+}
 
 }  // namespace estafet

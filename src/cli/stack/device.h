@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 
 #include "backend/backend.h"
@@ -12,7 +13,19 @@ namespace estafet {
 // Of the device that the flags ask for. It makes no backend.
 Capabilities device_capabilities(const Flags& flags);
 
+// Throws unless this host has the GPUs that its ranks need. Says so if it has one that --device auto leaves idle.
+void check_devices(const Flags& flags, const ServeSettings& settings);
+
 // For the served model, a worker's share of it, or a draft model.
 std::unique_ptr<Backend> make_backend(const ServeSettings& settings);
+
+// What --gpu-memory-utilization is a share of, before any weights are loaded. Throws if a GPU has less free than that.
+int64_t device_memory_bytes(const ServeSettings& settings);
+
+// Throws kTooLarge unless the device has the memory now. `stored` has the quantisation of the checkpoint.
+void check_weights_fit(int64_t parameters, const CpuOptions& stored, const ServeSettings& settings);
+
+// What a backend that has loaded its model takes of that memory, beside its cache.
+int64_t backend_bytes(const Backend& backend, const ServeSettings& settings);
 
 }  // namespace estafet

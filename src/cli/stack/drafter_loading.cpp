@@ -54,7 +54,7 @@ LoadedDrafter load_draft_model(const Flags& flags, const SpeculativeConfig& conf
   const ModelFiles files = find_draft_files(draft_flags);
   CpuOptions& options = settings.backend;
   options.quantization = config.quantization.value_or(options.quantization);
-  check_weights_fit(files.summary.cost.parameters, with_stored_quantization(options, draft_flags, files));
+  check_weights_fit(files.summary.cost.parameters, with_stored_quantization(options, draft_flags, files), settings);
   fetch_weights(draft_flags);
 
   LoadedDrafter loaded{.backend = make_backend(settings)};
@@ -63,7 +63,7 @@ LoadedDrafter load_draft_model(const Flags& flags, const SpeculativeConfig& conf
   auto drafter = std::make_unique<ModelDrafter>(*loaded.model, context, settings.engine.pipeline_stages, &Clock::now);
   log_info("Drafting with {} ({}), weights: {}, cache: {} tokens ({})", config.model, files.summary.architecture,
            format_bytes(loaded.backend->weight_bytes()), context, format_bytes(drafter->cache_bytes()));
-  loaded.bytes = loaded.backend->weight_bytes() + drafter->cache_bytes();
+  loaded.bytes = backend_bytes(*loaded.backend, settings) + drafter->cache_bytes();
   loaded.drafter = std::move(drafter);
   return loaded;
 }

@@ -14,6 +14,7 @@
 namespace estafet {
 
 int run_headless(const Flags& flags, ServeSettings settings) {
+  check_devices(flags, settings);
   Flags without_text = flags;
   without_text.set("skip-tokenizer-init", "true");
   const ModelFiles files = find_model_files(without_text);
@@ -43,6 +44,7 @@ control::Terms group_terms(const Flags& flags, const ServeSettings& settings) {
                        {"--pipeline-parallel-size", std::to_string(topology.stages)},
                        {"--data-parallel-size", std::to_string(topology.replicas)},
                        {"--enable-expert-parallel", topology.spreads_experts ? "on" : "off"},
+                       {"--device", settings.gpu ? "cuda" : "cpu"},
                        {"--dtype", std::string(name_of(settings.backend.dtype))},
                        {"--quantization", std::string(name_of(settings.backend.quantization))},
                        {"--kv-cache-dtype", settings.backend.float8_cache ? "fp8" : "auto"},
@@ -74,8 +76,10 @@ void fit_ranks_to_model(const Flags& flags, const ModelFiles& files, ServeSettin
   check_topology(topology, files.config);
   const int64_t of_replica =
       cost.parameters - cost.expert_parameters + cost.expert_parameters / topology.replicas_in_step();
-  check_weights_fit(of_replica * settings.parallel.local_ranks.size() / topology.ranks_per_replica(),
-                    with_stored_quantization(settings.backend, flags, files));
+  const int ranks_in_one_memory = settings.gpu ? 1 : settings.parallel.local_ranks.size();
+  if (settings.parallel.local_ranks.empty()) return;
+  check_weights_fit(of_replica * ranks_in_one_memory / topology.ranks_per_replica(),
+                    with_stored_quantization(settings.backend, flags, files), settings);
 }
 
 std::unique_ptr<LocalWorkers> start_local_workers(Flags flags, const ModelFiles& files,

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/system_memory.h"
+#include "cli/settings/device_settings.h"
 #include "cli/stack/drafter_loading.h"
 #include "cli/stack/model_files.h"
 
@@ -37,7 +38,7 @@ void report_cache_size(const CacheSize& size, const CacheSettings& settings, con
   const int64_t staging_bytes = make_layout(memory.parts, size.staging).budget;
   std::string pools;
   for (const PoolLayout& pool : cache.pools) {
-    pools += (pools.empty() ? "" : " or ") + describe_pool(pool, cache.block_size);
+    pools += (pools.empty() ? "" : settings.on_gpu ? " and " : " or ") + describe_pool(pool, cache.block_size);
   }
   log_info("KV cache: {} ({}), set by {}; requests may have {} tokens", pools, format_bytes(cache.budget),
            settings.source, size.max_model_len);
@@ -48,7 +49,7 @@ void report_cache_size(const CacheSize& size, const CacheSettings& settings, con
   }
   const int64_t total =
       memory.weight_bytes + std::llround(static_cast<double>(cache.budget + staging_bytes) * memory.copies);
-  if (total > memory.available_bytes) {
+  if (total > memory.available_bytes && !settings.on_gpu) {
     log_warning("Weights and cache take {} once full, and only {} of memory is available; lower {}",
                 format_bytes(total), format_bytes(memory.available_bytes), settings.source);
   }
@@ -58,6 +59,7 @@ void report_cache_size(const CacheSize& size, const CacheSettings& settings, con
 
 void resolve_model_flags(Flags& flags) {
   note_unused_revisions(flags);
+  if (uses_gpu(flags)) require_gpu(0);
   const ModelFiles files = find_model_files(flags);
   fetch_weights(flags);
   pin_draft_model(flags);
@@ -67,27 +69,16 @@ void resolve_model_flags(Flags& flags) {
   for (const char* spent : {"revision", "tokenizer-revision", "download-dir"}) flags.erase(spent);
 }
 
-// Without this check the kernel would end the process during the load, with no message.
-int64_t check_weights_fit(int64_t parameters, const CpuOptions& options) {
-  const int64_t available = available_memory_bytes();
-  const double parameter_bytes = bytes_per_weight(options, /*sensitive=*/false);
-  if (static_cast<double>(parameters) * parameter_bytes > static_cast<double>(available)) {
-    fail(ErrorKind::kTooLarge,
-         "the model's {} parameters take {:.2g} bytes each with --dtype {} and --quantization {}, and only {} of "
-         "memory is available",
-         parameters, parameter_bytes, name_of(options.dtype), name_of(options.quantization), format_bytes(available));
-  }
-  return available;
-}
-
 std::string describe_precision(const CpuOptions& options) {
   std::string text(name_of(options.dtype));
   if (options.quantization != Quantization::kNone) text += fmt::format("-{}", name_of(options.quantization));
   return options.float8_cache ? text + "-kv-fp8" : text;
 }
 
-void settle_cache(const Flags& flags, std::span<const MemoryFacts> hosts, const std::string& identity,
+void settle_cache(const Flags& flags, std::vector<MemoryFacts> hosts, const std::string& identity,
                   const std::string& arithmetic, ServeSettings& settings) {
+  const int64_t host_bytes = available_memory_bytes() / 2 / std::max(settings.parallel.local_ranks.size(), 1);
+  for (MemoryFacts& host : hosts) host.host_bytes = host_bytes;
   const MemoryFacts& memory = *std::ranges::min_element(
       hosts, {}, [&](const MemoryFacts& host) { return choose_cache_size(settings.cache, host).cache.budget; });
   const CacheSize size = choose_cache_size(settings.cache, memory);

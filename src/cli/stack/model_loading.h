@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 #include <string>
+#include <vector>
 
 #include "backend/cpu/cpu_backend.h"
 #include "cli/flags/flags.h"
@@ -16,14 +16,11 @@ namespace estafet {
 // name. Children started with `{"serve"} + flags.to_arguments(serve_flags())` then need no network.
 void resolve_model_flags(Flags& flags);
 
-// Throws kTooLarge unless this host has the memory. Returns how much it has.
-int64_t check_weights_fit(int64_t parameters, const CpuOptions& options);
-
 // All settings that change the values in the cache.
 std::string describe_precision(const CpuOptions& options);
 
 // Sizes the cache for the host in `hosts` that has the least room, and completes the engine's and the API's settings.
-void settle_cache(const Flags& flags, std::span<const MemoryFacts> hosts, const std::string& identity,
+void settle_cache(const Flags& flags, std::vector<MemoryFacts> hosts, const std::string& identity,
                   const std::string& arithmetic, ServeSettings& settings);
 
 }  // namespace estafet

@@ -34,16 +34,17 @@ LoadedModel load_chosen_weights(const Flags& flags, const ModelFiles& files, Bac
 
 // The one rank, in this process.
 void load_here(const Flags& flags, const ModelFiles& files, ServeSettings& settings, ServingStack& stack) {
-  MemoryFacts memory{.available_bytes = check_weights_fit(files.summary.cost.parameters,
-                                                          with_stored_quantization(settings.backend, flags, files))};
+  check_weights_fit(files.summary.cost.parameters, with_stored_quantization(settings.backend, flags, files), settings);
+  MemoryFacts memory{.available_bytes = device_memory_bytes(settings)};
   LoadedModel loaded = load_chosen_weights(flags, files, *stack.backend);
   stack.model = std::move(loaded.model);
   stack.drafting = load_drafter(flags, settings);
-  memory.weight_bytes = stack.backend->weight_bytes() + stack.drafting.bytes;
+  memory.weight_bytes = backend_bytes(*stack.backend, settings) + stack.drafting.bytes;
   memory.parts = stack.model->cache_parts();
   log_info("Kernels: {}, {}, threads: {}, weights: {}", stack.backend->arithmetic(),
-           describe_precision(settings.backend), settings.backend.threads, format_bytes(memory.weight_bytes));
-  settle_cache(flags, {&memory, 1}, loaded.identity, stack.backend->arithmetic(), settings);
+           describe_precision(settings.backend), settings.backend.threads,
+           format_bytes(stack.backend->weight_bytes() + stack.drafting.bytes));
+  settle_cache(flags, {memory}, loaded.identity, stack.backend->arithmetic(), settings);
 }
 
 std::unique_ptr<Transport> open_side_channel(const Flags& flags, ServeSettings& settings) {
@@ -77,6 +78,7 @@ ServingStack start_serving_stack(const Flags& flags, ServeSettings settings, htt
   ServingStack stack;
   choose_overlap(flags, settings);
   const bool has_workers = settings.parallel.has_workers();
+  check_devices(flags, settings);
   if (!has_workers) {
     if (settings.backend.threads == 0) settings.backend.threads = default_thread_count();
     stack.backend = make_backend(settings);

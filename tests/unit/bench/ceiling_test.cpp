@@ -29,7 +29,7 @@ Roofline two_zen5_cores() {
 TEST(Ceiling, MatchesTheFiguresWorkedOutForTwoZen5Cores) {
   const Ceiling ceiling(qwen3_small(), two_zen5_cores(), {});
   constexpr std::array kExpected{972, 676, 42, 30, 238};
-  for (size_t index = 0; index < kWorkloads.size(); ++index) {
+  for (size_t index = 0; index < kExpected.size(); ++index) {
     EXPECT_NEAR(ceiling_tokens_per_second(kWorkloads[index], ceiling), kExpected.at(index), 0.5)
         << kWorkloads[index].name;
   }

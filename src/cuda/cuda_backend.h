@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "backend/backend.h"
+
+namespace estafet {
+
+struct CudaOptions {
+  int device = 0;   // among those of CUDA_VISIBLE_DEVICES
+  int threads = 1;  // that read weights
+  bool graphs = true;
+  bool library_products = true;  // CUTLASS's, on the GPUs that have them
+};
+
+struct GpuFacts {
+  std::string name;
+  int64_t free_bytes = 0;
+  int64_t total_bytes = 0;
+};
+
+// Whether this program was built with CUDA.
+bool has_cuda();
+// 0 where there is no driver, or no CUDA in the program.
+int cuda_device_count();
+Capabilities cuda_capabilities();
+
+// Throws an Error that names the cause unless the GPU can be used. It does not start the GPU.
+void require_gpu(int device);
+GpuFacts describe_gpu(int device);
+
+// First compares each kernel with `reference`, a new bfloat16 backend for the CPU, and with itself across batch sizes.
+// A fast path that fails is dropped with a warning. Throws if any other kernel does.
+std::unique_ptr<Backend> make_cuda_backend(CudaOptions options, Backend& reference);
+
+// About what steps of so many tokens need beside the weights and the cache, once `backend` has loaded its model.
+int64_t cuda_working_bytes(const Backend& backend, int step_tokens);
+
+}  // namespace estafet

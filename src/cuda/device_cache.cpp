@@ -1,0 +1,105 @@
+#include "cuda/device_cache.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "base/error.h"
+#include "base/types.h"
+#include "cache/paged_memory.h"
+
+namespace estafet::cuda {
+
+std::vector<Part> attention_parts(const Attention& attention) {
+  const auto part = [&](const char* name) {
+    return Part{.layer = attention.layer,
+                .name = name,
+                .heads = attention.kv_heads,
+                .tokens_per_row = kCellTokens,
+                .tiled = true,
+                .cell_bytes = int64_t{ceil_div(attention.head_size, kCellBlockElements)} * kCellBlockBytes,
+                .encoding = fmt::format("bfloat16/{}-tile-16x{}", name, attention.head_size),
+                .retention = attention.window > 0 ? Retention::kWindow : Retention::kAll,
+                .window = std::max(attention.window - 1, 0)};
+  };
+  return {part("key"), part("value")};
+}
+
+DeviceCache::DeviceCache(std::span<const PartShare> parts, const PageGeometry& geometry, CommandQueue& queue,
+                         HostCopier& copier)
+    : layout_(make_layout(parts, geometry)), queue_(queue), copier_(copier) {
+  if (const int64_t free = queue.device()->memory().free; layout_.bytes > free) {
+    fail(ErrorKind::kTooLarge,
+         "the KV cache takes {} MiB, and only {} MiB of the GPU's memory is free: make it smaller",
+         layout_.bytes >> 20U, free >> 20U);
+  }
+  memory_ = Allocation(queue.device(), MemoryKind::kDevice, layout_.bytes);
+  for (const Placement& placement : layout_.placements) layers_[placement.part.layer].push_back(&placement);
+}
+
+void DeviceCache::copy_to_host(std::span<const CopyRun> runs, std::byte* host) const {
+  for (const CopyRun& run : runs) check_bounds({run.source, run.bytes, run.count, run.source_stride});
+  copier_.to_host(runs, memory_.as<std::byte>(), host);
+}
+
+void DeviceCache::copy_from_host(std::span<const CopyRun> runs, const std::byte* host) {
+  for (const CopyRun& run : runs) check_bounds({run.destination, run.bytes, run.count, run.destination_stride});
+  copier_.from_host(runs, host, memory_.as<std::byte>());
+}
+
+void DeviceCache::zero(std::span<const ZeroRun> runs) {
+  for (const ZeroRun& run : runs) check_bounds(run);
+  copier_.zero(runs, memory_.as<std::byte>());
+}
+
+void DeviceCache::copy_page(const PageCopy& copy) {
+  queue_.copy(device_runs(page_copy_runs(layout_, copy), memory_.as<std::byte>(), memory_.as<std::byte>()));
+}
+
+void DeviceCache::stage(std::span<const CopyRun> runs, std::byte* host) {
+  for (const CopyRun& run : runs) check_bounds({run.source, run.bytes, run.count, run.source_stride});
+  staged_.push_back({{runs.begin(), runs.end()}, host});
+}
+
+// The step only packs the rows within the device, which frees the pages for the next one. They cross the bus while
+// that runs.
+void DeviceCache::finish_staging() {
+  constexpr int64_t kUnlimited = int64_t{1} << 62U;
+  std::vector<CopyRun> packing;
+  std::vector<Staged> crossings;
+  int64_t bytes = 0;
+  for (const Staged& staged : std::exchange(staged_, {})) {
+    for (PackedRuns& lot : pack_runs(staged.runs, kUnlimited, std::numeric_limits<size_t>::max())) {
+      for (CopyRun& run : lot.into_buffer) run.destination += bytes;
+      for (CopyRun& run : lot.out_of_buffer) run.source += bytes;
+      packing.insert(packing.end(), lot.into_buffer.begin(), lot.into_buffer.end());
+      crossings.push_back({std::move(lot.out_of_buffer), staged.host});
+      bytes += lot.bytes;
+    }
+  }
+  if (bytes == 0) return;
+  queue_.reserve(queue_.step().staged, bytes);
+  const Global<std::byte> packed = queue_.step().staged.as<std::byte>();
+  queue_.copy(device_runs(packing, memory_.as<std::byte>(), packed));
+  queue_.step().on_completion.emplace_back([&copier = copier_, packed, crossings = std::move(crossings)] {
+    for (const Staged& crossing : crossings) copier.to_host(crossing.runs, packed, crossing.host);
+  });
+}
+
+CellGrid DeviceCache::grid(const Placement& placement) const {
+  return {.base = memory_.as<std::byte>() + placement.offset,
+          .page_stride = placement.page_stride,
+          .row_stride = placement.row_stride,
+          .head_stride = placement.head_stride,
+          .rows_per_page = placement.rows_per_page,
+          .cell_bytes = static_cast<int32_t>(placement.part.cell_bytes)};
+}
+
+void DeviceCache::check_bounds(const ZeroRun& pieces) const {
+  if (pieces.count == 0) return;
+  const int64_t last = pieces.offset + (pieces.count - 1) * pieces.stride;
+  ESTAFET_CHECK(pieces.bytes >= 0 && std::min(pieces.offset, last) >= 0);
+  ESTAFET_CHECK(std::max(pieces.offset, last) <= layout_.bytes - pieces.bytes);
+}
+
+}  // namespace estafet::cuda

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <map>
+#include <span>
+#include <vector>
+
+#include "backend/attention.h"
+#include "backend/cache_memory.h"
+#include "cuda/command_queue.h"
+#include "cuda/host_copier.h"
+
+namespace estafet::cuda {
+
+// The keys and then the values, in the CPU's encoding, so that the two devices exchange KV and share stored caches.
+std::vector<Part> attention_parts(const Attention& attention);
+
+class DeviceCache final : public CacheMemory {
+ public:
+  DeviceCache(std::span<const PartShare> parts, const PageGeometry& geometry, CommandQueue& queue, HostCopier& copier);
+
+  const CacheLayout& layout() const override { return layout_; }
+  void copy_to_host(std::span<const CopyRun> runs, std::byte* host) const override;
+  void copy_from_host(std::span<const CopyRun> runs, const std::byte* host) override;
+  void zero(std::span<const ZeroRun> runs) override;
+  // The memory stays the cache's, since each pool has its own.
+  void discard(int /*pool*/, Range /*pages*/) override {}
+  void copy_page(const PageCopy& copy) override;
+  void stage(std::span<const CopyRun> runs, std::byte* host) override;
+
+  // Before a step ends: starts what stage() was asked for.
+  void finish_staging();
+
+  const Placement& placement(int layer, bool values) const { return *layers_.at(layer).at(values ? 1 : 0); }
+  // Without its tables.
+  CellGrid grid(const Placement& placement) const;
+
+ private:
+  struct Staged {
+    std::vector<CopyRun> runs;
+    std::byte* host = nullptr;
+  };
+
+  void check_bounds(const ZeroRun& pieces) const;
+
+  CacheLayout layout_;
+  Allocation memory_;
+  CommandQueue& queue_;
+  HostCopier& copier_;
+  std::map<int, std::vector<const Placement*>> layers_;
+  std::vector<Staged> staged_;
+};
+
+}  // namespace estafet::cuda

@@ -1,0 +1,215 @@
+#include "cuda/gpu_backend.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+
+namespace estafet::cuda {
+namespace {
+
+// Raise it whenever a kernel's bits change.
+constexpr int kKernelRevision = 1;
+// A step in which no sequence has more tokens is decoding, and its shape is likely to come again.
+constexpr int kMostDecodeTokens = 16;
+
+class MarkerEvent final : public Event {
+ public:
+  explicit MarkerEvent(std::shared_ptr<Marker> marker) : marker_(std::move(marker)) {}
+
+  bool done() override { return marker_->reached(); }
+  void wait() override { marker_->wait(); }
+
+ private:
+  std::shared_ptr<Marker> marker_;
+};
+
+class GpuCompletion final : public StepCompletion {
+ public:
+  GpuCompletion(std::shared_ptr<StepResources> step, std::vector<SampleLot> lots)
+      : step_(std::move(step)), lots_(std::move(lots)) {}
+
+  ~GpuCompletion() override {
+    wait_unless_failed(*step_->end);
+    step_->on_completion.clear();
+    step_->retired.clear();
+  }
+
+  std::vector<Sample> wait() override {
+    step_->end->wait();
+    for (const auto& action : step_->on_completion) action();
+    std::vector<Sample> samples;
+    for (const SampleLot& lot : lots_) lot.append_to(samples);
+    return samples;
+  }
+
+ private:
+  std::shared_ptr<StepResources> step_;
+  std::vector<SampleLot> lots_;
+};
+
+CopyRun packing_of(Tensor tensor) {
+  return {.bytes = tensor.row_bytes(),
+          .count = tensor.rows,
+          .source_stride = tensor.stride * static_cast<int64_t>(size_of(tensor.dtype)),
+          .destination_stride = tensor.row_bytes()};
+}
+
+}  // namespace
+
+GpuBackend::GpuBackend(const CudaOptions& options)
+    : graphs_(options.graphs),
+      device_(open_gpu(options.device)),
+      loader_(device_, copier_, options.threads),
+      products_(queue_, options.library_products && device_->info().has_library_product) {}
+
+GpuBackend::~GpuBackend() { queue_.drain(); }
+
+std::string GpuBackend::arithmetic() const {
+  return fmt::format("cuda-sm{}-r{}", device_->info().architecture, kKernelRevision);
+}
+
+std::unique_ptr<Norm> GpuBackend::load_norm(const TensorSource& weight, const NormForm& form) {
+  return loader_.load_norm(weight, form);
+}
+
+std::unique_ptr<Rope> GpuBackend::load_rope(std::span<const float> inverse_frequencies, float scale) {
+  return loader_.load_rope(inverse_frequencies, scale);
+}
+
+CacheMemory& GpuBackend::allocate_cache(std::span<const PartShare> parts, const PageGeometry& geometry) {
+  ESTAFET_CHECK(!cache_);
+  return cache_.emplace(parts, geometry, queue_, copier_);
+}
+
+void GpuBackend::plan(const Batch& batch) {
+  heads_.launch();
+  sampler_.check_tokens(batch.tokens);
+  plan_.start(batch, cache_ ? &*cache_ : nullptr);
+  heads_.start_step();
+  attention_.start_step();
+  queue_.flush();
+  const auto decodes = [](const BatchEntry& entry) { return entry.count <= kMostDecodeTokens; };
+  queue_.expect_repeats(graphs_ && std::ranges::all_of(batch.entries, decodes));
+}
+
+Tensor GpuBackend::buffer(int slot, int rows, int columns, DType dtype) {
+  constexpr int kRowAlignment = 64;
+  const int64_t stride = round_up(columns, kRowAlignment);
+  Allocation& memory = buffers_[slot];
+  queue_.reserve(memory, std::max(rows, 1) * stride * size_of(dtype));
+  return {memory.data(), dtype, rows, columns, stride};
+}
+
+void GpuBackend::download(Tensor input, void* host) {
+  record()->wait();
+  const CopyRun run = packing_of(input);
+  copier_.to_host({&run, 1}, {static_cast<std::byte*>(input.data)}, static_cast<std::byte*>(host));
+}
+
+void GpuBackend::upload(const void* host, Tensor output) {
+  if (output.packed_bytes() == 0) return;
+  heads_.launch();
+  const CopyRun packing = packing_of(output);
+  const std::span bytes(static_cast<const std::byte*>(host), output.packed_bytes());
+  const DeviceRun run{queue_.upload(bytes, CommandQueue::Upload::kVarying),
+                      {static_cast<std::byte*>(output.data)},
+                      packing.bytes,
+                      packing.count,
+                      packing.destination_stride,
+                      packing.source_stride};
+  queue_.copy({&run, 1});
+}
+
+void GpuBackend::embed(const Linear& table, Range held, Tensor output) {
+  const auto& rows = static_cast<const DeviceLinear&>(table);
+  ESTAFET_CHECK(!rows.gated && held.size() == rows.outputs);
+  ESTAFET_CHECK(output.rows == plan_.rows(Rows::kAll) && output.columns == rows.inputs);
+  heads_.launch();
+  queue_.launch(KernelId::kEmbed, output.rows, 0,
+                EmbedArguments{rows.matrix, matrix_of(output), plan_.tokens(), sampler_.last_samples(), output.columns,
+                               held.begin, held.size()});
+}
+
+void GpuBackend::linear(const Linear& weights, Tensor input, Tensor output, const LinearOptions& options) {
+  heads_.launch();
+  products_.run(static_cast<const DeviceLinear&>(weights), input, output, options);
+}
+
+void GpuBackend::normalize(const Norm& norm, Tensor input, Tensor output, bool accumulate) {
+  const RowNorm form = form_of(&norm);
+  ESTAFET_CHECK(input.dtype == DType::kFloat32 && input.rows == output.rows && input.columns % form.size == 0);
+  map_rows(input, output, {.norm = form, .groups = input.columns / form.size, .accumulate = accumulate});
+}
+
+void GpuBackend::scale(Tensor input, float factor, Tensor output, bool accumulate) {
+  ESTAFET_CHECK(input.rows == output.rows);
+  map_rows(input, output, {.factor = factor, .accumulate = accumulate});
+}
+
+void GpuBackend::gather_outputs(Tensor input, Tensor output) {
+  ESTAFET_CHECK(input.rows == plan_.rows(Rows::kAll) && output.rows == plan_.rows(Rows::kOutputs));
+  map_rows(input, output, {.source_rows = plan_.output_rows()});
+}
+
+void GpuBackend::map_rows(Tensor input, Tensor output, MapRowsArguments arguments) {
+  ESTAFET_CHECK(input.columns == output.columns);
+  heads_.launch();
+  arguments.input = matrix_of(input);
+  arguments.output = matrix_of(output);
+  arguments.group_columns = input.columns / arguments.groups;
+  queue_.launch(KernelId::kMapRows, output.rows * arguments.groups, kNormSharedBytes, arguments);
+}
+
+void GpuBackend::multiply_by_sigmoid(Tensor gates, Tensor values) {
+  ESTAFET_CHECK(gates.rows == values.rows && values.columns % gates.columns == 0);
+  heads_.launch();
+  queue_.launch(
+      KernelId::kSigmoidGate, values.rows, 0,
+      SigmoidGateArguments{matrix_of(gates), matrix_of(values), values.columns, values.columns / gates.columns});
+}
+
+void GpuBackend::write_cache(const Attention& attention, Tensor keys, Tensor values) {
+  heads_.write_cache(attention, keys, values);
+}
+
+void GpuBackend::attend(const Attention& attention, Rows rows, Tensor queries, Tensor output) {
+  heads_.launch();
+  attention_.attend(attention, rows, queries, output);
+}
+
+void GpuBackend::sample(Tensor logits, std::span<const SampleRow> rows) {
+  heads_.launch();
+  sampler_.sample(logits, rows);
+}
+
+void GpuBackend::flush() {
+  heads_.launch();
+  queue_.flush();
+}
+
+std::shared_ptr<Event> GpuBackend::record() {
+  heads_.launch();
+  return std::make_shared<MarkerEvent>(queue_.mark());
+}
+
+std::unique_ptr<StepCompletion> GpuBackend::finish_step() {
+  flush();
+  if (cache_) cache_->finish_staging();
+  std::vector<SampleLot> lots = sampler_.end_step();
+  return std::make_unique<GpuCompletion>(queue_.end_step(), std::move(lots));
+}
+
+int64_t GpuBackend::working_bytes(int step_tokens) const {
+  // A token's activations, in units of the widest input: its own in bfloat16, the library's two ungated sums, and the
+  // float32 residual, queries, keys and values, which together are no wider than three. A buffer may be a quarter over.
+  constexpr int64_t kBytesPerInput = (2 + 4 + 3 * 4) * 5 / 4;
+  // Each multiprocessor samples with two rows of scratch.
+  const int64_t logit_rows = std::min(step_tokens, capabilities_.logit_rows) + 2 * device_->info().multiprocessors;
+  // The runtime keeps a stack for each thread that can run, and the kernels and graphs.
+  const int64_t runtime_bytes = int64_t{64 + 5 * device_->info().multiprocessors} << 20U;
+  return runtime_bytes + kBytesPerInput * step_tokens * loader_.widest_input() +
+         5 * logit_rows * loader_.widest_output() + AttentionPlanner::kMostPartialBytes;
+}
+
+}  // namespace estafet::cuda

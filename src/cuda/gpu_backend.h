@@ -1,0 +1,78 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "cuda/attention.h"
+#include "cuda/cuda_backend.h"
+#include "cuda/head_pass.h"
+#include "cuda/products.h"
+#include "cuda/sampler.h"
+
+namespace estafet::cuda {
+
+// Throws as require_gpu().
+std::shared_ptr<Device> open_gpu(int index);
+
+// The backend, without the start-up check.
+class GpuBackend final : public Backend {
+ public:
+  explicit GpuBackend(const CudaOptions& options);
+  ~GpuBackend() override;
+
+  const Capabilities& capabilities() const override { return capabilities_; }
+  std::string arithmetic() const override;
+
+  std::unique_ptr<Linear> load_linear(const LinearSource& source) override { return loader_.load_linear(source); }
+  std::unique_ptr<Norm> load_norm(const TensorSource& weight, const NormForm& form) override;
+  std::unique_ptr<Values> load_values(const TensorSource& source) override { return loader_.load_values(source); }
+  std::unique_ptr<Rope> load_rope(std::span<const float> inverse_frequencies, float scale) override;
+  int64_t weight_bytes() const override { return loader_.loaded_bytes(); }
+
+  std::vector<Part> cache_parts(const Attention& attention) const override { return attention_parts(attention); }
+  CacheMemory& allocate_cache(std::span<const PartShare> parts, const PageGeometry& geometry) override;
+
+  void plan(const Batch& batch) override;
+  Tensor buffer(int slot, int rows, int columns, DType dtype) override;
+  void download(Tensor input, void* host) override;
+  void upload(const void* host, Tensor output) override;
+
+  void embed(const Linear& table, Range held, Tensor output) override;
+  void linear(const Linear& weights, Tensor input, Tensor output, const LinearOptions& options) override;
+  void normalize(const Norm& norm, Tensor input, Tensor output, bool accumulate) override;
+  void scale(Tensor input, float factor, Tensor output, bool accumulate) override;
+  void multiply_by_sigmoid(Tensor gates, Tensor values) override;
+  void rotate(const Rotation& rotation, Tensor heads) override { heads_.rotate(rotation, heads); }
+  void write_cache(const Attention& attention, Tensor keys, Tensor values) override;
+  void attend(const Attention& attention, Rows rows, Tensor queries, Tensor output) override;
+  void gather_outputs(Tensor input, Tensor output) override;
+  void sample(Tensor logits, std::span<const SampleRow> rows) override;
+
+  void flush() override;
+  std::shared_ptr<Event> record() override;
+  std::unique_ptr<StepCompletion> finish_step() override;
+
+  const DeviceInfo& device() const { return device_->info(); }
+  Products& products() { return products_; }
+  int64_t working_bytes(int step_tokens) const;
+
+ private:
+  void map_rows(Tensor input, Tensor output, MapRowsArguments arguments);
+
+  Capabilities capabilities_ = cuda_capabilities();
+  bool graphs_;
+  std::shared_ptr<Device> device_;
+  CommandQueue queue_{device_};
+  HostCopier copier_{device_};
+  WeightLoader loader_;
+  Products products_;
+  StepPlan plan_{queue_};
+  HeadPass heads_{queue_, plan_};
+  AttentionPlanner attention_{queue_, plan_};
+  Sampler sampler_{queue_};
+  std::optional<DeviceCache> cache_;
+  std::map<int, Allocation> buffers_;
+};
+
+}  // namespace estafet::cuda

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <map>
+
+#include "backend/backend.h"
+#include "cuda/step_plan.h"
+#include "cuda/weights.h"
+
+namespace estafet::cuda {
+
+// Gathers a layer's rotations and its cache write into one launch.
+class HeadPass {
+ public:
+  HeadPass(CommandQueue& queue, const StepPlan& plan) : queue_(queue), plan_(plan) {}
+
+  void start_step();
+  void rotate(const Rotation& rotation, Tensor heads);
+  void write_cache(const Attention& attention, Tensor keys, Tensor values);
+  // Before any other operation.
+  void launch();
+
+ private:
+  struct Turns {
+    Allocation memory;
+    bool current = false;
+  };
+
+  // Launches the gathered groups first, unless `heads` can join them. With `extend`, a group of these very heads is
+  // returned as it is.
+  HeadGroup& group_for(Tensor heads, int head_size, Rows rows, bool extend);
+  Global<const float> turns_of(const DeviceRope& rope);
+
+  CommandQueue& queue_;
+  const StepPlan& plan_;
+  std::map<const DeviceRope*, Turns> turns_;
+  HeadsArguments arguments_;
+  int groups_ = 0;
+  Rows rows_ = Rows::kAll;
+};
+
+}  // namespace estafet::cuda

@@ -1,0 +1,90 @@
+#include "cuda/step_plan.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace estafet::cuda {
+
+void StepPlan::start(const Batch& batch, const DeviceCache* cache) {
+  constexpr auto kSteady = CommandQueue::Upload::kSteady;
+  cache_ = cache;
+  token_count_ = count_of(batch.tokens);
+  output_count_ = count_of(batch.output_rows);
+  find_runs(batch);
+  std::vector<int32_t> positions;
+  std::vector<TokenPlace> places;
+  for (const TokenRun& run : all_runs_) {
+    for (int position = run.position; position < run.position + run.count; ++position) {
+      positions.push_back(position);
+      places.push_back({.entry = run.entry});
+    }
+    // A cell must be zero behind its last token. The step that opens it sees to that.
+    const int last = run.position + run.count - 1;
+    if (last - last % kCellTokens >= run.position) places.back().zeroed_after = kCellTokens - 1 - last % kCellTokens;
+  }
+  ESTAFET_CHECK(count_of(positions) == token_count_);
+  tokens_ = queue_.upload<int32_t>(batch.tokens, kSteady);
+  positions_ = queue_.upload<int32_t>(positions, kSteady);
+  places_ = queue_.upload<TokenPlace>(places, kSteady);
+  output_rows_ = queue_.upload<int32_t>(batch.output_rows, kSteady);
+  if (cache_ != nullptr) upload_tables(batch);
+}
+
+CellGrid StepPlan::cells(int layer, bool values) const {
+  ESTAFET_CHECK(cache_ != nullptr);
+  const Placement& placement = cache_->placement(layer, values);
+  CellGrid grid = cache_->grid(placement);
+  grid.tables = tables_[placement.pool];
+  return grid;
+}
+
+void StepPlan::upload_tables(const Batch& batch) {
+  const CacheLayout& layout = cache_->layout();
+  while (page_lists_.size() < layout.pools.size()) page_lists_.emplace_back(queue_.device());
+  tables_.clear();
+  std::vector<DeviceRun> patches;
+  std::vector<Global<const int32_t>> tables;
+  for (int pool = 0; pool < count_of(layout.pools); ++pool) {
+    SequenceLists& lists = page_lists_[pool];
+    lists.start_step();
+    tables.clear();
+    for (const BatchEntry& entry : batch.entries) {
+      const int needed = ceil_div(entry.position + entry.count, layout.block_size);
+      ESTAFET_CHECK(pool < count_of(entry.tables) && needed <= count_of(entry.tables[pool]));
+      const std::span<const PageId> table = std::span(entry.tables[pool]).first(needed);
+      const int unchecked = lists.known(entry.sequence, entry.kept_pages);
+      for (int index = std::max(unchecked, layout.live_pages(pool, entry.position).begin); index < needed; ++index) {
+        ESTAFET_CHECK(table[index] >= 0 && table[index] < layout.pools[pool].pages);
+      }
+      tables.push_back(lists.update(entry.sequence, table, entry.kept_pages, queue_, patches));
+    }
+    tables_.push_back(queue_.upload<Global<const int32_t>>(tables, CommandQueue::Upload::kSteady));
+  }
+  queue_.copy(patches);
+}
+
+void StepPlan::find_runs(const Batch& batch) {
+  all_runs_.clear();
+  output_runs_.clear();
+  int row = 0;
+  int output = 0;
+  for (const BatchEntry& entry : batch.entries) {
+    ESTAFET_CHECK(entry.count > 0);
+    const int index = count_of(all_runs_);
+    all_runs_.push_back({index, row, entry.position, entry.count});
+    for (; output < output_count_ && batch.output_rows[output] < row + entry.count; ++output) {
+      const int position = entry.position + batch.output_rows[output] - row;
+      TokenRun* last = output_runs_.empty() ? nullptr : &output_runs_.back();
+      if (last != nullptr && last->entry == index && last->position + last->count == position) {
+        ++last->count;
+      } else {
+        output_runs_.push_back({index, output, position, 1});
+      }
+    }
+    row += entry.count;
+  }
+  ESTAFET_CHECK(output == output_count_);
+}
+
+}  // namespace estafet::cuda

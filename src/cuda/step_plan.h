@@ -1,0 +1,57 @@
+#pragma once
+
+#include <vector>
+
+#include "backend/batch.h"
+#include "backend/tensor.h"
+#include "cuda/device_cache.h"
+#include "cuda/sequence_lists.h"
+
+namespace estafet::cuda {
+
+// Consecutive rows of a tensor, which are consecutive tokens of one entry.
+struct TokenRun {
+  int entry = 0;
+  int row = 0;
+  int position = 0;
+  int count = 0;
+};
+
+// The running step's batch, as the kernels read it.
+class StepPlan {
+ public:
+  explicit StepPlan(CommandQueue& queue) : queue_(queue) {}
+
+  // `cache` is null if none has been allocated.
+  void start(const Batch& batch, const DeviceCache* cache);
+
+  int rows(Rows which) const { return which == Rows::kAll ? token_count_ : output_count_; }
+  const std::vector<TokenRun>& runs(Rows which) const { return which == Rows::kAll ? all_runs_ : output_runs_; }
+
+  Global<const int32_t> tokens() const { return tokens_; }
+  Global<const int32_t> positions() const { return positions_; }
+  Global<const TokenPlace> places() const { return places_; }
+  Global<const int32_t> output_rows() const { return output_rows_; }
+  // One layer's keys or values, with this step's page tables.
+  CellGrid cells(int layer, bool values) const;
+
+ private:
+  void upload_tables(const Batch& batch);
+  void find_runs(const Batch& batch);
+
+  CommandQueue& queue_;
+  const DeviceCache* cache_ = nullptr;
+  int token_count_ = 0;
+  int output_count_ = 0;
+  std::vector<TokenRun> all_runs_;
+  std::vector<TokenRun> output_runs_;
+  Global<const int32_t> tokens_;
+  Global<const int32_t> positions_;
+  Global<const TokenPlace> places_;
+  Global<const int32_t> output_rows_;
+  // By pool.
+  std::vector<SequenceLists> page_lists_;
+  std::vector<Global<const Global<const int32_t>>> tables_;
+};
+
+}  // namespace estafet::cuda

@@ -10,7 +10,7 @@ namespace estafet {
 
 struct CudaOptions {
   int device = 0;   // among those of CUDA_VISIBLE_DEVICES
-  int threads = 1;  // that read weights
+  int threads = 1;  // that read weights and copy KV
   bool graphs = true;
   bool library_products = true;  // CUTLASS's, on the GPUs that have them
 };

@@ -63,7 +63,7 @@ void DeviceCache::stage(std::span<const CopyRun> runs, std::byte* host) {
 
 // The step only packs the rows within the device, which frees the pages for the next one. They cross the bus while
 // that runs.
-void DeviceCache::finish_staging() {
+void DeviceCache::finish_staging(HostCopier& copier) {
   constexpr int64_t kUnlimited = int64_t{1} << 62U;
   std::vector<CopyRun> packing;
   std::vector<Staged> crossings;
@@ -81,7 +81,7 @@ void DeviceCache::finish_staging() {
   queue_.reserve(queue_.step().staged, bytes);
   const Global<std::byte> packed = queue_.step().staged.as<std::byte>();
   queue_.copy(device_runs(packing, memory_.as<std::byte>(), packed));
-  queue_.step().on_completion.emplace_back([&copier = copier_, packed, crossings = std::move(crossings)] {
+  queue_.step().on_completion.emplace_back([&copier, packed, crossings = std::move(crossings)] {
     for (const Staged& crossing : crossings) copier.to_host(crossing.runs, packed, crossing.host);
   });
 }

@@ -28,7 +28,7 @@ class DeviceCache final : public CacheMemory {
   void stage(std::span<const CopyRun> runs, std::byte* host) override;
 
   // Before a step ends: starts what stage() was asked for.
-  void finish_staging();
+  void finish_staging(HostCopier& copier);
 
   const Placement& placement(int layer, bool values) const { return *layers_.at(layer).at(values ? 1 : 0); }
   // Without its tables.

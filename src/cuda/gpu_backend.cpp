@@ -12,6 +12,8 @@ namespace {
 constexpr int kKernelRevision = 1;
 // A step in which no sequence has more tokens is decoding, and its shape is likely to come again.
 constexpr int kMostDecodeTokens = 16;
+// Together they copy about as fast as the bus delivers.
+constexpr int kMostCopyThreads = 4;
 
 class MarkerEvent final : public Event {
  public:
@@ -60,6 +62,8 @@ CopyRun packing_of(Tensor tensor) {
 GpuBackend::GpuBackend(const CudaOptions& options)
     : graphs_(options.graphs),
       device_(open_gpu(options.device)),
+      copier_(device_, std::min(options.threads, kMostCopyThreads)),
+      staging_copier_(device_, std::min(options.threads, kMostCopyThreads)),
       loader_(device_, copier_, options.threads),
       products_(queue_, options.library_products && device_->info().has_library_product) {}
 
@@ -195,7 +199,7 @@ std::shared_ptr<Event> GpuBackend::record() {
 
 std::unique_ptr<StepCompletion> GpuBackend::finish_step() {
   flush();
-  if (cache_) cache_->finish_staging();
+  if (cache_) cache_->finish_staging(staging_copier_);
   std::vector<SampleLot> lots = sampler_.end_step();
   return std::make_unique<GpuCompletion>(queue_.end_step(), std::move(lots));
 }

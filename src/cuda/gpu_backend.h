@@ -64,7 +64,8 @@ class GpuBackend final : public Backend {
   bool graphs_;
   std::shared_ptr<Device> device_;
   CommandQueue queue_{device_};
-  HostCopier copier_{device_};
+  HostCopier copier_;
+  HostCopier staging_copier_;  // so that a step's completion never waits behind a transfer
   WeightLoader loader_;
   Products products_;
   StepPlan plan_{queue_};

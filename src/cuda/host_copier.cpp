@@ -11,6 +11,17 @@ namespace {
 
 constexpr int64_t kRunBytes = HostCopier::kMostRuns * sizeof(DeviceRun);
 
+// Some of a run's pieces, or some of each piece's bytes where they are few.
+CopyRun share_of(CopyRun run, int part, int parts) {
+  const bool by_pieces = run.count >= parts;
+  int64_t& extent = by_pieces ? run.count : run.bytes;
+  const int64_t first = extent * part / parts;
+  extent = extent * (part + 1) / parts - first;
+  run.source += by_pieces ? first * run.source_stride : first;
+  run.destination += by_pieces ? first * run.destination_stride : first;
+  return run;
+}
+
 }  // namespace
 
 std::vector<PackedRuns> pack_runs(std::span<const CopyRun> runs, int64_t most_bytes, size_t most_runs) {
@@ -51,7 +62,8 @@ std::vector<DeviceRun> device_runs(std::span<const CopyRun> runs, Global<const s
   return placed;
 }
 
-HostCopier::HostCopier(const std::shared_ptr<Device>& device) : stream_(device->make_stream()) {
+HostCopier::HostCopier(const std::shared_ptr<Device>& device, int threads)
+    : pool_(threads), stream_(device->make_stream()) {
   for (Buffer& buffer : buffers_) {
     buffer.pinned = Allocation(device, MemoryKind::kPinned, kRunBytes + kBufferBytes);
     buffer.device = Allocation(device, MemoryKind::kDevice, kRunBytes + kBufferBytes);
@@ -103,7 +115,12 @@ void HostCopier::zero(std::span<const ZeroRun> runs, Global<std::byte> memory) {
 void HostCopier::settle(Buffer& buffer) {
   const std::vector<CopyRun> arrived = std::exchange(buffer.arrived, {});
   if (const std::shared_ptr<Marker> done = std::move(buffer.done)) done->wait();
-  copy_runs(arrived, buffer.pinned.data() + kRunBytes, buffer.host);
+  pool_.run(arrived.empty() ? 0 : pool_.size(), [&](int part, int /*thread*/) {
+    for (const CopyRun& run : arrived) {
+      const CopyRun share = share_of(run, part, pool_.size());
+      copy_runs({&share, 1}, buffer.pinned.data() + kRunBytes, buffer.host);
+    }
+  });
 }
 
 HostCopier::Buffer& HostCopier::next_buffer() {

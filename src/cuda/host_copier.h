@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "base/thread_pool.h"
 #include "cache/copy_run.h"
 #include "cuda/memory.h"
 
@@ -16,7 +17,8 @@ namespace estafet::cuda {
 // host's own copy overlaps the next crossing. Any thread may call it, and each call has finished when it returns.
 class HostCopier {
  public:
-  explicit HostCopier(const std::shared_ptr<Device>& device);
+  // `threads` share the host's side of to_host().
+  HostCopier(const std::shared_ptr<Device>& device, int threads);
 
   void to_host(std::span<const CopyRun> runs, Global<std::byte> source, std::byte* host);
   void from_host(std::span<const CopyRun> runs, const std::byte* host, Global<std::byte> destination);
@@ -36,12 +38,13 @@ class HostCopier {
   };
 
   // Waits for its last use, and completes that.
-  static void settle(Buffer& buffer);
+  void settle(Buffer& buffer);
   Buffer& next_buffer();
   void finish();
   void launch_runs(Buffer& buffer, std::span<const DeviceRun> runs);
 
   std::mutex mutex_;
+  ThreadPool pool_;
   std::unique_ptr<Stream> stream_;
   std::array<Buffer, 2> buffers_;
   size_t turn_ = 0;

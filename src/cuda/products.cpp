@@ -26,8 +26,7 @@ bool can_fuse_norm(const ProductArguments& product) {
 
 bool suits_library(const ProductArguments& product) {
   constexpr int kElementsPerCopy = kCopyBytes / 2;
-  const bool usual_output =
-      product.gated ? product.output.is_bfloat16 && !product.accumulate : !product.output.is_bfloat16;
+  const bool usual_output = product.gated == product.output.is_bfloat16;
   return usual_output && !product.biases && is_aligned(product.output) && product.depth % kElementsPerCopy == 0 &&
          product.outputs % kElementsPerCopy == 0;
 }
@@ -50,6 +49,7 @@ void Products::run(const DeviceLinear& linear, Tensor input, Tensor output, cons
                            .gated = linear.gated,
                            .accumulate = options.accumulate};
   ESTAFET_CHECK(!product.norm.gains || (product.norm.size == product.depth && !product.input.is_bfloat16));
+  ESTAFET_CHECK(!product.accumulate || !product.output.is_bfloat16);
   const KernelId kernel = choose(product);
   if (kernel == KernelId::kNormedProduct) {
     queue_.launch(kernel, blocks_of(kSmallestTile, product), normed_shared_bytes(product), product);

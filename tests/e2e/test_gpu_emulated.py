@@ -28,7 +28,11 @@ def emulator(**settings):
         ([], emulator(planted="wait"), "the start-up check failed"),
         (["--gpu-memory-utilization", 0.05], {}, "the KV cache is too small"),
         (["--kv-cache-memory-bytes", "3G"], {}, "of the GPU's memory is free"),
-        (["--load-format", "dummy", "--hf-overrides", {"intermediate_size": 2**21}], {}, "the GPU's memory is avail"),
+        (
+            ["--load-format", "dummy", "--hf-overrides", {"intermediate_size": 2**18}],
+            emulator(memory_mib=256),
+            "the GPU's memory is avail",
+        ),
         (["-tp", 2], {}, "does not divide a model among ranks"),
         (["--dtype", "float32"], {}, "does not run --dtype float32"),
         (["--quantization", "int4"], {}, "does not run --quantization int4"),

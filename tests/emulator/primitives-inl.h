@@ -15,7 +15,7 @@ namespace estafet::emulator {
 inline Planted planted_now = Planted::kNone;
 
 inline std::byte* device_bytes(const void* address, size_t bytes, size_t alignment) {
-  std::byte* found = running.memory->find(address, bytes);
+  std::byte* found = bytes > 0 ? running.memory->find(address, bytes) : running.shared;
   if (found == nullptr) raise_fault("an access outside the device's allocations");
   if (reinterpret_cast<uintptr_t>(address) % alignment != 0) raise_fault("a misaligned access");
   return found;
@@ -78,8 +78,8 @@ inline void copy_async(std::byte* destination, Global<const std::byte> source, i
   emulator::check_shared(destination);
   if (bytes < 0 || bytes > kCopyBytes) emulator::raise_fault("a copy of a size that does not exist");
   std::memset(destination, 0xff, kCopyBytes);
-  thread.copies.push_back({destination, emulator::device_bytes(source.address, bytes > 0 ? bytes : 1, kCopyBytes),
-                           bytes, thread.committed_groups});
+  thread.copies.push_back(
+      {destination, emulator::device_bytes(source.address, bytes, kCopyBytes), bytes, thread.committed_groups});
 }
 
 inline void commit_copies() { ++emulator::running.thread->committed_groups; }

@@ -77,6 +77,8 @@ class PagedAttention {
   static constexpr int kStages = AttentionTile::kStages;
   static constexpr int kStageBytes = kTile.stage_bytes();
   static constexpr int kStepCells = kStepKeys / kCellTokens;
+  static constexpr int kSpanSteps = kSpanKeys / kStepKeys;
+  static constexpr int kSpanCells = kSpanKeys / kCellTokens;
   static constexpr int kCellPairBytes = kStageBytes / kStepCells;  // a cell of keys, then one of values
   static_assert(kTile.shared_bytes() <= kMostSharedBytes);
 
@@ -146,6 +148,9 @@ class PagedAttention {
   ESTAFET_DEVICE void attend() const {
     const int first_step = first_key_ / kStepKeys;
     const int last_step = last_key_ / kStepKeys;
+    find_cells(first_step / kSpanSteps);
+    find_cells(first_step / kSpanSteps + 1);
+    sync_block();
     for (int step = first_step; step < first_step + kStages - 1; ++step) start_stage(step);
     uint32_t queries[kKeyBlocks][4];
     load_queries(queries);
@@ -156,6 +161,7 @@ class PagedAttention {
     Softmax whole[2];
     Sums<kValueBlocks> whole_sums = {};
     for (int step = first_step; step <= last_step;) {
+      if (step > first_step) find_cells(step / kSpanSteps + 1);
       Softmax span[2];
       Sums<kValueBlocks> span_sums = {};
       do {
@@ -163,7 +169,7 @@ class PagedAttention {
         sync_block();
         start_stage(step + kStages - 1);
         if (step <= warp_last_step) add_step(step, queries, positions, span, span_sums);
-      } while (++step <= last_step && step % (kSpanKeys / kStepKeys) != 0);
+      } while (++step <= last_step && step % kSpanSteps != 0);
       ESTAFET_UNROLL
       for (int half = 0; half < 2; ++half) {
         const Fold fold(whole[half], {span[half].peak, sum_of_lanes<kLanesPerRow>(span[half].total)});
@@ -177,24 +183,39 @@ class PagedAttention {
     write_results(whole, whole_sums);
   }
 
-  template <int kBlocks>
-  ESTAFET_DEVICE void copy_cell(const CellGrid& grid, int row, int first_block, std::byte* destination) const {
-    // A cell that no query sees may have no page. It becomes zeros, since a weight of 0 must meet a finite value.
+  static ESTAFET_DEVICE Global<const std::byte>& address_of(unsigned row, int is_value) {
+    auto* addresses = reinterpret_cast<Global<const std::byte>*>(shared_memory() + kStages * kStageBytes);
+    return addresses[row % (2 * kSpanCells) * 2 + is_value];
+  }
+
+  // One warp walks the page table for a whole span ahead, which keeps its divisions and loads out of the steps. A cell
+  // that no query sees may have no page.
+  ESTAFET_DEVICE void find_cells(int span) const {
+    static_assert(2 * kSpanCells <= kWarpSize && kStages <= kSpanSteps);
+    if (thread_index() >= 2 * kSpanCells) return;
+    const int row = span * kSpanCells + thread_index() / 2;
+    const CellGrid& grid = thread_index() % 2 == 0 ? arguments_.keys : arguments_.values;
     const bool seen = row >= first_key_ / kCellTokens && row <= last_key_ / kCellTokens;
-    const Global<std::byte> cell = seen ? cell_of(grid, grid.tables[tile_.entry], row, kv_head_) : grid.base;
-    const int first_byte = first_block * kCellBlockBytes;
-    const int bytes = seen ? grid.cell_bytes - first_byte : 0;
+    address_of(row, thread_index() % 2) =
+        seen ? cell_of(grid, grid.tables[tile_.entry], row, kv_head_) : Global<std::byte>{};
+  }
+
+  // What a cell lacks becomes zeros, since a weight of 0 must meet a finite value.
+  template <int kBlocks>
+  ESTAFET_DEVICE void copy_cell(Global<const std::byte> cell, int first_block, std::byte* destination) const {
+    const int own = thread_index() * kCopyBytes;
+    const int first_byte = first_block * kCellBlockBytes + own;
+    const int bytes = cell ? arguments_.keys.cell_bytes - first_byte : 0;
+    const Global<const std::byte> source = (cell ? cell : arguments_.keys.base) + first_byte;
     ESTAFET_UNROLL
-    for (int first = 0; first < kBlocks * kCellBlockBytes; first += kThreads * kCopyBytes) {
-      const int offset = first + thread_index() * kCopyBytes;
-      if (offset >= kBlocks * kCellBlockBytes) continue;
-      const bool exists = offset < bytes;
-      copy_async(destination + swizzled(offset), cell + (exists ? first_byte + offset : 0), exists ? kCopyBytes : 0);
+    for (int offset = 0; offset < kBlocks * kCellBlockBytes; offset += kThreads * kCopyBytes) {
+      if (kThreads * kCopyBytes > kBlocks * kCellBlockBytes && own >= kBlocks * kCellBlockBytes) return;
+      copy_async(destination + swizzled(own) + offset, source + offset, offset < bytes ? kCopyBytes : 0);
     }
   }
 
   static ESTAFET_DEVICE std::byte* keys_of(int step, int cell) {
-    return shared_memory() + step % kStages * kStageBytes + cell * kCellPairBytes;
+    return shared_memory() + static_cast<unsigned>(step) % kStages * kStageBytes + cell * kCellPairBytes;
   }
 
   static ESTAFET_DEVICE std::byte* values_of(int step, int cell) {
@@ -205,8 +226,8 @@ class PagedAttention {
     if (step <= last_key_ / kStepKeys) {
       ESTAFET_UNROLL
       for (int cell = 0; cell < kStepCells; ++cell) {
-        copy_cell<kKeyBlocks>(arguments_.keys, step * kStepCells + cell, 0, keys_of(step, cell));
-        copy_cell<kValueBlocks>(arguments_.values, step * kStepCells + cell, first_block_, values_of(step, cell));
+        copy_cell<kKeyBlocks>(address_of(step * kStepCells + cell, 0), 0, keys_of(step, cell));
+        copy_cell<kValueBlocks>(address_of(step * kStepCells + cell, 1), first_block_, values_of(step, cell));
       }
     }
     commit_copies();
@@ -227,6 +248,17 @@ class PagedAttention {
     }
   }
 
+  ESTAFET_DEVICE void mask(int step, const int (&positions)[2], Sums<kStepCells>& scores) const {
+    ESTAFET_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      ESTAFET_UNROLL
+      for (int i = 0; i < 4 * kStepCells; ++i) {
+        const int key = step * kStepKeys + i / 4 * kCellTokens + 4 * (lane_index() % kLanesPerRow) + i % 4;
+        if (key < first_seen(positions[half]) || key > positions[half]) at(scores[i / 4], half, i % 4) = kMinusInfinity;
+      }
+    }
+  }
+
   // A span's total is still in four parts, one in each lane of a row.
   ESTAFET_DEVICE void add_step(int step, const uint32_t (&queries)[kKeyBlocks][4], const int (&positions)[2],
                                Softmax (&span)[2], Sums<kValueBlocks>& sums) const {
@@ -238,18 +270,18 @@ class PagedAttention {
         multiply_block(scores[cell], queries[block], keys_of(step, cell) + block * kCellBlockBytes);
       }
     }
-    const int own_first_key = step * kStepKeys + 4 * (lane_index() % kLanesPerRow);
+    ESTAFET_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      ESTAFET_UNROLL
+      for (int i = 0; i < 4 * kStepCells; ++i) at(scores[i / 4], half, i % 4) *= arguments_.scale;
+    }
+    if (step * kStepKeys < first_seen(positions[1]) || (step + 1) * kStepKeys > positions[0])
+      mask(step, positions, scores);
     ESTAFET_UNROLL
     for (int half = 0; half < 2; ++half) {
       float peak = span[half].peak;
       ESTAFET_UNROLL
-      for (int i = 0; i < 4 * kStepCells; ++i) {
-        const int key = own_first_key + i / 4 * kCellTokens + i % 4;
-        float& score = at(scores[i / 4], half, i % 4);
-        score =
-            key >= first_seen(positions[half]) && key <= positions[half] ? score * arguments_.scale : kMinusInfinity;
-        peak = fmaxf(peak, score);
-      }
+      for (int i = 0; i < 4 * kStepCells; ++i) peak = fmaxf(peak, at(scores[i / 4], half, i % 4));
       peak = largest_of_lanes<kLanesPerRow>(peak);
       const float shrink = power_of_two(span[half].peak - peak);
       span[half] = {peak, span[half].total * shrink};

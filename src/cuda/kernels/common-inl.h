@@ -81,38 +81,47 @@ ESTAFET_DEVICE float inverse_rms(float sum_of_squares, const RowNorm& norm) {
   return 1 / sqrtf(sum_of_squares / static_cast<float>(norm.size) + norm.epsilon);
 }
 
-// Calls use(column, value) with each normalised value of a row. All kRowThreads threads of a block call it. Every
-// kernel that normalises a whole row does so here, and so in one order.
-template <typename Use>
-ESTAFET_DEVICE void normalize_row(Global<const float> row, const RowNorm& norm, float* warp_sums, const Use& use) {
-  constexpr int kBatch = 8;  // loads in flight
-  float squares = 0;
-  for (int first = thread_index(); first < norm.size; first += kBatch * kRowThreads) {
+// Calls use(column, read(column)) for this thread's share of a row, with kRowThreads threads in the block. It reads a
+// batch first, since the compiler cannot move a load past a store and each would wait for memory alone.
+template <typename Read, typename Use>
+ESTAFET_DEVICE void for_each_column(int columns, const Read& read, const Use& use) {
+  constexpr int kBatch = 16;
+  for (int first = thread_index(); first < columns; first += kBatch * kRowThreads) {
     float values[kBatch];
     ESTAFET_UNROLL
-    for (int i = 0; i < kBatch; ++i) values[i] = first + i * kRowThreads < norm.size ? row[first + i * kRowThreads] : 0;
-    ESTAFET_UNROLL
-    for (const float value : values) squares = fmaf(value, value, squares);
-  }
-  squares = sum_of_lanes<kWarpSize>(squares);
-  if (lane_index() == 0) warp_sums[warp_index()] = squares;
-  sync_block();
-  squares = 0;
-  for (int warp = 0; warp < kRowThreads / kWarpSize; ++warp) squares += warp_sums[warp];
-  const float factor = inverse_rms(squares, norm);
-  for (int first = thread_index(); first < norm.size; first += kBatch * kRowThreads) {
-    float values[kBatch];
+    for (int i = 0; i < kBatch; ++i) values[i] = first + i * kRowThreads < columns ? read(first + i * kRowThreads) : 0;
     ESTAFET_UNROLL
     for (int i = 0; i < kBatch; ++i) {
-      const int column = first + i * kRowThreads;
-      values[i] = column < norm.size ? row[column] * factor * norm.gains[column] : 0;
-    }
-    ESTAFET_UNROLL
-    for (int i = 0; i < kBatch; ++i) {
-      if (first + i * kRowThreads < norm.size) use(first + i * kRowThreads, values[i]);
+      if (first + i * kRowThreads < columns) use(first + i * kRowThreads, values[i]);
     }
   }
 }
+
+// A whole block makes it. Every kernel that normalises a row does so here, and so in one order.
+class NormedRow {
+ public:
+  ESTAFET_DEVICE NormedRow(Global<const float> row, const RowNorm& norm, std::byte* shared)
+      : row_(row), gains_(norm.gains) {
+    auto* warp_sums = reinterpret_cast<float*>(shared);
+    float squares = 0;
+    for_each_column(
+        norm.size, [&](int column) { return row[column]; },
+        [&](int /*column*/, float value) { squares = fmaf(value, value, squares); });
+    squares = sum_of_lanes<kWarpSize>(squares);
+    if (lane_index() == 0) warp_sums[warp_index()] = squares;
+    sync_block();
+    squares = 0;
+    for (int warp = 0; warp < kRowThreads / kWarpSize; ++warp) squares += warp_sums[warp];
+    factor_ = inverse_rms(squares, norm);
+  }
+
+  ESTAFET_DEVICE float operator()(int column) const { return row_[column] * factor_ * gains_[column]; }
+
+ private:
+  Global<const float> row_;
+  Global<const float> gains_;
+  float factor_;
+};
 
 ESTAFET_DEVICE Global<std::byte> cell_of(const CellGrid& grid, Global<const int32_t> table, int row, int head) {
   return grid.base + table[row / grid.rows_per_page] * grid.page_stride + row % grid.rows_per_page * grid.row_stride +

@@ -52,13 +52,15 @@ struct AttentionTile {
   int warps = 0;
 
   static constexpr int kStages = 3;
+  // Where the cells of keys and of values are, for two spans.
+  static constexpr int kAddressBytes = 2 * 2 * kSpanKeys / kCellTokens * sizeof(void*);
 
   constexpr int queries() const { return warps * kMmaRows; }
   // The sums of a larger head would not fit in registers, so several blocks each make a slice of it.
   constexpr int slice() const { return head_size <= 128 ? head_size : 64; }
   constexpr int slices() const { return head_size / slice(); }
   constexpr int stage_bytes() const { return 2 * kStepKeys * (head_size + slice()); }
-  constexpr int shared_bytes() const { return kStages * stage_bytes(); }
+  constexpr int shared_bytes() const { return kStages * stage_bytes() + kAddressBytes; }
 };
 
 // For each head size, the tile for decoding and then that for prompts.

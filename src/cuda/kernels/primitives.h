@@ -29,7 +29,8 @@ ESTAFET_DEVICE void load_matrices(uint32_t (&fragments)[4], const std::byte* row
 //   sums: (g, c), (g + 8, c), as (row, column)
 ESTAFET_DEVICE void multiply_add(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1);
 
-// Starts to fill kCopyBytes of shared memory with `bytes` from `source`, and zeros behind them.
+// Starts to fill kCopyBytes of shared memory with `bytes` from `source`, and zeros behind them. With no bytes,
+// `source` need only be aligned.
 ESTAFET_DEVICE void copy_async(std::byte* destination, Global<const std::byte> source, int bytes);
 // Closes a group of this thread's copies.
 ESTAFET_DEVICE void commit_copies();

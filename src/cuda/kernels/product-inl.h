@@ -19,7 +19,17 @@ class Product {
     const int token_tiles = ceil_div(arguments.tokens, int{kTokens});
     const Corner corner{block_index() / token_tiles * kWeights, block_index() % token_tiles * kTokens};
     const int steps = ceil_div(arguments.depth, int{kDepth});
-    for (int step = 0; step < kStages - 1; ++step) start_stage(arguments, corner, step, steps);
+    const TileRows<kWeights> weights(arguments.weights, corner.weight, arguments.weight_rows, arguments.depth);
+    const TileRows<kTokens> tokens(arguments.input, corner.token, arguments.tokens, arguments.depth);
+    // It commits a group even past the last step, so that the count of pending groups stays the same.
+    const auto start_stage = [&](int step) {
+      if (step < steps) {
+        weights.copy(step, stage_of(step));
+        if constexpr (!kNormed) tokens.copy(step, stage_of(step) + kWeights * kPitch);
+      }
+      commit_copies();
+    };
+    for (int step = 0; step < kStages - 1; ++step) start_stage(step);
     if constexpr (kNormed) normalize_input(arguments, steps);
 
     Sums sums = {};
@@ -28,7 +38,7 @@ class Product {
     for (int step = 0; step < steps; ++step) {
       wait_for_copies<kStages - 2>();
       sync_block();
-      start_stage(arguments, corner, step + kStages - 1, steps);
+      start_stage(step + kStages - 1);
       if (multiplies) multiply_stage(arguments, own, step, steps, sums);
     }
     if (multiplies) write_sums(arguments, {corner.weight + own.weight, corner.token + own.token}, sums);
@@ -57,52 +67,53 @@ class Product {
     int token;
   };
 
-  static ESTAFET_DEVICE std::byte* stage_of(int step) { return shared_memory() + step % kStages * kStageBytes; }
+  static ESTAFET_DEVICE std::byte* stage_of(int step) {
+    return shared_memory() + static_cast<unsigned>(step) % kStages * kStageBytes;
+  }
   static ESTAFET_DEVICE std::byte* normed_rows() { return shared_memory() + kStages * kStageBytes; }
   static ESTAFET_DEVICE int normed_pitch(int steps) { return 2 * steps * kDepth + kCopyBytes; }
 
-  // Rows past the matrix's end are left as they are, since they only reach sums that nobody reads.
+  // This thread's share of the copies of one operand. Whatever lies past the matrix's edges becomes zeros.
   template <int kRows>
-  static ESTAFET_DEVICE void copy_rows(const Matrix& matrix, int first_row, int rows, int first_byte, int row_bytes,
-                                       std::byte* destination) {
-    constexpr int kCopiesPerRow = 2 * kDepth / kCopyBytes;
-    constexpr int kRowsAtOnce = kThreads / kCopiesPerRow;
-    static_assert(kThreads % kCopiesPerRow == 0 && kRows % kRowsAtOnce == 0);
-    const int own_row = thread_index() / kCopiesPerRow;
-    const int own_byte = thread_index() % kCopiesPerRow * kCopyBytes;
-    const int bytes = greater(0, lesser(row_bytes - first_byte - own_byte, int{kCopyBytes}));
-    const int64_t pitch = int64_t{2} * matrix.stride;
-    const Global<std::byte> source =
-        matrix.data + (first_row + own_row) * pitch + (bytes > 0 ? first_byte + own_byte : 0);
-    ESTAFET_UNROLL
-    for (int row = 0; row < kRows; row += kRowsAtOnce) {
-      if (first_row + own_row + row >= rows) continue;
-      copy_async(destination + (own_row + row) * kPitch + own_byte, source + row * pitch, bytes);
-    }
-  }
+  class TileRows {
+   public:
+    ESTAFET_DEVICE TileRows(const Matrix& matrix, int first_row, int rows, int depth)
+        : source_(matrix.data + int64_t{2} * (first_row + own_row()) * matrix.stride + own_byte()),
+          pitch_(int64_t{2} * matrix.stride),
+          rows_(rows - first_row - own_row()),
+          row_bytes_(2 * depth - own_byte()) {}
 
-  // Commits a group even past the last step, so that the count of pending groups stays the same.
-  static ESTAFET_DEVICE void start_stage(const Arguments& arguments, Corner corner, int step, int steps) {
-    if (step < steps) {
-      const int first_byte = 2 * step * kDepth;
-      const int row_bytes = 2 * arguments.depth;
-      copy_rows<kWeights>(arguments.weights, corner.weight, arguments.weight_rows, first_byte, row_bytes,
-                          stage_of(step));
-      if constexpr (!kNormed) {
-        copy_rows<kTokens>(arguments.input, corner.token, arguments.tokens, first_byte, row_bytes,
-                           stage_of(step) + kWeights * kPitch);
+    ESTAFET_DEVICE void copy(int step, std::byte* destination) const {
+      const int bytes = greater(0, lesser(row_bytes_ - 2 * step * kDepth, int{kCopyBytes}));
+      ESTAFET_UNROLL
+      for (int row = 0; row < kRows; row += kRowsAtOnce) {
+        copy_async(destination + (own_row() + row) * kPitch + own_byte(), source_ + row * pitch_ + 2 * step * kDepth,
+                   row < rows_ ? bytes : 0);
       }
     }
-    commit_copies();
-  }
+
+   private:
+    static constexpr int kCopiesPerRow = 2 * kDepth / kCopyBytes;
+    static constexpr int kRowsAtOnce = kThreads / kCopiesPerRow;
+    static_assert(kThreads % kCopiesPerRow == 0 && kRows % kRowsAtOnce == 0);
+
+    static ESTAFET_DEVICE int own_row() { return thread_index() / kCopiesPerRow; }
+    static ESTAFET_DEVICE int own_byte() { return thread_index() % kCopiesPerRow * kCopyBytes; }
+
+    Global<const std::byte> source_;
+    int64_t pitch_;
+    // What is left of the matrix from this thread's first copy on.
+    int rows_;
+    int row_bytes_;
+  };
 
   static ESTAFET_DEVICE void normalize_input(const Arguments& arguments, int steps) {
     std::byte* warp_sums = normed_rows() + arguments.tokens * normed_pitch(steps);
     for (int token = 0; token < arguments.tokens; ++token) {
       auto* row = reinterpret_cast<uint16_t*>(normed_rows() + token * normed_pitch(steps));
-      normalize_row(arguments.input.data.as<const float>() + int64_t{token} * arguments.input.stride, arguments.norm,
-                    reinterpret_cast<float*>(warp_sums + token * kNormSharedBytes),
-                    [&](int column, float value) { row[column] = to_bfloat16(value); });
+      const NormedRow normed(arguments.input.data.as<const float>() + int64_t{token} * arguments.input.stride,
+                             arguments.norm, warp_sums + token * kNormSharedBytes);
+      for_each_column(arguments.depth, normed, [&](int column, float value) { row[column] = to_bfloat16(value); });
       for (int column = arguments.depth + thread_index(); column < steps * kDepth; column += kThreads) row[column] = 0;
     }
   }
@@ -134,34 +145,57 @@ class Product {
     }
   }
 
-  static ESTAFET_DEVICE void write_output(const Arguments& arguments, int token, int output, float value) {
-    if (output >= arguments.outputs) return;
-    store(arguments.output, token, output,
-          arguments.accumulate ? value + load(arguments.output, token, output) : value);
+  // A lane has two neighbouring tokens of each fragment.
+  static ESTAFET_DEVICE int token_offset(int column) { return column / 2 * kMmaColumns + column % 2; }
+
+  // One output of each of this lane's tokens. All loads come before the first store, so that they overlap.
+  static ESTAFET_DEVICE void write_output(const Arguments& arguments, int token, int output,
+                                          float (&values)[2 * kTokenFragments]) {
+    const int tokens = output < arguments.outputs ? arguments.tokens - token : 0;
+    const int stride = arguments.output.stride;
+    const int64_t first = int64_t{token} * stride + output;
+    const auto each = [&](const auto& visit) {
+      ESTAFET_UNROLL
+      for (int column = 0; column < 2 * kTokenFragments; ++column) {
+        if (token_offset(column) < tokens) visit(values[column], token_offset(column) * stride);
+      }
+    };
+    if (arguments.output.is_bfloat16) {
+      const Global<uint16_t> results = arguments.output.data.as<uint16_t>() + first;
+      each([&](float value, int offset) { results[offset] = to_bfloat16(value); });
+      return;
+    }
+    const Global<float> results = arguments.output.data.as<float>() + first;
+    if (arguments.accumulate) each([&](float& value, int offset) { value += results[offset]; });
+    each([&](float value, int offset) { results[offset] = value; });
   }
 
   static ESTAFET_DEVICE void write_sums(const Arguments& arguments, Corner corner, const Sums& sums) {
+    const int token = corner.token + 2 * (lane_index() % kLanesPerRow);
     ESTAFET_UNROLL
     for (int w = 0; w < kWeightFragments; ++w) {
       const int first_row = corner.weight + w * kMmaRows;
       if (first_row >= arguments.weight_rows) continue;
       const int row = first_row + lane_index() / kLanesPerRow;
-      const float upper_bias = arguments.biases ? arguments.biases[row] : 0;
-      const float lower_bias = arguments.biases ? arguments.biases[row + kGateRun] : 0;
+      float halves[2][2 * kTokenFragments];
       ESTAFET_UNROLL
-      for (int column = 0; column < 2 * kTokenFragments; ++column) {
-        const int token = corner.token + column / 2 * kMmaColumns + 2 * (lane_index() % kLanesPerRow) + column % 2;
-        if (token >= arguments.tokens) continue;
-        const float upper = sums[w][column / 2][column % 2] + upper_bias;
-        const float lower = sums[w][column / 2][2 + column % 2] + lower_bias;
-        if (arguments.gated) {
-          write_output(arguments, token, row - first_row / 2,
-                       apply_gate(arguments.gate, to_bfloat16(upper), to_bfloat16(lower)));
-        } else {
-          write_output(arguments, token, row, upper);
-          write_output(arguments, token, row + kGateRun, lower);
+      for (int half = 0; half < 2; ++half) {
+        const float bias = arguments.biases ? arguments.biases[row + half * kGateRun] : 0;
+        ESTAFET_UNROLL
+        for (int column = 0; column < 2 * kTokenFragments; ++column) {
+          halves[half][column] = sums[w][column / 2][2 * half + column % 2] + bias;
         }
       }
+      if (arguments.gated) {
+        ESTAFET_UNROLL
+        for (int column = 0; column < 2 * kTokenFragments; ++column) {
+          halves[0][column] =
+              apply_gate(arguments.gate, to_bfloat16(halves[0][column]), to_bfloat16(halves[1][column]));
+        }
+      } else {
+        write_output(arguments, token, row + kGateRun, halves[1]);
+      }
+      write_output(arguments, token, arguments.gated ? row - first_row / 2 : row, halves[0]);
     }
   }
 };

@@ -46,14 +46,14 @@ ESTAFET_DEVICE int resolve_token(int token, Global<const int32_t> last_samples) 
 // A block for each token.
 struct Embed {
   using Arguments = EmbedArguments;
-  static constexpr int kThreads = 256;
+  static constexpr int kThreads = kRowThreads;
 
   static ESTAFET_DEVICE void run(const Arguments& arguments) {
     const int row = resolve_token(arguments.tokens[block_index()], arguments.last_samples) - arguments.first_held;
     if (row < 0 || row >= arguments.held) return;
-    for (int column = thread_index(); column < arguments.columns; column += kThreads) {
-      store(arguments.output, block_index(), column, load(arguments.table, row, column));
-    }
+    for_each_column(
+        static_cast<int>(arguments.columns), [&](int column) { return load(arguments.table, row, column); },
+        [&](int column, float value) { store(arguments.output, block_index(), column, value); });
   }
 };
 
@@ -65,18 +65,19 @@ struct MapRows {
     const int row = block_index() / arguments.groups;
     const int first = block_index() % arguments.groups * arguments.group_columns;
     const int64_t source = arguments.source_rows ? arguments.source_rows[row] : row;
-    const auto write = [&](int column, float value) {
-      value *= arguments.factor;
-      if (arguments.accumulate) value += load(arguments.output, row, first + column);
-      store(arguments.output, row, first + column, value);
+    const auto map = [&](const auto& read) {
+      const auto result = [&](int column) {
+        const float value = read(column) * arguments.factor;
+        return arguments.accumulate ? value + load(arguments.output, row, first + column) : value;
+      };
+      for_each_column(arguments.group_columns, result,
+                      [&](int column, float value) { store(arguments.output, row, first + column, value); });
     };
     if (arguments.norm.gains) {
-      normalize_row(arguments.input.data.as<const float>() + source * arguments.input.stride + first, arguments.norm,
-                    reinterpret_cast<float*>(shared_memory()), write);
-      return;
-    }
-    for (int column = thread_index(); column < arguments.group_columns; column += kThreads) {
-      write(column, load(arguments.input, source, first + column));
+      map(NormedRow(arguments.input.data.as<const float>() + source * arguments.input.stride + first, arguments.norm,
+                    shared_memory()));
+    } else {
+      map([&](int column) { return load(arguments.input, source, first + column); });
     }
   }
 };

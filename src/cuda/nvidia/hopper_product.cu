@@ -1,4 +1,10 @@
 // Large products on Hopper, by CUTLASS's wgmma kernel. Its persistent scheduler never splits a sum.
+#include <cuda.h>
+#include <cuda_runtime_api.h>
+
+// CuTe calls the driver's library directly for this one thing, and the program must start where there is none.
+#define cuDriverGetVersion(version) static_cast<CUresult>(cudaDriverGetVersion(version))
+
 #include <cutlass/cutlass.h>
 #include <cutlass/gemm/device/gemm_universal_adapter.h>
 

@@ -154,7 +154,7 @@ TEST(GpuCache, CopiesRunsOfAnyShapeAsTheCpuDoes) {
     second->wait();
     return std::pair(bytes_of(cache), staged);
   };
-  GpuBackend gpu({});
+  GpuBackend gpu({.threads = 3});
   EXPECT_TRUE(run(gpu) == run(*reference_backend()));
 }
 

@@ -64,8 +64,9 @@ class FakeTierRunner final : public TierTaskRunner {
     bool behind_a_copy = false;
     for (auto entry = waiting_.begin(); entry != waiting_.end() && candidates < 8; ++entry) {
       const TierTaskKind kind = entry->second.kind;
-      if (entry->first > now_ || (disk_hangs && (kind == TierTaskKind::kRead || kind == TierTaskKind::kWrite)))
+      if (entry->first > now_ || (disk_hangs && (kind == TierTaskKind::kRead || kind == TierTaskKind::kWrite))) {
         continue;
+      }
       if (kind == TierTaskKind::kOutOfPages && std::exchange(behind_a_copy, true)) continue;
       if (dice_.one_in(++candidates)) chosen = entry;
     }

@@ -150,8 +150,9 @@ class Simulation {
                       .priority = dice_.between(-1, 1),
                       .cache_salt = dice_.one_in(8) ? "salt" : ""};
     if (dice_.one_in(10)) client.request.prompt_logprobs = 1;
-    if (dice_.one_in(4))
+    if (dice_.one_in(4)) {
       client.request.constraints.assign(client.request.choices, std::make_shared<HashingConstraint>());
+    }
     choose_prompt(client, earlier);
     client.route = scenario_ == Scenario::kAlone ? Route::kPlain : static_cast<Route>(dice_.between(0, 2));
     client.prefill_member = hostile() ? any_member() : dice_.between(0, 1);

@@ -6,6 +6,8 @@
 
 namespace estafet {
 
+inline constexpr const char* kVisibleGpusVariable = "CUDA_VISIBLE_DEVICES";
+
 struct GpuShare {
   std::vector<std::string> gpus;  // as CUDA_VISIBLE_DEVICES names them
   int sharers = 1;                // the instances on the most crowded of them, this one included

@@ -2,11 +2,15 @@
 
 #include "backend/cpu/cpu_backend.h"
 #include "cli/commands/commands.h"
+#include "cli/commands/gpu_dealing.h"
 #include "cli/commands/supervisor.h"
 #include "cli/commands/up_plan.h"
+#include "cli/flags/environment.h"
 #include "cli/front/router_flags.h"
 #include "cli/front/router_service.h"
+#include "cli/settings/device_settings.h"
 #include "cli/stack/model_loading.h"
+#include "cuda/cuda_backend.h"
 
 namespace estafet {
 
@@ -24,7 +28,8 @@ int run_up(std::span<const std::string> args) {
   options.one_model = options.instances_return = true;
   RouterService service(loop, *flags, options, instance_key(*flags));
   resolve_model_flags(*flags);
-  const Machine machine{.cpus = processors_by_core(), .threads = default_thread_count()};
+  Machine machine{.cpus = processors_by_core(), .threads = default_thread_count()};
+  if (uses_gpu(*flags)) machine.gpus = name_gpus(environment_text(kVisibleGpusVariable), cuda_device_count());
   Supervisor supervisor(loop, service.router(), plan_instances(*flags, machine), [&] { service.announce(); });
   service.run([&] { supervisor.stop_restarting(); });
   return EXIT_SUCCESS;

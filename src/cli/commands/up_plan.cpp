@@ -1,14 +1,19 @@
 #include "cli/commands/up_plan.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <filesystem>
 
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/json.h"
+#include "base/log.h"
+#include "cli/commands/gpu_dealing.h"
 #include "cli/front/front_flags.h"
 #include "cli/front/router_flags.h"
 #include "cli/settings/connectors.h"
+#include "cli/settings/device_settings.h"
 #include "cli/settings/event_config.h"
 #include "cli/settings/serve_flags.h"
 #include "cli/settings/serve_settings.h"
@@ -42,6 +47,53 @@ void divide_memory(const CacheSettings& cache, int count, Flags& serve) {
   serve.set("gpu-memory-utilization", fmt::format("{}", share / count));
 }
 
+void give_gpus(const GpuShare& share, const CacheSettings& cache, Flags& serve, ChildOptions& command) {
+  command.environment[kVisibleGpusVariable] = fmt::to_string(fmt::join(share.gpus, ","));
+  if (cache.pages || cache.bytes || share.sharers == 1) return;
+  serve.set("gpu-memory-utilization", fmt::format("{}", cache.share / share.sharers));
+}
+
+// Instances on GPUs divide those, and the others divide the cores and the host's memory.
+void divide_machine(const Machine& machine, std::vector<Flags>& serves, std::vector<PlannedInstance>& instances) {
+  const auto on_gpus = static_cast<int>(std::ranges::count_if(serves, uses_gpu));
+  const int on_cpus = count_of(serves) - on_gpus;
+  if (on_gpus > 0 && machine.gpus.empty())
+    fail(ErrorKind::kUnavailable, "the device cuda is asked for, but no GPU is visible");
+  int next_on_gpu = 0;
+  int next_on_cpu = 0;
+  for (int index = 0; index < count_of(serves); ++index) {
+    Flags& serve = serves[index];
+    ChildOptions& command = instances[index].command;
+    const ServeSettings settings = read_serve_settings(serve);
+    const Topology& topology = settings.parallel.topology;
+    if (uses_gpu(serve)) {
+      give_gpus(deal_gpus(machine.gpus, on_gpus, topology.replicas)[next_on_gpu++], settings.cache, serve, command);
+    } else {
+      divide_cores(machine, next_on_cpu++, on_cpus, topology.ranks(), serve, command);
+      divide_memory(settings.cache, on_cpus, serve);
+    }
+  }
+}
+
+std::string device_flag_of(router::Role role) { return fmt::format("{}-device", name_of(role)); }
+
+Flag role_device_flag(router::Role role) {
+  return {.name = device_flag_of(role),
+          .help = fmt::format("What runs the model on {} instances (default: --device)", name_of(role)),
+          .choices = device_flag().choices};
+}
+
+// Each role's flag gets its device. --device becomes the GPU if any instance has one, since that refuses more models
+// and settings, and these are checked once, before anything starts.
+void settle_devices(Flags& flags) {
+  if (!flags.given("prefill-device") && !flags.given("decode-device")) return;
+  for (const char* name : {"prefill-device", "decode-device"}) {
+    if (!flags.given(name)) flags.set(name, flags.text("device"));
+  }
+  flags.set("device", flags.text("prefill-device"));
+  if (flags.integer("prefill") == 0 || !uses_gpu(flags)) flags.set("device", flags.text("decode-device"));
+}
+
 void set_transfer_config(const PlannedInstance& instance, Flags& serve) {
   Json whole = serve.json("kv-transfer-config");
   Json& config = transfer_connector_in(whole);
@@ -69,8 +121,11 @@ FlagTable up_flags() {
   const FlagTable own = {
       {"prefill", kInteger, "1", "The number of prefill instances", 0, 256},
       {"decode", kInteger, "1", "The number of decode instances", 1, 256},
+      role_device_flag(router::Role::kPrefill),
+      role_device_flag(router::Role::kDecode),
       {"threads", kInteger, "", "Compute threads of each rank (default: its part of the cores)", 0, 1024},
-      {"gpu-memory-utilization", kNumber, "", "The share of the available memory for all instances (default: 0.8)", 0,
+      {"gpu-memory-utilization", kNumber, "",
+       "The share of the host's memory, or a GPU's, for all instances on it (default: 0.8, or as `serve` on a GPU)", 0,
        1},
   };
   return combine(combine(own, router_flags()), serve_flags());
@@ -82,6 +137,10 @@ std::string instance_key(const Flags& flags) {
 }
 
 void settle_up_flags(Flags& flags) {
+  if (flags.given("prefill-device") && flags.integer("prefill") == 0) {
+    log_warning("--prefill-device has no effect: --prefill is 0");
+  }
+  settle_devices(flags);
   Json whole = flags.json("kv-transfer-config");
   Json& config = transfer_connector_in(whole);
   Json& connector = config["kv_connector"];
@@ -112,6 +171,7 @@ std::vector<PlannedInstance> plan_instances(const Flags& flags, const Machine& m
   const int count = prefills + flags.integer("decode");
 
   std::vector<PlannedInstance> instances(count);
+  std::vector<Flags> serves(count, flags);
   for (int index = 0; index < count; ++index) {
     PlannedInstance& instance = instances[index];
     instance.role = index < prefills ? router::Role::kPrefill : router::Role::kDecode;
@@ -121,7 +181,9 @@ std::vector<PlannedInstance> plan_instances(const Flags& flags, const Machine& m
       instance.command.environment[kSideChannelPortVariable] = std::to_string(first_side_channel_port + index);
     }
 
-    Flags serve = flags;
+    Flags& serve = serves[index];
+    if (const std::string name = device_flag_of(instance.role); flags.given(name))
+      serve.set("device", flags.text(name));
     shift_event_ports(serve, index * settings.parallel.topology.replicas);
     serve.erase("host");
     serve.erase("port");
@@ -130,12 +192,14 @@ std::vector<PlannedInstance> plan_instances(const Flags& flags, const Machine& m
     if (std::filesystem::path trace = flags.text("trace-file"); !trace.empty()) {
       serve.set("trace-file", trace.replace_extension(instance.name + trace.extension().string()).string());
     }
-    divide_cores(machine, index, count, settings.parallel.topology.ranks(), serve, instance.command);
-    divide_memory(settings.cache, count, serve);
     set_transfer_config(instance, serve);
-    instance.command.args = serve.to_arguments(serve_flags());
-    instance.command.args.insert(instance.command.args.begin(), "serve");
-    pass_front_settings(flags, instance.command);
+  }
+  divide_machine(machine, serves, instances);
+  for (int index = 0; index < count; ++index) {
+    ChildOptions& command = instances[index].command;
+    command.args = serves[index].to_arguments(serve_flags());
+    command.args.insert(command.args.begin(), "serve");
+    pass_front_settings(flags, command);
   }
   return instances;
 }

@@ -20,6 +20,7 @@ struct Machine {
   std::vector<int> cpus;
   // What one instance would use of them by default.
   int threads = 1;
+  std::vector<std::string> gpus;  // see name_gpus()
 };
 
 // Those of `router` and of `serve`, with --prefill and --decode as counts.

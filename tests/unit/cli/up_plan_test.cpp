@@ -41,6 +41,30 @@ TEST(UpPlan, PinsNothingWhenTheCoresDoNotGoRound) {
   }
 }
 
+TEST(UpPlan, InstancesOnGpusDivideThoseAndLeaveTheHostToTheOthers) {
+  const auto plans =
+      plan_for({"m", "--prefill=3", "--decode=2", "--prefill-device=cuda", "--gpu-memory-utilization=0.5"},
+               {.cpus = {0, 1, 2, 3}, .threads = 4, .gpus = {"4", "7"}});
+  for (const int index : {0, 1, 2}) {
+    const ChildOptions& command = plans[index].command;
+    EXPECT_EQ(command.environment.at("CUDA_VISIBLE_DEVICES"), index == 1 ? "7" : "4");
+    EXPECT_THAT(command.args, Contains(index == 1 ? "--gpu-memory-utilization=0.5" : "--gpu-memory-utilization=0.25"));
+    EXPECT_THAT(command.args, Contains("--device=cuda"));
+    EXPECT_THAT(command.cpus, IsEmpty());
+  }
+  EXPECT_THAT(plans[4].command.cpus, ElementsAre(2, 3));
+  EXPECT_THAT(plans[4].command.args, testing::IsSupersetOf({"--device=auto", "--gpu-memory-utilization=0.25"}));
+}
+
+TEST(UpPlan, ARolesDeviceOverridesTheCommonOne) {
+  const auto plans = plan_for({"m", "--device=cuda", "--prefill-device=cpu", "-dp=2"}, {.gpus = {"0", "1", "2"}});
+  EXPECT_THAT(plans[0].command.args, Contains("--device=cpu"));
+  EXPECT_FALSE(plans[0].command.environment.contains("CUDA_VISIBLE_DEVICES"));
+  EXPECT_THAT(plans[1].command.args, Contains("--device=cuda"));
+  EXPECT_EQ(plans[1].command.environment.at("CUDA_VISIBLE_DEVICES"), "0,1");
+  EXPECT_ANY_THROW(plan_for({"m", "--decode-device=cuda"}, {}));
+}
+
 TEST(UpPlan, TheRouterPushesWhereTheConnectorDoes) {
   Flags flags(up_flags());
   flags.set("model", "m");

@@ -68,20 +68,21 @@ def test_a_template_that_ignores_tools_gets_them_as_text(render):
     system, rest = prompt.split("][user:Q]")
     assert system.startswith("[system:Be brief.\n\n") and json.dumps(WEATHER, ensure_ascii=False) in system
     assert json.loads(re.search("<tool_call>(.*)</tool_call>", system, re.S)[1]).keys() == {"name", "arguments"}
-    assert rest == (
+    assert rest.startswith(
         '[assistant:Well\n<tool_call>\n{"name": "get_weather", "arguments": {"a": "x,y"}}\n</tool_call>]'
-        "[user:<tool_response>\none\n</tool_response>\n<tool_response>\ntwo\n</tool_response>]"
+        "[user:<tool_response>\none\n</tool_response>\n<tool_response>\ntwo\n</tool_response>\n"
     )
 
 
 def test_only_the_markup_of_tools_as_text_is_trusted():
     with TemplateProbe() as probe:
-        trusted = probe.ask(template=template(), messages=TOOL_LOOP, ask_trusted=True)["trusted"][-4:]
+        trusted = probe.ask(template=template(), messages=TOOL_LOOP, ask_trusted=True)["trusted"][-5:]
     assert trusted == [
         "\n</tool_call>][user:<tool_response>\n",
         "\n</tool_response>",
         "<tool_response>\n",
-        "\n</tool_response>]",
+        "\n</tool_response>",
+        "]",
     ]
 
 

@@ -6,6 +6,7 @@ from pydantic_ai import Agent
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.profiles.openai import OpenAIModelProfile
 from pydantic_ai.providers.openai import OpenAIProvider
+from pydantic_ai.usage import UsageLimits
 
 from harness import serve
 
@@ -29,12 +30,12 @@ def test_a_tool_loop_ends_in_typed_output():
         asked.append(city)
         return "17 degrees Celsius"
 
-    with serve(MODEL, "--threads", 2, "--kv-cache-memory-bytes", "1G") as server:
+    with serve(MODEL, "--kv-cache-memory-bytes", "2G") as server:
         provider = OpenAIProvider(base_url=f"{server.url}/v1", api_key="none")
         model = OpenAIChatModel(MODEL, provider=provider, profile=UNFORCED)
         agent = Agent(
             model, tools=[get_temperature], output_type=Forecast, model_settings={"temperature": 0, "max_tokens": 120}
         )
-        result = agent.run_sync("What is the temperature in Paris?")
+        result = agent.run_sync("What is the temperature in Paris?", usage_limits=UsageLimits(request_limit=4))
     assert asked == ["Paris"]
     assert result.output == Forecast(city="Paris", celsius=17)

@@ -57,8 +57,14 @@ std::string explain_calls(std::string_view example_call) {
 void write_calls_as_text(Json& messages) {
   Json rewritten = Json::array();
   bool after_result = false;
+  // Without a word on what comes next, a small model repeats its call for ever.
+  const auto end_results = [&] {
+    append_line(rewritten.back()["content"].get_ref<std::string&>(),
+                "Use this result to give the final response, or make the next call if more is needed.");
+  };
   for (Json& message : messages) {
     const bool is_result = role_of(message) == "tool";
+    if (after_result && !is_result) end_results();
     if (is_result) {
       if (!after_result) rewritten.push_back({{"role", "user"}, {"content", ""}});
       append_line(rewritten.back()["content"].get_ref<std::string&>(),
@@ -74,6 +80,7 @@ void write_calls_as_text(Json& messages) {
     }
     after_result = is_result;
   }
+  if (after_result) end_results();
   messages = std::move(rewritten);
 }
 

@@ -18,7 +18,7 @@ TEMPLATE = """\
     {{- '[' + message.role + ':' + message.content + ']' }}
   {%- endfor %}
 {%- endset %}
-{{- raise_exception(prompt[-200:]) if show else prompt }}{# <tool_call> #}"""
+{{- raise_exception(prompt[-400:]) if show else prompt }}{# <tool_call> #}"""
 TOOLS = [
     {"type": "namespace", "name": "files", "description": "", "tools": [{"type": "function", "name": "read"}]},
     {"type": "custom", "name": "patch", "format": {"type": "grammar", "syntax": "lark", "definition": "start: /.+/"}},

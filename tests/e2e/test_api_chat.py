@@ -8,7 +8,9 @@ import pytest
 from tokenizers.processors import TemplateProcessing
 
 from api_support import CHAT, HELLO, assert_refused, chunks_of, load_tokenizer, script, text_of
+from families.deepseek import V32
 from harness import serve
+from harness.families import COMMON
 
 TOOLS = [{"type": "function", "function": {"name": "add", "parameters": {"type": "object"}}}]
 
@@ -182,7 +184,15 @@ def test_a_jinja_file_that_writes_bos_and_a_tokenizer_that_adds_it_give_one(mode
         assert cut["prompt_token_ids"] == [0, tokenizer.encode("a b c Hi").ids[-1]]
 
 
-def test_deepseeks_models_chat_without_a_template_of_their_own(model_without_template):
+def test_deepseek_v32_chats_as_published(model_without_template):
+    config = V32 | COMMON | {"architectures": ["DeepseekV32ForCausalLM"]}
+    (model_without_template / "config.json").write_text(json.dumps(config))
+    with serve(model_without_template, "--load-format", "dummy") as server:
+        prompt = server.chat("Hi", max_tokens=1, return_prompt_text=True)["prompt_text"]
+    assert prompt == "<｜begin▁of▁sentence｜><｜User｜>Hi<｜Assistant｜></think>"
+
+
+def test_the_tokenizer_mode_chooses_a_built_in_template(model_without_template):
     with serve(model_without_template, "--tokenizer-mode", "deepseek_v4") as server:
         prompt = server.chat("Hi", max_tokens=1, return_prompt_text=True)["prompt_text"]
     assert prompt == "<｜begin▁of▁sentence｜><｜User｜>Hi<｜Assistant｜><think>"

@@ -68,6 +68,12 @@ def test_a_split_is_exact(model_and_reference, family, layouts, mode, staged):
     check_split(model, layouts, mode, alone, staged)
 
 
+def test_token_filters_reach_the_ranks(tiny_model, reference):
+    filters = {"allowed_token_ids": list(range(40, 60)), "logit_bias": {"45": 3}, "bad_words": ["KK", "L"]}
+    with serve(tiny_model, "-pp", 2) as server:
+        assert server.complete(["a", "b"], **filters)["choices"] == reference.complete(["a", "b"], **filters)["choices"]
+
+
 def test_a_pipeline_preempts_exactly(tiny_model, reference):
     bodies = [request_for(random_prompt(40, seed=seed), max_tokens=60) for seed in range(6)]
     flags = ["-pp", 2, "--num-gpu-blocks-override", 8, "--max-model-len", 128]

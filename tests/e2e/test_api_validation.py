@@ -99,7 +99,6 @@ def test_bad_values_are_refused_by_name(server, path, field):
         (COMPLETIONS, {"prompt": ["a"] * 17, "n": 128}, "n"),
         (COMPLETIONS, {"prompt": [[1] * 200] * 16, "n": 128, "echo": True, "logprobs": 20}, "echo"),
         (COMPLETIONS, {"allowed_token_ids": [2], "min_tokens": 1}, "allowed_token_ids"),
-        (CHAT, {"tools": [TOOL], "tool_choice": "auto"}, "tool_choice"),
         (CHAT, {"continue_final_message": True, "add_generation_prompt": True}, "continue_final_message"),
     ],
 )

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <utility>
 
+#include "api/compilations.h"
 #include "api/generation.h"
 #include "api/identity.h"
 #include "api/intake.h"
@@ -95,9 +96,10 @@ class Api::Routes {
   void on_read(const std::shared_ptr<api::Intake>& intake, const http::ReplyPtr& reply, const std::exception* error) {
     const bool wanted = error == nullptr && reply->is_open();
     if (wanted && intake->needs_compiling()) {
-      return context_.background.compile_grammar(
-          [intake] { intake->compile(); },
+      http::Task abandon = compilations_.start(
+          [intake](const std::atomic<bool>& abandoned) { intake->compile(abandoned); },
           [this, intake, reply](const std::exception* failure) { on_read(intake, reply, failure); });
+      return reply->on_client_gone(std::move(abandon));
     }
     --being_read_;
     if (wanted) return std::make_shared<api::Generation>(context_, std::move(*intake), reply)->start();
@@ -151,6 +153,7 @@ class Api::Routes {
 
   std::shared_ptr<const api::ServedModel> model_;
   api::GenerationContext context_;
+  api::Compilations compilations_{context_.loop};
   http::RouteTable table_;
   std::time_t started_ = std::time(nullptr);
   bool draining_ = false;

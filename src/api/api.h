@@ -20,8 +20,8 @@ namespace estafet {
 // that aborts whatever is still running, and from then on nothing calls the engine.
 class Api {
  public:
-  // What its loop should have: one each for small, medium and large jobs, and one for grammars.
-  static constexpr int kBackgroundThreads = 4;
+  // What its loop should have: one each for small, medium and large jobs.
+  static constexpr int kBackgroundThreads = 3;
 
   // No tokenizer means --skip-tokenizer-init. Throws Error if the default chat template kwargs are not an object.
   Api(http::EventLoop& loop, Engine& engine, Metrics& metrics, ApiOptions options, std::optional<Tokenizer> tokenizer,

@@ -36,14 +36,6 @@ void Background::read_body(size_t body_bytes, http::Task work, Done done) {
   });
 }
 
-void Background::compile_grammar(http::Task work, Done done) {
-  if (grammars_.waiting.size() >= kMaxWaitingGrammars) {
-    const Error full(ErrorKind::kOverloaded, "too many grammars are waiting to be compiled; retry later");
-    return done(&full);
-  }
-  run(Kind::kGrammar, std::move(work), std::move(done));
-}
-
 void Background::start(Job job) {
   const auto failure = std::make_shared<std::optional<Error>>();
   loop_.run_in_background(

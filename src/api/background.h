@@ -14,7 +14,7 @@ namespace estafet::api {
 // leaves a thread for every other kind. Use it on the loop's thread.
 class Background {
  public:
-  enum class Kind : uint8_t { kSmall, kMedium, kLarge, kGrammar };
+  enum class Kind : uint8_t { kSmall, kMedium, kLarge };
   // Runs on the loop. `error` is what the work threw, or null.
   using Done = std::function<void(const std::exception* error)>;
 
@@ -23,9 +23,8 @@ class Background {
   // `work` may outlive this object, so it must own what it uses.
   void run(Kind kind, http::Task work, Done done);
 
-  // If too much of the same kind is waiting, these call `done` at once, with kOverloaded.
+  // If too much of the same kind is waiting, it calls `done` at once, with kOverloaded.
   void read_body(size_t body_bytes, http::Task work, Done done);
-  void compile_grammar(http::Task work, Done done);
 
  private:
   struct Job {
@@ -39,17 +38,13 @@ class Background {
     bool busy = false;
   };
 
-  Lane& lane_of(Kind kind) {
-    if (kind == Kind::kMedium) return medium_jobs_;
-    return kind == Kind::kLarge ? large_jobs_ : grammars_;
-  }
+  Lane& lane_of(Kind kind) { return kind == Kind::kMedium ? medium_jobs_ : large_jobs_; }
   void start(Job job);
   void start_next(Lane& lane);
 
   http::EventLoop& loop_;
   Lane medium_jobs_;
   Lane large_jobs_;
-  Lane grammars_;
   size_t unread_bytes_ = 0;
 };
 

@@ -8,6 +8,7 @@
 #include "api/request/limits.h"
 #include "base/error.h"
 #include "base/hash.h"
+#include "grammar/answer.h"
 #include "http/error_response.h"
 
 namespace estafet::api {
@@ -150,7 +151,7 @@ void Generation::apply(int prompt, Output output) {
   // A matcher that gives up ends its choice, which must not look like a complete document.
   if (!matchers_.empty() && output.sample) {
     if (const std::string failure = matchers_[index]->failure(); !failure.empty()) {
-      refuse_grammar(request_->grammar->path, failure);
+      refuse_grammar(request_->grammar->path(), failure);
     }
   }
   Choice& choice = choices_[index];

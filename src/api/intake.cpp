@@ -16,12 +16,12 @@
 namespace estafet::api {
 namespace {
 
-std::vector<std::shared_ptr<grammar::Matcher>> start_matchers(const grammar::Grammar* compiled,
+std::vector<std::shared_ptr<grammar::Matcher>> start_matchers(const std::shared_ptr<const grammar::Grammar>& compiled,
                                                               const GenerationRequest& request) {
   std::vector<std::shared_ptr<grammar::Matcher>> matchers;
   matchers.reserve(request.choice_count());
   for (int index = 0; index < request.choice_count(); ++index) {
-    matchers.push_back(compiled != nullptr ? compiled->start() : nullptr);
+    matchers.push_back(compiled ? grammar::start_matcher(compiled) : nullptr);
     if (request.thinking_budget) {
       matchers.back() = grammar::with_thinking_budget(matchers.back(), *request.thinking_budget,
                                                       detokenizer_for(request, index), request.syntax);
@@ -31,6 +31,16 @@ std::vector<std::shared_ptr<grammar::Matcher>> start_matchers(const grammar::Gra
     }
   }
   return matchers;
+}
+
+template <typename Find>
+std::shared_ptr<const grammar::Grammar> grammar_or_refusal(const Find& find) {
+  try {
+    return find();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kInvalid) throw;
+    refuse_grammar(error.field(), error.what());
+  }
 }
 
 }  // namespace
@@ -62,8 +72,8 @@ void Intake::read(std::shared_ptr<const ServedModel> model) {
   for (int index = 0; index < request->choice_count(); ++index) choices.emplace_back(*request, index);
   if (!request->grammar) {
     if (request->thinking_budget) matchers = start_matchers(nullptr, *request);
-  } else if (const auto known = request->model->grammars->find(request->grammar->ebnf)) {
-    matchers = start_matchers(known.get(), *request);
+  } else if (const auto known = grammar_or_refusal([&] { return request->model->grammars->find(*request->grammar); })) {
+    matchers = start_matchers(known, *request);
   }
 }
 
@@ -75,14 +85,10 @@ void Intake::read_transfer(const Field& fields) {
   request->transfer.read(fields, id_fits ? request_id : std::nullopt, request->model->options);
 }
 
-void Intake::compile() {
-  std::shared_ptr<const grammar::Grammar> compiled;
-  try {
-    compiled = request->model->grammars->compile(request->grammar->ebnf);
-  } catch (const Error& error) {
-    refuse_grammar(request->grammar->path, error.what());
-  }
-  matchers = start_matchers(compiled.get(), *request);
+void Intake::compile(const std::atomic<bool>& abandoned) {
+  const auto compiled =
+      grammar_or_refusal([&] { return request->model->grammars->compile(*request->grammar, abandoned); });
+  if (compiled) matchers = start_matchers(compiled, *request);
 }
 
 }  // namespace estafet::api

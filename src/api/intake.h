@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <string>
@@ -37,9 +38,10 @@ struct Intake {
   // any other reason can be declined.
   void read(std::shared_ptr<const ServedModel> model);
 
-  // After reading: whether the request has a grammar that is not in the cache. One thread at a time may compile.
+  // After reading: whether the request has a grammar that is not in the cache.
   bool needs_compiling() const { return request->grammar && matchers.empty(); }
-  void compile();
+  // Gives up once `abandoned` is set.
+  void compile(const std::atomic<bool>& abandoned);
 
  private:
   void read_transfer(const Field& fields);

@@ -47,6 +47,7 @@ struct ApiOptions {
   std::string tool_call_parser;
   std::string reasoning_parser;
   std::optional<bool> auto_tool_choice;
+  bool fixed_json_spacing = false;  // vLLM's disable_any_whitespace
 
   bool prompt_tokens_details = false;
   bool tokenizer_info_endpoint = false;

@@ -1,28 +1,55 @@
 #pragma once
 
-#include <span>
+#include <cstdint>
+#include <optional>
 #include <string>
+#include <vector>
 
-#include "grammar/rules.h"
-#include "text/output/parser.h"
+#include "base/hash.h"
+#include "base/json.h"
+#include "grammar/rules/rule_set.h"
+#include "grammar/schema/notation.h"
+#include "text/output/formats.h"
 
-// Expressions for the parts of a chat's answer, as the parsers of text/output read them.
 namespace estafet::grammar {
 
-inline bool can_force(const CallFormat& format) {
-  return &format == &call_format("qwen3_xml") || &format == &call_format("llama3_json");
-}
+// All that a request asks of the form of its answer. Each path is that of the field which asked.
+struct AnswerForm {
+  enum class Kind : uint8_t { kSchema, kRegex, kChoice, kEbnf, kStructuralTag };
 
-// One call of a tool, without the tag that opens it. `parameters` is a JSON schema.
-std::string tool_call(Rules& rules, const CallFormat& format, const std::string& name, const Json& parameters);
+  struct Document {
+    Kind kind = Kind::kSchema;
+    Json source;  // a schema, a string, a list of strings, a string or a structural tag
+    std::string path;
+  };
 
-// One of `calls`, or several if they may be parallel.
-std::string only_calls(Rules& rules, const CallFormat& format, std::span<const std::string> calls, bool parallel);
+  struct Tool {
+    std::string name;
+    Json parameters;
+    bool strict = false;
+    std::string path;
+  };
 
-// Any text, in which every call is one of `calls`.
-std::string text_or_calls(Rules& rules, const CallFormat& format, std::span<const std::string> calls, bool parallel);
+  std::optional<Document> document;
+  Spacing spacing;
+  std::string spacing_path;
 
-// Free reasoning, and then `answer`.
-std::string after_reasoning(Rules& rules, const OutputSyntax& syntax, const std::string& answer);
+  // Calls are an alternative to the document, or without one may follow any text.
+  std::vector<Tool> tools;
+  const CallFormat* calls = nullptr;
+  bool only_calls = false;
+  bool parallel_calls = true;
+
+  const ReasoningFormat* reasoning_format = nullptr;
+  Reasoning reasoning = Reasoning::kOff;
+
+  // The field to blame for the whole.
+  std::string path() const { return document ? document->path : "tools"; }
+  Sha256 digest() const;
+};
+
+// The settled rule for the whole answer, as the parser of text/output reads it. EBNF is left to whoever takes over at
+// its place. An Error has the path of the part at fault as its field, unless the whole is.
+const Rule* add_answer(RuleSet& rules, const AnswerForm& form);
 
 }  // namespace estafet::grammar

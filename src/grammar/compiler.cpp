@@ -1,99 +1,66 @@
 #include "grammar/compiler.h"
 
-#include <xgrammar/compiler.h>
-#include <xgrammar/matcher.h>
+#include <sys/resource.h>
 
 #include <algorithm>
+#include <chrono>
+#include <condition_variable>
+#include <list>
+#include <map>
 #include <mutex>
 #include <optional>
-#include <unordered_map>
+#include <semaphore>
+#include <set>
 #include <utility>
 
 #include "base/error.h"
-#include "base/processor_time.h"
-#include "grammar/rules.h"
-#include "grammar/utf8_filter.h"
-#include "grammar/xgrammar_glue.h"
+#include "grammar/answer.h"
 
 namespace estafet::grammar {
 namespace {
 
 constexpr size_t kMaxCachedBytes = size_t{256} << 20U;
+constexpr int kMostHeavyCompilations = 4;
+constexpr int kHeavyNiceness = 10;
+// How soon a compilation that waits notices that it is abandoned.
+constexpr std::chrono::milliseconds kWaitSlice{50};
 
-class LibraryMatcher final : public Matcher {
+struct Outcome {
+  std::shared_ptr<const Grammar> grammar;
+  std::optional<Error> failure;
+  size_t bytes = 0;
+
+  std::shared_ptr<const Grammar> get() const {
+    if (failure) throw Error(*failure);
+    return grammar;
+  }
+};
+
+// Keeps the outcomes that were used most recently.
+class OutcomeCache {
  public:
-  LibraryMatcher(const xgrammar::CompiledGrammar& compiled, std::shared_ptr<const Utf8Filter> utf8)
-      : matcher_(compiled),
-        utf8_(std::move(utf8)),
-        words_(xgrammar::GetBitmaskSize(compiled.GetTokenizerInfo().GetVocabSize())) {}
-
-  bool follow(std::span<const TokenId> output) override {
-    for (; followed_ < output.size(); ++followed_) {
-      if (!matcher_.IsTerminated() && !matcher_.AcceptToken(output[followed_])) return false;
-      utf8_state_ = utf8_->after(utf8_state_, output[followed_]);
-    }
-    return true;
+  const Outcome* find(const Sha256& key) {
+    const auto place = places_.find(key);
+    if (place == places_.end()) return nullptr;
+    entries_.splice(entries_.end(), entries_, place->second);
+    return &place->second->second;
   }
 
-  TokenMask next_tokens(std::span<const TokenId> output) override {
-    TokenMask mask(words_);
-    try {
-      if (failure().empty() && fill(mask, output)) return mask;
-    } catch (const std::exception& error) {
-      const std::scoped_lock lock(mutex_);
-      failure_ = error.what();
+  void add(const Sha256& key, Outcome outcome) {
+    bytes_ += outcome.bytes;
+    places_[key] = entries_.emplace(entries_.end(), key, std::move(outcome));
+    for (; bytes_ > kMaxCachedBytes && entries_.size() > 1; entries_.pop_front()) {
+      bytes_ -= entries_.front().second.bytes;
+      places_.erase(entries_.front().first);
     }
-    std::ranges::fill(mask, 0);
-    for (const int token : matcher_.GetStopTokenIds()) mask[token / kMaskWordBits] |= 1U << (token % kMaskWordBits);
-    return mask;
-  }
-
-  std::string failure() const override {
-    const std::scoped_lock lock(mutex_);
-    return failure_;
   }
 
  private:
-  // False once an end token has come.
-  bool fill(TokenMask& mask, std::span<const TokenId> output) {
-    const Duration deadline = processor_time_of_thread() + kMaxMaskTime;
-    if (!follow(output)) fail(ErrorKind::kInternal, "a token was sampled that the grammar does not allow");
-    if (matcher_.IsTerminated()) return false;
-    DLTensor tensor{
-        .data = mask.data(), .device = {kDLCPU, 0}, .ndim = 1, .dtype = xgrammar::GetBitmaskDLType(), .shape = &words_};
-    matcher_.FillNextTokenBitmask(&tensor);
-    utf8_->narrow(mask, utf8_state_);
-    if (std::ranges::all_of(mask, [](uint32_t word) { return word == 0; })) {
-      fail(ErrorKind::kInvalid, "no token can continue the output");
-    }
-    if (processor_time_of_thread() > deadline) {
-      fail(ErrorKind::kInvalid, "one token took it more than {} s", kMaxMaskTime.count());
-    }
-    return true;
-  }
-
-  xgrammar::GrammarMatcher matcher_;
-  std::shared_ptr<const Utf8Filter> utf8_;
-  Utf8Filter::State utf8_state_ = 0;
-  int64_t words_;
-  size_t followed_ = 0;
-  mutable std::mutex mutex_;
-  std::string failure_;
+  std::list<std::pair<Sha256, Outcome>> entries_;
+  std::map<Sha256, decltype(entries_)::iterator> places_;
+  size_t bytes_ = 0;
 };
 
-class LibraryGrammar final : public Grammar {
- public:
-  LibraryGrammar(xgrammar::CompiledGrammar compiled, std::shared_ptr<const Utf8Filter> utf8)
-      : compiled_(std::move(compiled)), utf8_(std::move(utf8)) {}
-
-  std::shared_ptr<Matcher> start() const override { return std::make_shared<LibraryMatcher>(compiled_, utf8_); }
-
- private:
-  xgrammar::CompiledGrammar compiled_;
-  std::shared_ptr<const Utf8Filter> utf8_;
-};
-
-// The library never allows a token without text, unless it is an end token.
 std::vector<std::string> texts_of(const Vocabulary& vocabulary) {
   std::vector<std::string> texts(vocabulary.size);
   for (TokenId token = 0; token < vocabulary.size; ++token) {
@@ -101,70 +68,99 @@ std::vector<std::string> texts_of(const Vocabulary& vocabulary) {
       texts[token] = vocabulary.tokenizer.token_bytes(token);
     }
   }
+  for (const TokenId token : vocabulary.end_tokens) texts[token].clear();
   return texts;
-}
-
-xgrammar::CompiledGrammar compile_in_time(xgrammar::GrammarCompiler& library, const std::string& ebnf) {
-  const Time deadline = Clock::now() + kMaxCompileTime;
-  take_library_warning();
-  xgrammar::CompiledGrammar compiled = library.CompileGrammar(ebnf, std::string(Rules::kStartRule));
-  if (const std::string warning = take_library_warning(); !warning.empty()) {
-    fail(ErrorKind::kInvalid, "a pattern or rule is not supported ({})", warning);
-  }
-  if (!compute_masks(compiled, deadline)) {
-    fail(ErrorKind::kInvalid, "it takes more than {} s to compile; simplify it", kMaxCompileTime.count());
-  }
-  return compiled;
 }
 
 }  // namespace
 
-struct Compiler::State {
-  Vocabulary vocabulary;
-  std::optional<xgrammar::GrammarCompiler> library;
-  std::shared_ptr<const Utf8Filter> utf8;
-  size_t cached_bytes = 0;
-  std::mutex mutex;  // guards only `cache`
-  std::unordered_map<std::string, std::shared_ptr<const Grammar>> cache;
+class Compiler::State {
+ public:
+  explicit State(Vocabulary vocabulary) : vocabulary_(std::move(vocabulary)) {}
+
+  std::shared_ptr<const Grammar> find(const Sha256& key) {
+    const std::scoped_lock lock(mutex_);
+    const Outcome* known = cache_.find(key);
+    return known != nullptr ? known->get() : nullptr;
+  }
+
+  std::shared_ptr<const Grammar> compile(const AnswerForm& form, const std::atomic<bool>& abandoned) {
+    const Sha256 key = form.digest();
+    std::unique_lock lock(mutex_);
+    while (running_.contains(key) && !abandoned) ended_.wait_for(lock, kWaitSlice);
+    if (const Outcome* known = cache_.find(key)) return known->get();
+    if (abandoned) return nullptr;
+    running_.insert(key);
+    lock.unlock();
+    const Outcome outcome = attempt(form, abandoned);
+    lock.lock();
+    running_.erase(key);
+    ended_.notify_all();
+    if (outcome.bytes > 0) cache_.add(key, outcome);
+    return outcome.get();
+  }
+
+ private:
+  // An outcome of no bytes says nothing of the grammar.
+  Outcome attempt(const AnswerForm& form, const std::atomic<bool>& abandoned) {
+    constexpr size_t kEntryBytes = 1024;
+    bool is_heavy = false;
+    Effort effort(abandoned, [&] {
+      setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + kHeavyNiceness);
+      while (!is_heavy && !abandoned) is_heavy = heavy_places_.try_acquire_for(kWaitSlice);
+    });
+    Outcome outcome;
+    try {
+      outcome.grammar = build(form, effort);
+      // A step allocates about a byte.
+      outcome.bytes = kEntryBytes + effort.spent() + (outcome.grammar->ebnf ? outcome.grammar->ebnf->bytes() : 0);
+    } catch (const Error& error) {
+      outcome = {
+          .failure = Error(ErrorKind::kInvalid, error.what(), error.field().empty() ? form.path() : error.field()),
+          .bytes = kEntryBytes};
+    } catch (const std::exception& error) {
+      outcome.failure.emplace(ErrorKind::kInternal, error.what(), form.path());
+    } catch (const Effort::Abandoned&) {
+      outcome = {};
+    }
+    if (is_heavy) heavy_places_.release();
+    return outcome;
+  }
+
+  std::shared_ptr<const Grammar> build(const AnswerForm& form, Effort& effort) {
+    std::call_once(masks_made_, [&] { masks_ = std::make_shared<const TokenMasks>(texts_of(vocabulary_)); });
+    RuleSet rules(effort);
+    auto grammar = std::make_shared<Grammar>(
+        Grammar{.start = add_answer(rules, form), .masks = masks_, .end_tokens = vocabulary_.end_tokens});
+    grammar->rules = rules.release();
+    if (form.document && form.document->kind == AnswerForm::Kind::kEbnf) {
+      std::call_once(ebnf_made_, [&] { ebnf_.emplace(masks_->texts(), vocabulary_.end_tokens); });
+      grammar->ebnf = ebnf_->compile(form.document->source, effort);
+    }
+    return grammar;
+  }
+
+  Vocabulary vocabulary_;
+  std::once_flag masks_made_;
+  std::shared_ptr<const TokenMasks> masks_;
+  std::once_flag ebnf_made_;
+  std::optional<EbnfCompiler> ebnf_;
+  std::counting_semaphore<> heavy_places_{kMostHeavyCompilations};
+
+  std::mutex mutex_;  // guards what follows
+  std::condition_variable ended_;
+  std::set<Sha256> running_;
+  OutcomeCache cache_;
 };
 
-Compiler::Compiler(Vocabulary vocabulary) : state_(new State{.vocabulary = std::move(vocabulary)}) {}
+Compiler::Compiler(Vocabulary vocabulary) : state_(std::make_unique<State>(std::move(vocabulary))) {}
 
 Compiler::~Compiler() = default;
 
-std::shared_ptr<const Grammar> Compiler::find(const std::string& ebnf) const {
-  const std::scoped_lock lock(state_->mutex);
-  const auto found = state_->cache.find(ebnf);
-  return found == state_->cache.end() ? nullptr : found->second;
-}
+std::shared_ptr<const Grammar> Compiler::find(const AnswerForm& form) const { return state_->find(form.digest()); }
 
-// The library's cache shares masks between grammars. It also keeps each grammar without knowing the size of its masks,
-// so it is emptied along with ours, and after a failure.
-std::shared_ptr<const Grammar> Compiler::compile(const std::string& ebnf) {
-  if (auto known = find(ebnf)) return known;
-  State& state = *state_;
-  if (!state.library) {
-    const std::vector<std::string> texts = texts_of(state.vocabulary);
-    const xgrammar::TokenizerInfo tokens(texts, xgrammar::VocabType::RAW, count_of(texts), state.vocabulary.end_tokens);
-    state.utf8 = std::make_shared<const Utf8Filter>(texts);
-    state.library.emplace(tokens, /*max_threads=*/1, /*cache_enabled=*/true, kMaxCachedBytes,
-                          /*enable_dynamic_compilation=*/true);
-  }
-  if (state.cached_bytes > kMaxCachedBytes) {
-    state.cached_bytes = 0;
-    state.library->ClearCache();
-    const std::scoped_lock lock(state.mutex);
-    state.cache.clear();
-  }
-  try {
-    const xgrammar::CompiledGrammar compiled = compile_in_time(*state.library, ebnf);
-    state.cached_bytes += compiled.MemorySizeBytes() + (2 * ebnf.size());
-    const std::scoped_lock lock(state.mutex);
-    return state.cache[ebnf] = std::make_shared<const LibraryGrammar>(compiled, state.utf8);
-  } catch (const std::exception& error) {
-    state.library->ClearCache();
-    fail(ErrorKind::kInvalid, "{:.400}", error.what());
-  }
+std::shared_ptr<const Grammar> Compiler::compile(const AnswerForm& form, const std::atomic<bool>& abandoned) {
+  return state_->compile(form, abandoned);
 }
 
 }  // namespace estafet::grammar

@@ -1,35 +1,16 @@
 #pragma once
 
-#include <chrono>
+#include <atomic>
 #include <memory>
-#include <span>
-#include <string>
 #include <vector>
 
 #include "base/types.h"
-#include "sampling/constraint.h"
+#include "grammar/matcher.h"
 #include "text/tokenizer.h"
 
 namespace estafet::grammar {
 
-inline constexpr std::chrono::seconds kMaxCompileTime{20};
-inline constexpr std::chrono::seconds kMaxMaskTime{2};
-
-// Holds one choice to a grammar. Once the grammar is complete it allows only the end tokens.
-class Matcher : public Constraint {
- public:
-  // Takes in output that came before. False if the grammar does not allow it.
-  virtual bool follow(std::span<const TokenId> output) = 0;
-  // Why it has given up and allows only the end tokens, or empty. Any thread may ask.
-  virtual std::string failure() const = 0;
-};
-
-// Immutable, so any number of requests and threads may share it.
-class Grammar {
- public:
-  virtual ~Grammar() = default;
-  virtual std::shared_ptr<Matcher> start() const = 0;
-};
+struct AnswerForm;
 
 struct Vocabulary {
   Tokenizer tokenizer;
@@ -38,20 +19,22 @@ struct Vocabulary {
   std::vector<TokenId> markers;     // the special tokens that a grammar may spell out
 };
 
-// Compiles the text of Rules for one vocabulary, and remembers the results.
+// Compiles grammars for one vocabulary, and remembers the results, failures too. Any number of threads may call it.
+// Both calls throw an Error for a form that cannot be enforced, whose field is the path of the part at fault.
 class Compiler {
  public:
   // Costs nothing until the first compilation.
   explicit Compiler(Vocabulary vocabulary);
   ~Compiler();
 
-  // Null unless it has been compiled. Quick, and any thread may call it at any time.
-  std::shared_ptr<const Grammar> find(const std::string& ebnf) const;
-  // One thread at a time may call it. Throws kInvalid for a grammar that is malformed or takes too long.
-  std::shared_ptr<const Grammar> compile(const std::string& ebnf);
+  // Null unless it has been compiled. It never waits.
+  std::shared_ptr<const Grammar> find(const AnswerForm& form) const;
+  // Null if `abandoned` is set before it is done. Only a few heavy compilations run at a time, and they lower the
+  // priority of their threads for good. An ordinary one waits for none of them.
+  std::shared_ptr<const Grammar> compile(const AnswerForm& form, const std::atomic<bool>& abandoned);
 
  private:
-  struct State;
+  class State;
   std::unique_ptr<State> state_;
 };
 

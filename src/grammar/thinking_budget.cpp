@@ -17,11 +17,10 @@ class BudgetMatcher final : public Matcher {
     TokenMask mask = grammar_ ? grammar_->next_tokens(output) : TokenMask();
     if (!parser_.is_reasoning() || spent_ < budget_.tokens) return mask;
     const TokenId token = budget_.ending[forced_];
-    const uint32_t bit = 1U << (token % kMaskWordBits);
     // A grammar first has the model finish its character.
-    if (!mask.empty() && (mask[token / kMaskWordBits] & bit) == 0) return mask;
+    if (!mask.empty() && !allows_token(mask, token)) return mask;
     mask.assign(ceil_div(static_cast<size_t>(budget_.vocabulary_size), kMaskWordBits), 0);
-    mask[token / kMaskWordBits] = bit;
+    allow_token(mask, token);
     return mask;
   }
 

@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "grammar/compiler.h"
+#include "grammar/matcher.h"
 #include "text/detokenizer.h"
 #include "text/output/parser.h"
 

@@ -17,7 +17,7 @@ thread_local std::string first_warning;
 
 }  // namespace
 
-bool compute_masks(xgrammar::CompiledGrammar& compiled, Time deadline) {
+void compute_masks(xgrammar::CompiledGrammar& compiled, const std::function<void()>& check) {
   using xgrammar::ParserState;
   const xgrammar::Grammar& grammar = compiled->grammar;
   for (int rule = 0; rule < grammar->NumRules(); ++rule) {
@@ -26,12 +26,11 @@ bool compute_masks(xgrammar::CompiledGrammar& compiled, Time deadline) {
     automaton.GetReachableStates(&states);
     for (const int state : states) {
       if (!automaton.IsScanableState(state)) continue;
-      if (Clock::now() > deadline) return false;
+      check();
       compiled->GetAdaptiveTokenMask(
           ParserState(rule, grammar->GetRule(rule).body_expr_id, state, ParserState::kNoPrevInputPos, 0));
     }
   }
-  return true;
 }
 
 std::string take_library_warning() { return std::exchange(first_warning, {}); }

@@ -52,6 +52,26 @@ SCHEMAS = {
         "allOf": [{"$ref": "#/$defs/a%20base"}, {"properties": {"id": {"minimum": 7}, "w": WORD}, "required": ["w"]}],
     },
     "tree": record(value=DIGIT, children={"type": "array", "items": {"$ref": "#"}, "maxItems": 1}),
+    "logic": list_of(
+        {
+            "type": "object",
+            "properties": {"k": {"enum": [1, 2]}, "a": DIGIT, "b": {"not": {"minimum": 5}, **DIGIT}},
+            "additionalProperties": False,
+            "if": {"properties": {"k": {"const": 1}}},
+            "then": {"oneOf": [{"required": ["a"]}, {"required": ["b"]}]},
+            "dependentRequired": {"a": ["k"]},
+        }
+    ),
+    "sets": record(
+        a=list_of({"enum": ["x", "xy", 1]}, 3) | {"uniqueItems": True},
+        b=list_of(record(on={"type": "boolean"}, at={"enum": [1, 2]})) | {"uniqueItems": True},
+        c=list_of(DIGIT, 3) | {"contains": {"const": 7}},
+    ),
+    "steps": list_of({"type": "number", "multipleOf": 0.25, "minimum": 0, "maximum": 3}),
+    "patterns and lengths": record(
+        a={"type": "string", "pattern": "^a+b+$", "maxLength": 3},
+        b={"type": "string", "allOf": [{"pattern": "a"}, {"pattern": "^(?!a).*b"}], "maxLength": 4},
+    ),
     "linked list": {
         "$ref": "#/definitions/node",
         "definitions": {"node": record(next={"anyOf": [{"$ref": "#/definitions/node"}, {"type": "null"}]})},
@@ -60,17 +80,10 @@ SCHEMAS = {
 
 # With what the refusal must name.
 REFUSED = [
-    ("not", {"not": WORD}),
-    ("if", record(a={"if": WORD, "then": WORD})),
-    ("uniqueItems", {"type": "array", "uniqueItems": True}),
-    ("contains", {"$ref": "#/$defs/a", "$defs": {"a": {"contains": DIGIT}}}),
-    ("dependentRequired", {"dependentRequired": {"a": ["b"]}}),
-    ("oneOf", {"oneOf": [{"type": "number"}, DIGIT]}),
-    ("multipleOf", {"multipleOf": 0.1}),
-    ("format", {"type": "string", "format": "regex"}),
-    ("maxLength", {"pattern": "^a+b+$", "maxLength": 3}),
-    ("pattern", {"pattern": "^(?=a)[a-z]$"}),
-    ("pattern", {"allOf": [{"pattern": "a"}, {"pattern": "b"}]}),
+    ("unevaluatedProperties", {"$ref": "#/$defs/a", "$defs": {"a": {"unevaluatedProperties": False}}}),
+    ("uniqueItems", {"not": {"uniqueItems": True}}),
+    ("multipleOf", {"multipleOf": 1e-30}),
+    ("backreference", {"pattern": r"(a)\1"}),
     ("$ref", {"$ref": "other.json"}),
     ("$ref", {"$ref": "#/nowhere"}),
     ("$ref", {"$ref": "#"}),

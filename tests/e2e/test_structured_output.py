@@ -1,11 +1,16 @@
 """A random model under a grammar writes only what the grammar allows."""
 
+import datetime
+import decimal
 import itertools
 import json
 import re
 import threading
+from pathlib import Path
 
+import httpx
 import jsonschema
+import pydantic
 import pytest
 
 from api_support import CHAT, COMPLETIONS, HELLO, assert_refused, chunks_of, load_tokenizer, text_of
@@ -15,6 +20,10 @@ from router_support import Fault, Gate, Router, by_choice, instance, transferred
 from schemas import DIGIT, REFUSED, SCHEMAS, WORD, list_of, record
 
 GROUPS = r"x(\.\d{1,3})?-(a+b)?-(\(c+|[)d]){2,}?-(?:e*f|g)+"
+TAG = {
+    "type": "structural_tag",
+    "format": {"type": "tag", "begin": "<f>", "content": {"type": "json_schema", "json_schema": DIGIT}, "end": "</f>"},
+}
 
 
 @pytest.fixture(scope="module")
@@ -48,6 +57,10 @@ def test_every_document_meets_its_schema(reference, sampling, name):
         ({"structured_outputs": {"grammar": 'root ::= [a-y] | "(" root ")"'}}, r"\(*[a-y]\)*"),
         ({"structured_outputs": {"json": json.dumps(DIGIT)}}, r"\d"),
         ({"response_format": {"type": "json_object"}}, r"(?s)\{.*\}"),
+        ({"structured_outputs": {"json": list_of(DIGIT, 2), "whitespace_pattern": "\t"}}, r"\[\t\d,\t\d\t\]"),
+        ({"structured_outputs": {"json": list_of(DIGIT, 2), "disable_any_whitespace": True}}, r"\[\d, \d\]"),
+        ({"response_format": TAG}, r"<f>\d</f>"),
+        ({"structured_outputs": {"structural_tag": json.dumps(TAG)}}, r"<f>\d</f>"),
         ({"guided_choice": ["no"], "min_tokens": 9, "allowed_token_ids": [7]}, "no"),
     ],
 )
@@ -106,6 +119,45 @@ def test_masks_reach_overlapping_steps_and_workers(tiny_model, reference, sampli
     request = {"n": 3, "response_format": schema_format(list_of(record(name=WORD, age=DIGIT))), **sampling}
     with serve(tiny_model, *flags, env=env) as server:
         assert server.chat(HELLO, **request)["choices"] == reference.chat(HELLO, **request)["choices"]
+
+
+class Order(pydantic.BaseModel):
+    id: pydantic.UUID4
+    code: str = pydantic.Field(min_length=1)
+    link: pydantic.HttpUrl
+    tags: set[str]
+    path: Path
+    data: bytes
+    secret: pydantic.SecretStr
+    price: decimal.Decimal = pydantic.Field(max_digits=5, decimal_places=2)
+    share: float = pydantic.Field(multiple_of=0.01)
+    at: datetime.datetime
+
+
+@pytest.mark.parametrize(
+    "change", [{}, {"id": "0" * 32}, {"code": ""}, {"tags": ["a", "a"]}, {"price": True}, {"share": 0.001}], ids=str
+)
+def test_what_pydantic_writes_is_enforced(reference, tiny_model, change):
+    order = {"id": "9b1deb4d-3b7d-4bad-9bdd-2b0d7b3dcb6d", "code": 'print("hi")', "link": "https://a.example/b?c"}
+    order |= {"tags": ["a", "b"], "path": "C:\\Users", "data": "x", "secret": "y", "price": "19.99", "share": 0.25}
+    order |= {"at": "2024-02-29T12:00:00Z"}
+    Order.model_validate(order)
+    text = json.dumps(order | change)
+    sent = [{"index": 0, "token_ids": load_tokenizer(tiny_model).encode(text, add_special_tokens=False).ids}]
+    body = {"prompt": "a", "stream": True, "max_tokens": 400, "guided_json": Order.model_json_schema()}
+    response = reference.post(COMPLETIONS, body | {"seed": 1, "estafet_resume": sent})
+    if change:
+        assert_refused(response, "estafet_resume")
+    else:
+        assert '"finish_reason":"stop"' in response.text
+
+
+def test_a_schema_does_not_queue_behind_grammars_whose_clients_have_left(reference):
+    for count in range(8):
+        body = {"prompt": "a", "guided_regex": rf"(\w+ ?){{1,{300 + count}}}"}
+        with pytest.raises(httpx.TimeoutException):
+            httpx.post(reference.url + COMPLETIONS, json=body, timeout=0.05)
+    assert reference.complete("a", guided_json={"const": "after"}, max_tokens=20)["choices"][0]["text"] == '"after"'
 
 
 def test_a_document_outlives_its_decode_instance(tiny_model, sampling):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import jsonschema
 import pytest
@@ -22,6 +23,8 @@ NOTE = {"type": "function", "function": {"name": "note"}}
 FORMATS = {
     "hermes": ("<tool_call>", '<tool_call>\n{"name": '),
     "xml": ("<tool_call><function=", "<tool_call>\n<function="),
+    "kimi": ("<|tool_calls_section_begin|><|tool_call_begin|>", "<|tool_calls_section_begin|><|tool_call_begin|>"),
+    "python": ("<|tool_call_start|>", "<|tool_call_start|>["),
     "llama": ('<|start_header_id|> "parameters"', '{"name": '),
 }
 SCRIPT = (
@@ -121,12 +124,66 @@ def test_reasoning_is_free_and_apart_from_the_answer(server):
     ("fields", "named"),
     [
         ({"tools": TOOLS[:1], "tool_choice": NOTE}, "tool_choice"),
-        ({"tools": [{"function": {"name": "f", "parameters": {"not": {}}}}], "tool_choice": "required"}, "tools"),
         ({"tools": [{"function": {"name": "f", "parameters": {"not": {}}, "strict": True}}]}, "tools"),
     ],
 )
 def test_a_call_that_cannot_be_enforced_is_refused(server, fields, named):
     assert_refused(server.post(CHAT, {"messages": HELLO, **fields}), named)
+
+
+def test_a_tool_that_is_not_strict_loses_only_what_cannot_be_enforced(server):
+    parameters = record(a=DIGIT, b={"type": "string", "maxLength": 1, "pattern": r"(a)\1"})
+    tools = [{"type": "function", "function": {"name": "note", "parameters": parameters}}]
+    ((_, arguments),) = calls_of(server.chat(HELLO, tools=tools, tool_choice=NOTE, max_tokens=200)["choices"][0])
+    jsonschema.validate(json.loads(arguments), record(a=DIGIT, b={"type": "string", "maxLength": 1}))
+
+
+def test_a_budget_ends_the_reasoning_and_a_stop_string_spares_it(server, tiny_model):
+    letter = load_tokenizer(tiny_model).token_to_id("Q")
+    body = {"chat_template_kwargs": {"think": True}, "logit_bias": {str(letter): 100}, "thinking_token_budget": 3}
+    for fields, content in [
+        ({"stop": "QQ", "include_stop_str_in_output": True}, "QQ"),
+        ({"guided_grammar": 'root ::= "a"'}, "a"),
+    ]:
+        reply = server.chat(HELLO, max_tokens=40, **body, **fields)
+        (choice,) = reply["choices"]
+        assert (choice["message"]["reasoning"], choice["message"]["content"], choice["finish_reason"]) == (
+            "QQQ",
+            content,
+            "stop",
+        )
+        assert 3 <= reply["usage"]["completion_tokens_details"]["reasoning_tokens"] < 3 + len("</think>")
+
+
+def test_markers_that_are_special_tokens_reach_the_parser(tiny_model, tmp_path):
+    model = shutil.copytree(tiny_model, tmp_path / "model")
+    tokenizer = load_tokenizer(model)
+    markers = ["[THINK]", "[/THINK]", "[TOOL_CALLS]", "[ARGS]"]
+    tokenizer.add_special_tokens(markers)
+    tokenizer.save(str(model / "tokenizer.json"))
+    template = (
+        "{{ tools }}{% for m in messages %}{{ '[THINK]' + m.thinking + '[/THINK]' if m.thinking }}{{ m.content }}"
+        "{% for c in m.tool_calls or [] %}[TOOL_CALLS]{{ c.function.name }}[ARGS]{{ c.function.arguments | tojson }}"
+        "{% endfor %}{% endfor %}"
+    )
+    body = {"tools": [NOTE], "tool_choice": "required", "parallel_tool_calls": False, "thinking_token_budget": 0}
+    bias = {str(tokenizer.token_to_id(marker)): 100 for marker in markers}
+    with serve(model, "--chat-template", template, "--reasoning-parser", "mistral") as server:
+        (choice,) = server.chat(HELLO, max_tokens=99, logit_bias=bias, return_token_ids=True, **body)["choices"]
+    assert tokenizer.token_to_id("[ARGS]") in choice["token_ids"] and choice["message"]["content"] is None
+    (call,) = choice["message"]["tool_calls"]
+    assert (len(call["id"]), call["function"]["name"], json.loads(call["function"]["arguments"])) == (9, "note", {})
+
+
+def test_a_template_whose_calls_no_format_reads_is_refused_by_name(tiny_model):
+    template = (
+        "{{ tools }}{% for m in messages %}{{ m.content }}{% for c in m.tool_calls or [] %}"
+        "RUN {{ c.function.name }} {{ c.function.arguments | tojson }}{% endfor %}{% endfor %}"
+    )
+    with serve(tiny_model, "--chat-template", template) as server:
+        response = server.post(CHAT, {"messages": HELLO, "tools": [NOTE]})
+    assert_refused(response, "tools")
+    assert "RUN " in response.json()["error"]["message"]
 
 
 def test_every_client_runs_the_same_tool_loop_alone_and_split(split):

@@ -1,5 +1,6 @@
 """Small valid inputs, for each fuzzer to start from."""
 
+import json
 import struct
 import tempfile
 from collections.abc import Callable, Iterator
@@ -91,6 +92,24 @@ def answers() -> Iterator[bytes]:
         yield bytes([calls, calls, 1]) + '\3Hm.\4\n\1a \\"é\2\n\1{"n": [1, None]}\2 Done.'.encode()
 
 
+def grammars() -> Iterator[bytes]:
+    """The first byte says what follows: a schema, a pattern, a structural tag, or a tool's parameters."""
+    word = {"type": "string", "pattern": "^[a-c]+$", "minLength": 1, "maxLength": 5}
+    number = {"type": "number", "exclusiveMinimum": 0.5, "maximum": 9, "multipleOf": 0.25}
+    schema = {
+        "$defs": {"w": word},
+        "properties": {"a": {"items": {"$ref": "#/$defs/w"}, "uniqueItems": True, "contains": {"const": "a"}}},
+        "patternProperties": {"^x": {"oneOf": [number, {"enum": [1, [None], {"b": True}]}, {"format": "date"}]}},
+        "additionalProperties": {"if": {"required": ["a"]}, "then": {"$ref": "#"}, "else": {"not": word}},
+        "dependentRequired": {"a": ["x1"]},
+    }
+    for kind in (0, 3, 7, 127):
+        yield bytes([kind]) + json.dumps(schema).encode()
+    yield b"\1" + rb"(?i)^(?!\.)(\w+ ?){1,3}[^\d-z]\b\u00e9|(?:a|.)*$"
+    tag = {"begin": "<f>", "content": {"type": "json_schema", "json_schema": number}, "end": "</f>"}
+    yield b"\2" + json.dumps({"format": {"type": "triggered_tags", "triggers": ["<f"], "tags": [tag]}}).encode()
+
+
 SEEDS: dict[str, Callable[[], Iterator[bytes]]] = {
     "safetensors": safetensors_files,
     "gguf": gguf_files,
@@ -99,4 +118,5 @@ SEEDS: dict[str, Callable[[], Iterator[bytes]]] = {
     "wire": messages,
     "disk_entry": damage_to_entries,
     "tool_calls": answers,
+    "grammars": grammars,
 }

@@ -12,40 +12,31 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "grammar/answer.h"
-#include "grammar/json_schema.h"
 
 namespace estafet::api {
 namespace {
 
-using grammar::Rules;
+using grammar::AnswerForm;
 
-// An expression for a whole answer, and the field that asked for it.
-struct Form {
-  std::string expression;
-  std::string path;
-};
-
-template <typename Write>
-Form write_form(const Field& field, const Write& write) {
+// An object, or its text.
+Json object_in(const Field& field) {
+  if (!field.json().is_string()) return field.json();
   try {
-    return {.expression = write(), .path = field.path()};
+    return parse_json(field.text(), "its text");
   } catch (const Error& error) {
-    if (!error.field().empty()) throw;
     refuse_grammar(field.path(), error.what());
   }
 }
 
-std::string document_expression(Rules& rules, std::string_view kind, const Field& field) {
-  if (kind == "json_object") return grammar::add_schema(rules, {{"type", "object"}});
-  if (kind == "regex") return rules.add_pattern(field.nonempty_text(), /*in_json_string=*/false);
-  if (kind == "grammar") return rules.add_grammar(field.nonempty_text());
-  if (kind == "json") {
-    return grammar::add_schema(rules, field.json().is_string() ? parse_json(field.text(), "its text") : field.json());
-  }
-  std::vector<std::string> choices;
-  for (const Field& choice : field.items(kMaxGuidedChoices)) choices.push_back(grammar::literal(choice.text()));
-  if (choices.empty()) field.refuse("must not be empty");
-  return grammar::one_of(choices);
+AnswerForm::Document document_of(std::string_view kind, const Field& field) {
+  using enum AnswerForm::Kind;
+  if (kind == "json_object") return {kSchema, {{"type", "object"}}, field.path()};
+  if (kind == "json") return {kSchema, object_in(field), field.path()};
+  if (kind == "structural_tag") return {kStructuralTag, object_in(field), field.path()};
+  if (kind != "choice") return {kind == "regex" ? kRegex : kEbnf, field.nonempty_text(), field.path()};
+  for (const Field& choice : field.items(kMaxGuidedChoices)) choice.text();
+  if (field.json().empty()) field.refuse("must not be empty");
+  return {kChoice, field.json(), field.path()};
 }
 
 // Each field that constrains the answer, with its kind as structured_outputs names it.
@@ -55,32 +46,44 @@ std::vector<std::pair<std::string, Field>> find_documents(const Field& body) {
     const Field type = format->require("type");
     if (type.text() == "json_schema") {
       found.emplace_back("json", format->require("json_schema").require("schema"));
-    } else if (type.text() == "json_object") {
-      found.emplace_back("json_object", *format);
+    } else if (type.text() == "json_object" || type.text() == "structural_tag") {
+      found.emplace_back(type.text(), *format);
     } else if (type.text() != "text") {
-      type.expect("'text', 'json_object' or 'json_schema'");
+      type.expect("'text', 'json_object', 'json_schema' or 'structural_tag'");
     }
   }
+  if (const auto tag = body.find("structural_tag"); tag && !tag->json().empty() && !is_empty_text(tag->json())) {
+    found.emplace_back("structural_tag", *tag);
+  }
   const std::optional<Field> outputs = body.find("structured_outputs");
-  for (const char* kind : {"json", "regex", "choice", "grammar"}) {
+  for (const char* kind : {"json", "regex", "choice", "grammar", "structural_tag"}) {
     if (const auto field = body.find(fmt::format("guided_{}", kind))) found.emplace_back(kind, *field);
     if (const auto field = outputs ? outputs->find(kind) : std::nullopt) found.emplace_back(kind, *field);
   }
   if (!outputs) return found;
   if (outputs->flag("json_object")) found.emplace_back("json_object", *outputs);
-  for (const char* name : {"structural_tag", "whitespace_pattern", "disable_any_whitespace"}) {
-    if (const auto field = outputs->find(name); field && field->json() != false) field->refuse("is not supported");
+  if (found.empty() && outputs->has_members() && !outputs->find("whitespace_pattern") &&
+      !outputs->find("disable_any_whitespace")) {
+    outputs->refuse("needs json, json_object, regex, choice, grammar or structural_tag");
   }
-  if (found.empty() && outputs->has_members()) outputs->refuse("needs json, json_object, regex, choice or grammar");
   return found;
 }
 
-std::optional<Form> read_document(const Field& body, Rules& rules) {
+// The document, if there is one, and the spacing of JSON.
+AnswerForm read_document(const Field& body, const ApiOptions& options) {
+  AnswerForm form;
   const std::vector<std::pair<std::string, Field>> found = find_documents(body);
-  if (found.empty()) return std::nullopt;
   if (found.size() > 1) found[1].second.refuse(fmt::format("cannot be given with {}", found[0].second.path()));
-  const auto& [kind, field] = found.front();
-  return write_form(field, [&] { return document_expression(rules, kind, field); });
+  if (!found.empty()) form.document = document_of(found[0].first, found[0].second);
+  const std::optional<Field> outputs = body.find("structured_outputs");
+  std::optional<Field> pattern = outputs ? outputs->find("whitespace_pattern") : std::nullopt;
+  if (!pattern) pattern = body.find("guided_whitespace_pattern");
+  form.spacing.fixed = !pattern && (options.fixed_json_spacing || (outputs && outputs->flag("disable_any_whitespace")));
+  if (pattern) {
+    form.spacing.pattern = pattern->text();
+    form.spacing_path = pattern->path();
+  }
+  return form;
 }
 
 struct ToolChoice {
@@ -128,56 +131,27 @@ std::shared_ptr<const Json> parameter_schemas(const ToolChoice& choice) {
   return std::make_shared<const Json>(std::move(schemas));
 }
 
-// For a tool that is neither forced nor strict, whose schema must not get the request refused.
-Json loose_schema(const Json& schema) {
-  Json loose = Json::object();
-  if (const auto properties = schema.find("properties"); properties != schema.end() && properties->is_object()) {
-    for (const auto& [name, property] : properties->items()) loose["properties"][name] = true;
-  }
-  return loose;
-}
-
-std::vector<std::string> call_expressions(Rules& rules, const ToolChoice& choice, const CallFormat& format) {
-  std::vector<std::string> calls;
-  calls.reserve(choice.functions.size());
+// Calls need a grammar if one is forced or strict, or if they are the alternative to a document.
+void add_tools(AnswerForm& form, const ToolChoice& choice) {
+  const bool strict = std::ranges::any_of(choice.functions, [](const Field& tool) { return tool.flag("strict"); });
+  if (!choice.forced && !strict && !form.document) return;
+  form.only_calls = choice.forced;
+  if (choice.forced) form.document.reset();
   for (const Field& function : choice.functions) {
     const std::optional<Field> parameters = function.find("parameters");
-    Json schema = parameters ? parameters->object() : Json{{"additionalProperties", false}};
-    if (!choice.forced && !function.flag("strict")) schema = loose_schema(schema);
-    const auto write = [&] { return grammar::tool_call(rules, format, function.require("name").text(), schema); };
-    calls.push_back(write_form(parameters.value_or(function), write).expression);
+    form.tools.push_back({.name = function.require("name").text(),
+                          .parameters = parameters ? parameters->object() : Json{{"additionalProperties", false}},
+                          .strict = function.flag("strict"),
+                          .path = parameters.value_or(function).path()});
   }
-  return calls;
 }
 
-std::optional<Form> read_calls_or_document(const Field& body, Rules& rules, const ToolChoice& choice,
-                                           OutputSyntax& syntax) {
-  std::optional<Form> document = read_document(body, rules);
-  const bool strict = std::ranges::any_of(choice.functions, [](const Field& tool) { return tool.flag("strict"); });
-  if (choice.functions.empty() || !(choice.forced || strict || document)) return document;
-  if (!grammar::can_force(*syntax.calls)) syntax.calls = &call_format("hermes");
-  const std::vector<std::string> calls = call_expressions(rules, choice, *syntax.calls);
-  Form form = write_form(body.require("tools"), [&] {
-    if (!choice.forced && !document) return grammar::text_or_calls(rules, *syntax.calls, calls, syntax.parallel_calls);
-    const std::string forced = grammar::only_calls(rules, *syntax.calls, calls, syntax.parallel_calls);
-    return choice.forced ? forced : fmt::format("({} | {})", forced, document->expression);
-  });
-  if (document && !choice.forced) form.path = document->path;
-  return form;
-}
-
-void set_grammar(GenerationRequest& request, Rules& rules, const Form& form) {
+void set_grammar(GenerationRequest& request, AnswerForm form) {
   const ServedModel& model = *request.model;
-  model.tokenizer_for(form.path);
-  if (!model.grammars) refuse_grammar(form.path, "the model has no end token");
+  model.tokenizer_for(form.path());
+  if (!model.grammars) refuse_grammar(form.path(), "the model has no end token");
   // What a prefill leg samples is discarded.
-  if (request.transfer.is_prefill()) return;
-  try {
-    const std::string answer = grammar::after_reasoning(rules, request.syntax, form.expression);
-    request.grammar = {.ebnf = rules.finish(answer), .path = form.path};
-  } catch (const Error& error) {
-    refuse_grammar(form.path, error.what());
-  }
+  if (!request.transfer.is_prefill()) request.grammar = std::make_shared<const AnswerForm>(std::move(form));
 }
 
 void read_thinking_budget(const Field& body, GenerationRequest& request) {
@@ -195,8 +169,8 @@ void read_thinking_budget(const Field& body, GenerationRequest& request) {
 }  // namespace
 
 void read_completion_form(const Field& body, GenerationRequest& request) {
-  Rules rules;
-  if (const std::optional<Form> form = read_document(body, rules)) set_grammar(request, rules, *form);
+  AnswerForm form = read_document(body, request.model->options);
+  if (form.document) set_grammar(request, std::move(form));
 }
 
 void read_chat_form(const Field& body, std::string_view prompt, GenerationRequest& request) {
@@ -213,15 +187,22 @@ void read_chat_form(const Field& body, std::string_view prompt, GenerationReques
     syntax.schemas = parameter_schemas(choice);
   }
 
-  Rules rules;
-  if (const std::optional<Form> form = read_calls_or_document(body, rules, choice, syntax)) {
-    // As in vLLM, a constrained answer starts at once unless the server was told to expect reasoning.
-    const bool starts_freely = !choice.forced && find_documents(body).empty();
-    if (syntax.reasoning == Reasoning::kPossible && model.options.reasoning_parser.empty() && !starts_freely) {
+  AnswerForm form = read_document(body, model.options);
+  add_tools(form, choice);
+  if (form.document || !form.tools.empty()) {
+    // As in vLLM, a constrained answer starts at once unless the server was told to expect reasoning, or the model
+    // reasons in messages of their own.
+    if (syntax.reasoning == Reasoning::kPossible && model.options.reasoning_parser.empty() &&
+        syntax.reasoning_format->answer_start.empty() && (form.document || form.only_calls)) {
       syntax.reasoning = Reasoning::kOff;
+      syntax.reasoning_format = nullptr;
     }
     syntax.forced = true;
-    set_grammar(request, rules, *form);
+    form.calls = syntax.calls;
+    form.parallel_calls = syntax.parallel_calls;
+    form.reasoning_format = syntax.reasoning_format;
+    form.reasoning = syntax.reasoning;
+    set_grammar(request, std::move(form));
   }
   read_thinking_budget(body, request);
 }

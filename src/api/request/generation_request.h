@@ -48,11 +48,6 @@ struct ReplyOptions {
   bool named_tool = false;  // tool_choice named it, so its call finishes with "stop"
 };
 
-struct GrammarSource {
-  std::string ebnf;
-  std::string path;  // of the field that asked for it
-};
-
 // A validated request to generate, from whichever route. Choice c of prompt p has the index p * choices_per_prompt + c.
 struct GenerationRequest {
   std::shared_ptr<const ServedModel> model;
@@ -68,7 +63,7 @@ struct GenerationRequest {
   // If the reply needs the prompts' scores: how many of the likeliest tokens at each position.
   std::optional<int> prompt_scores;
   StopRules stop;
-  std::optional<GrammarSource> grammar;
+  std::shared_ptr<const grammar::AnswerForm> grammar;  // or null
   OutputSyntax syntax;
   std::optional<grammar::ThinkingBudget> thinking_budget;
   int priority = 0;

@@ -32,6 +32,6 @@ inline constexpr int64_t kMaxEntriesOfAllReplies = int64_t{1} << 24U;
 
 // All the bodies that wait to be parsed.
 inline constexpr size_t kMaxBacklogBytes = size_t{256} << 20U;
-inline constexpr size_t kMaxWaitingGrammars = 256;
+inline constexpr size_t kMaxCompilingGrammars = 256;
 
 }  // namespace estafet::api

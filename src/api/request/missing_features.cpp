@@ -8,7 +8,7 @@ namespace estafet::api {
 
 void refuse_missing_features(const Field& body, int choices) {
   for (const char* name : {"suffix", "prompt_embeds", "logits_processors", "logprob_token_ids", "functions", "audio",
-                           "vllm_xargs", "ec_transfer_params", "structural_tag"}) {
+                           "vllm_xargs", "ec_transfer_params"}) {
     const std::optional<Field> field = body.find(name);
     if (field && !field->json().empty() && !is_empty_text(field->json())) field->refuse("is not supported");
   }

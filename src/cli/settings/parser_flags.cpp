@@ -22,18 +22,17 @@ std::vector<std::string> parser_names(std::span<const Format> formats) {
   return {names.begin(), names.end()};
 }
 
-// The reasoning parser that it names, or nothing.
-std::string read_structured_outputs_config(const Json& config) {
-  std::string parser;
+void read_structured_outputs_config(const Json& config, ApiOptions& options) {
   for (const auto& [key, value] : config.items()) {
     if (key == "reasoning_parser" && value.is_string() &&
         std::ranges::count(parser_names(reasoning_formats()), value.get<std::string>()) > 0) {
-      parser = value;
+      options.reasoning_parser = value;
+    } else if (key == "disable_any_whitespace" && value.is_boolean()) {
+      options.fixed_json_spacing = value;
     } else if (value != false && !(key == "backend" && (value == "auto" || value == "xgrammar"))) {
       fail(ErrorKind::kUnsupported, "--structured-outputs-config: {} is not supported as {}", key, dump_json(value));
     }
   }
-  return parser;
 }
 
 }  // namespace
@@ -48,15 +47,18 @@ FlagTable parser_flags() {
       {.name = "reasoning-parser",
        .help = "How the model marks its reasoning; by default, as its chat template does",
        .choices = parser_names(reasoning_formats())},
-      {"structured-outputs-config", kJson, "", "Takes backend (auto or xgrammar) and reasoning_parser"},
-      {.name = "guided-decoding-backend", .help = "Grammars run on xgrammar", .choices = {"auto", "xgrammar"}},
+      {"structured-outputs-config", kJson, "",
+       "Takes backend (auto or xgrammar), reasoning_parser and disable_any_whitespace"},
+      {.name = "guided-decoding-backend",
+       .help = "Only EBNF grammars run on xgrammar",
+       .choices = {"auto", "xgrammar"}},
   };
 }
 
 void read_parser_flags(const Flags& flags, ApiOptions& options) {
   if (flags.given("enable-auto-tool-choice")) options.auto_tool_choice = flags.on("enable-auto-tool-choice");
   if (flags.given("tool-call-parser")) options.tool_call_parser = flags.text("tool-call-parser");
-  options.reasoning_parser = read_structured_outputs_config(flags.json("structured-outputs-config"));
+  read_structured_outputs_config(flags.json("structured-outputs-config"), options);
   if (flags.given("reasoning-parser")) options.reasoning_parser = flags.text("reasoning-parser");
 }
 

@@ -8,15 +8,12 @@
 #include "http/url.h"
 
 namespace estafet::http {
-namespace {
 
 // A client that is given the wildcard address connects to loopback.
 bool is_loopback_name(const std::string& host) {
   if (is_address(host)) return host.starts_with("127.") || host == "::1" || host == "0.0.0.0" || host == "::";
   return host == "localhost" || host.ends_with(".localhost");
 }
-
-}  // namespace
 
 bool HostRules::allow(const Request& request) const {
   const auto header = request.header("Host");

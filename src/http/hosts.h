@@ -22,6 +22,7 @@ struct HostRules {
 // The name or address of a Host header, in lower case and without a port, brackets or a last dot. Empty if malformed.
 std::string host_name_in(std::string_view header);
 bool is_address(const std::string& host);
+bool is_loopback_name(const std::string& host);
 
 // Whether the request comes from no web page, or from one that this server has served.
 bool is_same_origin(const Request& request);

@@ -39,6 +39,19 @@ def test_chat_says_what_it_lacks(tiny_model):
         assert run("chat", server.url, "-q", "Hi", *SHORT, env={"VLLM_API_KEY": "k"}).returncode == 0
 
 
+def test_openais_key_goes_only_to_loopback_and_to_the_server_named_for_it(tiny_model):
+    with serve(tiny_model, "--api-key", "k") as server:
+        # The system reads this as 127.0.0.1, but it is no name that the client knows for loopback.
+        stranger = f"http://127.1:{server.port}"
+        cases = [(server.url, None), (stranger, None), (stranger, f"{stranger}/v1")]
+        results = [
+            run("chat", url, "-q", "Hi", *SHORT, env={"OPENAI_API_KEY": "k", "OPENAI_BASE_URL": base})
+            for url, base in cases
+        ]
+    assert [result.returncode for result in results] == [0, 1, 0]
+    assert "needs the right key" in results[1].stderr
+
+
 def entry(name, url="/v1/completions", **body):
     body = {"prompt": f"Number {name}", "max_tokens": 5, "temperature": 0, "logprobs": 1, **body}
     return {"custom_id": str(name), "method": "POST", "url": url, "body": body}

@@ -1,4 +1,4 @@
-"""A real model on the GPU's kernels, which the emulator runs at about a token a second."""
+"""A real model on the GPU's kernels. The emulator takes a few seconds a token."""
 
 from harness import serve, start_all
 

@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "cli/flags/environment.h"
 #include "http/client.h"
+#include "http/hosts.h"
 
 namespace estafet {
 namespace {
@@ -23,10 +24,19 @@ std::string first_served_model(const bench::Target& target, std::string_view mod
   return models[first].get<std::string>();
 }
 
+// OPENAI_API_KEY is usually OpenAI's own key, so a server on another machine gets it only if it is named for it.
+std::string default_key_for(const http::Url& url) {
+  if (const auto key = environment_text("VLLM_API_KEY")) return *key;
+  const std::string named = environment_text("OPENAI_BASE_URL").value_or("https://api.openai.com");
+  const bool may_have_it = http::is_loopback_name(url.endpoint.host) || http::parse_url(named).endpoint == url.endpoint;
+  return may_have_it ? environment_text("OPENAI_API_KEY").value_or("") : "";
+}
+
 }  // namespace
 
 Flag client_key_flag() {
-  return {"api-key", FlagKind::kText, "", "Sent as a bearer token (default: VLLM_API_KEY, or else OPENAI_API_KEY)"};
+  return {"api-key", FlagKind::kText, "",
+          "Sent as a bearer token (default: VLLM_API_KEY, or on loopback and at OPENAI_BASE_URL, OPENAI_API_KEY)"};
 }
 
 http::Headers bearer_header(const std::string& key) {
@@ -35,12 +45,12 @@ http::Headers bearer_header(const std::string& key) {
 
 bench::Target find_client_target(const Flags& flags, const std::string& url, std::string_view model_flag,
                                  Duration timeout) {
-  const std::string default_key =
-      environment_text("VLLM_API_KEY").value_or(environment_text("OPENAI_API_KEY").value_or(""));
-  bench::Target target{.url = http::parse_url(url),
-                       .model = flags.text(model_flag),
-                       .headers = bearer_header(flags.given("api-key") ? flags.text("api-key") : default_key),
-                       .request_timeout = timeout};
+  const http::Url server = http::parse_url(url);
+  bench::Target target{
+      .url = server,
+      .model = flags.text(model_flag),
+      .headers = bearer_header(flags.given("api-key") ? flags.text("api-key") : default_key_for(server)),
+      .request_timeout = timeout};
   // OpenAI's clients take a base URL that ends so.
   constexpr std::string_view kVersion = "/v1";
   if (target.url.path.ends_with(kVersion)) target.url.path.resize(target.url.path.size() - kVersion.size());

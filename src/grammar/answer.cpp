@@ -200,6 +200,7 @@ Sha256 AnswerForm::digest() const {
   std::string text =
       fmt::format("{} {} {} {} {} {} {} {}", fmt::ptr(calls), only_calls, parallel_calls, fmt::ptr(reasoning_format),
                   static_cast<int>(reasoning), spacing.fixed, dump_json(spacing.pattern), spacing_path);
+  text += dump_json(cache_salt);
   if (document)
     text += fmt::format("\n{} {} {}", static_cast<int>(document->kind), document->path, dump_json(document->source));
   for (const Tool& tool : tools)

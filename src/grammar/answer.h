@@ -43,6 +43,8 @@ struct AnswerForm {
   const ReasoningFormat* reasoning_format = nullptr;
   Reasoning reasoning = Reasoning::kOff;
 
+  std::string cache_salt;  // forms share a compiled grammar only if they have the same, as prompts do KV
+
   // The field to blame for the whole.
   std::string path() const { return document ? document->path : "tools"; }
   Sha256 digest() const;

@@ -150,6 +150,7 @@ void set_grammar(GenerationRequest& request, AnswerForm form) {
   const ServedModel& model = *request.model;
   model.tokenizer_for(form.path());
   if (!model.grammars) refuse_grammar(form.path(), "the model has no end token");
+  form.cache_salt = request.cache_salt;
   // What a prefill leg samples is discarded.
   if (!request.transfer.is_prefill()) request.grammar = std::make_shared<const AnswerForm>(std::move(form));
 }

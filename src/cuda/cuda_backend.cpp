@@ -30,8 +30,9 @@ Capabilities cuda_capabilities() {
 
 void require_gpu(int device) {
   try {
-    if (!has_cuda())
+    if (!has_cuda()) {
       fail(ErrorKind::kUnsupported, "this program was built without CUDA, which `make build CUDA=1` adds");
+    }
     const int count = cuda::linked_platform->device_count();
     if (count == 0) fail(ErrorKind::kUnavailable, "no GPU is visible; see nvidia-smi and CUDA_VISIBLE_DEVICES");
     if (device >= count) {

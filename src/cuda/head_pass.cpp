@@ -68,8 +68,9 @@ HeadGroup& HeadPass::group_for(Tensor heads, int head_size, Rows rows, bool exte
   const std::span gathered(arguments_.groups, groups_);
   if (extend && groups_ > 0) {
     HeadGroup& last = gathered.back();
-    if (last.heads.data.address == heads.data && last.count * head_size == heads.columns && !last.cells.base)
+    if (last.heads.data.address == heads.data && last.count * head_size == heads.columns && !last.cells.base) {
       return last;
+    }
   }
   const auto is_apart = [&](const HeadGroup& group) { return lie_apart(group, head_size, heads); };
   if (groups_ == kMostHeadGroups || !std::ranges::all_of(gathered, is_apart)) launch();

@@ -102,8 +102,9 @@ void Sampler::sample(Tensor logits, std::span<const SampleRow> rows) {
     top_count += std::max(tasks.back().top_count, 0);
   }
   const Global<TokenValue> top = queue_.scratch<TokenValue>(top_count);
-  for (int64_t used = 0; SampleTask& task : tasks)
+  for (int64_t used = 0; SampleTask& task : tasks) {
     task.top = top + std::exchange(used, used + std::max(task.top_count, 0));
+  }
 
   const int blocks = std::min(count_of(rows), queue_.multiprocessors());
   const size_t scratch_bytes = sizeof(float) * blocks * vocabulary;

@@ -140,8 +140,9 @@ class AnswerWriter {
     call_ = rules_.sequence({rules_.any_of(std::move(tools)), markup(format.tail)});
     std::vector<const Rule*> opens{markup(format.opens.front())};
     // Llama's tag is as good as none.
-    if (format.opens.front().empty() && format.opens.size() > 1 && !form_.only_calls)
+    if (format.opens.front().empty() && format.opens.size() > 1 && !form_.only_calls) {
       opens.push_back(markup(format.opens[1]));
+    }
     const Rule* open = rules_.any_of(std::move(opens));
     const Counts counts{1, form_.parallel_calls && !format.has_one_call ? kMostCalls : 1};
     calls_ =
@@ -201,10 +202,12 @@ Sha256 AnswerForm::digest() const {
       fmt::format("{} {} {} {} {} {} {} {}", fmt::ptr(calls), only_calls, parallel_calls, fmt::ptr(reasoning_format),
                   static_cast<int>(reasoning), spacing.fixed, dump_json(spacing.pattern), spacing_path);
   text += dump_json(cache_salt);
-  if (document)
+  if (document) {
     text += fmt::format("\n{} {} {}", static_cast<int>(document->kind), document->path, dump_json(document->source));
-  for (const Tool& tool : tools)
+  }
+  for (const Tool& tool : tools) {
     text += fmt::format("\n{} {} {} {}", dump_json(tool.name), tool.strict, tool.path, dump_json(tool.parameters));
+  }
   return sha256(text);
 }
 

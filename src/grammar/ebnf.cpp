@@ -36,8 +36,9 @@ class LibraryFollower final : public EbnfFollower {
     matcher_.FillNextTokenBitmask(&tensor);
     utf8_->narrow(own, utf8_state_);
     for (size_t word = 0; word < mask.size(); ++word) mask[word] |= own[word];
-    if (processor_time_of_thread() > deadline)
+    if (processor_time_of_thread() > deadline) {
       fail(ErrorKind::kInvalid, "one token took it more than {} s", kMaxMaskTime.count());
+    }
   }
 
  private:
@@ -73,16 +74,18 @@ EbnfCompiler::EbnfCompiler(const std::vector<std::string>& token_texts, const st
 EbnfCompiler::~EbnfCompiler() = default;
 
 std::shared_ptr<const EbnfGrammar> EbnfCompiler::compile(const std::string& ebnf, Effort& effort) const {
-  if (ebnf.size() > kMaxEbnfBytes)
+  if (ebnf.size() > kMaxEbnfBytes) {
     fail(ErrorKind::kInvalid, "it has {} bytes; the limit is {}", ebnf.size(), kMaxEbnfBytes);
+  }
   effort.spend(200 * ebnf.size());
   const auto start = processor_time_of_thread();
   bool is_heavy = false;
   // The library's work cannot be counted, only timed.
   const auto check = [&] {
     const auto time = processor_time_of_thread() - start;
-    if (time > kMaxCompileTime)
+    if (time > kMaxCompileTime) {
       fail(ErrorKind::kInvalid, "it takes more than {} s to compile; simplify it", kMaxCompileTime.count());
+    }
     effort.spend(time > std::chrono::seconds(1) && !std::exchange(is_heavy, true) ? Effort::kHeavySteps : 0);
   };
   try {
@@ -90,8 +93,9 @@ std::shared_ptr<const EbnfGrammar> EbnfCompiler::compile(const std::string& ebnf
     xgrammar::GrammarCompiler library(tokens_->library, /*max_threads=*/1, /*cache_enabled=*/false,
                                       /*max_memory_bytes=*/-1, /*enable_dynamic_compilation=*/true);
     xgrammar::CompiledGrammar compiled = library.CompileGrammar(ebnf, "root");
-    if (const std::string warning = take_library_warning(); !warning.empty())
+    if (const std::string warning = take_library_warning(); !warning.empty()) {
       fail(ErrorKind::kInvalid, "a pattern or rule is not supported ({})", warning);
+    }
     compute_masks(compiled, check);
     return std::make_shared<const LibraryGrammar>(compiled, tokens_->utf8);
   } catch (const std::exception& error) {

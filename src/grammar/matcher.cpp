@@ -27,8 +27,9 @@ class RuleMatcher final : public Matcher {
 
   TokenMask next_tokens(std::span<const TokenId> output) override {
     try {
-      if (failure().empty() && !follow(output))
+      if (failure().empty() && !follow(output)) {
         fail(ErrorKind::kInternal, "a token was sampled that the grammar does not allow");
+      }
       if (failure().empty() && !ended_) return allowed();
     } catch (const std::exception& error) {
       const std::scoped_lock lock(mutex_);
@@ -73,8 +74,9 @@ class RuleMatcher final : public Matcher {
       if (paths_.may_end) allow_token(mask, token);
     }
     for (const auto& follower : followers_) follower->allow_next(mask);
-    if (std::ranges::all_of(mask, [](uint32_t word) { return word == 0; }))
+    if (std::ranges::all_of(mask, [](uint32_t word) { return word == 0; })) {
       fail(ErrorKind::kInvalid, "no token can continue the output");
+    }
     return mask;
   }
 

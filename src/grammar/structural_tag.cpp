@@ -16,8 +16,9 @@ using Markers = std::vector<std::string>;
 
 const Json& tag_member(const Json& object, const char* name, Json::value_t type) {
   const auto found = object.find(name);
-  if (found == object.end() || found->type() != type)
+  if (found == object.end() || found->type() != type) {
     fail(ErrorKind::kInvalid, "{:.80} needs the {} '{}'", dump_json(object), Json(type).type_name(), name);
+  }
   return *found;
 }
 
@@ -57,8 +58,9 @@ class TagWriter {
     const std::string& type = tag_text(format, "type");
     if (type == "const_string") return rules_.literal(tag_text(format, "value"));
     if (type == "regex") return rules_.matching(tag_text(format, "pattern"));
-    if (type == "json_schema" || type == "qwen_xml_parameter")
+    if (type == "json_schema" || type == "qwen_xml_parameter") {
       return write_schema(format, type == "qwen_xml_parameter");
+    }
     if (type == "any_text") return free_text(tag_texts(format, "excludes"), setting);
     if (type == "tag") return write_tag(format);
     if (type == "triggered_tags") return write_triggered(format, tag_list(format, "tags"), setting);
@@ -87,8 +89,9 @@ class TagWriter {
 
   const Rule* write_triggered(const Json& format, const Json& tags, const Setting& setting) {
     const Markers triggers = tag_texts(format, "triggers");
-    if (triggers.empty() || std::ranges::count(triggers, "") > 0)
+    if (triggers.empty() || std::ranges::count(triggers, "") > 0) {
       fail(ErrorKind::kInvalid, "'triggers' must list strings that are not empty");
+    }
     for (const Json& tag : tags) {
       const std::string& begin = tag_text(tag, "begin");
       rules_.effort().spend(triggers.size());
@@ -121,8 +124,9 @@ class TagWriter {
   const Rule* write_schema(const Json& format, bool as_parameters) {
     if (!format.contains("json_schema")) fail(ErrorKind::kInvalid, "a format of a schema needs 'json_schema'");
     const Json style = format.value("style", Json("json"));
-    if (style != "json" && style != "qwen_xml")
+    if (style != "json" && style != "qwen_xml") {
       fail(ErrorKind::kInvalid, "the style {:.40} is not supported", dump_json(style));
+    }
     if (!as_parameters && style == "json") return json_.add(format["json_schema"]);
     return parameters_.add(format["json_schema"], {.place = Place::kArguments});
   }

@@ -151,8 +151,9 @@ class Tokenizer::Encoding {
     expect_room_for(word.size() > kLongWordBytes ? pipeline_.words.fewest_tokens(word) : 0);
     const auto start = std::ssize(tokens_);
     pipeline_.words.append_tokens(word, tokens_);
-    if (std::none_of(tokens_.begin() + start, tokens_.end(), [this](TokenId token) { return is_control(token); }))
+    if (std::none_of(tokens_.begin() + start, tokens_.end(), [this](TokenId token) { return is_control(token); })) {
       return;
+    }
 
     // Some vocabularies have merges that lead to a control token.
     const std::vector<TokenId> merged(tokens_.begin() + start, tokens_.end());

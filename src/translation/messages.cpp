@@ -100,8 +100,9 @@ class MessagesTranslator final : public Translator {
     Json chat = messages_prompt(body);
     chat["max_tokens"] = body.require("max_tokens").integer(1);
     chat[kMaxTokensIsCeiling] = true;
-    if (const auto thinking = body.find("thinking"))
+    if (const auto thinking = body.find("thinking")) {
       copy_member(*thinking, "budget_tokens", chat, "thinking_token_budget");
+    }
     copy_member(body, "stop_sequences", chat, "stop");
     if (const auto choice = body.find("tool_choice")) {
       chat["tool_choice"] = messages_tool_choice(*choice);

@@ -128,8 +128,9 @@ class Scheduler {
       for (const int warp : ordered(warps)) {
         if (fault == nullptr && run_warp(warp, lanes) == Stop::kFinished) ++finished;
       }
-      if (fault == nullptr && finished % warps != 0)
+      if (fault == nullptr && finished % warps != 0) {
         fault = "a deadlock: some warps wait at a barrier that others left";
+      }
     }
     const std::span guard(shared_.data() + call_.shared_bytes, kGuardBytes);
     if (std::ranges::count(guard, std::byte{0xff}) != kGuardBytes) fault = "a write past the block's shared memory";

@@ -57,8 +57,9 @@ void give_gpus(const GpuShare& share, const CacheSettings& cache, Flags& serve, 
 void divide_machine(const Machine& machine, std::vector<Flags>& serves, std::vector<PlannedInstance>& instances) {
   const auto on_gpus = static_cast<int>(std::ranges::count_if(serves, uses_gpu));
   const int on_cpus = count_of(serves) - on_gpus;
-  if (on_gpus > 0 && machine.gpus.empty())
+  if (on_gpus > 0 && machine.gpus.empty()) {
     fail(ErrorKind::kUnavailable, "the device cuda is asked for, but no GPU is visible");
+  }
   int next_on_gpu = 0;
   int next_on_cpu = 0;
   for (int index = 0; index < count_of(serves); ++index) {
@@ -182,8 +183,9 @@ std::vector<PlannedInstance> plan_instances(const Flags& flags, const Machine& m
     }
 
     Flags& serve = serves[index];
-    if (const std::string name = device_flag_of(instance.role); flags.given(name))
+    if (const std::string name = device_flag_of(instance.role); flags.given(name)) {
       serve.set("device", flags.text(name));
+    }
     shift_event_ports(serve, index * settings.parallel.topology.replicas);
     serve.erase("host");
     serve.erase("port");

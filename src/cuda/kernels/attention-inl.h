@@ -169,7 +169,8 @@ class PagedAttention {
         sync_block();
         start_stage(step + kStages - 1);
         if (step <= warp_last_step) add_step(step, queries, positions, span, span_sums);
-      } while (++step <= last_step && step % kSpanSteps != 0);
+        ++step;
+      } while (step <= last_step && step % kSpanSteps != 0);
       ESTAFET_UNROLL
       for (int half = 0; half < 2; ++half) {
         const Fold fold(whole[half], {span[half].peak, sum_of_lanes<kLanesPerRow>(span[half].total)});
@@ -275,8 +276,9 @@ class PagedAttention {
       ESTAFET_UNROLL
       for (int i = 0; i < 4 * kStepCells; ++i) at(scores[i / 4], half, i % 4) *= arguments_.scale;
     }
-    if (step * kStepKeys < first_seen(positions[1]) || (step + 1) * kStepKeys > positions[0])
+    if (step * kStepKeys < first_seen(positions[1]) || (step + 1) * kStepKeys > positions[0]) {
       mask(step, positions, scores);
+    }
     ESTAFET_UNROLL
     for (int half = 0; half < 2; ++half) {
       float peak = span[half].peak;

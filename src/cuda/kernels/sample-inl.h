@@ -19,8 +19,9 @@ class SampleRows {
       const int token =
           task.given_token >= 0 ? task.given_token : choose(task, adjust(arguments, task, raw), arguments.vocabulary);
       if (thread_index() == 0) arguments.samples[row] = token;
-      if (task.top_count >= 0)
+      if (task.top_count >= 0) {
         score(task, {raw, arguments.vocabulary}, token, arguments.scores + row, arguments.vocabulary);
+      }
       sync_block();  // the next row reuses this block's scratch
     }
   }

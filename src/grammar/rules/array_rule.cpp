@@ -94,8 +94,9 @@ class ArrayRule final : public Rule {
         later.finish(state->next, {.value = value});
       }));
     }
-    if (std::ranges::none_of(slot_at(state->size), [&](const Variant& variant) { return may_add(*state, variant); }))
+    if (std::ranges::none_of(slot_at(state->size), [&](const Variant& variant) { return may_add(*state, variant); })) {
       return;
+    }
     run.start(state->size == 0 ? *layout_.punctuation.lead : *layout_.punctuation.separator,
               then(state->next, [this, state](Run& later, const Match&) { start_item(later, state); }));
   }

@@ -60,8 +60,9 @@ Neighbours neighbours_of(const Json& number) {
 
 Units step_of(const Json& divisor) {
   const Neighbours step = neighbours_of(divisor);
-  if (!step.is_exact() || step.below <= 0)
+  if (!step.is_exact() || step.below <= 0) {
     fail(ErrorKind::kUnsupported, "'multipleOf' is not supported as {}", dump_json(divisor));
+  }
   return step.below;
 }
 
@@ -150,12 +151,15 @@ struct NumberRule::Digits {
       exponent = (exponent * 10) + (byte - '0');
       return ++exponent_digits <= 3;
     }
-    if (has_exponent)
+    if (has_exponent) {
       return (byte == '+' || byte == '-') && exponent_digits == 0 && std::exchange(exponent_sign, byte) == 0;
+    }
     if (byte == '-') return whole == 0 && !std::exchange(negative, true);
     if (byte == '.') return whole > 0 && std::exchange(places, 0) < 0;
     if (!is_digit) return has_exponent = (byte == 'e' || byte == 'E') && whole > 0 && places != 0;
-    if (places < 0 ? (whole > 0 && digits == 0) || ++whole > kWholeDigits : ++places > kPlaces) return false;
+    const bool follows_leading_zero = places < 0 && whole > 0 && digits == 0;
+    ++(places < 0 ? whole : places);
+    if (follows_leading_zero || whole > kWholeDigits || places > kPlaces) return false;
     digits = (digits * 10) + (byte - '0');
     return true;
   }
@@ -179,8 +183,9 @@ void NumberRule::start(Run& run, const Next& next, const Barred& barred) const {
 
 void NumberRule::take(Run& run, const Path& path, uint8_t byte) const {
   if ((byte < '0' || byte > '9') &&
-      std::string_view(is_whole() ? "-" : "-+.eE").find(static_cast<char>(byte)) == std::string_view::npos)
+      std::string_view(is_whole() ? "-" : "-+.eE").find(static_cast<char>(byte)) == std::string_view::npos) {
     return;
+  }
   const std::string_view text = run.text_since(path.start);
   Digits digits;
   if (!std::ranges::all_of(text, [&](char next) { return digits.add(next); })) return;
@@ -236,8 +241,9 @@ int64_t NumberRule::count_values() const {
   const Units multiples = ((numbers_.highest_ - first) / numbers_.step_) + 1;
   if (multiples > kMostTried) return static_cast<int64_t>(std::min<Units>(multiples, kManyValues));
   int64_t values = 0;
-  for (Units number = first; number <= numbers_.highest_; number += numbers_.step_)
+  for (Units number = first; number <= numbers_.highest_; number += numbers_.step_) {
     values += numbers_.holds(number) ? 1 : 0;
+  }
   return values;
 }
 

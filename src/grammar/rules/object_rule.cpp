@@ -89,8 +89,10 @@ class ObjectRule final : public Rule {
       return variant.rule->is_possible() && (unmet & ~variant.meets) == 0;
     };
     for (size_t member = 0; unmet != 0 && member < state.members.size(); ++member) {
-      if (state.members[member] == Standing::kOptional && std::ranges::any_of(layout_.members[member].value, meets_all))
+      if (state.members[member] == Standing::kOptional &&
+          std::ranges::any_of(layout_.members[member].value, meets_all)) {
         return 1;
+      }
     }
     return std::popcount(unmet);
   }
@@ -154,11 +156,13 @@ class ObjectRule final : public Rule {
     }
     const auto allowed = allowed_members(*state);
     bool may_add = std::ranges::count(*allowed, true) > 0;
-    for (size_t others = 0; others < layout_.others.size(); ++others)
+    for (size_t others = 0; others < layout_.others.size(); ++others) {
       may_add = may_add || allows_others(*state, others);
+    }
     const int64_t longer_rivals = std::ssize(state->rivals) - equal;
-    if (!may_add || (longer_rivals > 0 && longer_rivals + (is_complete ? 1 : 0) >= ways_on(*state, state->unmet)))
+    if (!may_add || (longer_rivals > 0 && longer_rivals + (is_complete ? 1 : 0) >= ways_on(*state, state->unmet))) {
       return;
+    }
     run.start(state->size == 0 ? *layout_.punctuation.lead : *layout_.punctuation.separator,
               then(state->next, [=, this](Run& later, const Match&) { start_name(later, state, allowed); }));
   }
@@ -187,6 +191,7 @@ class ObjectRule final : public Rule {
   void start_value(Run& run, State named, const std::string& name, const Slot& slot) const {
     std::erase_if(named.rivals, [&](const Value& rival) { return !rival->contains(name); });
     std::vector<const Json*> parts;
+    parts.reserve(named.rivals.size());
     for (const Value& rival : named.rivals) parts.push_back(&rival->at(name));
     const Barred barred = named.tells_value ? exhausted_parts(parts, ways_on(named, 0)) : nullptr;
     const Shared state = std::make_shared<const State>(std::move(named));

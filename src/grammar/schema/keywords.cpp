@@ -168,8 +168,9 @@ bool stands_for_map(const Json& schema, std::string_view keyword) {
   bool stands = false;
   bool seen = false;
   for (const std::string_view part : {"properties", "patternProperties", "additionalProperties"}) {
-    if (schema.contains(part) && is_restriction(part, schema[part]) && !std::exchange(seen, true))
+    if (schema.contains(part) && is_restriction(part, schema[part]) && !std::exchange(seen, true)) {
       stands = part == keyword;
+    }
   }
   return stands;
 }
@@ -205,8 +206,9 @@ bool is_restriction(std::string_view keyword, const Json& value) {
   const auto* known = std::ranges::find(kKeywords, keyword, &Keyword::name);
   // Draft 3 marks a required property in the property's own schema.
   if (known == kKeywords.end() || (keyword == "required" && value.is_boolean())) return false;
-  if (const char* wanted = operand_fault(known->operand, value))
+  if (const char* wanted = operand_fault(known->operand, value)) {
     fail(ErrorKind::kInvalid, "'{}' must be {}", keyword, wanted);
+  }
   return true;
 }
 
@@ -274,8 +276,9 @@ Shapes fail_keyword(const Shape& shape, const Json& schema, std::string_view key
   } else if (keyword == "pattern") {
     add().patterns.push_back(&patterns.find(value, /*negated=*/true));
   } else if (keyword == "format") {
-    if (const TextSet* format = find_string_format(value.get<std::string>()))
+    if (const TextSet* format = find_string_format(value.get<std::string>())) {
       add().patterns.push_back(&patterns.all_but(*format));
+    }
   } else if (keyword == "contains") {
     const Counts wanted = contained_counts(schema);
     if (wanted.lowest > 0) add().contains.push_back({.term = {&value}, .counts = {.highest = wanted.lowest - 1}});
@@ -314,8 +317,9 @@ Shapes meet_constant(const Shape& shape, const Json& constant) {
   const Counts size{std::ssize(constant), std::ssize(constant)};
   if (constant.is_array()) {
     equal.item_count.narrow(size);
-    for (int64_t at = 0; at < size.lowest; ++at)
+    for (int64_t at = 0; at < size.lowest; ++at) {
       equal.items.push_back({{at, at}, {.json = &constant[at], .is_constant = true}});
+    }
   } else if (constant.is_object()) {
     equal.member_count.narrow(size);
     for (const auto& [name, member] : constant.get_ref<const Json::object_t&>()) {
@@ -323,8 +327,10 @@ Shapes meet_constant(const Shape& shape, const Json& constant) {
       equal.named.emplace_back(name, Term{.json = &member, .is_constant = true});
     }
   } else {
-    if (equal.members && std::ranges::none_of(*equal.members, [&](const Json* member) { return *member == constant; }))
+    if (equal.members &&
+        std::ranges::none_of(*equal.members, [&](const Json* member) { return *member == constant; })) {
       return {};
+    }
     equal.members = {&constant};
   }
   return {std::move(equal)};

@@ -22,8 +22,9 @@ const Rule* add_markup(RuleSet& rules, std::string_view markup, std::string_view
     if (piece.hole == Hole::kNewline) pattern = "\n?";
     if (piece.hole == Hole::kId) pattern = "[-.\\w]{1,64}";
     if (piece.hole == Hole::kKey) pattern = "[^<>\n]{1,128}";
-    if (pattern != nullptr)
+    if (pattern != nullptr) {
       parts.insert(parts.end(), {rules.literal(std::exchange(text, {})), rules.matching(pattern)});
+    }
   }
   if (parts.empty()) return rules.literal(text);
   parts.push_back(rules.literal(text));
@@ -144,8 +145,9 @@ Punctuation Speller::punctuation(Types type, Place place) {
 
 std::optional<std::string> Speller::name(std::string_view text, Place place) const {
   if (has_tags(place)) {
-    if (text.empty() || text.find_first_of(std::string("<\n") + after_key_.front()) != std::string_view::npos)
+    if (text.empty() || text.find_first_of(std::string("<\n") + after_key_.front()) != std::string_view::npos) {
       return std::nullopt;
+    }
     return fmt::format("{}{}{}", before_key_, text, after_key_);
   }
   const bool is_word = !text.empty() && text.find_first_of(" \t\r\n\"'<,:=()[]{}") == std::string_view::npos;

@@ -41,8 +41,9 @@ Terms SchemaReader::simplified(const Terms& terms) {
     for (int steps = 0; steps < kMaxReferenceDepth && is_schema() && term.json->contains("$ref"); ++steps) {
       const Json* target = references_.find(term.json->at("$ref"));
       if (target == nullptr || !(references_.ignores_siblings() || restrictions() == 1) ||
-          term.json->contains("nullable"))
+          term.json->contains("nullable")) {
         break;
+      }
       term.json = target;
     }
     const bool says_nothing =
@@ -70,14 +71,16 @@ const Shapes& SchemaReader::shapes_of(const Terms& terms, int depth) {
 
 Shapes SchemaReader::apply(const Shapes& shapes, Term term, int depth) {
   const Json& json = *term.json;
-  if (depth > kMaxReferenceDepth)
+  if (depth > kMaxReferenceDepth) {
     fail(ErrorKind::kInvalid, "'$ref' goes in a circle, or more than {} steps deep", kMaxReferenceDepth);
+  }
   for (const Shape& shape : shapes) effort_.spend(shape.weight() + (20 * json.size()));
   Shapes result;
   if (shapes.empty()) return result;
   if (term.is_constant) {
-    for (const Shape& shape : shapes)
+    for (const Shape& shape : shapes) {
       add_possible(result, (term.negated ? fail_constant : meet_constant)(shape, json), depth);
+    }
     return result;
   }
   if (json.is_boolean()) return json == term.negated ? result : shapes;
@@ -155,14 +158,16 @@ Shapes SchemaReader::fail_logic(const Shapes& shapes, const Json& schema, const 
       for (const Shape& shape : shapes) add_possible(having, {with_member(shape, name)}, depth);
       if (!needs.is_array()) add_possible(result, apply(having, !Term{&needs}, depth), depth);
       for (size_t at = 0; needs.is_array() && is_restriction("required", needs) && at < needs.size(); ++at) {
-        for (const Shape& shape : having)
+        for (const Shape& shape : having) {
           add_possible(result, {without_member(shape, needs[at].get_ref<const std::string&>())}, depth);
+        }
       }
     }
   } else {
     result = shapes;
-    for (const Json& part : value)
+    for (const Json& part : value) {
       result = apply(result, {.json = &part, .negated = true, .is_constant = keyword == "enum"}, depth);
+    }
     for (size_t one = 0; keyword == "oneOf" && one < value.size(); ++one) {
       const Shapes meeting = apply(shapes, {&value[one]}, depth);
       for (size_t other = 0; other < one; ++other) add_possible(result, apply(meeting, {&value[other]}, depth), depth);
@@ -212,13 +217,15 @@ Shapes SchemaReader::meet_dependencies(Shapes shapes, const Json& dependencies, 
 
 Shapes SchemaReader::meet_one(const Shapes& shapes, const Json& options, int depth) {
   std::vector<Shapes> meeting(options.size());
-  for (size_t one = 0; one < options.size(); ++one)
+  for (size_t one = 0; one < options.size(); ++one) {
     add_possible(meeting[one], apply(shapes, {&options[one]}, depth), depth);
+  }
   // Most unions tell their options apart by a constant, which spares comparing each with each.
   bool tagged = are_tagged(meeting, std::nullopt, depth);
   if (!meeting.empty() && !meeting.front().empty()) {
-    for (const std::string_view name : meeting.front().front().required)
+    for (const std::string_view name : meeting.front().front().required) {
       tagged = tagged || are_tagged(meeting, name, depth);
+    }
   }
   Shapes result;
   for (size_t one = 0; one < options.size(); ++one) {
@@ -254,8 +261,9 @@ bool SchemaReader::are_tagged(const std::vector<Shapes>& options, std::optional<
       }
       if (shape.types != kObjectType || std::ranges::count(shape.required, *name) == 0) return false;
       const Shapes* tags = try_shapes_of(terms_of_member(shape, *name), depth);
-      if (tags == nullptr || !std::ranges::all_of(*tags, [&](const Shape& tag) { return claim(option, tag); }))
+      if (tags == nullptr || !std::ranges::all_of(*tags, [&](const Shape& tag) { return claim(option, tag); })) {
         return false;
+      }
     }
   }
   return true;
@@ -290,9 +298,10 @@ void SchemaReader::add_possible(Shapes& shapes, Shapes more, int depth) {
     }
     if (shape.types != 0) shapes.push_back(std::move(shape));
   }
-  if (shapes.size() > kMaxShapes)
+  if (shapes.size() > kMaxShapes) {
     fail(ErrorKind::kUnsupported, "'anyOf', 'oneOf', 'not' and 'if' leave more than {} cases for one value",
          kMaxShapes);
+  }
 }
 
 const Shapes* SchemaReader::try_shapes_of(const Terms& terms, int depth) {
@@ -305,8 +314,9 @@ const Shapes* SchemaReader::try_shapes_of(const Terms& terms, int depth) {
 Terms SchemaReader::terms_in_map(const Json& map, std::optional<std::string_view> name, const NameTest& matches) {
   const auto [place, is_new] = properties_.try_emplace(&map);
   if (is_new) {
-    for (const auto& [listed, schema] : members_of(map, "properties").get_ref<const Json::object_t&>())
+    for (const auto& [listed, schema] : members_of(map, "properties").get_ref<const Json::object_t&>()) {
       place->second.emplace(listed, &schema);
+    }
   }
   Terms terms;
   if (name && place->second.contains(*name)) terms.push_back({place->second.at(*name)});
@@ -321,8 +331,9 @@ Terms SchemaReader::terms_in_map(const Json& map, std::optional<std::string_view
 Terms SchemaReader::terms_of_member(const Shape& shape, std::string_view name) {
   effort_.spend((50 * (shape.maps.size() + 1)) + shape.named.size());
   Terms terms;
-  for (const Json* map : shape.maps)
+  for (const Json* map : shape.maps) {
     std::ranges::copy(terms_in_map(*map, name, test_for(name)), std::back_inserter(terms));
+  }
   for (const auto& [named, term] : shape.named) {
     if (named == name) terms.push_back(term);
   }

@@ -133,8 +133,9 @@ class SchemaWriter::Document {
 
   // Adds the cases in which a value meets one more demand, by any of `ways`. `otherwise` holds of the remaining cases.
   void split_cases(std::vector<Case>& cases, size_t demand, const Terms& ways, const Terms& otherwise) {
-    if (demand >= kMaxDemands)
+    if (demand >= kMaxDemands) {
       fail(ErrorKind::kUnsupported, "one value has more than {} of 'contains', 'not' and 'oneOf'", kMaxDemands);
+    }
     const bool is_always_met =
         std::ranges::any_of(ways, [&](const Term& way) { return reader_.simplified({way}).empty(); });
     for (Case& plain : std::exchange(cases, {})) {
@@ -146,9 +147,10 @@ class SchemaWriter::Document {
       plain.terms.insert(plain.terms.end(), otherwise.begin(), otherwise.end());
       if (!is_always_met) cases.push_back(std::move(plain));
     }
-    if (cases.size() > kMaxVariants)
+    if (cases.size() > kMaxVariants) {
       fail(ErrorKind::kUnsupported, "'contains', 'not' and 'oneOf' leave more than {} cases for one item",
            kMaxVariants);
+    }
   }
 
   Slot slot_of(const std::vector<Case>& cases, Place container) {
@@ -161,8 +163,9 @@ class SchemaWriter::Document {
     ArrayLayout layout{
         .punctuation = speller_.punctuation(kArrayType, place), .size = shape.item_count, .distinct = shape.distinct};
     int64_t last = 0;
-    for (const Shape::Items& items : shape.items)
+    for (const Shape::Items& items : shape.items) {
       last = std::max(last, items.places.lowest + (items.places.is_bounded() ? 1 : 0));
+    }
     for (const Shape::Contains& contains : shape.contains) {
       last = std::max(last, contains.from);
       layout.demands.push_back(contains.counts);
@@ -221,8 +224,9 @@ class SchemaWriter::Document {
       rules_.effort().spend(50 * (names.size() + form.weight()));
       const std::vector<std::string> listed = strings_among(form.members ? form.allowed_members() : form.barred);
       for (const std::string_view name : names) {
-        if (std::ranges::binary_search(listed, name) == form.members.has_value() && form.fits(name))
+        if (std::ranges::binary_search(listed, name) == form.members.has_value() && form.fits(name)) {
           allowed.insert(name);
+        }
       }
     }
     return allowed;
@@ -285,9 +289,10 @@ class SchemaWriter::Document {
               if (side != nullptr && !is_empty(part.names)) regions.push_back(std::move(part));
             }
           }
-          if (regions.size() > kMaxVariants)
+          if (regions.size() > kMaxVariants) {
             fail(ErrorKind::kUnsupported, "'patternProperties' has patterns that overlap in more than {} ways",
                  kMaxVariants);
+          }
         }
       }
     }
@@ -303,8 +308,9 @@ class SchemaWriter::Document {
       for (Region& region : split_by_patterns(shape, texts_of(form))) {
         const auto matches = [&](const std::string& pattern) { return region.patterns.contains(pattern); };
         Terms terms;
-        for (const Json* map : shape.maps)
+        for (const Json* map : shape.maps) {
           std::ranges::copy(reader_.terms_in_map(*map, std::nullopt, matches), std::back_inserter(terms));
+        }
         if (reader_.shapes_of(terms).empty()) continue;
         rules_.effort().spend(500 + (30 * reserved.size()));
         layout.others.push_back(

@@ -38,8 +38,9 @@ std::vector<std::vector<int32_t>> sources_of(const Automaton& automaton) {
 }  // namespace
 
 TextSet TextSet::matching(const Pattern& pattern, Effort& effort) {
-  if (const Pattern* repeat = find_counted_class(pattern))
+  if (const Pattern* repeat = find_counted_class(pattern)) {
     return {repeating(repeat->parts.front().characters), repeat->counts};
+  }
   return {searching_for(pattern, effort)};
 }
 
@@ -75,8 +76,9 @@ Language::Language(TextSet texts, Effort& effort) : lengths_(texts.lengths) {
   std::string bytes;
   for (const Automaton::State& state : automaton_.states) {
     bytes += fmt::format("{}{} ", state.accepts ? '+' : '-', state.edges.size());
-    if (!state.edges.empty())
+    if (!state.edges.empty()) {
       bytes.append(reinterpret_cast<const char*>(state.edges.data()), state.edges.size() * sizeof(Automaton::Edge));
+    }
   }
   digest_ = sha256(bytes);
 }
@@ -117,8 +119,9 @@ void Language::measure_longest() {
     const int32_t state = ready[next];
     has_finite_state_ = has_finite_state_ || shortest_[state] <= farthest_;
     longest_[state] = 0;
-    for (const Automaton::Edge& edge : automaton_.states[state].edges)
+    for (const Automaton::Edge& edge : automaton_.states[state].edges) {
       longest_[state] = std::max(longest_[state], longest_[edge.target] + 1);
+    }
     for (const int32_t source : sources[state]) {
       if (--unmeasured[source] == 0) ready.push_back(source);
     }

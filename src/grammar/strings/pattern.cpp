@@ -100,9 +100,10 @@ class PatternParser {
     if (skip("$") || skip("\\Z") || skip("\\z")) return {.kind = PatternKind::kEnd};
     if (skip("\\b")) return {.kind = PatternKind::kWordBoundary};
     if (skip("\\B")) return {.kind = PatternKind::kWordBoundary, .negated = true};
-    if (skip("."))
+    if (skip(".")) {
       return pattern_of(
           all_but(dot_takes_all_ ? CharacterSet() : CharacterSet{{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}}));
+    }
     if (skip("[")) return pattern_of(parse_class());
     if (rest_.find_first_of("*+?") == 0) refuse("a quantifier with nothing to repeat");
     return pattern_of(cased(parse_member()));
@@ -217,8 +218,9 @@ class PatternParser {
         braced ? take_through('}') : std::exchange(rest_, rest_.substr(count)).substr(0, count);
     uint32_t point = 0;
     const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), point, 16);
-    if (error != std::errc() || end != digits.data() + digits.size() || point > kLastCharacter)
+    if (error != std::errc() || end != digits.data() + digits.size() || point > kLastCharacter) {
       refuse("an escape that is no character");
+    }
     return point;
   }
 

@@ -59,8 +59,9 @@ bool Scanner::take_utf8(const Language& language, uint8_t byte) {
 bool Scanner::take_escape(const Language& language, uint8_t byte) {
   constexpr std::string_view kLetters = "\"\\/bfnrt";
   constexpr std::string_view kMeanings = "\"\\/\b\f\n\r\t";
-  if (const size_t at = kLetters.find(static_cast<char>(byte)); at != std::string_view::npos)
+  if (const size_t at = kLetters.find(static_cast<char>(byte)); at != std::string_view::npos) {
     return end_character(language, kMeanings[at]);
+  }
   awaits_ = Awaits::kDigit;
   return byte == 'u' && may_escape(language);
 }

@@ -30,8 +30,9 @@ std::string uri_pattern(const std::string& ipv6, std::string_view more, bool may
       fmt::format(R"(//({}*@)?(\[{}\]|{}*)(:[0-9]*)?(/{}*)?)", character(":"), ipv6, character(""), character(":@/"));
   const std::string path = fmt::format("{}{}*", character(":@"), character(":@/"));
   std::string start = fmt::format("[A-Za-z][-A-Za-z0-9+.]*:({}|/?({})?)", authority, path);
-  if (may_be_relative)
+  if (may_be_relative) {
     start += fmt::format("|{}|/({})?|({}+(/{}*)?)?", authority, path, character("@"), character(":@/"));
+  }
   return fmt::format(R"(({0})(\?{1}*)?(#{1}*)?)", start, character(":@/?"));
 }
 

@@ -119,8 +119,9 @@ constexpr std::string_view kDeepSeekV4Turns = R"jinja(
 }  // namespace
 
 std::string built_in_chat_template(std::string_view name) {
-  if (name == "deepseek_v32")
+  if (name == "deepseek_v32") {
     return std::string(kDeepSeekV32Settings).append(kDeepSeekMacros).append(kDeepSeekV32Turns);
+  }
   if (name == "deepseek_v4") return std::string(kDeepSeekV4Settings).append(kDeepSeekMacros).append(kDeepSeekV4Turns);
   return {};
 }

@@ -94,8 +94,9 @@ void fit_instructions(Json& messages, const Json* tools, const TemplateTraits& t
   if (describes && (messages.empty() || role_of(messages.front()) != "system")) {
     messages.insert(messages.begin(), Json{{"role", "system"}});
   }
-  if (!takes_instructions_in_place(messages, traits))
+  if (!takes_instructions_in_place(messages, traits)) {
     extend_opening(messages, "system", take_instructions(messages), "");
+  }
   if (describes) extend_opening(messages, "system", "", description);
 }
 
@@ -148,8 +149,9 @@ void remove_fences(std::string& text, std::vector<std::string_view>& trusted) {
 // Trusts only the first of each mark, as an answer has no more.
 void add_thought_marks(std::string_view text, std::vector<std::string_view>& trusted) {
   for (const std::string_view mark : kThoughtMarks) {
-    if (const size_t at = text.find(mark); at != std::string_view::npos)
+    if (const size_t at = text.find(mark); at != std::string_view::npos) {
       trusted.push_back(text.substr(at, mark.size()));
+    }
   }
 }
 

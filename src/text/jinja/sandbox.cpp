@@ -46,8 +46,8 @@ void Sandbox::trust(std::string_view text) {
   trusted_.add(text);
 }
 
-void Sandbox::trust(const char* text, std::span<const TextRange> ranges) {
-  for (const TextRange& range : ranges) trust({text + range.begin, range.end - range.begin});
+void Sandbox::trust(std::string_view text, std::span<const TextRange> ranges) {
+  for (const TextRange& range : ranges) trust(text.substr(range.begin, range.end - range.begin));
 }
 
 Value Sandbox::trust_like(const Value& text, std::string_view source) {
@@ -97,7 +97,7 @@ Value Sandbox::string(std::string_view text, Flavor flavor) {
 
 Value Sandbox::string(const MarkedText& text, Flavor flavor) {
   const Value copy = string(text.text, flavor);
-  trust(copy.as_string().data(), text.trusted);
+  trust(copy.as_string(), text.trusted);
   return copy;
 }
 
@@ -117,8 +117,8 @@ std::string_view Sandbox::concatenate(std::string_view head, std::string_view ta
   const size_t size = head.size() + tail.size();
   check_string_size(size);
   const auto* joined = static_cast<const char*>(join(std::as_bytes(std::span(head)), std::as_bytes(std::span(tail))));
-  if (joined != head.data()) trust(joined, trusted_.find_in(head));
-  trust(joined + head.size(), trusted_.find_in(tail));
+  if (joined != head.data()) trust({joined, head.size()}, trusted_.find_in(head));
+  trust({joined + head.size(), tail.size()}, trusted_.find_in(tail));
   return {joined, size};
 }
 

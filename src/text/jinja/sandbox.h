@@ -90,7 +90,7 @@ class Sandbox {
   static constexpr size_t kStepsPerObject = 4;
 
   [[noreturn]] static void fail_out_of_steps();
-  void trust(const char* text, std::span<const TextRange> ranges);
+  void trust(std::string_view text, std::span<const TextRange> ranges);
   std::byte* allocate(size_t bytes);
   const void* join(std::span<const std::byte> head, std::span<const std::byte> tail);
 

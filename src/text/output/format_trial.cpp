@@ -134,8 +134,9 @@ const ReasoningFormat* choose_reasoning(const ChatTemplate& chat_template, std::
   if (!name.empty()) return formats.front();
   std::vector<Trial> trials = render_call_trials(chat_template, /*with_thought=*/true);
   const Json answer = {{"role", "assistant"}, {"content", kTrialContent}, {"reasoning_content", kTrialThought}};
-  if (std::optional<Trial> trial = render_trial(chat_template, answer))
+  if (std::optional<Trial> trial = render_trial(chat_template, answer)) {
     trials.insert(trials.begin(), *std::move(trial));
+  }
   const auto* read_back = best_format(formats, [&](const ReasoningFormat& format) -> std::optional<int64_t> {
     for (const Trial& trial : trials) {
       const ParsedOutput output = parse_trial(trial, nullptr, &format);

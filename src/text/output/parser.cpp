@@ -190,8 +190,9 @@ void OutputParser::begin_call(const MarkupMatch& head) {
   withheld_ += pending_.take(head.length);
   call_id_ = format.id == CallId::kNameAndNumber ? fmt::format("functions.{}:{}", head.name, head.id) : "";
   CallStart call{.format = &format, .name = head.name, .forced = syntax_.forced};
-  if (syntax_.schemas && syntax_.schemas->contains(head.name))
+  if (syntax_.schemas && syntax_.schemas->contains(head.name)) {
     call.parameters = SchemaView(syntax_.schemas->at(head.name));
+  }
   switch (format.notation) {
     case Notation::kCallObject:
       reader_ = call_object_reader(tagged_);

@@ -125,8 +125,9 @@ class TagReader final : public CallReader {
   // Whether the text starts another of the tool's parameters, or ends the call.
   Outcome stands_for_value_end(std::string_view text, bool ended) const {
     const MarkupMatch key = match_markup(format_.key, text, ended);
-    if (key.found())
+    if (key.found()) {
       return !keys_.contains(key.key) && call_.parameters.may_list(key.key) ? Outcome::kYes : Outcome::kNo;
+    }
     const MarkupMatch end = match_markup(format_.tail.empty() ? format_.close : format_.tail, text, ended);
     if (!end.found()) return key.is_unknown() || end.is_unknown() ? Outcome::kUnknown : Outcome::kNo;
     for (const std::string_view markup : {format_.close, format_.opens.front(), format_.heads.front()}) {

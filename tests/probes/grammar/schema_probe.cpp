@@ -54,12 +54,14 @@ Json answer_to(const Json& request) {
                    {"steps", effort.spent()},
                    {"admits", Json::array()},
                    {"documents", Json::array()}};
-    for (const Json& text : request.value("texts", Json::array()))
+    for (const Json& text : request.value("texts", Json::array())) {
       answer["admits"].push_back(admits(*rule, text.get<std::string>()));
+    }
     std::mt19937 random(1);
     for (int count = request.value("documents", 0); count > 0; --count) {
-      if (Json document = random_document(*rule, random); !document.is_null())
+      if (Json document = random_document(*rule, random); !document.is_null()) {
         answer["documents"].push_back(std::move(document));
+      }
     }
     return answer;
   } catch (const Error& error) {

@@ -30,8 +30,9 @@ Json answer_to(const Json& request) {
   OutputSyntax syntax{.reasoning_format = formats.reasoning,
                       .calls = formats.calls,
                       .schemas = std::make_shared<const Json>(request["schemas"])};
-  if (formats.reasoning != nullptr)
+  if (formats.reasoning != nullptr) {
     syntax.reasoning = reasoning_after(*formats.reasoning, request["prompt"].get<std::string>());
+  }
   const std::string text = request["answer"];
   return {{"calls", formats.calls->names.front()},
           {"reasoning", formats.reasoning != nullptr ? formats.reasoning->names.front() : ""},

@@ -18,8 +18,9 @@ Json answer_to(Json request) {
     const auto chat_template = request.contains("folder") ? ChatTemplate::load(request["folder"].get<std::string>(),
                                                                                request.value("replacement", ""))
                                                           : ChatTemplate();
-    if (request.contains("built_in"))
+    if (request.contains("built_in")) {
       request["template"] = built_in_chat_template(request["built_in"].get<std::string>());
+    }
     if (!request.contains("messages")) {
       return {{"has_template", chat_template.has_template()}, {"eos_token", chat_template.eos_token()}};
     }
@@ -36,8 +37,9 @@ Json answer_to(Json request) {
     Json answer = {{"text", prompt.text}};
     if (request.contains("ask_trusted")) {
       answer["trusted"] = Json::array();
-      for (const auto& [begin, end] : prompt.trusted)
+      for (const auto& [begin, end] : prompt.trusted) {
         answer["trusted"].push_back(prompt.text.substr(begin, end - begin));
+      }
     }
     return answer;
   } catch (const Error& error) {

@@ -85,8 +85,9 @@ std::vector<Sample> sample_steps(Backend& backend, int vocabulary, float resolut
     backend.sample(tensor.slice_rows(0, 5), std::span(rows).first(5));
     backend.sample(tensor.slice_rows(5, kSequences - 5), std::span(rows).subspan(5));
     if (const auto earlier = std::exchange(running, backend.finish_step())) {
-      for (int row = 0; const Sample& sample : earlier->wait())
+      for (int row = 0; const Sample& sample : earlier->wait()) {
         histories[row++].push_back(all.emplace_back(sample).token);
+      }
     }
   }
   for (const Sample& sample : running->wait()) all.push_back(sample);

@@ -14,8 +14,8 @@ using Kind = AnswerForm::Kind;
 // Each byte, the end token, and tokens that reach across the parts of a document.
 std::shared_ptr<const TokenMasks> test_tokens() {
   static const auto masks = [] {
-    std::vector<std::string> texts;
-    for (int byte = 0; byte < 256; ++byte) texts.emplace_back(1, static_cast<char>(byte));
+    std::vector<std::string> texts(256);
+    for (int byte = 0; byte < 256; ++byte) texts[byte] = static_cast<char>(byte);
     texts.insert(texts.end(), {"", "\",", "\", \"", "\"}", "\"]", "a\"", "ab", "aa", "é", "\\n", "\\\"", "\":", "12",
                                ".5", "\n</", "a<", "},{"});
     return std::make_shared<const TokenMasks>(std::move(texts));
@@ -65,8 +65,9 @@ std::string random_answer(const std::shared_ptr<const Grammar>& grammar, std::mt
     visit(text, mask);
     std::vector<TokenId> allowed;
     for (TokenId token = 0; token < count_of(test_tokens()->texts()); ++token) {
-      if (allows_token(mask, token))
+      if (allows_token(mask, token)) {
         allowed.insert(allowed.end(), token >= kEnd || token == '"' || token == '}' ? 8 : 1, token);
+      }
     }
     const bool ends = allows_token(mask, kEnd) && (output.size() > 200 || random() % 2 == 0);
     if (output.emplace_back(ends ? kEnd : allowed[random() % allowed.size()]) == kEnd) break;

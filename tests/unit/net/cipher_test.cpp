@@ -64,7 +64,7 @@ struct ControlPair {
 
   void shake_hands(const std::string& callers, const std::string& callees) {
     constexpr Duration kPatience = std::chrono::seconds(60);
-    const auto answering = std::async([&] { callee->shake_hands(Role::kCallee, callees, kPatience); });
+    [[maybe_unused]] const auto answering = std::async([&] { callee->shake_hands(Role::kCallee, callees, kPatience); });
     caller->shake_hands(Role::kCaller, callers, kPatience);
   }
 
@@ -77,7 +77,7 @@ TEST(ControlConnection, CarriesMessagesOfEverySizeWithAndWithoutASecret) {
     ControlPair pair;
     pair.shake_hands(secret, secret);
     const std::array<size_t, 7> sizes{0, 1, 16375, 16376, 16377, 3'000'000, 2};
-    const auto sending = std::async([&] {
+    [[maybe_unused]] const auto sending = std::async([&] {
       for (const size_t size : sizes) pair.caller->send(patterned_bytes(size, size));
     });
     for (const size_t size : sizes) EXPECT_TRUE(pair.callee->receive() == patterned_bytes(size, size)) << size;

@@ -22,7 +22,7 @@ from xml.etree import ElementTree
 
 # Shares of the ceiling, which is made of the runtime's copy and of cuBLAS's product.
 GOALS = {"decode": 0.8, "prefill-2048": 0.7, "serve-128": 0.75}
-SUITES = ("gpu", "same_answer", "split")
+SUITES = ("gpu", "split", "same_answer")
 # The most seconds for each stage. With the unpacking they stay under 8 minutes.
 KERNEL_SECONDS, SUITE_SECONDS, PEER_SECONDS, BENCHMARK_SECONDS = 50, 190, 50, 170
 
@@ -76,14 +76,14 @@ class Check:
             self.add(f"  {name}", not failed, f"{len(cases) - len(failed)} of {len(cases)} {' '.join(failed[:4])}")
 
 
-def run_tests(check: Check) -> None:
+def run_tests(check: Check, suites: Sequence[str]) -> None:
     report = check.logs / "kernels.xml"
     check.run("kernels", ["bin/gpu_test", f"--gtest_output=xml:{report}"], KERNEL_SECONDS)
     check.add_tests(report)
     report = check.logs / "servers.xml"
     workers = min(len(os.sched_getaffinity(0)), 6)
     options = ["-p", "xdist.plugin", "-p", "pytest_timeout", "-n", workers, "-q", f"--junitxml={report}"]
-    files = [f"tests/e2e/test_{suite}.py" for suite in SUITES]
+    files = [f"tests/e2e/test_{suite}.py" for suite in suites]
     check.run("servers", [sys.executable, "-m", "pytest", *options, *files], SUITE_SECONDS)
     check.add_tests(report)
 
@@ -133,7 +133,8 @@ def main() -> None:
         if emulated:
             check.add("rehearsal", None, "emulated, on a tiny shape: no figure here says anything of a GPU")
         if "tests" in arguments.only:
-            run_tests(check)
+            # The emulator needs many minutes for the last, which `make test-emulated` runs.
+            run_tests(check, SUITES[:-1] if emulated else SUITES)
         if "speed" in arguments.only:
             shape = folder / "bench/shapes" / ("tiny" if emulated else "qwen3-8b")
             workloads = ["decode", "prefill-2048"] if emulated else [*GOALS, "decode-4096", "prefill-512"]

@@ -30,7 +30,7 @@ from harness.split import (
 )
 
 # In steps of one token, such a prompt writes far more trace than a pipe holds.
-LONG = 1200 if os.environ.get("ESTAFET_TEST_DEVICE") == "cuda" else 4000  # the emulator is slow enough with fewer
+LONG = 4000
 
 
 @contextmanager

@@ -60,8 +60,9 @@ test: build-all $(TEST_PACKAGES) ## Run the unit and end-to-end tests, which dow
 	$(CTEST) --test-dir build
 	$(E2E) $(PYTEST_ARGS)
 
+# The test that is left out waits for 4,000 steps of one token, which outlast its client on the emulator.
 test-emulated: build-all $(TEST_PACKAGES) ## Run the CPU's suites for answers, splits, tiers and grammars on the emulated GPU
-	ESTAFET_TEST_DEVICE=cuda $(PYTHON) -m pytest --numprocesses 2 --dist loadfile $(PYTEST_ARGS) \
+	ESTAFET_TEST_DEVICE=cuda $(PYTHON) -m pytest --numprocesses 2 --dist loadfile -k 'not dropped_connection' $(PYTEST_ARGS) \
 	  $(patsubst %,tests/e2e/test_%.py,same_answer split split_faults tiers structured_output)
 
 kernel-report: build $(CUDA_ENV) ## Show each GPU kernel's registers and instructions, and fail on a spill

@@ -5,18 +5,31 @@ set(ESTAFET_CUDA_ARCHITECTURES 80 90 CACHE STRING "Machine code for these; later
 # Clang compiles all host code, so nvcc is a plain command here and not one of the project's languages.
 function(estafet_compile_cuda target source)
   cmake_path(GET source STEM name)
+  cmake_path(ABSOLUTE_PATH source)
   set(object ${CMAKE_BINARY_DIR}/cuda/${name}.o)
   add_custom_command(
     OUTPUT ${object}
     COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${ESTAFET_NVCC} -ccbin ${ESTAFET_HOST_GXX} -std=c++20 -O2 -DNDEBUG
             --expt-relaxed-constexpr -Xcompiler -fPIC -I${PROJECT_SOURCE_DIR}/src -isystem ${CUTLASS_INCLUDE_DIR} ${ARGN}
-            -MD -MF ${object}.d -c ${PROJECT_SOURCE_DIR}/${source} -o ${object}
+            -MD -MF ${object}.d -c ${source} -o ${object}
     DEPENDS ${source}
     DEPFILE ${object}.d
-    COMMENT "Building CUDA object ${source}")
+    COMMENT "Building CUDA object ${name}")
   add_custom_target(${target}_${name} DEPENDS ${object})
   add_dependencies(${target} ${target}_${name})
   target_link_libraries(${target} INTERFACE ${object})
+endfunction()
+
+# A source for each table of kernels, which is that table behind a platform's way to add a kernel.
+function(estafet_kernel_sources variable platform extension)
+  file(GLOB tables CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src src/cuda/kernels/tables/*-inl.h)
+  set(sources)
+  foreach(table ${tables})
+    string(REGEX REPLACE ".*/(.*)-inl.h" "${CMAKE_BINARY_DIR}/cuda/\\1_kernels.${extension}" source ${table})
+    file(CONFIGURE OUTPUT ${source} CONTENT "#include \"${platform}/add_kernel-inl.h\"\n#include \"${table}\"\n")
+    list(APPEND sources ${source})
+  endforeach()
+  set(${variable} ${sources} PARENT_SCOPE)
 endfunction()
 
 find_path(CUTLASS_INCLUDE_DIR cutlass/cutlass.h REQUIRED)
@@ -42,10 +55,12 @@ if(ESTAFET_NVCC)
   set(targets ${ESTAFET_CUDA_ARCHITECTURES})
   list(GET targets -1 newest)
   list(TRANSFORM targets REPLACE ".+" "-gencode=arch=compute_\\0,code=sm_\\0")
-  file(MAKE_DIRECTORY ${CMAKE_BINARY_DIR}/cuda)
+  estafet_kernel_sources(kernel_sources cuda/nvidia cu)
   # As on the host, a multiplication and an addition are fused only where the source says so.
-  estafet_compile_cuda(estafet_gpu_platform src/cuda/nvidia/kernels.cu -fmad=false ${targets}
-                       -gencode=arch=compute_${newest},code=compute_${newest})
+  foreach(source ${kernel_sources})
+    estafet_compile_cuda(estafet_gpu_platform ${source} -fmad=false ${targets}
+                         -gencode=arch=compute_${newest},code=compute_${newest})
+  endforeach()
   estafet_compile_cuda(estafet_gpu_platform src/cuda/nvidia/hopper_product.cu -gencode=arch=compute_90a,code=sm_90a)
   target_link_libraries(estafet_gpu_platform INTERFACE ${cudart_library} estafet_base ${CMAKE_DL_LIBS} rt)
 endif()
@@ -56,7 +71,9 @@ endif()
 
 find_package(Boost CONFIG REQUIRED COMPONENTS context)
 file(GLOB sources CONFIGURE_DEPENDS tests/emulator/*.cpp)
-add_library(estafet_emulator OBJECT ${sources})
+estafet_kernel_sources(kernel_sources emulator cpp)
+set_source_files_properties(${kernel_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+add_library(estafet_emulator OBJECT ${sources} ${kernel_sources})
 target_include_directories(estafet_emulator PUBLIC tests)
 target_link_libraries(estafet_emulator PUBLIC estafet_cuda Boost::context)
 # Sanitizers cannot follow its fibers. Like nvcc, it must not assume that the kernels keep one type in shared memory.

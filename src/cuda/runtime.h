@@ -28,14 +28,16 @@ struct MemoryInfo {
 };
 
 // Stands for the product of the platform's library, which takes ProductArguments with no bias, norm or gate.
-inline constexpr KernelId kLibraryProduct = KernelId::kCount;
+inline constexpr KernelId kLibraryProduct = kernel_id("library product");
+
+inline constexpr int kMostArgumentBytes = 448;
 
 struct Launch {
   KernelId kernel = KernelId::kCopy;
   int32_t blocks = 0;
   int32_t shared_bytes = 0;
   int32_t argument_bytes = 0;
-  std::array<std::byte, sizeof(HeadsArguments)> arguments{};  // the largest
+  std::array<std::byte, kMostArgumentBytes> arguments{};
 };
 
 // A point in a stream. Any thread may use it.

@@ -1,32 +1,18 @@
 #include "emulator/kernels.h"
 
-#include <array>
-#include <cstring>
+#include <algorithm>
+#include <unordered_map>
 
-#include "emulator/primitives-inl.h"
-// The primitives come first.
-#include "cuda/kernels/table-inl.h"
+#include "base/dtype.h"
+#include "base/error.h"
+#include "emulator/settings.h"
 
 namespace estafet::emulator {
 namespace {
 
-struct HostKernel {
-  void (*run)(const void* arguments) = nullptr;
-  int threads = 0;
-  int argument_bytes = 0;
-};
-
-const HostKernel& host_kernel(cuda::KernelId id) {
-  static const auto kTable = [] {
-    std::array<HostKernel, static_cast<size_t>(cuda::KernelId::kCount)> table;
-    cuda::for_each_kernel([&]<typename Kernel>(cuda::KernelId each) {
-      using Arguments = typename Kernel::Arguments;
-      const auto run = [](const void* arguments) { Kernel::run(*static_cast<const Arguments*>(arguments)); };
-      table[static_cast<size_t>(each)] = {run, Kernel::kThreads, sizeof(Arguments)};
-    });
-    return table;
-  }();
-  return kTable.at(static_cast<size_t>(id));
+std::unordered_map<cuda::KernelId, HostKernel>& host_kernels() {
+  static std::unordered_map<cuda::KernelId, HostKernel> table;
+  return table;
 }
 
 // Null unless the library would take the matrix.
@@ -80,13 +66,16 @@ std::optional<std::string> library_product(const cuda::ProductArguments& product
 
 }  // namespace
 
+void add_host_kernel(cuda::KernelId id, HostKernel kernel) { ESTAFET_CHECK(host_kernels().emplace(id, kernel).second); }
+
 std::optional<std::string> execute(const cuda::Launch& launch, const DeviceMemory& memory) {
   alignas(16) const auto arguments = launch.arguments;
   if (launch.kernel == cuda::kLibraryProduct) {
     ++counts().library_products;
     return library_product(*reinterpret_cast<const cuda::ProductArguments*>(arguments.data()), memory);
   }
-  const HostKernel& kernel = host_kernel(launch.kernel);
+  if (!host_kernels().contains(launch.kernel)) return "a launch of a kernel that no table lists";
+  const HostKernel& kernel = host_kernels().at(launch.kernel);
   if (launch.argument_bytes != kernel.argument_bytes) return "a launch with another kernel's arguments";
   if (launch.blocks <= 0 || launch.shared_bytes > cuda::kMostSharedBytes) return "a launch past the limits";
   planted_now = settings().planted;

@@ -8,6 +8,14 @@
 
 namespace estafet::emulator {
 
+struct HostKernel {
+  void (*run)(const void* arguments) = nullptr;
+  int threads = 0;
+  int argument_bytes = 0;
+};
+
+void add_host_kernel(cuda::KernelId id, HostKernel kernel);
+
 // Runs a kernel or the stand-in for the library's product, and returns its fault, if any.
 std::optional<std::string> execute(const cuda::Launch& launch, const DeviceMemory& memory);
 

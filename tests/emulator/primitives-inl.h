@@ -12,8 +12,6 @@
 // The kernels' primitives on the host.
 namespace estafet::emulator {
 
-inline Planted planted_now = Planted::kNone;
-
 inline std::byte* device_bytes(const void* address, size_t bytes, size_t alignment) {
   std::byte* found = bytes > 0 ? running.memory->find(address, bytes) : running.shared;
   if (found == nullptr) raise_fault("an access outside the device's allocations");

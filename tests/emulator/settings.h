@@ -28,6 +28,9 @@ struct Settings {
 
 Settings& settings();
 
+// A copy for the running kernel, which reads it too often for a call.
+inline Planted planted_now = Planted::kNone;
+
 // What has run in this process.
 struct Counts {
   int64_t launches = 0;  // outside graphs

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 
 #include "cuda/kernels/geometry.h"
 #include "cuda/kernels/global.h"
@@ -25,8 +26,15 @@ enum class KernelId : int32_t {
   kNormedProduct,
   kProduct,                                      // one for each of kProductTiles
   kAttention = kProduct + kProductTiles.size(),  // one for each of kAttentionTiles
-  kCount = kAttention + kAttentionTiles.size(),
 };
+
+// The id of a kernel that is not listed above, with room behind it for 255 variants. A program in which two names
+// clash stops before main().
+consteval KernelId kernel_id(std::string_view name) {
+  uint32_t hash = 0;
+  for (const char letter : name) hash = (hash ^ static_cast<uint8_t>(letter)) * 16777619U;
+  return static_cast<KernelId>((hash >> 10U | 1U << 22U) << 8U);
+}
 
 constexpr KernelId operator+(KernelId first, int variant) {
   return static_cast<KernelId>(static_cast<int>(first) + variant);

@@ -11,7 +11,7 @@ struct EntryPoint {
   int threads = 0;
 };
 
-const EntryPoint& entry_point(KernelId kernel);
+void add_entry_point(KernelId kernel, EntryPoint entry);
 
 // For sm_90 only. False if CUTLASS refuses the product, or cannot launch it.
 bool launch_hopper_product(const ProductArguments& arguments, int multiprocessors, cudaStream_t stream);

@@ -3,6 +3,7 @@
 
 #include <cstring>
 #include <thread>
+#include <unordered_map>
 
 #include "base/error.h"
 #include "base/types.h"
@@ -21,6 +22,11 @@ void check(cudaError_t status, const char* action) {
   cudaGetLastError();  // or CUTLASS would take it for its own
   fail(status == cudaErrorMemoryAllocation ? ErrorKind::kTooLarge : ErrorKind::kUnavailable, "the GPU failed to {}: {}",
        action, cudaGetErrorString(status));
+}
+
+std::unordered_map<KernelId, EntryPoint>& entry_points() {
+  static std::unordered_map<KernelId, EntryPoint> table;
+  return table;
 }
 
 // The current device belongs to the thread, so every entry from outside names it.
@@ -92,7 +98,7 @@ class NvidiaStream final : public Stream {
       fail(ErrorKind::kUnavailable, "CUTLASS failed to launch a product of {} x {} x {}", product.tokens,
            product.outputs, product.depth);
     }
-    const EntryPoint& entry = entry_point(launch.kernel);
+    const EntryPoint& entry = entry_points().at(launch.kernel);
     void* arguments = const_cast<std::byte*>(launch.arguments.data());
     check(cudaLaunchKernel(entry.function, dim3(launch.blocks), dim3(entry.threads), &arguments, launch.shared_bytes,
                            stream_),
@@ -143,9 +149,8 @@ class NvidiaDevice final : public Device {
  public:
   NvidiaDevice(int index, DeviceInfo info) : index_(index), info_(std::move(info)) {
     select(index_);
-    for (int kernel = 0; kernel < static_cast<int>(KernelId::kCount); ++kernel) {
-      check(cudaFuncSetAttribute(entry_point(static_cast<KernelId>(kernel)).function,
-                                 cudaFuncAttributeMaxDynamicSharedMemorySize, kMostSharedBytes),
+    for (const auto& [kernel, entry] : entry_points()) {
+      check(cudaFuncSetAttribute(entry.function, cudaFuncAttributeMaxDynamicSharedMemorySize, kMostSharedBytes),
             "load its kernels");
     }
   }
@@ -212,4 +217,7 @@ class NvidiaPlatform final : public Platform {
 NvidiaPlatform platform;
 
 }  // namespace
+
+void add_entry_point(KernelId kernel, EntryPoint entry) { ESTAFET_CHECK(entry_points().emplace(kernel, entry).second); }
+
 }  // namespace estafet::cuda

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "cuda/kernels/heads-inl.h"
+#include "cuda/kernels/rows-inl.h"
+#include "cuda/kernels/table.h"
+
+namespace estafet::cuda {
+
+const KernelTable kRowKernels([] {
+  add_kernel<Copy>(KernelId::kCopy);
+  add_kernel<Embed>(KernelId::kEmbed);
+  add_kernel<MapRows>(KernelId::kMapRows);
+  add_kernel<SigmoidGate>(KernelId::kSigmoidGate);
+  add_kernel<RopeTable>(KernelId::kRopeTable);
+  add_kernel<Heads>(KernelId::kHeads);
+});
+
+}  // namespace estafet::cuda

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "backend/tensor.h"
+
 namespace estafet {
 
 // How block-sparse attention picks what a token sees. Each token has one index key, and an index query for each KV
@@ -14,13 +16,21 @@ struct BlockIndex {
 // One layer's grouped-query attention, over the heads that this rank holds. Its cache parts are the keys, the values,
 // and then any index keys.
 struct Attention {
-  int layer = 0;
+  int layer = 0;  // whose cache parts it uses. Several layers may attend to the same
   int heads = 0;
   int kv_heads = 0;
   int head_size = 0;  // even
   float scale = 1;    // of the scores, usually 1 / sqrt(head_size)
   int window = 0;     // a token sees this many tokens, itself included; 0 is no limit
   BlockIndex index;   // not with a window
+
+  // Each of these needs its capability, and none goes with an index or changes the cache parts.
+
+  // The window does not slide: the positions form chunks of `window`, and a token sees its own chunk up to itself.
+  bool chunked = false;
+  float softcap = 0;  // unless 0, a scaled score s becomes softcap * tanh(s / softcap)
+  // A score for each of the `heads`, neither scaled nor capped. It joins the head's softmax once, and has no value.
+  const Values* sinks = nullptr;
 };
 
 }  // namespace estafet

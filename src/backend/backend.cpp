@@ -12,6 +12,17 @@ namespace {
 
 }  // namespace
 
+std::unique_ptr<Norm> Backend::load_layer_norm(const TensorSource& /*weight*/, const TensorSource* /*biases*/,
+                                               const NormForm& /*form*/) {
+  refuse_operations(*this, "LayerNorm");
+}
+
+void Backend::softcap(float /*cap*/, Tensor /*values*/) { refuse_operations(*this, "softcapping"); }
+void Backend::multiply(Tensor /*factors*/, Tensor /*values*/) { refuse_operations(*this, "per-layer embeddings"); }
+void Backend::add_positions(const Values& /*table*/, Tensor /*hidden*/) {
+  refuse_operations(*this, "learned positions");
+}
+
 ExpertOps& Backend::experts() const { refuse_operations(*this, "experts"); }
 LatentOps& Backend::latent() const { refuse_operations(*this, "latent attention"); }
 RecurrentOps& Backend::recurrent() const { refuse_operations(*this, "recurrent layers"); }

@@ -24,14 +24,26 @@ class LatentOps;
 class RecurrentOps;
 class SparseOps;
 
+// LayerNorm subtracts the mean of the values before it does what an RMS norm does, and may add biases afterwards.
+enum class NormKind : uint8_t { kRms, kLayer, kBiasedLayer };
+
 // A norm's gains are (weight + offset) * scale.
 struct NormForm {
   float epsilon = 0;
   float offset = 0;
   float scale = 1;
+  NormKind kind = NormKind::kRms;
 };
 
-// What happens to each head of each of a step's tokens: the norm over the whole head, then the rotation.
+// Sharpens attention in a long context: the factor 1 + growth * ln(1 + floor((position + offset) / period)).
+struct Temperature {
+  float growth = 0;  // 0 is none
+  int period = 1;
+  int offset = 0;
+};
+
+// What happens to each head of each of a step's tokens: the norm over the whole head, the rotation, and then the
+// temperature, which multiplies the whole head. Each may be absent.
 struct Rotation {
   int head_size = 0;
   const Norm* norm = nullptr;
@@ -40,6 +52,7 @@ struct Rotation {
   bool interleaved = false;  // it turns neighbours together, and not an element of each half
   bool backwards = false;
   Rows rows = Rows::kAll;
+  Temperature temperature;
 };
 
 // A device. Operations take effect in the order of the calls, and only download() and step_tokens() wait for them. One
@@ -54,6 +67,7 @@ class Backend : public StepQueue {
 
   // These read their sources before they return, and pass on the sources' errors.
   virtual std::unique_ptr<Linear> load_linear(const LinearSource& source) = 0;
+  // Of the kind kRms.
   virtual std::unique_ptr<Norm> load_norm(const TensorSource& weight, const NormForm& form) = 0;
   virtual std::unique_ptr<Values> load_values(const TensorSource& source) = 0;
   // Turns elements i and i + n by position * inverse_frequencies[i], for n frequencies. `scale` multiplies the cosine
@@ -96,6 +110,18 @@ class Backend : public StepQueue {
   virtual void gather_outputs(Tensor input, Tensor output) = 0;
   // One row for each of `logits`, which it may overwrite. It reads `rows` before it returns.
   virtual void sample(Tensor logits, std::span<const SampleRow> rows) = 0;
+
+  // Capabilities tells which of these a device has. They fail unless they are overridden.
+  // Of the other kinds; `biases` is null for kLayer. It serves linear(), and normalize() without `accumulate`.
+  virtual std::unique_ptr<Norm> load_layer_norm(const TensorSource& weight, const TensorSource* biases,
+                                                const NormForm& form);
+  // Replaces each value x with cap * tanh(x / cap).
+  virtual void softcap(float cap, Tensor values);
+  // Element by element, in place.
+  virtual void multiply(Tensor factors, Tensor values);
+  // Adds to each of the step's tokens its position's row of `table`, which is as wide. Later positions, which only
+  // drafts reach, take the last row.
+  virtual void add_positions(const Values& table, Tensor hidden);
 
   // The operations that only some models need, each group in a header of its own. They fail unless they are overridden.
   virtual ExpertOps& experts() const;

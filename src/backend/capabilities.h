@@ -20,6 +20,15 @@ struct Capabilities {
   bool hyper_connections = false;
   bool collectives = false;
 
+  // The mechanisms that only some dense layers have. A device without one never meets its fields or calls.
+  bool sinks = false;              // Attention::sinks
+  bool softcapping = false;        // Attention::softcap and Backend::softcap()
+  bool chunked_attention = false;  // Attention::chunked
+  bool temperature = false;        // Rotation::temperature
+  bool layer_norm = false;         // Backend::load_layer_norm()
+  bool learned_positions = false;  // Backend::add_positions()
+  bool layer_embeddings = false;   // Backend::multiply()
+
   DType product_input = DType::kFloat32;  // of the buffers that only feed a product
   int logit_rows = 32;                    // the most rows in one call of Backend::sample(), which bounds their memory
   bool asynchronous = false;              // operations return before they have run, so steps are worth overlapping

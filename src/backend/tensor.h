@@ -43,7 +43,7 @@ class Loaded {
 };
 
 class Linear : public Loaded {};  // a projection, an embedding table, or both at once
-class Norm : public Loaded {};    // an RMS norm's gains and epsilon
+class Norm : public Loaded {};    // a norm's gains and epsilon
 class Rope : public Loaded {};
 class Values : public Loaded {};  // a small tensor, kept in float32: decay rates, a convolution's taps
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "backend/tensor.h"
@@ -21,12 +22,15 @@ struct Routing {
   int group_leaders = 2;
   bool normalize = false;  // the chosen scores, so that they sum to 1
   float scale = 1;         // of the weights, after that
+  // The experts of the highest logits are chosen, since scores that saturate would tie. There is then no Router::bias.
+  bool by_logits = false;
 };
 
 struct Router {
   Routing routing;
-  const Values* bias = nullptr;   // for each expert: added to its score for choosing, but not to its weight
-  const Values* table = nullptr;  // for each token id: its experts, so that the scores only weigh them
+  const Values* bias = nullptr;     // for each expert: added to its score for choosing, but not to its weight
+  const Values* table = nullptr;    // for each token id: its experts, so that the scores only weigh them
+  const Values* factors = nullptr;  // for each expert: multiplies its weight, last of all
 };
 
 // Each has a row for each token and a column for each choice. A row's experts ascend.
@@ -39,7 +43,8 @@ struct Choices {
 // each choice, in that order.
 class Grouping : public Loaded {};
 
-// One projection for each expert, all of one shape.
+// One projection for each expert, all of one shape. They are alike in having biases, a gate or an activation, and may
+// differ in how they are quantised.
 using ExpertBank = std::span<const std::unique_ptr<Linear>>;
 
 class ExpertOps {
@@ -56,10 +61,12 @@ class ExpertOps {
   // or is grouped too.
   virtual void multiply_grouped(const Grouping& grouping, ExpertBank bank, Tensor input, Tensor output) = 0;
 
-  // Copies each token's row for each of its choices.
-  virtual void spread(const Grouping& grouping, Tensor input, Tensor grouped) = 0;
+  // In these two, `weights` is as in Choices, and without it every weight is 1.
+  // Copies each token's row for each of its choices, times the choice's weight.
+  virtual void spread(const Grouping& grouping, Tensor input, std::optional<Tensor> weights, Tensor grouped) = 0;
   // Adds up each token's weighted results, in the order of its choices.
-  virtual void combine(const Grouping& grouping, Tensor grouped, Tensor weights, Tensor output, bool accumulate) = 0;
+  virtual void combine(const Grouping& grouping, Tensor grouped, std::optional<Tensor> weights, Tensor output,
+                       bool accumulate) = 0;
 };
 
 }  // namespace estafet

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <limits>
 #include <vector>
 
@@ -20,6 +21,13 @@ struct Gating {
 // GELU in its tanh form: the slope is 2 * sqrt(2 / pi).
 inline constexpr Gating kGeluGating{.slope = 1.5957691216F, .cubic = 1.5957691216F * 0.044715F};
 
+// A function of each output x of a projection that is not gated. It comes after the bias and before any accumulation.
+enum class Activation : uint8_t {
+  kNone,
+  kSmooth,       // x * sigmoid(slope * x + cubic * x^3), with those two of a Gating: SiLU, or GELU's tanh form
+  kSquaredRelu,  // max(x, 0)^2. NaN stays NaN
+};
+
 struct LinearSource {
   // Each has a row for each output. Their outputs are laid side by side, as for a fused query, key and value.
   std::vector<TensorSource> weights;
@@ -31,6 +39,7 @@ struct LinearSource {
   Gating gating;
   // Never quantised, as for a router, where a small error picks another expert.
   bool exact = false;
+  Activation activation = Activation::kNone;
 };
 
 struct LinearOptions {

@@ -111,6 +111,7 @@ std::unique_ptr<Linear> Loader::linear(const LinearSource& source) const {
   }
   const Gating& gating = source.gating;
   if (source.gated) record(gating.slope, gating.cubic, gating.limit, gating.up_offset);
+  if (source.activation != Activation::kNone) record(static_cast<int>(source.activation), gating.slope, gating.cubic);
   return backend_ != nullptr ? backend_->load_linear(source) : nullptr;
 }
 

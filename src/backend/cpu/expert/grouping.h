@@ -12,6 +12,7 @@ struct HostGrouping final : Grouping {
 
   Range rows_of(int expert) const { return {edges[expert], edges[expert + 1]}; }
 
+  int chosen;               // experts for each token
   std::vector<int> edges;   // between the experts' grouped rows
   std::vector<int> tokens;  // for each grouped row
   std::vector<int> rows;    // the grouped row of each choice, token after token

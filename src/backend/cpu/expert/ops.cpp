@@ -1,4 +1,4 @@
-#include <algorithm>
+#include <optional>
 
 #include "backend/cpu/context.h"
 #include "backend/cpu/expert/grouped_product.h"
@@ -31,28 +31,36 @@ class CpuExpertOps final : public ExpertOps {
     run_grouped_product(context_.machine, context_.scratch, on_host(grouping), bank, input, nullptr, output);
   }
 
-  void spread(const Grouping& grouping, Tensor input, Tensor grouped) override {
-    const std::vector<int>& tokens = on_host(grouping).tokens;
-    ESTAFET_CHECK(grouped.rows == count_of(tokens) && grouped.columns == input.columns);
-    for_each_row(context_.machine.pool, grouped.rows, grouped.columns,
-                 [&](int row) { std::copy_n(input.row(tokens[row]), input.columns, grouped.row(row)); });
+  void spread(const Grouping& grouping, Tensor input, std::optional<Tensor> weights, Tensor grouped) override {
+    const Kernels& kernels = context_.machine.kernels();
+    for_each_choice(on_host(grouping), input, weights, grouped, [&](int token, int /*choice*/, int row, float weight) {
+      kernels.scale(input.row(token), input.columns, weight, nullptr, grouped.row(row), /*accumulate=*/false);
+    });
   }
 
-  void combine(const Grouping& grouping, Tensor grouped, Tensor weights, Tensor output, bool accumulate) override {
-    const std::vector<int>& rows = on_host(grouping).rows;
-    const int chosen = weights.columns;
-    ESTAFET_CHECK(grouped.rows == count_of(rows) && grouped.rows == weights.rows * chosen);
-    ESTAFET_CHECK(output.rows == weights.rows && output.columns == grouped.columns);
+  void combine(const Grouping& grouping, Tensor grouped, std::optional<Tensor> weights, Tensor output,
+               bool accumulate) override {
     const Kernels& kernels = context_.machine.kernels();
-    for_each_row(context_.machine.pool, output.rows, output.columns * chosen, [&](int token) {
-      for (int choice = 0; choice < chosen; ++choice) {
-        kernels.scale(grouped.row(rows[token * chosen + choice]), output.columns, weights.row(token)[choice], nullptr,
-                      output.row(token), accumulate || choice > 0);
-      }
+    for_each_choice(on_host(grouping), output, weights, grouped, [&](int token, int choice, int row, float weight) {
+      kernels.scale(grouped.row(row), output.columns, weight, nullptr, output.row(token), accumulate || choice > 0);
     });
   }
 
  private:
+  // One thread visits all of a token's choices, in order, with the grouped row and the weight of each.
+  template <typename Visit>
+  void for_each_choice(const HostGrouping& order, Tensor tokens, std::optional<Tensor> weights, Tensor grouped,
+                       const Visit& visit) {
+    ESTAFET_CHECK(grouped.rows == count_of(order.rows) && grouped.rows == tokens.rows * order.chosen);
+    ESTAFET_CHECK(grouped.columns == tokens.columns);
+    ESTAFET_CHECK(!weights || (weights->rows == tokens.rows && weights->columns == order.chosen));
+    for_each_row(context_.machine.pool, tokens.rows, tokens.columns * order.chosen, [&](int token) {
+      for (int choice = 0; choice < order.chosen; ++choice) {
+        visit(token, choice, order.rows[token * order.chosen + choice], weights ? weights->row(token)[choice] : 1.0F);
+      }
+    });
+  }
+
   static const HostGrouping& on_host(const Grouping& grouping) { return static_cast<const HostGrouping&>(grouping); }
 
   Context& context_;

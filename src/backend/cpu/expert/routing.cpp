@@ -35,12 +35,13 @@ class ExpertChooser {
 
   void route(const float* logits, TokenId token, int32_t* experts, float* weights) {
     score(logits);
-    router_.table != nullptr ? look_up(token) : choose();
+    router_.table != nullptr ? look_up(token) : choose(routing_.by_logits ? logits : scores_.data());
     float total = 1e-20F;  // so that scores of zero give weights of zero
     for (const int expert : chosen_) total += scores_[expert];
     for (const int expert : chosen_) {
       *experts++ = expert;
-      *weights++ = (routing_.normalize ? scores_[expert] / total : scores_[expert]) * routing_.scale;
+      const float weight = (routing_.normalize ? scores_[expert] / total : scores_[expert]) * routing_.scale;
+      *weights++ = router_.factors != nullptr ? weight * floats_of(*router_.factors)[expert] : weight;
     }
   }
 
@@ -72,9 +73,9 @@ class ExpertChooser {
     std::ranges::sort(chosen_);
   }
 
-  void choose() {
+  void choose(const float* measures) {
     for (int expert = 0; expert < count_of(scores_); ++expert) {
-      merits_[expert] = comparable(scores_[expert] + (router_.bias != nullptr ? floats_of(*router_.bias)[expert] : 0));
+      merits_[expert] = comparable(measures[expert] + (router_.bias != nullptr ? floats_of(*router_.bias)[expert] : 0));
     }
     choose_groups();
     chosen_.clear();

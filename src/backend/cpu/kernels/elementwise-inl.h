@@ -15,12 +15,18 @@
 HWY_BEFORE_NAMESPACE();
 namespace estafet::cpu::HWY_NAMESPACE {
 
+HWY_INLINE Floats smooth_ramp(const Gating& curve, Floats x) {
+  const Floats slope = hn::MulAdd(hn::Mul(x, hn::Set(kFloats, curve.cubic)), x, hn::Set(kFloats, curve.slope));
+  return times_sigmoid(x, hn::Mul(slope, x));
+}
+
+HWY_INLINE Floats squared_relu(Floats x) { return hn::IfThenZeroElse(hn::Lt(x, hn::Zero(kFloats)), hn::Mul(x, x)); }
+
 HWY_INLINE Floats join_gated(const Gating& gating, Floats gate, Floats up) {
   const Floats limit = hn::Set(kFloats, gating.limit);
   gate = hn::Min(limit, gate);
   up = hn::Add(hn::Max(hn::Neg(limit), hn::Min(limit, up)), hn::Set(kFloats, gating.up_offset));
-  const Floats slope = hn::MulAdd(hn::Mul(gate, hn::Set(kFloats, gating.cubic)), gate, hn::Set(kFloats, gating.slope));
-  return hn::Mul(times_sigmoid(gate, hn::Mul(slope, gate)), up);
+  return hn::Mul(smooth_ramp(gating, gate), up);
 }
 
 HWY_INLINE Floats biased_sums(const float* sums, const float* biases, int column) {
@@ -38,6 +44,8 @@ inline void store_tile(const TileOutput& source) {
       Floats result = biased_sums(sums, tile.biases, column);
       if (tile.gating != nullptr) {
         result = join_gated(gating, result, biased_sums(sums, tile.biases, kPanelColumns + column));
+      } else if (tile.activation != Activation::kNone) {
+        result = tile.activation == Activation::kSmooth ? smooth_ramp(*tile.curve, result) : squared_relu(result);
       }
       if (tile.accumulate) result = hn::Add(load_up_to(output + column, tile.columns - column), result);
       store_up_to(result, output + column, tile.columns - column);

@@ -101,6 +101,8 @@ struct TileOutput {
   float* output = nullptr;
   int64_t output_stride = 0;
   int columns = 0;  // that exist in the output
+  Activation activation = Activation::kNone;
+  const Gating* curve = nullptr;  // of a smooth activation
 };
 
 struct Kernels {

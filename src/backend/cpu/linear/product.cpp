@@ -201,7 +201,9 @@ void LinearProduct::store(const float* sums, Range rows, int pair) const {
                                  .accumulate = accumulate_,
                                  .output = output_at(rows.begin, pair),
                                  .output_stride = output_.stride,
-                                 .columns = std::min(width, weights_.outputs - pair * width)});
+                                 .columns = std::min(width, weights_.outputs - pair * width),
+                                 .activation = weights_.activation,
+                                 .curve = &weights_.gating});
 }
 
 }  // namespace estafet::cpu

@@ -131,6 +131,7 @@ void set_shape(const LinearSource& source, PackedMatrix& matrix) {
   }
   matrix.gated = source.gated;
   matrix.gating = source.gating;
+  matrix.activation = source.activation;
   matrix.inputs = static_cast<int>(columns);
   matrix.outputs = static_cast<int>(source.gated ? rows / 2 : rows);
 }
@@ -179,7 +180,7 @@ std::unique_ptr<PackedLinear> WeightLoader::load_linear(const LinearSource& sour
   auto linear = std::make_unique<PackedLinear>();
   for (int next = 0; next < count_of(source.weights);) {
     const Quantization rounding = rounding_of(source, next, machine_.quantization);
-    LinearSource part{.gated = source.gated, .gating = source.gating};
+    LinearSource part{.gated = source.gated, .gating = source.gating, .activation = source.activation};
     const auto joins = [&](int index) {
       if (source.gated) return true;
       return rounding_of(source, index, machine_.quantization) == rounding &&

@@ -18,6 +18,7 @@ struct PackedMatrix {
   int outputs = 0;
   bool gated = false;
   Gating gating;
+  Activation activation = Activation::kNone;
   DType dtype = DType::kBFloat16;     // of plain panels, and of those that quantised ones are widened to
   std::optional<GroupFormat> format;  // if it is quantised
   std::shared_ptr<std::byte> panels;

@@ -7,9 +7,18 @@
 #include "model/loading/sources.h"
 
 namespace estafet {
+namespace {
+
+LinearSource with_outputs(LinearSource source, Range outputs) {
+  for (TensorSource& weights : source.weights) weights = slice_rows(weights, outputs);
+  for (TensorSource& biases : source.biases) biases = join_columns(biases, {outputs});
+  return source;
+}
+
+}  // namespace
 
 ExpertSet::ExpertSet(const Loader& loader, const MixtureSpec& spec, const MixtureTensors& tensors)
-    : experts_(spec.experts), expert_size_(spec.expert_size) {
+    : experts_(spec.experts), expert_size_(spec.expert_size), weighs_inputs_(spec.weighs_inputs) {
   loader.require(&Capabilities::experts, "experts");
   const Place place = loader.sharding().expert;
   if (place.count > experts_) fail(ErrorKind::kInvalid, "{} ranks are more than the {} experts", place.count, experts_);
@@ -17,20 +26,21 @@ ExpertSet::ExpertSet(const Loader& loader, const MixtureSpec& spec, const Mixtur
     return place.count > 1 ? Range{0, outputs} : loader.own_rows(name, outputs).rows.front();
   };
   const Range inner = held_rows("experts.up_proj", expert_size_);
-  const Range outer = held_rows("experts.down_proj", spec.hidden_size);
+  const Range outer = held_rows("experts.down_proj", spec.routed_width());
   const Range held = place.share_of(experts_);
   const Loader routed = loader.used_by(static_cast<double>(spec.routing.chosen) / experts_);
-  loader.cost().expert_parameters += int64_t{3} * experts_ * expert_size_ * spec.hidden_size;
-  loader.cost().routed_weights += 3.0 * spec.routing.chosen * expert_size_ * spec.hidden_size;
+  const int64_t matrices = spec.activation == Activation::kNone ? 3 : 2;
+  const int64_t expert_weights = matrices * expert_size_ * spec.routed_width();
+  loader.cost().expert_parameters += experts_ * expert_weights;
+  loader.cost().routed_weights += static_cast<double>(spec.routing.chosen * expert_weights);
   for (int expert = 0; expert < experts_; ++expert) {
-    const auto [gate, up, down] = tensors.expert(expert);
+    const ExpertSources sources = tensors.expert(expert);
     const bool own = expert >= held.begin && expert < held.end;
     const Loader at = own ? routed : routed.surveying();
-    auto first =
-        at.linear({.weights = {slice_rows(gate, inner), slice_rows(up, inner)}, .gated = true, .gating = spec.gating});
-    auto second = at.linear({.weights = {slice_rows(down, outer)}});
+    auto first = at.linear(with_outputs(sources.inner, inner));
+    auto second = at.linear(with_outputs(sources.down, outer));
     if (!own) continue;
-    gate_and_up_.push_back(std::move(first));
+    inner_.push_back(std::move(first));
     down_.push_back(std::move(second));
   }
 }
@@ -46,10 +56,16 @@ void ExpertSet::run_divided(Pass& pass, Tensor input, const Choices& choices, Bl
   const Tensor own = pass.ranks().own_columns(output.values);
   const Tensor gated = pass.buffer(input.rows * choices.experts.columns, expert_size_);
   const Tensor results = pass.buffer(gated.rows, own.columns);
-  ops.multiply_tokens(*grouping, gate_and_up_, input, pass.ranks().own_columns(gated));
+  if (weighs_inputs_) {
+    const Tensor weighted = pass.buffer(gated.rows, input.columns);
+    ops.spread(*grouping, input, choices.weights, weighted);
+    ops.multiply_grouped(*grouping, inner_, weighted, pass.ranks().own_columns(gated));
+  } else {
+    ops.multiply_tokens(*grouping, inner_, input, pass.ranks().own_columns(gated));
+  }
   pass.ranks().gather_columns(gated);
   ops.multiply_grouped(*grouping, down_, gated, results);
-  ops.combine(*grouping, results, choices.weights, own, output.accumulate);
+  ops.combine(*grouping, results, result_weights(choices.weights), own, output.accumulate);
   pass.ranks().gather_columns(output.values);
 }
 
@@ -59,15 +75,15 @@ void ExpertSet::run_spread(Pass& pass, Tensor input, const Choices& choices, Blo
   const Tensor experts = pass.ranks().own_rows(choices.experts);
   const std::unique_ptr<Grouping> grouping = ops.group(experts, experts_);
   const Tensor grouped = pass.buffer(experts.rows * experts.columns, input.columns);
-  ops.spread(*grouping, pass.ranks().own_rows(input), grouped);
+  const Tensor weights = pass.ranks().own_rows(choices.weights);
+  ops.spread(*grouping, pass.ranks().own_rows(input), input_weights(weights), grouped);
 
   ExpertExchange exchange(pass, experts, experts_);
   const Tensor visitors = exchange.send(grouped);
   apply_held(pass, exchange.experts_of_visitors(), visitors);
   exchange.send_back(visitors, grouped);
 
-  ops.combine(*grouping, grouped, pass.ranks().own_rows(choices.weights), pass.ranks().own_rows(output.values),
-              output.accumulate);
+  ops.combine(*grouping, grouped, result_weights(weights), pass.ranks().own_rows(output.values), output.accumulate);
   pass.ranks().gather_rows(output.values);
 }
 
@@ -76,11 +92,17 @@ void ExpertSet::apply_held(Pass& pass, Tensor experts, Tensor rows) const {
   const std::unique_ptr<Grouping> grouping = ops.group(experts, count_of(down_));
   const Tensor gated = pass.buffer(rows.rows, expert_size_);
   const Tensor results = pass.buffer(rows.rows, rows.columns);
-  const Tensor ones = pass.buffer(rows.rows, 1);
-  pass.backend().upload(std::vector<float>(rows.rows, 1).data(), ones);
-  ops.multiply_tokens(*grouping, gate_and_up_, rows, gated);
+  ops.multiply_tokens(*grouping, inner_, rows, gated);
   ops.multiply_grouped(*grouping, down_, gated, results);
-  ops.combine(*grouping, results, ones, rows, /*accumulate=*/false);
+  ops.combine(*grouping, results, /*weights=*/std::nullopt, rows, /*accumulate=*/false);
+}
+
+std::optional<Tensor> ExpertSet::input_weights(Tensor weights) const {
+  return weighs_inputs_ ? std::optional(weights) : std::nullopt;
+}
+
+std::optional<Tensor> ExpertSet::result_weights(Tensor weights) const {
+  return weighs_inputs_ ? std::nullopt : std::optional(weights);
 }
 
 }  // namespace estafet

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "model/layers/feed_forward/mixture_tensors.h"
@@ -20,10 +21,13 @@ class ExpertSet {
   void run_spread(Pass& pass, Tensor input, const Choices& choices, BlockOutput output) const;
   // Replaces each row with the result of one of this rank's experts.
   void apply_held(Pass& pass, Tensor experts, Tensor rows) const;
+  std::optional<Tensor> input_weights(Tensor weights) const;
+  std::optional<Tensor> result_weights(Tensor weights) const;
 
   int experts_;
   int expert_size_;
-  std::vector<std::unique_ptr<Linear>> gate_and_up_;
+  bool weighs_inputs_;
+  std::vector<std::unique_ptr<Linear>> inner_;
   std::vector<std::unique_ptr<Linear>> down_;
 };
 

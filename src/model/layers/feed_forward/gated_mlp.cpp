@@ -23,8 +23,11 @@ LinearSource gate_and_up_of(const Loader& loader, const MlpSpec& spec) {
 class GatedMlp final : public FeedForward {
  public:
   GatedMlp(const Loader& loader, const MlpSpec& spec) : size_(spec.size) {
-    LinearSource source = gate_and_up_of(loader, spec);
-    source.gated = true;
+    const bool gated = spec.activation == Activation::kNone;
+    LinearSource source = gated ? gate_and_up_of(loader, spec)
+                                : loader.sources({loader.own_rows("up_proj", size_)}, spec.hidden_size, spec.bias);
+    source.gated = gated;
+    source.activation = spec.activation;
     source.gating = spec.gating;
     gate_and_up_ = Projection(loader, source);
     down_ = Projection(loader, down_name(loader), spec.hidden_size, size_, spec.bias);

@@ -3,6 +3,7 @@
 #include "model/layers/feed_forward/expert_set.h"
 #include "model/layers/feed_forward/gated_mlp.h"
 #include "model/layers/feed_forward/mixture_tensors.h"
+#include "model/layers/projection.h"
 
 namespace estafet {
 namespace {
@@ -15,11 +16,20 @@ class Mixture final : public FeedForward {
     const Routing& routing = spec.routing;
     loader.record(routing.chosen, static_cast<int>(routing.scoring), routing.groups, routing.kept_groups,
                   routing.group_leaders, routing.normalize, routing.scale);
+    if (routing.by_logits || spec.weighs_inputs) loader.record(routing.by_logits, spec.weighs_inputs);
+    if (spec.router_norm) router_norm_ = loader.norm(tensors.router_gains(), *spec.router_norm);
     if (spec.correction_bias) bias_ = loader.values(tensors.correction_bias());
     if (spec.routed_token_ids > 0) table_ = loader.values(tensors.token_table());
+    if (spec.expert_factors) factors_ = loader.values(tensors.expert_factors());
+    if (spec.latent_size > 0) {
+      to_latent_ = Projection(tensors.block(), "fc1_latent_proj", spec.latent_size, spec.hidden_size);
+      from_latent_ = Projection(tensors.block(), "fc2_latent_proj", spec.hidden_size, spec.latent_size);
+    }
     if (spec.shared_size > 0) {
-      shared_ = load_gated_mlp(tensors.shared_expert(),
-                               {.hidden_size = spec.hidden_size, .size = spec.shared_size, .gating = spec.gating});
+      shared_ = load_gated_mlp(tensors.shared_expert(), {.hidden_size = spec.hidden_size,
+                                                         .size = spec.shared_size,
+                                                         .gating = spec.gating,
+                                                         .activation = spec.activation});
     }
   }
 
@@ -34,14 +44,14 @@ class Mixture final : public FeedForward {
     const Tensor logits = pass.buffer(rows, spec_.experts + (spec_.shared_gate ? 1 : 0));
     const Choices choices{pass.buffer(rows, spec_.routing.chosen, DType::kInt32),
                           pass.buffer(rows, spec_.routing.chosen)};
-    backend.linear(*router_, values, logits, {});
-    backend.experts().route({spec_.routing, bias_.get(), table_.get()}, pass.rows(),
+    backend.linear(*router_, router_norm_ ? input.values : values, logits, {.input_norm = router_norm_.get()});
+    backend.experts().route({spec_.routing, bias_.get(), table_.get(), factors_.get()}, pass.rows(),
                             logits.slice_columns(0, spec_.experts), choices);
     if (shared_) {
       run_shared(pass, values, logits, output);
       output.accumulate = true;
     }
-    experts_.run(pass, values, choices, output);
+    run_routed(pass, values, choices, output);
   }
 
  private:
@@ -56,11 +66,28 @@ class Mixture final : public FeedForward {
     pass.backend().scale(result, 1, output.values, output.accumulate);
   }
 
+  void run_routed(Pass& pass, Tensor input, const Choices& choices, BlockOutput output) const {
+    if (spec_.latent_size == 0) {
+      experts_.run(pass, input, choices, output);
+      return;
+    }
+    const Tensor latent = pass.buffer(input.rows, spec_.latent_size);
+    const Tensor result = pass.buffer(input.rows, spec_.latent_size);
+    to_latent_.run(pass, {input}, {latent});
+    experts_.run(pass, latent, choices, {result});
+    from_latent_.run(pass, {result}, output);
+  }
+
   MixtureSpec spec_;
   std::unique_ptr<Linear> router_;
   ExpertSet experts_;
-  std::unique_ptr<Values> bias_;  // these three may be null
+  // Each of the rest is there only if the spec calls for it.
+  std::unique_ptr<Norm> router_norm_;
+  std::unique_ptr<Values> bias_;
   std::unique_ptr<Values> table_;
+  std::unique_ptr<Values> factors_;
+  Projection to_latent_;
+  Projection from_latent_;
   std::unique_ptr<FeedForward> shared_;
 };
 

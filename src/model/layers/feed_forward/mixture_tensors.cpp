@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <string_view>
+#include <vector>
 
 #include "model/layers/feed_forward/gated_mlp.h"
 #include "model/loading/sources.h"
@@ -10,42 +11,56 @@
 namespace estafet {
 namespace {
 
-struct FusedNames {
-  std::string_view gate_and_up;
+struct StackNames {
+  std::string_view inner;
   std::string_view down;
+  bool gated = true;
 };
 
-constexpr auto kFusedNames = std::to_array<FusedNames>(
-    {{"experts.gate_up_proj", "experts.down_proj"}, {"input_linear.weight", "output_linear.weight"}});
+constexpr auto kStackNames = std::to_array<StackNames>({{"experts.gate_up_proj", "experts.down_proj"},
+                                                        {"input_linear.weight", "output_linear.weight"},
+                                                        {"experts.up_proj", "experts.down_proj", false}});
 
-std::string router_name(const Loader& block) { return block.spelling({"gate", "router", "router.layer"}); }
+// gpt-oss has a stack's MXFP4 codes under this ending.
+constexpr const char* kBlocksEnding = "_blocks";
 
+std::string router_name(const Loader& block) {
+  return block.spelling({"gate", "router", "router.layer", "router.proj"});
+}
+
+// Gemma 4 has its router and its experts at the layer itself.
 Loader mixture_block(const Loader& layer) {
-  for (const std::string_view name : {"mlp", "block_sparse_moe", "ffn"}) {
+  for (const std::string_view name : {"mlp", "block_sparse_moe", "ffn", "feed_forward", "mixer", ""}) {
     Loader block = layer.under(name);
     if (block.has(router_name(block) + ".weight")) return block;
   }
   return layer.under("mlp");
 }
 
+std::vector<Range> every_other(int first, int count) { return piece_of_each({0, count}, 2, {first, first + 1}); }
+
 }  // namespace
 
 MixtureTensors::MixtureTensors(const Loader& layer, const MixtureSpec& spec)
     : spec_(spec), layer_(layer), block_(mixture_block(layer)) {
-  for (const auto& [gate_and_up, down] : kFusedNames) {
-    if (!block_.has(gate_and_up)) continue;
-    fused_gate_and_up_ = block_.tensor(gate_and_up, {spec.experts, 2 * int64_t{spec.expert_size}, spec.hidden_size});
-    fused_down_ = block_.tensor(down, {spec.experts, spec.hidden_size, spec.expert_size});
+  for (const StackNames& names : kStackNames) {
+    const std::string inner(names.inner);
+    if (names.gated != gated() || !(block_.has(inner) || block_.has(inner + kBlocksEnding))) continue;
+    inner_stack_ = find_stack(inner, (gated() ? 2 : 1) * spec.expert_size, spec.routed_width());
+    down_stack_ = find_stack(std::string(names.down), spec.routed_width(), spec.expert_size);
     break;
   }
 }
 
 LinearSource MixtureTensors::router() const {
-  LinearSource source{.weights = {block_.tensor(router_name(block_) + ".weight", {spec_.experts, spec_.hidden_size})},
-                      .exact = true};
+  LinearSource source =
+      block_.sources({all_rows(router_name(block_), spec_.experts)}, spec_.hidden_size, spec_.router_bias);
+  source.exact = true;
   if (spec_.shared_gate) source.weights.push_back(block_.tensor("shared_expert_gate.weight", {1, spec_.hidden_size}));
   return source;
 }
+
+TensorSource MixtureTensors::router_gains() const { return block_.tensor("router.scale", {spec_.hidden_size}); }
 
 TensorSource MixtureTensors::correction_bias() const {
   return block_.tensor(block_.spelling({"gate.e_score_correction_bias", "e_score_correction_bias", "gate.bias"}, ""),
@@ -62,20 +77,16 @@ TensorSource MixtureTensors::token_table() const {
   return {DType::kFloat32, spec_.routed_token_ids, chosen, read};
 }
 
+TensorSource MixtureTensors::expert_factors() const {
+  return block_.tensor("router.per_expert_scale", {spec_.experts});
+}
+
 ExpertSources MixtureTensors::expert(int index) const {
-  const int size = spec_.expert_size;
-  const int hidden = spec_.hidden_size;
-  if (fused_gate_and_up_ && fused_down_) {
-    const auto piece = [](const TensorSource& fused, int number, int rows) {
-      return slice_rows(fused, elements_of({number, number + 1}, rows));
-    };
-    return {piece(*fused_gate_and_up_, 2 * index, size), piece(*fused_gate_and_up_, 2 * index + 1, size),
-            piece(*fused_down_, index, hidden)};
-  }
-  const Loader at = block_.under(fmt::format("experts.{}", index));
-  return {at.tensor(at.spelling({"gate_proj", "w1"}) + ".weight", {size, hidden}),
-          at.tensor(at.spelling({"up_proj", "w3"}) + ".weight", {size, hidden}),
-          at.tensor(at.spelling({"down_proj", "w2"}) + ".weight", {hidden, size})};
+  ExpertSources sources = inner_stack_ ? stacked_expert(index) : lone_expert(index);
+  sources.inner.gated = gated();
+  sources.inner.gating = spec_.gating;
+  sources.inner.activation = spec_.activation;
+  return sources;
 }
 
 Loader MixtureTensors::shared_expert() const {
@@ -83,6 +94,62 @@ Loader MixtureTensors::shared_expert() const {
     if (has_gated_mlp(at)) return at;
   }
   return block_.under("shared_experts");
+}
+
+MixtureTensors::Stack MixtureTensors::find_stack(const std::string& name, int outputs, int inputs) const {
+  const bool in_blocks = !block_.has(name) && block_.has(name + kBlocksEnding);
+  // Made-up weights are not worth turning.
+  Stack stack{.transposed = spec_.stacking.transposed && !in_blocks && !block_.made_up()};
+  stack.weights = stack.transposed
+                      ? block_.tensor(name, {spec_.experts, inputs, outputs})
+                      : block_.tensor(in_blocks ? name + kBlocksEnding : name, {spec_.experts, outputs, inputs});
+  if (spec_.expert_bias) stack.biases = block_.tensor(name + "_bias", {spec_.experts, outputs});
+  return stack;
+}
+
+LinearSource MixtureTensors::take_from(const Stack& stack, int index) const {
+  const Range expert{index, index + 1};
+  const auto rows = static_cast<int>(stack.weights.rows / spec_.experts);
+  const TensorSource matrix = slice_rows(stack.weights, elements_of(expert, rows));
+  LinearSource source{.weights = {stack.transposed ? transposed(matrix) : matrix}};
+  if (stack.biases) source.biases = {slice_rows(*stack.biases, expert)};
+  return source;
+}
+
+LinearSource MixtureTensors::split_gate_and_up(const LinearSource& fused) const {
+  const int size = spec_.expert_size;
+  LinearSource source;
+  for (const int part : {0, 1}) {
+    const std::vector<Range> outputs =
+        spec_.stacking.interleaved ? every_other(part, size) : std::vector{elements_of({part, part + 1}, size)};
+    source.weights.push_back(join_rows(fused.weights.front(), outputs));
+    if (spec_.expert_bias) source.biases.push_back(join_columns(fused.biases.front(), outputs));
+  }
+  return source;
+}
+
+ExpertSources MixtureTensors::stacked_expert(int index) const {
+  const LinearSource inner = take_from(*inner_stack_, index);
+  return {gated() ? split_gate_and_up(inner) : inner, take_from(*down_stack_, index)};
+}
+
+ExpertSources MixtureTensors::lone_expert(int index) const {
+  const Loader at = block_.under(fmt::format("experts.{}", index));
+  const int size = spec_.expert_size;
+  const int width = spec_.routed_width();
+  const bool bias = spec_.expert_bias;
+  const RowSelection gate = all_rows(at.spelling({"gate_proj", "w1"}), size);
+  const RowSelection up = all_rows(at.spelling({"up_proj", "w3"}), size);
+  ExpertSources sources;
+  if (!gated()) {
+    sources.inner = at.sources({up}, width, bias);
+  } else if (at.has("gate_up_proj.weight")) {
+    sources.inner = split_gate_and_up(at.sources({all_rows("gate_up_proj", 2 * size)}, width, bias));
+  } else {
+    sources.inner = at.sources({gate, up}, width, bias);
+  }
+  sources.down = at.sources({all_rows(at.spelling({"down_proj", "w2"}), width)}, size, bias);
+  return sources;
 }
 
 }  // namespace estafet

@@ -29,16 +29,19 @@ class ResidualLayer final : public Layer {
         blocks_(std::move(blocks)) {}
 
   std::vector<PartShare> cache_parts(const Backend& backend) const override {
-    return blocks_.mixer->cache_parts(backend);
+    return blocks_.mixer ? blocks_.mixer->cache_parts(backend) : std::vector<PartShare>{};
   }
 
   Tensor write_cache(Pass& pass, Tensor residual) const override {
-    return blocks_.mixer->write_cache(pass, {residual, mixer_branch_.input_norm.get()});
+    return blocks_.mixer ? blocks_.mixer->write_cache(pass, {residual, mixer_branch_.input_norm.get()}) : residual;
   }
 
   void finish(Pass& pass, Tensor carried, Tensor residual) const override {
-    add_branch(pass, mixer_branch_, residual,
-               [&](BlockOutput output) { blocks_.mixer->finish(pass, carried, output); });
+    if (blocks_.mixer) {
+      add_branch(pass, mixer_branch_, residual,
+                 [&](BlockOutput output) { blocks_.mixer->finish(pass, carried, output); });
+    }
+    if (!blocks_.feed_forward) return;
     add_branch(pass, feed_forward_branch_, residual, [&](BlockOutput output) {
       blocks_.feed_forward->run(pass, {residual, feed_forward_branch_.input_norm.get()}, output);
     });

@@ -13,6 +13,7 @@ struct ResidualBranch {
   float scale = 1;
 };
 
+// Either block may be null.
 std::unique_ptr<Layer> make_residual_layer(ResidualBranch mixer_branch, ResidualBranch feed_forward_branch,
                                            Blocks blocks);
 

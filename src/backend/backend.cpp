@@ -28,6 +28,7 @@ LatentOps& Backend::latent() const { refuse_operations(*this, "latent attention"
 RecurrentOps& Backend::recurrent() const { refuse_operations(*this, "recurrent layers"); }
 SparseOps& Backend::sparse() const { refuse_operations(*this, "sparse attention"); }
 HyperOps& Backend::hyper() const { refuse_operations(*this, "hyper-connections"); }
+HiddenOps& Backend::hidden() const { refuse_operations(*this, "a drafter's hidden states"); }
 CollectiveOps& Backend::collectives() const { refuse_operations(*this, "a model that is divided among ranks"); }
 std::span<const TokenId> Backend::step_tokens() { refuse_operations(*this, "token ids on the host"); }
 

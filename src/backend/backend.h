@@ -19,6 +19,7 @@ namespace estafet {
 
 class CollectiveOps;
 class ExpertOps;
+class HiddenOps;
 class HyperOps;
 class LatentOps;
 class RecurrentOps;
@@ -129,6 +130,7 @@ class Backend : public StepQueue {
   virtual RecurrentOps& recurrent() const;
   virtual SparseOps& sparse() const;
   virtual HyperOps& hyper() const;
+  virtual HiddenOps& hidden() const;
   virtual CollectiveOps& collectives() const;
   // With collectives or hyper-connections: the step's tokens without placeholders, and embed() for any ids.
   virtual std::span<const TokenId> step_tokens();

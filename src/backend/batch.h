@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <vector>
 
@@ -42,6 +43,14 @@ struct BatchEntry {
   // So many leading pages of each table are as in the last step that had this key, apart from those that a window has
   // left behind.
   int kept_pages = 0;
+
+  // Only a drafter's entries have these two. Attention keeps to both, and latent attention and its indexer to the
+  // first.
+  int first_seen = 0;       // no token sees the positions before this one, apart from its own
+  bool sees_ahead = false;  // each token also sees the entry's later ones
+
+  // The positions that the token at `own` attends to, unless a window narrows them.
+  Range seen_from(int own) const { return {std::min(first_seen, own), sees_ahead ? position + count : own + 1}; }
 };
 
 // Consecutive rows that enter the first layer as these values, in place of their tokens' embeddings.

@@ -20,7 +20,7 @@ int first_tile_for(int head_size) {
 
 int spans_of(const QueryTile& tile, int group, int window) {
   const int first_position = tile.position + tile.first_query / group;
-  const int last_position = tile.position + (tile.first_query + tile.queries - 1) / group;
+  const int last_position = std::max(tile.position + (tile.first_query + tile.queries - 1) / group, tile.last_seen);
   return last_position / kSpanKeys - (window > 0 ? std::max(first_position - window + 1, 0) / kSpanKeys : 0) + 1;
 }
 
@@ -73,6 +73,8 @@ AttentionPlanner::Work AttentionPlanner::make_work(const Attention& attention, R
     const int size = kAttentionTiles.at(is_few ? variant : variant + 1).queries();
     for (int first = 0; first < queries; first += size) {
       QueryTile tile{run.entry, run.row, run.position, first, std::min(size, queries - first)};
+      tile.first_seen = plan_.entry_of(run).first_seen;
+      tile.last_seen = plan_.entry_of(run).seen_from(0).end - 1;
       const int spans = spans_of(tile, group, attention.window);
       const int64_t needed = int64_t{spans} * attention.kv_heads * tile.queries;
       if (is_few && spans > 1 && (partials + needed) * partial_bytes <= kMostPartialBytes) {

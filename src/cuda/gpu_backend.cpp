@@ -91,6 +91,7 @@ void GpuBackend::plan(const Batch& batch) {
   sampler_.check_tokens(batch.tokens);
   plan_.start(batch, cache_ ? &*cache_ : nullptr);
   heads_.start_step();
+  hidden_->start_step(batch, cache_ ? &*cache_ : nullptr);
   attention_.start_step();
   queue_.flush();
   const auto decodes = [](const BatchEntry& entry) { return entry.count <= kMostDecodeTokens; };

@@ -7,6 +7,7 @@
 #include "cuda/attention.h"
 #include "cuda/cuda_backend.h"
 #include "cuda/head_pass.h"
+#include "cuda/hidden_ops.h"
 #include "cuda/products.h"
 #include "cuda/sampler.h"
 
@@ -46,6 +47,7 @@ class GpuBackend final : public Backend {
   void rotate(const Rotation& rotation, Tensor heads) override { heads_.rotate(rotation, heads); }
   void write_cache(const Attention& attention, Tensor keys, Tensor values) override;
   void attend(const Attention& attention, Rows rows, Tensor queries, Tensor output) override;
+  HiddenOps& hidden() const override { return *hidden_; }
   void gather_outputs(Tensor input, Tensor output) override;
   void sample(Tensor logits, std::span<const SampleRow> rows) override;
 
@@ -71,6 +73,7 @@ class GpuBackend final : public Backend {
   StepPlan plan_{queue_};
   HeadPass heads_{queue_, plan_};
   AttentionPlanner attention_{queue_, plan_};
+  std::unique_ptr<GpuHiddenOps> hidden_ = std::make_unique<GpuHiddenOps>(*this, queue_);
   Sampler sampler_{queue_};
   std::optional<DeviceCache> cache_;
   std::map<int, Allocation> buffers_;

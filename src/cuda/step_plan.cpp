@@ -9,6 +9,7 @@ namespace estafet::cuda {
 void StepPlan::start(const Batch& batch, const DeviceCache* cache) {
   constexpr auto kSteady = CommandQueue::Upload::kSteady;
   cache_ = cache;
+  entries_ = batch.entries;
   token_count_ = count_of(batch.tokens);
   output_count_ = count_of(batch.output_rows);
   find_runs(batch);

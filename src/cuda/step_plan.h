@@ -28,6 +28,8 @@ class StepPlan {
   int rows(Rows which) const { return which == Rows::kAll ? token_count_ : output_count_; }
   const std::vector<TokenRun>& runs(Rows which) const { return which == Rows::kAll ? all_runs_ : output_runs_; }
 
+  const BatchEntry& entry_of(const TokenRun& run) const { return entries_[run.entry]; }
+
   Global<const int32_t> tokens() const { return tokens_; }
   Global<const int32_t> positions() const { return positions_; }
   Global<const TokenPlace> places() const { return places_; }
@@ -41,6 +43,7 @@ class StepPlan {
 
   CommandQueue& queue_;
   const DeviceCache* cache_ = nullptr;
+  std::span<const BatchEntry> entries_;
   int token_count_ = 0;
   int output_count_ = 0;
   std::vector<TokenRun> all_runs_;

@@ -16,6 +16,7 @@
 #include "backend/cpu/rotation.h"
 #include "backend/cpu/step.h"
 #include "backend/expert_ops.h"
+#include "backend/hidden_ops.h"
 #include "backend/hyper_ops.h"
 #include "backend/latent_ops.h"
 #include "backend/recurrent_ops.h"
@@ -146,6 +147,7 @@ class CpuBackend final : public Backend {
   RecurrentOps& recurrent() const override { return *recurrent_; }
   SparseOps& sparse() const override { return *sparse_; }
   HyperOps& hyper() const override { return *hyper_; }
+  HiddenOps& hidden() const override { return *hidden_; }
   CollectiveOps& collectives() const override { return *collectives_; }
 
   void gather_outputs(Tensor input, Tensor output) override {
@@ -193,6 +195,7 @@ class CpuBackend final : public Backend {
   std::unique_ptr<RecurrentOps> recurrent_ = make_recurrent_ops(context_);
   std::unique_ptr<SparseOps> sparse_ = make_sparse_ops(context_);
   std::unique_ptr<HyperOps> hyper_ = make_hyper_ops(context_);
+  std::unique_ptr<HiddenOps> hidden_ = make_hidden_ops(context_);
   std::unique_ptr<CollectiveOps> collectives_ = make_host_collectives(*this);
 };
 

@@ -195,6 +195,8 @@ struct QueryTile {
   int32_t first_piece = 0;
   int32_t pieces = 1;
   int32_t first_partial = 0;
+  int32_t first_seen = 0;  // as in BatchEntry
+  int32_t last_seen = 0;   // every query sees at least up to this position
 };
 
 struct AttentionArguments {

@@ -126,7 +126,7 @@ class PagedAttention {
         kv_head_(head_slice / kSlices),
         first_block_(head_slice % kSlices * kValueBlocks),
         first_key_(first_seen(position_of(0))),
-        last_key_(position_of(tile.queries - 1)) {
+        last_key_(last_seen(position_of(tile.queries - 1))) {
     if (tile.pieces == 1) return;
     const int span_begin = (first_key_ / kSpanKeys + piece) * kSpanKeys;
     first_key_ = greater(first_key_, span_begin);
@@ -142,8 +142,11 @@ class PagedAttention {
   }
 
   ESTAFET_DEVICE int first_seen(int position) const {
-    return arguments_.window > 0 ? greater(position - arguments_.window + 1, 0) : 0;
+    const int first = lesser(tile_.first_seen, position);
+    return arguments_.window > 0 ? greater(position - arguments_.window + 1, first) : first;
   }
+
+  ESTAFET_DEVICE int last_seen(int position) const { return greater(position, tile_.last_seen); }
 
   ESTAFET_DEVICE void attend() const {
     const int first_step = first_key_ / kStepKeys;
@@ -156,7 +159,7 @@ class PagedAttention {
     load_queries(queries);
     const int positions[2] = {position_of(query_of(0)), position_of(query_of(1))};
     const bool has_queries = warp_index() * kMmaRows < tile_.queries;
-    const int warp_last_step = has_queries ? position_of((warp_index() + 1) * kMmaRows - 1) / kStepKeys : -1;
+    const int warp_last_step = has_queries ? last_seen(position_of((warp_index() + 1) * kMmaRows - 1)) / kStepKeys : -1;
 
     Softmax whole[2];
     Sums<kValueBlocks> whole_sums = {};
@@ -255,7 +258,8 @@ class PagedAttention {
       ESTAFET_UNROLL
       for (int i = 0; i < 4 * kStepCells; ++i) {
         const int key = step * kStepKeys + i / 4 * kCellTokens + 4 * (lane_index() % kLanesPerRow) + i % 4;
-        if (key < first_seen(positions[half]) || key > positions[half]) at(scores[i / 4], half, i % 4) = kMinusInfinity;
+        const bool hidden = key < first_seen(positions[half]) || key > last_seen(positions[half]);
+        if (hidden) at(scores[i / 4], half, i % 4) = kMinusInfinity;
       }
     }
   }

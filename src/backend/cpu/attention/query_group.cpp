@@ -13,8 +13,9 @@ int Span::tokens_before(int position) const {
 }
 
 Range QueryGroup::reach_of(int query) const {
-  const int end = run->position + query / heads + 1;
-  return {window > 0 ? std::max(0, end - window) : 0, end};
+  const int position = run->position + query / heads;
+  const Range seen = run->entry->seen_from(position);
+  return {window > 0 ? std::max(seen.begin, position + 1 - window) : seen.begin, seen.end};
 }
 
 int QueryGroup::next_seen(int position) const {

@@ -132,7 +132,7 @@ void SpanAttention::mask_outside_reach(Range rows, Range tiles) {
   };
   for (int row = rows.begin; row < rows.end; ++row) {
     float* scores = &scores_[(row - rows.begin) * kSpanTokens];
-    if (group_.window > 0) std::fill(scores, scores + column_of(reach_[row].begin), kMaskedScore);
+    if (reach_[row].begin > 0) std::fill(scores, scores + column_of(reach_[row].begin), kMaskedScore);
     std::fill(scores + column_of(reach_[row].end), scores + count, kMaskedScore);
   }
 }

@@ -38,7 +38,9 @@ Range Call::places_of(int source, const Group& group, Range some) const {
     return {0, list.selected + list.tail.size()};
   }
   const auto seen_by = [&](int query) {
-    return visible_rows(from.part, group.run->position + (group.queries.begin + query) / attention.heads);
+    const int position = group.run->position + (group.queries.begin + query) / attention.heads;
+    const Range rows = visible_rows(from.part, position);
+    return Range{std::max(rows.begin, group.run->entry->seen_from(position).begin), rows.end};
   };
   return {seen_by(some.begin).begin, seen_by(some.end - 1).end};
 }

@@ -55,10 +55,11 @@ struct Selector {
   // Returns the rest of the run.
   TokenRun keep_all_where_they_fit(TokenRun run) const {
     for (; run.count > 0; ++run.row, ++run.position, --run.count) {
-      const int rows = visible_rows(keys, run.position).end;
+      const int first = run.entry->seen_from(run.position).begin;
+      const int rows = visible_rows(keys, run.position).end - first;
       if (rows > selection.columns) break;
       int32_t* kept = selection_at(run.row);
-      std::iota(kept, kept + rows, 0);
+      std::iota(kept, kept + rows, first);
       std::fill(kept + rows, kept + selection.columns, -1);
     }
     return run;
@@ -117,6 +118,7 @@ struct Selector {
     pool.run(count_of(choices), [&](int task, int /*thread*/) {
       const auto [tokens, token] = choices[task];
       float* own = scores + tokens->offset + token * tokens->stride();
+      std::fill_n(own, tokens->run.entry->first_seen, -std::numeric_limits<float>::infinity());
       keep_best(std::span(own, visible_rows(keys, tokens->run.position + token).end), selection.columns, own + count,
                 selection_at(tokens->run.row + token));
     });

@@ -8,6 +8,8 @@
 #include <optional>
 #include <string_view>
 
+#include "base/quantized_source.h"
+
 namespace estafet {
 
 enum class DType : uint8_t { kFloat32, kBFloat16, kFloat16, kInt32 };
@@ -43,22 +45,6 @@ constexpr float float8_to_float(uint8_t bits) {
   return float16_to_float(static_cast<uint16_t>(((bits & 0x80U) << 8U) | ((bits & 0x7fU) << 7U))) * 0x1p8F;
 }
 
-enum class CodeKind : uint8_t {
-  kSigned,  // value = scale * code, with a two's complement code from -2^(bits-1) to 2^(bits-1) - 1
-  kOffset,  // value = scale * code + offset, with a code from 0 to 2^bits - 1
-  kFloat8,  // value = scale * float8_to_float(code)
-};
-
-// A matrix that is stored quantised, in one form that loses nothing of any file format. Scales may be negative.
-struct QuantizedSource {
-  CodeKind kind = CodeKind::kSigned;
-  int bits = 8;         // 4, 5, 6 or 8
-  int group_size = 32;  // 16 or 32 neighbours in a row share a scale; it divides the columns
-  // Writes `count` rows from `first` on: a byte for each code, a scale for each group, and for kOffset an offset for
-  // each group (otherwise `offsets` may be null). Safe to call from several threads. Throws Error.
-  std::function<void(int64_t first, int64_t count, uint8_t* codes, float* scales, float* offsets)> read_rows;
-};
-
 // A row-major matrix that is read a few rows at a time, so loading never holds a second copy of a tensor.
 // A vector is one row.
 struct TensorSource {
@@ -67,7 +53,8 @@ struct TensorSource {
   int64_t columns = 0;
   // Writes `count` rows of `dtype` elements from `first` on. Safe to call from several threads. Throws Error.
   std::function<void(int64_t first, int64_t count, void* destination)> read_rows;
-  // If present, `dtype` is float32, and either way of reading gives the same values.
+  // If present, `dtype` is float32, and either way of reading gives the same values. These rows are always in the
+  // plain order of columns.
   std::optional<QuantizedSource> quantized = std::nullopt;
 };
 

@@ -1,30 +1,12 @@
 #include "checkpoint/stored_weights.h"
 
-#include <array>
+#include <algorithm>
+#include <span>
 
 #include "base/error.h"
 #include "base/hash.h"
 
 namespace estafet {
-namespace {
-
-constexpr std::array<float, 256> kFloat8Values = [] {
-  std::array<float, 256> values{};
-  for (size_t code = 0; code < values.size(); ++code) values[code] = float8_to_float(static_cast<uint8_t>(code));
-  return values;
-}();
-
-void decode_group(CodeKind kind, const uint8_t* codes, int size, float scale, float offset, float* values) {
-  if (kind == CodeKind::kSigned) {
-    for (int i = 0; i < size; ++i) values[i] = scale * static_cast<float>(static_cast<int8_t>(codes[i]));
-  } else if (kind == CodeKind::kOffset) {
-    for (int i = 0; i < size; ++i) values[i] = scale * static_cast<float>(codes[i]) + offset;
-  } else {
-    for (int i = 0; i < size; ++i) values[i] = scale * kFloat8Values[codes[i]];
-  }
-}
-
-}  // namespace
 
 void HashingReader::read_rows(int64_t first, int64_t count, void* destination) {
   ESTAFET_CHECK(first >= 0 && count >= 0 && first + count <= rows());
@@ -58,18 +40,19 @@ HashingReader& StoredWeights::hand_out(const std::string& name, const StoredRows
 TensorSource make_quantized_source(int64_t rows, int64_t columns, const QuantizedSource& codes) {
   ESTAFET_CHECK(columns % codes.group_size == 0);
   const auto read_values = [columns, codes](int64_t first, int64_t count, void* destination) {
-    const int size = codes.group_size;
-    const int64_t groups = count * columns / size;
-    std::vector<uint8_t> bytes(count * columns);
-    std::vector<float> scales(groups);
-    std::vector<float> offsets(groups);
-    codes.read_rows(first, count, bytes.data(), scales.data(), offsets.data());
-    for (int64_t group = 0; group < groups; ++group) {
-      decode_group(codes.kind, &bytes[group * size], size, scales[group], offsets[group],
-                   static_cast<float*>(destination) + group * size);
+    const std::span values(static_cast<float*>(destination), count * columns);
+    QuantizedBuffer buffer;
+    decode_weights(codes, buffer.read(codes, columns, first, count), values);
+    if (!codes.order) return;
+    std::vector<float> sorted(columns);
+    for (int64_t start = 0; start < std::ssize(values); start += columns) {
+      std::copy_n(&values[start], columns, sorted.begin());
+      for (int64_t place = 0; place < columns; ++place) values[start + (*codes.order)[place]] = sorted[place];
     }
   };
-  return {DType::kFloat32, rows, columns, read_values, codes};
+  const auto whole = [](int64_t size) { return size % kQuantizedColumnMultiple == 0; };
+  const bool fits = whole(columns) && whole(codes.block_size) && (codes.group_size == 16 || whole(codes.group_size));
+  return {DType::kFloat32, rows, columns, read_values, fits ? std::optional(codes) : std::nullopt};
 }
 
 }  // namespace estafet

@@ -51,7 +51,8 @@ class StoredWeights : public Weights {
   std::map<std::string, HashingReader> readers_;
 };
 
-// A source that gives `codes` as they are, and as float32.
+// A source that gives `codes` as they are, and as float32. Here the groups may have any size that divides the columns;
+// if the sizes are not those that QuantizedForm promises, it gives only float32.
 TensorSource make_quantized_source(int64_t rows, int64_t columns, const QuantizedSource& codes);
 
 }  // namespace estafet

@@ -60,18 +60,19 @@ ReadBytes read_in_model_order(HashingReader& reader, int head_size) {
 }
 
 QuantizedSource unpacking(const TensorType& type, int64_t columns, ReadBytes read_bytes) {
-  const auto read = [&type, columns, read_bytes = std::move(read_bytes)](int64_t first, int64_t count, uint8_t* codes,
-                                                                         float* scales, float* offsets) {
+  const auto read = [&type, columns, read_bytes = std::move(read_bytes)](int64_t first, int64_t count,
+                                                                         const QuantizedRows& rows) {
     const int64_t blocks = count * columns / type.block_size;
     const int groups = type.block_size / type.group_size;
     std::vector<uint8_t> bytes(blocks * type.block_bytes);
     read_bytes(first, count, bytes.data());
     for (int64_t block = 0; block < blocks; ++block) {
-      type.unpack(&bytes[block * type.block_bytes], codes + block * type.block_size, scales + block * groups,
-                  type.kind == CodeKind::kOffset ? offsets + block * groups : nullptr);
+      type.unpack(&bytes[block * type.block_bytes], rows.codes + block * type.block_size, rows.scales + block * groups,
+                  type.kind == CodeKind::kOffset ? rows.offsets + block * groups : nullptr);
     }
   };
-  return {type.kind, type.bits, type.group_size, read};
+  const FactorType factors = type.block_size == type.group_size ? FactorType::kFloat16 : FactorType::kFloat32;
+  return {{type.kind, type.bits, type.group_size, factors}, read};
 }
 
 class GgufWeights final : public StoredWeights {

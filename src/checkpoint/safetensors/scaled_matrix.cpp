@@ -15,10 +15,6 @@ namespace {
 
 constexpr int64_t kFloat8GroupSize = 32;
 
-// Twice the value of each E2M1 code, which makes them all small integers.
-constexpr std::array<int8_t, 16> kDoubledFloat4{0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
-constexpr int kDoubledFloat4Bits = 5;
-
 // 0 if none fits.
 int64_t block_side(int64_t size, int64_t blocks) {
   if (blocks <= 1) return blocks * size;
@@ -61,7 +57,9 @@ TensorSource make_float8_source(HashingReader& codes, HashingReader& scales, std
                                 ScaleBlock block) {
   const int64_t columns = codes.row_bytes();
   const int64_t group_size = std::gcd(kFloat8GroupSize, std::gcd(columns, block.columns));
-  const auto read = [=, &codes, &scales](int64_t first, int64_t count, uint8_t* bytes, float* output, float*) {
+  const auto read = [=, &codes, &scales](int64_t first, int64_t count, const QuantizedRows& rows) {
+    uint8_t* bytes = rows.codes;
+    float* output = rows.scales;
     codes.read_rows(first, count, bytes);
     const int64_t first_block = block_row_of(first, block);
     const int64_t blocks = count == 0 ? 0 : block_row_of(first + count - 1, block) + 1 - first_block;
@@ -75,15 +73,14 @@ TensorSource make_float8_source(HashingReader& codes, HashingReader& scales, std
       }
     }
   };
-  TensorSource source =
-      make_quantized_source(codes.rows(), columns, {CodeKind::kFloat8, 8, static_cast<int>(group_size), read});
-  if (group_size != kFloat8GroupSize) source.quantized.reset();
-  return source;
+  return make_quantized_source(codes.rows(), columns, {{CodeKind::kFloat8, 8, static_cast<int>(group_size)}, read});
 }
 
 TensorSource make_float4_source(HashingReader& codes, HashingReader& scales, std::optional<DType> scale_dtype) {
   const int64_t columns = 2 * codes.row_bytes();
-  const auto read = [=, &codes, &scales](int64_t first, int64_t count, uint8_t* bytes, float* output, float*) {
+  const auto read = [=, &codes, &scales](int64_t first, int64_t count, const QuantizedRows& rows) {
+    uint8_t* bytes = rows.codes;
+    float* output = rows.scales;
     std::vector<uint8_t> stored(count * codes.row_bytes());
     codes.read_rows(first, count, stored.data());
     for (const uint8_t pair : stored) {
@@ -96,7 +93,7 @@ TensorSource make_float4_source(HashingReader& codes, HashingReader& scales, std
       output[group] = scale_at(stored.data(), scale_dtype, group) / 2;
     }
   };
-  return make_quantized_source(codes.rows(), columns, {CodeKind::kSigned, kDoubledFloat4Bits, kFloat4GroupSize, read});
+  return make_quantized_source(codes.rows(), columns, {{CodeKind::kSigned, 5, kFloat4GroupSize}, read});
 }
 
 }  // namespace estafet

@@ -72,11 +72,9 @@ TensorSource join_rows(const TensorSource& source, std::vector<Range> pieces) {
   };
   if (!source.quantized) return joined;
   joined.quantized->read_rows = [pieces = std::move(pieces), columns = source.columns, whole = *source.quantized](
-                                    int64_t first, int64_t count, uint8_t* codes, float* scales, float* offsets) {
+                                    int64_t first, int64_t count, const QuantizedRows& destination) {
     for_each_stretch(pieces, first, count, [&](int64_t row, int64_t rows, int64_t done) {
-      const int64_t groups = done * columns / whole.group_size;
-      whole.read_rows(row, rows, codes + done * columns, scales + groups,
-                      offsets != nullptr ? offsets + groups : nullptr);
+      whole.read_rows(row, rows, destination.after(done * columns, whole));
     });
   };
   return joined;

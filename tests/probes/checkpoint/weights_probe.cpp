@@ -19,19 +19,35 @@ namespace {
 // Uneven, so that reads start inside heads and inside blocks of scales.
 constexpr int64_t kRowsAtATime = 7;
 
+// By the definitions of QuantizedForm, and with the promises that it makes checked.
+float value_at(const QuantizedForm& form, const QuantizedRows& rows, int64_t at) {
+  const auto checked = [](float factor, FactorType type) {
+    ESTAFET_CHECK(decode_factor(encode_factor(factor, type) & (~0U >> (32 - bits_of(type))), type) == factor);
+    return factor;
+  };
+  const auto factor = [&](const float* factors, const float* units) {
+    const float value = checked(factors[at / form.group_size], form.factor_type);
+    return units != nullptr ? value * checked(units[at / form.block_size], form.unit_type) : value;
+  };
+  const int half_range = form.kind == CodeKind::kSigned ? 1 << (form.bits - 1) : 0;
+  const int code = (rows.codes[at] + half_range) % 256;
+  ESTAFET_CHECK(code < 1 << form.bits);
+  auto level = static_cast<float>(code - half_range);
+  if (form.kind == CodeKind::kZeroPoint) level -= rows.offsets[at / form.group_size];
+  if (form.kind == CodeKind::kTable) level = form.levels[code];
+  if (form.kind == CodeKind::kFloat4) level = static_cast<float>(kDoubledFloat4[code]) / 2;
+  if (form.kind == CodeKind::kFloat8) level = float8_to_float(rows.codes[at]);
+  return factor(rows.scales, rows.scale_units) * level +
+         (form.kind == CodeKind::kOffset ? factor(rows.offsets, rows.offset_units) : 0);
+}
+
 void decode_codes(const TensorSource& source, int64_t first, int64_t count, float* values) {
-  const QuantizedSource& form = *source.quantized;
-  std::vector<uint8_t> codes(count * source.columns);
-  std::vector<float> scales(codes.size() / form.group_size);
-  std::vector<float> offsets(form.kind == CodeKind::kOffset ? scales.size() : 0);
-  form.read_rows(first, count, codes.data(), scales.data(), offsets.empty() ? nullptr : offsets.data());
-  for (size_t at = 0; at < codes.size(); ++at) {
-    const int half_range = form.kind == CodeKind::kSigned ? 1 << (form.bits - 1) : 0;
-    const int unsigned_code = (codes[at] + half_range) % 256;
-    ESTAFET_CHECK(unsigned_code < 1 << form.bits);
-    const float code =
-        form.kind == CodeKind::kFloat8 ? float8_to_float(codes[at]) : static_cast<float>(unsigned_code - half_range);
-    values[at] = scales[at / form.group_size] * code + (offsets.empty() ? 0 : offsets[at / form.group_size]);
+  const QuantizedSource& codes = *source.quantized;
+  QuantizedBuffer buffer;
+  const QuantizedRows rows = buffer.read(codes, source.columns, first, count);
+  for (int64_t at = 0; at < count * source.columns; ++at) {
+    const int64_t place = at % source.columns;
+    values[at - place + (codes.order ? (*codes.order)[place] : place)] = value_at(codes, rows, at);
   }
 }
 

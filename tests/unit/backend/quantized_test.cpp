@@ -9,8 +9,8 @@ namespace {
 
 // A matrix that arrives quantised, with random codes and scales of `scale_bits` significant bits.
 struct CodedMatrix {
-  CodedMatrix(QuantizedSource codes_form, int rows, int columns, int scale_bits)
-      : form(std::move(codes_form)), values{rows, columns} {
+  CodedMatrix(QuantizedForm codes_form, int rows, int columns, int scale_bits)
+      : form(codes_form), values{rows, columns} {
     uint64_t counter = mix64(rows * 100 + form.bits);
     const auto factor = [&](int exponent) {
       const auto mantissa = static_cast<float>(mix64(++counter) >> (64 - scale_bits));
@@ -32,18 +32,17 @@ struct CodedMatrix {
 
   TensorSource source() const {
     TensorSource source = values.source();
-    source.quantized = form;
-    source.quantized->read_rows = [this](int64_t first, int64_t count, uint8_t* codes_out, float* scales_out,
-                                         float* offsets_out) {
+    source.quantized = QuantizedSource{form};
+    source.quantized->read_rows = [this](int64_t first, int64_t count, const QuantizedRows& rows) {
       const int groups = values.columns / form.group_size;
-      std::copy_n(&codes[first * values.columns], count * values.columns, codes_out);
-      std::copy_n(&scales[first * groups], count * groups, scales_out);
-      if (form.kind == CodeKind::kOffset) std::copy_n(&offsets[first * groups], count * groups, offsets_out);
+      std::copy_n(&codes[first * values.columns], count * values.columns, rows.codes);
+      std::copy_n(&scales[first * groups], count * groups, rows.scales);
+      if (form.kind == CodeKind::kOffset) std::copy_n(&offsets[first * groups], count * groups, rows.offsets);
     };
     return source;
   }
 
-  QuantizedSource form;
+  QuantizedForm form;
   Matrix values;
   std::vector<uint8_t> codes;
   std::vector<float> scales;
@@ -170,7 +169,7 @@ TEST_P(QuantizedTest, TheLargestCodesAndTermsDoNotSaturate) {
 
 TEST_P(QuantizedTest, KeepsCodesExactAndSmall) {
   struct Case {
-    QuantizedSource form;
+    QuantizedForm form;
     int scale_bits;
     double stored_bits;
   };

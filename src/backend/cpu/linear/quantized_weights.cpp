@@ -68,6 +68,8 @@ std::optional<GroupFormat> exact_format(std::span<const TensorSource> sources) {
   GroupFormat format{.codes = Codes::kNibbles, .terms = kShortGroupTerms, .offsets = kind == CodeKind::kOffset};
   for (const TensorSource& source : sources) {
     if (!source.quantized || source.quantized->kind != kind) return std::nullopt;
+    const bool one_level = source.quantized->block_size == 0 && !source.quantized->order;
+    if (!one_level || (kind != CodeKind::kSigned && kind != CodeKind::kOffset && kind != CodeKind::kFloat8)) return {};
     const int group_size = source.quantized->group_size;
     ESTAFET_CHECK(group_size > 0 && group_size % kBlockTerms == 0 && source.columns % group_size == 0);
     if (group_size % format.terms != 0) format.terms = kBlockTerms;
@@ -88,7 +90,7 @@ bool CodePacker::pack(const TensorSource& source, int64_t first_row, int count, 
   codes_.resize(count * source.columns);
   scales_.resize(count * row_factors);
   offsets_.resize(scales_.size());
-  source.quantized->read_rows(first_row, count, codes_.data(), scales_.data(), offsets_.data());
+  source.quantized->read_rows(first_row, count, {codes_.data(), scales_.data(), offsets_.data()});
   bool exact = true;
   for (int64_t term = 0; term < source.columns; term += format_.terms, pair += format_.bytes()) {
     const int64_t source_group = term / group_size;

@@ -10,21 +10,6 @@
 
 namespace estafet::cuda {
 
-std::vector<Part> attention_parts(const Attention& attention) {
-  const auto part = [&](const char* name) {
-    return Part{.layer = attention.layer,
-                .name = name,
-                .heads = attention.kv_heads,
-                .tokens_per_row = kCellTokens,
-                .tiled = true,
-                .cell_bytes = int64_t{ceil_div(attention.head_size, kCellBlockElements)} * kCellBlockBytes,
-                .encoding = fmt::format("bfloat16/{}-tile-16x{}", name, attention.head_size),
-                .retention = attention.window > 0 ? Retention::kWindow : Retention::kAll,
-                .window = std::max(attention.window - 1, 0)};
-  };
-  return {part("key"), part("value")};
-}
-
 DeviceCache::DeviceCache(std::span<const PartShare> parts, const PageGeometry& geometry, CommandQueue& queue,
                          HostCopier& copier)
     : layout_(make_layout(parts, geometry)), queue_(queue), copier_(copier) {
@@ -34,21 +19,20 @@ DeviceCache::DeviceCache(std::span<const PartShare> parts, const PageGeometry& g
          layout_.bytes >> 20U, free >> 20U);
   }
   memory_ = Allocation(queue.device(), MemoryKind::kDevice, layout_.bytes);
-  for (const Placement& placement : layout_.placements) layers_[placement.part.layer].push_back(&placement);
 }
 
 void DeviceCache::copy_to_host(std::span<const CopyRun> runs, std::byte* host) const {
-  for (const CopyRun& run : runs) check_bounds({run.source, run.bytes, run.count, run.source_stride});
+  check_sources(layout_, runs);
   copier_.to_host(runs, memory_.as<std::byte>(), host);
 }
 
 void DeviceCache::copy_from_host(std::span<const CopyRun> runs, const std::byte* host) {
-  for (const CopyRun& run : runs) check_bounds({run.destination, run.bytes, run.count, run.destination_stride});
+  check_destinations(layout_, runs);
   copier_.from_host(runs, host, memory_.as<std::byte>());
 }
 
 void DeviceCache::zero(std::span<const ZeroRun> runs) {
-  for (const ZeroRun& run : runs) check_bounds(run);
+  check_destinations(layout_, runs);
   copier_.zero(runs, memory_.as<std::byte>());
 }
 
@@ -57,7 +41,7 @@ void DeviceCache::copy_page(const PageCopy& copy) {
 }
 
 void DeviceCache::stage(std::span<const CopyRun> runs, std::byte* host) {
-  for (const CopyRun& run : runs) check_bounds({run.source, run.bytes, run.count, run.source_stride});
+  check_sources(layout_, runs);
   staged_.push_back({{runs.begin(), runs.end()}, host});
 }
 
@@ -93,13 +77,6 @@ CellGrid DeviceCache::grid(const Placement& placement) const {
           .head_stride = placement.head_stride,
           .rows_per_page = placement.rows_per_page,
           .cell_bytes = static_cast<int32_t>(placement.part.cell_bytes)};
-}
-
-void DeviceCache::check_bounds(const ZeroRun& pieces) const {
-  if (pieces.count == 0) return;
-  const int64_t last = pieces.offset + (pieces.count - 1) * pieces.stride;
-  ESTAFET_CHECK(pieces.bytes >= 0 && std::min(pieces.offset, last) >= 0);
-  ESTAFET_CHECK(std::max(pieces.offset, last) <= layout_.bytes - pieces.bytes);
 }
 
 }  // namespace estafet::cuda

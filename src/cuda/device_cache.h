@@ -1,18 +1,15 @@
 #pragma once
 
-#include <map>
 #include <span>
 #include <vector>
 
-#include "backend/attention.h"
+#include "backend/cache_checks.h"
 #include "backend/cache_memory.h"
+#include "backend/cache_parts.h"
 #include "cuda/command_queue.h"
 #include "cuda/host_copier.h"
 
 namespace estafet::cuda {
-
-// The keys and then the values, in the CPU's encoding, so that the two devices exchange KV and share stored caches.
-std::vector<Part> attention_parts(const Attention& attention);
 
 class DeviceCache final : public CacheMemory {
  public:
@@ -30,7 +27,7 @@ class DeviceCache final : public CacheMemory {
   // Before a step ends: starts what stage() was asked for.
   void finish_staging(HostCopier& copier);
 
-  const Placement& placement(int layer, bool values) const { return *layers_.at(layer).at(values ? 1 : 0); }
+  const Placement& placement(int layer, std::string_view name) const { return parts_.at(layer, name); }
   // Without its tables.
   CellGrid grid(const Placement& placement) const;
 
@@ -40,13 +37,11 @@ class DeviceCache final : public CacheMemory {
     std::byte* host = nullptr;
   };
 
-  void check_bounds(const ZeroRun& pieces) const;
-
   CacheLayout layout_;
   Allocation memory_;
   CommandQueue& queue_;
   HostCopier& copier_;
-  std::map<int, std::vector<const Placement*>> layers_;
+  PartIndex parts_{layout_};
   std::vector<Staged> staged_;
 };
 

@@ -31,7 +31,9 @@ class GpuBackend final : public Backend {
   std::unique_ptr<Rope> load_rope(std::span<const float> inverse_frequencies, float scale) override;
   int64_t weight_bytes() const override { return loader_.loaded_bytes(); }
 
-  std::vector<Part> cache_parts(const Attention& attention) const override { return attention_parts(attention); }
+  std::vector<Part> cache_parts(const Attention& attention) const override {
+    return attention_parts(attention, format_);
+  }
   CacheMemory& allocate_cache(std::span<const PartShare> parts, const PageGeometry& geometry) override;
 
   void plan(const Batch& batch) override;
@@ -63,6 +65,7 @@ class GpuBackend final : public Backend {
   void map_rows(Tensor input, Tensor output, MapRowsArguments arguments);
 
   Capabilities capabilities_ = cuda_capabilities();
+  CacheFormat format_;
   bool graphs_;
   std::shared_ptr<Device> device_;
   CommandQueue queue_{device_};

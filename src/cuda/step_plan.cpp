@@ -32,9 +32,9 @@ void StepPlan::start(const Batch& batch, const DeviceCache* cache) {
   if (cache_ != nullptr) upload_tables(batch);
 }
 
-CellGrid StepPlan::cells(int layer, bool values) const {
+CellGrid StepPlan::cells(int layer, std::string_view name) const {
   ESTAFET_CHECK(cache_ != nullptr);
-  const Placement& placement = cache_->placement(layer, values);
+  const Placement& placement = cache_->placement(layer, name);
   CellGrid grid = cache_->grid(placement);
   grid.tables = tables_[placement.pool];
   return grid;
@@ -47,22 +47,38 @@ void StepPlan::upload_tables(const Batch& batch) {
   std::vector<DeviceRun> patches;
   std::vector<Global<const int32_t>> tables;
   for (int pool = 0; pool < count_of(layout.pools); ++pool) {
+    if (layout.pools[pool].retention == Retention::kState) {
+      upload_states(batch, pool);
+      tables_.emplace_back();
+      continue;
+    }
     SequenceLists& lists = page_lists_[pool];
     lists.start_step();
     tables.clear();
     for (const BatchEntry& entry : batch.entries) {
-      const int needed = ceil_div(entry.position + entry.count, layout.block_size);
-      ESTAFET_CHECK(pool < count_of(entry.tables) && needed <= count_of(entry.tables[pool]));
-      const std::span<const PageId> table = std::span(entry.tables[pool]).first(needed);
-      const int unchecked = lists.known(entry.sequence, entry.kept_pages);
-      for (int index = std::max(unchecked, layout.live_pages(pool, entry.position).begin); index < needed; ++index) {
-        ESTAFET_CHECK(table[index] >= 0 && table[index] < layout.pools[pool].pages);
-      }
+      check_pages(layout, pool, entry, lists.known(entry.sequence, entry.kept_pages));
+      const auto table = std::span(entry.tables[pool]).first(ceil_div(entry.position + entry.count, layout.block_size));
       tables.push_back(lists.update(entry.sequence, table, entry.kept_pages, queue_, patches));
     }
     tables_.push_back(queue_.upload<Global<const int32_t>>(tables, CommandQueue::Upload::kSteady));
   }
   queue_.copy(patches);
+}
+
+// The saves are behind a pointer, so that a step with a snapshot more replays the same graph.
+void StepPlan::upload_states(const Batch& batch, int pool) {
+  std::vector<StateRun> states;
+  states.reserve(all_runs_.size());
+  for (const TokenRun& run : all_runs_) {
+    const BatchEntry& entry = batch.entries[run.entry];
+    check_pages(cache_->layout(), pool, entry);
+    std::vector<SavedState> saves(entry.saves.size());
+    std::ranges::transform(entry.saves, saves.begin(),
+                           [&](const StateSave& save) { return SavedState{save.tokens - run.position, save.page}; });
+    states.push_back({queue_.upload<SavedState>(saves, CommandQueue::Upload::kVarying), count_of(saves), entry.state,
+                      run.row, run.position});
+  }
+  states_ = queue_.upload<StateRun>(states, CommandQueue::Upload::kSteady);
 }
 
 void StepPlan::find_runs(const Batch& batch) {

@@ -5,6 +5,7 @@
 #include "backend/batch.h"
 #include "backend/tensor.h"
 #include "cuda/device_cache.h"
+#include "cuda/kernels/state_run.h"
 #include "cuda/sequence_lists.h"
 
 namespace estafet::cuda {
@@ -34,11 +35,15 @@ class StepPlan {
   Global<const int32_t> positions() const { return positions_; }
   Global<const TokenPlace> places() const { return places_; }
   Global<const int32_t> output_rows() const { return output_rows_; }
-  // One layer's keys or values, with this step's page tables.
-  CellGrid cells(int layer, bool values) const;
+  // Null unless the cache has state parts.
+  Global<const StateRun> states() const { return states_; }
+  // One part of the cache, with this step's page tables.
+  CellGrid cells(int layer, std::string_view name) const;
+  CellGrid cells(int layer, bool values) const { return cells(layer, values ? kValuePart : kKeyPart); }
 
  private:
   void upload_tables(const Batch& batch);
+  void upload_states(const Batch& batch, int pool);
   void find_runs(const Batch& batch);
 
   CommandQueue& queue_;
@@ -52,6 +57,7 @@ class StepPlan {
   Global<const int32_t> positions_;
   Global<const TokenPlace> places_;
   Global<const int32_t> output_rows_;
+  Global<const StateRun> states_;
   // By pool.
   std::vector<SequenceLists> page_lists_;
   std::vector<Global<const Global<const int32_t>>> tables_;

@@ -69,6 +69,16 @@ void load_rows(const Warp& warp) {
   }
 }
 
+void load_columns(const Warp& warp) {
+  for (int lane = 0; lane < kWarpSize; ++lane) {
+    auto* halves = reinterpret_cast<std::byte*>(warp[lane]->words.data());
+    for (int value = 0; value < 8; ++value) {
+      const Coordinate from = place_in_columns(lane, value);
+      std::memcpy(halves + 2 * value, warp[from.row]->row + 2 * from.column, sizeof(uint16_t));
+    }
+  }
+}
+
 void exchange(const Warp& warp) {
   for (int lane = 0; lane < kWarpSize; ++lane) warp[lane]->words[2] = warp[lane ^ warp[lane]->words[1]]->words[0];
 }
@@ -153,6 +163,7 @@ class Scheduler {
       if (stop == Stop::kFinished || stop == Stop::kBlockBarrier) return stop;
       if (stop == Stop::kMultiply) multiply(warp);
       if (stop == Stop::kLoadMatrices) load_rows(warp);
+      if (stop == Stop::kLoadTransposed) load_columns(warp);
       if (stop == Stop::kExchange) exchange(warp);
     }
   }

@@ -16,7 +16,16 @@ namespace estafet::emulator {
 enum class Order : uint8_t { kForward, kBackward, kShuffled };
 
 // Why a thread has stopped.
-enum class Stop : uint8_t { kNone, kFinished, kBlockBarrier, kWarpBarrier, kExchange, kLoadMatrices, kMultiply };
+enum class Stop : uint8_t {
+  kNone,
+  kFinished,
+  kBlockBarrier,
+  kWarpBarrier,
+  kExchange,
+  kLoadMatrices,
+  kLoadTransposed,
+  kMultiply
+};
 
 struct PendingCopy {
   std::byte* destination = nullptr;

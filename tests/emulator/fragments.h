@@ -25,4 +25,9 @@ constexpr Coordinate place_in_sums(int lane, int value) { return {lane / 4 + val
 // For load_matrices: the lane that named the row, and the element in that row.
 constexpr Coordinate place_in_rows(int lane, int value) { return {value / 2 * 8 + lane / 4, lane % 4 * 2 + value % 2}; }
 
+// The same for load_transposed_matrices.
+constexpr Coordinate place_in_columns(int lane, int value) {
+  return {value / 2 * 8 + lane % 4 * 2 + value % 2, lane / 4};
+}
+
 }  // namespace estafet::emulator

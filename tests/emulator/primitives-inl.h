@@ -62,6 +62,14 @@ inline void load_matrices(uint32_t (&fragments)[4], const std::byte* row) {
   std::memcpy(fragments, thread.words.data(), sizeof fragments);
 }
 
+inline void load_transposed_matrices(uint32_t (&fragments)[4], const std::byte* row) {
+  emulator::Thread& thread = *emulator::running.thread;
+  emulator::check_shared(row);
+  thread.row = row;
+  emulator::stop_at(emulator::Stop::kLoadTransposed);
+  std::memcpy(fragments, thread.words.data(), sizeof fragments);
+}
+
 inline void multiply_add(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
   emulator::Thread& thread = *emulator::running.thread;
   thread.words = {a[0], a[1], a[2], a[3], b0, b1};

@@ -75,7 +75,7 @@ class CpuBackend final : public Backend {
   int64_t weight_bytes() const override { return loader_.allocated_bytes(); }
 
   std::vector<Part> cache_parts(const Attention& attention) const override {
-    return attention_parts(attention, machine_);
+    return attention_parts(attention, {machine_.dtype, machine_.float8_cache});
   }
 
   CacheMemory& allocate_cache(std::span<const PartShare> parts, const PageGeometry& geometry) override {

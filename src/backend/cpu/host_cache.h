@@ -1,11 +1,10 @@
 #pragma once
 
-#include <map>
 #include <span>
 #include <string_view>
-#include <vector>
 
 #include "backend/batch.h"
+#include "backend/cache_checks.h"
 #include "backend/cache_memory.h"
 #include "cache/paged_memory.h"
 
@@ -41,16 +40,14 @@ class HostCache final : public CacheMemory {
   void stage(std::span<const CopyRun> runs, std::byte* host) override { copy_to_host(runs, host); }
   void discard(int pool, Range pages) override { memory_.discard(pool, pages); }
 
-  PartCells cells(int layer, std::string_view name) const;
+  PartCells cells(int layer, std::string_view name) const { return {memory_.data(), &parts_.at(layer, name)}; }
   // Aborts unless the entry has every page that a step will touch.
   void check_pages(const BatchEntry& entry) const;
 
  private:
-  void check_bounds(const ZeroRun& pieces) const;
-
   CacheLayout layout_;
   PagedMemory memory_;
-  std::map<int, std::vector<const Placement*>> layers_;
+  PartIndex parts_{layout_};
 };
 
 }  // namespace estafet::cpu

@@ -23,6 +23,8 @@ ESTAFET_DEVICE uint32_t exchange_lanes(uint32_t value, int mask);
 // Four 8 x 8 matrices of 16-bit elements. Lane l names row l % 8 of matrix l / 8, in shared memory, and receives from
 // each matrix elements 2 * (l % 4) and the next of row l / 4.
 ESTAFET_DEVICE void load_matrices(uint32_t (&fragments)[4], const std::byte* row);
+// The same, but a lane receives element l / 4 of rows 2 * (l % 4) and the next.
+ESTAFET_DEVICE void load_transposed_matrices(uint32_t (&fragments)[4], const std::byte* row);
 // sums += a * b, of bfloat16 pairs. With g = lane / 4 and c = 2 * (lane % 4), a lane holds two neighbours from:
 //   a:    (g, c), (g + 8, c), (g, c + 8), (g + 8, c + 8), as (row, term)
 //   b:    (c, g), (c + 8, g), as (term, column)

@@ -36,6 +36,13 @@ ESTAFET_DEVICE void load_matrices(uint32_t (&fragments)[4], const std::byte* row
                : "memory");
 }
 
+ESTAFET_DEVICE void load_transposed_matrices(uint32_t (&fragments)[4], const std::byte* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(fragments[0]), "=r"(fragments[1]), "=r"(fragments[2]), "=r"(fragments[3])
+               : "r"(shared_address(row))
+               : "memory");
+}
+
 ESTAFET_DEVICE void multiply_add(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
   asm volatile(
       "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "

@@ -33,10 +33,13 @@ TEST(Fragments, AreThoseOfCuteForTheMatrixInstruction) {
 // CuTe maps both sides of a copy, bit by bit, to one numbering.
 TEST(Fragments, AreThoseOfCuteForLoadingMatrices) {
   using Load = cute::Copy_Traits<cute::SM75_U32x4_LDSM_N>;
+  using Transposed = cute::Copy_Traits<cute::SM75_U16x8_LDSM_T>;
   for (int lane = 0; lane < cuda::kWarpSize; ++lane) {
     for (int value = 0; value < 8; ++value) {
       const Coordinate source = place_in_rows(lane, value);
       EXPECT_EQ(Load::DstLayout{}(lane, 16 * value), Load::SrcLayout{}(source.row, 16 * source.column));
+      const Coordinate across = place_in_columns(lane, value);
+      EXPECT_EQ(Transposed::DstLayout{}(lane, 16 * value), Transposed::SrcLayout{}(across.row, 16 * across.column));
     }
   }
 }

@@ -3,23 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <string_view>
 
 #include "base/error.h"
 
 namespace estafet::cpu {
 namespace {
 
-constexpr std::string_view kKeyPart = "key";
-constexpr std::string_view kValuePart = "value";
-constexpr std::string_view kIndexPart = "index_key";
-
 static_assert(kTileTokens == kPanelColumns && kTileTokens == kBlockTerms);
-
-int64_t cell_bytes_of(int head_size, DType dtype, bool float8) {
-  const int blocks = ceil_div(head_size, kBlockTerms);
-  return float8 ? float8_cell_bytes(blocks) : blocks * block_bytes(dtype);
-}
 
 // `count` elements of a head, from `first` on, for the tile's token `token`.
 struct HeadPiece {
@@ -105,29 +95,9 @@ void write_parts(Machine& machine, const Step& step, std::span<const PartUpdate>
 
 }  // namespace
 
-std::vector<Part> attention_parts(const Attention& attention, const Machine& machine) {
-  ESTAFET_CHECK(attention.head_size > 0 && attention.head_size % 2 == 0 && attention.index.head_size % 2 == 0);
-  ESTAFET_CHECK(attention.kv_heads > 0 && attention.heads > 0 && attention.heads % attention.kv_heads == 0);
-  const auto part = [&](std::string_view name, int heads, int size, bool float8) {
-    return Part{.layer = attention.layer,
-                .name = std::string(name),
-                .heads = heads,
-                .tokens_per_row = kTileTokens,
-                .tiled = true,
-                .cell_bytes = cell_bytes_of(size, machine.dtype, float8),
-                .encoding = fmt::format("{}/{}-tile-16x{}", float8 ? "fp8_e4m3" : name_of(machine.dtype), name, size),
-                .retention = attention.window > 0 ? Retention::kWindow : Retention::kAll,
-                .window = std::max(attention.window - 1, 0)};
-  };
-  std::vector<Part> parts{part(kKeyPart, attention.kv_heads, attention.head_size, machine.float8_cache),
-                          part(kValuePart, attention.kv_heads, attention.head_size, machine.float8_cache)};
-  if (attention.index.head_size > 0) parts.push_back(part(kIndexPart, 1, attention.index.head_size, /*float8=*/false));
-  return parts;
-}
-
 LayerCells attention_cells(const HostCache& cache, const Attention& attention, const Machine& machine) {
   const LayerCells cells{cache.cells(attention.layer, kKeyPart), cache.cells(attention.layer, kValuePart)};
-  const int64_t cell_bytes = cell_bytes_of(attention.head_size, machine.dtype, machine.float8_cache);
+  const int64_t cell_bytes = tile_cell_bytes(attention.head_size, {machine.dtype, machine.float8_cache});
   for (const PartCells& part : {cells.keys, cells.values}) {
     ESTAFET_CHECK(part.heads() == attention.kv_heads && part.cell_bytes() == cell_bytes);
   }

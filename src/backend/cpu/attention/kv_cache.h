@@ -1,8 +1,7 @@
 #pragma once
 
-#include <vector>
-
 #include "backend/backend.h"
+#include "backend/cache_parts.h"
 #include "backend/cpu/host_cache.h"
 #include "backend/cpu/machine/machine.h"
 #include "backend/cpu/step.h"
@@ -11,9 +10,7 @@ namespace estafet::cpu {
 
 // A key cell is one panel whose columns are 16 tokens. A value cell is a block of 16 tokens for each 16 of the
 // head's elements. Both are padded with zeros to a head size that is a multiple of 16. float8_cell.h has their 8-bit
-// form. Index keys are cells like keys, but never 8-bit, as a small error in one would pick another block.
-std::vector<Part> attention_parts(const Attention& attention, const Machine& machine);
-
+// form.
 struct LayerCells {
   PartCells keys;
   PartCells values;

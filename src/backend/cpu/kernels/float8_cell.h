@@ -17,8 +17,6 @@ inline constexpr int kFloat8BlockBytes = kBlockTerms * kPanelColumns;
 
 enum class CellKind : uint8_t { kKey, kValue };
 
-constexpr int64_t float8_cell_bytes(int blocks) { return int64_t{blocks} * kFloat8BlockBytes + kLineBytes; }
-
 // Rounds one token's head to the nearest codes, under the power of two that brings its largest magnitude between 128
 // and 256. Infinities and NaN saturate.
 void write_float8_head(std::byte* cell, CellKind kind, int token, const float* head, int size);

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backend/cache_parts.h"
 #include "backend/cpu/kernels/quantized_kernels.h"
 #include "base/dtype.h"
 
@@ -19,8 +20,6 @@ struct RowsToPack {
   std::byte* panels = nullptr;
   int64_t block_stride = 0;  // bytes
 };
-
-inline constexpr int kPooledColumns = 64;
 
 // For each of some columns, a softmax over tokens that is not yet normalised. Its scores are in base 2.
 struct RunningPool {

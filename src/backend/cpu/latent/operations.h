@@ -13,7 +13,6 @@ namespace estafet::cpu::latent {
 
 void attend(Context& context, const RowKernels& kernels, const LatentAttention& attention, Rows rows, Tensor queries,
             Tensor output);
-Part describe_state(const Pooling& pooling);
 void pool(Context& context, const RowKernels& kernels, const Pooling& pooling, Tensor values, Tensor gates);
 void project_heads(Context& context, std::span<const std::unique_ptr<Linear>> matrices, Tensor input, Tensor output);
 void select(Context& context, const RowKernels& kernels, const LatentPart& keys, Rows rows, Tensor queries,

@@ -13,11 +13,13 @@ class CpuLatentOps final : public LatentOps {
   explicit CpuLatentOps(Context& context)
       : context_(context), kernels_(latent::row_kernels(context.machine.instructions.width)) {}
 
-  Part cache_part(const LatentPart& part) const override { return latent::describe_part(context_.machine, part); }
+  Part cache_part(const LatentPart& part) const override {
+    return row_part(part, {context_.machine.dtype, context_.machine.float8_cache});
+  }
 
   void write(const LatentPart& part, Tensor values) override { latent::write_rows(context_, part, values); }
 
-  Part cache_part(const Pooling& pooling) const override { return latent::describe_state(pooling); }
+  Part cache_part(const Pooling& pooling) const override { return state_part(pooling); }
 
   void pool(const Pooling& pooling, Tensor values, Tensor gates) override {
     latent::pool(context_, kernels_, pooling, values, gates);

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <string>
 #include <vector>
 
 #include "backend/cpu/host_values.h"
@@ -17,7 +16,6 @@ namespace {
 
 constexpr int kPoolFloats = sizeof(RunningPool) / sizeof(float);
 
-std::string state_name(const Pooling& pooling) { return std::string(pooling.part.name) + "-pool"; }
 int strips_of(const Pooling& pooling) { return ceil_div(pooling.part.size, kPooledColumns); }
 
 struct Pooler {
@@ -65,20 +63,12 @@ void rotate_finished(Context& context, const Pooling& pooling, Tensor finished) 
 
 }  // namespace
 
-Part describe_state(const Pooling& pooling) {
-  return {.layer = pooling.part.layer,
-          .name = state_name(pooling),
-          .cell_bytes = int64_t{sizeof(RunningPool)} * pooling.spans() * strips_of(pooling),
-          .encoding = fmt::format("float32/pools-{}x{}-strips-{}", pooling.spans(), pooling.part.size, kPooledColumns),
-          .retention = Retention::kState};
-}
-
 void pool(Context& context, const RowKernels& kernels, const Pooling& pooling, Tensor values, Tensor gates) {
   const int size = pooling.part.size;
   ESTAFET_CHECK(values.rows == count_of(context.step.tokens) && values.columns == pooling.spans() * size);
   ESTAFET_CHECK(gates.columns == (pooling.biases != nullptr ? values.columns : 0) &&
                 pooling.rotation.head_size == size);
-  const PartCells cells = context.cache().cells(pooling.part.layer, state_name(pooling));
+  const PartCells cells = context.cache().cells(pooling.part.layer, state_part(pooling).name);
   const Tensor finished{context.scratch.reserve<float>(int64_t{values.rows} * size), DType::kFloat32, values.rows, size,
                         size};
   const Pooler pooler{kernels, pooling, values, gates, finished};

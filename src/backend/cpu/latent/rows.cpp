@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <string>
 
 #include "backend/cpu/kernels/float8_cell.h"
 #include "base/error.h"
@@ -23,18 +22,6 @@ void write_row(const Machine& machine, const RowFormat& format, const float* val
 }
 
 }  // namespace
-
-Part describe_part(const Machine& machine, const LatentPart& part) {
-  ESTAFET_CHECK(part.size > 0 && (part.window == 0 || part.tokens_per_row == 1));
-  const RowFormat format(machine, part.size);
-  return {.layer = part.layer,
-          .name = std::string(part.name),
-          .tokens_per_row = part.tokens_per_row,
-          .cell_bytes = format.cell_bytes(),
-          .encoding = fmt::format("{}/row-{}", format.float8 ? "fp8_e4m3" : name_of(format.dtype), part.size),
-          .retention = part.window > 0 ? Retention::kWindow : Retention::kAll,
-          .window = std::max(part.window - 1, 0)};
-}
 
 PartCells cells_of(const Context& context, const LatentPart& part) {
   const PartCells cells = context.cache().cells(part.layer, part.name);

@@ -24,7 +24,6 @@ struct RowFormat {
   int blocks;
 };
 
-Part describe_part(const Machine& machine, const LatentPart& part);
 PartCells cells_of(const Context& context, const LatentPart& part);
 void write_rows(Context& context, const LatentPart& part, Tensor values);
 

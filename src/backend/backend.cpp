@@ -32,7 +32,7 @@ HiddenOps& Backend::hidden() const { refuse_operations(*this, "a drafter's hidde
 CollectiveOps& Backend::collectives() const { refuse_operations(*this, "a model that is divided among ranks"); }
 std::span<const TokenId> Backend::step_tokens() { refuse_operations(*this, "token ids on the host"); }
 
-void Backend::look_up(const Linear& /*table*/, Range /*held*/, std::span<const TokenId> /*ids*/, Tensor /*output*/) {
+void Backend::look_up(const Linear& /*table*/, Range /*held*/, Tensor /*ids*/, Tensor /*output*/) {
   refuse_operations(*this, "n-gram embeddings");
 }
 

@@ -132,9 +132,10 @@ class Backend : public StepQueue {
   virtual HyperOps& hyper() const;
   virtual HiddenOps& hidden() const;
   virtual CollectiveOps& collectives() const;
-  // With collectives or hyper-connections: the step's tokens without placeholders, and embed() for any ids.
+  // With collectives: the step's tokens without placeholders.
   virtual std::span<const TokenId> step_tokens();
-  virtual void look_up(const Linear& table, Range held, std::span<const TokenId> ids, Tensor output);
+  // With hyper-connections: embed() for the int32 in the one row of `ids`.
+  virtual void look_up(const Linear& table, Range held, Tensor ids, Tensor output);
 };
 
 }  // namespace estafet

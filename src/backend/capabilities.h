@@ -32,6 +32,11 @@ struct Capabilities {
   DType product_input = DType::kFloat32;  // of the buffers that only feed a product
   int logit_rows = 32;                    // the most rows in one call of Backend::sample(), which bounds their memory
   bool asynchronous = false;              // operations return before they have run, so steps are worth overlapping
+  // The most elements that its kernels take, or 0 for no limit.
+  int most_latent_elements = 0;        // of a cached row
+  int most_latent_value_elements = 0;  // of the part of that row which is its value
+  int most_index_elements = 0;         // of a head of an indexer, or of attention over the blocks that it picks
+  int most_state_key_elements = 0;     // of a recurrence's key
   // What it cannot run of an attention layer, such as "attention heads of 80 elements". Empty if it runs the layer.
   std::function<std::string(const Attention&)> attention_refusal;
 };

@@ -1,6 +1,10 @@
 #pragma once
 
+#include <span>
+
+#include "backend/ngram_hash.h"
 #include "backend/tensor.h"
+#include "base/types.h"
 
 namespace estafet {
 
@@ -29,6 +33,12 @@ class HyperOps {
   virtual void inject(Tensor result, Tensor gates, Tensor mixing, Tensor strands) = 0;
   // Replaces each strand of `keys` by the value times sigmoid(s / sqrt(|s|)), where s is key . query / sqrt(size).
   virtual void gate_by_agreement(Tensor value, Tensor queries, Tensor keys) = 0;
+
+  // For n-gram embeddings. Every column of a token's row becomes its id less `origin`.
+  virtual void repeat_tokens(TokenId origin, Tensor output) = 0;
+  // `recent` has a row for each token, as NgramHash reads it. `ids` is int32, with a row for each head and a column for
+  // each token.
+  virtual void hash_ngrams(std::span<const NgramHash> heads, Tensor recent, Tensor ids) = 0;
 };
 
 }  // namespace estafet

@@ -103,11 +103,14 @@ class CpuBackend final : public Backend {
     copy_tensor(machine_, packed_like(output, const_cast<void*>(host)), output);
   }
 
-  void embed(const Linear& table, Range held, Tensor output) override { look_up(table, held, step_.tokens, output); }
+  void embed(const Linear& table, Range held, Tensor output) override {
+    look_up(table, held, {step_.tokens.data(), DType::kInt32, 1, count_of(step_.tokens)}, output);
+  }
 
   std::span<const TokenId> step_tokens() override { return step_.tokens; }
 
-  void look_up(const Linear& table, Range held, std::span<const TokenId> ids, Tensor output) override {
+  void look_up(const Linear& table, Range held, Tensor id_row, Tensor output) override {
+    const std::span ids(id_row.row<TokenId>(0), id_row.columns);
     const std::vector<PackedMatrix>& parts = static_cast<const PackedLinear&>(table).parts;
     ESTAFET_CHECK(parts.size() == 1);
     const PackedMatrix& packed = parts.front();

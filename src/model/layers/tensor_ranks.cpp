@@ -29,11 +29,6 @@ void TensorRanks::embed(const Linear& table, int table_rows, Tensor output) cons
   if (place_.count > 1) gather_looked_up(table_rows, backend_.step_tokens(), output);
 }
 
-void TensorRanks::look_up(const Linear& table, int table_rows, std::span<const TokenId> ids, Tensor output) const {
-  backend_.look_up(table, place_.share_of(table_rows), ids, output);
-  if (place_.count > 1) gather_looked_up(table_rows, ids, output);
-}
-
 void TensorRanks::gather(Tensor whole, Tensor (*share_of)(Place, Tensor)) const {
   if (place_.count == 1 || whole.rows == 0) return;
   std::vector<Tensor> shares(place_.count);

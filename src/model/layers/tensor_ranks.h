@@ -21,9 +21,8 @@ class TensorRanks {
   Tensor own_rows(Tensor whole) const;
   void gather_rows(Tensor whole) const;
 
-  // These look up the step's tokens, or `ids`, in a table of which each rank holds its share of `table_rows`.
+  // Looks up the step's tokens in a table of which each rank holds its share of `table_rows`.
   void embed(const Linear& table, int table_rows, Tensor output) const;
-  void look_up(const Linear& table, int table_rows, std::span<const TokenId> ids, Tensor output) const;
 
  private:
   void gather(Tensor whole, Tensor (*share_of)(Place, Tensor)) const;

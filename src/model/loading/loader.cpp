@@ -52,6 +52,11 @@ void Loader::require(bool Capabilities::* group, std::string_view what) const {
   if (record_->device != nullptr && !(record_->device->*group)) refuse(what);
 }
 
+void Loader::require_at_most(int Capabilities::* limit, int elements, std::string_view what) const {
+  const int most = record_->device != nullptr ? record_->device->*limit : 0;
+  if (most > 0 && elements > most) refuse(fmt::format("{} of {} elements (over {})", what, elements, most));
+}
+
 void Loader::require_attention(const Attention& attention) const {
   if (record_->device == nullptr || !record_->device->attention_refusal) return;
   if (const std::string what = record_->device->attention_refusal(attention); !what.empty()) refuse(what);

@@ -73,6 +73,7 @@ class Loader {
 
   // These throw kUnsupported, naming `what` or the layer's fault, unless the device runs it.
   void require(bool Capabilities::* group, std::string_view what) const;
+  void require_at_most(int Capabilities::* limit, int elements, std::string_view what) const;
   void require_attention(const Attention& attention) const;
 
   // Made-up weights have every name.

@@ -60,7 +60,7 @@ class DummyModel {
   std::vector<float> table_row(const std::string& name, TokenId token) const {
     const auto table = backend_->load_linear({.weights = {weights_->tensor(name, std::array<int64_t, 2>{1000, 64})}});
     std::vector<float> row(64);
-    backend_->look_up(*table, {0, 1000}, {&token, 1}, {row.data(), DType::kFloat32, 1, 64, 64});
+    backend_->look_up(*table, {0, 1000}, {&token, DType::kInt32, 1, 1}, {row.data(), DType::kFloat32, 1, 64, 64});
     return row;
   }
 

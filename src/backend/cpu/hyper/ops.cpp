@@ -54,7 +54,8 @@ void mix_strands(const Kernels& kernels, const float* mixing, int count, int64_t
 
 class CpuHyperOps final : public HyperOps {
  public:
-  explicit CpuHyperOps(Machine& machine) : pool_(machine.pool), kernels_(machine.kernels()) {}
+  explicit CpuHyperOps(Context& context)
+      : step_(context.step), pool_(context.machine.pool), kernels_(context.machine.kernels()) {}
 
   void weigh(const HyperForm& form, const Values& scales, const Values& biases, Tensor logits) override {
     const int count = form.strands;
@@ -111,13 +112,28 @@ class CpuHyperOps final : public HyperOps {
     });
   }
 
+  void repeat_tokens(TokenId origin, Tensor output) override {
+    ESTAFET_CHECK(output.rows == count_of(step_.tokens));
+    for (int row = 0; row < output.rows; ++row) {
+      std::fill_n(output.row(row), output.columns, static_cast<float>(step_.tokens[row] - origin));
+    }
+  }
+
+  void hash_ngrams(std::span<const NgramHash> heads, Tensor recent, Tensor ids) override {
+    ESTAFET_CHECK(ids.dtype == DType::kInt32 && ids.rows == count_of(heads) && ids.columns == recent.rows);
+    for (int head = 0; head < ids.rows; ++head) {
+      for (int row = 0; row < recent.rows; ++row) ids.row<int32_t>(head)[row] = heads[head].row_of(recent.row(row));
+    }
+  }
+
  private:
+  const Step& step_;
   ThreadPool& pool_;
   const Kernels& kernels_;
 };
 
 }  // namespace
 
-std::unique_ptr<HyperOps> make_hyper_ops(Context& context) { return std::make_unique<CpuHyperOps>(context.machine); }
+std::unique_ptr<HyperOps> make_hyper_ops(Context& context) { return std::make_unique<CpuHyperOps>(context); }
 
 }  // namespace estafet::cpu

@@ -20,6 +20,7 @@ class CompressedAttention final : public Mixer {
       : spec_(spec), own_(loader.own_heads(spec.heads, "attention heads")), rope_(loader.rope(spec.rope)) {
     const int size = spec.head_size;
     loader.require(&Capabilities::latent, "compressed attention");
+    loader.require_at_most(&Capabilities::most_latent_value_elements, size, "attention heads");
     loader.record(spec.heads, spec.window);
     add_cost(loader, 1, spec.window);
     const std::string query_norm = loader.spelling({"q_a_norm", "q_norm"});

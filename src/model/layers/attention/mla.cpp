@@ -17,6 +17,8 @@ class Mla final : public Mixer {
         own_(loader.own_heads(spec.heads, "attention heads")),
         part_{layer, "latent", spec.latent_size + spec.shared_key_size} {
     loader.require(&Capabilities::latent, "latent attention");
+    loader.require_at_most(&Capabilities::most_latent_value_elements, spec.latent_size, "latents");
+    loader.require_at_most(&Capabilities::most_latent_elements, part_.size, "latent keys");
     loader.record(spec.heads, spec.own_key_size, spec.scale, spec.interleaved, spec.borrows_selection,
                   spec.attends_to_tail);
     loader.cost().contexts.push_back({static_cast<double>(spec.heads) * (part_.size + spec.latent_size),

@@ -1,5 +1,6 @@
 #include "model/layers/attention/sparse_attention.h"
 
+#include <algorithm>
 #include <string>
 #include <utility>
 
@@ -130,6 +131,8 @@ std::unique_ptr<SparseAttention> load_sparse_attention(const Loader& loader, con
                                                        int layer) {
   if (spec.index.head_size == 0 && !spec.group_index) return nullptr;
   loader.require(&Capabilities::sparse, "sparse attention");
+  loader.require_at_most(&Capabilities::most_index_elements, std::max(spec.index.head_size, spec.head_size),
+                         "sparse attention heads");
   if (spec.index.head_size > 0) return std::make_unique<BlockSparse>(loader, spec, own_kv_heads);
   return std::make_unique<GroupSparse>(
       load_mean_indexer(loader.under("indexer"), *spec.group_index, spec.head_norms.value(), rope, layer),

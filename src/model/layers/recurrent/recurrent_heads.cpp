@@ -17,6 +17,7 @@ RecurrentHeads::RecurrentHeads(const Loader& loader, const Recurrence& whole, co
       log_rates_(loader.values(sources.log_rates)),
       step_biases_(loader.values(sources.step_biases)) {
   const OwnHeads own(loader, whole);
+  loader.require_at_most(&Capabilities::most_state_key_elements, whole.key_size, "recurrent keys");
   shape_.heads = own.heads.size();
   shape_.key_heads = own.key_heads.size();
   state_ = {state_part(whole), own.heads};

@@ -1,7 +1,6 @@
 #include "model/layers/residual/ngram_embedding.h"
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
 #include <numeric>
 #include <string>
@@ -44,8 +43,16 @@ NgramEmbedding::NgramEmbedding(const Loader& loader, NgramSpec spec, int layer)
   loader.record(spec_.end_token);
   for (const int64_t multiplier : spec_.multipliers) loader.record(multiplier);
   for (const int64_t rows : spec_.head_rows) loader.record(rows);
-  const Range own = loader.own_rows("ngram_embedding", spec_.table_rows).rows.front();
-  table_ = loader.used_by(0).linear({.weights = {slice_rows(find_ngram_table(loader, spec_), own)}, .sensitive = {0}});
+  const Range columns = loader.sharding().tensor.share_of(spec_.size());
+  first_head_ = columns.begin / spec_.head_size;
+  hashes_.resize(std::max(ceil_div(columns.end, spec_.head_size) - first_head_, 1));
+  held_ = {spec_.table_rows, 0};
+  for (int index = 0; index < count_of(hashes_); ++index) {
+    const NgramHash& hash = hashes_[index] = hash_of(first_head_ + index);
+    held_ = {std::min(held_.begin, hash.first_row), std::max(held_.end, hash.first_row + hash.rows)};
+  }
+  table_ =
+      loader.used_by(0).linear({.weights = {slice_rows(find_ngram_table(loader, spec_), held_)}, .sensitive = {0}});
 }
 
 // What a checkpoint stores replaces what its configuration gives.
@@ -65,47 +72,33 @@ void NgramEmbedding::read_stored_hashing(const Loader& loader) {
   }
 }
 
-Tensor NgramEmbedding::run(Pass& pass) const {
-  const std::vector<float> recent = recent_tokens(pass);
-  std::vector<TokenId> rows(pass.backend().step_tokens().size());
-  const Tensor output = pass.buffer(count_of(rows), spec_.size());
-  for (int head = 0; head < count_of(first_rows_); ++head) {
-    for (size_t token = 0; token < rows.size(); ++token) {
-      rows[token] = row_of(std::span(recent).subspan(token * spec_.longest, spec_.longest), head);
-    }
-    pass.ranks().look_up(*table_, spec_.table_rows, rows,
-                         output.slice_columns(head * spec_.head_size, spec_.head_size));
+NgramHash NgramEmbedding::hash_of(int head) const {
+  static_assert(kMaxTaps <= kLongestNgram);
+  NgramHash hash{.length = 2 + head / (count_of(first_rows_) / (spec_.longest - 1)),
+                 .end_token = spec_.end_token,
+                 .first_row = static_cast<int32_t>(first_rows_[head]),
+                 .rows = static_cast<int32_t>(spec_.head_rows[head])};
+  std::ranges::copy(spec_.multipliers, hash.multipliers);
+  return hash;
+}
+
+// The end token's id is subtracted from each token's, so that the zeros of an empty state read as end tokens. Floats
+// hold the ids exactly.
+Tensor NgramEmbedding::run(Pass& pass, int tokens) const {
+  Backend& backend = pass.backend();
+  const Tensor repeated = pass.buffer(tokens, spec_.longest);
+  const Tensor recent = pass.buffer(tokens, spec_.longest);
+  const Tensor ids = pass.buffer(count_of(hashes_), tokens, DType::kInt32);
+  const Tensor output = pass.buffer(tokens, spec_.size());
+  backend.hyper().repeat_tokens(spec_.end_token, repeated);
+  history_.run(pass, repeated, recent);
+  backend.hyper().hash_ngrams(hashes_, recent, ids);
+  for (int index = 0; index < ids.rows; ++index) {
+    backend.look_up(*table_, held_, ids.slice_rows(index, 1),
+                    output.slice_columns((first_head_ + index) * spec_.head_size, spec_.head_size));
   }
+  pass.ranks().gather_columns(output);
   return output;
-}
-
-// For each token, its id and the ids before it. The end token's id is subtracted from each, so that the zeros of an
-// empty state read as end tokens. Floats hold the ids exactly.
-std::vector<float> NgramEmbedding::recent_tokens(Pass& pass) const {
-  const std::span<const TokenId> tokens = pass.backend().step_tokens();
-  std::vector<float> values;
-  values.reserve(tokens.size() * spec_.longest);
-  for (const TokenId token : tokens) {
-    values.insert(values.end(), spec_.longest, static_cast<float>(token - spec_.end_token));
-  }
-  const Tensor repeated = pass.buffer(count_of(tokens), spec_.longest);
-  const Tensor delayed = pass.buffer(count_of(tokens), spec_.longest);
-  pass.backend().upload(values.data(), repeated);
-  history_.run(pass, repeated, delayed);
-  pass.backend().download(delayed, values.data());
-  return values;
-}
-
-TokenId NgramEmbedding::row_of(std::span<const float> recent, int head) const {
-  const int length = 2 + head / (count_of(first_rows_) / (spec_.longest - 1));
-  uint64_t hash = 0;
-  bool ended = false;
-  for (int back = 0; back < length; ++back) {
-    ended = ended || (back > 0 && recent[back] == 0);
-    const auto token = static_cast<uint64_t>(spec_.end_token + (ended ? 0 : std::lround(recent[back])));
-    hash ^= token * static_cast<uint64_t>(spec_.multipliers[back]);
-  }
-  return static_cast<TokenId>(first_rows_[head] + hash % static_cast<uint64_t>(spec_.head_rows[head]));
 }
 
 }  // namespace estafet

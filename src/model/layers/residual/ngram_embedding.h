@@ -2,9 +2,9 @@
 
 #include <cstdint>
 #include <memory>
-#include <span>
 #include <vector>
 
+#include "backend/hyper_ops.h"
 #include "model/layers/recurrent/convolution.h"
 
 namespace estafet {
@@ -30,17 +30,20 @@ class NgramEmbedding {
 
   const PartShare& cache_part() const { return history_.cache_part(); }
   // For all of the step's tokens, with the heads side by side.
-  Tensor run(Pass& pass) const;
+  Tensor run(Pass& pass, int tokens) const;
 
  private:
   void read_stored_hashing(const Loader& loader);
-  std::vector<float> recent_tokens(Pass& pass) const;
-  TokenId row_of(std::span<const float> recent, int head) const;
+  NgramHash hash_of(int head) const;
 
   NgramSpec spec_;
   std::vector<int64_t> first_rows_;  // by head
   CausalConvolution history_;
-  std::unique_ptr<Linear> table_;  // this rank's share of the rows
+  // A rank has the heads that reach into its share of the columns, so no token decides which rank holds a row.
+  int first_head_ = 0;
+  std::vector<NgramHash> hashes_;
+  Range held_;  // rows of the table
+  std::unique_ptr<Linear> table_;
 };
 
 }  // namespace estafet

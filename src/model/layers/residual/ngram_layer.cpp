@@ -31,7 +31,7 @@ class NgramLayer final : public Layer {
 
   Tensor write_cache(Pass& pass, Tensor residual) const override {
     Backend& backend = pass.backend();
-    const Tensor embedded = embedding_.run(pass);
+    const Tensor embedded = embedding_.run(pass, residual.rows);
     const Tensor wide = pass.buffer(residual.rows, strands_.width());
     const Tensor value = pass.buffer(residual.rows, strands_.size);
     key_.run(pass, {embedded}, {wide});

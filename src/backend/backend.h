@@ -113,7 +113,8 @@ class Backend : public StepQueue {
   virtual void sample(Tensor logits, std::span<const SampleRow> rows) = 0;
 
   // Capabilities tells which of these a device has. They fail unless they are overridden.
-  // Of the other kinds; `biases` is null for kLayer. It serves linear(), and normalize() without `accumulate`.
+  // Of the other kinds. `biases` is null for kLayer, and the form's scale multiplies them too. The norm serves
+  // linear(), and normalize() without `accumulate`.
   virtual std::unique_ptr<Norm> load_layer_norm(const TensorSource& weight, const TensorSource* biases,
                                                 const NormForm& form);
   // Replaces each value x with cap * tanh(x / cap).

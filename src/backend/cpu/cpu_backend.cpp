@@ -62,6 +62,15 @@ class CpuBackend final : public Backend {
     return loader_.load_norm(weight, form);
   }
 
+  std::unique_ptr<Norm> load_layer_norm(const TensorSource& weight, const TensorSource* biases,
+                                        const NormForm& form) override {
+    std::unique_ptr<NormWeights> norm = loader_.load_norm(weight, form);
+    norm->centered = true;
+    if (biases != nullptr) norm->biases = loader_.load_norm(*biases, {.scale = form.scale})->gains;
+    ESTAFET_CHECK(biases == nullptr || norm->biases.size() == norm->gains.size());
+    return norm;
+  }
+
   std::unique_ptr<Values> load_values(const TensorSource& source) override { return WeightLoader::load_values(source); }
 
   std::unique_ptr<Rope> load_rope(std::span<const float> inverse_frequencies, float scale) override {
@@ -121,8 +130,16 @@ class CpuBackend final : public Backend {
   }
 
   void linear(const Linear& weights, Tensor input, Tensor output, const LinearOptions& options) override {
-    run_linear(machine_, context_.scratch, static_cast<const PackedLinear&>(weights),
-               static_cast<const NormWeights*>(options.input_norm), input, output, options.accumulate);
+    const auto* norm = static_cast<const NormWeights*>(options.input_norm);
+    if (norm != nullptr && norm->centered) {
+      // Packing applies only an RMS norm.
+      const Tensor normed = packed_like(input, normed_input_.reserve<float>(int64_t{input.rows} * input.columns));
+      run_normalize(machine_, *norm, input, normed, /*accumulate=*/false);
+      input = normed;
+      norm = nullptr;
+    }
+    run_linear(machine_, context_.scratch, static_cast<const PackedLinear&>(weights), norm, input, output,
+               options.accumulate);
   }
 
   void normalize(const Norm& norm, Tensor input, Tensor output, bool accumulate) override {
@@ -134,6 +151,14 @@ class CpuBackend final : public Backend {
   }
 
   void multiply_by_sigmoid(Tensor gates, Tensor values) override { run_sigmoid_gate(machine_, gates, values); }
+
+  void softcap(float cap, Tensor values) override { run_softcap(machine_, cap, values); }
+
+  void multiply(Tensor factors, Tensor values) override { run_multiply(machine_, factors, values); }
+
+  void add_positions(const Values& table, Tensor hidden) override {
+    run_add_positions(machine_, floats_of(table), step_.positions, hidden);
+  }
 
   void rotate(const Rotation& rotation, Tensor heads) override { rotator_.rotate(machine_, rotation, heads); }
 
@@ -191,6 +216,7 @@ class CpuBackend final : public Backend {
   WeightLoader loader_{machine_};
   Rotator rotator_;
   std::map<int, Scratch> buffers_;
+  Scratch normed_input_;
   std::vector<Sample> samples_;
   std::vector<TokenId> previous_tokens_;  // of the previous step's samples
   std::unique_ptr<ExpertOps> experts_ = make_expert_ops(context_);
@@ -218,7 +244,14 @@ estafet::Capabilities estafet::cpu_capabilities() {
           .recurrent = true,
           .sparse = true,
           .hyper_connections = true,
-          .collectives = true};
+          .collectives = true,
+          .sinks = true,
+          .softcapping = true,
+          .chunked_attention = true,
+          .temperature = true,
+          .layer_norm = true,
+          .learned_positions = true,
+          .layer_embeddings = true};
 }
 
 std::unique_ptr<estafet::Backend> estafet::make_cpu_backend(const CpuOptions& options) {

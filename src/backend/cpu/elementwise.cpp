@@ -1,5 +1,6 @@
 #include "backend/cpu/elementwise.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "base/error.h"
@@ -38,6 +39,32 @@ void run_sigmoid_gate(Machine& machine, Tensor gates, Tensor values) {
     for (int index = 0; index < gates.columns; ++index, value += group) {
       kernels.scale(value, group, kernels.sigmoid(gate[index]), nullptr, value, false);
     }
+  });
+}
+
+void run_softcap(Machine& machine, float cap, Tensor values) {
+  // One row of logits is work enough for several threads.
+  constexpr int kPieceColumns = 8192;
+  const int pieces = ceil_div(values.columns, kPieceColumns);
+  machine.pool.run(values.rows * pieces, [&](int task, int /*thread*/) {
+    const int first = task % pieces * kPieceColumns;
+    machine.kernels().softcap(values.row(task / pieces) + first, std::min(kPieceColumns, values.columns - first), cap);
+  });
+}
+
+void run_multiply(Machine& machine, Tensor factors, Tensor values) {
+  ESTAFET_CHECK(factors.rows == values.rows && factors.columns == values.columns);
+  for_each_row(machine.pool, values.rows, values.columns, [&](int row) {
+    machine.kernels().scale(values.row(row), values.columns, 1, factors.row(row), values.row(row), false);
+  });
+}
+
+void run_add_positions(Machine& machine, std::span<const float> table, std::span<const int> positions, Tensor hidden) {
+  ESTAFET_CHECK(hidden.rows == count_of(positions) && !table.empty() && std::ssize(table) % hidden.columns == 0);
+  const int64_t last = std::ssize(table) / hidden.columns - 1;
+  for_each_row(machine.pool, hidden.rows, hidden.columns, [&](int row) {
+    const float* own = &table[std::min<int64_t>(positions[row], last) * hidden.columns];
+    machine.kernels().scale(own, hidden.columns, 1, nullptr, hidden.row(row), /*accumulate=*/true);
   });
 }
 

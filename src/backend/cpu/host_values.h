@@ -15,11 +15,19 @@ namespace estafet::cpu {
 struct NormWeights final : Norm {
   std::vector<float> gains;
   float epsilon = 0;
+  bool centered = false;      // a LayerNorm
+  std::vector<float> biases;  // of a LayerNorm that has them
 
   // Of as many values as it has gains. The output may be the input.
   void apply(const Kernels& kernels, const float* values, float* output, bool accumulate = false) const {
     const int size = count_of(gains);
+    if (centered) {
+      ESTAFET_CHECK(!accumulate);
+      kernels.subtract_mean(values, size, output);
+      values = output;
+    }
     kernels.scale(values, size, kernels.inverse_rms(values, size, epsilon), gains.data(), output, accumulate);
+    if (!biases.empty()) kernels.scale(biases.data(), size, 1, nullptr, output, /*accumulate=*/true);
   }
 };
 

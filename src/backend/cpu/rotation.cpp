@@ -13,6 +13,11 @@ int pairs_turned(const Rotation& rotation) {
   return rope != nullptr ? count_of(rope->inverse_frequencies) : 0;
 }
 
+float factor_at(const Temperature& temperature, int position) {
+  const int periods = (position + temperature.offset) / temperature.period;
+  return static_cast<float>(1 + temperature.growth * std::log1p(periods));
+}
+
 }  // namespace
 
 void RopeFrequencies::tabulate(int position, float* turns) const {
@@ -58,13 +63,18 @@ void Rotator::rotate(Machine& machine, const Rotation& rotation, Tensor heads) {
   ESTAFET_CHECK(heads.rows == count_of(all ? positions_ : output_rows_));
   ESTAFET_CHECK(heads.columns % size == 0 && rotation.first + 2 * pairs <= size);
   ESTAFET_CHECK(norm == nullptr || count_of(norm->gains) == size);
-  if (rope == nullptr && norm == nullptr) return;
+  const bool tempered = rotation.temperature.growth != 0;
+  if (rope == nullptr && norm == nullptr && !tempered) return;
   const float* turns = rope != nullptr ? turns_of(machine.pool, *rope) : nullptr;
   for_each_row(machine.pool, heads.rows, heads.columns, [&](int64_t row) {
-    const float* own_turns = turns + (all ? row : output_rows_[row]) * 2 * pairs;
+    const int64_t token = all ? row : output_rows_[row];
+    const float* own_turns = turns + token * 2 * pairs;
     for (int column = 0; column < heads.columns; column += size) {
       rotate_head(machine.kernels(), rotation, own_turns, heads.row(row) + column);
     }
+    if (!tempered) return;
+    const float factor = factor_at(rotation.temperature, positions_[token]);
+    machine.kernels().scale(heads.row(row), heads.columns, factor, nullptr, heads.row(row), /*accumulate=*/false);
   });
 }
 

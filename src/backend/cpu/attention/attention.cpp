@@ -34,7 +34,9 @@ std::vector<QueryGroup> group_queries(const AttentionCall& call, std::span<const
   };
   for (int head = 0; head < attention.kv_heads; ++head) {
     for (const TokenRun& run : runs) {
-      if (selection == nullptr && run.count > 0) add({&run, head, heads, {0, run.count * heads}, attention.window});
+      if (selection == nullptr && run.count > 0) {
+        add({&run, head, heads, {0, run.count * heads}, attention.window, attention.chunked});
+      }
       for (int token = 0; selection != nullptr && token < run.count; ++token) {
         const std::span<const int> blocks = selection->blocks[(run.row + token) * attention.kv_heads + head];
         add({&run,
@@ -42,6 +44,7 @@ std::vector<QueryGroup> group_queries(const AttentionCall& call, std::span<const
              heads,
              {token * heads, (token + 1) * heads},
              attention.window,
+             attention.chunked,
              selection->block_tokens,
              blocks});
       }
@@ -150,6 +153,7 @@ void run_attention(Machine& machine, Scratch& scratch, const Attention& attentio
   ESTAFET_CHECK(queries.rows == rows_in(runs));
   ESTAFET_CHECK(queries.columns == attention.heads * attention.head_size);
   ESTAFET_CHECK(output.rows == queries.rows && output.columns == queries.columns);
+  ESTAFET_CHECK(attention.window > 0 || !attention.chunked);
   const AttentionCall call{machine, attention, cells, queries, output};
   AttentionSchedule(call, group_queries(call, runs, selection), machine.pool.size()).run(machine.pool, scratch);
 }

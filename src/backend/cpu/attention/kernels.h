@@ -41,6 +41,8 @@ struct PartialSoftmax {
 struct AttentionKernels {
   // Extends each row of `running` by the tokens of `next`. A row that saw no token changes no value.
   void (*fold)(const PartialSoftmax& next, int rows, const PartialSoftmax& running) = nullptr;
+  // Extends the first row by a score, in base 2, that has no value. Nothing can be folded into it afterwards.
+  void (*add_sink)(const PartialSoftmax& softmax, float score) = nullptr;
   // Passes over NaN, and is -infinity if there is nothing else.
   float (*largest)(const float* values, int count) = nullptr;
 };

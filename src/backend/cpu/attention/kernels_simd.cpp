@@ -46,6 +46,11 @@ void fold(const PartialSoftmax& next, int rows, const PartialSoftmax& running) {
   }
 }
 
+// A sink so far above the other scores leaves them no weight that float32 would show.
+void add_sink(const PartialSoftmax& softmax, float score) {
+  softmax.totals[0] += hn::GetLane(power_of_two(hn::Set(kFloats, std::min(score - softmax.maxima[0], 126.0F))));
+}
+
 float largest(const float* values, int count) {
   const Floats nothing = hn::Set(kFloats, -std::numeric_limits<float>::infinity());
   Floats maxima = nothing;
@@ -59,7 +64,7 @@ float largest(const float* values, int count) {
 
 }  // namespace
 
-AttentionKernels attention_kernels() { return {.fold = &fold, .largest = &largest}; }
+AttentionKernels attention_kernels() { return {.fold = &fold, .add_sink = &add_sink, .largest = &largest}; }
 
 }  // namespace estafet::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

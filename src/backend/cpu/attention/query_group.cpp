@@ -15,7 +15,8 @@ int Span::tokens_before(int position) const {
 Range QueryGroup::reach_of(int query) const {
   const int position = run->position + query / heads;
   const Range seen = run->entry->seen_from(position);
-  return {window > 0 ? std::max(seen.begin, position + 1 - window) : seen.begin, seen.end};
+  if (window == 0) return seen;
+  return {std::max(seen.begin, chunked ? position / window * window : position + 1 - window), seen.end};
 }
 
 int QueryGroup::next_seen(int position) const {

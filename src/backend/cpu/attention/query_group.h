@@ -35,6 +35,7 @@ struct QueryGroup {
   int heads = 0;  // for each KV head
   Range queries;
   int window = 0;
+  bool chunked = false;  // as in Attention
   // Unless the size is 0, the queries see only these blocks of tokens, which are in order.
   int block_tokens = 0;
   std::span<const int> blocks;

@@ -4,6 +4,8 @@
 #include <limits>
 #include <numbers>
 
+#include "backend/cpu/host_values.h"
+
 namespace estafet::cpu {
 namespace {
 
@@ -17,8 +19,13 @@ int64_t widened_span_bytes(const AttentionCall& call) {
 }  // namespace
 
 void AttentionCall::write_outputs(const QueryGroup& group, const PartialSoftmax& softmax) const {
+  const float* sinks = attention.sinks != nullptr ? floats_of(*attention.sinks, attention.heads) : nullptr;
   for (int row = 0; row < group.queries.size(); ++row) {
     const PartialSoftmax one = softmax.from_row(row);
+    if (sinks != nullptr) {
+      const int head = group.kv_head * group.heads + (group.queries.begin + row) % group.heads;
+      kernels.add_sink(one, sinks[head] * std::numbers::log2e_v<float>);
+    }
     machine.kernels().divide_by_total(one.sums, one.totals, attention.head_size,
                                       group.head_in(output, group.queries.begin + row, attention.head_size));
   }
@@ -92,6 +99,7 @@ void SpanAttention::fold_tile(Range rows, const PartialSoftmax& running) {
                                              ceil_div(span_.tokens_before(last.end), kTileTokens)};
   if (tiles.empty()) return;
   score(rows, tiles);
+  if (call_.attention.softcap > 0) cap_scores(rows, tiles);
   if (!reached_by_all) mask_outside_reach(rows, tiles);
   if (group_.block_tokens % kTileTokens != 0) mask_outside_blocks(rows, tiles);
   tile_softmax_.clear_weights(rows.size());
@@ -122,6 +130,14 @@ void SpanAttention::score(Range rows, Range tiles) {
     product.prefetch.panels = {memory + cached_values_[cell], memory + cached_values_[cell + 1]};
     product.sums = &scores_[(cell - tiles.begin) * kTileTokens];
     call_.products.multiply[rows.size()](product);
+  }
+}
+
+// The scores are in base 2, so their cap is too.
+void SpanAttention::cap_scores(Range rows, Range tiles) {
+  const float cap = call_.attention.softcap * std::numbers::log2e_v<float>;
+  for (int row = 0; row < rows.size(); ++row) {
+    call_.machine.kernels().softcap(&scores_[row * kSpanTokens], tiles.size() * kTileTokens, cap);
   }
 }
 

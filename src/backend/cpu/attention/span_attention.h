@@ -59,6 +59,7 @@ class SpanAttention {
   Panels readable(CellKind kind, const SpanCells& cells, const SpanCells& ahead) const;
   void fold_tile(Range rows, const PartialSoftmax& running);
   void score(Range rows, Range tiles);
+  void cap_scores(Range rows, Range tiles);
   void mask_outside_reach(Range rows, Range tiles);
   void mask_outside_blocks(Range rows, Range tiles);
   void weigh_values(Range rows, Range tiles);

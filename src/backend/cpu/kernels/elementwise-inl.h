@@ -6,6 +6,8 @@
 #define ESTAFET_CPU_ELEMENTWISE_INL_H
 #endif
 
+#include <hwy/contrib/math/math-inl.h>
+
 #include <cmath>
 #include <cstring>
 
@@ -76,6 +78,23 @@ inline void multiply_by_sigmoid(const float* gates, int count, float* values) {
   for (int i = 0; i < count; i += kLanes) {
     const int rest = count - i;
     store_up_to(times_sigmoid(load_up_to(values + i, rest), load_up_to(gates + i, rest)), values + i, rest);
+  }
+}
+
+inline void subtract_mean(const float* values, int count, float* output) {
+  Floats sums = hn::Zero(kFloats);
+  for (int i = 0; i < count; i += kLanes) sums = hn::Add(sums, load_up_to(values + i, count - i));
+  const Floats mean = hn::Set(kFloats, hn::ReduceSum(kFloats, sums) / static_cast<float>(count));
+  for (int i = 0; i < count; i += kLanes) {
+    store_up_to(hn::Sub(load_up_to(values + i, count - i), mean), output + i, count - i);
+  }
+}
+
+inline void softcap(float* values, int count, float cap) {
+  const Floats inverse = hn::Set(kFloats, 1 / cap);
+  for (int i = 0; i < count; i += kLanes) {
+    const Floats bounded = hn::Tanh(kFloats, hn::Mul(load_up_to(values + i, count - i), inverse));
+    store_up_to(hn::Mul(bounded, hn::Set(kFloats, cap)), values + i, count - i);
   }
 }
 

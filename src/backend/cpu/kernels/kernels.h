@@ -117,6 +117,10 @@ struct Kernels {
   void (*scale)(const float* values, int count, float factor, const float* gains, float* output,
                 bool accumulate) = nullptr;
   void (*multiply_by_sigmoid)(const float* gates, int count, float* values) = nullptr;
+  // The output may be the input.
+  void (*subtract_mean)(const float* values, int count, float* output) = nullptr;
+  // Makes each cap * tanh(value / cap).
+  void (*softcap)(float* values, int count, float cap) = nullptr;
   // Turns 2 * pairs elements. `turns` is cosines, then sines.
   void (*rotate)(float* head, int pairs, const float* turns) = nullptr;
   void (*divide_by_total)(const float* sums, const float* totals, int count, float* output) = nullptr;

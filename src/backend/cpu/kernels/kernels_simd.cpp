@@ -25,6 +25,8 @@ Kernels kernels() {
           .inverse_rms = &inverse_rms,
           .scale = &scale,
           .multiply_by_sigmoid = &multiply_by_sigmoid,
+          .subtract_mean = &subtract_mean,
+          .softcap = &softcap,
           .rotate = &rotate,
           .divide_by_total = &divide_by_total,
           .to_bfloat16 = &to_bfloat16,

@@ -38,6 +38,7 @@ Json lift_text_config(Json config) {
   const Json text = std::move(config["text_config"]);
   config.erase("text_config");
   if (text.contains("eos_token_id")) config[kTextEndTokenKey] = text["eos_token_id"];
+  if (text.contains("model_type")) config[kTextModelTypeKey] = text["model_type"];
   for (const auto& [key, value] : text.items()) {
     const bool outer_wins = value.is_null() || std::ranges::count(kOuterKeys, key) > 0;
     if (!outer_wins || !config.contains(key) || config[key].is_null()) config[key] = value;

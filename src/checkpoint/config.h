@@ -18,6 +18,8 @@ class File;
 
 // Where a multimodal checkpoint's settings keep the text model's own eos_token_id.
 inline constexpr const char* kTextEndTokenKey = "text_eos_token_id";
+// And its model_type.
+inline constexpr const char* kTextModelTypeKey = "text_config.model_type";
 
 // A checkpoint's config.json.
 struct ModelConfig {

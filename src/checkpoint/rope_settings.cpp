@@ -24,6 +24,7 @@ constexpr auto kScalingNames = std::to_array<std::pair<std::string_view, RopeSca
     {"yarn", RopeScaling::kYarn},
     {"longrope", RopeScaling::kLongRope},
     {"su", RopeScaling::kLongRope},
+    {"proportional", RopeScaling::kProportional},
 });
 
 // The sections of a multimodal rope all have the same position for text.
@@ -46,6 +47,8 @@ constexpr auto kKnownRopeKeys = std::to_array<std::string_view>({"rope_type",
                                                                  "finetuned",
                                                                  "short_factor",
                                                                  "long_factor",
+                                                                 "llama_4_scaling_beta",
+                                                                 "max_position_embeddings",
                                                                  "mrope_section",
                                                                  "mrope_interleaved"});
 
@@ -69,7 +72,7 @@ RopeScaling read_scaling(const Settings& parameters) {
   for (const auto& [known, scaling] : kScalingNames) {
     if (name == known) return scaling;
   }
-  parameters.reject(key, "the supported scalings are default, linear, dynamic, llama3, yarn and longrope",
+  parameters.reject(key, "the supported scalings are default, linear, dynamic, llama3, yarn, longrope and proportional",
                     ErrorKind::kUnsupported);
 }
 
@@ -81,6 +84,13 @@ double read_theta(const Settings& config, const Settings& parameters) {
     if (theta) return *theta;
   }
   return kDefaultTheta;
+}
+
+int read_declared_length(const Settings& config) {
+  for (const std::string_view key : {"max_position_embeddings", "n_positions", "model_max_length"}) {
+    if (config.has(key)) return config.required_count(key);
+  }
+  return kDefaultContextLength;
 }
 
 int clamp_length(double length) { return static_cast<int>(std::clamp(length, 1.0, kMaxContextLength)); }
@@ -98,8 +108,7 @@ RopeSettings read_rope_settings(const Settings& config, std::string_view layer_t
   const RopeScaling scaling = read_scaling(parameters);
   parameters.require_known_keys(kKnownRopeKeys);
 
-  const char* length_key = config.has("max_position_embeddings") ? "max_position_embeddings" : "model_max_length";
-  const int declared = config.count(length_key).value_or(kDefaultContextLength);
+  const int declared = read_declared_length(config);
   RopeSettings rope{.scaling = scaling,
                     .theta = read_theta(config, parameters),
                     .declared_length = clamp_length(declared),
@@ -107,8 +116,13 @@ RopeSettings read_rope_settings(const Settings& config, std::string_view layer_t
                     .scaled_length = clamp_length(declared),
                     .turned_share = read_turned_share(parameters.has("partial_rotary_factor") ? parameters : config),
                     .for_one_type = for_one_type,
-                    .parameters = parameters};
+                    .parameters = parameters,
+                    .temperature_growth = parameters.number("llama_4_scaling_beta").value_or(0)};
   if (scaling == RopeScaling::kNone) return rope;
+  if (scaling == RopeScaling::kProportional) {
+    rope.factor = parameters.positive("factor").value_or(1);
+    return rope;
+  }
   if (scaling == RopeScaling::kLinear || scaling == RopeScaling::kDynamic) {
     rope.factor = parameters.required_positive("factor");
     rope.scaled_length = clamp_length(declared * rope.factor);

@@ -8,7 +8,7 @@
 
 namespace estafet {
 
-enum class RopeScaling : uint8_t { kNone, kLinear, kDynamic, kLlama3, kYarn, kLongRope };
+enum class RopeScaling : uint8_t { kNone, kLinear, kDynamic, kLlama3, kYarn, kLongRope, kProportional };
 
 // A configuration's rotary embedding, whether it is spelt rope_theta and rope_scaling, or rope_parameters.
 struct RopeSettings {
@@ -21,6 +21,7 @@ struct RopeSettings {
   std::optional<double> turned_share;  // of a head: partial_rotary_factor
   bool for_one_type = false;           // of layer: each type has its own parameters
   Settings parameters;                 // for those that only one scaling has
+  double temperature_growth = 0;       // llama_4_scaling_beta, which only a family that has a temperature may take
 };
 
 // The partial_rotary_factor of `settings` itself.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <optional>
 
 #include "base/error.h"
 #include "base/hash.h"
@@ -25,6 +26,12 @@ Loader Loader::used_by(double share) const {
   Loader partial = *this;
   partial.usage_ *= share;
   return partial;
+}
+
+Loader Loader::transposing() const {
+  Loader turned = *this;
+  turned.transposing_ = true;
+  return turned;
 }
 
 Range Loader::own_heads(int heads, std::string_view what) const {
@@ -84,6 +91,18 @@ TensorSource Loader::elements(std::string_view name, int size, Range own) const 
   return join_columns(tensor(name, {size}), {own});
 }
 
+float Loader::number(std::string_view name) const {
+  const TensorSource source = tensor(name, {1});
+  if (source.dtype == DType::kFloat32) {
+    float value = 0;
+    source.read_rows(0, 1, &value);
+    return value;
+  }
+  uint16_t bits = 0;
+  source.read_rows(0, 1, &bits);
+  return source.dtype == DType::kBFloat16 ? bfloat16_to_float(bits) : float16_to_float(bits);
+}
+
 IntegerSource Loader::integers(std::string_view name, std::initializer_list<int64_t> shape, int64_t limit) const {
   return record_->weights.integers(prefix_ + std::string(name), shape, limit);
 }
@@ -92,7 +111,9 @@ LinearSource Loader::sources(std::initializer_list<RowSelection> projections, in
   LinearSource source;
   for (const auto& [name, outputs, rows, sensitive] : projections) {
     if (sensitive) source.sensitive.push_back(count_of(source.weights));
-    source.weights.push_back(join_rows(tensor(name + ".weight", {outputs, inputs}), rows));
+    const std::string key = name + ".weight";
+    source.weights.push_back(
+        join_rows(transposing_ ? transposed(tensor(key, {inputs, outputs})) : tensor(key, {outputs, inputs}), rows));
     if (bias) source.biases.push_back(join_columns(tensor(name + ".bias", {outputs}), rows));
   }
   return source;
@@ -125,7 +146,13 @@ std::unique_ptr<Linear> Loader::whole_linear(const std::string& name, int output
 }
 
 std::unique_ptr<Norm> Loader::norm(std::string_view name, int size, const NormForm& form) const {
-  return norm(tensor(std::string(name) + ".weight", {size}), form);
+  const TensorSource weight = tensor(std::string(name) + ".weight", {size});
+  if (form.kind == NormKind::kRms) return norm(weight, form);
+  require(&Capabilities::layer_norm, "LayerNorm");
+  record("LayerNorm", form.epsilon, form.offset, form.scale);
+  std::optional<TensorSource> biases;
+  if (form.kind == NormKind::kBiasedLayer) biases = tensor(std::string(name) + ".bias", {size});
+  return backend_ != nullptr ? backend_->load_layer_norm(weight, biases ? &*biases : nullptr, form) : nullptr;
 }
 
 std::unique_ptr<Norm> Loader::norm(const TensorSource& weight, const NormForm& form) const {

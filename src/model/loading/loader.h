@@ -62,6 +62,8 @@ class Loader {
   Loader surveying() const;
   // For weights that only this share of the tokens are multiplied by.
   Loader used_by(double share) const;
+  // For projections that are stored with a row for each input, as GPT-2's are.
+  Loader transposing() const;
 
   const Sharding& sharding() const { return record_->sharding; }
   // This rank's share. Throws, naming `what`, unless the tensor ranks divide the heads evenly.
@@ -86,6 +88,8 @@ class Loader {
   TensorSource tensor(std::string_view name, std::initializer_list<int64_t> shape) const;
   // Some elements of a vector of `size`.
   TensorSource elements(std::string_view name, int size, Range own) const;
+  // A tensor of one element.
+  float number(std::string_view name) const;
   // A table of values from 0 to below `limit`.
   IntegerSource integers(std::string_view name, std::initializer_list<int64_t> shape, int64_t limit) const;
   // Several projections of one input, with their outputs side by side.
@@ -97,6 +101,7 @@ class Loader {
   // All of a projection without a bias, as every rank holds it.
   std::unique_ptr<Linear> whole_linear(const std::string& name, int outputs, int inputs, bool sensitive = false) const;
   std::unique_ptr<Norm> norm(std::string_view name, int size, const NormForm& form) const;
+  // Only an RMS norm.
   std::unique_ptr<Norm> norm(const TensorSource& weight, const NormForm& form) const;
   std::unique_ptr<Norm> unweighted_norm(int size, float epsilon) const;
   std::unique_ptr<Values> values(const TensorSource& source) const;
@@ -118,6 +123,7 @@ class Loader {
   Backend* backend_;
   std::string prefix_;
   double usage_ = 1;
+  bool transposing_ = false;
 };
 
 }  // namespace estafet

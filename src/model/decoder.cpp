@@ -49,18 +49,19 @@ class Decoder final : public Model {
       slots_.release_unkept();
       Tensor carried = layer.write_cache(pass_, residual);
       if (observer && !observer(index)) return false;
-      // Nothing reads the last layer's result for a token that is no output.
-      if (index + 1 == spec_.layers) {
+      // Once the whole cache is written, nothing reads a result for a token that is no output.
+      if (index + 1 == (spec_.shared_kv ? spec_.shared_kv->first_borrower : spec_.layers)) {
         carried = output_rows_of(batch, carried);
         residual = output_rows_of(batch, residual);
         pass_.set_rows(Rows::kOutputs);
+        slots_.keep();
       }
       layer.finish(pass_, carried, residual);
     }
     if (Pipe* next = pass_.peers().next_stage) {
       backend_.collectives().send(*next, residual);
     } else {
-      outputs_ = weights_.exit ? weights_.exit->read(pass_, residual) : residual;
+      outputs_ = weights_.exit ? weights_.exit->read(pass_, residual) : residual.slice_columns(0, spec_.hidden_size);
     }
     slots_.keep();
     return true;
@@ -76,6 +77,7 @@ class Decoder final : public Model {
       backend_.linear(*weights_.head, outputs_.slice_rows(first, count), pass_.ranks().own_columns(logits),
                       {.input_norm = weights_.final_norm.get()});
       pass_.ranks().gather_columns(logits);
+      if (spec_.logit_softcap != 0) backend_.softcap(spec_.logit_softcap, logits);
       backend_.sample(logits, rows.subspan(first, count));
     }
   }
@@ -96,8 +98,8 @@ class Decoder final : public Model {
 
  private:
   Tensor enter(const Batch& batch) {
-    const Tensor residual =
-        pass_.buffer(count_of(batch.tokens), spec_.strands ? spec_.strands->columns() : spec_.hidden_size);
+    const int columns = spec_.strands ? spec_.strands->columns() : spec_.hidden_size + spec_.entry_columns;
+    const Tensor residual = pass_.buffer(count_of(batch.tokens), columns);
     if (Pipe* previous = pass_.peers().previous_stage) {
       backend_.collectives().receive(*previous, residual);
       return residual;
@@ -110,6 +112,7 @@ class Decoder final : public Model {
       ESTAFET_CHECK(count * spec_.hidden_size == count_of(values) && row >= 0 && row + count <= embedded.rows);
       backend_.upload(values.data(), embedded.slice_rows(row, count));
     }
+    if (weights_.entry) weights_.entry->run(pass_, residual);
     for (int strand = 1; spec_.strands && strand < spec_.strands->count; ++strand) {
       backend_.scale(embedded, 1, spec_.strands->one(residual, strand), /*accumulate=*/false);
     }

@@ -11,22 +11,40 @@
 namespace estafet {
 namespace {
 
-// A multimodal checkpoint keeps its text model under another name than "model", and DeepSeek-V4 under none.
-std::string find_text_model(const Loader& loader) {
-  if (!loader.made_up() && loader.has("embed.weight") && loader.has("norm.weight")) return "";
-  return loader.spelling({"model", "model.language_model", "language_model.model", "language_model"},
-                         ".embed_tokens.weight");
+struct TextModel {
+  std::string prefix;  // empty, or with its dot
+  std::string embedding;
+};
+
+// A multimodal checkpoint keeps its text model under another name than "model", and DeepSeek-V4 and GPT-2 under none.
+TextModel find_text_model(const Loader& loader, const TensorNames& names) {
+  if (!loader.made_up() && loader.has("embed.weight") && loader.has("norm.weight")) return {"", "embed"};
+  const std::string prefix =
+      loader.spelling({names.body + ".", "model.language_model.", "language_model.model.", "language_model.", ""},
+                      names.embedding + ".weight");
+  return {prefix, prefix + names.embedding};
+}
+
+void check_stages(const DecoderSpec& spec, int stages) {
+  if (stages > spec.layers) fail(ErrorKind::kInvalid, "{} stages are more than the {} layers", stages, spec.layers);
+  const int last_cut = Place{stages - 1, stages}.share_of(spec.layers).begin;
+  if (!spec.shared_kv || last_cut <= spec.shared_kv->first_lender) return;
+  fail(ErrorKind::kUnsupported,
+       "{} pipeline stages would part layers {} to {}, which share KV; lower --pipeline-parallel-size", stages,
+       spec.shared_kv->first_lender, spec.layers - 1);
 }
 
 // Copies of tied weights, tables that are computed, and heads that draft further tokens.
-bool is_spare_tensor(const std::string& name, const Settings& settings, int layers) {
+bool is_spare_tensor(const std::string& name, const Settings& settings, const DecoderSpec& spec) {
+  const int layers = spec.layers;
   constexpr auto kMarks = std::to_array<std::string_view>({".rotary_emb.", ".mtp."});
   const auto has = [dotted = "." + name](std::string_view mark) { return dotted.find(mark) != std::string::npos; };
   const int drafting_layers = std::min(settings.integer("num_nextn_predict_layers").value_or(0), layers);
   for (int layer = layers; layer < layers + drafting_layers; ++layer) {
     if (has(fmt::format(".layers.{}.", layer))) return true;
   }
-  return name.ends_with("lm_head.weight") || name == "head.weight" || std::ranges::any_of(kMarks, has);
+  return name.ends_with("lm_head.weight") || name == "head.weight" || std::ranges::any_of(kMarks, has) ||
+         std::ranges::any_of(spec.spare_tensors, has);
 }
 
 }  // namespace
@@ -34,22 +52,22 @@ bool is_spare_tensor(const std::string& name, const Settings& settings, int laye
 DecoderWeights load_decoder_weights(const Blueprint& blueprint, const Loader& loader) {
   const DecoderSpec& spec = blueprint.spec;
   if (spec.strands) loader.require(&Capabilities::hyper_connections, "hyper-connections");
+  if (spec.logit_softcap != 0) loader.require(&Capabilities::softcapping, "softcapping");
   const auto [stage, stages] = loader.sharding().stage;
-  if (stages > spec.layers) fail(ErrorKind::kInvalid, "{} stages are more than the {} layers", stages, spec.layers);
+  check_stages(spec, stages);
   const auto held_if = [](bool held, const Loader& at) { return held ? at : at.surveying(); };
   const bool first = stage == 0;
   const bool last = stage + 1 == stages;
 
-  const std::string body = find_text_model(loader);
+  const auto [prefix, embedding] = find_text_model(loader, spec.names);
   const std::string head = loader.spelling({"lm_head", "language_model.lm_head", "head"});
-  const std::string embedding = body.empty() ? "embed" : body + ".embed_tokens";
   const auto table = [&](const std::string& name, bool held) {
     const Loader at = held_if(held, loader.used_by(0));
     return at.linear(at.sources({at.own_rows(name, spec.vocabulary_size, /*sensitive=*/true)}, spec.hidden_size));
   };
 
   DecoderWeights weights;
-  if (spec.tied_embeddings) {
+  if (spec.tied_embeddings && !(spec.stored_head_unties && loader.has(head + ".weight"))) {
     // Of two tied tensors, a checkpoint may have kept either.
     weights.head = weights.embedding = table(loader.spelling({embedding, head}), first || last);
   } else {
@@ -59,7 +77,8 @@ DecoderWeights load_decoder_weights(const Blueprint& blueprint, const Loader& lo
   loader.cost().head_weights = static_cast<double>(spec.vocabulary_size) * spec.hidden_size;
   loader.record(spec.embedding_scale);
 
-  const Loader at_body = loader.under(body);
+  const Loader at_body = loader.under(std::string_view(prefix).substr(0, prefix.rfind('.')));
+  if (blueprint.load_entry) weights.entry = blueprint.load_entry(held_if(first, at_body));
   NormForm final_form = spec.norm;
   final_form.scale *= spec.logit_scale;
   const Loader at_end = held_if(last, at_body);
@@ -67,20 +86,22 @@ DecoderWeights load_decoder_weights(const Blueprint& blueprint, const Loader& lo
   if (!spec.final_norm.empty()) weights.final_norm = at_end.norm(spec.final_norm, spec.hidden_size, final_form);
   const Range own = loader.sharding().stage.share_of(spec.layers);
   for (int layer = 0; layer < spec.layers; ++layer) {
-    const Loader at_layer = at_body.under("layers." + std::to_string(layer));
+    const Loader at_layer = at_body.under(fmt::format("{}.{}", spec.names.layers, layer));
     weights.layers.push_back(blueprint.load_layer(held_if(layer >= own.begin && layer < own.end, at_layer), layer));
   }
   return weights;
 }
 
 // Of a multimodal checkpoint, only the text model counts.
-void check_all_tensors_used(const ModelConfig& config, int layers, const Weights& weights, const Loader& loader) {
-  const std::string body = find_text_model(loader);
-  const bool multimodal = (!body.empty() && body != "model") || config.settings.has("vision_config");
-  const std::string text_prefix = body.empty() ? "layers." : body + (body == "model" ? ".layers." : ".");
+void check_all_tensors_used(const ModelConfig& config, const DecoderSpec& spec, const Weights& weights,
+                            const Loader& loader) {
+  const std::string prefix = find_text_model(loader, spec.names).prefix;
+  const bool nested = !prefix.empty() && prefix != spec.names.body + ".";
+  const bool multimodal = nested || config.settings.has("vision_config");
+  const std::string text_prefix = nested ? prefix : prefix + spec.names.layers + ".";
   std::vector<std::string> unused = weights.unused();
   std::erase_if(unused, [&](const std::string& name) {
-    return (multimodal && !name.starts_with(text_prefix)) || is_spare_tensor(name, config.settings, layers);
+    return (multimodal && !name.starts_with(text_prefix)) || is_spare_tensor(name, config.settings, spec);
   });
   if (unused.empty()) return;
   const std::string finding = fmt::format("{} has no place for {} of the checkpoint's tensors, such as {}",

@@ -10,6 +10,7 @@ namespace estafet {
 // A rank's weights. Those of other stages are null, and so are all of them after a survey.
 struct DecoderWeights {
   std::shared_ptr<Linear> embedding;
+  std::unique_ptr<Entry> entry;  // in few families
   std::vector<std::unique_ptr<Layer>> layers;
   std::unique_ptr<Connection> exit;  // only with strands
   std::unique_ptr<Norm> final_norm;
@@ -20,6 +21,7 @@ struct DecoderWeights {
 
 DecoderWeights load_decoder_weights(const Blueprint& blueprint, const Loader& loader);
 // After that. A tensor that nothing reads means that the configuration describes another model than the weights do.
-void check_all_tensors_used(const ModelConfig& config, int layers, const Weights& weights, const Loader& loader);
+void check_all_tensors_used(const ModelConfig& config, const DecoderSpec& spec, const Weights& weights,
+                            const Loader& loader);
 
 }  // namespace estafet

@@ -13,6 +13,19 @@
 
 namespace estafet {
 
+// Where a family's checkpoints keep their tensors, if not in the usual places.
+struct TensorNames {
+  std::string body = "model";  // the text model. Multimodal checkpoints have other names for it, and some have none
+  std::string embedding = "embed_tokens";
+  std::string layers = "layers";
+};
+
+// The last layers have no cache of their own, and attend to that of earlier ones.
+struct SharedKv {
+  int first_lender = 0;
+  int first_borrower = 0;
+};
+
 // What lies around the layers.
 struct DecoderSpec {
   int vocabulary_size = 0;
@@ -24,6 +37,12 @@ struct DecoderSpec {
   float logit_scale = 1;
   std::string final_norm = "norm";  // empty if there is none
   std::optional<Strands> strands;   // each starts as the embedding
+  float logit_softcap = 0;          // 0 is none
+  bool stored_head_unties = false;  // a checkpoint with a head of its own uses it, whatever `tied_embeddings` says
+  int entry_columns = 0;            // behind the hidden state, which the Entry fills for the layers. Not with strands
+  std::optional<SharedKv> shared_kv;
+  TensorNames names;
+  std::vector<std::string> spare_tensors;  // pieces of the names of stored tensors that the model has no use for
 };
 
 // All that config.json decides.
@@ -32,6 +51,8 @@ struct Blueprint {
   Plan<Layer> load_layer;
   // With strands: what makes the final norm's input of them. `loader` is at the text model.
   std::function<std::unique_ptr<Connection>(const Loader& loader)> load_exit;
+  // May be empty. `loader` is at the text model.
+  std::function<std::unique_ptr<Entry>(const Loader& loader)> load_entry;
 };
 
 // The usual layers: each block reads through input_layernorm or post_attention_layernorm, and its result is added to

@@ -58,7 +58,7 @@ LoadedModel load_model(const ModelConfig& config, Weights& weights, Backend& bac
   LoadRecord record{weights, sharding, &backend.capabilities(), std::string(family.architecture)};
   const Loader loader(record, &backend);
   DecoderWeights loaded = load_decoder_weights(blueprint, loader);
-  check_all_tensors_used(config, blueprint.spec.layers, weights, loader);
+  check_all_tensors_used(config, blueprint.spec, weights, loader);
   return {.model = make_decoder(blueprint.spec, std::move(loaded), backend, sharding, peers),
           .identity = to_hex(sha256(fmt::format("{} {:016x}", record.fingerprint, weights.digest())))};
 }

@@ -1,10 +1,9 @@
-#include <cmath>
 #include <utility>
 
 #include "base/json.h"
-#include "model/layers/residual/residual_layer.h"
 #include "model/settings/attention.h"
 #include "model/settings/common.h"
+#include "model/settings/gemma.h"
 #include "model/settings/rope.h"
 
 namespace estafet {
@@ -49,41 +48,22 @@ Plan<Mixer> read_gemma3_attention(const ModelConfig& config, const DecoderSpec& 
   const Settings& settings = config.settings;
   settings.require_flag("use_bidirectional_attention", false);
   AttentionSpec full = read_attention(settings, spec, {.reads_bias = true, .head_norms = true});
-  full.scale = static_cast<float>(1 / std::sqrt(double{settings.positive_float("query_pre_attn_scalar")}));
+  full.scale = read_gemma_scale(settings);
   full.rope = read_gemma3_rope(config, /*sliding=*/false, full.head_size);
   AttentionSpec sliding = full;
   sliding.window = read_sliding_window(settings);
   sliding.rope = read_gemma3_rope(config, /*sliding=*/true, full.head_size);
-
-  const int pattern = settings.count("sliding_window_pattern").value_or(6);
-  const LayerSet slides =
-      read_sliding_layers(settings, spec.layers, [&](int layer) { return (layer + 1) % pattern != 0; });
-  if (sliding.window == 0 && any_layer(slides)) settings.reject("sliding_window", "some layers have a window");
-  return by_layer(slides, plan_self_attention(sliding), plan_self_attention(full));
-}
-
-Gating read_gemma3_gating(const Settings& settings) {
-  settings.require_text("hidden_activation", {"gelu_pytorch_tanh", "gelu_new", "silu", "swish"});
-  return settings.text("hidden_activation").value_or("gelu").starts_with("gelu") ? kGeluGating : Gating{};
+  return plan_periodic_windows(settings, spec.layers, sliding, full,
+                               settings.count("sliding_window_pattern").value_or(6));
 }
 
 Blueprint describe_gemma3(const ModelConfig& given) {
   const ModelConfig config = with_defaults(given, kGemma3Defaults);
   const Settings& settings = config.settings;
-  DecoderSpec spec = read_decoder_spec(settings);
+  DecoderSpec spec = read_gemma_spec(settings);
   spec.norm.offset = 1;
-  spec.embedding_scale = static_cast<float>(std::sqrt(spec.hidden_size));
-  MlpSpec mlp = read_mlp(settings, spec);
-  mlp.gating = read_gemma3_gating(settings);
-  const BlockPlans plans{read_gemma3_attention(config, spec), plan_gated_mlp(mlp)};
-
-  const auto load_layer = [=](const Loader& loader, int layer) {
-    const auto norm = [&](const char* name) { return loader.norm(name, spec.hidden_size, spec.norm); };
-    ResidualBranch first{norm("input_layernorm"), norm("post_attention_layernorm")};
-    ResidualBranch second{norm("pre_feedforward_layernorm"), norm("post_feedforward_layernorm")};
-    return make_residual_layer(std::move(first), std::move(second), plans.load(loader, layer));
-  };
-  return {spec, load_layer};
+  const MlpSpec mlp = read_gemma_mlp(settings, spec);
+  return gemma_decoder(spec, {read_gemma3_attention(config, spec), plan_gated_mlp(mlp)});
 }
 
 }  // namespace

@@ -51,6 +51,14 @@ struct BlockPlans {
   Blocks load(const Loader& loader, int layer) const { return {mixer(loader, layer), feed_forward(loader, layer)}; }
 };
 
+// What completes the residual between the embedding and the first layer.
+class Entry {
+ public:
+  virtual ~Entry() = default;
+
+  virtual void run(Pass& pass, Tensor residual) const = 0;
+};
+
 // A mixer and a feed-forward block, with their norms and residual connections. Its halves are the mixer's.
 class Layer {
  public:

@@ -56,6 +56,32 @@ Plan<Mixer> plan_windows(const Settings& settings, int layers, AttentionSpec att
   return by_layer(sliding, plan_self_attention(attention), full);
 }
 
+Plan<Mixer> plan_periodic_windows(const Settings& settings, int layers, const AttentionSpec& sliding,
+                                  const AttentionSpec& full, int period) {
+  const LayerSet slides = read_sliding_layers(settings, layers, [&](int layer) { return (layer + 1) % period != 0; });
+  if (sliding.window == 0 && any_layer(slides)) settings.reject("sliding_window", "some layers have a window");
+  return by_layer(slides, plan_self_attention(sliding), plan_self_attention(full));
+}
+
+LayerSet read_rotary_layers(const Settings& settings, int layers) {
+  constexpr std::string_view kKey = "no_rope_layers";
+  // Llama 4's published list is empty.
+  std::vector<int> marks = settings.integers(kKey);
+  if (!marks.empty()) marks = read_layer_numbers(settings, layers, kKey);
+  const int interval = settings.count("no_rope_layer_interval").value_or(4);
+  LayerSet rotary(layers);
+  for (int layer = 0; layer < layers; ++layer) {
+    rotary[layer] = (marks.empty() ? (layer + 1) % interval : marks[layer]) != 0;
+  }
+  return rotary;
+}
+
+float read_temperature_growth(const Settings& settings, std::string_view key, double usual) {
+  const double growth = settings.number(key).value_or(usual);
+  if (growth < 0 || growth > 100) settings.reject(key, "it must be from 0 to 100");
+  return static_cast<float>(growth);
+}
+
 int read_index_head_size(const Settings& settings, std::string_view key, int turned) {
   const int size = settings.required_count(key, kMaxHeadSize);
   if (size < turned) {

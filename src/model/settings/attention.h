@@ -28,6 +28,14 @@ LayerSet read_sliding_layers(const Settings& settings, int layers, const std::fu
 // Gives `window`, which may be 0, to the sliding layers: usually those from `first_layer` on.
 Plan<Mixer> plan_windows(const Settings& settings, int layers, AttentionSpec attention, int window,
                          int first_layer = 0);
+// The sliding layers, which are usually all but every `period`th, get `sliding`, and the others `full`.
+Plan<Mixer> plan_periodic_windows(const Settings& settings, int layers, const AttentionSpec& sliding,
+                                  const AttentionSpec& full, int period);
+
+// The layers that have a rope, which no_rope_layers marks with 1: usually all but every no_rope_layer_interval-th.
+LayerSet read_rotary_layers(const Settings& settings, int layers);
+// A temperature's growth: 0 is none.
+float read_temperature_growth(const Settings& settings, std::string_view key, double usual);
 
 // The size of an indexer's heads, of which a rope turns `turned` elements.
 int read_index_head_size(const Settings& settings, std::string_view key, int turned);

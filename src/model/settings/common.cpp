@@ -7,7 +7,6 @@ namespace {
 
 constexpr int kMaxLayers = 1024;
 constexpr int kMaxHiddenSize = 1 << 16;
-constexpr int kMaxVocabularySize = 1 << 21;
 
 // Further entries are of layers that predict further tokens.
 template <typename Entry>
@@ -30,18 +29,32 @@ ModelConfig with_defaults(ModelConfig config, std::string_view defaults) {
   return config;
 }
 
-DecoderSpec read_decoder_spec(const Settings& settings, std::string_view epsilon_key) {
+DecoderSpec read_decoder_spec(const Settings& settings, std::string_view epsilon_key,
+                              std::initializer_list<std::string_view> implemented) {
   settings.require_flag("is_causal", true);
   settings.require_flag("rope_interleaved", false);
   for (const std::string_view key : {"dual_chunk_attention_config", "attention_chunk_size", "llama_4_scaling",
                                      "attn_logit_softcapping", "final_logit_softcapping", "per_layer_config"}) {
-    settings.require_absent(key);
+    if (std::ranges::count(implemented, key) == 0) settings.require_absent(key);
   }
   return {.vocabulary_size = settings.required_count("vocab_size", kMaxVocabularySize),
           .hidden_size = settings.required_count("hidden_size", kMaxHiddenSize),
           .layers = settings.required_count("num_hidden_layers", kMaxLayers),
           .norm = {.epsilon = settings.positive_float(epsilon_key, 1e-6)},
           .tied_embeddings = settings.flag("tie_word_embeddings").value_or(false)};
+}
+
+float read_softcap(const Settings& settings, std::string_view key) {
+  if (!settings.has(key)) return 0;
+  // Far from where a cap or its inverse would leave float32.
+  const float cap = settings.positive_float(key);
+  if (cap < 1e-3F || cap > 1e9F) settings.reject(key, "it must be from 0.001 to 1e9");
+  return cap;
+}
+
+Gating read_gelu_or_silu(const Settings& settings, std::string_view key) {
+  settings.require_text(key, {"gelu_pytorch_tanh", "gelu_new", "silu", "swish"});
+  return settings.text(key).value_or("gelu").starts_with("gelu") ? kGeluGating : Gating{};
 }
 
 void require_silu(const Settings& settings) { settings.require_text("hidden_act", {"silu", "swish"}); }

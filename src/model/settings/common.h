@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <initializer_list>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,6 +14,7 @@
 namespace estafet {
 
 // Far above any real model, and low enough that sizes derived from them fit their types.
+inline constexpr int kMaxVocabularySize = 1 << 21;
 inline constexpr int kMaxHeads = 1024;
 inline constexpr int kMaxHeadSize = 512;
 inline constexpr int kMaxMlpSize = 1 << 18;
@@ -23,9 +25,15 @@ inline constexpr int kMaxGroupSize = 256;       // the tokens of a pooled row
 // With the values of `defaults`, a JSON object, for the keys that are absent.
 ModelConfig with_defaults(ModelConfig config, std::string_view defaults);
 
-DecoderSpec read_decoder_spec(const Settings& settings, std::string_view epsilon_key = "rms_norm_eps");
+// Refuses the keys of mechanisms that few families have, such as softcapping, but for those that the caller reads.
+DecoderSpec read_decoder_spec(const Settings& settings, std::string_view epsilon_key = "rms_norm_eps",
+                              std::initializer_list<std::string_view> implemented = {});
+// 0 if it is absent.
+float read_softcap(const Settings& settings, std::string_view key);
 
 void require_silu(const Settings& settings);
+// GELU in its tanh form, which is the default, or SiLU.
+Gating read_gelu_or_silu(const Settings& settings, std::string_view key);
 // Without biases, and gated by SiLU.
 MlpSpec read_mlp(const Settings& settings, const DecoderSpec& spec, std::string_view size_key = "intermediate_size");
 

@@ -93,8 +93,17 @@ void scale_as_longrope(const RopeSettings& rope, int context_length, RopeTable& 
   table.scale = static_cast<float>(rope.parameters.positive("attention_factor").value_or(scale));
 }
 
+// The pairs are those of the whole head, and only the fastest of them turn.
+void scale_proportionally(const RopeSettings& rope, RopeTable& table) {
+  scale_linearly(rope, table);
+  std::vector<float>& frequencies = table.inverse_frequencies;
+  const auto turning = static_cast<int>(rope.turned_share.value_or(1) * count_of(frequencies));
+  std::fill(frequencies.begin() + turning, frequencies.end(), 0.0F);
+}
+
 // For a rope that turns `head_size` elements, an even number.
 RopeTable make_rope_table(const ModelConfig& config, const RopeSettings& rope, int head_size) {
+  if (rope.temperature_growth != 0) rope.parameters.require_absent("llama_4_scaling_beta");
   const bool dynamic = rope.scaling == RopeScaling::kDynamic;
   RopeTable table =
       plain_table(dynamic ? dynamic_theta(rope, config.context_length, head_size) : rope.theta, head_size);
@@ -102,6 +111,7 @@ RopeTable make_rope_table(const ModelConfig& config, const RopeSettings& rope, i
   if (rope.scaling == RopeScaling::kLlama3) scale_as_llama3(rope, table);
   if (rope.scaling == RopeScaling::kYarn) scale_as_yarn(rope, table);
   if (rope.scaling == RopeScaling::kLongRope) scale_as_longrope(rope, config.context_length, table);
+  if (rope.scaling == RopeScaling::kProportional) scale_proportionally(rope, table);
 
   const auto is_finite = [](float value) { return std::isfinite(value); };
   if (!is_finite(table.scale) || !std::ranges::all_of(table.inverse_frequencies, is_finite)) {
@@ -114,9 +124,14 @@ RopeTable make_rope_table(const ModelConfig& config, const RopeSettings& rope, i
 }  // namespace
 
 RopeTable read_whole_rope(const ModelConfig& config, int head_size) {
-  const RopeSettings rope = read_rope_settings(config.settings);
-  config.settings.require_number("partial_rotary_factor", 1);
-  rope.parameters.require_number("partial_rotary_factor", 1);
+  return make_whole_rope(config, read_rope_settings(config.settings), head_size);
+}
+
+RopeTable make_whole_rope(const ModelConfig& config, const RopeSettings& rope, int head_size) {
+  if (rope.scaling != RopeScaling::kProportional) {
+    config.settings.require_number("partial_rotary_factor", 1);
+    rope.parameters.require_number("partial_rotary_factor", 1);
+  }
   return make_rope_table(config, rope, head_size);
 }
 
@@ -126,6 +141,10 @@ RopeTable read_partial_rope(const ModelConfig& config, int head_size, double def
 
 RopeTable make_partial_rope(const ModelConfig& config, const RopeSettings& rope, int head_size, double default_share) {
   constexpr std::string_view kKey = "partial_rotary_factor";
+  if (rope.scaling == RopeScaling::kProportional) {
+    rope.parameters.reject(rope.parameters.has("rope_type") ? "rope_type" : "type",
+                           "that is not supported in this family", ErrorKind::kUnsupported);
+  }
   const int turned = static_cast<int>(head_size * rope.turned_share.value_or(default_share));
   if (turned == 0 || turned % 2 != 0) {
     const Settings& holder = rope.parameters.has(kKey) ? rope.parameters : config.settings;

@@ -10,7 +10,8 @@ namespace estafet {
 RopeTable read_whole_rope(const ModelConfig& config, int head_size);
 // For a family whose rope turns a part of a head, as far as partial_rotary_factor says.
 RopeTable read_partial_rope(const ModelConfig& config, int head_size, double default_share);
-// The same for a rope that has been read.
+// The same two for a rope that has been read.
+RopeTable make_whole_rope(const ModelConfig& config, const RopeSettings& rope, int head_size);
 RopeTable make_partial_rope(const ModelConfig& config, const RopeSettings& rope, int head_size, double default_share);
 
 }  // namespace estafet

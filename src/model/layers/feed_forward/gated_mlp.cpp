@@ -6,7 +6,7 @@
 namespace estafet {
 namespace {
 
-std::string down_name(const Loader& loader) { return loader.spelling({"down_proj", "w2", "output_linear"}); }
+std::string down_name(const Loader& loader) { return loader.spelling({"down_proj", "w2", "output_linear", "c_proj"}); }
 
 LinearSource gate_and_up_of(const Loader& loader, const MlpSpec& spec) {
   const RowSelection gate =
@@ -25,7 +25,8 @@ class GatedMlp final : public FeedForward {
   GatedMlp(const Loader& loader, const MlpSpec& spec) : size_(spec.size) {
     const bool gated = spec.activation == Activation::kNone;
     LinearSource source = gated ? gate_and_up_of(loader, spec)
-                                : loader.sources({loader.own_rows("up_proj", size_)}, spec.hidden_size, spec.bias);
+                                : loader.sources({loader.own_rows(loader.spelling({"up_proj", "c_fc"}), size_)},
+                                                 spec.hidden_size, spec.bias);
     source.gated = gated;
     source.activation = spec.activation;
     source.gating = spec.gating;

@@ -18,10 +18,14 @@
 namespace estafet {
 namespace {
 
-Json read_json_object(const std::filesystem::path& path) {
-  Json object = parse_json(wrap_python_floats(read_text_file(path)), path.string());
-  if (!object.is_object()) fail(ErrorKind::kInvalid, "{} must hold a JSON object", path.string());
-  return object;
+// Four times the projections of the largest published mixture.
+constexpr int kMaxListedModules = 1 << 18;
+
+// Keys are looked up and merged one by one in these objects, which takes quadratic time.
+void check_number_of_settings(const Json& object, const std::filesystem::path& path) {
+  const int limit = JsonLimits{}.max_object_members;
+  if (!object.is_object() || std::ssize(object) <= limit) return;
+  fail(ErrorKind::kTooLarge, "{} has more than {} settings", path.string(), limit);
 }
 
 bool has_overrides(const Json& overrides, std::string_view flag) {
@@ -39,6 +43,7 @@ Json lift_text_config(Json config) {
   config.erase("text_config");
   if (text.contains("eos_token_id")) config[kTextEndTokenKey] = text["eos_token_id"];
   if (text.contains("model_type")) config[kTextModelTypeKey] = text["model_type"];
+  if (text.contains("tie_word_embeddings")) config[kTextTyingKey] = text["tie_word_embeddings"];
   for (const auto& [key, value] : text.items()) {
     const bool outer_wins = value.is_null() || std::ranges::count(kOuterKeys, key) > 0;
     if (!outer_wins || !config.contains(key) || config[key].is_null()) config[key] = value;
@@ -138,32 +143,49 @@ void read_sampling_defaults(const Settings& settings, GenerationConfig& generati
   }
 }
 
-ModelConfig make_model_config(Json object, const std::string& origin, const Json& overrides, int64_t max_model_len) {
+Settings make_settings(Json object, const std::string& origin, const Json& overrides) {
   const bool overridden = has_overrides(overrides, "--hf-overrides");
   object = lift_text_config(std::move(object));
   if (overridden) apply_hf_overrides(object, lift_text_config(overrides));
-  const Settings settings(std::move(object), origin + (overridden ? " with --hf-overrides" : ""));
+  return {std::move(object), origin + (overridden ? " with --hf-overrides" : "")};
+}
+
+ModelConfig make_model_config(const Settings& settings, const Json& overrides, int64_t max_model_len) {
   const bool float8 = declares_float8(settings);
   return {.settings = settings,
           .dtype = declared_dtype(settings),
           .context_length = derive_context_length(settings, max_model_len),
-          .overridden = overridden,
+          .overridden = !overrides.empty(),
           .quantized_bits = float8 ? 8 : 0};
 }
 
 }  // namespace
 
-ModelConfig read_model_config(const std::filesystem::path& folder, const Json& overrides, int64_t max_model_len) {
+Json read_config_file(const std::filesystem::path& path) {
+  Json object =
+      parse_json(wrap_python_floats(read_text_file(path)), path.string(), {.max_object_members = kMaxListedModules});
+  if (!object.is_object()) fail(ErrorKind::kInvalid, "{} must hold a JSON object", path.string());
+  check_number_of_settings(object, path);
+  if (object.contains("text_config")) check_number_of_settings(object["text_config"], path);
+  return object;
+}
+
+Settings read_model_settings(const std::filesystem::path& folder, const Json& overrides) {
   const std::filesystem::path path = folder / "config.json";
   if (!is_present(path)) {
     refuse_other_weight_formats(folder);
     fail(ErrorKind::kNotFound, "{} has no config.json; name the folder that holds the model's files", folder.string());
   }
-  return make_model_config(read_json_object(path), path.string(), overrides, max_model_len);
+  return make_settings(read_config_file(path), path.string(), overrides);
+}
+
+ModelConfig read_model_config(const std::filesystem::path& folder, const Json& overrides, int64_t max_model_len) {
+  return make_model_config(read_model_settings(folder, overrides), overrides, max_model_len);
 }
 
 ModelConfig read_model_config(const gguf::File& file, const Json& overrides, int64_t max_model_len) {
-  ModelConfig config = make_model_config(gguf::translate_config(file), file.name(), overrides, max_model_len);
+  ModelConfig config =
+      make_model_config(make_settings(gguf::translate_config(file), file.name(), overrides), overrides, max_model_len);
   config.quantized_bits = gguf::typical_code_bits(file);
   config.generation.emplace(gguf::translate_sampling_defaults(file), file.name());
   return config;
@@ -174,7 +196,7 @@ GenerationConfig read_generation_config(const std::filesystem::path& folder, con
   GenerationConfig generation;
   add_end_tokens(config.settings, generation.end_tokens);
   if (const std::filesystem::path path = folder / "generation_config.json"; is_present(path)) {
-    const Settings file(read_json_object(path), path.string());
+    const Settings file(read_config_file(path), path.string());
     add_end_tokens(file, generation.end_tokens);
     if (sampling_defaults) read_sampling_defaults(file, generation);
   } else if (config.generation && sampling_defaults) {

@@ -20,6 +20,7 @@ class File;
 inline constexpr const char* kTextEndTokenKey = "text_eos_token_id";
 // And its model_type.
 inline constexpr const char* kTextModelTypeKey = "text_config.model_type";
+inline constexpr const char* kTextTyingKey = "text_config.tie_word_embeddings";
 
 // A checkpoint's config.json.
 struct ModelConfig {
@@ -30,6 +31,13 @@ struct ModelConfig {
   int quantized_bits = 0;      // of most weights as stored, or 0 if they are not quantised
   std::optional<Settings> generation = std::nullopt;  // what a GGUF file has in place of generation_config.json
 };
+
+// One of a checkpoint's JSON files, as Python writes them. An inner object may list every projection of a large model,
+// so walk through its members rather than look each one up.
+Json read_config_file(const std::filesystem::path& path);
+
+// Only the settings of read_model_config(), none of which has been checked.
+Settings read_model_settings(const std::filesystem::path& folder, const Json& overrides);
 
 // `overrides` is --hf-overrides: an object, or null for none. Refuses a quantisation that is not supported.
 // `max_model_len` is that flag, or 0: dynamic and longrope scaling extend the context only if it asks them to.

@@ -18,6 +18,7 @@ constexpr double kDefaultTheta = 10000;
 
 constexpr auto kScalingNames = std::to_array<std::pair<std::string_view, RopeScaling>>({
     {"default", RopeScaling::kNone},
+    {"mrope", RopeScaling::kNone},
     {"linear", RopeScaling::kLinear},
     {"dynamic", RopeScaling::kDynamic},
     {"llama3", RopeScaling::kLlama3},

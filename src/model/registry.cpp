@@ -1,13 +1,12 @@
 #include "model/registry.h"
 
 #include <algorithm>
-#include <string_view>
 #include <utility>
 #include <vector>
 
-#include "base/error.h"
 #include "base/hash.h"
 #include "model/decoder.h"
+#include "model/family_search.h"
 
 namespace estafet {
 
@@ -25,24 +24,12 @@ std::vector<Family> all_families() {
   return families;
 }
 
-// model_type decides only in a configuration that was saved without its model, and so names no architecture.
-Family find_family(const Settings& settings) {
-  const std::vector<std::string> architectures = settings.texts("architectures");
-  const bool by_type = architectures.empty() && settings.has("model_type");
-  std::string supported;
-  for (const Family& family : all_families()) {
-    const std::string_view name = by_type ? family.model_type : family.architecture;
-    if (by_type ? settings.text("model_type") == name : std::ranges::count(architectures, name) > 0) return family;
-    supported.append(supported.empty() ? "" : ", ").append(name);
-  }
-  settings.reject(by_type ? "model_type" : "architectures", "the supported ones are " + supported,
-                  ErrorKind::kUnsupported);
-}
-
 }  // namespace
 
+void check_architecture(const Settings& settings) { find_family(settings, all_families()); }
+
 ModelSummary check_model_config(const ModelConfig& config, const Sharding& sharding, const Capabilities* device) {
-  const Family family = find_family(config.settings);
+  const Family family = find_family(config.settings, all_families());
   const Blueprint blueprint = family.describe(config);
   const std::unique_ptr<Weights> weights = make_dummy_weights();
   LoadRecord record{*weights, sharding, device, std::string(family.architecture)};
@@ -53,7 +40,7 @@ ModelSummary check_model_config(const ModelConfig& config, const Sharding& shard
 
 LoadedModel load_model(const ModelConfig& config, Weights& weights, Backend& backend, const Sharding& sharding,
                        const Peers& peers) {
-  const Family family = find_family(config.settings);
+  const Family family = find_family(config.settings, all_families());
   const Blueprint blueprint = family.describe(config);
   LoadRecord record{weights, sharding, &backend.capabilities(), std::string(family.architecture)};
   const Loader loader(record, &backend);

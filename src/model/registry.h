@@ -22,6 +22,9 @@ struct ModelSummary {
   int block_multiple = 1;  // of tokens in a cache page, for it to hold whole pooled rows
 };
 
+// Throws an Error that names an architecture that Estafet does not run, and the nearest that it does.
+void check_architecture(const Settings& settings);
+
 // Throws an Error that names the architecture or the setting that Estafet cannot run, what `sharding` does not
 // divide, or what `device` lacks. Needs no weights. The cost is of the whole model only without sharding.
 ModelSummary check_model_config(const ModelConfig& config, const Sharding& sharding = {},

@@ -74,6 +74,8 @@ ModelFiles find_model_files(const Flags& flags) {
   std::shared_ptr<const gguf::File> file = open_if_gguf(path);
   const Json overrides = flags.json("hf-overrides");
   const int64_t length = flags.integer("max-model-len");
+  // No other setting is the reason that a model of an unknown architecture does not run.
+  if (!file) check_architecture(read_model_settings(path, overrides));
   ModelConfig config = file ? read_model_config(*file, overrides, length) : read_model_config(path, overrides, length);
   const Capabilities device = device_capabilities(flags);
   ModelSummary summary = check_model_config(config, {}, &device);

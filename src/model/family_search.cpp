@@ -1,0 +1,82 @@
+#include "model/family_search.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "base/strings.h"
+
+namespace estafet {
+namespace {
+
+// By how an architecture's name starts, where that does not show its kin.
+constexpr auto kAdvice = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"ChatGLM", "GLM-4 runs as GlmForCausalLM, from the repositories whose names end in -hf"},
+    {"DeciLM", "the nearest that run are LlamaForCausalLM, from which it is derived, and NemotronHForCausalLM"},
+});
+
+// Endings of the names of models that give vectors, scores or labels.
+constexpr auto kOtherTasks = std::to_array<std::string_view>(
+    {"Classification", "ForMaskedLM", "ForQuestionAnswering", "ForRetrieval", "Embedding", "RewardModel", "Model"});
+
+// Shorter beginnings are shared by chance.
+constexpr size_t kLeastSharedLetters = 3;
+
+std::string_view stem_of(std::string_view architecture) { return architecture.substr(0, architecture.find("For")); }
+
+// The maker's name for a line of models is the first word, such as Kimi, Phi or GLM.
+size_t shared_letters(std::string_view first, std::string_view second) {
+  const std::string ours = to_lower_case(stem_of(first));
+  const std::string theirs = to_lower_case(stem_of(second));
+  const auto shared = static_cast<size_t>(std::ranges::mismatch(ours, theirs).in1 - ours.begin());
+  const auto inside_word = [&](std::string_view name) {
+    return shared < name.size() && name[shared] >= 'a' && name[shared] <= 'z';
+  };
+  return inside_word(first) && inside_word(second) ? 0 : shared;
+}
+
+// Empty if none is near. Of equally near ones, the shortest name is the plainest model.
+std::string_view nearest_name(std::string_view name, const std::set<std::string_view>& known) {
+  const auto rank = [&](std::string_view other) { return std::pair(shared_letters(name, other), -std::ssize(other)); };
+  const std::string_view best = *std::ranges::max_element(known, {}, rank);
+  return shared_letters(name, best) >= kLeastSharedLetters ? best : std::string_view();
+}
+
+std::string advise(const Settings& settings, std::string_view name, const std::set<std::string_view>& known,
+                   std::span<const Family> families) {
+  for (const auto& [start, advice] : kAdvice) {
+    if (name.starts_with(start)) return fmt::format("that is not supported; {}", advice);
+  }
+  const bool other_task = !name.ends_with("LMHeadModel") &&
+                          std::ranges::any_of(kOtherTasks, [&](auto ending) { return name.ends_with(ending); });
+  const std::string_view reason = other_task ? "only models that generate text are supported" : "that is not supported";
+  const auto text = std::ranges::find(families, settings.text(kTextModelTypeKey).value_or(""), &Family::model_type);
+  const std::string_view nearest = text != families.end() ? text->architecture : nearest_name(name, known);
+  if (nearest.empty()) return fmt::format("{}; those that run are {}", reason, fmt::join(known, ", "));
+  return fmt::format("{}; the nearest that runs is {}{}", reason, nearest,
+                     text != families.end() ? ", the kind of its text model" : "");
+}
+
+}  // namespace
+
+// model_type decides only in a configuration that was saved without its model, and so names no architecture.
+Family find_family(const Settings& settings, std::span<const Family> families) {
+  const bool by_type = settings.texts("architectures").empty() && settings.has("model_type");
+  const std::string_view key = by_type ? "model_type" : "architectures";
+  const std::vector<std::string> names = settings.texts(key);
+  std::set<std::string_view> known;
+  for (const Family& family : families) {
+    const std::string_view name = by_type ? family.model_type : family.architecture;
+    if (std::ranges::count(names, name) > 0) return family;
+    known.insert(name);
+  }
+  settings.reject(key, advise(settings, names.empty() ? "" : names.front(), known, families), ErrorKind::kUnsupported);
+}
+
+}  // namespace estafet

@@ -22,6 +22,8 @@ class Weights {
 
   virtual bool made_up() const { return false; }
   virtual bool contains(const std::string& name) const = 0;
+  // Whether a tensor is stored in just this shape, for those that checkpoints keep either way round.
+  virtual bool has_shape(const std::string& /*name*/, std::span<const int64_t> /*shape*/) const { return false; }
 
   // Throws an Error that names the tensor and its file if it is missing or has another shape.
   // The last dimension becomes the columns.

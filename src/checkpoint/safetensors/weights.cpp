@@ -56,6 +56,9 @@ class SafetensorsWeights final : public StoredWeights {
   }
 
   bool contains(const std::string& name) const override { return locations_.contains(name); }
+  bool has_shape(const std::string& name, std::span<const int64_t> shape) const override {
+    return contains(name) && std::ranges::equal(locations_.at(name).tensor->shape, shape);
+  }
 
   TensorSource tensor(const std::string& name, std::span<const int64_t> shape) override {
     const auto [file, stored] = find(name);

@@ -76,6 +76,10 @@ void Loader::refuse(std::string_view what) const {
 
 bool Loader::has(std::string_view name) const { return record_->weights.contains(prefix_ + std::string(name)); }
 
+bool Loader::has_shape(std::string_view name, std::initializer_list<int64_t> shape) const {
+  return record_->weights.has_shape(prefix_ + std::string(name), shape);
+}
+
 std::string Loader::spelling(std::initializer_list<std::string_view> names, std::string_view member) const {
   const auto* found = std::ranges::find_if(names, [&](auto name) { return has(std::string(name).append(member)); });
   return std::string(found != names.end() ? *found : *names.begin());

@@ -80,6 +80,7 @@ class Loader {
 
   // Made-up weights have every name.
   bool has(std::string_view name) const;
+  bool has_shape(std::string_view name, std::initializer_list<int64_t> shape) const;
   bool made_up() const { return record_->weights.made_up(); }
   // The first of the modules or tensors that the checkpoint has, or else the first.
   std::string spelling(std::initializer_list<std::string_view> names, std::string_view member = ".weight") const;

@@ -10,9 +10,9 @@ std::string down_name(const Loader& loader) { return loader.spelling({"down_proj
 
 LinearSource gate_and_up_of(const Loader& loader, const MlpSpec& spec) {
   const RowSelection gate =
-      loader.own_rows(loader.spelling({"gate_proj", "w1", "gate_up_proj", "input_linear"}), spec.size);
-  if (gate.name == "gate_proj" || gate.name == "w1") {
-    const RowSelection up = loader.own_rows(loader.spelling({"up_proj", "w3"}), spec.size);
+      loader.own_rows(loader.spelling({"gate_proj", "w1", "c_fc_0", "gate_up_proj", "input_linear"}), spec.size);
+  if (gate.name != "gate_up_proj" && gate.name != "input_linear") {
+    const RowSelection up = loader.own_rows(loader.spelling({"up_proj", "w3", "c_fc_1"}), spec.size);
     return loader.sources({gate, up}, spec.hidden_size, spec.bias);
   }
 

@@ -15,9 +15,8 @@ struct MlpSpec {
   Activation activation = Activation::kNone;  // with one, there is no gate
 };
 
-// down(gating(gate(x), up(x))). `loader` is at the block. The projections are gate_proj, up_proj and down_proj, or w1,
-// w3 and w2; or the first two are one, as gate_up_proj, or as input_linear beside output_linear.
-// With an activation it is down(activation(up(x))), and the two may also be c_fc and c_proj.
+// down(gating(gate(x), up(x))), or with an activation down(activation(up(x))). `loader` is at the block. The spelling
+// of the projections, and whether the first two are stored as one, are told from the tensors' names.
 std::unique_ptr<FeedForward> load_gated_mlp(const Loader& loader, const MlpSpec& spec);
 bool has_gated_mlp(const Loader& loader);
 

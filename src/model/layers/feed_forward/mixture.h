@@ -9,7 +9,7 @@ namespace estafet {
 
 // How a checkpoint lays out each expert's matrix in a tensor that has all of them.
 struct ExpertStacking {
-  bool transposed = false;   // a row for each input, unless the tensor is stored in quantised blocks
+  bool transposed = false;   // a row for each input, unless the tensor's shape or its quantised blocks say otherwise
   bool interleaved = false;  // the gate's outputs alternate with the up part's
 };
 

@@ -46,8 +46,15 @@ MixtureTensors::MixtureTensors(const Loader& layer, const MixtureSpec& spec)
   for (const StackNames& names : kStackNames) {
     const std::string inner(names.inner);
     if (names.gated != gated() || !(block_.has(inner) || block_.has(inner + kBlocksEnding))) continue;
-    inner_stack_ = find_stack(inner, (gated() ? 2 : 1) * spec.expert_size, spec.routed_width());
-    down_stack_ = find_stack(std::string(names.down), spec.routed_width(), spec.expert_size);
+    const std::string down(names.down);
+    const int outputs = (gated() ? 2 : 1) * spec.expert_size;
+    const int width = spec.routed_width();
+    // A square stack does not show which way round it is, and made-up weights are not worth turning.
+    const bool upright = outputs != width ? block_.has_shape(inner, {spec.experts, outputs, width})
+                                          : block_.has_shape(down, {spec.experts, width, spec.expert_size});
+    const bool transposed = spec.stacking.transposed && !upright && !block_.made_up();
+    inner_stack_ = find_stack(inner, outputs, width, transposed);
+    down_stack_ = find_stack(down, width, spec.expert_size, transposed);
     break;
   }
 }
@@ -96,10 +103,10 @@ Loader MixtureTensors::shared_expert() const {
   return block_.under("shared_experts");
 }
 
-MixtureTensors::Stack MixtureTensors::find_stack(const std::string& name, int outputs, int inputs) const {
+MixtureTensors::Stack MixtureTensors::find_stack(const std::string& name, int outputs, int inputs,
+                                                 bool transposed) const {
   const bool in_blocks = !block_.has(name) && block_.has(name + kBlocksEnding);
-  // Made-up weights are not worth turning.
-  Stack stack{.transposed = spec_.stacking.transposed && !in_blocks && !block_.made_up()};
+  Stack stack{.transposed = transposed && !in_blocks};
   stack.weights = stack.transposed
                       ? block_.tensor(name, {spec_.experts, inputs, outputs})
                       : block_.tensor(in_blocks ? name + kBlocksEnding : name, {spec_.experts, outputs, inputs});

@@ -38,7 +38,7 @@ class MixtureTensors {
   };
 
   bool gated() const { return spec_.activation == Activation::kNone; }
-  Stack find_stack(const std::string& name, int outputs, int inputs) const;
+  Stack find_stack(const std::string& name, int outputs, int inputs, bool transposed) const;
   LinearSource take_from(const Stack& stack, int index) const;
   LinearSource split_gate_and_up(const LinearSource& fused) const;
   ExpertSources stacked_expert(int index) const;

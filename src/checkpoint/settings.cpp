@@ -56,6 +56,16 @@ Settings Settings::with_defaults(std::string_view defaults) const {
   return completed;
 }
 
+Settings Settings::with_aliases(std::initializer_list<std::pair<const char*, const char*>> aliases) const {
+  Json merged = *object_;
+  for (const auto& [key, other] : aliases) {
+    if (const Json* value = find(other)) merged[key] = *value;
+  }
+  Settings completed = *this;
+  completed.object_ = std::make_shared<const Json>(std::move(merged));
+  return completed;
+}
+
 const Json* Settings::find(std::string_view key) const {
   const auto found = object_->find(key);
   return found == object_->end() || found->is_null() ? nullptr : &*found;

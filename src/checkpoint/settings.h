@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
@@ -25,6 +26,8 @@ class Settings {
   const std::string& origin() const { return origin_; }
   // With the values of `defaults`, a JSON object, for the keys that are absent.
   Settings with_defaults(std::string_view defaults) const;
+  // Each pair is a key and its other name, whose value the key takes if that name is present.
+  Settings with_aliases(std::initializer_list<std::pair<const char*, const char*>> aliases) const;
 
   bool has(std::string_view key) const { return find(key) != nullptr; }
   bool is_null(std::string_view key) const;

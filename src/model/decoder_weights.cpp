@@ -19,9 +19,9 @@ struct TextModel {
 // A multimodal checkpoint keeps its text model under another name than "model", and DeepSeek-V4 and GPT-2 under none.
 TextModel find_text_model(const Loader& loader, const TensorNames& names) {
   if (!loader.made_up() && loader.has("embed.weight") && loader.has("norm.weight")) return {"", "embed"};
-  const std::string prefix =
-      loader.spelling({names.body + ".", "model.language_model.", "language_model.model.", "language_model.", ""},
-                      names.embedding + ".weight");
+  const std::string prefix = loader.spelling(
+      {names.body + ".", "model.", "model.language_model.", "language_model.model.", "language_model.", ""},
+      names.embedding + ".weight");
   return {prefix, prefix + names.embedding};
 }
 
@@ -96,7 +96,7 @@ DecoderWeights load_decoder_weights(const Blueprint& blueprint, const Loader& lo
 void check_all_tensors_used(const ModelConfig& config, const DecoderSpec& spec, const Weights& weights,
                             const Loader& loader) {
   const std::string prefix = find_text_model(loader, spec.names).prefix;
-  const bool nested = !prefix.empty() && prefix != spec.names.body + ".";
+  const bool nested = !prefix.empty() && prefix != spec.names.body + "." && prefix != "model.";
   const bool multimodal = nested || config.settings.has("vision_config");
   const std::string text_prefix = nested ? prefix : prefix + spec.names.layers + ".";
   std::vector<std::string> unused = weights.unused();

@@ -39,7 +39,7 @@ struct DecoderSpec {
   std::optional<Strands> strands;   // each starts as the embedding
   float logit_softcap = 0;          // 0 is none
   bool stored_head_unties = false;  // a checkpoint with a head of its own uses it, whatever `tied_embeddings` says
-  int entry_columns = 0;            // behind the hidden state, which the Entry fills for the layers. Not with strands
+  int entry_columns = 0;            // behind the hidden state, for the Entry or a layer to fill. Not with strands
   std::optional<SharedKv> shared_kv;
   TensorNames names;
   std::vector<std::string> spare_tensors;  // pieces of the names of stored tensors that the model has no use for

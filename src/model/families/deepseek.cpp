@@ -69,7 +69,10 @@ Blueprint describe_deepseek_v32(const ModelConfig& given) {
 std::vector<Family> deepseek_families() {
   return {{"DeepseekV2ForCausalLM", "deepseek_v2", describe_deepseek_v2},
           {"DeepseekV3ForCausalLM", "deepseek_v3", describe_deepseek_v3},
-          {"DeepseekV32ForCausalLM", "deepseek_v32", describe_deepseek_v32}};
+          {"DeepseekV32ForCausalLM", "deepseek_v32", describe_deepseek_v32},
+          // Its text model is DeepSeek-V3's.
+          {"KimiK25ForConditionalGeneration", "kimi_k25", describe_deepseek_v3},
+          {"Kimi_K25ForConditionalGeneration", "kimi_k25", describe_deepseek_v3}};
 }
 
 }  // namespace estafet

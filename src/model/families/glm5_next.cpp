@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <limits>
 #include <utility>
 
@@ -46,48 +45,14 @@ MlaSpec read_glm5_attention(const Settings& settings, const DecoderSpec& spec) {
   return mla;
 }
 
-std::string_view borrowing_key(const Settings& settings) {
-  if (settings.has("indexer_types")) return "indexer_types";
-  return settings.has("index_topk_pattern") ? "index_topk_pattern" : "index_topk_freq";
-}
-
-// The layers that would borrow their selection, in any of the four ways to say so.
-LayerSet read_borrowing_layers(const Settings& settings, int layers) {
-  const std::string_view key = settings.has("indexer_types") ? "indexer_types" : "index_topk_pattern";
-  if (const std::vector<std::string> given = settings.texts(key); given.size() == 1 && given[0].starts_with('F')) {
-    if (count_of(given[0]) < layers || given[0].find_first_not_of("FS") != std::string::npos) {
-      settings.reject(key, fmt::format("it must have an F or an S for each of {} layers", layers));
-    }
-    LayerSet borrowing(layers);
-    for (int layer = 0; layer < layers; ++layer) borrowing[layer] = given[0][layer] == 'S';
-    return borrowing;
-  }
-  const int period = std::max(settings.integer("index_topk_freq").value_or(1), 1);
-  const int64_t offset = settings.integer("index_skip_topk_offset").value_or(2);
-  return choose_layers(settings, layers, {.key = key, .chosen = {"shared"}, .others = {"full"}},
-                       [&](int layer) { return std::max<int64_t>(layer - offset + 1, 0) % period != 0; });
-}
-
 // Makes room in `strands` for a selection that some layer borrows.
 Plan<Mixer> read_glm5_mixers(const Settings& settings, const DecoderSpec& spec, Strands& strands) {
   const LayerNames names{.chosen = {"indexed_attention", "full_attention", "deepseek_sparse_attention"},
                          .others = {"linear_attention"}};
   const LayerSet attends = choose_layers(settings, spec.layers, names, [](int layer) { return layer % 4 == 3; });
-  const LayerSet borrows = read_borrowing_layers(settings, spec.layers);
-  const MlaSpec indexing = read_glm5_attention(settings, spec);
-  MlaSpec borrowing = indexing;
-  borrowing.borrows_selection = true;
-  bool indexed = false;
-  for (int layer = 0; layer < spec.layers; ++layer) {
-    if (!attends[layer]) continue;
-    if (borrows[layer] && !indexed) {
-      settings.reject(borrowing_key(settings), fmt::format("no layer before layer {} has an indexer to share", layer));
-    }
-    if (borrows[layer]) strands.selection_columns = indexing.indexer.value().kept;
-    indexed = true;
-  }
-  return by_layer(attends, by_layer(borrows, plan_mla(borrowing), plan_mla(indexing)),
-                  plan_kda(read_glm5_kda(settings, spec)));
+  const IndexedLayers indexed = read_indexed_layers(settings, attends, read_glm5_attention(settings, spec));
+  strands.selection_columns = indexed.selection_columns;
+  return by_layer(attends, indexed.plan, plan_kda(read_glm5_kda(settings, spec)));
 }
 
 Blueprint describe_glm5_next(const ModelConfig& config) {

@@ -1,5 +1,6 @@
 #include "model/settings/latent.h"
 
+#include <algorithm>
 #include <cmath>
 #include <string_view>
 
@@ -31,6 +32,28 @@ void require_routing(const Settings& settings, Scoring scoring) {
   settings.require_text("topk_method", {"greedy", "group_limited_greedy"});
   // transformers ignores it, and DeepSeek's own code does not.
   settings.require_flag("norm_topk_prob", false);
+}
+
+std::string_view borrowing_key(const Settings& settings) {
+  if (settings.has("indexer_types")) return "indexer_types";
+  return settings.has("index_topk_pattern") ? "index_topk_pattern" : "index_topk_freq";
+}
+
+// The layers that would borrow their selection, in any of the four ways to say so.
+LayerSet read_borrowing_layers(const Settings& settings, int layers) {
+  const std::string_view key = settings.has("indexer_types") ? "indexer_types" : "index_topk_pattern";
+  if (const std::vector<std::string> given = settings.texts(key); given.size() == 1 && given[0].starts_with('F')) {
+    if (count_of(given[0]) < layers || given[0].find_first_not_of("FS") != std::string::npos) {
+      settings.reject(key, fmt::format("it must have an F or an S for each of {} layers", layers));
+    }
+    LayerSet borrowing(layers);
+    for (int layer = 0; layer < layers; ++layer) borrowing[layer] = given[0][layer] == 'S';
+    return borrowing;
+  }
+  const int period = std::max(settings.integer("index_topk_freq").value_or(1), 1);
+  const int64_t offset = settings.integer("index_skip_topk_offset").value_or(2);
+  return choose_layers(settings, layers, {.key = key, .chosen = {"shared"}, .others = {"full"}},
+                       [&](int layer) { return std::max<int64_t>(layer - offset + 1, 0) % period != 0; });
 }
 
 }  // namespace
@@ -66,6 +89,23 @@ IndexerSpec read_indexer(const Settings& settings, int hidden_size, int turned) 
           .heads = settings.required_count("index_n_heads", kMaxHeads),
           .head_size = read_index_head_size(settings, "index_head_dim", turned),
           .kept = settings.required_count("index_topk", kMaxKeptTokens)};
+}
+
+IndexedLayers read_indexed_layers(const Settings& settings, const LayerSet& attends, const MlaSpec& indexing) {
+  const LayerSet borrows = read_borrowing_layers(settings, count_of(attends));
+  MlaSpec borrowing = indexing;
+  borrowing.borrows_selection = true;
+  IndexedLayers layers{by_layer(borrows, plan_mla(borrowing), plan_mla(indexing))};
+  bool indexed = false;
+  for (int layer = 0; layer < count_of(attends); ++layer) {
+    if (!attends[layer]) continue;
+    if (borrows[layer] && !indexed) {
+      settings.reject(borrowing_key(settings), fmt::format("no layer before layer {} has an indexer to share", layer));
+    }
+    if (borrows[layer]) layers.selection_columns = indexing.indexer.value().kept;
+    indexed = true;
+  }
+  return layers;
 }
 
 Gating read_swiglu_limit(const Settings& settings) { return {.limit = settings.positive_float("swiglu_limit", 10)}; }

@@ -15,6 +15,14 @@ MlaSpec read_mla(const Settings& settings, const DecoderSpec& spec);
 void read_mla_rope(const ModelConfig& config, MlaSpec& mla);
 // With a key for each token. A rope turns `turned` elements of each head.
 IndexerSpec read_indexer(const Settings& settings, int hidden_size, int turned);
+
+// The layers that attend each have an indexer, or borrow the latest one's selection.
+struct IndexedLayers {
+  Plan<Mixer> plan;
+  int selection_columns = 0;  // that the residual needs for Pass::shared_selection(); 0 if no layer borrows
+};
+IndexedLayers read_indexed_layers(const Settings& settings, const LayerSet& attends, const MlaSpec& indexing);
+
 Gating read_swiglu_limit(const Settings& settings);
 
 struct FeedForwardKind {

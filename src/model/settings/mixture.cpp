@@ -65,7 +65,8 @@ bool has_experts(const Settings& settings) { return settings.integer(experts_key
 MixtureSpec read_mixture(const Settings& settings, const DecoderSpec& spec, MixtureSpec mixture,
                          std::string_view size_key) {
   mixture.hidden_size = spec.hidden_size;
-  const std::string_view chosen_key = key_among(settings, {"num_experts_per_tok", "num_experts_per_token"});
+  const std::string_view chosen_key =
+      key_among(settings, {"num_experts_per_tok", "num_experts_per_token", "top_k_experts"});
   read_size(settings, experts_key(settings), kMaxExperts, mixture.experts);
   read_size(settings, chosen_key, kMaxChosenExperts, mixture.routing.chosen);
   read_size(settings, size_key, kMaxMlpSize, mixture.expert_size);

@@ -8,18 +8,6 @@
 #include "model/settings/common.h"
 
 namespace estafet {
-namespace {
-
-DecayForm read_time_step_limit(const Settings& settings) {
-  if (!settings.has("time_step_limit")) return {};
-  const std::vector<double> limits = settings.numbers("time_step_limit");
-  if (limits.size() != 2 || limits[1] < std::max(limits[0], 0.0) || limits[0] > std::numeric_limits<float>::max()) {
-    settings.reject("time_step_limit", "it must be a finite least step, and a greatest that is not below it or zero");
-  }
-  return {static_cast<float>(limits[0]), static_cast<float>(limits[1])};
-}
-
-}  // namespace
 
 int read_taps(const Settings& settings, std::string_view key, int default_taps) {
   const int taps = settings.count(key).value_or(default_taps);
@@ -60,6 +48,17 @@ KdaSpec read_kda(const Settings& settings, const DecoderSpec& spec,
           .head_size = read("head_dim", "linear_head_dim", kMaxHeadSize),
           .taps = read_taps(nested, "short_conv_kernel_size", read_taps(settings, "linear_conv_kernel_dim", 4)),
           .epsilon = spec.norm.epsilon};
+}
+
+DecayForm read_time_step_limit(const Settings& settings) {
+  if (!settings.has("time_step_limit")) return {};
+  const std::vector<double> limits = settings.numbers("time_step_limit");
+  if (limits.size() != 2 || limits[1] < std::max(limits[0], 0.0) || limits[0] > std::numeric_limits<float>::max()) {
+    settings.reject("time_step_limit", "it must be a finite least step, and a greatest that is not below it or zero");
+  }
+  // Some files write 1e308 for infinity.
+  if (limits[1] > std::numeric_limits<float>::max()) return {.least_step = static_cast<float>(limits[0])};
+  return {static_cast<float>(limits[0]), static_cast<float>(limits[1])};
 }
 
 Mamba2Spec read_mamba2(const Settings& settings, const DecoderSpec& spec) {

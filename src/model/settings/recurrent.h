@@ -22,6 +22,7 @@ Settings nested_kda_settings(const Settings& settings);
 KdaSpec read_kda(const Settings& settings, const DecoderSpec& spec,
                  std::initializer_list<std::string_view> further_keys = {});
 
+DecayForm read_time_step_limit(const Settings& settings);
 // From the keys that start with mamba_.
 Mamba2Spec read_mamba2(const Settings& settings, const DecoderSpec& spec);
 

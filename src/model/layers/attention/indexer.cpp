@@ -46,10 +46,12 @@ Indexer::Queries load_weighted_queries(const Loader& loader, const IndexerSpec& 
 Indexer load_weighted_indexer(const Loader& loader, const IndexerSpec& spec, const std::shared_ptr<const Rope>& rope,
                               int layer) {
   const int size = spec.head_size;
+  if (spec.interleaved) loader.record("interleaved");
+  const auto form = [&] { return HeadForm{.size = size, .rope = rope, .interleaved = spec.interleaved}; };
   CachedRows keys{.part = spec.key_part(layer),
                   .layer_norm = LayerNorm{loader.norm("k_norm", size, {.epsilon = 1e-6F}),
                                           loader.values(loader.tensor("k_norm.bias", {size}))},
-                  .form = {.size = size, .rope = rope}};
+                  .form = form()};
   LinearSource source{.weights = {loader.tensor("wk.weight", {size, spec.hidden_size})}, .sensitive = {0}};
   if (spec.gated) {
     source.weights.push_back(loader.tensor("index_kpool_compress_gate", {size, spec.hidden_size}));
@@ -57,8 +59,7 @@ Indexer load_weighted_indexer(const Loader& loader, const IndexerSpec& spec, con
     keys.gate_biases = loader.values(loader.tensor("index_kpool_compress_ape", {spec.group_size, size}));
   }
   keys.projection = loader.linear(source);
-  return {loader, spec, load_weighted_queries(loader, spec, "wq_b", "weights_proj", {.size = size, .rope = rope}),
-          std::move(keys)};
+  return {loader, spec, load_weighted_queries(loader, spec, "wq_b", "weights_proj", form()), std::move(keys)};
 }
 
 Indexer load_mean_indexer(const Loader& loader, const IndexerSpec& spec, const NormForm& norm,

@@ -12,9 +12,10 @@ struct IndexerSpec {
   int query_rank = 0;  // the size of what the queries are made from
   int heads = 0;
   int head_size = 0;
-  int kept = 0;        // groups
-  int group_size = 1;  // the tokens that share a key
-  bool gated = false;  // their average has learned weights
+  int kept = 0;              // groups
+  int group_size = 1;        // the tokens that share a key
+  bool gated = false;        // their average has learned weights
+  bool interleaved = false;  // the rope turns neighbouring elements together
 
   LatentPart key_part(int layer) const { return {layer, "index-key", head_size, group_size}; }
 };

@@ -1,11 +1,48 @@
 #include "model/layers/recurrent/delta_net.h"
 
+#include <algorithm>
+#include <iterator>
+#include <vector>
+
 #include "model/layers/projection.h"
 #include "model/layers/recurrent/recurrent_heads.h"
 #include "model/loading/sources.h"
 
 namespace estafet {
 namespace {
+
+LinearSource find_delta_inputs(const Loader& loader, const DeltaNetSpec& spec, const OwnHeads& own) {
+  const int keys = spec.key_heads * spec.key_size;
+  const int values = spec.heads * spec.value_size;
+  const std::vector<Range> channels = {own.key_channels, shifted(own.key_channels, keys),
+                                       shifted(own.value_channels, 2 * keys)};
+  return loader.sources({{"in_proj_qkv", 2 * keys + values, channels},
+                         {"in_proj_z", values, {own.value_channels}},
+                         {"in_proj_a", spec.heads, {own.heads}, /*sensitive=*/true},
+                         {"in_proj_b", spec.heads, {own.heads}, /*sensitive=*/true}},
+                        spec.hidden_size);
+}
+
+// A key head's rows are its query, its key, its heads' values and their gates; then their strengths and their steps.
+LinearSource find_inputs_by_key_head(const Loader& loader, const DeltaNetSpec& spec, const OwnHeads& own) {
+  const int served = spec.heads / spec.key_heads;
+  const int stride = 2 * (spec.key_size + served * spec.value_size);
+  const auto add_own_heads = [&](std::vector<Range>& rows, int key_head_rows, int first, int size) {
+    for (int head = own.heads.begin; head < own.heads.end; ++head) {
+      rows.push_back(shifted({0, size}, head / served * key_head_rows + first + head % served * size));
+    }
+  };
+  std::vector<Range> wide = piece_of_each(own.key_heads, stride, {0, spec.key_size});
+  std::ranges::copy(piece_of_each(own.key_heads, stride, {spec.key_size, 2 * spec.key_size}), std::back_inserter(wide));
+  add_own_heads(wide, stride, 2 * spec.key_size, spec.value_size);
+  add_own_heads(wide, stride, 2 * spec.key_size + served * spec.value_size, spec.value_size);
+  std::vector<Range> narrow;
+  add_own_heads(narrow, 2 * served, served, 1);
+  add_own_heads(narrow, 2 * served, 0, 1);
+  return loader.sources(
+      {{"in_proj_qkvz", spec.key_heads * stride, wide}, {"in_proj_ba", 2 * spec.heads, narrow, /*sensitive=*/true}},
+      spec.hidden_size);
+}
 
 class DeltaNet final : public Mixer {
  public:
@@ -19,13 +56,8 @@ class DeltaNet final : public Mixer {
     own_values_ = own.value_channels.size();
     loader.record(static_cast<int>(output_gate_));
 
-    const std::vector<Range> own_channels = {own.key_channels, shifted(own.key_channels, keys),
-                                             shifted(own.value_channels, 2 * keys)};
-    input_ = loader.linear(loader.sources({{"in_proj_qkv", channels, own_channels},
-                                           {"in_proj_z", values, {own.value_channels}},
-                                           {"in_proj_a", spec.heads, {own.heads}, /*sensitive=*/true},
-                                           {"in_proj_b", spec.heads, {own.heads}, /*sensitive=*/true}},
-                                          spec.hidden_size));
+    input_ = loader.linear(spec.by_key_head ? find_inputs_by_key_head(loader, spec, own)
+                                            : find_delta_inputs(loader, spec, own));
     const auto convolution = ConvolutionSource::find(loader, "conv1d", channels, spec.taps, /*bias=*/false);
     heads_ = RecurrentHeads(loader, whole, {},
                             {.convolutions = convolution.in_three(keys, keys),

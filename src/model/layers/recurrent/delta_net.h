@@ -14,6 +14,8 @@ struct DeltaNetSpec {
   int taps = 0;       // of the convolution
   float epsilon = 0;  // of the output norm
   GateKind output_gate = GateKind::kSilu;
+  // The input projections are stored as two, in_proj_qkvz and in_proj_ba, with all rows of each key head together.
+  bool by_key_head = false;
 };
 
 // The gated delta net: the delta rule with a decay for each head.

@@ -73,6 +73,6 @@ class Mamba2 final : public Mixer {
 
 }  // namespace
 
-Plan<Mixer> plan_mamba2(const Mamba2Spec& spec) { return plan_under<Mamba2>("mamba", spec); }
+Plan<Mixer> plan_mamba2(const Mamba2Spec& spec, const std::string& name) { return plan_under<Mamba2>(name, spec); }
 
 }  // namespace estafet

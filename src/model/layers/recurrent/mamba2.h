@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string>
+
 #include "backend/recurrent_ops.h"
 #include "model/layers/layer.h"
 
@@ -19,6 +21,6 @@ struct Mamba2Spec {
 };
 
 // A state-space layer with a decay for each head.
-Plan<Mixer> plan_mamba2(const Mamba2Spec& spec);
+Plan<Mixer> plan_mamba2(const Mamba2Spec& spec, const std::string& name = "mamba");
 
 }  // namespace estafet

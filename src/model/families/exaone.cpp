@@ -1,0 +1,42 @@
+#include <utility>
+
+#include "model/layers/residual/residual_layer.h"
+#include "model/settings/attention.h"
+#include "model/settings/common.h"
+
+namespace estafet {
+namespace {
+
+// What transformers assumes for a key that is absent.
+constexpr std::string_view kExaoneDefaults =
+    R"({"num_key_value_heads": 8, "rms_norm_eps": 1e-5, "rope_theta": 5e5, "max_position_embeddings": 4096})";
+
+// Llama, under other names.
+Blueprint describe_exaone(const ModelConfig& given) {
+  ModelConfig config = with_defaults(given, kExaoneDefaults);
+  config.settings = config.settings.with_aliases({{"num_hidden_layers", "num_layers"},
+                                                  {"rms_norm_eps", "layer_norm_epsilon"},
+                                                  {"hidden_act", "activation_function"}});
+  const Settings& settings = config.settings;
+  require_silu(settings);
+  for (const char* key : {"attention_bias", "mlp_bias"}) settings.require_flag(key, false);
+  DecoderSpec spec = read_decoder_spec(settings);
+  spec.names = {.body = "transformer", .embedding = "wte", .layers = "h"};
+  spec.final_norm = "ln_f";
+  AttentionSpec attention = read_rotary_attention(config, spec);
+  attention.module = "attn.attention";
+  attention.output = "out_proj";
+  const BlockPlans plans{plan_self_attention(attention), plan_gated_mlp(read_mlp(settings, spec))};
+  const auto load_layer = [=](const Loader& loader, int layer) {
+    ResidualBranch first{loader.norm("ln_1", spec.hidden_size, spec.norm)};
+    ResidualBranch second{loader.norm("ln_2", spec.hidden_size, spec.norm)};
+    return make_residual_layer(std::move(first), std::move(second), plans.load(loader, layer));
+  };
+  return {spec, load_layer};
+}
+
+}  // namespace
+
+std::vector<Family> exaone_families() { return {{"ExaoneForCausalLM", "exaone", describe_exaone}}; }
+
+}  // namespace estafet

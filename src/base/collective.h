@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <vector>
 
 namespace estafet {
 
@@ -21,6 +22,16 @@ class Collective {
   virtual void all_to_all(std::span<const std::byte> sent, std::span<const int64_t> sent_edges,
                           std::span<std::byte> received, std::span<const int64_t> received_edges) = 0;
 };
+
+// Every rank's `own`, in their order. It must be plain bytes.
+template <typename Value>
+std::vector<Value> gather_values(Collective& group, const Value& own) {
+  std::vector<Value> values(group.size(), own);
+  std::vector<int64_t> edges(values.size() + 1);
+  for (size_t rank = 0; rank < edges.size(); ++rank) edges[rank] = static_cast<int64_t>(rank * sizeof(Value));
+  group.all_gather(std::as_writable_bytes(std::span(values)), edges);
+  return values;
+}
 
 // One direction between two stages of a pipeline. Messages keep their order, and both ends know each one's size.
 class Pipe {

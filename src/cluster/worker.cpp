@@ -30,6 +30,13 @@ void drop_outputs(Step& step) {
   }
 }
 
+// Left alone, NCCL listens on the first interface that is not loopback, and on a fixed port for diagnosis.
+void confine_nccl_to(const net::Interface& interface, bool spans_hosts) {
+  setenv("NCCL_SOCKET_IFNAME", ("=" + interface.name).c_str(), /*replace=*/0);
+  setenv("NCCL_RAS_ENABLE", "0", /*replace=*/0);
+  if (!spans_hosts) setenv("NCCL_IB_DISABLE", "1", /*replace=*/0);
+}
+
 // A worker's transport carries nothing but parcels.
 class CourierListener final : public TransportListener {
  public:
@@ -57,8 +64,9 @@ Worker::Worker(WorkerOptions options)
       address_(options_.collective_host ? *options_.collective_host
                                         : net::address_towards(options_.head.host).to_string()),
       world_(options_.rank, options_.topology.ranks(), options_.eager_wait) {
-  net::UccWorld::confine_to(net::find_home(address_, net::list_interfaces(), "VLLM_HOST_IP").interface,
-                            options_.spans_hosts);
+  const net::Interface interface = net::find_home(address_, net::list_interfaces(), "VLLM_HOST_IP").interface;
+  net::UccWorld::confine_to(interface, options_.spans_hosts);
+  confine_nccl_to(interface, options_.spans_hosts);
   add_groups();
   control::ToWorker reply;
   try {
@@ -73,7 +81,7 @@ Worker::Worker(WorkerOptions options)
   std::thread([this] { run_until_failure("estafet-head", [this] { listen(); }); }).detach();
 }
 
-void Worker::serve(Model& model, Drafter* drafter, control::Loaded loaded) {
+void Worker::serve(Model& model, CollectiveOps& collectives, Drafter* drafter, control::Loaded loaded) {
   send(std::move(loaded));
   auto start = std::get<control::Start>(inbox_.take().value());
   shard_.emplace(model, start.geometry, start.staging, drafter);
@@ -81,6 +89,7 @@ void Worker::serve(Model& model, Drafter* drafter, control::Loaded loaded) {
     send(control::Addresses{std::string(own)});
     return std::get<control::Addresses>(inbox_.take().value()).bytes;
   });
+  for (const auto& [group, pipe] : groups_) collectives.connect(*group, pipe);
   if (start.transport) {
     if (start.transport->host.empty()) start.transport->host = options_.transfer_host.value_or(address_);
     transport_ = options_.open_transport(*start.transport);
@@ -132,8 +141,14 @@ void Worker::add_groups() {
   const Sharding sharding = topology.sharding_of(rank);
   if (sharding.tensor.count > 1) peers_.tensor = &world_.add_group(kTensorGroup, topology.tensor_group(rank));
   if (sharding.expert.count > 1) peers_.expert = &world_.add_group(kExpertGroup, topology.expert_group(rank));
+  for (Collective* group : {peers_.tensor, peers_.expert}) {
+    if (group != nullptr) groups_.emplace_back(group, nullptr);
+  }
   const auto pipe_after = [&](int stage, int sender) {
-    return net::make_pipe(world_.add_group(stage % 2 == 0 ? kEvenPipe : kOddPipe, {sender, sender + topology.tensor}));
+    Collective& pair = world_.add_group(stage % 2 == 0 ? kEvenPipe : kOddPipe, {sender, sender + topology.tensor});
+    std::unique_ptr<Pipe> pipe = net::make_pipe(pair);
+    groups_.emplace_back(&pair, pipe.get());
+    return pipe;
   };
   const auto [stage, stages] = sharding.stage;
   if (stage > 0) previous_stage_ = pipe_after(stage - 1, rank - topology.tensor);

@@ -5,7 +5,9 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
+#include "backend/collective_ops.h"
 #include "cluster/mailbox.h"
 #include "cluster/protocol.h"
 #include "cluster/topology.h"
@@ -41,7 +43,7 @@ class Worker {
 
   // For loading the model. They work once serve() has been called.
   const Peers& peers() const { return peers_; }
-  [[noreturn]] void serve(Model& model, Drafter* drafter, control::Loaded loaded);
+  [[noreturn]] void serve(Model& model, CollectiveOps& collectives, Drafter* drafter, control::Loaded loaded);
   // Tells the head, which ends the group.
   [[noreturn]] void leave(const std::string& reason);
 
@@ -60,6 +62,7 @@ class Worker {
   std::string address_;
   net::UccWorld world_;
   Peers peers_;
+  std::vector<std::pair<Collective*, const Pipe*>> groups_;  // as CollectiveOps::connect() takes them
   std::unique_ptr<Pipe> previous_stage_;
   std::unique_ptr<Pipe> next_stage_;
   Mailbox<control::ToWorker> inbox_;

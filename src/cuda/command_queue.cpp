@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/log.h"
 #include "base/types.h"
 
@@ -65,6 +66,29 @@ void CommandQueue::copy(std::span<const DeviceRun> runs) {
   repeats_ = false;
 }
 
+void CommandQueue::copy_steadily(std::span<const DeviceRun> runs) {
+  if (!runs.empty()) launches_.push_back(make_copy_launch(runs, upload(runs, Upload::kSteady)));
+}
+
+void CommandQueue::launch_with(Collective& group, const Launch& launch) {
+  if (group_ != nullptr && group_ != &group) repeats_ = false;
+  group_ = &group;
+  launches_.push_back(launch);
+}
+
+Stream& CommandQueue::stream() {
+  flush();
+  return *stream_;
+}
+
+// NCCL wants a call captured on all of its ranks or on none. Under one key, their caches decide alike.
+const Graph* CommandQueue::find_graph() {
+  const uint64_t own = checksum(launches_.data(), std::span(launches_).size_bytes());
+  if (group_ == nullptr) return graphs_.find(own, launches_, *stream_);
+  const std::vector<uint64_t> all = gather_values(*group_, own);
+  return group_graphs_.find(checksum(all.data(), std::span(all).size_bytes()), launches_, *stream_);
+}
+
 bool CommandQueue::reserve(Allocation& buffer, size_t bytes) {
   if (bytes <= buffer.size()) return false;
   const size_t size = std::max(bytes, buffer.size() + buffer.size() / 4);
@@ -78,12 +102,13 @@ void CommandQueue::flush() {
     area->pending.clear();
   }
   if (launches_.empty()) return;
-  if (const Graph* graph = std::exchange(repeats_, false) ? graphs_.find(launches_, *stream_) : nullptr) {
+  if (const Graph* graph = std::exchange(repeats_, false) ? find_graph() : nullptr) {
     stream_->replay(*graph);
   } else {
     for (const Launch& launch : launches_) stream_->launch(launch);
   }
   launches_.clear();
+  group_ = nullptr;
 }
 
 std::shared_ptr<Marker> CommandQueue::mark() {

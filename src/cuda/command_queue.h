@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "base/collective.h"
 #include "cuda/graph_cache.h"
 #include "cuda/launches.h"
 #include "cuda/memory.h"
@@ -45,6 +46,11 @@ class CommandQueue {
     if (blocks > 0) launches_.push_back(make_launch(kernel, blocks, shared_bytes, arguments));
   }
 
+  // For a launch that every rank of `group` makes. They then replay it from a graph all together, or not at all.
+  void launch_with(Collective& group, const Launch& launch);
+  // Flushes, for work that is no launch.
+  Stream& stream();
+
   // The results of these three last for the step.
   template <typename T>
   Global<const T> upload(std::span<const T> values, Upload kind) {
@@ -63,6 +69,8 @@ class CommandQueue {
   }
 
   void copy(std::span<const DeviceRun> runs);
+  // For runs that every step of one shape has, which may stay in its graph.
+  void copy_steadily(std::span<const DeviceRun> runs);
   // Grows a buffer if need be, which loses its content. True if it did.
   bool reserve(Allocation& buffer, size_t bytes);
 
@@ -89,6 +97,7 @@ class CommandQueue {
 
   Global<std::byte> upload_bytes(std::span<const std::byte> bytes, Upload kind);
   const std::byte* download_bytes(const void* source, size_t bytes);
+  const Graph* find_graph();
 
   std::shared_ptr<Device> device_;
   std::unique_ptr<Stream> stream_;
@@ -97,7 +106,9 @@ class CommandQueue {
   std::vector<std::shared_ptr<StepResources>> resources_;  // those that nobody else holds are free
   std::shared_ptr<StepResources> step_;
   std::vector<Launch> launches_;
+  Collective* group_ = nullptr;  // that has a part in `launches_`
   GraphCache graphs_;
+  GraphCache group_graphs_;
   bool repeats_ = false;
 };
 

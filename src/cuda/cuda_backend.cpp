@@ -22,6 +22,7 @@ Capabilities cuda_capabilities() {
                                                     : std::string();
   };
   return {.device = "cuda",
+          .collectives = true,
           .product_input = DType::kBFloat16,
           .logit_rows = 256,
           .asynchronous = true,

@@ -13,6 +13,7 @@ struct CudaOptions {
   int threads = 1;  // that read weights and copy KV
   bool graphs = true;
   bool library_products = true;  // CUTLASS's, on the GPUs that have them
+  bool nccl = true;
 };
 
 struct GpuFacts {

@@ -65,7 +65,8 @@ GpuBackend::GpuBackend(const CudaOptions& options)
       copier_(device_, std::min(options.threads, kMostCopyThreads)),
       staging_copier_(device_, std::min(options.threads, kMostCopyThreads)),
       loader_(device_, copier_, options.threads),
-      products_(queue_, options.library_products && device_->info().has_library_product) {}
+      products_(queue_, options.library_products && device_->info().has_library_product),
+      collectives_(queue_, plan_, heads_, sampler_, options) {}
 
 GpuBackend::~GpuBackend() { queue_.drain(); }
 

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "cuda/attention.h"
+#include "cuda/collectives.h"
 #include "cuda/cuda_backend.h"
 #include "cuda/head_pass.h"
 #include "cuda/hidden_ops.h"
@@ -53,6 +54,8 @@ class GpuBackend final : public Backend {
   void gather_outputs(Tensor input, Tensor output) override;
   void sample(Tensor logits, std::span<const SampleRow> rows) override;
 
+  CollectiveOps& collectives() const override { return collectives_; }
+
   void flush() override;
   std::shared_ptr<Event> record() override;
   std::unique_ptr<StepCompletion> finish_step() override;
@@ -78,6 +81,7 @@ class GpuBackend final : public Backend {
   AttentionPlanner attention_{queue_, plan_};
   std::unique_ptr<GpuHiddenOps> hidden_ = std::make_unique<GpuHiddenOps>(*this, queue_);
   Sampler sampler_{queue_};
+  mutable DeviceCollectives collectives_;
   std::optional<DeviceCache> cache_;
   std::map<int, Allocation> buffers_;
 };

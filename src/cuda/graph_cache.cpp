@@ -4,14 +4,12 @@
 #include <cstring>
 #include <type_traits>
 
-#include "base/hash.h"
-
 namespace estafet::cuda {
 
-const Graph* GraphCache::find(std::span<const Launch> launches, Stream& stream) {
+const Graph* GraphCache::find(uint64_t key, std::span<const Launch> launches, Stream& stream) {
   constexpr size_t kMostGraphs = 128;
   static_assert(std::has_unique_object_representations_v<Launch>);
-  Entry& entry = entries_[checksum(launches.data(), launches.size_bytes())];
+  Entry& entry = entries_[key];
   entry.last_use = ++uses_;
   if (entry.launches.size() == launches.size() &&
       std::memcmp(entry.launches.data(), launches.data(), launches.size_bytes()) == 0) {

@@ -13,8 +13,8 @@ namespace estafet::cuda {
 // buffer moves, the old graph is never found again.
 class GraphCache {
  public:
-  // Null the first time that it sees these launches, since many never come again.
-  const Graph* find(std::span<const Launch> launches, Stream& stream);
+  // Null the first time that it sees these launches, since many never come again. `key` is a hash of them.
+  const Graph* find(uint64_t key, std::span<const Launch> launches, Stream& stream);
 
  private:
   struct Entry {

@@ -20,6 +20,7 @@ struct DeviceInfo {
   int architecture = 0;  // 90 for sm_90
   int multiprocessors = 0;
   bool has_library_product = false;
+  std::array<char, 16> identity{};  // the same in every process, and on no other GPU
 };
 
 struct MemoryInfo {
@@ -29,6 +30,16 @@ struct MemoryInfo {
 
 // Stands for the product of the platform's library, which takes ProductArguments with no bias, norm or gate.
 inline constexpr KernelId kLibraryProduct = kernel_id("library product");
+
+// Stands for a call of the host that adds work to the stream whose handle it is given, as NCCL's do.
+inline constexpr KernelId kLibraryCall = kernel_id("library call");
+
+struct LibraryCall {
+  void (*call)(const LibraryCall& self, void* stream) = nullptr;
+  const void* context = nullptr;
+  Global<std::byte> memory;
+  int64_t bytes = 0;
+};
 
 inline constexpr int kMostArgumentBytes = 448;
 
@@ -66,6 +77,8 @@ class Stream {
   // Between any two of device and pinned memory.
   virtual void copy(void* destination, const void* source, size_t bytes) = 0;
   virtual std::shared_ptr<Marker> mark() = 0;
+  // As a library knows it. Its device becomes the thread's current one.
+  virtual void* handle() = 0;
 };
 
 enum class MemoryKind : uint8_t { kDevice, kPinned };
@@ -82,6 +95,8 @@ class Device {
   // No work that uses the memory may be pending.
   virtual void release(MemoryKind kind, void* memory) noexcept = 0;
   virtual std::unique_ptr<Stream> make_stream() = 0;
+  // Throws if NCCL cannot be loaded, or lacks the function.
+  virtual void* nccl_function(const char* name) = 0;
 };
 
 class Platform {

@@ -2,49 +2,28 @@
 // that a GPU may run it, so host code that forgets a wait fails here every time.
 #include <unistd.h>
 
+#include <condition_variable>
 #include <cstdlib>
 #include <cstring>
 #include <deque>
-#include <functional>
-#include <map>
 #include <mutex>
 #include <ranges>
 #include <string_view>
+#include <thread>
 #include <vector>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "cuda/runtime.h"
 #include "emulator/kernels.h"
+#include "emulator/machine.h"
+#include "emulator/nccl.h"
 #include "emulator/settings.h"
 
 namespace estafet::emulator {
 namespace {
 
-using Fault = std::optional<std::string>;
 using cuda::MemoryKind;
-
-// What all of the process's devices share. One kernel runs at a time.
-struct Machine {
-  std::mutex mutex;
-  DeviceMemory memory;
-  std::map<const std::byte*, size_t> pinned;
-  std::map<int, int64_t> allocated;  // by GPU
-
-  // Null unless the range is device or pinned memory.
-  std::byte* find(const void* address, size_t bytes) const {
-    if (std::byte* found = memory.find(address, bytes)) return found;
-    const auto* first = static_cast<const std::byte*>(address);
-    auto above = pinned.upper_bound(first);
-    if (above == pinned.begin()) return nullptr;
-    --above;
-    return first + bytes <= above->first + above->second ? const_cast<std::byte*>(first) : nullptr;
-  }
-};
-
-Machine& machine() {
-  static auto* const kMachine = new Machine;
-  return *kMachine;
-}
 
 // As on a GPU, a fault ends all of the device's work for good.
 struct Health {
@@ -57,7 +36,8 @@ struct Health {
 
 struct Queue {
   std::shared_ptr<Health> health;
-  std::deque<std::function<Fault()>> work;
+  std::mutex running;  // a collective lets go of the machine while it waits
+  std::deque<Work> work;
   int64_t done = 0;
 };
 
@@ -68,10 +48,11 @@ class EmulatedMarker final : public cuda::Marker {
 
   // Each question runs one more piece of work, so that polling ends, but seldom at the first try.
   bool reached() override {
+    if (has_passed()) return true;
+    const std::scoped_lock running(queue_->running);
     const std::scoped_lock lock(machine().mutex);
-    queue_->health->check();
-    if (queue_->done >= position_) return true;
-    queue_->health->fault = queue_->work.front()();
+    if (queue_->done >= position_ || queue_->health->fault) return false;
+    if (Fault fault = queue_->work.front()()) queue_->health->fault = std::move(fault);
     queue_->work.pop_front();
     ++queue_->done;
     return false;
@@ -82,37 +63,50 @@ class EmulatedMarker final : public cuda::Marker {
   }
 
  private:
+  bool has_passed() const {
+    const std::scoped_lock lock(machine().mutex);
+    queue_->health->check();
+    return queue_->done >= position_;
+  }
+
   std::shared_ptr<Queue> queue_;
   int64_t position_;
 };
 
 struct EmulatedGraph final : cuda::Graph {
-  std::vector<cuda::Launch> launches;
+  std::vector<Work> work;
 };
 
-class EmulatedStream final : public cuda::Stream {
+class EmulatedStream final : public cuda::Stream, public WorkSink {
  public:
   explicit EmulatedStream(std::shared_ptr<Health> health) { queue_->health = std::move(health); }
 
   void launch(const cuda::Launch& launch) override {
-    add([launch] {
-      ++counts().launches;
+    if (launch.kernel == cuda::kLibraryCall) {
+      cuda::LibraryCall library;
+      std::memcpy(&library, launch.arguments.data(), sizeof library);
+      library.call(library, handle());
+      return;
+    }
+    add([launch, captured = is_capturing()] {
+      ++(captured ? counts().replayed_launches : counts().launches);
       return run(launch);
     });
   }
 
   std::unique_ptr<cuda::Graph> capture(std::span<const cuda::Launch> launches) override {
     auto graph = std::make_unique<EmulatedGraph>();
-    graph->launches.assign(launches.begin(), launches.end());
+    captured_.emplace();
+    for (const cuda::Launch& each : launches) launch(each);
+    graph->work = std::exchange(captured_, std::nullopt).value();
     return graph;
   }
 
   void replay(const cuda::Graph& graph) override {
-    add([launches = static_cast<const EmulatedGraph&>(graph).launches]() -> Fault {
+    add([work = static_cast<const EmulatedGraph&>(graph).work]() -> Fault {
       ++counts().replays;
-      counts().replayed_launches += std::ssize(launches);
-      for (const cuda::Launch& launch : launches) {
-        if (Fault fault = run(launch)) return fault;
+      for (const Work& each : work) {
+        if (Fault fault = each()) return fault;
       }
       return std::nullopt;
     });
@@ -135,20 +129,47 @@ class EmulatedStream final : public cuda::Stream {
     return std::make_shared<EmulatedMarker>(queue_);
   }
 
+  void* handle() override {
+    if (!nudger_.joinable()) nudger_ = std::jthread([this](const std::stop_token& stop) { nudge(stop); });
+    return static_cast<WorkSink*>(this);
+  }
+
+  bool is_capturing() const override { return captured_.has_value(); }
+
+  void add(Work work) override {
+    if (captured_) {
+      captured_->push_back(std::move(work));
+      return;
+    }
+    const std::scoped_lock lock(machine().mutex);
+    queue_->health->check();
+    queue_->work.push_back(std::move(work));
+  }
+
  private:
+  // Other ranks may wait for a stream that a library has used, so its work also runs once it is old.
+  void nudge(const std::stop_token& stop) {
+    std::mutex mutex;
+    std::unique_lock lock(mutex);
+    try {
+      for (auto old = mark(); !stop.stop_requested(); old = mark()) {
+        std::condition_variable_any().wait_for(lock, stop, std::chrono::milliseconds(100), [] { return false; });
+        if (!stop.stop_requested()) old->wait();
+      }
+    } catch (const Error& error) {
+      log_debug("The stream's user will hear of this too: {}", error.what());
+    }
+  }
+
   static Fault run(const cuda::Launch& launch) {
     const std::string& trigger = settings().fault_file;
     if (!trigger.empty() && access(trigger.c_str(), F_OK) == 0) return "an uncorrectable memory error";
     return execute(launch, machine().memory);
   }
 
-  void add(std::function<Fault()> work) {
-    const std::scoped_lock lock(machine().mutex);
-    queue_->health->check();
-    queue_->work.push_back(std::move(work));
-  }
-
   std::shared_ptr<Queue> queue_ = std::make_shared<Queue>();
+  std::optional<std::vector<Work>> captured_;
+  std::jthread nudger_;
 };
 
 class EmulatedDevice final : public cuda::Device {
@@ -191,6 +212,7 @@ class EmulatedDevice final : public cuda::Device {
   }
 
   std::unique_ptr<cuda::Stream> make_stream() override { return std::make_unique<EmulatedStream>(health_); }
+  void* nccl_function(const char* name) override { return emulator::nccl_function(name); }
 
  private:
   int gpu_;
@@ -227,7 +249,8 @@ class EmulatedPlatform final : public cuda::Platform {
     return {.name = fmt::format("emulated GPU {}", visible_gpus().at(index)),
             .architecture = settings().architecture,
             .multiprocessors = settings().multiprocessors,
-            .has_library_product = settings().architecture == 90};
+            .has_library_product = settings().architecture == 90,
+            .identity = {static_cast<char>(visible_gpus().at(index))}};
   }
 
   std::unique_ptr<cuda::Device> open(int index) override {

@@ -32,8 +32,9 @@ Settings read_settings() {
   read_number("ARCHITECTURE", read.architecture);
   read_number("MULTIPROCESSORS", read.multiprocessors);
   read_number("MEMORY_MIB", read.memory_mib);
+  read_number("NCCL", read.nccl);
   read_choice("ORDER", {"forward", "backward", "shuffled"}, read.order);
-  read_choice("PLANTED", {"none", "barrier", "wait", "library"}, read.planted);
+  read_choice("PLANTED", {"none", "barrier", "wait", "library", "nccl"}, read.planted);
   if (const char* path = variable("FAULT_FILE")) read.fault_file = path;
   return read;
 }

@@ -68,7 +68,7 @@ void divide_machine(const Machine& machine, std::vector<Flags>& serves, std::vec
     const ServeSettings settings = read_serve_settings(serve);
     const Topology& topology = settings.parallel.topology;
     if (uses_gpu(serve)) {
-      give_gpus(deal_gpus(machine.gpus, on_gpus, topology.replicas)[next_on_gpu++], settings.cache, serve, command);
+      give_gpus(deal_gpus(machine.gpus, on_gpus, topology.ranks())[next_on_gpu++], settings.cache, serve, command);
     } else {
       divide_cores(machine, next_on_cpu++, on_cpus, topology.ranks(), serve, command);
       divide_memory(settings.cache, on_cpus, serve);

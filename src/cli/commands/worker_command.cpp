@@ -48,13 +48,13 @@ CpuOptions backend_of_rank(CpuOptions options, Range local_ranks, int rank) {
   const LoadedDrafter drafting = drafts ? load_drafter(flags, settings) : LoadedDrafter{};
   // From here on the worker's threads use the model, so it must not be unwound.
   try {
-    worker.serve(*loaded.model, drafting.drafter.get(),
+    worker.serve(*loaded.model, backend->collectives(), drafting.drafter.get(),
                  {.identity = loaded.identity,
                   .arithmetic = backend->arithmetic(),
                   .shares = loaded.model->cache_parts(),
                   .weight_bytes = backend_bytes(*backend, settings) + drafting.bytes,
-                  // A rank with a GPU shares its memory with no other, as if it were a host.
-                  .host = settings.gpu ? flags.integer("rank") : settings.parallel.local_ranks.begin,
+                  // The ranks on a GPU share its memory, as if it were a host.
+                  .host = settings.parallel.local_ranks.begin + (settings.gpu ? settings.gpu->device : 0),
                   .available_bytes = available_bytes});
   } catch (const std::exception& error) {
     worker.leave(error.what());
@@ -78,7 +78,7 @@ int run_worker(std::span<const std::string> args) {
   }
   settings.backend = backend_of_rank(settings.backend, parallel.local_ranks, rank);
   const bool has_own_cores = settings.backend.threads * parallel.local_ranks.size() <= default_thread_count();
-  if (settings.gpu) settings.gpu->device = rank - parallel.local_ranks.begin;
+  if (settings.gpu) settings.gpu->device = (rank - parallel.local_ranks.begin) % std::max(cuda_device_count(), 1);
   const int64_t available_bytes = device_memory_bytes(settings);
   Worker worker({.head = {flags->text("head-host"), flags->integer("head-port")},
                  .rank = rank,

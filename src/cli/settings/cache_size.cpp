@@ -33,7 +33,7 @@ int64_t budget_from_share(const CacheSettings& settings, const MemoryFacts& memo
   if (settings.on_gpu) {
     // Each of the two steps in flight packs the rows that it stages, in a buffer that may be a quarter too large.
     const int64_t packed = one_page_of_each(shape) * ceil_div(settings.lookahead, settings.block_size) * 5 / 2;
-    return std::max<int64_t>(budget - (settings.staging ? packed : 0), 0);
+    return std::max<int64_t>(for_one_engine(budget, memory) - (settings.staging ? packed : 0), 0);
   }
   if (!settings.share_given) {
     budget = std::max(budget, share_of(memory.available_bytes - memory.weight_bytes, kFallbackShare));
@@ -70,7 +70,8 @@ PageGeometry cache_geometry(const CacheSettings& settings, const MemoryFacts& me
   }
   if (settings.bytes) {
     check_pool_pages(*settings.bytes / one_page_of_each(shape), settings.block_size, settings.source);
-    return geometry_within(for_one_engine(*settings.bytes, memory), shape, most_pages(*settings.bytes));
+    const int64_t budget = for_one_engine(*settings.bytes, memory);
+    return geometry_within(budget, shape, most_pages(budget));
   }
   const int64_t per_context = std::max(ceil_div(settings.max_model_len, settings.block_size),
                                        shape.pool_of(Retention::kState) ? CachePolicy::kStatesAtOnce : 0);
@@ -82,7 +83,8 @@ PageGeometry staging_geometry(const CacheSettings& settings, const MemoryFacts& 
                               const CacheLayout& shape) {
   if (!settings.staging) return {.block_size = settings.block_size};
   if (!settings.staging_bytes) {
-    return settings.on_gpu && memory.host_bytes < cache.budget ? geometry_within(memory.host_bytes, shape) : cache;
+    const int64_t most = for_one_engine(memory.host_bytes, memory);
+    return settings.on_gpu && most < cache.budget ? geometry_within(most, shape) : cache;
   }
   const int64_t page = one_page_of_each(shape);
   if (*settings.staging_bytes < page) {

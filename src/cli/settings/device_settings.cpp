@@ -18,7 +18,8 @@ Flag device_flag() {
 bool uses_gpu(const Flags& flags) { return flags.text("device") == "cuda"; }
 
 CudaOptions default_cuda_options() {
-  return {.library_products = !environment_text("ESTAFET_CUTLASS") || environment_switch("ESTAFET_CUTLASS")};
+  const auto allowed = [](const char* name) { return !environment_text(name) || environment_switch(name); };
+  return {.library_products = allowed("ESTAFET_CUTLASS"), .nccl = allowed("ESTAFET_NCCL")};
 }
 
 std::optional<CudaOptions> read_gpu_options(const Flags& flags, std::vector<std::string>& notices) {

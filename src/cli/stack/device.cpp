@@ -16,12 +16,23 @@ Capabilities device_capabilities(const Flags& flags) {
 
 void check_devices(const Flags& flags, const ServeSettings& settings) {
   if (settings.gpu) {
-    // Ranks that divide a model are refused for that, which is the better reason.
-    const bool divides = settings.parallel.topology.ranks_per_replica() > 1;
-    for (int gpu = 0; gpu < settings.parallel.local_ranks.size() && !divides; ++gpu) require_gpu(gpu);
+    // Replicas that exchange nothing would only take turns on a GPU, so each must have its own.
+    const Topology& topology = settings.parallel.topology;
+    const int ranks = settings.parallel.local_ranks.size();
+    const bool may_share = topology.ranks_per_replica() > 1 || topology.spreads_experts;
+    const int gpus = may_share ? std::min(ranks, std::max(cuda_device_count(), 1)) : ranks;
+    for (int gpu = 0; gpu < gpus; ++gpu) require_gpu(gpu);
+    if (gpus < ranks) {
+      log_warning("This host's {} ranks share {} GPU{}, which is slower than a layout with a GPU for each", ranks, gpus,
+                  gpus == 1 ? "" : "s");
+    }
   } else if (flags.text("device") == "auto" && cuda_device_count() > 0) {
     log_info("This host has an NVIDIA GPU, which --device cuda would use; --device auto keeps to the CPU");
   }
+}
+
+int ranks_sharing_memory(const ServeSettings& settings) {
+  return ceil_div(settings.parallel.local_ranks.size(), settings.gpu ? std::max(cuda_device_count(), 1) : 1);
 }
 
 std::unique_ptr<Backend> make_backend(const ServeSettings& settings) {
@@ -37,6 +48,8 @@ int64_t device_memory_bytes(const ServeSettings& settings) {
   const CacheSettings& cache = settings.cache;
   const double wanted = cache.share * static_cast<double>(gpu.total_bytes);
   if (wanted <= static_cast<double>(gpu.free_bytes) || cache.pages || cache.bytes) return gpu.total_bytes;
+  // What is missing may be the weights of the other ranks.
+  if (ranks_sharing_memory(settings) > 1) return gpu.total_bytes;
   if (cache.share_given) {
     fail(ErrorKind::kTooLarge, "--gpu-memory-utilization {} asks for {} of {}, and only {} is free: lower it",
          cache.share, format_bytes(static_cast<int64_t>(wanted)), gpu.name, format_bytes(gpu.free_bytes));

@@ -16,6 +16,9 @@ Capabilities device_capabilities(const Flags& flags);
 // Throws unless this host has the GPUs that its ranks need. Says so if it has one that --device auto leaves idle.
 void check_devices(const Flags& flags, const ServeSettings& settings);
 
+// The most of this host's ranks that keep their weights in one memory. They take its GPUs in turn.
+int ranks_sharing_memory(const ServeSettings& settings);
+
 // For the served model, a worker's share of it, or a draft model.
 std::unique_ptr<Backend> make_backend(const ServeSettings& settings);
 

@@ -66,17 +66,10 @@ void fit_ranks_to_model(const Flags& flags, const ModelFiles& files, ServeSettin
     log_warning("--enable-expert-parallel has no effect: this model has no experts");
     topology.spreads_experts = false;
   }
-  if (const Capabilities device = device_capabilities(flags);
-      !device.collectives && (topology.ranks_per_replica() > 1 || topology.spreads_experts)) {
-    fail(ErrorKind::kUnsupported,
-         "--device {} does not divide a model among ranks yet: leave out --tensor-parallel-size, "
-         "--pipeline-parallel-size and --enable-expert-parallel",
-         device.device);
-  }
   check_topology(topology, files.config);
   const int64_t of_replica =
       cost.parameters - cost.expert_parameters + cost.expert_parameters / topology.replicas_in_step();
-  const int ranks_in_one_memory = settings.gpu ? 1 : settings.parallel.local_ranks.size();
+  const int ranks_in_one_memory = ranks_sharing_memory(settings);
   if (settings.parallel.local_ranks.empty()) return;
   check_weights_fit(of_replica * ranks_in_one_memory / topology.ranks_per_replica(),
                     with_stored_quantization(settings.backend, flags, files), settings);

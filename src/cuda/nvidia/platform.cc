@@ -1,6 +1,8 @@
 // The runtime interface on NVIDIA's runtime library, which is linked statically and finds the driver when first called.
 #include <cuda_runtime_api.h>
+#include <dlfcn.h>
 
+#include <cstdlib>
 #include <cstring>
 #include <thread>
 #include <unordered_map>
@@ -91,6 +93,12 @@ class NvidiaStream final : public Stream {
 
   void launch(const Launch& launch) override {
     select(device_);
+    if (launch.kernel == kLibraryCall) {
+      LibraryCall library;
+      std::memcpy(&library, launch.arguments.data(), sizeof library);
+      library.call(library, stream_);
+      return;
+    }
     if (launch.kernel == kLibraryProduct) {
       ProductArguments product;
       std::memcpy(&product, launch.arguments.data(), sizeof product);
@@ -139,6 +147,11 @@ class NvidiaStream final : public Stream {
     return std::make_shared<NvidiaMarker>(device_, stream_);
   }
 
+  void* handle() override {
+    select(device_);
+    return stream_;
+  }
+
  private:
   int device_;
   int multiprocessors_;
@@ -181,6 +194,14 @@ class NvidiaDevice final : public Device {
     return std::make_unique<NvidiaStream>(index_, info_.multiprocessors);
   }
 
+  void* nccl_function(const char* name) override {
+    const char* path = std::getenv("VLLM_NCCL_SO_PATH");
+    void* library = dlopen(path != nullptr && *path != '\0' ? path : "libnccl.so.2", RTLD_NOW);
+    void* function = library != nullptr ? dlsym(library, name) : nullptr;
+    if (function == nullptr) fail(ErrorKind::kUnavailable, "VLLM_NCCL_SO_PATH can name its library ({})", dlerror());
+    return function;
+  }
+
  private:
   int index_;
   DeviceInfo info_;
@@ -208,7 +229,8 @@ class NvidiaPlatform final : public Platform {
     cudaDeviceProp properties{};
     check(cudaGetDeviceProperties(&properties, index), "describe itself");
     const int architecture = 10 * properties.major + properties.minor;
-    return {properties.name, architecture, properties.multiProcessorCount, architecture == kHopper};
+    return {properties.name, architecture, properties.multiProcessorCount, architecture == kHopper,
+            std::to_array(properties.uuid.bytes)};
   }
 
   std::unique_ptr<Device> open(int index) override { return std::make_unique<NvidiaDevice>(index, describe(index)); }

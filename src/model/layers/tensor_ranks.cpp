@@ -26,7 +26,10 @@ void TensorRanks::gather_rows(Tensor whole) const { gather(whole, share_of_rows)
 
 void TensorRanks::embed(const Linear& table, int table_rows, Tensor output) const {
   backend_.embed(table, place_.share_of(table_rows), output);
-  if (place_.count > 1) gather_looked_up(table_rows, backend_.step_tokens(), output);
+  if (place_.count == 1) return;
+  std::vector<int> id_ends(place_.count);
+  for (int rank = 0; rank < place_.count; ++rank) id_ends[rank] = Place{rank, place_.count}.share_of(table_rows).end;
+  backend_.collectives().gather_embeddings(*group_, id_ends, output);
 }
 
 void TensorRanks::gather(Tensor whole, Tensor (*share_of)(Place, Tensor)) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cuda/kernels/heads-inl.h"
+#include "cuda/kernels/pick_rows-inl.h"
 #include "cuda/kernels/rows-inl.h"
 #include "cuda/kernels/table.h"
 
@@ -9,6 +10,7 @@ namespace estafet::cuda {
 const KernelTable kRowKernels([] {
   add_kernel<Copy>(KernelId::kCopy);
   add_kernel<Embed>(KernelId::kEmbed);
+  add_kernel<PickRows>(kPickRows);
   add_kernel<MapRows>(KernelId::kMapRows);
   add_kernel<SigmoidGate>(KernelId::kSigmoidGate);
   add_kernel<RopeTable>(KernelId::kRopeTable);

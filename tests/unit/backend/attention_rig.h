@@ -62,6 +62,7 @@ inline std::vector<int> seen_tokens(const Attention& shape, const Sequence& sequ
   std::vector<int> seen;
   if (size == 0) {
     seen.resize(shape.window > 0 ? std::min(shape.window, token + 1) : token + 1);
+    if (shape.chunked) seen.resize(token % shape.window + 1);
     std::iota(seen.begin(), seen.end(), token + 1 - count_of(seen));
     return seen;
   }
@@ -71,7 +72,8 @@ inline std::vector<int> seen_tokens(const Attention& shape, const Sequence& sequ
   return seen;
 }
 
-inline Matrix reference_attention(const Attention& shape, const Sequence& sequence, DType dtype) {
+inline Matrix reference_attention(const Attention& shape, const Sequence& sequence, DType dtype,
+                                  const Matrix* sinks = nullptr) {
   const Matrix keys = sequence.keys.rounded_to(dtype);
   const Matrix values = sequence.values.rounded_to(dtype);
   const int size = shape.head_size;
@@ -83,13 +85,14 @@ inline Matrix reference_attention(const Attention& shape, const Sequence& sequen
       const int kv_column = kv_head * size;
       std::vector<double> storage(size);
       double* sums = storage.data();
-      double total = 0;
+      double total = sinks != nullptr ? std::exp(double{sinks->values[head]}) : 0;
       for (const int seen : seen_tokens(shape, sequence, token, kv_head)) {
         const float* key = keys.row(seen) + kv_column;
         const float* value = values.row(seen) + kv_column;
         double score = 0;
         for (int i = 0; i < size; ++i) score += double{query[i]} * key[i];
-        const double weight = std::exp(score * shape.scale);
+        score *= shape.scale;
+        const double weight = std::exp(shape.softcap > 0 ? shape.softcap * std::tanh(score / shape.softcap) : score);
         total += weight;
         for (int i = 0; i < size; ++i) sums[i] += weight * value[i];
       }

@@ -67,6 +67,39 @@ TEST_P(AttentionTest, GivesTheSameBitsWhenThreadsDivideAContext) {
   }
 }
 
+TEST_P(AttentionTest, ChunksCapsAndSinksMatchTheReferenceAndKeepTheirBits) {
+  struct Mechanisms {
+    int chunk;
+    float softcap;
+    bool sinks;
+  };
+  // The last two sinks are past the range of float32's exponential.
+  const Matrix sinks{1, 4, {3, -1, 200, -200}};
+  for (const auto& [chunk, softcap, has_sinks] :
+       std::to_array<Mechanisms>({{37, 0, false}, {1, 0, false}, {0, 1.5F, false}, {0, 0, true}, {200, 50, true}})) {
+    SCOPED_TRACE(fmt::format("chunks of {}, cap {}, sinks {}", chunk, softcap, has_sinks));
+    Attention shape = shape_of(4, 2, 8, chunk);
+    shape.chunked = chunk > 0;
+    shape.softcap = softcap;
+    const Sequence sequence(shape, 290, 1);
+    const auto run = [&](int threads, const std::vector<Range>& steps) {
+      std::unique_ptr<Backend> backend = make_backend(threads);
+      const std::unique_ptr<Values> loaded = backend->load_values(sinks.source());
+      Attention own = shape;
+      if (has_sinks) own.sinks = loaded.get();
+      AttentionRig rig(std::move(backend), own);
+      Sequence served = sequence;
+      for (const Range tokens : steps) rig.step({{&served, tokens.begin, tokens.size()}});
+      return served.output;
+    };
+    const Matrix whole = run(1, {{0, 290}});
+    const Matrix expected = reference_attention(shape, sequence, dtype(), has_sinks ? &sinks : nullptr);
+    EXPECT_TRUE(close_to(whole, expected, 2 * tolerance()));
+    // The threads divide the contexts of the short steps.
+    EXPECT_TRUE(same_bits(run(3, {{0, 36}, {36, 37}, {37, 197}, {197, 203}, {203, 289}, {289, 290}}), whole));
+  }
+}
+
 TEST_P(AttentionTest, SparseAttentionMatchesTheReferenceAndKeepsItsBits) {
   const std::vector<std::pair<Attention, int>> cases{{shape_of(4, 2, 8, 0, {18, 5, 3, 1}), 60},
                                                      {shape_of(2, 1, 24, 0, {2, 1, 7, 0}), 140},
@@ -238,6 +271,16 @@ TEST_P(AttentionTest, NormalisesAndRotatesHeads) {
       EXPECT_TRUE(close_to(actual, expected, 1e-6)) << pairs << " pairs";
     }
   }
+}
+
+TEST_P(AttentionTest, ATemperatureRisesByStepsWithThePosition) {
+  const auto backend = make_backend();
+  const Batch batch{.tokens = {0, 0, 0, 0}, .entries = {{8, 3}, {95, 1}}, .output_rows = {0, 1, 3}};
+  backend->plan(batch);
+  Matrix heads{3, 2, {1, 2, 1, 2, 1, 2}};
+  backend->rotate({.head_size = 2, .rows = Rows::kOutputs, .temperature = {.growth = 0.5F, .period = 10, .offset = 1}},
+                  heads.tensor());
+  EXPECT_TRUE(close_to(heads, {3, 2, {1, 2, 1.3465736F, 2.6931472F, 2.1512925F, 4.3025851F}}, 1e-6));
 }
 
 INSTANTIATE_TEST_SUITE_P(Kernels, AttentionTest, KernelTest::choices(), KernelTest::name);

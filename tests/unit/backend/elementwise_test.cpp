@@ -1,3 +1,6 @@
+#include <array>
+#include <numeric>
+
 #include "backend/fixture.h"
 
 namespace estafet {
@@ -22,6 +25,51 @@ TEST_P(ElementwiseTest, NormalisesEachGroupInPlaceOrIntoASum) {
   backend_->normalize(*norm, x.tensor(), x.tensor(), /*accumulate=*/false);
   EXPECT_TRUE(close_to(sum, expected_sum, 1e-6));
   EXPECT_TRUE(close_to(x, expected, 1e-6));
+}
+
+TEST_P(ElementwiseTest, ALayerNormCentresAndShiftsAloneOrBeforeAProduct) {
+  const Matrix gains = Matrix::random(1, 19, 1).rounded_to(dtype());
+  const Matrix biases = Matrix::random(1, 19, 2).rounded_to(dtype());
+  const TensorSource bias_source = biases.source();
+  const Matrix weights = Matrix::random(5, 19, 3);
+  const auto linear = backend_->load_linear({.weights = {weights.source()}});
+  // Far from zero, where a variance from the mean square would lose its digits.
+  Matrix x = Matrix::random(3, 19, 4);
+  for (float& value : x.values) value += 100;
+  Matrix centred = x;
+  for (int row = 0; row < 3; ++row) {
+    const double mean = std::accumulate(x.row(row), x.row(row + 1), 0.0) / 19;
+    for (int i = 0; i < 19; ++i) centred.row(row)[i] = static_cast<float>(x.row(row)[i] - mean);
+  }
+  for (const bool biased : {false, true}) {
+    const auto norm = backend_->load_layer_norm(gains.source(), biased ? &bias_source : nullptr, {.epsilon = 0.1F});
+    Matrix expected = reference_norm(centred, gains, 0.1);
+    for (size_t i = 0; biased && i < expected.values.size(); ++i) expected.values[i] += biases.values[i % 19];
+    Matrix normed = x;
+    backend_->normalize(*norm, normed.tensor(), normed.tensor(), /*accumulate=*/false);
+    EXPECT_TRUE(close_to(normed, expected, 1e-4));
+    EXPECT_TRUE(same_bits(apply_linear(*backend_, *linear, x, 5, {.input_norm = norm.get()}),
+                          apply_linear(*backend_, *linear, normed, 5)));
+  }
+}
+
+TEST_P(ElementwiseTest, CapsValuesOfAnySize) {
+  Matrix values = Matrix::random(2, 8200, 1, 100);
+  std::ranges::copy(std::array{0.0F, 1e-6F, 1e30F, -HUGE_VALF}, values.values.begin());
+  Matrix expected = values;
+  for (float& value : expected.values) value = static_cast<float>(30 * std::tanh(value / 30.0));
+  backend_->softcap(30, values.tensor());
+  EXPECT_TRUE(close_to(values, expected, 1e-6));
+}
+
+TEST_P(ElementwiseTest, AddsEachPositionsRowOrTheLast) {
+  const Matrix rows{3, 2, {1, 2, 3, 4, 5, 6}};
+  const auto table = backend_->load_values(rows.source());
+  const Batch batch{.tokens = {0, 0, 0, 0}, .entries = {{1, 3}, {0, 1}}};
+  backend_->plan(batch);
+  Matrix hidden{4, 2, std::vector(8, 10.0F)};
+  backend_->add_positions(*table, hidden.tensor());
+  EXPECT_TRUE(same_bits(hidden, {4, 2, {13, 14, 15, 16, 15, 16, 11, 12}}));
 }
 
 TEST_P(ElementwiseTest, ScalesOnlyItsView) {

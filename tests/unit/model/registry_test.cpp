@@ -6,6 +6,7 @@
 #include <array>
 #include <numeric>
 #include <set>
+#include <tuple>
 
 #include "backend/cpu/cpu_backend.h"
 #include "base/json.h"
@@ -120,6 +121,28 @@ TEST(Identity, SeesEverySettingThatShapesKv) {
   }
 }
 
+TEST(Identity, SeesTheMechanismsThatFewFamiliesHave) {
+  const std::vector<std::pair<const char*, std::vector<const char*>>> families{
+      {R"("model_type": "gemma2")", {R"("attn_logit_softcapping": 40)", R"("attn_logit_softcapping": null)"}},
+      {R"("model_type": "llama4_text", "num_hidden_layers": 4, "intermediate_size_mlp": 16)",
+       {R"("attention_chunk_size": 99)", R"("attn_scale": 0.2)", R"("floor_scale": 99)", R"("use_qk_norm": false)",
+        R"("attn_temperature_tuning": false)", R"("no_rope_layers": [1, 0, 1, 1])"}},
+      {R"("model_type": "ministral3")",
+       {R"("rope_parameters": {"rope_theta": 1e6})",
+        R"("rope_parameters": {"rope_theta": 1e6, "llama_4_scaling_beta": 1, "original_max_position_embeddings": 9})"}},
+      {R"("model_type": "gpt2", "n_positions": 8)",
+       {R"("scale_attn_weights": false)", R"("scale_attn_by_inverse_layer_idx": true)", R"("layer_norm_epsilon": 1)"}},
+      {R"("model_type": "gemma4_text", "global_head_dim": 16, "vocab_size_per_layer_input": 1000)",
+       {R"("attention_k_eq_v": true)", R"("hidden_size_per_layer_input": 0)",
+        R"("num_kv_shared_layers": 1, "layer_types": ["full_attention", "full_attention", "full_attention"])"}}};
+  for (const auto& [family, changes] : families) {
+    std::set identities{DummyModel(family).identity()};
+    for (const char* change : changes) {
+      EXPECT_TRUE(identities.insert(DummyModel(fmt::format("{}, {}", family, change)).identity()).second) << change;
+    }
+  }
+}
+
 TEST(Summary, CountsEachParameterOnce) {
   constexpr int kTable = 1000 * 64;
   constexpr int kLayer = 64 * (64 + 32 + 32 + 64) + 3 * 64 * 96 + 2 * 64;
@@ -176,6 +199,25 @@ TEST(Survey, RefusesByNameWhatTheDeviceLacks) {
   device.attention_refusal = [](const Attention& layer) { return fmt::format("heads of {}", layer.head_size); };
   EXPECT_THAT([&] { DummyModel("").check_on(device); },
               refusal("LlamaForCausalLM has heads of 16, which --device plain does not run yet"));
+}
+
+TEST(Survey, RefusesEachMechanismOfDenseLayersThatTheDeviceLacks) {
+  const std::vector<std::tuple<bool Capabilities::*, const char*, const char*>> cases{
+      {&Capabilities::sinks, "attention sinks", R"("model_type": "gpt_oss")"},
+      {&Capabilities::softcapping, "softcapping", R"("model_type": "gemma2", "final_logit_softcapping": null)"},
+      {&Capabilities::softcapping, "softcapping", R"("model_type": "gemma2", "attn_logit_softcapping": null)"},
+      {&Capabilities::chunked_attention, "chunked attention", R"("model_type": "llama4_text")"},
+      {&Capabilities::temperature, "an attention temperature", R"("model_type": "ministral3")"},
+      {&Capabilities::layer_norm, "LayerNorm", R"("model_type": "cohere")"},
+      {&Capabilities::learned_positions, "learned positions", R"("model_type": "gpt2", "n_positions": 8)"},
+      {&Capabilities::layer_embeddings, "per-layer embeddings",
+       R"("model_type": "gemma4_text", "vocab_size_per_layer_input": 1000)"}};
+  for (const auto& [mechanism, name, changes] : cases) {
+    Capabilities device = cpu_capabilities();
+    device.*mechanism = false;
+    EXPECT_THAT([&] { DummyModel(changes).check_on(device); },
+                testing::ThrowsMessage<Error>(testing::HasSubstr(fmt::format("has {}, which", name))));
+  }
 }
 
 TEST(DummyOutput, VariesAndDependsOnTheStartOfThePrompt) {

@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "base/error.h"
+#include "cuda/weights.h"
 
 namespace estafet::cuda {
 namespace {
@@ -18,10 +19,11 @@ int first_tile_for(int head_size) {
   return static_cast<int>(std::ranges::find_if(kAttentionTiles, fits) - kAttentionTiles.begin());
 }
 
-int spans_of(const QueryTile& tile, int group, int window) {
+int spans_of(const QueryTile& tile, int group, const Attention& attention) {
   const int first_position = tile.position + tile.first_query / group;
   const int last_position = std::max(tile.position + (tile.first_query + tile.queries - 1) / group, tile.last_seen);
-  return last_position / kSpanKeys - (window > 0 ? std::max(first_position - window + 1, 0) / kSpanKeys : 0) + 1;
+  return last_position / kSpanKeys -
+         first_seen_from(first_position, tile, attention.window, attention.chunked) / kSpanKeys + 1;
 }
 
 }  // namespace
@@ -29,8 +31,8 @@ int spans_of(const QueryTile& tile, int group, int window) {
 void AttentionPlanner::attend(const Attention& attention, Rows rows, Tensor queries, Tensor output) {
   ESTAFET_CHECK(queries.dtype == DType::kFloat32 && queries.columns == attention.heads * attention.head_size);
   ESTAFET_CHECK(queries.rows == plan_.rows(rows) && output.rows == queries.rows && output.columns == queries.columns);
-  const auto [found, is_new] =
-      works_.try_emplace({attention.heads, attention.kv_heads, attention.head_size, attention.window, rows});
+  const auto [found, is_new] = works_.try_emplace(
+      {attention.heads, attention.kv_heads, attention.head_size, attention.window, attention.chunked, rows});
   if (is_new) found->second = make_work(attention, rows);
   const Work& work = found->second;
   queue_.reserve(partials_, work.partial_bytes);
@@ -40,16 +42,22 @@ void AttentionPlanner::attend(const Attention& attention, Rows rows, Tensor quer
                                .keys = plan_.cells(attention.layer, /*values=*/false),
                                .values = plan_.cells(attention.layer, /*values=*/true),
                                .partials = partials_.as<float>(),
+                               .sinks = floats_of(attention.sinks),
                                .kv_heads = attention.kv_heads,
                                .group = attention.heads / attention.kv_heads,
                                .head_size = attention.head_size,
                                .window = attention.window,
-                               .scale = attention.scale * std::numbers::log2e_v<float>};
+                               .chunked = attention.chunked,
+                               .scale = attention.scale * std::numbers::log2e_v<float>,
+                               .cap = attention.softcap * std::numbers::log2e_v<float>};
+  if (attention.softcap != 0) arguments.scale *= 2 / attention.softcap;
+  const bool float8 = plan_.is_float8(attention.layer);
   const auto launch = [&](const Tiles& tiles, int variant, int blocks) {
     arguments.tiles = tiles.tiles;
     arguments.tile_count = tiles.count;
     arguments.most_queries = tiles.most_queries;
-    queue_.launch(KernelId::kAttention + variant, blocks, kAttentionTiles.at(variant).shared_bytes(), arguments);
+    queue_.launch((float8 ? kFloat8Attention : KernelId::kAttention) + variant, blocks,
+                  kAttentionTiles.at(variant).shared_bytes(float8), arguments);
   };
   const int variant = first_tile_for(attention.head_size);
   launch(work.many, variant + 1, work.many.count * attention.kv_heads * kAttentionTiles.at(variant).slices());
@@ -75,7 +83,7 @@ AttentionPlanner::Work AttentionPlanner::make_work(const Attention& attention, R
       QueryTile tile{run.entry, run.row, run.position, first, std::min(size, queries - first)};
       tile.first_seen = plan_.entry_of(run).first_seen;
       tile.last_seen = plan_.entry_of(run).seen_from(0).end - 1;
-      const int spans = spans_of(tile, group, attention.window);
+      const int spans = spans_of(tile, group, attention);
       const int64_t needed = int64_t{spans} * attention.kv_heads * tile.queries;
       if (is_few && spans > 1 && (partials + needed) * partial_bytes <= kMostPartialBytes) {
         tile.pieces = spans;

@@ -37,7 +37,7 @@ class AttentionPlanner {
 
   CommandQueue& queue_;
   const StepPlan& plan_;
-  std::map<std::tuple<int, int, int, int, Rows>, Work> works_;
+  std::map<std::tuple<int, int, int, int, bool, Rows>, Work> works_;
   Allocation partials_;
 };
 

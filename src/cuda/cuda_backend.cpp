@@ -23,6 +23,13 @@ Capabilities cuda_capabilities() {
   };
   return {.device = "cuda",
           .collectives = true,
+          .sinks = true,
+          .softcapping = true,
+          .chunked_attention = true,
+          .temperature = true,
+          .layer_norm = true,
+          .learned_positions = true,
+          .layer_embeddings = true,
           .product_input = DType::kBFloat16,
           .logit_rows = 256,
           .asynchronous = true,

@@ -14,6 +14,7 @@ struct CudaOptions {
   bool graphs = true;
   bool library_products = true;  // CUTLASS's, on the GPUs that have them
   bool nccl = true;
+  bool float8_cache = false;
 };
 
 struct GpuFacts {
@@ -32,8 +33,8 @@ Capabilities cuda_capabilities();
 void require_gpu(int device);
 GpuFacts describe_gpu(int device);
 
-// First compares each kernel with `reference`, a new bfloat16 backend for the CPU, and with itself across batch sizes.
-// A fast path that fails is dropped with a warning. Throws if any other kernel does.
+// First compares each kernel with `reference`, a new bfloat16 backend for the CPU with the same cache, and with itself
+// across batch sizes. A fast path that fails is dropped with a warning. Throws if any other kernel does.
 std::unique_ptr<Backend> make_cuda_backend(CudaOptions options, Backend& reference);
 
 // About what steps of so many tokens need beside the weights and the cache, once `backend` has loaded its model.

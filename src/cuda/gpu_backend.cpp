@@ -66,7 +66,9 @@ GpuBackend::GpuBackend(const CudaOptions& options)
       staging_copier_(device_, std::min(options.threads, kMostCopyThreads)),
       loader_(device_, copier_, options.threads),
       products_(queue_, options.library_products && device_->info().has_library_product),
-      collectives_(queue_, plan_, heads_, sampler_, options) {}
+      collectives_(queue_, plan_, heads_, sampler_, options) {
+  format_.float8 = options.float8_cache;
+}
 
 GpuBackend::~GpuBackend() { queue_.drain(); }
 
@@ -76,6 +78,14 @@ std::string GpuBackend::arithmetic() const {
 
 std::unique_ptr<Norm> GpuBackend::load_norm(const TensorSource& weight, const NormForm& form) {
   return loader_.load_norm(weight, form);
+}
+
+std::unique_ptr<Norm> GpuBackend::load_layer_norm(const TensorSource& weight, const TensorSource* biases,
+                                                  const NormForm& form) {
+  auto norm = std::make_unique<DeviceLayerNorm>();
+  norm->gains = loader_.load_norm(weight, form);
+  if (biases != nullptr) norm->biases = loader_.load_values(*biases);
+  return norm;
 }
 
 std::unique_ptr<Rope> GpuBackend::load_rope(std::span<const float> inverse_frequencies, float scale) {
@@ -139,10 +149,20 @@ void GpuBackend::embed(const Linear& table, Range held, Tensor output) {
 
 void GpuBackend::linear(const Linear& weights, Tensor input, Tensor output, const LinearOptions& options) {
   heads_.launch();
-  products_.run(static_cast<const DeviceLinear&>(weights), input, output, options);
+  LinearOptions rest = options;
+  if (const auto* layer_norm = dynamic_cast<const DeviceLayerNorm*>(options.input_norm)) {
+    input = elementwise_.normalized(*layer_norm, input);
+    rest.input_norm = nullptr;
+  }
+  products_.run(static_cast<const DeviceLinear&>(weights), input, output, rest);
 }
 
 void GpuBackend::normalize(const Norm& norm, Tensor input, Tensor output, bool accumulate) {
+  if (const auto* layer_norm = dynamic_cast<const DeviceLayerNorm*>(&norm)) {
+    ESTAFET_CHECK(!accumulate);
+    elementwise_.normalize(*layer_norm, input, output);
+    return;
+  }
   const RowNorm form = form_of(&norm);
   ESTAFET_CHECK(input.dtype == DType::kFloat32 && input.rows == output.rows && input.columns % form.size == 0);
   map_rows(input, output, {.norm = form, .groups = input.columns / form.size, .accumulate = accumulate});
@@ -173,6 +193,11 @@ void GpuBackend::multiply_by_sigmoid(Tensor gates, Tensor values) {
   queue_.launch(
       KernelId::kSigmoidGate, values.rows, 0,
       SigmoidGateArguments{matrix_of(gates), matrix_of(values), values.columns, values.columns / gates.columns});
+}
+
+void GpuBackend::rotate(const Rotation& rotation, Tensor heads) {
+  heads_.rotate(rotation, heads);
+  if (rotation.temperature.growth != 0) elementwise_.apply_temperature(rotation.temperature, rotation.rows, heads);
 }
 
 void GpuBackend::write_cache(const Attention& attention, Tensor keys, Tensor values) {

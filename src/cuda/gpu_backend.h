@@ -7,6 +7,7 @@
 #include "cuda/attention.h"
 #include "cuda/collectives.h"
 #include "cuda/cuda_backend.h"
+#include "cuda/elementwise.h"
 #include "cuda/head_pass.h"
 #include "cuda/hidden_ops.h"
 #include "cuda/products.h"
@@ -47,12 +48,18 @@ class GpuBackend final : public Backend {
   void normalize(const Norm& norm, Tensor input, Tensor output, bool accumulate) override;
   void scale(Tensor input, float factor, Tensor output, bool accumulate) override;
   void multiply_by_sigmoid(Tensor gates, Tensor values) override;
-  void rotate(const Rotation& rotation, Tensor heads) override { heads_.rotate(rotation, heads); }
+  void rotate(const Rotation& rotation, Tensor heads) override;
   void write_cache(const Attention& attention, Tensor keys, Tensor values) override;
   void attend(const Attention& attention, Rows rows, Tensor queries, Tensor output) override;
   HiddenOps& hidden() const override { return *hidden_; }
   void gather_outputs(Tensor input, Tensor output) override;
   void sample(Tensor logits, std::span<const SampleRow> rows) override;
+
+  std::unique_ptr<Norm> load_layer_norm(const TensorSource& weight, const TensorSource* biases,
+                                        const NormForm& form) override;
+  void softcap(float cap, Tensor values) override { elementwise_.softcap(cap, values); }
+  void multiply(Tensor factors, Tensor values) override { elementwise_.multiply(factors, values); }
+  void add_positions(const Values& table, Tensor hidden) override { elementwise_.add_positions(table, hidden); }
 
   CollectiveOps& collectives() const override { return collectives_; }
 
@@ -80,6 +87,7 @@ class GpuBackend final : public Backend {
   HeadPass heads_{queue_, plan_};
   AttentionPlanner attention_{queue_, plan_};
   std::unique_ptr<GpuHiddenOps> hidden_ = std::make_unique<GpuHiddenOps>(*this, queue_);
+  Elementwise elementwise_{queue_, plan_, heads_};
   Sampler sampler_{queue_};
   mutable DeviceCollectives collectives_;
   std::optional<DeviceCache> cache_;

@@ -45,6 +45,7 @@ void HeadPass::write_cache(const Attention& attention, Tensor keys, Tensor value
     HeadGroup& group = group_for(heads, attention.head_size, Rows::kAll, /*extend=*/true);
     group.cells = plan_.cells(attention.layer, is_value);
     group.is_value = is_value;
+    group.is_float8 = plan_.is_float8(attention.layer);
   }
   launch();
 }
@@ -56,7 +57,8 @@ void HeadPass::launch() {
   arguments_.positions = plan_.positions();
   arguments_.places = plan_.places();
   arguments_.tasks = int64_t{plan_.rows(rows_)} * arguments_.heads_per_row;
-  queue_.launch(KernelId::kHeads, static_cast<int>(ceil_div<int64_t>(arguments_.tasks, kWarps)), 0, arguments_);
+  queue_.launch(arguments_.head_size <= kUsualHead ? KernelId::kHeads : kLargeHeads,
+                static_cast<int>(ceil_div<int64_t>(arguments_.tasks, kWarps)), 0, arguments_);
   arguments_ = {};
   groups_ = 0;
 }

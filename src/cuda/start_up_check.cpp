@@ -84,7 +84,8 @@ void check_sampling(Backend& gpu, Backend& reference) {
 std::vector<Attention> trial_layers() {
   return {{.heads = 2, .kv_heads = 1, .head_size = 64},
           {.heads = 1, .kv_heads = 1, .head_size = 128},
-          {.heads = 1, .kv_heads = 1, .head_size = 256, .window = 20}};
+          {.heads = 1, .kv_heads = 1, .head_size = 256, .window = 20},
+          {.heads = 1, .kv_heads = 1, .head_size = 512, .window = 24, .chunked = true, .softcap = 2}};
 }
 
 // Returns the results of the first layer, which are the same in any steps.
@@ -129,10 +130,12 @@ bool fast_path_passes(GpuBackend& gpu, std::string_view name, std::string_view r
 
 CudaOptions check_kernels(CudaOptions options, Backend& reference) {
   const Time start = Clock::now();
-  GpuBackend gpu({.device = options.device, .graphs = false, .library_products = false});
+  GpuBackend gpu(
+      {.device = options.device, .graphs = false, .library_products = false, .float8_cache = options.float8_cache});
   std::vector<float> attended;
   try {
     require_close(run_row_trial(gpu), run_row_trial(reference), "work on rows");
+    require_close(run_elementwise_trial(gpu), run_elementwise_trial(reference), "work on elements");
     check_products(gpu, reference);
     check_sampling(gpu, reference);
     attended = check_attention(gpu, reference);

@@ -40,6 +40,8 @@ class StepPlan {
   // One part of the cache, with this step's page tables.
   CellGrid cells(int layer, std::string_view name) const;
   CellGrid cells(int layer, bool values) const { return cells(layer, values ? kValuePart : kKeyPart); }
+  // Of its keys and values.
+  bool is_float8(int layer) const { return estafet::is_float8(cache_->placement(layer, kKeyPart).part); }
 
  private:
   void upload_tables(const Batch& batch);

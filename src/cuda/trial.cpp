@@ -116,8 +116,10 @@ AttentionTrial::AttentionTrial(Backend& backend, std::vector<Attention> layers, 
 
 std::vector<std::vector<float>> AttentionTrial::run(std::span<const int> steps) const {
   std::vector<std::vector<float>> results(layers_.size());
-  for (const Attention& layer : layers_) {
+  for (Attention layer : layers_) {
     const int size = layer.head_size;
+    const std::unique_ptr<Values> sinks = backend_.load_values(random_source(1, layer.heads, 3, 2));
+    if (layer.softcap != 0) layer.sinks = sinks.get();
     const std::unique_ptr<Norm> norm = random_norm(backend_, size, 1);
     const std::unique_ptr<Rope> rope = usual_rope(backend_, size);
     const std::vector<float> inputs = random_values(size_t{1} * tokens_ * columns_of(layer), 2);
@@ -163,6 +165,38 @@ std::vector<float> run_row_trial(Backend& backend) {
   backend.gather_outputs(mixed, outputs);
   std::vector<float> results;
   append_downloaded(backend, outputs, results);
+  backend.finish_step()->wait();
+  return results;
+}
+
+std::vector<float> run_elementwise_trial(Backend& backend) {
+  constexpr int kColumns = 2100;
+  const TensorSource biases = random_source(1, kColumns, 1);
+  const auto biased = backend.load_layer_norm(random_source(1, kColumns, 2), &biases,
+                                              {.epsilon = 1e-5F, .kind = NormKind::kBiasedLayer});
+  const auto grouped = backend.load_layer_norm(random_source(1, 70, 3), nullptr,
+                                               {.epsilon = 1e-5F, .offset = 1, .kind = NormKind::kLayer});
+  const auto weights = backend.load_linear({.weights = {random_source(8, kColumns, 4, 0.1F)}});
+  const auto table = backend.load_values(random_source(7, kColumns, 5));
+  const Batch batch{.tokens = {0, 0, 0}, .entries = {{.position = 5, .count = 3}}, .output_rows = {2}};
+  backend.plan(batch);
+  std::vector<float> inputs = random_values(3 * kColumns, 6);
+  for (float& input : inputs) input += 2;
+  const Tensor values = uploaded(backend, 0, 3, kColumns, inputs.data());
+  const Tensor normed = backend.buffer(1, 3, kColumns, DType::kFloat32);
+  backend.add_positions(*table, values);
+  backend.normalize(*grouped, values, normed, /*accumulate=*/false);
+  backend.multiply(values, normed);
+  backend.rotate({.head_size = 70, .temperature = {0.5F, 2, 1}}, normed);
+  backend.rotate({.head_size = 70, .rows = Rows::kOutputs, .temperature = {0.3F, 7}}, normed.slice_rows(0, 1));
+  backend.softcap(4, normed);
+  const Tensor product = backend.buffer(2, 3, 8, DType::kFloat32);
+  backend.linear(*weights, values, product, {.input_norm = biased.get()});
+  std::vector<float> results;
+  append_downloaded(backend, normed, results);
+  // So that these few weigh as much as the others.
+  backend.scale(product, 20, product, /*accumulate=*/false);
+  append_downloaded(backend, product, results);
   backend.finish_step()->wait();
   return results;
 }

@@ -32,7 +32,7 @@ struct ProductTrial {
 // Layers of attention over one sequence, each with its norms, rope and cache write.
 class AttentionTrial {
  public:
-  // It allocates the backend's cache. A layer's number is its place in the list.
+  // It allocates the backend's cache. A layer's number is its place in the list, and one with a cap also gets sinks.
   AttentionTrial(Backend& backend, std::vector<Attention> layers, int tokens, int block_size = 16);
 
   // Runs the sequence from its start, in steps of these sizes. Returns each layer's results for all tokens.
@@ -49,6 +49,9 @@ class AttentionTrial {
 
 // An embedding, then a norm, a scale, a gate and the choice of the output rows.
 std::vector<float> run_row_trial(Backend& backend);
+
+// LayerNorm alone and before a product, learned positions, a temperature, a product of elements and a cap.
+std::vector<float> run_elementwise_trial(Backend& backend);
 
 // Rows with a mask, bans, biases, penalties, top-k, top-p and logprobs.
 std::vector<Sample> run_sampling_trial(Backend& backend, int vocabulary);

@@ -39,6 +39,11 @@ struct DeviceValues final : Values {
 // No norm if `norm` is null.
 RowNorm form_of(const Norm* norm);
 
+// Null if `values` is.
+inline Global<const float> floats_of(const Values* values) {
+  return values != nullptr ? static_cast<const DeviceValues*>(values)->values.as<const float>() : Global<const float>{};
+}
+
 class WeightLoader {
  public:
   WeightLoader(std::shared_ptr<Device> device, HostCopier& copier, int threads)

@@ -34,7 +34,6 @@ std::optional<CudaOptions> read_gpu_options(const Flags& flags, std::vector<std:
   };
   refuse("dtype", {"float32", "float"});
   refuse("quantization", {"int8", "int4"});
-  refuse("kv-cache-dtype", {"fp8", "fp8_e4m3"});
   CudaOptions options = default_cuda_options();
   options.graphs = !flags.on("enforce-eager");
   return options;

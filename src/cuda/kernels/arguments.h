@@ -169,10 +169,12 @@ struct HeadGroup {
   int32_t pairs = 0;
   int32_t interleaved = 0;
   float sine_sign = 1;
-  int32_t is_value = 0;
+  int16_t is_value = 0;
+  int16_t is_float8 = 0;
 };
 
 inline constexpr int kMostHeadGroups = 3;
+inline constexpr KernelId kLargeHeads = kernel_id("large heads");
 
 struct HeadsArguments {
   HeadGroup groups[kMostHeadGroups];
@@ -199,20 +201,34 @@ struct QueryTile {
   int32_t last_seen = 0;   // every query sees at least up to this position
 };
 
+// Of the positions that a query attends to. `window` and `chunked` are as in Attention.
+constexpr int first_seen_from(int position, const QueryTile& tile, int window, bool chunked) {
+  const int first = tile.first_seen < position ? tile.first_seen : position;
+  if (window == 0) return first;
+  const int edge = position - (chunked ? position % window : window - 1);
+  return edge > first ? edge : first;
+}
+
+inline constexpr KernelId kFloat8Attention = kernel_id("float8 attention");  // one for each of kAttentionTiles
+
 struct AttentionArguments {
   Matrix queries;
   Matrix output;
   CellGrid keys;
   CellGrid values;
   Global<const QueryTile> tiles;
-  Global<float> partials;  // rows of head_size sums, a peak and a total
+  Global<float> partials;     // rows of head_size sums, a peak and a total
+  Global<const float> sinks;  // null, or one for each head
   int32_t tile_count = 0;
   int32_t most_queries = 0;  // of any tile
   int32_t kv_heads = 0;
   int32_t group = 0;
   int32_t head_size = 0;
   int32_t window = 0;
-  float scale = 1;  // to a power of two
+  int32_t chunked = 0;
+  // These two give powers of two. With a cap, the scale gives the power that is e to twice the tanh's argument.
+  float scale = 1;
+  float cap = 0;
   int32_t unused = 0;
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backend/float8_code.h"
 #include "cuda/kernels/common-inl.h"
 
 // Causal attention over paged cells. A query's keys are cut into spans at absolute positions, each span is a softmax
@@ -48,10 +49,17 @@ struct QueryPlace {
         column((kv_head * arguments.group + (tile.first_query + query) % arguments.group) * arguments.head_size) {}
 };
 
+// What a query's sums are multiplied by in the end.
+ESTAFET_DEVICE float inverse_total(const AttentionArguments& arguments, QueryPlace place, Softmax whole) {
+  if (!arguments.sinks) return reciprocal(whole.total);
+  const float sink = arguments.sinks[place.column / arguments.head_size] * kLog2E;
+  return reciprocal(whole.total + power_of_two(sink - whole.peak));
+}
+
 // The cells are the same as on the wire. They serve as matrix operands unpermuted, because the order of the terms and
 // columns inside an instruction is free: a lane takes elements 4q to 4q + 3 of each block of a head, and tokens 4q to
-// 4q + 3 of each cell, where q = lane % 4.
-template <int kTileIndex>
+// 4q + 3 of each cell, where q = lane % 4. 8-bit cells stay so in shared memory, and a lane widens what it takes.
+template <int kTileIndex, bool kFloat8>
 class PagedAttention {
   static constexpr AttentionTile kTile = kAttentionTiles[kTileIndex];
 
@@ -74,13 +82,15 @@ class PagedAttention {
   static constexpr int kSlices = kTile.slices();
   static constexpr int kKeyBlocks = kTile.head_size / kCellBlockElements;
   static constexpr int kValueBlocks = kTile.slice() / kCellBlockElements;
-  static constexpr int kStages = AttentionTile::kStages;
-  static constexpr int kStageBytes = kTile.stage_bytes();
+  static constexpr int kStages = kTile.stages();
+  static constexpr int kStageBytes = kTile.stage_bytes(kFloat8);
+  static constexpr int kBlockBytes = kFloat8 ? kCellBlockBytes / 2 : kCellBlockBytes;
+  static constexpr int kScaleBytes = kFloat8 ? kCellScaleBytes : 0;
   static constexpr int kStepCells = kStepKeys / kCellTokens;
   static constexpr int kSpanSteps = kSpanKeys / kStepKeys;
   static constexpr int kSpanCells = kSpanKeys / kCellTokens;
   static constexpr int kCellPairBytes = kStageBytes / kStepCells;  // a cell of keys, then one of values
-  static_assert(kTile.shared_bytes() <= kMostSharedBytes);
+  static_assert(kTile.shared_bytes(kFloat8) <= kMostSharedBytes);
 
   struct alignas(8) WordPair {
     uint32_t even;
@@ -105,15 +115,49 @@ class PagedAttention {
   }
 
   // Spreads the lines that four neighbouring lanes read over the banks.
-  static ESTAFET_DEVICE int swizzled(int offset) { return offset ^ (offset / 128 % 4 * 32); }
+  static ESTAFET_DEVICE int swizzled(int offset) { return offset ^ (offset % kBlockBytes / 128 * 32); }
+
+  // What a lane adds to its codes: for [terms 4q and 4q + 1, or the next two][the even or the odd column].
+  struct Scales {
+    WordPair first{};
+    WordPair second{};
+  };
+
+  // A key's tokens are columns.
+  static ESTAFET_DEVICE Scales key_scales(const std::byte* cell) {
+    if constexpr (!kFloat8) return {};
+    const WordPair own =
+        reinterpret_cast<const WordPair*>(cell + kKeyBlocks * kBlockBytes)[lane_index() / kLanesPerRow];
+    return {own, own};
+  }
+
+  // A value's tokens are terms.
+  static ESTAFET_DEVICE Scales value_scales(const std::byte* cell) {
+    if constexpr (!kFloat8) return {};
+    const auto* own =
+        reinterpret_cast<const WordPair*>(cell + kValueBlocks * kBlockBytes) + lane_index() % kLanesPerRow * 2;
+    const auto joined = [](WordPair tokens) {
+      const uint32_t word = (tokens.even & 0xffffU) | (tokens.odd & 0xffff0000U);
+      return WordPair{word, word};
+    };
+    return {joined(own[0]), joined(own[1])};
+  }
 
   // Multiplies by one block of a cell, of keys or of values alike.
-  static ESTAFET_DEVICE void multiply_block(float (&sums)[2][4], const uint32_t (&a)[4], const std::byte* block) {
-    const int offset = lane_index() % kLanesPerRow * 128 + lane_index() / kLanesPerRow * 8;
+  static ESTAFET_DEVICE void multiply_block(float (&sums)[2][4], const uint32_t (&a)[4], const std::byte* block,
+                                            const Scales& scales) {
+    const int offset = lane_index() % kLanesPerRow * (kBlockBytes / kLanesPerRow) + lane_index() / kLanesPerRow * 8;
     const WordPair first = *reinterpret_cast<const WordPair*>(block + swizzled(offset));
-    const WordPair second = *reinterpret_cast<const WordPair*>(block + swizzled(offset + 64));
-    multiply_add(sums[0], a, first.even, second.even);
-    multiply_add(sums[1], a, first.odd, second.odd);
+    if constexpr (kFloat8) {
+      multiply_add(sums[0], a, widen_float8_pair(first.even, scales.first.even),
+                   widen_float8_pair(first.even >> 8U, scales.second.even));
+      multiply_add(sums[1], a, widen_float8_pair(first.odd, scales.first.odd),
+                   widen_float8_pair(first.odd >> 8U, scales.second.odd));
+    } else {
+      const WordPair second = *reinterpret_cast<const WordPair*>(block + swizzled(offset + 64));
+      multiply_add(sums[0], a, first.even, second.even);
+      multiply_add(sums[1], a, first.odd, second.odd);
+    }
   }
 
   // The i-th of a lane's four neighbouring columns, in the upper (0) or lower (1) of its rows.
@@ -142,8 +186,7 @@ class PagedAttention {
   }
 
   ESTAFET_DEVICE int first_seen(int position) const {
-    const int first = lesser(tile_.first_seen, position);
-    return arguments_.window > 0 ? greater(position - arguments_.window + 1, first) : first;
+    return first_seen_from(position, tile_, arguments_.window, arguments_.chunked);
   }
 
   ESTAFET_DEVICE int last_seen(int position) const { return greater(position, tile_.last_seen); }
@@ -207,14 +250,18 @@ class PagedAttention {
   // What a cell lacks becomes zeros, since a weight of 0 must meet a finite value.
   template <int kBlocks>
   ESTAFET_DEVICE void copy_cell(Global<const std::byte> cell, int first_block, std::byte* destination) const {
+    constexpr int kBytes = kBlocks * kBlockBytes;
     const int own = thread_index() * kCopyBytes;
-    const int first_byte = first_block * kCellBlockBytes + own;
-    const int bytes = cell ? arguments_.keys.cell_bytes - first_byte : 0;
-    const Global<const std::byte> source = (cell ? cell : arguments_.keys.base) + first_byte;
+    const int code_bytes = arguments_.keys.cell_bytes - kScaleBytes;
+    const int first_byte = first_block * kBlockBytes + own;
+    const int bytes = cell ? code_bytes - first_byte : 0;
+    const Global<const std::byte> start = cell ? cell : arguments_.keys.base;
+    if (kFloat8 && own < kScaleBytes)
+      copy_async(destination + kBytes + own, start + code_bytes + own, cell ? kCopyBytes : 0);
     ESTAFET_UNROLL
-    for (int offset = 0; offset < kBlocks * kCellBlockBytes; offset += kThreads * kCopyBytes) {
-      if (kThreads * kCopyBytes > kBlocks * kCellBlockBytes && own >= kBlocks * kCellBlockBytes) return;
-      copy_async(destination + swizzled(own) + offset, source + offset, offset < bytes ? kCopyBytes : 0);
+    for (int offset = 0; offset < kBytes; offset += kThreads * kCopyBytes) {
+      if (kThreads * kCopyBytes > kBytes && own >= kBytes) return;
+      copy_async(destination + swizzled(own) + offset, start + first_byte + offset, offset < bytes ? kCopyBytes : 0);
     }
   }
 
@@ -223,7 +270,7 @@ class PagedAttention {
   }
 
   static ESTAFET_DEVICE std::byte* values_of(int step, int cell) {
-    return keys_of(step, cell) + kKeyBlocks * kCellBlockBytes;
+    return keys_of(step, cell) + kKeyBlocks * kBlockBytes + kScaleBytes;
   }
 
   ESTAFET_DEVICE void start_stage(int step) const {
@@ -264,22 +311,34 @@ class PagedAttention {
     }
   }
 
+  ESTAFET_DEVICE void scale(Sums<kStepCells>& scores) const {
+    const auto each = [&](const auto& scaled) {
+      ESTAFET_UNROLL
+      for (int i = 0; i < 8 * kStepCells; ++i)
+        scores[i / 8][i / 4 % 2][i % 4] = scaled(scores[i / 8][i / 4 % 2][i % 4]);
+    };
+    if (arguments_.cap == 0) {
+      each([&](float score) { return score * arguments_.scale; });
+    } else {
+      each([&](float score) {
+        return arguments_.cap * (1 - 2 * reciprocal(1 + power_of_two(score * arguments_.scale)));
+      });
+    }
+  }
+
   // A span's total is still in four parts, one in each lane of a row.
   ESTAFET_DEVICE void add_step(int step, const uint32_t (&queries)[kKeyBlocks][4], const int (&positions)[2],
                                Softmax (&span)[2], Sums<kValueBlocks>& sums) const {
     Sums<kStepCells> scores = {};
+    const Scales scales[kStepCells] = {key_scales(keys_of(step, 0)), key_scales(keys_of(step, 1))};
     ESTAFET_UNROLL
     for (int block = 0; block < kKeyBlocks; ++block) {
       ESTAFET_UNROLL
       for (int cell = 0; cell < kStepCells; ++cell) {
-        multiply_block(scores[cell], queries[block], keys_of(step, cell) + block * kCellBlockBytes);
+        multiply_block(scores[cell], queries[block], keys_of(step, cell) + block * kBlockBytes, scales[cell]);
       }
     }
-    ESTAFET_UNROLL
-    for (int half = 0; half < 2; ++half) {
-      ESTAFET_UNROLL
-      for (int i = 0; i < 4 * kStepCells; ++i) at(scores[i / 4], half, i % 4) *= arguments_.scale;
-    }
+    scale(scores);
     if (step * kStepKeys < first_seen(positions[1]) || (step + 1) * kStepKeys > positions[0]) {
       mask(step, positions, scores);
     }
@@ -307,9 +366,10 @@ class PagedAttention {
       for (int i = 0; i < 4; ++i) {
         weights[i] = pack_bfloat16(at(scores[cell], i % 2, i / 2 * 2), at(scores[cell], i % 2, i / 2 * 2 + 1));
       }
+      const Scales of_values = value_scales(values_of(step, cell));
       ESTAFET_UNROLL
       for (int block = 0; block < kValueBlocks; ++block) {
-        multiply_block(sums[block], weights, values_of(step, cell) + block * kCellBlockBytes);
+        multiply_block(sums[block], weights, values_of(step, cell) + block * kBlockBytes, of_values);
       }
     }
   }
@@ -321,7 +381,7 @@ class PagedAttention {
       if (query_of(half) >= tile_.queries) continue;
       const QueryPlace place(arguments_, tile_, kv_head_, query_of(half));
       const Global<float> partial = partial_of(arguments_, tile_, piece_, kv_head_, query_of(half));
-      const float factor = reciprocal(whole[half].total);
+      const float factor = inverse_total(arguments_, place, whole[half]);
       ESTAFET_UNROLL
       for (int i = 0; i < 4 * kValueBlocks; ++i) {
         const int element = (first_block_ + i / 4) * kCellBlockElements + 4 * (lane_index() % kLanesPerRow) + i % 4;
@@ -376,7 +436,7 @@ struct FoldSpans {
         ESTAFET_UNROLL
         for (int i = 0; i < kBatch; ++i) sum = Fold(whole, spans[i])(sum, span_sums[i]);
       }
-      store(arguments.output, place.row, place.column + element, sum * reciprocal(whole.total));
+      store(arguments.output, place.row, place.column + element, sum * inverse_total(arguments, place, whole));
     }
   }
 };

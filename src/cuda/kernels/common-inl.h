@@ -97,22 +97,27 @@ ESTAFET_DEVICE void for_each_column(int columns, const Read& read, const Use& us
   }
 }
 
+// Over kRowThreads threads, in a fixed order. It uses kNormSharedBytes of `shared`.
+ESTAFET_DEVICE float sum_of_block(float value, std::byte* shared) {
+  auto* warp_sums = reinterpret_cast<float*>(shared);
+  value = sum_of_lanes<kWarpSize>(value);
+  if (lane_index() == 0) warp_sums[warp_index()] = value;
+  sync_block();
+  value = 0;
+  for (int warp = 0; warp < kRowThreads / kWarpSize; ++warp) value += warp_sums[warp];
+  return value;
+}
+
 // A whole block makes it. Every kernel that normalises a row does so here, and so in one order.
 class NormedRow {
  public:
   ESTAFET_DEVICE NormedRow(Global<const float> row, const RowNorm& norm, std::byte* shared)
       : row_(row), gains_(norm.gains) {
-    auto* warp_sums = reinterpret_cast<float*>(shared);
     float squares = 0;
     for_each_column(
         norm.size, [&](int column) { return row[column]; },
         [&](int /*column*/, float value) { squares = fmaf(value, value, squares); });
-    squares = sum_of_lanes<kWarpSize>(squares);
-    if (lane_index() == 0) warp_sums[warp_index()] = squares;
-    sync_block();
-    squares = 0;
-    for (int warp = 0; warp < kRowThreads / kWarpSize; ++warp) squares += warp_sums[warp];
-    factor_ = inverse_rms(squares, norm);
+    factor_ = inverse_rms(sum_of_block(squares, shared), norm);
   }
 
   ESTAFET_DEVICE float operator()(int column) const { return row_[column] * factor_ * gains_[column]; }

@@ -41,6 +41,8 @@ inline constexpr std::array<ProductTile, 4> kProductTiles{
 inline constexpr int kCellTokens = 16;
 inline constexpr int kCellBlockElements = 16;
 inline constexpr int kCellBlockBytes = 2 * kCellTokens * kCellBlockElements;
+// An 8-bit cell has blocks of half the size, and behind them a word with each token's scale.
+inline constexpr int kCellScaleBytes = 4 * kCellTokens;
 
 // Attention's sums are cut at multiples of these two, whatever the batch, so both are part of the arithmetic.
 inline constexpr int kStepKeys = 32;
@@ -51,7 +53,6 @@ struct AttentionTile {
   int head_size = 0;
   int warps = 0;
 
-  static constexpr int kStages = 3;
   // Where the cells of keys and of values are, for two spans.
   static constexpr int kAddressBytes = 2 * 2 * kSpanKeys / kCellTokens * sizeof(void*);
 
@@ -59,14 +60,20 @@ struct AttentionTile {
   // The sums of a larger head would not fit in registers, so several blocks each make a slice of it.
   constexpr int slice() const { return head_size <= 128 ? head_size : 64; }
   constexpr int slices() const { return head_size / slice(); }
-  constexpr int stage_bytes() const { return 2 * kStepKeys * (head_size + slice()); }
-  constexpr int shared_bytes() const { return kStages * stage_bytes() + kAddressBytes; }
+  constexpr int stages() const { return head_size <= 256 ? 3 : 2; }
+  constexpr int stage_bytes(bool float8) const {
+    const int elements = kStepKeys * (head_size + slice());
+    return float8 ? elements + 2 * kStepKeys / kCellTokens * kCellScaleBytes : 2 * elements;
+  }
+  constexpr int shared_bytes(bool float8) const { return stages() * stage_bytes(float8) + kAddressBytes; }
 };
 
 // For each head size, the tile for decoding and then that for prompts.
-inline constexpr std::array<AttentionTile, 6> kAttentionTiles{
-    {{64, 1}, {64, 8}, {128, 1}, {128, 8}, {256, 1}, {256, 8}}};
+inline constexpr std::array<AttentionTile, 8> kAttentionTiles{
+    {{64, 1}, {64, 8}, {128, 1}, {128, 8}, {256, 1}, {256, 8}, {512, 1}, {512, 8}}};
 inline constexpr int kLargestHead = kAttentionTiles.back().head_size;
+// Heads up to this size are turned and cached by a kernel with fewer registers.
+inline constexpr int kUsualHead = 256;
 
 inline constexpr int kRowThreads = 128;
 inline constexpr int kNormSharedBytes = kRowThreads / kWarpSize * sizeof(float);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backend/float8_code.h"
 #include "cuda/kernels/common-inl.h"
 
 // What happens to queries, keys and values between their product and attention.
@@ -22,6 +23,7 @@ struct RopeTable {
 };
 
 // A warp for each head of each row.
+template <int kMostElements>
 class Heads {
  public:
   using Arguments = HeadsArguments;
@@ -50,11 +52,19 @@ class Heads {
         if (element_of(i) < size) elements[element_of(i)] = values[i];
       }
     }
-    if (group.cells.base) write_cell(group, arguments.places[token], arguments.positions[token], head, size, values);
+    if (!group.cells.base) return;
+    const TokenPlace place = arguments.places[token];
+    const int position = arguments.positions[token];
+    const Global<std::byte> cell = cell_of(group.cells, group.cells.tables[place.entry], position / kCellTokens, head);
+    if (group.is_float8) {
+      write_float8_cell(group, cell, position % kCellTokens, place.zeroed_after, size, values);
+    } else {
+      write_cell(group, cell.as<uint16_t>(), position % kCellTokens, place.zeroed_after, size, values);
+    }
   }
 
  private:
-  static constexpr int kPerLane = kLargestHead / kWarpSize;
+  static constexpr int kPerLane = kMostElements / kWarpSize;
 
   static ESTAFET_DEVICE int element_of(int i) { return i * kWarpSize + lane_index(); }
 
@@ -95,19 +105,42 @@ class Heads {
            2 * (element % kCellBlockElements) + token % 2;
   }
 
-  static ESTAFET_DEVICE void write_cell(const HeadGroup& group, TokenPlace place, int position, int head, int size,
-                                        const float (&values)[kPerLane]) {
-    const Global<uint16_t> cell =
-        cell_of(group.cells, group.cells.tables[place.entry], position / kCellTokens, head).as<uint16_t>();
-    const int token = position % kCellTokens;
+  static ESTAFET_DEVICE void write_cell(const HeadGroup& group, Global<uint16_t> cell, int token, int zeroed_after,
+                                        int size, const float (&values)[kPerLane]) {
     ESTAFET_UNROLL
     for (int i = 0; i < kPerLane; ++i) {
       if (element_of(i) >= round_up(size, int{kCellBlockElements})) continue;
       cell[index_in_cell(group.is_value, token, element_of(i))] = to_bfloat16(values[i]);
-      for (int later = token + 1; later <= token + place.zeroed_after; ++later) {
+      for (int later = token + 1; later <= token + zeroed_after; ++later) {
         cell[index_in_cell(group.is_value, later, element_of(i))] = 0;
       }
     }
+  }
+
+  // A line of codes stands for two lines of bfloat16: the low byte of each half is the first's.
+  static ESTAFET_DEVICE int index_of_code(bool is_value, int token, int element) {
+    constexpr int kLine = 2 * kCellTokens;
+    const int index = index_in_cell(is_value, token, element);
+    return index / (2 * kLine) * (2 * kLine) + index % kLine * 2 + index / kLine % 2;
+  }
+
+  static ESTAFET_DEVICE void write_float8_cell(const HeadGroup& group, Global<std::byte> cell, int token,
+                                               int zeroed_after, int size, const float (&values)[kPerLane]) {
+    uint32_t largest = 0;
+    ESTAFET_UNROLL
+    for (const float value : values) largest = greater(largest, static_cast<uint32_t>(magnitude_bits(value)));
+    const int32_t bias = float8_bias(static_cast<int32_t>(largest_of_lanes<kWarpSize>(largest)));
+    ESTAFET_UNROLL
+    for (int i = 0; i < kPerLane; ++i) {
+      if (element_of(i) >= round_up(size, int{kCellBlockElements})) continue;
+      cell[index_of_code(group.is_value, token, element_of(i))] = std::byte{float8_code(values[i], bias)};
+      for (int later = token + 1; later <= token + zeroed_after; ++later) {
+        cell[index_of_code(group.is_value, later, element_of(i))] = {};
+      }
+    }
+    if (lane_index() > zeroed_after) return;
+    const Global<uint32_t> scales = (cell + (group.cells.cell_bytes - kCellScaleBytes)).as<uint32_t>();
+    scales[token + lane_index()] = lane_index() == 0 ? float8_scale_word(bias) : 0;
   }
 };
 

@@ -13,7 +13,9 @@ std::vector<Attention> varied_layers() {
           {.heads = 1, .kv_heads = 1, .head_size = 42, .window = 300},
           {.heads = 2, .kv_heads = 1, .head_size = 96, .window = 7},
           {.heads = 1, .kv_heads = 1, .head_size = 200, .window = 1},
-          {.heads = 1, .kv_heads = 1, .head_size = 256, .window = 40}};
+          {.heads = 1, .kv_heads = 1, .head_size = 256, .window = 40},
+          {.heads = 2, .kv_heads = 1, .head_size = 16, .window = 300, .chunked = true, .softcap = 1.5F},
+          {.heads = 1, .kv_heads = 1, .head_size = 400, .window = 24, .chunked = true}};
 }
 
 std::vector<int> random_steps(int tokens, uint64_t seed) {
@@ -48,6 +50,21 @@ TEST(GpuAttention, AgreesWithTheCpuAndWithItselfInAnySteps) {
     for (size_t layer = 0; layer < expected.size(); ++layer) {
       EXPECT_TRUE(same_bits(stepped[layer], at_once[layer])) << layer << " in blocks of " << block_size;
     }
+  }
+}
+
+TEST(GpuAttention, ReadsAnEightBitCacheAsTheCpuDoesInAnySteps) {
+  constexpr int kTokens = kSpanKeys + 37;
+  const std::array whole{kTokens};
+  const auto cpu = make_cpu_backend({.threads = 1, .float8_cache = true});
+  const auto expected = AttentionTrial(*cpu, varied_layers(), kTokens).run(whole);
+  GpuBackend gpu({.float8_cache = true});
+  const AttentionTrial trial(gpu, varied_layers(), kTokens);
+  const auto at_once = trial.run(whole);
+  const auto stepped = trial.run(random_steps(kTokens, 1));
+  for (size_t layer = 0; layer < expected.size(); ++layer) {
+    EXPECT_LT(relative_error(at_once[layer], expected[layer]), kRounding) << layer;
+    EXPECT_TRUE(same_bits(stepped[layer], at_once[layer])) << layer;
   }
 }
 
@@ -93,8 +110,9 @@ class MixedStep {
 
 TEST(GpuAttention, CachesTheCpusBytesInEveryLayout) {
   for (const AxisOrder order : {AxisOrder::kBLHNC, AxisOrder::kLBNHC, AxisOrder::kLHBNC, AxisOrder::kBHLNC}) {
-    GpuBackend gpu({});
-    const auto cpu = reference_backend();
+    const bool float8 = order == AxisOrder::kLBNHC || order == AxisOrder::kBHLNC;
+    GpuBackend gpu({.float8_cache = float8});
+    const auto cpu = make_cpu_backend({.threads = 1, .float8_cache = float8});
     MixedStep on_gpu(gpu, order);
     MixedStep on_cpu(*cpu, order);
     const std::vector<std::byte> stale(on_gpu.cache->layout().bytes, std::byte{0xff});
@@ -130,6 +148,11 @@ TEST(GpuRotation, AgreesWithTheCpuInEveryForm) {
   };
   GpuBackend gpu({});
   EXPECT_LT(relative_error(run(gpu), run(*reference_backend())), 1e-6);
+}
+
+TEST(GpuElementwise, AgreesWithTheCpu) {
+  GpuBackend gpu({});
+  EXPECT_LT(relative_error(run_elementwise_trial(gpu), run_elementwise_trial(*reference_backend())), kRounding);
 }
 
 TEST(GpuCache, CopiesRunsOfAnyShapeAsTheCpuDoes) {

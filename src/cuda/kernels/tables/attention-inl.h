@@ -5,9 +5,12 @@
 
 namespace estafet::cuda {
 
+template <int kTile>
+using Bfloat16Attention = PagedAttention<kTile, false>;
+
 const KernelTable kAttentionKernels([] {
   add_kernel<FoldSpans>(KernelId::kFoldSpans);
-  add_kernels<PagedAttention, kAttentionTiles.size()>(KernelId::kAttention);
+  add_kernels<Bfloat16Attention, kAttentionTiles.size()>(KernelId::kAttention);
 });
 
 }  // namespace estafet::cuda

@@ -14,7 +14,8 @@ const KernelTable kRowKernels([] {
   add_kernel<MapRows>(KernelId::kMapRows);
   add_kernel<SigmoidGate>(KernelId::kSigmoidGate);
   add_kernel<RopeTable>(KernelId::kRopeTable);
-  add_kernel<Heads>(KernelId::kHeads);
+  add_kernel<Heads<kUsualHead>>(KernelId::kHeads);
+  add_kernel<Heads<kLargestHead>>(kLargeHeads);
 });
 
 }  // namespace estafet::cuda

@@ -10,7 +10,7 @@ void Elementwise::normalize(const DeviceLayerNorm& norm, Tensor input, Tensor ou
   const int groups = input.columns / form.size;
   heads_.launch();
   queue_.launch(kLayerNorm, input.rows * groups, kLayerNormSharedBytes,
-                LayerNormArguments{matrix_of(input), matrix_of(output), form, floats_of(norm.biases.get()), groups});
+                LayerNormArguments{matrix_of(input), matrix_of(output), form, form_of(norm.biases.get()).gains, groups});
 }
 
 Tensor Elementwise::normalized(const DeviceLayerNorm& norm, Tensor input) {

@@ -7,7 +7,7 @@ namespace estafet::cuda {
 
 struct DeviceLayerNorm final : Norm {
   std::unique_ptr<Norm> gains;
-  std::unique_ptr<Values> biases;  // may be null
+  std::unique_ptr<Norm> biases;  // null, or as the gains of a norm
 };
 
 // The operations on rows that only some dense families have. Backend describes them.

@@ -84,7 +84,7 @@ std::unique_ptr<Norm> GpuBackend::load_layer_norm(const TensorSource& weight, co
                                                   const NormForm& form) {
   auto norm = std::make_unique<DeviceLayerNorm>();
   norm->gains = loader_.load_norm(weight, form);
-  if (biases != nullptr) norm->biases = loader_.load_values(*biases);
+  if (biases != nullptr) norm->biases = loader_.load_norm(*biases, {.scale = form.scale});
   return norm;
 }
 

@@ -91,7 +91,7 @@ std::vector<ConfigEntry> entries_of(const std::string& text) {
 
 }  // namespace
 
-std::vector<ConfigEntry> read_config_file(const std::filesystem::path& path) {
+std::vector<ConfigEntry> read_flag_file(const std::filesystem::path& path) {
   const std::string text = read_text_file(path);
   if (text.size() > kMaxConfigBytes) fail(ErrorKind::kTooLarge, "{} is larger than 1 MiB", path.string());
   try {

@@ -14,6 +14,6 @@ struct ConfigEntry {
 };
 
 // The top-level entries of a YAML file, less those that are null. Throws an Error that names the file.
-std::vector<ConfigEntry> read_config_file(const std::filesystem::path& path);
+std::vector<ConfigEntry> read_flag_file(const std::filesystem::path& path);
 
 }  // namespace estafet

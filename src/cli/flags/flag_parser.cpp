@@ -162,7 +162,7 @@ void apply_mention(Flags& flags, const Mention& mention) {
 }
 
 void apply_config_file(Flags& flags, const std::string& path) {
-  for (ConfigEntry& entry : read_config_file(path)) {
+  for (ConfigEntry& entry : read_flag_file(path)) {
     try {
       Mention mention = identify(flags.table(), entry.key.starts_with("--") ? entry.key : "--" + entry.key);
       if (mention.flag->name == "config") fail(ErrorKind::kInvalid, "a config file cannot name another");

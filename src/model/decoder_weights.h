@@ -10,7 +10,7 @@ namespace estafet {
 // A rank's weights. Those of other stages are null, and so are all of them after a survey.
 struct DecoderWeights {
   std::shared_ptr<Linear> embedding;
-  std::unique_ptr<Entry> entry;  // in few families
+  std::unique_ptr<ResidualEntry> entry;  // in few families
   std::vector<std::unique_ptr<Layer>> layers;
   std::unique_ptr<Connection> exit;  // only with strands
   std::unique_ptr<Norm> final_norm;

@@ -39,7 +39,7 @@ struct DecoderSpec {
   std::optional<Strands> strands;   // each starts as the embedding
   float logit_softcap = 0;          // 0 is none
   bool stored_head_unties = false;  // a checkpoint with a head of its own uses it, whatever `tied_embeddings` says
-  int entry_columns = 0;            // behind the hidden state, for the Entry or a layer to fill. Not with strands
+  int entry_columns = 0;            // behind the hidden state, for the entry or a layer to fill. Not with strands
   std::optional<SharedKv> shared_kv;
   TensorNames names;
   std::vector<std::string> spare_tensors;  // pieces of the names of stored tensors that the model has no use for
@@ -52,7 +52,7 @@ struct Blueprint {
   // With strands: what makes the final norm's input of them. `loader` is at the text model.
   std::function<std::unique_ptr<Connection>(const Loader& loader)> load_exit;
   // May be empty. `loader` is at the text model.
-  std::function<std::unique_ptr<Entry>(const Loader& loader)> load_entry;
+  std::function<std::unique_ptr<ResidualEntry>(const Loader& loader)> load_entry;
 };
 
 // The usual layers: each block reads through input_layernorm or post_attention_layernorm, and its result is added to

@@ -52,9 +52,9 @@ struct BlockPlans {
 };
 
 // What completes the residual between the embedding and the first layer.
-class Entry {
+class ResidualEntry {
  public:
-  virtual ~Entry() = default;
+  virtual ~ResidualEntry() = default;
 
   virtual void run(Pass& pass, Tensor residual) const = 0;
 };

@@ -12,7 +12,7 @@ namespace {
 // Of each of an input's two parts, so that their sum keeps its variance.
 constexpr float kLayerInputShare = 1 / std::numbers::sqrt2_v<float>;
 
-class LayerEmbeddings final : public Entry {
+class LayerEmbeddings final : public ResidualEntry {
  public:
   LayerEmbeddings(const Loader& loader, const LayerEmbeddingSpec& spec)
       : spec_(spec), projection_(loader, "per_layer_model_projection", spec.columns(), spec.hidden_size) {
@@ -83,7 +83,7 @@ class LayerWithEmbedding final : public Layer {
 
 }  // namespace
 
-std::unique_ptr<Entry> load_layer_embeddings(const Loader& loader, const LayerEmbeddingSpec& spec) {
+std::unique_ptr<ResidualEntry> load_layer_embeddings(const Loader& loader, const LayerEmbeddingSpec& spec) {
   loader.require(&Capabilities::layer_embeddings, "per-layer embeddings");
   return std::make_unique<LayerEmbeddings>(loader, spec);
 }

@@ -21,7 +21,7 @@ struct LayerEmbeddingSpec {
 };
 
 // Joins a token's row of a table with a projection of its embedding. `loader` is at the text model.
-std::unique_ptr<Entry> load_layer_embeddings(const Loader& loader, const LayerEmbeddingSpec& spec);
+std::unique_ptr<ResidualEntry> load_layer_embeddings(const Loader& loader, const LayerEmbeddingSpec& spec);
 
 // Runs `inner` on the hidden state, and then adds to that norm(projection(activation(gate(hidden)) * the input)).
 std::unique_ptr<Layer> with_layer_embedding(const Loader& loader, const LayerEmbeddingSpec& spec, int layer,

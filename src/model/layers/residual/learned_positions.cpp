@@ -5,7 +5,7 @@
 namespace estafet {
 namespace {
 
-class LearnedPositions final : public Entry {
+class LearnedPositions final : public ResidualEntry {
  public:
   explicit LearnedPositions(std::unique_ptr<Values> table) : table_(std::move(table)) {}
 
@@ -17,8 +17,8 @@ class LearnedPositions final : public Entry {
 
 }  // namespace
 
-std::unique_ptr<Entry> load_learned_positions(const Loader& loader, const std::string& name, int positions,
-                                              int hidden_size) {
+std::unique_ptr<ResidualEntry> load_learned_positions(const Loader& loader, const std::string& name, int positions,
+                                                      int hidden_size) {
   loader.require(&Capabilities::learned_positions, "learned positions");
   return std::make_unique<LearnedPositions>(loader.values(loader.tensor(name + ".weight", {positions, hidden_size})));
 }

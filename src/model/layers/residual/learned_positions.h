@@ -8,7 +8,7 @@
 namespace estafet {
 
 // Adds a row of the table `name` to each token's embedding, by its position. Every tensor rank holds all of it.
-std::unique_ptr<Entry> load_learned_positions(const Loader& loader, const std::string& name, int positions,
-                                              int hidden_size);
+std::unique_ptr<ResidualEntry> load_learned_positions(const Loader& loader, const std::string& name, int positions,
+                                                      int hidden_size);
 
 }  // namespace estafet

@@ -84,9 +84,12 @@ DecoderWeights load_decoder_weights(const Blueprint& blueprint, const Loader& lo
   const Loader at_end = held_if(last, at_body);
   if (spec.strands) weights.exit = blueprint.load_exit(at_end);
   if (!spec.final_norm.empty()) weights.final_norm = at_end.norm(spec.final_norm, spec.hidden_size, final_form);
+  // save_pretrained calls Kimi-K2.5's layers blocks, and its first NVFP4 checkpoints have them outside the text model.
+  const std::string layers = loader.spelling({prefix + spec.names.layers, prefix + "blocks", "language_model.layers"},
+                                             ".0.input_layernorm.weight");
   const Range own = loader.sharding().stage.share_of(spec.layers);
   for (int layer = 0; layer < spec.layers; ++layer) {
-    const Loader at_layer = at_body.under(fmt::format("{}.{}", spec.names.layers, layer));
+    const Loader at_layer = loader.under(fmt::format("{}.{}", layers, layer));
     weights.layers.push_back(blueprint.load_layer(held_if(layer >= own.begin && layer < own.end, at_layer), layer));
   }
   return weights;

@@ -65,6 +65,7 @@ struct Family {
   std::string_view model_type;
   // Throws an Error that names any setting that it does not implement.
   Blueprint (*describe)(const ModelConfig& config);
+  std::string_view saved_as;  // another architecture that save_pretrained writes beside this model_type
 };
 
 }  // namespace estafet

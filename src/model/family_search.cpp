@@ -53,8 +53,9 @@ std::string advise(const Settings& settings, std::string_view name, const std::s
   for (const auto& [start, advice] : kAdvice) {
     if (name.starts_with(start)) return fmt::format("that is not supported; {}", advice);
   }
-  const bool other_task = !name.ends_with("LMHeadModel") &&
-                          std::ranges::any_of(kOtherTasks, [&](auto ending) { return name.ends_with(ending); });
+  const auto ends_name = [&](std::string_view ending) { return name.ends_with(ending); };
+  const bool other_task =
+      std::ranges::any_of(kOtherTasks, ends_name) && !ends_name("HeadModel") && !ends_name("ChatModel");
   const std::string_view reason = other_task ? "only models that generate text are supported" : "that is not supported";
   const auto text = std::ranges::find(families, settings.text(kTextModelTypeKey).value_or(""), &Family::model_type);
   const std::string_view nearest = text != families.end() ? text->architecture : nearest_name(name, known);
@@ -70,6 +71,10 @@ Family find_family(const Settings& settings, std::span<const Family> families) {
   const bool by_type = settings.texts("architectures").empty() && settings.has("model_type");
   const std::string_view key = by_type ? "model_type" : "architectures";
   const std::vector<std::string> names = settings.texts(key);
+  for (const Family& family : families) {
+    const bool saved = !family.saved_as.empty() && std::ranges::count(names, family.saved_as) > 0;
+    if (saved && settings.text("model_type") == family.model_type) return family;
+  }
   std::set<std::string_view> known;
   for (const Family& family : families) {
     const std::string_view name = by_type ? family.model_type : family.architecture;

@@ -71,8 +71,7 @@ std::vector<Family> deepseek_families() {
           {"DeepseekV3ForCausalLM", "deepseek_v3", describe_deepseek_v3},
           {"DeepseekV32ForCausalLM", "deepseek_v32", describe_deepseek_v32},
           // Its text model is DeepSeek-V3's.
-          {"KimiK25ForConditionalGeneration", "kimi_k25", describe_deepseek_v3},
-          {"Kimi_K25ForConditionalGeneration", "kimi_k25", describe_deepseek_v3}};
+          {"KimiK25ForConditionalGeneration", "kimi_k25", describe_deepseek_v3, "Kimi_K25ForConditionalGeneration"}};
 }
 
 }  // namespace estafet

@@ -37,6 +37,6 @@ Blueprint describe_exaone(const ModelConfig& given) {
 
 }  // namespace
 
-std::vector<Family> exaone_families() { return {{"ExaoneForCausalLM", "exaone", describe_exaone}}; }
+std::vector<Family> exaone_families() { return {{"ExaoneForCausalLM", "exaone", describe_exaone, "LlamaForCausalLM"}}; }
 
 }  // namespace estafet

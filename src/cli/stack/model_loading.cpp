@@ -61,6 +61,7 @@ void resolve_model_flags(Flags& flags) {
   note_unused_revisions(flags);
   if (uses_gpu(flags)) require_gpu(0);
   const ModelFiles files = find_model_files(flags);
+  load_model_text(flags, files);  // only to refuse a tokenizer or a template before the long download
   fetch_weights(flags);
   pin_draft_model(flags);
   if (!flags.given("served-model-name")) flags.set("served-model-name", flags.text("model"));

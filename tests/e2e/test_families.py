@@ -10,8 +10,7 @@ from harness.families import all_families, make_model, probe, publish
 from harness.reference import FLOAT32_TOLERANCE, mean_error, reference_logprobs
 
 TOKENS = random.Random(0).choices(range(3, 500), k=170)
-PRECISIONS = [
-    {"dtype": "float32"},
+LOWER_PRECISIONS = [
     {"dtype": "bfloat16"},
     {"dtype": "bfloat16", "quantization": "int8", "fp8_cache": True},
 ]
@@ -24,11 +23,14 @@ def case(request, tmp_path_factory):
     model = make_model(family)
     model.save_pretrained(folder / "saved")
     expected = reference_logprobs(model, TOKENS)
-    return SimpleNamespace(family=family, folder=folder, saved=folder / "saved", model=model, expected=expected)
+    whole = probe(folder / "saved", TOKENS)
+    return SimpleNamespace(
+        family=family, folder=folder, saved=folder / "saved", model=model, expected=expected, whole=whole
+    )
 
 
-def error_of(case, folder, **options):
-    return mean_error(torch.tensor(probe(folder, TOKENS, **options)), case.expected)
+def error_of(case, logprobs):
+    return mean_error(torch.tensor(logprobs), case.expected)
 
 
 def test_the_start_of_the_prompt_moves_the_reference(case):
@@ -37,7 +39,8 @@ def test_the_start_of_the_prompt_moves_the_reference(case):
 
 
 def test_float32_matches_in_both_spellings(case):
-    errors = [error_of(case, folder) for folder in (case.saved, publish(case.family, case.saved, case.folder / "hub"))]
+    published = probe(publish(case.family, case.saved, case.folder / "hub"), TOKENS)
+    errors = [error_of(case, logprobs) for logprobs in (case.whole, published)]
     print(f"float32 mean error: saved {errors[0]:.1e}, published {errors[1]:.1e}")
     assert max(errors) < FLOAT32_TOLERANCE
 
@@ -45,24 +48,37 @@ def test_float32_matches_in_both_spellings(case):
 def test_bfloat16_is_as_close_as_the_references_own(case):
     rounded = type(case.model).from_pretrained(case.saved, dtype=torch.bfloat16).eval()
     theirs = mean_error(reference_logprobs(rounded, TOKENS), case.expected)
-    ours = error_of(case, case.saved, dtype="bfloat16")
+    ours = error_of(case, probe(case.saved, TOKENS, dtype="bfloat16"))
     print(f"bfloat16 mean error: {ours:.1e}, transformers' own {theirs:.1e}")
     assert ours <= 2 * theirs
 
 
-def test_the_bits_do_not_depend_on_how_it_is_run(case):
-    ways = [
+def combined_ways(family):
+    """Few runs that each differ in many ways. The last chunk of 14 has one token."""
+    return [
+        {"chunk": 37, "overshoot": 3, "block_size": 48, "layout": "LBNHC", "tp": max(family.tensor_ranks), "pp": 2},
+        {"chunk": 14, "threads": 2, "layout": "BHLNC"} | ({"tp": 2, "ep": True} if family.has_experts else {}),
+    ]
+
+
+def each_way(family):
+    return [
         {"chunk": 1},
         {"chunk": 7, "threads": 3, "block_size": 48, "layout": "LBNHC"},
         {"chunk": 37, "overshoot": 3, "block_size": 128, "layout": "BHLNC"},
         {"chunk": 50, "pp": 3},
-        *({"chunk": 90, "tp": ranks} for ranks in case.family.tensor_ranks),
-        *([{"chunk": 90, "tp": 2, "pp": 2, "ep": True}] if case.family.has_experts else []),
+        *({"chunk": 90, "tp": ranks} for ranks in family.tensor_ranks),
+        *([{"chunk": 90, "tp": 2, "pp": 2, "ep": True}] if family.has_experts else []),
     ]
-    for precision in PRECISIONS[:1] if case.family.variant else PRECISIONS:
+
+
+def test_the_bits_do_not_depend_on_how_it_is_run(case):
+    for way in (combined_ways if case.family.variant else each_way)(case.family):
+        assert probe(case.saved, TOKENS, **way) == case.whole, way
+    for precision in [] if case.family.variant else LOWER_PRECISIONS:
         whole = probe(case.saved, TOKENS, **precision)
-        assert mean_error(torch.tensor(whole), case.expected) < 0.5, precision
-        for way in ways:
+        assert error_of(case, whole) < 0.5, precision
+        for way in [{"chunk": 1}, *combined_ways(case.family)]:
             assert probe(case.saved, TOKENS, **precision, **way) == whole, (precision, way)
 
 

@@ -11,10 +11,14 @@ from transformers import AutoConfig
 from families.deepseek import V2, V3, V32
 from families.dense import FAMILIES as DENSE
 from families.gemma3 import SHAPE as GEMMA
+from families.glm import GLM4_MOE, GLM_DSA
 from families.indexed import GLM, QWEN4, V4
 from families.kimi_linear import KIMI
 from families.minimax import TEXT as MINIMAX
 from families.minimax import published_config
+from families.mixtral import MINIMAX_M2, MIXTRAL
+from families.nemotron import NEMOTRON
+from families.qwen import QWEN2_MOE, QWEN3_NEXT
 from families.qwen3_moe import SHAPE as QWEN3_MOE
 from families.recurrent import GRANITE, LFM2, QWEN, QWEN_EXPERTS
 from harness.families import COMMON, Family, make_model, probe
@@ -102,6 +106,18 @@ def dummy_logprobs(folder, config, tokens=TOKENS):
         (QWEN4, "ngram_vocab_size_base", 1 << 30),
         (QWEN4, "ple_embed_dim", 50),
         (QWEN4, "ple_layer_ids", [0]),
+        (QWEN2_MOE, "layer_types", ["sliding_attention"] * 2),
+        (GLM_DSA, "indexer_rope_interleave", False),
+        (GLM_DSA, "indexer_types", ["shared"] * 4),
+        (MINIMAX_M2, "attn_type_list", [1, 0]),
+        (MINIMAX_M2, "qk_norm_type", "per_head"),
+        (MINIMAX_M2, "rotary_dim", 64),
+        (NEMOTRON, "hybrid_override_pattern", "M?"),
+        (NEMOTRON, "layers_block_type", ["mamba", "conv"]),
+        (NEMOTRON, "mlp_bias", True),
+        (NEMOTRON, "mlp_hidden_act", "silu"),
+        (NEMOTRON, "n_groups", 3),
+        (NEMOTRON, "num_hidden_layers", 7),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -177,6 +193,13 @@ MANY_HEADS = {"num_attention_heads": 64, "head_dim": 16, "num_hidden_layers": 1}
             ]
         ),
         COMMON | without(V2, "n_routed_experts"),
+        COMMON | without(MINIMAX_M2, "rotary_dim", "head_dim"),
+        COMMON | without(NEMOTRON, "head_dim", "routed_scaling_factor", "num_experts_per_tok", "n_groups"),
+        *(
+            COMMON | without(config, "num_experts_per_tok", "routed_scaling_factor", "shared_expert_intermediate_size")
+            for config in [MIXTRAL, QWEN2_MOE, QWEN3_NEXT | {"num_experts": 12}, GLM4_MOE]
+        ),
+        COMMON | without(GLM_DSA, "routed_scaling_factor", "first_k_dense_replace", "n_group", "topk_group"),
         *(
             without(COMMON | config, "max_position_embeddings", "num_experts_per_tok") | changes
             for config, changes in [

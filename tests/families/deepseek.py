@@ -1,4 +1,4 @@
-from harness.families import Config, Family, Tensors, with_published_keys
+from harness.families import COMMON, Config, Family, Tensors, with_published_keys
 
 SHAPE = {
     "intermediate_size": 80,
@@ -40,7 +40,15 @@ def as_published(config: Config, tensors: Tensors) -> tuple[Config, Tensors]:
 
 
 def deepseek(name: str, config: Config) -> Family:
-    return Family(name, config, as_published, variant="-" in name, has_experts=True)
+    return Family(name, config, as_published, variant=name not in ("deepseek_v3", "deepseek_v32"), has_experts=True)
+
+
+def publish_kimi_k25(config: Config, tensors: Tensors) -> tuple[Config, Tensors]:
+    assert {"language_model.model.embed_tokens.weight", "language_model.lm_head.weight"} <= set(tensors)
+    tensors = {name.replace("model.blocks.", "model.layers."): tensor for name, tensor in tensors.items()}
+    text = with_published_keys(config["text_config"]) | {"model_type": "kimi_k2"}
+    text |= {"architectures": ["DeepseekV3ForCausalLM"], "scoring_func": "sigmoid", "topk_method": "noaux_tc"}
+    return config | {"architectures": ["KimiK25ForConditionalGeneration"], "text_config": text}, tensors
 
 
 FAMILIES = [
@@ -57,4 +65,23 @@ FAMILIES = [
         | {"rms_norm_eps": 1e-2, "tie_word_embeddings": True, "rope_parameters": dict(YARN)},
     ),
     deepseek("deepseek_v32", V32 | {"rope_parameters": YARN | {"mscale": 1.0, "mscale_all_dim": 0.3}}),
+    Family(
+        "kimi_k25",
+        {
+            "model_type": "kimi_k25",
+            "tie_word_embeddings": False,
+            "text_config": COMMON | V3 | {"num_hidden_layers": 2},
+            "vision_config": {
+                "num_hidden_layers": 1,
+                "hidden_size": 16,
+                "intermediate_size": 16,
+                "num_attention_heads": 2,
+            },
+            "projection_hidden_size": 16,
+        },
+        publish_kimi_k25,
+        model_class="Kimi_K25ForConditionalGeneration",
+        variant=True,
+        has_experts=True,
+    ),
 ]

@@ -113,7 +113,13 @@ def publish_granite(config: Config, tensors: Tensors) -> tuple[Config, Tensors]:
 
 
 FAMILIES = [
-    Family("qwen3_5", QWEN | {"model_type": "qwen3_5_text", "intermediate_size": 96}, publish_qwen, qwen_values),
+    Family(
+        "qwen3_5",
+        QWEN | {"model_type": "qwen3_5_text", "intermediate_size": 96},
+        publish_qwen,
+        qwen_values,
+        variant=True,
+    ),
     Family(
         "qwen3_5_moe",
         QWEN | QWEN_EXPERTS | {"model_type": "qwen3_5_moe_text"},

@@ -28,7 +28,8 @@ class Family:
     initialise: Callable[[str, Any], Any] = lambda name, noise: None
     # A class of transformers, where AutoModelForCausalLM does not know the config.
     model_class: str = "AutoModelForCausalLM"
-    # A variant only checks the model alone; the others also go through every way of serving.
+    # A variant has no kind of cache or mixer of its own. It is checked in both spellings and in two combined ways of
+    # running. The others also go through each way alone, each precision, and every way of serving.
     variant: bool = False
     tensor_ranks: tuple[int, ...] = (2, 4)
     has_experts: bool = False

@@ -112,6 +112,7 @@ TEST(Identity, SeesEverySettingThatShapesKv) {
            R"("model_type": "qwen3_moe")",
            R"("model_type": "qwen3_moe", "num_experts_per_tok": 2)",
            R"("model_type": "qwen3_moe", "norm_topk_prob": true)",
+           R"("model_type": "glm", "attention_bias": false, "partial_rotary_factor": 1, "rms_norm_eps": 1e-6)",
            R"("model_type": "gemma3_text")",
            R"("model_type": "gemma3_text", "rope_local_base_freq": 100)",
            R"("model_type": "gemma3_text", "query_pre_attn_scalar": 100)",
@@ -218,6 +219,27 @@ TEST(Survey, RefusesEachMechanismOfDenseLayersThatTheDeviceLacks) {
     EXPECT_THAT([&] { DummyModel(changes).check_on(device); },
                 testing::ThrowsMessage<Error>(testing::HasSubstr(fmt::format("has {}, which", name))));
   }
+}
+
+TEST(Architecture, AnUnknownOneIsRefusedWithTheNearestThatRuns) {
+  const auto refusal = [](const char* architecture, const char* text_type = "") {
+    try {
+      check_architecture(Settings({{"architectures", {architecture}}, {kTextModelTypeKey, text_type}}, "config.json"));
+    } catch (const Error& error) {
+      return std::string(error.what());
+    }
+    return std::string();
+  };
+  using testing::EndsWith;
+  using testing::HasSubstr;
+  EXPECT_THAT(refusal("Qwen3OmniMoeForConditionalGeneration"), EndsWith("the nearest that runs is Qwen3ForCausalLM"));
+  EXPECT_THAT(refusal("LlamaForSequenceClassification"),
+              EndsWith("only models that generate text are supported; the nearest that runs is LlamaForCausalLM"));
+  EXPECT_THAT(refusal("InternVLChatModel", "qwen2"),
+              EndsWith("not supported; the nearest that runs is Qwen2ForCausalLM, the kind of its text model"));
+  EXPECT_THAT(refusal("ChatGLMModel"), HasSubstr("GlmForCausalLM"));
+  // Sharing a few letters with Mixtral or MiniMax does not make it one of them.
+  EXPECT_THAT(refusal("MinervaForCausalLM"), HasSubstr("those that run are"));
 }
 
 TEST(DummyOutput, VariesAndDependsOnTheStartOfThePrompt) {

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <limits>
+#include <optional>
 #include <vector>
 
+#include "backend/quantization.h"
 #include "backend/tensor.h"
 #include "base/dtype.h"
 
@@ -28,6 +31,12 @@ enum class Activation : uint8_t {
   kSquaredRelu,  // max(x, 0)^2. NaN stays NaN
 };
 
+// Where a routed expert's projection belongs.
+struct ExpertRole {
+  int mixture = 0;  // counts the whole model's mixtures, in the order of their layers
+  int chosen = 0;   // experts for each token
+};
+
 struct LinearSource {
   // Each has a row for each output. Their outputs are laid side by side, as for a fused query, key and value.
   std::vector<TensorSource> weights;
@@ -40,6 +49,18 @@ struct LinearSource {
   // Never quantised, as for a router, where a small error picks another expert.
   bool exact = false;
   Activation activation = Activation::kNone;
+  std::optional<ExpertRole> expert;  // if it is one of an ExpertBank
+
+  // What --quantization does to one of the weights. Integer codes that are as narrow as was asked for keep their
+  // values.
+  Quantization rounding_of(int index, Quantization asked) const {
+    if (exact) return Quantization::kNone;
+    if (asked == Quantization::kInt4 && std::ranges::count(sensitive, index) > 0) asked = Quantization::kInt8;
+    const std::optional<QuantizedSource>& codes = weights[index].quantized;
+    const bool narrow =
+        codes && codes->kind != CodeKind::kFloat8 && codes->bits <= (asked == Quantization::kInt4 ? 4 : 8);
+    return narrow ? Quantization::kNone : asked;
+  }
 };
 
 struct LinearOptions {

@@ -22,6 +22,7 @@ Capabilities cuda_capabilities() {
                                                     : std::string();
   };
   return {.device = "cuda",
+          .experts = true,
           .collectives = true,
           .sinks = true,
           .softcapping = true,
@@ -70,6 +71,10 @@ GpuFacts describe_gpu(int device) {
 
 std::unique_ptr<Backend> make_cuda_backend(CudaOptions options, Backend& reference) {
   return std::make_unique<cuda::GpuBackend>(cuda::check_kernels(options, reference));
+}
+
+void place_experts(Backend& backend, ExpertPlacement placement, const CpuOptions& host) {
+  if (placement.on_host > 0) dynamic_cast<cuda::GpuBackend&>(backend).host_experts().place(placement, host);
 }
 
 int64_t cuda_working_bytes(const Backend& backend, int step_tokens) {

@@ -64,8 +64,8 @@ GpuBackend::GpuBackend(const CudaOptions& options)
       device_(open_gpu(options.device)),
       copier_(device_, std::min(options.threads, kMostCopyThreads)),
       staging_copier_(device_, std::min(options.threads, kMostCopyThreads)),
-      loader_(device_, copier_, options.threads),
-      products_(queue_, options.library_products && device_->info().has_library_product),
+      loader_(device_, copier_, options.threads, options.quantization),
+      products_(queue_, copier_, options.library_products && device_->info().has_library_product),
       collectives_(queue_, plan_, heads_, sampler_, options) {
   format_.float8 = options.float8_cache;
 }
@@ -73,7 +73,12 @@ GpuBackend::GpuBackend(const CudaOptions& options)
 GpuBackend::~GpuBackend() { queue_.drain(); }
 
 std::string GpuBackend::arithmetic() const {
-  return fmt::format("cuda-sm{}-r{}", device_->info().architecture, kKernelRevision);
+  return fmt::format("cuda-sm{}-r{}{}", device_->info().architecture, kKernelRevision, host_experts_.arithmetic());
+}
+
+std::unique_ptr<Linear> GpuBackend::load_linear(const LinearSource& source) {
+  if (source.expert) experts_.expect(source);
+  return host_experts_.takes(source) ? host_experts_.load(source) : loader_.load_linear(source);
 }
 
 std::unique_ptr<Norm> GpuBackend::load_norm(const TensorSource& weight, const NormForm& form) {
@@ -138,13 +143,9 @@ void GpuBackend::upload(const void* host, Tensor output) {
 }
 
 void GpuBackend::embed(const Linear& table, Range held, Tensor output) {
-  const auto& rows = static_cast<const DeviceLinear&>(table);
-  ESTAFET_CHECK(!rows.gated && held.size() == rows.outputs);
-  ESTAFET_CHECK(output.rows == plan_.rows(Rows::kAll) && output.columns == rows.inputs);
+  ESTAFET_CHECK(output.rows == plan_.rows(Rows::kAll));
   heads_.launch();
-  queue_.launch(KernelId::kEmbed, output.rows, 0,
-                EmbedArguments{rows.matrix, matrix_of(output), plan_.tokens(), sampler_.last_samples(), output.columns,
-                               held.begin, held.size()});
+  products_.look_up(static_cast<const DeviceLinear&>(table), held, plan_.tokens(), sampler_.last_samples(), output);
 }
 
 void GpuBackend::linear(const Linear& weights, Tensor input, Tensor output, const LinearOptions& options) {
@@ -239,8 +240,10 @@ int64_t GpuBackend::working_bytes(int step_tokens) const {
   const int64_t logit_rows = std::min(step_tokens, capabilities_.logit_rows) + 2 * device_->info().multiprocessors;
   // The runtime keeps a stack for each thread that can run, and the kernels and graphs.
   const int64_t runtime_bytes = int64_t{64 + 5 * device_->info().multiprocessors} << 20U;
-  return runtime_bytes + kBytesPerInput * step_tokens * loader_.widest_input() +
-         5 * logit_rows * loader_.widest_output() + AttentionPlanner::kMostPartialBytes;
+  const MatrixLoader& matrices = loader_.matrices();
+  return runtime_bytes + step_tokens * (kBytesPerInput * matrices.widest_input() + experts_.token_bytes()) +
+         5 * logit_rows * matrices.widest_output() + AttentionPlanner::kMostPartialBytes +
+         products_.widening_bytes(matrices.largest_coded());
 }
 
 }  // namespace estafet::cuda

@@ -8,6 +8,7 @@
 #include "cuda/collectives.h"
 #include "cuda/cuda_backend.h"
 #include "cuda/elementwise.h"
+#include "cuda/experts.h"
 #include "cuda/head_pass.h"
 #include "cuda/hidden_ops.h"
 #include "cuda/products.h"
@@ -27,11 +28,11 @@ class GpuBackend final : public Backend {
   const Capabilities& capabilities() const override { return capabilities_; }
   std::string arithmetic() const override;
 
-  std::unique_ptr<Linear> load_linear(const LinearSource& source) override { return loader_.load_linear(source); }
+  std::unique_ptr<Linear> load_linear(const LinearSource& source) override;
   std::unique_ptr<Norm> load_norm(const TensorSource& weight, const NormForm& form) override;
   std::unique_ptr<Values> load_values(const TensorSource& source) override { return loader_.load_values(source); }
   std::unique_ptr<Rope> load_rope(std::span<const float> inverse_frequencies, float scale) override;
-  int64_t weight_bytes() const override { return loader_.loaded_bytes(); }
+  int64_t weight_bytes() const override { return loader_.matrices().loaded_bytes(); }
 
   std::vector<Part> cache_parts(const Attention& attention) const override {
     return attention_parts(attention, format_);
@@ -51,6 +52,7 @@ class GpuBackend final : public Backend {
   void rotate(const Rotation& rotation, Tensor heads) override;
   void write_cache(const Attention& attention, Tensor keys, Tensor values) override;
   void attend(const Attention& attention, Rows rows, Tensor queries, Tensor output) override;
+  ExpertOps& experts() const override { return experts_; }
   HiddenOps& hidden() const override { return *hidden_; }
   void gather_outputs(Tensor input, Tensor output) override;
   void sample(Tensor logits, std::span<const SampleRow> rows) override;
@@ -69,6 +71,7 @@ class GpuBackend final : public Backend {
 
   const DeviceInfo& device() const { return device_->info(); }
   Products& products() { return products_; }
+  HostExperts& host_experts() { return host_experts_; }
   int64_t working_bytes(int step_tokens) const;
 
  private:
@@ -91,6 +94,8 @@ class GpuBackend final : public Backend {
   Sampler sampler_{queue_};
   mutable DeviceCollectives collectives_;
   std::optional<DeviceCache> cache_;
+  HostExperts host_experts_{*this, copier_};
+  mutable GpuExpertOps experts_{queue_, plan_, heads_, sampler_, products_, host_experts_};
   std::map<int, Allocation> buffers_;
 };
 

@@ -28,7 +28,8 @@ struct MemoryInfo {
   int64_t total = 0;
 };
 
-// Stands for the product of the platform's library, which takes ProductArguments with no bias, norm or gate.
+// Stands for the product of the platform's library, which takes ProductArguments with no codes, bank, bias, norm or
+// epilogue.
 inline constexpr KernelId kLibraryProduct = kernel_id("library product");
 
 // Stands for a call of the host that adds work to the stream whose handle it is given, as NCCL's do.

@@ -5,10 +5,12 @@
 #include <cmath>
 #include <functional>
 
+#include "backend/cpu/cpu_backend.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "cuda/gpu_backend.h"
 #include "cuda/trial.h"
+#include "cuda/weight_trials.h"
 
 namespace estafet::cuda {
 namespace {
@@ -57,6 +59,58 @@ void check_products(GpuBackend& gpu, Backend& reference) {
   }
 }
 
+// Each kind of code takes one tile, and is deeper than its stages. It must give the bits of its values in bfloat16.
+void check_codes(GpuBackend& gpu, Backend& reference) {
+  using enum CodeKind;
+  const std::array<QuantizedForm, kProductTiles.size()> forms{
+      {{kFloat8, 8, 128},
+       {kOffset, 4, 32, FactorType::kInt8, 256, FactorType::kFloat16},
+       {kFloat4, 4, 32, FactorType::kExponent},
+       {kZeroPoint, 8, 32, FactorType::kFloat16}}};
+  for (int tile = 0; tile < count_of(forms); ++tile) {
+    const int depth = kProductTiles.at(tile).depth * (kProductTiles.at(tile).coded_stages + 1);
+    const LinearSource source{.weights = {random_codes(forms.at(tile), 20, depth, tile)}};
+    gpu.products().force(KernelId::kNormedProduct);
+    const std::vector<float> expected = run_projection(gpu, without_codes(source), 2);
+    const auto check = [&] {
+      require(same_bits(run_projection(gpu, source, 2), expected), fmt::format("quantised product {}", tile),
+              "gives other bits than its weights in bfloat16");
+    };
+    if (tile == 0) check();
+    gpu.products().force(KernelId::kProduct + tile);
+    check();
+  }
+  gpu.products().force(std::nullopt);
+  const TensorSource table = random_codes(forms.back(), 20, 64, 1, /*reordered=*/true);
+  require_close(run_embedding(gpu, table), run_embedding(reference, table), "the quantised embedding");
+}
+
+void check_rounding(const CudaOptions& options) {
+  GpuBackend gpu({.device = options.device, .quantization = options.quantization, .graphs = false});
+  const auto cpu = make_cpu_backend({.threads = 1, .dtype = DType::kFloat32, .quantization = options.quantization});
+  const LinearSource source{.weights = {random_source(20, 136, 1)}};
+  require_close(run_projection(gpu, source, 3, /*normed=*/true), run_projection(*cpu, source, 3, /*normed=*/true),
+                "the product of rounded weights");
+  require_close(run_embedding(gpu, source.weights[0]), run_embedding(*cpu, source.weights[0]), "the rounded embedding");
+}
+
+// The first routes in groups and has biases, and the second has an activation order for each expert.
+void check_experts(Backend& gpu, Backend& reference) {
+  const auto reordered = [](int /*expert*/, int rows, int columns, uint64_t seed) {
+    return random_codes({CodeKind::kZeroPoint, 4, 32, FactorType::kFloat16}, rows, columns, seed, /*reordered=*/true);
+  };
+  const Routing in_groups{.chosen = 2, .scoring = Scoring::kSigmoid, .groups = 2, .normalize = true};
+  for (const auto& [shape, tokens] :
+       {std::pair<MixtureTrial::Shape, int>{{4, 16, 8, in_groups, /*extras=*/true}, 10},
+        {{.experts = 2, .width = 32, .size = 32, .routing = {.chosen = 1}, .weighs_inputs = true, .matrix = reordered},
+         2}}) {
+    const MixtureTrial trial(gpu, shape);
+    const std::vector<float> together = trial.run(tokens);
+    require_close(together, MixtureTrial(reference, shape).run(tokens), "the mixture of experts");
+    require_same(trial.run(1), together, "the mixture of experts");
+  }
+}
+
 // These grow with the GPU, so that the library's blocks take several tiles each.
 void check_library(GpuBackend& gpu) {
   const int scale = gpu.device().multiprocessors;
@@ -65,6 +119,10 @@ void check_library(GpuBackend& gpu) {
     require_same(run_forced(gpu, trial, kLibraryProduct, 10 * scale),
                  run_forced(gpu, trial, KernelId::kProduct + 1, 10 * scale), "it");
   }
+  const LinearSource coded{.weights = {random_codes({CodeKind::kFloat8}, 24, 96, 1)}};
+  const std::vector<float> expected = run_projection(gpu, coded, 3);
+  gpu.products().force(kLibraryProduct);
+  require_same(run_projection(gpu, coded, 3), expected, "with widened weights it");
 }
 
 void check_sampling(Backend& gpu, Backend& reference) {
@@ -137,6 +195,9 @@ CudaOptions check_kernels(CudaOptions options, Backend& reference) {
     require_close(run_row_trial(gpu), run_row_trial(reference), "work on rows");
     require_close(run_elementwise_trial(gpu), run_elementwise_trial(reference), "work on elements");
     check_products(gpu, reference);
+    check_codes(gpu, reference);
+    if (options.quantization != Quantization::kNone) check_rounding(options);
+    check_experts(gpu, reference);
     check_sampling(gpu, reference);
     attended = check_attention(gpu, reference);
   } catch (const Error& error) {
@@ -147,7 +208,7 @@ CudaOptions check_kernels(CudaOptions options, Backend& reference) {
                    fast_path_passes(gpu, "CUDA graphs", "--enforce-eager", [&] { check_graphs(options, attended); });
   options.library_products = options.library_products && gpu.device().has_library_product &&
                              fast_path_passes(gpu, "CUTLASS's product", "ESTAFET_CUTLASS=0", [&] {
-                               GpuBackend with_library(options);
+                               GpuBackend with_library({.device = options.device});
                                check_library(with_library);
                              });
   log_info("{} passed the start-up check in {:.1f} s; graphs: {}, CUTLASS: {}", gpu.device().name,

@@ -16,29 +16,6 @@ float random_value(uint64_t seed, uint64_t index, float scale) {
   return (static_cast<float>(mix64(mix64(seed) + index) >> 40U) * 0x1p-23F - 1) * scale;
 }
 
-Tensor uploaded(Backend& backend, int slot, int rows, int columns, const float* values) {
-  const Tensor tensor = backend.buffer(slot, rows, columns, DType::kFloat32);
-  backend.upload(values, tensor);
-  return tensor;
-}
-
-void append_downloaded(Backend& backend, Tensor tensor, std::vector<float>& values) {
-  const size_t count = static_cast<size_t>(tensor.rows) * tensor.columns;
-  values.resize(values.size() + count);
-  const std::span<float> added = std::span(values).last(count);
-  if (tensor.dtype == DType::kFloat32) {
-    backend.download(tensor, added.data());
-    return;
-  }
-  std::vector<uint16_t> narrow(count);
-  backend.download(tensor, narrow.data());
-  std::ranges::transform(narrow, added.begin(), bfloat16_to_float);
-}
-
-std::unique_ptr<Norm> random_norm(Backend& backend, int size, uint64_t seed) {
-  return backend.load_norm(random_source(1, size, seed, 0.5F), {.epsilon = 1e-6F, .offset = 1});
-}
-
 int columns_of(const Attention& layer) { return (layer.heads + 2 * layer.kv_heads) * layer.head_size; }
 
 std::unique_ptr<Rope> usual_rope(Backend& backend, int head_size) {
@@ -64,6 +41,29 @@ TensorSource random_source(int64_t rows, int64_t columns, uint64_t seed, float s
     }
   };
   return {DType::kFloat32, rows, columns, read_rows};
+}
+
+Tensor uploaded(Backend& backend, int slot, int rows, int columns, const float* values) {
+  const Tensor tensor = backend.buffer(slot, rows, columns, DType::kFloat32);
+  backend.upload(values, tensor);
+  return tensor;
+}
+
+void append_downloaded(Backend& backend, Tensor tensor, std::vector<float>& values) {
+  const size_t count = static_cast<size_t>(tensor.rows) * tensor.columns;
+  values.resize(values.size() + count);
+  const std::span<float> added = std::span(values).last(count);
+  if (tensor.dtype == DType::kFloat32) {
+    backend.download(tensor, added.data());
+    return;
+  }
+  std::vector<uint16_t> narrow(count);
+  backend.download(tensor, narrow.data());
+  std::ranges::transform(narrow, added.begin(), bfloat16_to_float);
+}
+
+std::unique_ptr<Norm> random_norm(Backend& backend, int size, uint64_t seed) {
+  return backend.load_norm(random_source(1, size, seed, 0.5F), {.epsilon = 1e-6F, .offset = 1});
 }
 
 double relative_error(std::span<const float> actual, std::span<const float> expected) {

@@ -12,6 +12,11 @@ namespace estafet::cuda {
 // Between -scale and scale.
 std::vector<float> random_values(size_t count, uint64_t seed, float scale = 1);
 TensorSource random_source(int64_t rows, int64_t columns, uint64_t seed, float scale = 1);
+std::unique_ptr<Norm> random_norm(Backend& backend, int size, uint64_t seed);
+
+Tensor uploaded(Backend& backend, int slot, int rows, int columns, const float* values);
+// As float32, whatever the tensor's type.
+void append_downloaded(Backend& backend, Tensor tensor, std::vector<float>& values);
 
 // The length of the difference over that of `expected`, or NaN.
 double relative_error(std::span<const float> actual, std::span<const float> expected);

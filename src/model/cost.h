@@ -16,9 +16,10 @@ struct ContextCost {
 struct ModelCost {
   int64_t parameters = 0;
   int64_t expert_parameters = 0;  // among them, those of routed experts
-  double layer_weights = 0;       // that a token is multiplied by, so of experts only those that it is routed to
-  double sensitive_weights = 0;   // among layer_weights
-  double routed_weights = 0;      // among layer_weights, those of routed experts
+  int mixtures = 0;
+  double layer_weights = 0;      // that a token is multiplied by, so of experts only those that it is routed to
+  double sensitive_weights = 0;  // among layer_weights
+  double routed_weights = 0;     // among layer_weights, those of routed experts
   double head_weights = 0;
   double state_values = 0;  // of recurrent state, which each token reads and writes
   std::vector<ContextCost> contexts;

@@ -7,7 +7,6 @@ import shutil
 import pytest
 
 from harness import Server, binary, expect_startup_failure, run, serve, start_all, wait_until
-from harness.families import family_named, make_model
 from harness.split import ROUTE, answer, random_prompt, request_for
 
 GPU = ["--device", "cuda"]
@@ -35,7 +34,6 @@ def emulator(**settings):
         ),
         (["-tp", 2], {}, "does not divide a model among ranks"),
         (["--dtype", "float32"], {}, "does not run --dtype float32"),
-        (["--quantization", "int4"], {}, "does not run --quantization int4"),
         (["--kv-cache-dtype", "fp8"], {}, "does not run --kv-cache-dtype fp8"),
         (["--hf-overrides", {"head_dim": 512}], {}, "attention heads of 512 elements"),
     ],
@@ -48,16 +46,6 @@ def test_the_shipped_program_says_why_it_has_no_gpu(tiny_model):
     server = serve(tiny_model, *GPU, env={"CUDA_VISIBLE_DEVICES": ""})
     server.program = binary()
     assert re.search("--device cuda: (no NVIDIA driver|no GPU|.* built without CUDA)", expect_startup_failure(server))
-
-
-def test_what_is_not_built_is_refused_without_its_weights(tiny_model, tmp_path):
-    make_model(family_named("qwen3_moe")).config.save_pretrained(tmp_path / "mixture")
-    expect_startup_failure(serve(tmp_path / "mixture", *GPU), "experts", "--device cuda")
-    config = json.loads((tiny_model / "config.json").read_text())
-    quantized = {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [128, 128]}
-    (tmp_path / "config.json").write_text(json.dumps(config | {"quantization_config": quantized}))
-    expect_startup_failure(serve(tmp_path, *GPU), "has quantised weights")
-    expect_startup_failure(serve("a/b-GGUF:Q4_K_M", *GPU, env={"HF_HUB_OFFLINE": 1}), "has quantised weights")
 
 
 def test_auto_keeps_to_the_cpu_and_mentions_the_gpu(tiny_model):

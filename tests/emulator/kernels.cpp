@@ -5,6 +5,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "cuda/kernels/product_arguments.h"
 #include "emulator/settings.h"
 
 namespace estafet::emulator {
@@ -42,16 +43,17 @@ std::optional<std::string> library_product(const cuda::ProductArguments& product
   const auto* input =
       reinterpret_cast<uint16_t*>(library_operand(memory, product.input, product.tokens, product.depth));
   const auto* weights =
-      reinterpret_cast<uint16_t*>(library_operand(memory, product.weights, product.outputs, product.depth));
+      reinterpret_cast<uint16_t*>(library_operand(memory, product.projection.weights, product.outputs, product.depth));
   std::byte* output = library_operand(memory, product.output, product.tokens, product.outputs);
-  if (input == nullptr || weights == nullptr || output == nullptr || !product.input.is_bfloat16 || product.biases ||
-      product.gated || product.norm.gains || (product.accumulate && product.output.is_bfloat16)) {
+  if (input == nullptr || weights == nullptr || output == nullptr || !product.input.is_bfloat16 ||
+      product.projection.biases || product.epilogue != cuda::Epilogue::kNone || product.projection.is_coded() ||
+      product.bank.projections || product.norm.gains || (product.accumulate && product.output.is_bfloat16)) {
     return "a product that the library does not take";
   }
   for (int64_t token = 0; token < product.tokens; ++token) {
     for (int64_t row = 0; row < product.outputs; ++row) {
-      const float sum =
-          library_sum(input + token * product.input.stride, weights + row * product.weights.stride, product.depth);
+      const float sum = library_sum(input + token * product.input.stride,
+                                    weights + row * product.projection.weights.stride, product.depth);
       const int64_t index = token * product.output.stride + row;
       if (product.output.is_bfloat16) {
         reinterpret_cast<uint16_t*>(output)[index] = float_to_bfloat16(sum);

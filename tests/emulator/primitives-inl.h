@@ -117,4 +117,19 @@ inline uint32_t pack_bfloat16(float low, float high) {
   return float_to_bfloat16(low) | uint32_t{float_to_bfloat16(high)} << 16U;
 }
 
+inline uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t selector) {
+  const uint64_t bytes = uint64_t{high} << 32U | low;
+  uint32_t result = 0;
+  for (unsigned byte = 0; byte < 4; ++byte) {
+    result |= static_cast<uint32_t>(bytes >> (8 * (selector >> (4 * byte) & 7U)) & 0xffU) << (8 * byte);
+  }
+  return result;
+}
+
+inline float float16_value(uint16_t bits) { return float16_to_float(bits); }
+
+inline void float8_values(uint32_t codes, float (&values)[4]) {
+  for (unsigned byte = 0; byte < 4; ++byte) values[byte] = float8_to_float(static_cast<uint8_t>(codes >> (8 * byte)));
+}
+
 }  // namespace estafet::cuda

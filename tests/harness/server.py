@@ -125,7 +125,7 @@ def device_flags(flags: Sequence[object]) -> list[str]:
     texts = {str(flag) for flag in flags}
     if os.environ.get("ESTAFET_TEST_DEVICE") != "cuda" or "--device" in texts:
         return []
-    if lacking := texts & {"float32", "int8", "int4", "fp8", "-tp", "-pp", "--enable-expert-parallel"}:
+    if lacking := texts & {"float32", "fp8", "-tp", "-pp", "--enable-expert-parallel"}:
         raise SkipTest(f"--device cuda does not run {min(lacking)}")
     return ["--device", "cuda"]
 

@@ -10,6 +10,7 @@
 #include "cli/stack/drafter_loading.h"
 #include "cli/stack/local_ranks.h"
 #include "cli/stack/model_loading.h"
+#include "cli/stack/weight_placement.h"
 #include "cluster/worker.h"
 #include "net/ucx_transport.h"
 
@@ -41,6 +42,7 @@ CpuOptions backend_of_rank(CpuOptions options, Range local_ranks, int rank) {
                                  int64_t available_bytes) {
   const std::unique_ptr<Backend> backend = make_backend(settings);
   const ModelFiles files = find_model_files(flags);
+  place_experts(*backend, choose_expert_placement(flags, files, settings), settings.backend);
   const Sharding sharding = settings.parallel.topology.sharding_of(flags.integer("rank"));
   const LoadedModel loaded =
       load_model(files.config, *open_chosen_weights(flags, files), *backend, sharding, worker.peers());

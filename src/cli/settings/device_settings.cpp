@@ -24,7 +24,7 @@ CudaOptions default_cuda_options() {
 
 std::optional<CudaOptions> read_gpu_options(const Flags& flags, std::vector<std::string>& notices) {
   if (!uses_gpu(flags)) {
-    flags.note_ignored({"enforce-eager"}, "it concerns --device cuda", notices);
+    flags.note_ignored({"enforce-eager", "cpu-offload-gb"}, "it concerns --device cuda", notices);
     return std::nullopt;
   }
   const auto refuse = [&](const char* name, std::initializer_list<std::string_view> values) {
@@ -33,7 +33,6 @@ std::optional<CudaOptions> read_gpu_options(const Flags& flags, std::vector<std:
          flags.text(name));
   };
   refuse("dtype", {"float32", "float"});
-  refuse("quantization", {"int8", "int4"});
   CudaOptions options = default_cuda_options();
   options.graphs = !flags.on("enforce-eager");
   return options;

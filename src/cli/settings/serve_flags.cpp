@@ -63,6 +63,9 @@ FlagTable engine_flags() {
   return {
       device_flag(),
       {"enforce-eager", kSwitch, "", "On a GPU, launch each kernel by itself, and use no CUDA graphs"},
+      {"cpu-offload-gb", kNumber, "",
+       "The GiB of a mixture's experts that each GPU leaves to the CPU; by default, some if the model would not fit",
+       0},
       {"threads", kInteger, "",
        "Compute threads of each rank (default: its share of the cores that the process may use)", 0, 1024},
       {"gpu-memory-utilization", kNumber, "0.5",

@@ -160,10 +160,6 @@ ServeSettings read_serve_settings(const Flags& flags) {
   settings.api.pipeline_parallel_size = settings.engine.pipeline_stages = topology.stages;
   settings.cache.lookahead = settings.engine.scheduler().lookahead();
   settings.speculation = read_speculative_config(flags.json("speculative-config"), settings.notices);
-  if (settings.gpu && settings.speculation &&
-      settings.speculation->quantization.value_or(Quantization::kNone) != Quantization::kNone) {
-    fail(ErrorKind::kUnsupported, "--device cuda does not run --speculative-config.quantization yet: leave it out");
-  }
   if (settings.speculation) settings.engine.speculation = settings.speculation->engine;
   settings.events = read_event_config(flags, settings.notices);
   const Connectors connectors = read_connectors(flags, settings.notices);

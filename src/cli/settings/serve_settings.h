@@ -20,7 +20,7 @@ namespace estafet {
 
 // What the flags and the environment say. Whatever depends on the model is filled in once that is loaded.
 struct ServeSettings {
-  CpuOptions backend;              // with a GPU, only its threads count: they read the weights
+  CpuOptions backend;              // with a GPU, its threads read the weights and run any experts that stay on the CPU
   std::optional<CudaOptions> gpu;  // with --device cuda
   ParallelSettings parallel;
   CacheSettings cache;

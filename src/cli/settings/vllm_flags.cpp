@@ -33,7 +33,7 @@ void add_ignored_flags(FlagTable& table) {
           {"disable-nccl-for-dp-synchronization", kSwitch},
           {"enable-flashinfer-autotune", kSwitch},
           {"moe-backend"}});
-  ignore("weights stay on their device", {{"cpu-offload-gb", kNumber}, {"enable-sleep-mode", kSwitch}});
+  ignore("weights stay on their device", {{"enable-sleep-mode", kSwitch}});
   ignore("a server has one HTTP front end, and starts its own workers",
          {{.name = "data-parallel-backend", .short_name = "dpb"},
           {.name = "api-server-count", .kind = kInteger, .short_name = "asc"},

@@ -39,6 +39,7 @@ std::unique_ptr<Backend> make_backend(const ServeSettings& settings) {
   if (!settings.gpu) return make_cpu_backend(settings.backend);
   CudaOptions options = *settings.gpu;
   options.threads = std::max(settings.backend.threads, 1);
+  options.quantization = settings.backend.quantization;
   options.float8_cache = settings.backend.float8_cache;
   return make_cuda_backend(options, *make_cpu_backend({.threads = 1, .float8_cache = options.float8_cache}));
 }

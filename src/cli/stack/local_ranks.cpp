@@ -10,6 +10,7 @@
 #include "cli/stack/device.h"
 #include "cli/stack/drafter_loading.h"
 #include "cli/stack/model_loading.h"
+#include "cli/stack/weight_placement.h"
 
 namespace estafet {
 
@@ -48,6 +49,7 @@ control::Terms group_terms(const Flags& flags, const ServeSettings& settings) {
                        {"--dtype", std::string(name_of(settings.backend.dtype))},
                        {"--quantization", std::string(name_of(settings.backend.quantization))},
                        {"--kv-cache-dtype", settings.backend.float8_cache ? "fp8" : "auto"},
+                       {"--cpu-offload-gb", flags.given("cpu-offload-gb") ? flags.text("cpu-offload-gb") : "not given"},
                        {"--speculative-config", settings.speculation ? "given" : "not given"},
                        {"--block-size", flags.text("block-size")}};
   // The head decides these, so another host may leave them out but not contradict it.
@@ -67,12 +69,8 @@ void fit_ranks_to_model(const Flags& flags, const ModelFiles& files, ServeSettin
     topology.spreads_experts = false;
   }
   check_topology(topology, files.config);
-  const int64_t of_replica =
-      cost.parameters - cost.expert_parameters + cost.expert_parameters / topology.replicas_in_step();
-  const int ranks_in_one_memory = ranks_sharing_memory(settings);
   if (settings.parallel.local_ranks.empty()) return;
-  check_weights_fit(of_replica * ranks_in_one_memory / topology.ranks_per_replica(),
-                    with_stored_quantization(settings.backend, flags, files), settings);
+  check_model_fits(flags, files, settings, choose_expert_placement(flags, files, settings));
 }
 
 std::unique_ptr<LocalWorkers> start_local_workers(Flags flags, const ModelFiles& files,

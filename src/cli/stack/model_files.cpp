@@ -1,6 +1,5 @@
 #include "cli/stack/model_files.h"
 
-#include <cstring>
 #include <system_error>
 #include <utility>
 
@@ -8,7 +7,6 @@
 #include "base/json.h"
 #include "checkpoint/gguf/model.h"
 #include "checkpoint/hub.h"
-#include "cli/settings/device_settings.h"
 #include "cli/stack/device.h"
 #include "text/chat/built_in_templates.h"
 #include "text/chat_template_files.h"
@@ -51,25 +49,9 @@ std::shared_ptr<const gguf::File> open_if_gguf(const std::filesystem::path& path
   return gguf::is_gguf_file(path) ? std::make_shared<const gguf::File>(path) : nullptr;
 }
 
-[[noreturn]] void refuse_quantized(const Flags& flags) {
-  fail(ErrorKind::kUnsupported,
-       "{} has quantised weights, which --device cuda does not run yet: choose a bfloat16 checkpoint, or --device cpu",
-       flags.text("model"));
-}
-
-// A GGUF file on the hub comes whole, so only its name can spare the download.
-bool names_quantized_gguf(const std::string& model) {
-  const auto has = [&](const char* type) { return strcasestr(model.c_str(), type) != nullptr; };
-  std::error_code unknown;
-  return !std::filesystem::exists(model, unknown) &&
-         (model.ends_with(".gguf") || model.find(':') != std::string::npos) && !has("f16") && !has("fp16") &&
-         !has("f32");
-}
-
 }  // namespace
 
 ModelFiles find_model_files(const Flags& flags) {
-  if (uses_gpu(flags) && names_quantized_gguf(flags.text("model"))) refuse_quantized(flags);
   std::filesystem::path path = resolve_model(configuration_request(flags));
   std::shared_ptr<const gguf::File> file = open_if_gguf(path);
   const Json overrides = flags.json("hf-overrides");
@@ -79,7 +61,6 @@ ModelFiles find_model_files(const Flags& flags) {
   ModelConfig config = file ? read_model_config(*file, overrides, length) : read_model_config(path, overrides, length);
   const Capabilities device = device_capabilities(flags);
   ModelSummary summary = check_model_config(config, {}, &device);
-  if (uses_gpu(flags) && config.quantized_bits > 0 && flags.text("load-format") != "dummy") refuse_quantized(flags);
   return {std::move(path), std::move(file), find_tokenizer(flags), std::move(config), std::move(summary)};
 }
 

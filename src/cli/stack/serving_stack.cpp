@@ -15,6 +15,7 @@
 #include "cli/stack/model_files.h"
 #include "cli/stack/model_loading.h"
 #include "cli/stack/sharded_stack.h"
+#include "cli/stack/weight_placement.h"
 #include "engine/local_engine.h"
 #include "net/route.h"
 #include "net/ucx_transport.h"
@@ -34,7 +35,9 @@ LoadedModel load_chosen_weights(const Flags& flags, const ModelFiles& files, Bac
 
 // The one rank, in this process.
 void load_here(const Flags& flags, const ModelFiles& files, ServeSettings& settings, ServingStack& stack) {
-  check_weights_fit(files.summary.cost.parameters, with_stored_quantization(settings.backend, flags, files), settings);
+  const ExpertPlacement placement = choose_expert_placement(flags, files, settings);
+  check_model_fits(flags, files, settings, placement);
+  place_experts(*stack.backend, placement, settings.backend);
   MemoryFacts memory{.available_bytes = device_memory_bytes(settings)};
   LoadedModel loaded = load_chosen_weights(flags, files, *stack.backend);
   stack.model = std::move(loaded.model);

@@ -107,32 +107,6 @@ struct GateForm {
   float up_offset = 0;
 };
 
-// A gated matrix has kGateRun rows of the gate, then as many of the up part, so that one lane holds both sums.
-inline constexpr int kGateRun = kMmaRows / 2;
-
-struct GateArguments {
-  Global<const uint16_t> sums;
-  Matrix output;
-  GateForm gate;
-  int32_t sums_stride = 0;
-  int32_t outputs = 0;
-};
-
-struct ProductArguments {
-  Matrix weights;              // bfloat16, and aligned for copies
-  Global<const float> biases;  // null, or one for each row of the weights
-  Matrix input;                // as the weights, unless the kernel applies `norm`
-  RowNorm norm;
-  Matrix output;
-  GateForm gate;
-  int32_t tokens = 0;
-  int32_t weight_rows = 0;
-  int32_t depth = 0;
-  int32_t outputs = 0;
-  int32_t gated = 0;
-  int32_t accumulate = 0;
-};
-
 // For each token, `pairs` cosines and then as many sines.
 struct RopeTableArguments {
   Global<const float> inverse_frequencies;

@@ -26,16 +26,24 @@ struct ProductTile {
   // The warps that multiply, along each side. Any others only load.
   int weight_warps = 1;
   int token_warps = 1;
+  int coded_stages = 0;  // in place of `stages`, for quantised weights
 
   // The padding puts the eight rows of a fragment in different banks.
   constexpr int pitch() const { return 2 * depth + kCopyBytes; }
-  constexpr int shared_bytes() const { return stages * (weights + tokens) * pitch(); }
+  // A byte for each code, and at most two float32 factors for every kMmaDepth of them.
+  constexpr int coded_stage_bytes() const { return weights * depth / kMmaDepth * (kMmaDepth + 8); }
+  // Codes are widened into two buffers in turn. A resident input has no part in the stages.
+  constexpr int shared_bytes(bool coded, bool resident) const {
+    const int input = resident ? 0 : tokens * pitch();
+    return coded ? 2 * weights * pitch() + coded_stages * (coded_stage_bytes() + input)
+                 : stages * (weights * pitch() + input);
+  }
 };
 
 inline constexpr int kProductThreads = 128;
 // Smallest first. A product is never split along its depth, so small tiles and deep stages must fill the GPU.
 inline constexpr std::array<ProductTile, 4> kProductTiles{
-    {{16, 8, 256, 4, 1, 1}, {32, 32, 128, 5, 2, 2}, {64, 64, 64, 5, 2, 2}, {128, 128, 32, 4, 2, 2}}};
+    {{16, 8, 256, 4, 1, 1, 7}, {32, 32, 128, 5, 2, 2, 5}, {64, 64, 64, 5, 2, 2, 5}, {128, 128, 32, 4, 2, 2, 4}}};
 
 // The cache's cells are the CPU's: 16 tokens, in blocks of 16 elements of the head.
 inline constexpr int kCellTokens = 16;

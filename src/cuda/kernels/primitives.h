@@ -51,4 +51,10 @@ ESTAFET_DEVICE float reciprocal(float value);
 // Rounds to nearest, ties to even.
 ESTAFET_DEVICE uint32_t pack_bfloat16(float low, float high);
 
+// Byte i of the result is the one of these eight that nibble i of `selector` names, from 0 to 7.
+ESTAFET_DEVICE uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t selector);
+ESTAFET_DEVICE float float16_value(uint16_t bits);
+// Of four E4M3 codes, the lowest byte first. What the two codes for NaN give is unspecified.
+ESTAFET_DEVICE void float8_values(uint32_t codes, float (&values)[4]);
+
 }  // namespace estafet::cuda

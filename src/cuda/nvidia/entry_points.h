@@ -2,7 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "cuda/kernels/arguments.h"
+#include "cuda/kernels/product_arguments.h"
 
 namespace estafet::cuda {
 

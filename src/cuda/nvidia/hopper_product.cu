@@ -50,7 +50,8 @@ struct HopperProduct {
         cutlass::gemm::GemmUniversalMode::kGemm,
         {product.tokens, product.outputs, product.depth, 1},
         {reinterpret_cast<const Operand*>(product.input.data.address), stride_of(product.input),
-         reinterpret_cast<const Operand*>(product.weights.data.address), stride_of(product.weights)},
+         reinterpret_cast<const Operand*>(product.projection.weights.data.address),
+         stride_of(product.projection.weights)},
         {{}, output, stride_of(product.output), output, stride_of(product.output)}};
     arguments.epilogue.thread.alpha = 1;
     arguments.epilogue.thread.beta = product.accumulate ? 1 : 0;

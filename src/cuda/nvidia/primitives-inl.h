@@ -87,4 +87,32 @@ ESTAFET_DEVICE uint32_t pack_bfloat16(float low, float high) {
   return result;
 }
 
+ESTAFET_DEVICE uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t selector) {
+  return __byte_perm(low, high, selector);
+}
+
+ESTAFET_DEVICE float float16_value(uint16_t bits) {
+  float result;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(bits));
+  return result;
+}
+
+ESTAFET_DEVICE void float8_values(uint32_t codes, float (&values)[4]) {
+  ESTAFET_UNROLL
+  for (int pair = 0; pair < 2; ++pair) {
+#if __CUDA_ARCH__ >= 890
+    constexpr float kFactor = 1;
+    uint32_t halves;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(static_cast<uint16_t>(codes >> (16 * pair))));
+#else
+    // With one more bit of exponent, a code is a float16 of 2^-8 times its value.
+    constexpr float kFactor = 0x1p8F;
+    const uint32_t tops = __byte_perm(codes, 0, pair == 0 ? 0x1404 : 0x3424);
+    const uint32_t halves = (tops & 0x80008000U) | (tops >> 1U & 0x3f803f80U);
+#endif
+    values[2 * pair] = float16_value(static_cast<uint16_t>(halves)) * kFactor;
+    values[2 * pair + 1] = float16_value(static_cast<uint16_t>(halves >> 16U)) * kFactor;
+  }
+}
+
 }  // namespace estafet::cuda

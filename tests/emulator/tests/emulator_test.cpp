@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "cuda/fixture.h"
 #include "cuda/start_up_check.h"
+#include "cuda/weight_trials.h"
 #include "emulator/settings.h"
 
 namespace estafet::cuda {
@@ -34,7 +35,12 @@ std::vector<float> everything() {
   for (int kernel = -1; kernel < count_of(kProductTiles); ++kernel) {
     gpu.products().force(KernelId::kProduct + kernel);
     add(ProductTrial{.inputs = 1300, .outputs = 40, .gated = true, .normed = true}.run(gpu, kernel < 0 ? 2 : 37));
+    const QuantizedForm two_levels{CodeKind::kOffset, 4, 16, FactorType::kInt8, 256, FactorType::kFloat16};
+    add(run_projection(gpu, {.weights = {random_codes(two_levels, 20, kernel > 0 ? 768 : 2304, 1)}}, 2));
   }
+  gpu.products().force(std::nullopt);
+  const Routing routing{.chosen = 3, .groups = 3, .kept_groups = 2};
+  add(MixtureTrial(gpu, {.experts = 9, .width = 16, .size = 8, .routing = routing}).run(135));
   for (const Sample& sample : run_sampling_trial(gpu, 5000)) {
     add({static_cast<float>(sample.token), sample.score ? sample.score->chosen.logprob : 0});
   }
@@ -51,6 +57,23 @@ TEST_F(Emulated, TheOrderOfThreadsAndBlocksChangesNoBit) {
     settings().order = order;
     settings().multiprocessors += 3;
     EXPECT_TRUE(same_bits(everything(), forward));
+  }
+}
+
+TEST_F(Emulated, AMixtureReplaysOneGraphWhicheverExpertsItChooses) {
+  const MixtureTrial::Shape shape{.experts = 9, .width = 32, .size = 8, .routing = {.chosen = 2}};
+  GpuBackend eager({.graphs = false});
+  const std::vector<float> expected = MixtureTrial(eager, shape).run(15);
+  // A single token needs no grouping and no rounded copy of its input.
+  for (const auto& [tokens, launches] : {std::pair(1, 4), {3, 6}}) {
+    GpuBackend gpu({});
+    const MixtureTrial trial(gpu, shape);
+    const emulator::Counts before = counts();
+    for (int first = 0; first < 5 * tokens; first += tokens) {
+      EXPECT_TRUE(same_bits(trial.run(tokens, first), std::span(expected).subspan(32 * first, 32 * tokens)));
+    }
+    EXPECT_EQ(counts().replays - before.replays, 4);
+    EXPECT_EQ(counts().replayed_launches - before.replayed_launches, 4 * launches);
   }
 }
 

@@ -9,7 +9,8 @@
 namespace estafet {
 namespace {
 
-LinearSource with_outputs(LinearSource source, Range outputs) {
+LinearSource held_share(LinearSource source, Range outputs, ExpertRole role) {
+  source.expert = role;
   for (TensorSource& weights : source.weights) weights = slice_rows(weights, outputs);
   for (TensorSource& biases : source.biases) biases = join_columns(biases, {outputs});
   return source;
@@ -33,12 +34,13 @@ ExpertSet::ExpertSet(const Loader& loader, const MixtureSpec& spec, const Mixtur
   const int64_t expert_weights = matrices * expert_size_ * spec.routed_width();
   loader.cost().expert_parameters += experts_ * expert_weights;
   loader.cost().routed_weights += static_cast<double>(spec.routing.chosen * expert_weights);
+  const ExpertRole role{loader.cost().mixtures++, spec.routing.chosen};
   for (int expert = 0; expert < experts_; ++expert) {
     const ExpertSources sources = tensors.expert(expert);
     const bool own = expert >= held.begin && expert < held.end;
     const Loader at = own ? routed : routed.surveying();
-    auto first = at.linear(with_outputs(sources.inner, inner));
-    auto second = at.linear(with_outputs(sources.down, outer));
+    auto first = at.linear(held_share(sources.inner, inner, role));
+    auto second = at.linear(held_share(sources.down, outer, role));
     if (!own) continue;
     inner_.push_back(std::move(first));
     down_.push_back(std::move(second));
@@ -54,7 +56,7 @@ void ExpertSet::run_divided(Pass& pass, Tensor input, const Choices& choices, Bl
   ExpertOps& ops = pass.backend().experts();
   const std::unique_ptr<Grouping> grouping = ops.group(choices.experts, experts_);
   const Tensor own = pass.ranks().own_columns(output.values);
-  const Tensor gated = pass.buffer(input.rows * choices.experts.columns, expert_size_);
+  const Tensor gated = pass.product_input(input.rows * choices.experts.columns, expert_size_);
   const Tensor results = pass.buffer(gated.rows, own.columns);
   if (weighs_inputs_) {
     const Tensor weighted = pass.buffer(gated.rows, input.columns);
@@ -90,7 +92,7 @@ void ExpertSet::run_spread(Pass& pass, Tensor input, const Choices& choices, Blo
 void ExpertSet::apply_held(Pass& pass, Tensor experts, Tensor rows) const {
   ExpertOps& ops = pass.backend().experts();
   const std::unique_ptr<Grouping> grouping = ops.group(experts, count_of(down_));
-  const Tensor gated = pass.buffer(rows.rows, expert_size_);
+  const Tensor gated = pass.product_input(rows.rows, expert_size_);
   const Tensor results = pass.buffer(rows.rows, rows.columns);
   ops.multiply_tokens(*grouping, inner_, rows, gated);
   ops.multiply_grouped(*grouping, down_, gated, results);

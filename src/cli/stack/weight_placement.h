@@ -1,0 +1,16 @@
+#pragma once
+
+#include "cli/stack/device.h"
+#include "cli/stack/model_files.h"
+
+// Where the served model's weights go: all to the device, or on a GPU some mixtures' experts to the host.
+namespace estafet {
+
+// By --cpu-offload-gb, or else only if the model would not fit. Ranks on equal GPUs all come to the same choice.
+ExpertPlacement choose_expert_placement(const Flags& flags, const ModelFiles& files, const ServeSettings& settings);
+
+// Throws kTooLarge unless this host's ranks have the memory now. It logs any experts that stay on the host.
+void check_model_fits(const Flags& flags, const ModelFiles& files, const ServeSettings& settings,
+                      ExpertPlacement placement);
+
+}  // namespace estafet

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+
+#include "backend/quantization.h"
+#include "base/dtype.h"
+
+namespace estafet::cuda {
+
+// The codes that the CPU gives `source` for --quantization, so that both devices hold one model. Their groups are
+// mixed, and the columns are padded to whole groups. Only the codes can be read.
+TensorSource rounded_source(const TensorSource& source, Quantization quantization);
+
+// For Coding::mix_signs.
+uint64_t mix_sign_bits();
+
+}  // namespace estafet::cuda

@@ -74,22 +74,26 @@ int SequencePages::room_for_draft(int wanted) const {
   return wanted;
 }
 
-ChunkPlan SequencePages::plan(Range chunk) {
+ChunkPlan SequencePages::plan(Range chunk, int rows_ahead) {
   const bool drafts = chunk.end > length();
   if (drafts) cover(chunk.end);
   ChunkPlan plan{.afresh = planned_tokens_ == 0,
                  .new_tokens = {chain_.tokens().begin() + planned_tokens_, chain_.tokens().end()},
                  .copies = std::exchange(copies_, {})};
   planned_tokens_ = chain_.size();
+  if (state_) {
+    plan.state = state_->current();
+    plan.saves = drafts ? state_->plan_draft(chunk) : state_->plan(chunk);
+  }
+  if (rows_ahead > 0 && computed_ == chunk.begin && pools_->has_room(pages_to_cover(chunk.end + rows_ahead))) {
+    cover(chunk.end + rows_ahead);
+    plan.rows_ahead = rows_ahead;
+  }
   for (Cursor& cursor : cursors_) {
     const PageTable& table = pages_.tables()[cursor.pool];
     if (cursor.planned == count_of(table)) continue;
     plan.table_changes.push_back({cursor.pool, cursor.planned, {table.begin() + cursor.planned, table.end()}});
     cursor.planned = count_of(table);
-  }
-  if (state_) {
-    plan.state = state_->current();
-    plan.saves = drafts ? state_->plan_draft(chunk) : state_->plan(chunk);
   }
   return plan;
 }

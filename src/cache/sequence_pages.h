@@ -23,6 +23,7 @@ struct ChunkPlan {
   PageId state = kNoPage;
   std::vector<StateSave> saves;
   std::vector<PageCopy> copies;  // to be made first
+  int rows_ahead = 0;            // so many positions past the chunk have pages, until it is retired
 };
 
 // One sequence's tokens, and its pages in every pool. Whatever depends on a retention is decided behind this class.
@@ -60,7 +61,8 @@ class SequencePages {
 
   // Chunks are planned, and then retired, in order. A finished load is retired as a chunk is.
   // A chunk that ends in a draft is the only one in flight, and is retired up to the last token that was accepted.
-  ChunkPlan plan(Range chunk);
+  // It gets the rows ahead only if it is the only one in flight, and the pools have room for all of them.
+  ChunkPlan plan(Range chunk, int rows_ahead = 0);
   void retire(int computed);
 
   // Where the load of the Start goes.

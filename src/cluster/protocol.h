@@ -18,7 +18,7 @@
 namespace estafet::control {
 
 // One of the terms. Raise it with any change to the messages below.
-inline constexpr int kProtocolVersion = 3;
+inline constexpr int kProtocolVersion = 4;
 
 // Settings that every rank must share, by name.
 using Terms = std::vector<std::pair<std::string, std::string>>;

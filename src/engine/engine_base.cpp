@@ -49,9 +49,9 @@ EngineBase::EngineBase(CacheLayout layout, const EngineOptions& options, EngineO
                        std::unique_ptr<Transport> transport, TimeSource now)
     : layout_(std::move(layout)),
       transport_(std::move(transport)),
-      mask_maker_(options.start_mask_maker([this](SequenceId sequence, TokenMask mask) {
+      mask_maker_(options.start_mask_maker([this](SequenceId sequence, MadeMasks made) {
         const Change change(*this);
-        core_.planner().on_mask(sequence, std::move(mask));
+        core_.planner().on_masks(sequence, std::move(made));
       })),
       core_(
           options, layout_, [this](int pool, Range pages) { discard_or_fail(/*staged=*/false, pool, pages); },
@@ -130,7 +130,7 @@ void EngineBase::discard_or_fail(bool staged, int pool, Range pages) {
 }
 
 std::optional<Step> EngineBase::take_step() {
-  if (core_.planner().masks_come_first()) mask_maker_->wait(now() + kMaskGrace);
+  if (const Duration wait = core_.planner().time_for_masks(); wait > Duration{}) mask_maker_->wait(now() + wait);
   const Change change(*this, Change::By::kSteps);
   if (discard_fault_) std::rethrow_exception(discard_fault_);
   return stopping_ ? std::nullopt : core_.take_step();

@@ -15,6 +15,15 @@ namespace estafet {
 
 struct SpeculationOptions {
   std::optional<int> draft_length;  // without it, lengths follow what pays
+  int rows_ahead = 0;               // see SchedulerOptions
+};
+
+struct SuffixOptions {
+  int depth = 24;  // the most tokens of a match that count
+  int corpus_tokens = 1 << 20;
+  int corpus_replies = 10'000;
+  double length_factor = 1;   // a draft is at most so many times as long as its match
+  double least_chance = 0.1;  // a draft ends where a smaller share of the matches goes on as it does
 };
 
 struct EngineOptions {
@@ -39,7 +48,8 @@ struct EngineOptions {
             .max_chunk_tokens = long_prefill_threshold,
             .steps_at_once = pipeline_stages,
             .match_unit = prefix_match_unit,
-            .overlap = overlap};
+            .overlap = overlap,
+            .rows_ahead = speculation ? speculation->rows_ahead : 0};
   }
 
   // With no pages, if there is no staging pool.

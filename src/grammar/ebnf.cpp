@@ -41,6 +41,12 @@ class LibraryFollower final : public EbnfFollower {
     }
   }
 
+  std::unique_ptr<EbnfFollower> fork() const override {
+    auto copy = std::make_unique<LibraryFollower>(*this);
+    copy->matcher_ = matcher_.Fork();
+    return copy;
+  }
+
  private:
   xgrammar::GrammarMatcher matcher_;
   std::shared_ptr<const Utf8Filter> utf8_;

@@ -21,6 +21,7 @@ class EbnfFollower {
   virtual bool take(TokenId token) = 0;
   // Adds to `mask`. Throws kInvalid if it takes too long.
   virtual void allow_next(TokenMask& mask) = 0;
+  virtual std::unique_ptr<EbnfFollower> fork() const = 0;
 };
 
 class EbnfGrammar {

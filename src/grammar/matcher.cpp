@@ -5,13 +5,15 @@
 #include <utility>
 
 #include "base/error.h"
+#include "grammar/token_guesser.h"
 
 namespace estafet::grammar {
 namespace {
 
 class RuleMatcher final : public Matcher {
  public:
-  explicit RuleMatcher(std::shared_ptr<const Grammar> grammar) : grammar_(std::move(grammar)) {}
+  explicit RuleMatcher(std::shared_ptr<const Grammar> grammar)
+      : grammar_(std::move(grammar)), guesser_(grammar_->masks->texts()) {}
 
   bool follow(std::span<const TokenId> output) override {
     if (!std::exchange(begun_, true)) {
@@ -19,6 +21,7 @@ class RuleMatcher final : public Matcher {
       paths_ = run_.begin(*grammar_->start);
       hand_over();
     }
+    forget_supposed(output);
     for (; followed_ < output.size() && !ended_; ++followed_) {
       if (!take(output[followed_])) return false;
     }
@@ -40,12 +43,63 @@ class RuleMatcher final : public Matcher {
     return mask;
   }
 
+  std::optional<TokenMask> suppose(TokenId token) override {
+    if (ended_ || !failure().empty()) return std::nullopt;
+    try {
+      if (!followed_place_) followed_place_ = copy_place();
+      supposed_.push_back(token);
+      if (take(token) && !ended_) return allowed();
+    } catch (const std::exception&) {
+      // It counts only if the token really comes, and next_tokens() then meets it again.
+      return std::nullopt;
+    }
+    return std::nullopt;
+  }
+
+  std::optional<TokenId> likely_token(const TokenMask& latest) override {
+    const std::optional<TokenGuesser::Situation> situation = guesser_.situation_of(latest, text_);
+    situations_.resize(supposed_.size() + 1);
+    situations_.back() = situation;
+    return situation ? guesser_.guess(*situation, latest) : std::nullopt;
+  }
+
   std::string failure() const override {
     const std::scoped_lock lock(mutex_);
     return failure_;
   }
 
  private:
+  // Where some output has led.
+  struct Place {
+    Paths paths;
+    size_t bytes = 0;
+    std::vector<std::unique_ptr<EbnfFollower>> followers;
+  };
+
+  Place copy_place() const {
+    Place place{paths_, text_.size()};
+    place.followers.reserve(followers_.size());
+    for (const auto& follower : followers_) place.followers.push_back(follower->fork());
+    return place;
+  }
+
+  // Learns what came of the masks that the output has reached, and goes back to the last token that was followed.
+  void forget_supposed(std::span<const TokenId> output) {
+    for (size_t index = 0; index < situations_.size() && followed_ + index < output.size(); ++index) {
+      const TokenId token = output[followed_ + index];
+      if (situations_[index]) guesser_.learn(*situations_[index], token);
+      if (index < supposed_.size() && supposed_[index] != token) break;
+    }
+    situations_.clear();
+    supposed_.clear();
+    if (!followed_place_) return;
+    paths_ = std::move(followed_place_->paths);
+    text_.resize(followed_place_->bytes);
+    followers_ = std::move(followed_place_->followers);
+    ended_ = false;
+    followed_place_.reset();
+  }
+
   // EBNF starts between two tokens.
   void hand_over() {
     if (paths_.may_hand_over) followers_.push_back(grammar_->ebnf->start());
@@ -88,6 +142,10 @@ class RuleMatcher final : public Matcher {
   size_t followed_ = 0;
   bool begun_ = false;
   bool ended_ = false;
+  std::optional<Place> followed_place_;  // while tokens are supposed
+  std::vector<TokenId> supposed_;
+  std::vector<std::optional<TokenGuesser::Situation>> situations_;  // before each of those, and after the last
+  TokenGuesser guesser_;
   mutable std::mutex mutex_;
   std::string failure_;
 };

@@ -14,6 +14,7 @@ class BudgetMatcher final : public Matcher {
 
   TokenMask next_tokens(std::span<const TokenId> output) override {
     for (; read_ < output.size(); ++read_) read(output[read_]);
+    supposed_ = 0;
     TokenMask mask = grammar_ ? grammar_->next_tokens(output) : TokenMask();
     if (!parser_.is_reasoning() || spent_ < budget_.tokens) return mask;
     const TokenId token = budget_.ending[forced_];
@@ -22,6 +23,17 @@ class BudgetMatcher final : public Matcher {
     mask.assign(ceil_div(static_cast<size_t>(budget_.vocabulary_size), kMaskWordBits), 0);
     allow_token(mask, token);
     return mask;
+  }
+
+  // Only as far as the budget cannot run out.
+  std::optional<TokenMask> suppose(TokenId token) override {
+    ++supposed_;
+    if (spent_ + supposed_ >= budget_.tokens) return std::nullopt;
+    return grammar_ ? grammar_->suppose(token) : TokenMask();
+  }
+
+  std::optional<TokenId> likely_token(const TokenMask& latest) override {
+    return grammar_ ? grammar_->likely_token(latest) : std::nullopt;
   }
 
   std::string failure() const override { return grammar_ ? grammar_->failure() : std::string(); }
@@ -42,6 +54,7 @@ class BudgetMatcher final : public Matcher {
   OutputParser parser_;
   size_t read_ = 0;
   int spent_ = 0;
+  int supposed_ = 0;
   size_t forced_ = 0;  // tokens of the ending
 };
 

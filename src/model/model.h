@@ -11,6 +11,8 @@
 
 namespace estafet {
 
+class DraftHead;
+
 // Called once the device has been told to write a step's rows for every layer up to `layer`. StepQueue::record() tells
 // when they are there. Returning false abandons the step.
 using LayerObserver = std::function<bool(int layer)>;
@@ -34,6 +36,9 @@ class Model {
   virtual void sample(std::span<const SampleRow> rows) = 0;
   // Of the step's output_rows after the final norm, row after row. It waits for the device.
   virtual std::vector<float> hidden_states() = 0;
+
+  // Null unless one was loaded with the model.
+  virtual DraftHead* draft_head() { return nullptr; }
 };
 
 }  // namespace estafet

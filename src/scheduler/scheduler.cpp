@@ -105,8 +105,9 @@ Schedule Scheduler::next(const DraftWish& wish, const MaySample& may_sample) {
   step.chunks.reserve(schedule.chunks.size());
   for (int index = 0; Chunk& chunk : schedule.chunks) {
     step.chunks.emplace_back(chunk.id, chunk.tokens);
-    if (wish && index++ < streams) budget -= add_draft(chunk, std::min(wish(chunk.id, streams), budget));
-    chunk.plan = at(chunk.id).pages.plan(chunk.tokens);
+    const bool is_stream = index++ < streams;
+    if (wish && is_stream) budget -= add_draft(chunk, std::min(wish(chunk.id, streams), budget));
+    chunk.plan = at(chunk.id).pages.plan(chunk.tokens, is_stream ? options_.rows_ahead : 0);
   }
   return schedule;
 }

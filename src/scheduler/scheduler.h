@@ -22,6 +22,7 @@ struct SchedulerOptions {
   int steps_at_once = 1;     // a pipeline's stages, which share out the streams
   int match_unit = 0;        // see CachePolicy
   bool overlap = false;      // a step is planned while the one before it runs; not in a pipeline
+  int rows_ahead = 0;        // past a stream's chunk, for which a drafting head would like pages
 
   int steps_in_flight() const { return overlap ? 2 : steps_at_once; }
   // The most tokens of one sequence that are scheduled and not yet computed.

@@ -46,9 +46,12 @@ struct EntryUse {
   // The lowest is evicted first. It is the request's time less a nanosecond a token, so prompts go from their ends.
   Time rank;
   std::optional<uint64_t> block;  // the block that KV events name it by, if it ends one
+  bool dispensable = false;       // it is a drafter's, so a load goes on without it
 };
 
-// Cuts a cache into entries that depend on no block size, axis order or number of ranks.
+// Cuts a cache into entries that depend on no block size, axis order or number of ranks. An entry has one group of
+// parts. The model's parts in a pool are the group of the pool's number. A drafter's are one more, so the model's
+// entries are the same with a drafter and without.
 class EntryFormat {
  public:
   // `layout` has every part with all its heads.
@@ -60,15 +63,20 @@ class EntryFormat {
   // The ends of the pool's entries that take a cache from `tokens.begin` to `tokens.end`, counted in chunks.
   Range ends_needed(int pool, Range tokens) const;
 
-  EntryKey key(int pool, const PrefixHash& prefix) const;
+  // The groups whose rows are in the pool's pages, a drafter's first.
+  std::vector<int> groups_in(int pool) const;
+  int pool_of(int group) const { return groups_[group].pool; }
+
+  EntryKey key(int group, const PrefixHash& prefix) const;
   // Of the entry that ends after `end` tokens, whose hash is `prefix`, by a request that came at `time`.
-  EntryUse use(int pool, const PrefixHash& prefix, int end, Time time) const;
+  EntryUse use(int group, const PrefixHash& prefix, int end, Time time) const;
   // Where a sequence's page table has that entry's page, and the entry's cells in it.
   int page_index(int pool, int end) const;
-  CellSelection cells(int pool, PageId page, int end) const;
+  CellSelection cells(int group, PageId page, int end) const;
 
  private:
   struct Group {
+    int pool = 0;
     std::vector<int> placements;  // by layer, then by name
     PrefixHash digest;
     int64_t bytes = 0;
@@ -78,7 +86,7 @@ class EntryFormat {
 
   const CacheLayout* layout_;
   int chunk_tokens_;
-  std::vector<Group> groups_;  // by pool
+  std::vector<Group> groups_;
 };
 
 }  // namespace estafet

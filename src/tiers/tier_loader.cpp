@@ -30,7 +30,9 @@ void TierLoader::load(SequenceId id, const SequencePages& sequence, Range tokens
     const Range ends = format.ends_needed(pool, tokens);
     for (int index = ends.begin; index < ends.end; ++index) {
       const int end = index * format.chunk_tokens();
-      visit.pieces.push_back({format.use(pool, sequence.chain().hash(end), end, now), pool, end});
+      for (const int group : format.groups_in(pool)) {
+        visit.pieces.push_back({format.use(group, sequence.chain().hash(end), end, now), group, end});
+      }
     }
   }
   std::ranges::stable_sort(visit.pieces, {}, &Piece::end);
@@ -72,19 +74,25 @@ void TierLoader::start_pieces(SequenceId id, uint64_t serial) {
     if (visit->started == std::min(count, visit->finished + kPiecesAtOnce)) return;
     const Piece piece = visit->pieces[visit->started++];
     context_.store.get(piece.use, [this, id, serial, piece](const EntryPtr& entry) {
-      entry ? copy_in(id, serial, piece, entry) : finish_piece(id, serial, piece, false);
+      entry || piece.use.dispensable ? copy_in(id, serial, piece, entry) : finish_piece(id, serial, piece, false);
     });
   }
 }
 
+// Without an entry, the rows become zero.
 void TierLoader::copy_in(SequenceId id, uint64_t serial, const Piece& piece, const EntryPtr& entry) {
   Visit* visit = find(id, serial);
   if (visit == nullptr) return;
-  visit->foreign_arithmetic |= entry->arithmetic() != arithmetic_tag(context_.options.arithmetic);
-  const PageId page = visit->pages->tables()[piece.pool][context_.format.page_index(piece.pool, piece.end)];
-  const auto pin = being_filled_.emplace(being_filled_.end(), context_.pools, piece.pool, page);
+  if (!piece.use.dispensable) {
+    visit->foreign_arithmetic |= entry->arithmetic() != arithmetic_tag(context_.options.arithmetic);
+  }
+  const int pool = context_.format.pool_of(piece.group);
+  const PageId page = visit->pages->tables()[pool][context_.format.page_index(pool, piece.end)];
+  const auto pin = being_filled_.emplace(being_filled_.end(), context_.pools, pool, page);
   const auto copy = [&context = context_, piece, page, entry] {
-    context.cells().write_parcel(context.format.cells(piece.pool, page, piece.end), entry->bytes());
+    const std::vector<std::byte> zeros(entry ? 0 : piece.use.bytes);
+    context.cells().write_parcel(context.format.cells(piece.group, page, piece.end),
+                                 entry ? entry->bytes() : std::span(zeros));
     return true;
   };
   context_.runner.run(TierTaskKind::kIntoPages, copy, [this, id, serial, piece, pin](bool copied) {

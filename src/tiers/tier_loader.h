@@ -48,7 +48,7 @@ class TierLoader {
  private:
   struct Piece {
     EntryUse use;
-    int pool = 0;
+    int group = 0;
     int end = 0;
   };
 

@@ -23,11 +23,13 @@ void TierSaver::save(SequenceId id, const SequencePages& sequence, int limit, bo
       const PageId page = find_page(sequence, pool, end, last);
       if (page == kNoPage) continue;
       done = end;
-      const EntryUse use = format.use(pool, sequence.chain().hash(end), end, progress.began);
-      if (!context_.store.lacks(use)) {
-        present.push_back(use);
-      } else if (!is_copying(use.key) && is_seen_enough(use.key)) {
-        copy_out(use, pool, page, end);
+      for (const int group : format.groups_in(pool)) {
+        const EntryUse use = format.use(group, sequence.chain().hash(end), end, progress.began);
+        if (!context_.store.lacks(use)) {
+          present.push_back(use);
+        } else if (!is_copying(use.key) && is_seen_enough(use.key)) {
+          copy_out(use, group, page, end);
+        }
       }
     }
   }
@@ -55,12 +57,14 @@ bool TierSaver::is_seen_enough(const EntryKey& key) {
   return sightings == context_.options.store_threshold;
 }
 
-void TierSaver::copy_out(const EntryUse& use, int pool, PageId page, int end) {
-  copying_.emplace(use.key, PageRef(context_.pools, pool, page));
-  const auto copy = [&context = context_, bytes = use.bytes, arithmetic = arithmetic_, pool, page, end]() -> EntryPtr {
-    auto entry = std::make_shared<Entry>(bytes, arithmetic);
-    context.cells().read_parcel(context.format.cells(pool, page, end), entry->bytes());
-    return entry;
+void TierSaver::copy_out(const EntryUse& use, int group, PageId page, int end) {
+  copying_.emplace(use.key, PageRef(context_.pools, context_.format.pool_of(group), page));
+  const auto copy = [&context = context_, use, arithmetic = arithmetic_, group, page, end]() -> EntryPtr {
+    auto entry = std::make_shared<Entry>(use.bytes, arithmetic);
+    context.cells().read_parcel(context.format.cells(group, page, end), entry->bytes());
+    // Rows that were never computed would keep the real ones out.
+    const auto is_zero = [](std::byte byte) { return byte == std::byte{0}; };
+    return use.dispensable && std::ranges::all_of(entry->bytes(), is_zero) ? nullptr : entry;
   };
   context_.runner.run(TierTaskKind::kOutOfPages, copy, [this, use](const EntryPtr& entry) {
     copying_.erase(use.key);

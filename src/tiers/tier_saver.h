@@ -32,7 +32,7 @@ class TierSaver {
 
   PageId find_page(const SequencePages& sequence, int pool, int end, bool last) const;
   bool is_seen_enough(const EntryKey& key);
-  void copy_out(const EntryUse& use, int pool, PageId page, int end);
+  void copy_out(const EntryUse& use, int group, PageId page, int end);
 
   TierContext& context_;
   uint64_t arithmetic_ = arithmetic_tag(context_.options.arithmetic);

@@ -98,7 +98,7 @@ EntryPtr TierStore::find_in_memory(const EntryKey& key) const {
 // From that shelf, or else from a later one.
 void TierStore::read(size_t shelf, const EntryUse& use, const std::function<void(EntryPtr)>& done) {
   if (shelf == shelves_.size() || !reads_.is_open()) {
-    ++statistics_.failed_reads;
+    if (!use.dispensable) ++statistics_.failed_reads;
     return done(nullptr);
   }
   const auto finish = [this, shelf, use, done](const EntryPtr& entry) {

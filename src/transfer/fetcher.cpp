@@ -195,8 +195,9 @@ bool Fetcher::idle() const {
 // Why none of the peer's KV can be used here, if so.
 std::optional<std::string> Fetcher::meet(Peer& peer) const {
   if (auto mismatch = find_mismatch(*peer.hello, options_, layout_)) return mismatch;
+  if (peer.hello->refers) return std::nullopt;
   try {
-    peer.routes = plan_routes(layout_, options_.workers, peer.hello->workers, peer.endpoint);
+    peer.routes = plan_routes(layout_, options_.workers, *peer.hello, peer.endpoint);
   } catch (const Error& error) {
     return error.what();
   }

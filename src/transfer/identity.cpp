@@ -3,11 +3,14 @@
 #include <chrono>
 
 #include "base/error.h"
+#include "cache/drafter_parts.h"
 
 namespace estafet {
 namespace {
 
-std::optional<std::string> find_part_mismatch(const std::vector<Part>& parts, const CacheLayout& layout) {
+std::optional<std::string> find_part_mismatch(std::vector<Part> parts, CacheLayout layout) {
+  std::erase_if(parts, is_drafters);
+  std::erase_if(layout.placements, [](const Placement& placement) { return is_drafters(placement.part); });
   if (parts == parts_of(layout)) return std::nullopt;
   CacheLayout peer;
   for (const Part& part : parts) peer.placements.push_back({.part = part, .heads = {0, part.heads}});

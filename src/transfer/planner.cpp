@@ -129,6 +129,13 @@ Placement parcel_placement(const Placement& placement, const Slice& slice, int64
           .head_stride = rows.size() * cell_bytes};
 }
 
+std::vector<ZeroRun> destinations_of(const std::vector<CopyRun>& runs) {
+  std::vector<ZeroRun> zeroes;
+  zeroes.reserve(runs.size());
+  for (const CopyRun& run : runs) zeroes.push_back({run.destination, run.bytes, run.count, run.destination_stride});
+  return zeroes;
+}
+
 }  // namespace
 
 std::vector<Slice> missing_slices(const CacheLayout& layout, Range tokens) {
@@ -208,11 +215,11 @@ std::vector<ZeroRun> plan_zeroing(const CacheView& destination, std::span<const 
     const PagedPart paged = paged_part(destination, placement);
     for (const Range rows : unfilled_rows(paged, pages, filled)) builder.add(paged, paged, rows, placement.heads);
   }
-  std::vector<ZeroRun> zeroes;
-  for (const CopyRun& run : std::move(builder).finish()) {
-    zeroes.push_back({run.destination, run.bytes, run.count, run.destination_stride});
-  }
-  return zeroes;
+  return destinations_of(std::move(builder).finish());
+}
+
+std::vector<ZeroRun> plan_blanking(const CacheView& destination, std::span<const Slice> slices) {
+  return destinations_of(plan_unpacking(destination, slices));
 }
 
 int64_t parcel_bytes(const CacheLayout& layout, std::span<const Slice> slices) {

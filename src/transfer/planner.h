@@ -59,6 +59,9 @@ std::vector<std::vector<CopyRun>> plan_copies(std::span<const CacheView> sources
 // `slices` is the whole of missing_slices, for a cached prefix that ends on a page edge and is not in a ring.
 std::vector<ZeroRun> plan_zeroing(const CacheView& destination, std::span<const Slice> slices);
 
+// What must be zeroed in place of receiving `slices`.
+std::vector<ZeroRun> plan_blanking(const CacheView& destination, std::span<const Slice> slices);
+
 // A parcel holds `slices` of a layout back to back, each head by head, in a form that depends on no page size
 // or axis order. It is what travels between instances.
 int64_t parcel_bytes(const CacheLayout& layout, std::span<const Slice> slices);

@@ -9,8 +9,12 @@
 namespace estafet {
 
 // By the reader's rank, what it takes from which of the holder's ranks. Either side has no workers if it is one
-// process, which the holder then is at `holder`. Throws an Error unless the holder's ranks have all of `layout`.
+// process, which the holder then is at `address`. Throws an Error unless the holder's ranks have all of `layout`, apart
+// from a drafter's parts.
 std::vector<std::vector<Route>> plan_routes(const CacheLayout& layout, std::span<const WorkerCard> reading,
-                                            std::span<const WorkerCard> holding, const Endpoint& holder);
+                                            const wire::Hello& holder, const Endpoint& address);
+
+// The missing slices of one rank's parts that none of its routes brings.
+std::vector<Slice> unrouted_slices(const CacheLayout& layout, std::span<const Route> routes, Range tokens);
 
 }  // namespace estafet

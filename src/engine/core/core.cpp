@@ -11,8 +11,7 @@ namespace {
 constexpr int kMostTokensInASequence = 1 << 30;
 
 void drop_what_cannot_apply(Request& request, const EngineOptions& options) {
-  // A mask is for one position.
-  if (!options.speculation || !request.constraints.empty()) request.speculates = false;
+  if (!options.speculation) request.speculates = false;
   if (!options.transfer) {
     request.fetch.reset();
     request.offer.reset();

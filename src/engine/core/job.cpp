@@ -51,7 +51,7 @@ void Job::describe(StepEntry& entry, Time now) {
   const int index = choice_of(entry.sequence);
   const int prompt_length = prompt_.size();
   Choice& choice = choices_[index];
-  if (entry.plan.afresh) entry.setup = {sampling_, prompt_length, index};
+  if (entry.plan.afresh) entry.setup = {sampling_, prompt_length, index, prompt_.hash(0).low};
   entry.samples = entry.chunk.end >= prompt_length + choice.generated && reason_to_finish(index) == FinishReason::kNone;
   entry.masked = entry.samples && !request_.constraints.empty();
   if (scores_prompt(entry.sequence) && entry.chunk.begin < prompt_length) {
@@ -73,7 +73,7 @@ FinishReason Job::reason_to_finish(int choice) const {
 }
 
 std::span<const TokenId> Job::usable_part(int choice, std::span<const TokenId> draft) const {
-  draft = draft.first(std::min(count_of(draft), tokens_left(choice) - 1));
+  draft = draft.first(std::clamp(tokens_left(choice) - 1, 0, count_of(draft)));
   return {draft.begin(), std::ranges::find_first_of(draft, request_.stop_tokens)};
 }
 

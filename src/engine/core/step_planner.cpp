@@ -6,6 +6,12 @@
 #include "backend/batch.h"
 
 namespace estafet {
+namespace {
+
+// A step waits for masks with drafts for no more than its duration over this.
+constexpr int kStepsPerMaskWait = 8;
+
+}  // namespace
 
 StepPlanner::StepPlanner(const EngineOptions& options, Scheduler& scheduler, Jobs& jobs, PeerConnector& peers,
                          MaskMaker& masks)
@@ -15,7 +21,8 @@ StepPlanner::StepPlanner(const EngineOptions& options, Scheduler& scheduler, Job
       peers_(peers),
       speculator_(options.speculation ? options.speculation->draft_length : std::nullopt),
       masks_(masks),
-      has_state_(scheduler.policy().layout().pool_of(Retention::kState).has_value()) {}
+      has_state_(scheduler.policy().layout().pool_of(Retention::kState).has_value()),
+      time_for_masks_(has_state_ ? kMaskGrace : Duration{}) {}
 
 Schedule StepPlanner::schedule() {
   if (options_.overlap && !in_flight_.empty()) {
@@ -75,20 +82,27 @@ StepMasks StepPlanner::take_masks(const Step& step) {
   StepMasks masks;
   for (const StepEntry& entry : step.entries) {
     if (!entry.masked) continue;
-    std::optional<TokenMask> mask = masks_.take(entry.sequence);
-    if (!mask) in_flight_.back().late.push_back(entry.sequence);
-    masks.push_back(std::move(mask).value_or(TokenMask{}));
+    std::vector<TokenMask> own = masks_.take(entry.sequence);
+    if (own.empty()) in_flight_.back().late.push_back(entry.sequence);
+    ESTAFET_CHECK(entry.drafted == 0 || entry.drafted < count_of(own) || !scheduler_.contains(entry.sequence));
+    own.resize(entry.sampled_rows());
+    std::ranges::move(own, std::back_inserter(masks));
   }
   return masks;
 }
 
 void StepPlanner::retire(const Step& step, std::span<const EntryResult> results, Duration duration) {
-  if (options_.speculation && !results.empty()) speculator_.observe(step, results, duration);
+  if (options_.speculation && !results.empty()) {
+    speculator_.observe(step, results, duration);
+    time_for_masks_ = has_state_ ? kMaskGrace : Duration{};
+    if (speculator_.drafts_pay()) time_for_masks_ = std::max(kMaskGrace, duration / kStepsPerMaskWait);
+  }
   for (size_t index = 0; index < results.size(); ++index) {
     const StepEntry& entry = step.entries[index];
     if (entry.drafted == 0 || !scheduler_.contains(entry.sequence)) continue;
     const int accepted = count_of(results[index].samples) - 1;
     scheduler_.accept(entry.sequence, std::span(entry.pending).first(accepted));
+    if (entry.masked) masks_.on_accepted(entry.sequence, std::span(entry.pending).first(accepted));
     jobs_.of_sequence(entry.sequence)->on_draft_verified(entry.drafted, accepted);
   }
   for (const SequenceId sequence : in_flight_.front().late) {
@@ -100,8 +114,18 @@ void StepPlanner::retire(const Step& step, std::span<const EntryResult> results,
 
 void StepPlanner::go_on(SequenceId sequence, TokenId token, std::span<const TokenId> draft) {
   scheduler_.append(sequence, token);
-  speculator_.keep(sequence, draft);
-  masks_.on_token(sequence, token);
+  if (!masks_.is_open(sequence)) return speculator_.keep(sequence, draft);
+  const Job& job = *jobs_.of_sequence(sequence);
+  const int longest = job.request().speculates ? speculator_.length_to_mask() : 0;
+  speculator_.withhold(sequence);
+  masks_.on_token(sequence, token, draft, std::min(longest, job.tokens_left(job.choice_of(sequence)) - 1));
+}
+
+void StepPlanner::on_masks(SequenceId sequence, MadeMasks made) {
+  if (!masks_.is_open(sequence)) return;
+  const Job& job = *jobs_.of_sequence(sequence);
+  speculator_.keep(sequence, job.usable_part(job.choice_of(sequence), made.draft), made.foreseen);
+  masks_.deliver(sequence, std::move(made.masks));
 }
 
 void StepPlanner::on_admitted(const Job& job, SequenceId sequence) {

@@ -29,11 +29,12 @@ class StepPlanner {
   // A sequence goes on with this token, and perhaps a draft of what follows it.
   void go_on(SequenceId sequence, TokenId token, std::span<const TokenId> draft);
   void on_admitted(const Job& job, SequenceId sequence);
-  void on_mask(SequenceId sequence, TokenMask mask) { masks_.deliver(sequence, std::move(mask)); }
+  void on_masks(SequenceId sequence, MadeMasks made);
   void forget(const Job& job, SequenceId sequence);
 
-  // Whether a token must wait for its mask, because a state cannot be taken back.
-  bool masks_come_first() const { return has_state_; }
+  // How long the next step should wait for masks: a state cannot be taken back, and a draft comes with its masks. The
+  // thread that retires steps may call it without the lock.
+  Duration time_for_masks() const { return time_for_masks_; }
 
  private:
   struct StepInFlight {
@@ -53,6 +54,7 @@ class StepPlanner {
   Speculator speculator_;
   MaskTable masks_;
   bool has_state_;
+  Duration time_for_masks_;
   std::deque<StepInFlight> in_flight_;
   std::vector<SequenceId> ended_;
 };

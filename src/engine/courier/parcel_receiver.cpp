@@ -3,11 +3,15 @@
 #include <algorithm>
 #include <utility>
 
+#include "transfer/routes.h"
+
 namespace estafet {
 
 void ParcelReceiver::obey(FetchOrder order, Time now) {
   const auto entry = fetches_.emplace(order.fetch, Fetch{order.tokens, std::move(order.tables)}).first;
   std::list<Stream>& streams = entry->second.streams;
+  const std::vector<Slice> unrouted = unrouted_slices(shard_.layout(), order.routes.at(rank_), order.tokens);
+  if (!unrouted.empty()) shard_.cache().zero(plan_blanking({&shard_.layout(), entry->second.tables}, unrouted));
   for (Route& route : order.routes.at(rank_)) {
     Stream& stream = streams.emplace_back(Stream{.layout = narrow_layout(shard_.layout(), route.heads).value()});
     if (stream.progress.emplace(stream.layout, order.tokens, now).complete()) {

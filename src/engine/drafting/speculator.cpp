@@ -1,9 +1,13 @@
 #include "engine/drafting/speculator.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace estafet {
 namespace {
+
+// What a grammar foresees counts as a guess after so many right ones.
+constexpr int kForeseenStreak = 8;
 
 int count_streams(const Step& step) {
   return static_cast<int>(std::ranges::count_if(
@@ -15,8 +19,17 @@ int count_streams(const Step& step) {
 int Speculator::length_to_verify(SequenceId sequence, int streams) const {
   const auto found = guesses_.find(sequence);
   if (found == guesses_.end()) return 0;
-  const int proposed = count_of(found->second.draft);
-  return fixed_length_ ? proposed : lengths_.to_verify(found->second.streak, streams, proposed);
+  const auto& [draft, foreseen, streak] = found->second;
+  if (fixed_length_) return count_of(draft);
+  return std::max(lengths_.to_verify(streak, streams, count_of(draft)),
+                  length_foreseen(streams, std::min(foreseen, count_of(draft))));
+}
+
+// One token is enough to learn whether drafts would be right.
+int Speculator::length_to_mask() const { return fixed_length_.value_or(drafts_pay() ? DraftLengths::kLongest : 1); }
+
+int Speculator::length_foreseen(int streams, int foreseen) const {
+  return lengths_.to_verify(kForeseenStreak, streams, foreseen);
 }
 
 void Speculator::complete(Step& step) const {
@@ -24,7 +37,7 @@ void Speculator::complete(Step& step) const {
   for (StepEntry& entry : step.entries) {
     int streak_at_best = 0;
     if (const auto found = guesses_.find(entry.sequence); found != guesses_.end()) {
-      const auto& [draft, streak] = found->second;
+      const auto& [draft, foreseen, streak] = found->second;
       entry.pending.insert(entry.pending.end(), draft.begin(), draft.begin() + entry.drafted);
       streak_at_best = streak + std::min(entry.drafted + 1, count_of(draft));
     }
@@ -37,6 +50,7 @@ void Speculator::complete(Step& step) const {
 
 void Speculator::observe(const Step& step, std::span<const EntryResult> results, Duration duration) {
   const int streams = count_streams(step);
+  streams_ = std::max(streams, 1);
   DraftLengths::StepCost cost{.streams = streams, .has_prompts = streams < count_of(step.entries)};
   for (size_t index = 0; index < results.size(); ++index) {
     const StepEntry& entry = step.entries[index];
@@ -51,11 +65,13 @@ void Speculator::observe(const Step& step, std::span<const EntryResult> results,
   lengths_.observe_step(cost);
 }
 
-void Speculator::keep(SequenceId sequence, std::span<const TokenId> draft) {
+void Speculator::keep(SequenceId sequence, std::span<const TokenId> draft, int foreseen) {
   if (draft.empty()) {
     forget(sequence);
   } else {
-    guesses_[sequence].draft.assign(draft.begin(), draft.end());
+    Guess& guess = guesses_[sequence];
+    guess.draft.assign(draft.begin(), draft.end());
+    guess.foreseen = foreseen;
   }
 }
 
@@ -63,8 +79,9 @@ void Speculator::keep(SequenceId sequence, std::span<const TokenId> draft) {
 void Speculator::compare(Guess& guess, std::span<const Sample> samples) {
   for (size_t index = 0; index < std::min(samples.size(), guess.draft.size()); ++index) {
     const bool right = samples[index].token == guess.draft[index];
-    lengths_.observe_guess(guess.streak, right);
-    guess.streak = right ? guess.streak + 1 : 0;
+    const bool foreseen = std::cmp_less(index, guess.foreseen);
+    lengths_.observe_guess(foreseen ? kForeseenStreak : guess.streak, right);
+    guess.streak = right ? guess.streak + (foreseen ? 0 : 1) : 0;
   }
 }
 

@@ -17,7 +17,19 @@ inline constexpr Duration kMaskGrace = std::chrono::microseconds(500);
 struct MaskSource {
   std::shared_ptr<Constraint> constraint;
   std::vector<TokenId> output;
+  std::vector<TokenId> guesses;  // the drafter's
+  int longest_draft = 0;
 };
+
+// A choice's next mask, and a draft that its constraint allows.
+struct MadeMasks {
+  std::vector<TokenMask> masks;  // before each token of the draft, and after the last
+  std::vector<TokenId> draft;
+  int foreseen = 0;  // so many leading tokens of the draft are what the constraint itself expects
+};
+
+// The draft follows the guesses while they are allowed, and then what the constraint expects, while `has_time`.
+MadeMasks make_masks(const MaskSource& source, const std::function<bool()>& has_time);
 
 // What the maker has seen of a request's masks, over all its choices.
 struct MaskPace {
@@ -32,7 +44,7 @@ struct MaskOrder {
 };
 
 // Takes the engine's lock.
-using DeliverMask = std::function<void(SequenceId, TokenMask)>;
+using DeliverMask = std::function<void(SequenceId, MadeMasks)>;
 
 // Makes masks beside the steps.
 class MaskMaker {

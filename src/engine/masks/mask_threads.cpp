@@ -15,6 +15,8 @@ namespace estafet {
 namespace {
 
 constexpr Duration kSlowMask = std::chrono::milliseconds(10);
+// No mask for a draft is begun after this.
+constexpr Duration kDraftMasksTime = std::chrono::milliseconds(1);
 constexpr int kSlowMaskNiceness = 10;
 
 class MaskThreads final : public MaskMaker {
@@ -109,9 +111,10 @@ class MaskThreads final : public MaskMaker {
     const std::shared_ptr<const MaskSource> source = order.source.lock();
     if (!source) return;
     const Duration before = processor_time_of_thread();
-    TokenMask mask = source->constraint->next_tokens(source->output);
-    order.pace->slow = processor_time_of_thread() - before > kSlowMask;
-    deliver_(order.sequence, std::move(mask));
+    const auto spent = [before] { return processor_time_of_thread() - before; };
+    MadeMasks made = make_masks(*source, [&] { return !order.pace->slow && spent() < kDraftMasksTime; });
+    order.pace->slow = spent() > kSlowMask;
+    deliver_(order.sequence, std::move(made));
   }
 
   DeliverMask deliver_;

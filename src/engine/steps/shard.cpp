@@ -18,6 +18,7 @@ Shard::Shard(Model& model, const PageGeometry& geometry, const PageGeometry& sta
 }
 
 void Shard::launch(const Step& step, const LayerObserver& observer) {
+  if (drafter_ != nullptr) tell_of_ends(step);
   if (!runner_.forward(step, observer)) return;
   for (const Staging& staging : step.staging) {
     cache_.stage(plan_staging(layout(), staging_layout_, staging), staging_.value().data());
@@ -30,14 +31,27 @@ std::vector<EntryResult> Shard::collect(const Step& step) {
   return results;
 }
 
+void Shard::tell_of_ends(const Step& step) {
+  for (const SequenceId id : step.ended) {
+    const SequenceCopy* sequence = runner_.find(id);
+    if (sequence != nullptr) drafter_->on_ended(sequence->setup, sequence->tokens, sequence->sampled);
+  }
+}
+
 void Shard::add_drafts(const Step& step, std::span<EntryResult> results) {
   std::vector<DraftRequest> requests;
   std::vector<Draft*> places;
   for (size_t index = 0; index < results.size(); ++index) {
     const StepEntry& entry = step.entries[index];
-    const SequenceCopy* sequence = entry.next_draft.tokens > 0 ? runner_.find(entry.sequence) : nullptr;
-    if (sequence == nullptr) continue;
-    requests.push_back({runner_.tokens_after(entry, results[index]), entry.next_draft, sequence->setup});
+    const SequenceCopy* sequence = runner_.find(entry.sequence);
+    if (sequence == nullptr || results[index].samples.empty()) continue;
+    runner_.keep_samples(entry, results[index]);
+    if (entry.next_draft.tokens == 0) continue;
+    const PageId state = entry.plan.saves.empty() ? kNoPage : entry.plan.saves.back().page;
+    requests.push_back({.tokens = runner_.tokens_after(entry, results[index]),
+                        .order = entry.next_draft,
+                        .setup = sequence->setup,
+                        .pages = {sequence->tables, state, entry.plan.rows_ahead}});
     places.push_back(&results[index].draft);
   }
   if (requests.empty()) return;

@@ -36,6 +36,7 @@ class Shard final : public CellAccess {
   void discard(bool staged, int pool, Range pages);
 
  private:
+  void tell_of_ends(const Step& step);
   void add_drafts(const Step& step, std::span<EntryResult> results);
 
   Model& model_;

@@ -16,6 +16,7 @@ struct SequenceSetup {
   std::shared_ptr<const SamplingParams> sampling;
   int prompt_length = 0;
   int choice = 0;
+  uint64_t salt = 0;  // a hash of the cache salt, which has the API key's scope in it
 };
 
 // What the drafter is asked for, once an entry has run.
@@ -60,7 +61,8 @@ struct Step {
   bool has_masks() const { return std::ranges::any_of(entries, &StepEntry::masked); }
 };
 
-// One for each masked entry. A mask that came too late is empty, and the engine throws its sample away.
+// One for each sampled row of the masked entries. A mask that came too late is empty, and the engine throws its sample
+// away.
 using StepMasks = std::vector<TokenMask>;
 
 struct EntryResult {

@@ -27,8 +27,8 @@ ESTAFET_FIELDS(SamplingParams, temperature, top_k, top_p, min_p, repetition_pena
 ESTAFET_FIELDS(StateSave, tokens, page)
 ESTAFET_FIELDS(PageCopy, pool, from, to)
 ESTAFET_FIELDS(TableChange, pool, first, pages)
-ESTAFET_FIELDS(ChunkPlan, afresh, new_tokens, table_changes, state, saves, copies)
-ESTAFET_FIELDS(SequenceSetup, sampling, prompt_length, choice)
+ESTAFET_FIELDS(ChunkPlan, afresh, new_tokens, table_changes, state, saves, copies, rows_ahead)
+ESTAFET_FIELDS(SequenceSetup, sampling, prompt_length, choice, salt)
 ESTAFET_FIELDS(DraftOrder, tokens, scope)
 ESTAFET_FIELDS(StepEntry, sequence, chunk, plan, setup, pending, drafted, samples, masked, scored, top_scores,
                next_draft)

@@ -50,6 +50,7 @@ void StepRunner::add_to_batch(const StepEntry& entry) {
   if (entry.setup) sequence = {.setup = *entry.setup, .tables = PageTables(cache_.layout().pools.size())};
   std::vector<TokenId>& tokens = sequence.tokens;
   tokens.insert(tokens.end(), entry.plan.new_tokens.begin(), entry.plan.new_tokens.end());
+  if (!entry.plan.new_tokens.empty()) sequence.sampled.clear();
   const int known_end = entry.chunk.end - count_of(entry.pending);
   ESTAFET_CHECK(known_end <= count_of(tokens));
 
@@ -75,12 +76,12 @@ void StepRunner::sample(const Step& step, const StepMasks& masks) {
   rows_.clear();
   auto next_mask = masks.begin();
   for (const StepEntry& entry : step.entries) {
-    const auto& [setup, tokens, tables] = sequences_.at(entry.sequence);
-    const std::span<const uint32_t> mask = entry.masked ? *next_mask++ : std::span<const uint32_t>();
+    const auto& [setup, tokens, tables, sampled] = sequences_.at(entry.sequence);
     for (int position = entry.scored.begin; position < entry.scored.end; ++position) {
       rows_.push_back({.scored = tokens[position + 1], .top_scores = entry.top_scores});
     }
     for (int guesses = 0; guesses < entry.sampled_rows(); ++guesses) {
+      const std::span<const uint32_t> mask = entry.masked ? *next_mask++ : std::span<const uint32_t>();
       rows_.push_back({.params = setup.sampling.get(),
                        .sequence = entry.sequence,
                        .settled = tokens,
@@ -118,6 +119,13 @@ std::vector<EntryResult> StepRunner::collect(const Step& step) {
 const SequenceCopy* StepRunner::find(SequenceId sequence) const {
   const auto found = sequences_.find(sequence);
   return found != sequences_.end() ? &found->second : nullptr;
+}
+
+void StepRunner::keep_samples(const StepEntry& entry, const EntryResult& result) {
+  SequenceCopy& sequence = sequences_.at(entry.sequence);
+  if (entry.chunk.end - entry.drafted != count_of(sequence.tokens)) return;
+  sequence.sampled.resize(result.samples.size());
+  std::ranges::transform(result.samples, sequence.sampled.begin(), &Sample::token);
 }
 
 std::vector<TokenId> StepRunner::tokens_after(const StepEntry& entry, const EntryResult& result) const {

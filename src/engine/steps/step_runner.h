@@ -15,6 +15,7 @@ struct SequenceCopy {
   SequenceSetup setup;
   std::vector<TokenId> tokens;
   PageTables tables;
+  std::vector<TokenId> sampled;  // after `tokens`, if they were kept. No step tells a sequence's last ones
 };
 
 // Runs steps on a model, and makes no policy. Each step gets forward(), sample() and collect(), and stays as it is
@@ -31,7 +32,9 @@ class StepRunner {
 
   // Null once a step has said that it has ended.
   const SequenceCopy* find(SequenceId sequence) const;
-  // All tokens of an entry's sequence, up to its samples, straight after the step was collected.
+  // These two are for an entry whose sequence has not ended, straight after the step was collected.
+  void keep_samples(const StepEntry& entry, const EntryResult& result);
+  // All its tokens, up to its samples.
   std::vector<TokenId> tokens_after(const StepEntry& entry, const EntryResult& result) const;
 
  private:

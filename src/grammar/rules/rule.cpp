@@ -5,7 +5,10 @@
 
 namespace estafet::grammar {
 
-void Run::limit_time() { deadline_ = processor_time_of_thread() + kMaxTime; }
+void Run::limit_time() {
+  deadline_ = processor_time_of_thread() + kMaxTime;
+  nesting_ = 0;
+}
 
 void Run::count_step() {
   constexpr uint32_t kStepsBetweenLooks = 1024;

@@ -110,7 +110,7 @@ class Run {
   static constexpr int kMaxDepth = 1024;
   static constexpr std::chrono::seconds kMaxTime{2};
 
-  // From now on the other calls throw kInvalid once they have taken this thread kMaxTime. The run is then of no use.
+  // From now on the other calls throw kInvalid once they have taken this thread kMaxTime, until it is called again.
   void limit_time();
 
   Paths begin(const Rule& rule);

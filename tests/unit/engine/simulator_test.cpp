@@ -41,6 +41,7 @@ TEST(Simulator, OneInstanceAnswersAsASoloRunDoes) {
   if (is_replay()) return;
   EXPECT_GT(tally[EngineCounter::kPreemptions], 0);
   EXPECT_GT(tally.placeholders, 0);
+  EXPECT_GT(tally.head_rows.exact, 0);
   EXPECT_GT(tally[EngineCounter::kPrefixCacheHits], 0);
   EXPECT_GT(tally[EngineCounter::kExternalCacheHits], 0);
   EXPECT_GT(tally[EngineCounter::kAcceptedDraftTokens], 0);
@@ -61,6 +62,7 @@ TEST(Simulator, FaultsGiveNoWrongTokenAndLoseNoPage) {
   if (is_replay()) return;
   EXPECT_GT(tally[EngineCounter::kPromptTokensTransferred], 0);
   EXPECT_GT(tally[EngineCounter::kFailedTransfers], 0);
+  EXPECT_GT(tally.head_rows.blank, 0);
   EXPECT_GT(tally[EngineCounter::kExpiredLeases], 0);
 }
 

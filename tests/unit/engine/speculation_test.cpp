@@ -1,6 +1,9 @@
 #include <gtest/gtest.h>
 
+#include <numeric>
+
 #include "engine/drafting/ngram_drafter.h"
+#include "engine/drafting/suffix_drafter.h"
 #include "engine/simulator/cluster.h"
 #include "engine/simulator/solo_run.h"
 
@@ -64,6 +67,25 @@ TEST_P(Speculation, ARequestCanOptOut) {
   EXPECT_EQ(serve(request, first), request.max_tokens);
 }
 
+TEST_P(Speculation, AGrammarKeepsItsGuessesAndAddsWhatItForces) {
+  start(3);
+  Request request = request_of(30);
+  request.constraints = {std::make_shared<HashingConstraint>()};
+  EXPECT_LT(serve(request, first), request.max_tokens * 3 / 4);
+
+  struct Counting final : Constraint {
+    TokenMask next_tokens(std::span<const TokenId> output) override { return {1U << (next = count_of(output) % 20)}; }
+    std::optional<TokenMask> suppose(TokenId token) override { return TokenMask{1U << (next = (token + 1) % 20)}; }
+    std::optional<TokenId> likely_token(const TokenMask& /*latest*/) override { return next; }
+
+    TokenId next = 0;
+  };
+  request.constraints = {std::make_shared<Counting>()};
+  Leg forced;
+  // Twelve, and a few more where the masks for a draft run out of time.
+  EXPECT_LE(serve(request, forced), 16);
+}
+
 INSTANTIATE_TEST_SUITE_P(EachRetention, Speculation,
                          testing::Values(HashingLayer::Kind::kFull, HashingLayer::Kind::kWindow,
                                          HashingLayer::Kind::kState, HashingLayer::Kind::kCompressed));
@@ -80,6 +102,52 @@ TEST(NgramDrafter, GoesOnAsTheLongestAndThenTheLatestMatchDid) {
   EXPECT_EQ(draft(4, 9, text), Tokens{});
   EXPECT_EQ(draft(1, 9, {8, 9, 8}), (Tokens{9, 8, 9}));
   EXPECT_EQ(draft(1, 1, {8}), Tokens{});
+}
+
+class Suffixes : public testing::Test {
+ protected:
+  using Tokens = std::vector<TokenId>;
+
+  void reply(const Tokens& tokens, uint64_t salt = 0) {
+    drafter.on_ended({.salt = salt}, std::span(tokens).first(tokens.size() - 1), std::span(tokens).last(1));
+  }
+
+  Tokens draft(Tokens tokens, uint64_t salt = 0) {
+    const DraftRequest request{std::move(tokens), {.tokens = 4}, {.salt = salt}};
+    return drafter.propose({&request, 1}).at(0).tokens;
+  }
+
+  SuffixDrafter drafter{{.corpus_tokens = 200, .corpus_replies = 4, .length_factor = 2, .least_chance = 0.4}};
+};
+
+TEST_F(Suffixes, ComeFromTheSequenceAndFromRepliesOfItsSalt) {
+  EXPECT_EQ(draft({1, 2, 3, 4, 5, 1, 2}), (Tokens{3, 4, 5, 1}));
+  reply({7, 8, 9, 10, 11}, 1);
+  EXPECT_EQ(draft({5, 7, 8}, 1), (Tokens{9, 10, 11}));
+  EXPECT_EQ(draft({5, 7, 8}, 2), Tokens{});
+  EXPECT_EQ(draft({8}, 1), Tokens{});
+}
+
+TEST_F(Suffixes, TheLongestMatchesVote) {
+  reply({1, 2, 3, 4});
+  reply({1, 2, 3, 5});
+  reply({9, 1, 2, 6, 7});
+  // Two in three go on with 3, and then only one in three with the latest's 5.
+  EXPECT_EQ(draft({1, 2}), Tokens{3});
+  EXPECT_EQ(draft({2, 3}), Tokens{5});
+  EXPECT_EQ(draft({9, 1, 2}), (Tokens{6, 7}));
+}
+
+TEST_F(Suffixes, TheOldestRepliesMakeRoom) {
+  for (TokenId first = 10; first < 15; ++first) reply({first, 1, 2});
+  EXPECT_EQ(draft({10, 1}), Tokens{});
+  EXPECT_EQ(draft({11, 1}), Tokens{2});
+  Tokens long_reply(500);
+  std::iota(long_reply.begin(), long_reply.end(), 100);
+  reply(long_reply);
+  EXPECT_EQ(draft({14, 1}), Tokens{});
+  EXPECT_EQ(draft({399, 400}), Tokens{});
+  EXPECT_EQ(draft({400, 401}), (Tokens{402, 403, 404, 405}));
 }
 
 }  // namespace

@@ -76,6 +76,56 @@ std::string random_answer(const std::shared_ptr<const Grammar>& grammar, std::mt
   return text;
 }
 
+// The text that the matcher expects after `text`, which it has been through a byte at a time.
+std::string foreseen_after(std::string_view schema, std::string_view text) {
+  const auto matcher = start_matcher(compiled(schema_form(schema)));
+  const std::vector<TokenId> output(text.begin(), text.end());
+  for (size_t count = 0; count < output.size(); ++count) {
+    matcher->likely_token(matcher->next_tokens(std::span(output).first(count)));
+  }
+  std::string foreseen;
+  for (std::optional<TokenMask> mask = matcher->next_tokens(output); mask;) {
+    const std::optional<TokenId> token = matcher->likely_token(*mask);
+    if (token) foreseen += test_tokens()->texts()[*token];
+    mask = token ? matcher->suppose(*token) : std::nullopt;
+  }
+  return foreseen;
+}
+
+TEST(Drafts, FollowForcedTextAndTheRepliesHabits) {
+  constexpr std::string_view kSchema =
+      R"({"type": "object", "additionalProperties": false, "required": ["x", "y", "zoo"],
+      "properties": {"x": {"type": "string"}, "y": {"type": "string"}, "zoo": {"type": "string"}}})";
+  EXPECT_EQ(foreseen_after(R"({"enum": ["north", "south"]})", R"("s)"), R"(outh")");
+  EXPECT_EQ(foreseen_after(kSchema, R"({"x": "free)"), "");
+  EXPECT_EQ(foreseen_after(kSchema, R"({"x": "1", "y": "2", "z)"), R"(oo": ")");
+}
+
+TEST(Drafts, WhatIsSupposedChangesNoLaterMask) {
+  const auto grammar = compiled(schema_form(R"({"type": "array", "uniqueItems": true, "items": {"anyOf": [
+      {"type": "string", "maxLength": 4}, {"type": "integer"}, {"type": "object"}]}})"));
+  std::mt19937 random(1);
+  const auto any_of = [&](const TokenMask& mask) {
+    while (true) {
+      const auto token = static_cast<TokenId>(random() % test_tokens()->texts().size());
+      if (allows_token(mask, token)) return token;
+    }
+  };
+  for (int round = 0; round < 10; ++round) {
+    const auto matcher = start_matcher(grammar);
+    for (std::vector<TokenId> output; output.size() < 25 && (output.empty() || output.back() != kEnd);) {
+      const TokenMask next = matcher->next_tokens(output);
+      ASSERT_EQ(next, start_matcher(grammar)->next_tokens(output));
+      std::vector<TokenId> supposed = output;
+      for (std::optional<TokenMask> mask = next; mask && supposed.size() < output.size() + 3;) {
+        mask = matcher->suppose(supposed.emplace_back(any_of(*mask)));
+        ASSERT_TRUE(!mask || mask == start_matcher(grammar)->next_tokens(supposed));
+      }
+      output.push_back(any_of(next));
+    }
+  }
+}
+
 TEST(Schema, CountsCharactersAndAllowsEscapes) {
   expect_language(schema_form(R"({"type": "string", "minLength": 1})"), {R"x("print(\"hi\")")x", R"("C:\\Users")"},
                   {R"("")"});

@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "engine/drafting/head_drafter.h"
 #include "engine/local_engine.h"
 #include "engine/simulator/erring_drafter.h"
 #include "engine/simulator/fake_masks.h"
@@ -20,6 +21,7 @@ struct Tally final : EngineObserver {
 
   std::map<EngineCounter, int64_t> totals;
   int64_t placeholders = 0;
+  HashingModel::HeadRows head_rows;
 };
 
 // Real instances on fake time, a fake network and the hashing model, all on one thread.
@@ -31,7 +33,7 @@ class Cluster {
     size_t payload_bytes = 0;
     int incarnation = 0;
     std::unique_ptr<HashingModel> model;
-    std::unique_ptr<ErringDrafter> drafter;
+    std::unique_ptr<Drafter> drafter;
     std::unique_ptr<LocalEngine> engine;
     FakeTierRunner* tier_runner = nullptr;  // the engine's, if it has tiers
     FakeMasks* masks = nullptr;
@@ -43,6 +45,12 @@ class Cluster {
 
   explicit Cluster(uint64_t seed, HashingLayers model_layers = dense_layers())
       : layers(std::move(model_layers)), dice(seed), network(dice, now) {}
+
+  // An instance that takes rows ahead has one of two heads, or else 0.
+  static int head_of(const EngineOptions& options) {
+    const int rows_ahead = options.scheduler().rows_ahead;
+    return rows_ahead > 0 ? 1 + rows_ahead % 2 : 0;
+  }
 
   Member& add(const EngineOptions& options, uint64_t weights = 0, size_t payload_bytes = 512) {
     members.push_back({.options = options, .weights = weights, .payload_bytes = payload_bytes});
@@ -76,7 +84,12 @@ class Cluster {
     };
     member.model = std::make_unique<HashingModel>(layers, member.weights, [this] { meanwhile(); });
     if (member.options.overlap) member.model->device().make_lazy();
-    if (member.options.speculation) member.drafter = std::make_unique<ErringDrafter>(layers, drafting, dice);
+    if (const int head = head_of(member.options); head != 0) {
+      member.model->add_head(head, tally.head_rows);
+      member.drafter = std::make_unique<HeadDrafter>(*member.model->draft_head(), [] { return Time{}; });
+    } else if (member.options.speculation) {
+      member.drafter = std::make_unique<ErringDrafter>(layers, drafting, dice);
+    }
     member.engine = std::make_unique<LocalEngine>(
         *member.model, member.options, tally, std::move(transport), [this] { return now; }, member.drafter.get());
   }

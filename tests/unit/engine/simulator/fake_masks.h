@@ -8,13 +8,26 @@
 
 namespace estafet {
 
-// Allows about half of the tokens, by a hash of the whole output. Token 1 is always among them.
+// Allows about half of the tokens, by a hash of the whole output. Token 1 is always among them, and sometimes alone.
 struct HashingConstraint final : Constraint {
   TokenMask next_tokens(std::span<const TokenId> output) override {
-    uint64_t hash = 1;
+    hash = 1;
     for (const TokenId token : output) hash = mix64(hash + token);
-    return {(static_cast<uint32_t>(mix64(hash)) & 0xffffffU) | 2U};
+    return mask();
   }
+
+  std::optional<TokenMask> suppose(TokenId token) override {
+    hash = mix64(hash + token);
+    return mask();
+  }
+
+  std::optional<TokenId> likely_token(const TokenMask& latest) override {
+    return latest == TokenMask{2} ? std::optional(1) : std::nullopt;
+  }
+
+  TokenMask mask() const { return {(hash % 4 == 0 ? 0 : static_cast<uint32_t>(mix64(hash)) & 0xffffffU) | 2U}; }
+
+  uint64_t hash = 1;
 };
 
 // Makes masks when told to, in any order. Some turn out slow, and some miss the step that waits for them.
@@ -34,7 +47,7 @@ class FakeMasks final : public MaskMaker {
       const std::shared_ptr<const MaskSource> source = next.source.lock();
       if (!source) continue;
       next.pace->slow = dice_.one_in(5);
-      deliver_(next.sequence, source->constraint->next_tokens(source->output));
+      deliver_(next.sequence, make_masks(*source, [this] { return !dice_.one_in(20); }));
     }
   }
 

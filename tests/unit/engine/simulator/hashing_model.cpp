@@ -8,6 +8,7 @@
 #include "base/hash.h"
 #include "cache/host_copy.h"
 #include "cache/paged_memory.h"
+#include "engine/simulator/hashing_head.h"
 
 namespace estafet {
 namespace {
@@ -42,7 +43,7 @@ void write_logits(uint64_t value, float* logits) {
 
 }  // namespace
 
-std::vector<Part> parts_of_layers(const HashingLayers& layers) {
+std::vector<Part> parts_of_layers(const HashingLayers& layers, int head) {
   std::vector<Part> parts;
   for (int layer = 0; layer < count_of(layers); ++layer) {
     Part first{.layer = layer, .name = "a", .heads = 2, .tokens_per_row = kTile, .tiled = true, .cell_bytes = 64};
@@ -60,6 +61,7 @@ std::vector<Part> parts_of_layers(const HashingLayers& layers) {
     }
     parts.insert(parts.end(), {first, second});
   }
+  if (head != 0) std::ranges::copy(HashingHead::parts(head, count_of(layers)), std::back_inserter(parts));
   return parts;
 }
 
@@ -82,6 +84,7 @@ std::vector<float> HashingModel::Solo::feed(TokenId token) {
     for (const uint64_t input : latest(window ? layers_[layer].window + 1 : 1)) context = absorb_token(context, input);
     value = mix64(context);
   }
+  state_ = value;
   std::vector<float> logits(kVocabulary);
   write_logits(value, logits.data());
   return logits;
@@ -103,16 +106,65 @@ bool HashingModel::forward(const Batch& batch, const LayerObserver& observer) {
   placeholders_ += static_cast<int>(std::ranges::count_if(batch.tokens, is_placeholder));
   queue_.enqueue([this, work] {
     meanwhile_();
-    for (const TokenId token : without_placeholders(work->batch.tokens, queue_.previous_tokens())) {
-      work->values.push_back(weights_ + token);
-    }
+    work->tokens = without_placeholders(work->batch.tokens, queue_.previous_tokens());
+    for (const TokenId token : work->tokens) work->values.push_back(weights_ + token);
   });
   for (int layer = 0; layer < count_of(layers_); ++layer) {
     queue_.enqueue([this, work, layer] { run_layer(*work, layer); });
     if (observer && !observer(layer)) return false;
     queue_.enqueue(meanwhile_);
   }
+  if (head_ != 0) queue_.enqueue([this, work] { write_head_rows(*work); });
   return true;
+}
+
+void HashingModel::write_head_rows(const Work& work) {
+  size_t row = 0;
+  for (const BatchEntry& entry : work.batch.entries) {
+    const HashingHead head(head_, layout_, memory_.data(), entry.tables);
+    for (int position = entry.position; position < entry.position + entry.count; ++position, ++row) {
+      head.write(position, work.tokens[row], HashingHead::state_of(work.values[row]));
+    }
+  }
+}
+
+std::vector<std::vector<TokenId>> HashingModel::guess(std::span<const GuessRequest> requests) {
+  std::vector<std::vector<TokenId>> drafts;
+  queue_.enqueue([&] {
+    meanwhile_();
+    for (const GuessRequest& request : requests) drafts.push_back(guess_one(request));
+  });
+  // As on a device, this step replaces the samples that placeholders stand for.
+  queue_.finish_step()->wait();
+  return drafts;
+}
+
+std::vector<TokenId> HashingModel::guess_one(const GuessRequest& request) {
+  const HashingHead head(head_, layout_, memory_.data(), request.pages.tables);
+  const SampleRow& history = request.history;
+  const int last = count_of(history.settled) - 1;
+  Solo solo(layers_);
+  uint32_t state = 0;
+  for (int position = 0; position < last && weights_ == 0; ++position) {
+    const TokenId token = history.settled[position];
+    const uint32_t row = head.row(position);
+    const bool exact = row == head.row_of(state, token);
+    solo.feed(token);
+    state = HashingHead::state_of(solo.state());
+    ESTAFET_CHECK(exact || row == 0 || row == head.row_of(0, token));
+    ESTAFET_CHECK(head.state(position) == state || head.state(position) == 0);
+    ++(exact && head.state(position) == state ? head_rows_->exact : head_rows_->blank);
+  }
+  for (int position = last; position < last + request.pages.rows_ahead; ++position) head.write(position, 0, 2);
+
+  std::vector<TokenId> draft;
+  for (TokenId token = history.settled.back(); count_of(draft) < request.guesses; draft.push_back(token)) {
+    SampleRow row = history;
+    row.pending = draft;
+    std::vector<float> logits = solo.feed(token);
+    token = sample_on_host(logits, row, {}).token ^ (solo.state() % 4 == 0 ? 1 : 0);
+  }
+  return draft;
 }
 
 const PageTables& HashingModel::update_tables(const BatchEntry& entry) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/simulator/fake_queue.h"
+#include "model/draft_head.h"
 #include "model/model.h"
 
 namespace estafet {
@@ -24,10 +25,11 @@ struct HashingLayer {
 using HashingLayers = std::vector<HashingLayer>;
 
 inline HashingLayers dense_layers() { return HashingLayers(2); }
-std::vector<Part> parts_of_layers(const HashingLayers& layers);
+// Unless `head` is 0, with the parts of the drafting head of that number.
+std::vector<Part> parts_of_layers(const HashingLayers& layers, int head = 0);
 
 // A model whose logits hash every cache byte that it reads, so any wrong byte changes its answer.
-class HashingModel final : public Model, private CacheMemory {
+class HashingModel final : public Model, private CacheMemory, private DraftHead {
  public:
   static constexpr int kVocabulary = 24;
 
@@ -41,20 +43,35 @@ class HashingModel final : public Model, private CacheMemory {
     explicit Solo(const HashingLayers& layers) : layers_(layers), inputs_(layers.size()), contexts_(layers.size()) {}
 
     std::vector<float> feed(TokenId token);
+    uint64_t state() const { return state_; }
 
    private:
     HashingLayers layers_;
     std::vector<std::vector<uint64_t>> inputs_;
     std::vector<uint64_t> contexts_;
+    uint64_t state_ = 0;
   };
 
+  // What the head found in the cache whenever it guessed. Any other row than these two kinds aborts.
+  struct HeadRows {
+    int64_t exact = 0;  // as after a cold start
+    int64_t blank = 0;  // zero, or made of a state that is
+  };
+
+  // Before the cache is allocated. The head guesses three tokens in four right.
+  void add_head(int number, HeadRows& found) {
+    head_ = number;
+    head_rows_ = &found;
+  }
+
   int vocabulary_size() const override { return kVocabulary; }
-  std::vector<PartShare> cache_parts() const override { return whole_shares(parts_of_layers(layers_)); }
+  std::vector<PartShare> cache_parts() const override { return whole_shares(parts_of_layers(layers_, head_)); }
   CacheMemory& allocate_cache(const PageGeometry& geometry) override;
   bool forward(const Batch& batch, const LayerObserver& observer) override;
   void sample(std::span<const SampleRow> rows) override;
   std::vector<float> hidden_states() override { fail(ErrorKind::kUnsupported, "it has no hidden states"); }
   StepQueue& queue() override { return queue_; }
+  DraftHead* draft_head() override { return head_ != 0 ? this : nullptr; }
 
   FakeQueue& device() { return queue_; }
   int placeholders() const { return placeholders_; }  // that it has been given as input
@@ -66,6 +83,7 @@ class HashingModel final : public Model, private CacheMemory {
     Batch batch;
     std::vector<PageTables> tables;
     std::vector<std::vector<StateSave>> saves;
+    std::vector<TokenId> tokens;
     std::vector<uint64_t> values;
   };
 
@@ -76,6 +94,10 @@ class HashingModel final : public Model, private CacheMemory {
   void recur(const Placement* parts, const BatchEntry& entry, uint64_t* values);
   void compress(const Placement* parts, const BatchEntry& entry, uint64_t* values);
   std::byte* cell(const Placement& placement, std::span<const PageId> table, int row, int head = 0);
+
+  void write_head_rows(const Work& work);
+  std::vector<std::vector<TokenId>> guess(std::span<const GuessRequest> requests) override;
+  std::vector<TokenId> guess_one(const GuessRequest& request);
 
   const CacheLayout& layout() const override { return layout_; }
   void copy_to_host(std::span<const CopyRun> runs, std::byte* host) const override;
@@ -96,6 +118,8 @@ class HashingModel final : public Model, private CacheMemory {
   std::map<uint64_t, std::vector<TokenId>> settled_;
   std::shared_ptr<Work> latest_;
   int placeholders_ = 0;
+  int head_ = 0;
+  HeadRows* head_rows_ = nullptr;
 };
 
 }  // namespace estafet

@@ -23,7 +23,7 @@ inline HashingLayers random_layers(Dice& dice) {
 inline void size_cache(EngineOptions& options, Cluster& cluster) {
   Dice& dice = cluster.dice;
   PageGeometry& geometry = options.geometry;
-  const CacheLayout shape = make_layout(parts_of_layers(cluster.layers), geometry);
+  const CacheLayout shape = make_layout(parts_of_layers(cluster.layers, Cluster::head_of(options)), geometry);
   const CachePolicy policy(shape, 0, options.scheduler().lookahead());
   for (int pool = 0; pool < count_of(shape.pools); ++pool) {
     geometry.pages = std::max(geometry.pages, policy.pages_at_once(pool, kLongestPrompt + kMostTokens));
@@ -46,7 +46,12 @@ inline TierOptions random_tiers(Cluster& cluster) {
   return tiers;
 }
 
-inline EngineOptions random_options(Scenario scenario, Cluster& cluster) {
+inline bool can_have_a_head(const HashingLayers& layers) {
+  return make_layout(parts_of_layers(layers), {}).pool_of(Retention::kAll).has_value();
+}
+
+// With `same_head`, every call gives the same head.
+inline EngineOptions random_options(Scenario scenario, Cluster& cluster, bool same_head) {
   Dice& dice = cluster.dice;
   const bool hostile = scenario == Scenario::kHostile;
   using namespace std::chrono_literals;
@@ -60,9 +65,12 @@ inline EngineOptions random_options(Scenario scenario, Cluster& cluster) {
                         .prefix_match_unit = dice.one_in(2) ? 2 << dice.between(0, 3) : 0,
                         .pipeline_stages = dice.one_in(3) ? 2 : 1};
   options.overlap = options.pipeline_stages == 1 && !dice.one_in(3);
-  size_cache(options, cluster);
-  if (dice.one_in(3)) options.speculation.emplace();
+  if (same_head || dice.one_in(3)) options.speculation.emplace();
   if (options.speculation && !dice.one_in(4)) options.speculation->draft_length = dice.between(1, 18);
+  if (same_head || (options.speculation && can_have_a_head(cluster.layers) && dice.one_in(3))) {
+    options.speculation->rows_ahead = same_head ? 2 * dice.between(1, 9) : dice.between(2, 19);
+  }
+  size_cache(options, cluster);
   if (dice.one_in(2)) options.tiers = random_tiers(cluster);
   if (scenario == Scenario::kAlone) return options;
   options.transfer = {.recompute_on_failure = !hostile || !dice.one_in(8),

@@ -38,10 +38,12 @@ class Simulation {
   Simulation(Scenario scenario, uint64_t seed) : scenario_(scenario), cluster_(seed), dice_(cluster_.dice) {
     if (!dice_.one_in(4)) cluster_.layers = random_layers(dice_);
     cluster_.drafting = {.context = dice_.between(40, 300), .wrong_one_in = dice_.between(2, 12)};
+    same_head_ = can_have_a_head(cluster_.layers) && dice_.one_in(8);
     const int members = scenario == Scenario::kAlone ? 1 : 3;
     for (int index = 0; index < members; ++index) {
       const bool odd = hostile() && index == 0 && dice_.one_in(10);
-      cluster_.add(random_options(scenario, cluster_), odd ? kOtherWeights : 0, size_t{64} << dice_.between(1, 6));
+      cluster_.add(random_options(scenario, cluster_, same_head_), odd ? kOtherWeights : 0,
+                   size_t{64} << dice_.between(1, 6));
     }
     cluster_.meanwhile = [this] {
       if (disturbed_ && dice_.one_in(3)) act();
@@ -58,6 +60,11 @@ class Simulation {
     }
     ASSERT_TRUE(settled()) << "a request hangs, or a page is lost";
     for (const Client& client : clients_) check(client);
+    // A tier may lose a head's entry and keep the model's.
+    const auto has_tiers = [](const Cluster::Member& member) { return member.options.tiers.has_value(); };
+    if (same_head_ && std::ranges::none_of(cluster_.members, has_tiers)) EXPECT_EQ(cluster_.tally.head_rows.blank, 0);
+    tally.head_rows.exact += cluster_.tally.head_rows.exact;
+    tally.head_rows.blank += cluster_.tally.head_rows.blank;
     for (const auto& [counter, total] : cluster_.tally.totals) tally.count(counter, total);
     for (const Cluster::Member& member : cluster_.members) tally.placeholders += member.model->placeholders();
   }
@@ -266,6 +273,7 @@ class Simulation {
   std::deque<Client> clients_;
   Cluster cluster_;
   Dice& dice_;
+  bool same_head_ = false;  // on every member
   bool disturbed_ = true;
 };
 

@@ -20,7 +20,7 @@ digest = $(firstword $(shell { pwd -P; cat $(1); } | cksum))
 BUILD_ENV := .env/.made-$(call digest,environment.yml cmake/xgrammar-source.txt)
 CUDA_ENV := .env-cuda/.made-$(call digest,cmake/cuda-environment.yml)
 PYTHON_ENV := .env-test/.made-$(call digest,tests/environment.yml)
-TEST_PACKAGES := .env-test/.test-packages-$(call digest,tests/requirements.txt)
+TEST_PACKAGES := .env-test/.test-packages-$(call digest,tests/requirements.txt tests/requirements-references.txt)
 REAL_PACKAGES := .env-test/.real-packages-$(call digest,tests/requirements.txt tests/requirements-real.txt)
 
 # CUDA=1 installs a CUDA compiler, and CUDA=0 builds without. Otherwise it is the one installed before, or the one on
@@ -92,7 +92,8 @@ test-asan test-tsan: test-%: build-% unit-% $(TEST_PACKAGES) ## Run the end-to-e
 bench: build ## Measure the standard workloads against this machine's ceilings
 	build/bin/estafet bench workloads bench/shapes/qwen3-0.6b --load-format dummy --skip-tokenizer-init $(ARGS)
 
-bench-%: build-all $(TEST_PACKAGES) ## Run bench/%.py: split, router, parallel, tiers, speculation, structured or soak
+bench-eagle3: $(REAL_PACKAGES)
+bench-%: build-all $(TEST_PACKAGES) ## Run bench/%.py: split, router, parallel, tiers, speculation, eagle3, structured or soak
 	PYTHONPATH=tests:tools $(PYTHON) -u bench/$*.py $(ARGS)
 
 example-wide: build $(TEST_PACKAGES) ## Run 32 ranks on four simulated hosts; needs root
@@ -140,6 +141,7 @@ $(PYTHON_ENV):
 $(TEST_PACKAGES): $(PYTHON_ENV)
 	rm -f .env-test/.*-packages-*
 	.env-test/bin/uv pip install --python $(PYTHON) -r tests/requirements.txt
+	.env-test/bin/uv pip install --python $(PYTHON) --no-deps -r tests/requirements-references.txt
 	touch $@
 
 $(REAL_PACKAGES): $(TEST_PACKAGES)

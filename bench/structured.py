@@ -13,9 +13,9 @@ from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
 from harness import Server
-from harness.measuring import SHAPE, logs_only_on_failure, report
+from harness.measuring import NO_DRAFTS, SHAPE, logs_only_on_failure, report
 
-FLAGS = ["--load-format", "dummy", "--max-model-len", "1024", "--kv-cache-memory-bytes", "1G"]
+FLAGS = ["--load-format", "dummy", "--max-model-len", "1024", "--kv-cache-memory-bytes", "1G", *NO_DRAFTS]
 PERSON = {
     "type": "object",
     "properties": {

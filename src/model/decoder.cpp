@@ -11,13 +11,15 @@ namespace {
 
 class Decoder final : public Model {
  public:
-  Decoder(DecoderSpec spec, DecoderWeights weights, Backend& backend, const Sharding& sharding, const Peers& peers)
+  Decoder(DecoderSpec spec, DecoderWeights weights, Backend& backend, const Sharding& sharding, const Peers& peers,
+          ResidualReader* reader)
       : spec_(std::move(spec)),
         weights_(std::move(weights)),
         backend_(backend),
         slots_(backend),
         pass_(backend, slots_, sharding, peers),
-        own_layers_(sharding.stage.share_of(spec_.layers)) {}
+        own_layers_(sharding.stage.share_of(spec_.layers)),
+        reader_(reader) {}
 
   int vocabulary_size() const override { return spec_.vocabulary_size; }
 
@@ -44,19 +46,26 @@ class Decoder final : public Model {
     pass_.set_rows(Rows::kAll);
     Tensor residual = enter(batch);
     slots_.keep();
+    const int cached_layers = spec_.shared_kv ? spec_.shared_kv->first_borrower : spec_.layers;
+    const bool narrows = reader_ == nullptr || reader_->last_layer() < cached_layers;
     for (int index = own_layers_.begin; index < own_layers_.end; ++index) {
       const Layer& layer = *weights_.layers[index];
       slots_.release_unkept();
+      if (reader_ != nullptr) reader_->read(index, residual, slots_);
       Tensor carried = layer.write_cache(pass_, residual);
       if (observer && !observer(index)) return false;
       // Once the whole cache is written, nothing reads a result for a token that is no output.
-      if (index + 1 == (spec_.shared_kv ? spec_.shared_kv->first_borrower : spec_.layers)) {
+      if (narrows && index + 1 == cached_layers) {
         carried = output_rows_of(batch, carried);
         residual = output_rows_of(batch, residual);
         pass_.set_rows(Rows::kOutputs);
         slots_.keep();
       }
       layer.finish(pass_, carried, residual);
+    }
+    if (!narrows && own_layers_.end == spec_.layers) {
+      reader_->read(spec_.layers, residual, slots_);
+      residual = output_rows_of(batch, residual);
     }
     if (Pipe* next = pass_.peers().next_stage) {
       backend_.collectives().send(*next, residual);
@@ -131,14 +140,15 @@ class Decoder final : public Model {
   BufferSlots slots_;
   Pass pass_;
   Range own_layers_;
+  ResidualReader* reader_;
   Tensor outputs_;  // the final norm's input, for the last step's output rows
 };
 
 }  // namespace
 
 std::unique_ptr<Model> make_decoder(const DecoderSpec& spec, DecoderWeights weights, Backend& backend,
-                                    const Sharding& sharding, const Peers& peers) {
-  return std::make_unique<Decoder>(spec, std::move(weights), backend, sharding, peers);
+                                    const Sharding& sharding, const Peers& peers, ResidualReader* reader) {
+  return std::make_unique<Decoder>(spec, std::move(weights), backend, sharding, peers, reader);
 }
 
 }  // namespace estafet

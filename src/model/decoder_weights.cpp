@@ -71,7 +71,7 @@ DecoderWeights load_decoder_weights(const Blueprint& blueprint, const Loader& lo
     // Of two tied tensors, a checkpoint may have kept either.
     weights.head = weights.embedding = table(loader.spelling({embedding, head}), first || last);
   } else {
-    weights.embedding = table(embedding, first);
+    weights.embedding = table(embedding, first || (last && spec.last_stage_embeds));
     weights.head = table(head, last);
   }
   loader.cost().head_weights = static_cast<double>(spec.vocabulary_size) * spec.hidden_size;

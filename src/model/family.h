@@ -43,6 +43,7 @@ struct DecoderSpec {
   std::optional<SharedKv> shared_kv;
   TensorNames names;
   std::vector<std::string> spare_tensors;  // pieces of the names of stored tensors that the model has no use for
+  bool last_stage_embeds = false;          // it holds the embedding too, for a drafting head
 };
 
 // All that config.json decides.

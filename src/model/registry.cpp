@@ -6,6 +6,7 @@
 
 #include "base/hash.h"
 #include "model/decoder.h"
+#include "model/drafters/headed_model.h"
 #include "model/family_search.h"
 
 namespace estafet {
@@ -28,26 +29,34 @@ std::vector<Family> all_families() {
 
 void check_architecture(const Settings& settings) { find_family(settings, all_families()); }
 
-ModelSummary check_model_config(const ModelConfig& config, const Sharding& sharding, const Capabilities* device) {
+ModelSummary check_model_config(const ModelConfig& config, const Sharding& sharding, const Capabilities* device,
+                                const HeadSource* head) {
   const Family family = find_family(config.settings, all_families());
   const Blueprint blueprint = family.describe(config);
   const std::unique_ptr<Weights> weights = make_dummy_weights();
   LoadRecord record{*weights, sharding, device, std::string(family.architecture)};
-  load_decoder_weights(blueprint, Loader(record, nullptr));
+  DecoderWeights surveyed = load_decoder_weights(blueprint, Loader(record, nullptr));
+  if (head != nullptr) check_head(*head, {config, family, blueprint.spec, record, std::move(surveyed)});
   return {std::string(family.architecture), blueprint.spec.vocabulary_size, blueprint.spec.layers,
           std::move(record.cost), record.block_multiple};
 }
 
 LoadedModel load_model(const ModelConfig& config, Weights& weights, Backend& backend, const Sharding& sharding,
-                       const Peers& peers) {
+                       const Peers& peers, const HeadSource* head) {
   const Family family = find_family(config.settings, all_families());
-  const Blueprint blueprint = family.describe(config);
+  Blueprint blueprint = family.describe(config);
+  blueprint.spec.last_stage_embeds = head != nullptr;
   LoadRecord record{weights, sharding, &backend.capabilities(), std::string(family.architecture)};
   const Loader loader(record, &backend);
   DecoderWeights loaded = load_decoder_weights(blueprint, loader);
   check_all_tensors_used(config, blueprint.spec, weights, loader);
-  return {.model = make_decoder(blueprint.spec, std::move(loaded), backend, sharding, peers),
-          .identity = to_hex(sha256(fmt::format("{} {:016x}", record.fingerprint, weights.digest())))};
+  std::string identity = to_hex(sha256(fmt::format("{} {:016x}", record.fingerprint, weights.digest())));
+  if (head != nullptr) {
+    return {make_headed_model(*head, {config, family, blueprint.spec, record, std::move(loaded)}, backend, peers),
+            identity};
+  }
+  return {make_decoder(blueprint.spec, std::move(loaded), backend, sharding, peers), identity,
+          !weights.made_up() && has_mtp_head(loader, family, blueprint.spec)};
 }
 
 }  // namespace estafet

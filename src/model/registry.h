@@ -13,6 +13,7 @@
 namespace estafet {
 
 class Backend;
+struct HeadSource;
 
 struct ModelSummary {
   std::string architecture;
@@ -28,17 +29,18 @@ void check_architecture(const Settings& settings);
 // Throws an Error that names the architecture or the setting that Estafet cannot run, what `sharding` does not
 // divide, or what `device` lacks. Needs no weights. The cost is of the whole model only without sharding.
 ModelSummary check_model_config(const ModelConfig& config, const Sharding& sharding = {},
-                                const Capabilities* device = nullptr);
+                                const Capabilities* device = nullptr, const HeadSource* head = nullptr);
 
 struct LoadedModel {
   std::unique_ptr<Model> model;
   // A digest, in hex, of the weights and of the settings that shape the KV cache's values. File names, sharding and
   // the spelling of the configuration do not change it.
   std::string identity;
+  bool has_unused_head = false;  // the checkpoint has an MTP head, and no head was asked for
 };
 
-// `backend` must outlive the model. `weights` need not.
+// `backend` must outlive the model. `weights` need not. A `head` does not change the identity.
 LoadedModel load_model(const ModelConfig& config, Weights& weights, Backend& backend, const Sharding& sharding = {},
-                       const Peers& peers = {});
+                       const Peers& peers = {}, const HeadSource* head = nullptr);
 
 }  // namespace estafet

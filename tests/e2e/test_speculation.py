@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from harness import expect_startup_failure, serve, start_all
+from harness.drafts import complete_with_acceptance, speculating
 from harness.families import all_families, make_model
 from harness.layouts import OVERLAP
 from harness.split import ROUTE, Pair, answer, instance, random_prompt, request_for, transferred, wait_until_idle
@@ -27,10 +28,6 @@ BODIES = [
     request_for([30], allowed_token_ids=FEW_TOKENS, stop_token_ids=[22], min_tokens=21, **SEEDED),
 ]
 PLAIN = ["--skip-tokenizer-init", "--kv-cache-dtype", "fp8"]
-
-
-def speculating(**config):
-    return ["--speculative-config", config]
 
 
 def ngram(**config):
@@ -86,10 +83,52 @@ def test_text_ends_where_it_would_without_speculation(tiny_model):
         assert accepted_share(others[0]) > 0
 
 
+def test_a_reply_is_drafted_from_earlier_ones_of_the_same_key_and_salt(tiny_model):
+    flags = [*speculating(method="suffix", num_speculative_tokens=7), "--api-key", "one", "two"]
+    body = request_for(random_prompt(20, seed=6), temperature=2, seed=1, max_tokens=42)
+    with serve(tiny_model, *flags) as server:
+
+        def ask(key, **fields):
+            server.client.headers["Authorization"] = f"Bearer {key}"
+            reply, found = complete_with_acceptance(server, body | fields)
+            return answer(reply), found.accepted
+
+        expected, cold = ask("one")
+        assert cold < 5
+        assert ask("one", cache_salt="other") == ask("two") == (expected, cold)
+        assert ask("one") == (expected, 35)
+
+
+@pytest.mark.parametrize(
+    "constraint",
+    [
+        {"json": {"type": "array", "items": {"enum": ["a long constant", "another long constant"]}, "minItems": 3}},
+        {"grammar": 'root ::= ([0-9] " is followed by fixed words. ")+'},
+    ],
+    ids=["schema", "ebnf"],
+)
+def test_text_that_a_grammar_forces_is_a_draft(tiny_model, constraint):
+    body = {"prompt": "Hello", "max_tokens": 60, "seed": 3, "n": 2, "logprobs": 2, "return_token_ids": True}
+    body |= {"structured_outputs": constraint}
+    # No n-gram is so long, so every draft is the grammar's.
+    forcing = serve(tiny_model, *speculating(method="ngram", prompt_lookup_min=200, num_speculative_tokens=8))
+    copying = serve(tiny_model, *speculating(model=str(tiny_model), num_speculative_tokens=3), env=OVERLAP)
+    with start_all(serve(tiny_model, *speculating(method="none")), forcing, copying) as (plain, *others):
+        expected, none = complete_with_acceptance(plain, body)
+        assert none.drafts == 0
+        for server in others:
+            reply, found = complete_with_acceptance(server, body)
+            assert answer(reply) == answer(expected)
+            assert found.accepted > 0
+
+
 @pytest.mark.parametrize(
     ("config", "text"),
     [
-        ({"method": "eagle"}, "must be one of ngram, draft_model"),
+        ({"method": "medusa"}, "must be one of none, ngram, suffix, draft_model, mtp, eagle, eagle3, dflash"),
+        ({"method": "eagle"}, "a model to draft with"),
+        ({"method": "suffix", "suffix_decoding_min_token_prob": 2}, "suffix_decoding_min_token_prob"),
+        ({"method": "ngram", "parallel_drafting": True}, "only for the method dflash"),
         ({"method": "draft_model"}, "a model to draft with"),
         ({"model": "/no/such"}, "--speculative-config.model"),
         ({"model": "ngram", "num_speculative_tokens": 0}, "num_speculative_tokens"),

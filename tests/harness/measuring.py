@@ -12,7 +12,9 @@ from harness.process import ROOT
 from harness.split import random_prompt
 
 SHAPE = ROOT / "bench/shapes/qwen3-0.6b"
-DUMMY = ["--load-format", "dummy", "--skip-tokenizer-init"]
+# Made-up weights repeat themselves, so drafts would flatter them.
+NO_DRAFTS = ["--speculative-config", '{"method": "none"}']
+DUMMY = ["--load-format", "dummy", "--skip-tokenizer-init", *NO_DRAFTS]
 ALL_THREADS = ["--threads", str(len(os.sched_getaffinity(0)))]
 
 

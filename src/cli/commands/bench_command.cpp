@@ -197,6 +197,8 @@ std::vector<bench::WorkloadResult> measure_workloads(const Flags& flags, std::sp
 }
 
 int bench_workloads(Flags flags) {
+  // A ceiling is for one token a step, and replies to random prompts repeat themselves.
+  if (!flags.given("speculative-config")) flags.set("speculative-config", R"({"method": "none"})");
   const ServeSettings settings = read_serve_settings(flags);
   require_head(settings.parallel, "bench");
   const int ranks = settings.parallel.local_ranks.size();

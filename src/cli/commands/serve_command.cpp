@@ -10,6 +10,7 @@
 #include "cli/front/front_flags.h"
 #include "cli/settings/serve_flags.h"
 #include "cli/settings/serve_settings.h"
+#include "cli/stack/head_files.h"
 #include "cli/stack/local_ranks.h"
 #include "cli/stack/proxy_registration.h"
 #include "cli/stack/serving_stack.h"
@@ -123,12 +124,13 @@ void note_flags_for_the_head(const Flags& flags) {
 }  // namespace
 
 int run_serve(std::span<const std::string> args) {
-  const auto flags = parse_flags({.usage = "estafet serve MODEL [FLAGS]",
-                                  .summary = "Serves a model through the OpenAI API, with the flags of `vllm serve`.",
-                                  .flags = combine(serve_flags(), front_flags()),
-                                  .positional = "model"},
-                                 args);
+  auto flags = parse_flags({.usage = "estafet serve MODEL [FLAGS]",
+                            .summary = "Serves a model through the OpenAI API, with the flags of `vllm serve`.",
+                            .flags = combine(serve_flags(), front_flags()),
+                            .positional = "model"},
+                           args);
   if (!flags) return EXIT_SUCCESS;
+  follow_speculator(*flags);
   ServeSettings settings = read_serve_settings(*flags);
   log_notices(settings.notices);
   name_ports_of_ranks(settings.parallel);

@@ -44,10 +44,10 @@ CpuOptions backend_of_rank(CpuOptions options, Range local_ranks, int rank) {
   const ModelFiles files = find_model_files(flags);
   place_experts(*backend, choose_expert_placement(flags, files, settings), settings.backend);
   const Sharding sharding = settings.parallel.topology.sharding_of(flags.integer("rank"));
-  const LoadedModel loaded =
-      load_model(files.config, *open_chosen_weights(flags, files), *backend, sharding, worker.peers());
-  const bool drafts = settings.parallel.topology.reports_tokens(flags.integer("rank"));
-  const LoadedDrafter drafting = drafts ? load_drafter(flags, settings) : LoadedDrafter{};
+  const LoadedModel loaded = load_served_model(flags, settings, files, *backend, sharding, worker.peers());
+  if (flags.integer("rank") == 0) mention_unused_head(flags, loaded);
+  const bool reports = settings.parallel.topology.reports_tokens(flags.integer("rank"));
+  const LoadedDrafter drafting = load_drafter(flags, settings, *loaded.model, reports);
   // From here on the worker's threads use the model, so it must not be unwound.
   try {
     worker.serve(*loaded.model, backend->collectives(), drafting.drafter.get(),

@@ -88,7 +88,8 @@ FlagTable engine_flags() {
       {"long-prefill-token-threshold", kSize, "0", "The most tokens of one prompt in a step; 0 sets no limit"},
       {.name = "speculative-config",
        .kind = kJson,
-       .help = "Guesses tokens with the method ngram or draft_model, and checks several in one step",
+       .help = "Guesses tokens and checks several in one step: ngram, suffix, draft_model, mtp, eagle, eagle3, dflash "
+               "or none",
        .short_name = "sc"},
       {"trace-file", kText, "", "Writes each step and its layers to this file, for Perfetto"},
       {"kv-transfer-config", kJson, "", "Connectors: for split prefill and decode, and for host and disk tiers"},

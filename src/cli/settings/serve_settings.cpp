@@ -159,8 +159,10 @@ ServeSettings read_serve_settings(const Flags& flags) {
   settings.api.tensor_parallel_size = topology.tensor;
   settings.api.pipeline_parallel_size = settings.engine.pipeline_stages = topology.stages;
   settings.cache.lookahead = settings.engine.scheduler().lookahead();
-  settings.speculation = read_speculative_config(flags.json("speculative-config"), settings.notices);
-  if (settings.speculation) settings.engine.speculation = settings.speculation->engine;
+  const Json speculation = flags.json("speculative-config");
+  settings.speculation = speculation.empty() ? default_speculation(settings.gpu.has_value())
+                                             : read_speculative_config(speculation, settings.notices);
+  if (settings.speculation) settings.engine.speculation = settings.speculation->engine_options();
   settings.events = read_event_config(flags, settings.notices);
   const Connectors connectors = read_connectors(flags, settings.notices);
   settings.tiers = connectors.tiers;

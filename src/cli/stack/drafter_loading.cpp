@@ -7,9 +7,12 @@
 #include "base/log.h"
 #include "checkpoint/weight_files.h"
 #include "cli/stack/device.h"
+#include "cli/stack/head_files.h"
 #include "cli/stack/model_loading.h"
+#include "engine/drafting/head_drafter.h"
 #include "engine/drafting/model_drafter.h"
 #include "engine/drafting/ngram_drafter.h"
+#include "engine/drafting/suffix_drafter.h"
 
 namespace estafet {
 namespace {
@@ -70,8 +73,15 @@ LoadedDrafter load_draft_model(const Flags& flags, const SpeculativeConfig& conf
 
 }  // namespace
 
-void check_draft_model(const Flags& flags, const ServeSettings& settings, const ModelFiles& served,
+void check_draft_model(const Flags& flags, ServeSettings& settings, const ModelFiles& served,
                        const ModelText& served_text) {
+  if (!settings.speculation) return;
+  recognize_head(flags, *settings.speculation);
+  settings.engine.speculation = settings.speculation->engine_options();
+  if (const std::optional<HeadSource> head = describe_head(flags, settings.speculation)) {
+    const Capabilities device = device_capabilities(flags);
+    check_model_config(served.config, settings.parallel.topology.sharding_of(0), &device, &*head);
+  }
   if (!has_draft_model(settings.speculation)) return;
   const std::string& name = settings.speculation->model;
   const Flags draft_flags = draft_model_flags(flags, *settings.speculation);
@@ -88,21 +98,53 @@ void check_draft_model(const Flags& flags, const ServeSettings& settings, const 
 
 void pin_draft_model(Flags& flags) {
   Json object = flags.json("speculative-config");
+  if (object.empty()) return;
   std::vector<std::string> notices;
-  const std::optional<SpeculativeConfig> config = read_speculative_config(object, notices);
-  if (!has_draft_model(config)) return;
-  const Flags draft_flags = draft_model_flags(flags, *config);
-  object["model"] = find_draft_files(draft_flags).path.string();
+  std::optional<SpeculativeConfig> config = read_speculative_config(object, notices);
+  if (!config || config->model.empty()) return;
+  recognize_head(flags, *config);
+  if (has_draft_model(config)) find_draft_files(draft_model_flags(flags, *config));
+  object["model"] = find_drafter_checkpoint(flags, *config, /*with_weights=*/true).string();
+  object["method"] = config->method_name();
   object.erase("revision");
-  fetch_weights(draft_flags);
   flags.set("speculative-config", dump_json(object));
 }
 
-LoadedDrafter load_drafter(const Flags& flags, const ServeSettings& settings) {
+LoadedModel load_served_model(const Flags& flags, const ServeSettings& settings, const ModelFiles& files,
+                              Backend& backend, const Sharding& sharding, const Peers& peers) {
+  std::optional<HeadSource> head = describe_head(flags, settings.speculation);
+  std::unique_ptr<Weights> head_weights;
+  if (head && head->config) {
+    const std::filesystem::path folder = find_drafter_checkpoint(flags, *settings.speculation, /*with_weights=*/true);
+    head_weights = flags.text("load-format") == "dummy" ? make_dummy_weights() : open_safetensors(folder);
+    head->weights = head_weights.get();
+  }
+  return load_model(files.config, *open_chosen_weights(flags, files), backend, sharding, peers,
+                    head ? &*head : nullptr);
+}
+
+LoadedDrafter load_drafter(const Flags& flags, const ServeSettings& settings, Model& served, bool reports_tokens) {
   const std::optional<SpeculativeConfig>& config = settings.speculation;
-  if (!config) return {};
+  if (DraftHead* head = served.draft_head()) {
+    if (reports_tokens) {
+      log_info("Drafting with the {} head of {}", config->method_name(),
+               config->model.empty() ? flags.text("model") : config->model);
+    }
+    return {.drafter = std::make_unique<HeadDrafter>(*head, &Clock::now)};
+  }
+  if (!config || !reports_tokens) return {};
   if (has_draft_model(config)) return load_draft_model(flags, *config, settings);
+  if (config->method == SpeculativeConfig::Method::kSuffix) {
+    return {.drafter = std::make_unique<SuffixDrafter>(config->suffix)};
+  }
   return {.drafter = std::make_unique<NgramDrafter>(config->shortest_match, config->longest_match)};
+}
+
+void mention_unused_head(const Flags& flags, const LoadedModel& served) {
+  if (!served.has_unused_head || flags.given("speculative-config")) return;
+  log_info(
+      "This checkpoint has a head that guesses further tokens, which speeds up decoding and changes no answer. To use "
+      "it, add --speculative-config '{{\"method\": \"mtp\"}}'");
 }
 
 }  // namespace estafet

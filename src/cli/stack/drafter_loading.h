@@ -19,13 +19,23 @@ struct LoadedDrafter {
   int64_t bytes = 0;  // of its weights and its cache
 };
 
-// Throws unless the draft model can run and has the served model's vocabulary. Needs no weights.
-void check_draft_model(const Flags& flags, const ServeSettings& settings, const ModelFiles& served,
+// Settles whether the drafter's checkpoint is a model or a head. Throws unless it can run, and fits the served model.
+// Needs no weights.
+void check_draft_model(const Flags& flags, ServeSettings& settings, const ModelFiles& served,
                        const ModelText& served_text);
 
-// Downloads the draft model, and makes the flags name its files, for child processes.
+// Downloads the drafter's checkpoint, and makes the flags name its files and its method, for child processes.
 void pin_draft_model(Flags& flags);
 
-LoadedDrafter load_drafter(const Flags& flags, const ServeSettings& settings);
+// A rank's share of the served model, with any head that drafts for it. After fetch_weights.
+LoadedModel load_served_model(const Flags& flags, const ServeSettings& settings, const ModelFiles& files,
+                              Backend& backend, const Sharding& sharding = {}, const Peers& peers = {});
+
+// Every rank drafts with a head, and only one that `reports_tokens` with anything else.
+LoadedDrafter load_drafter(const Flags& flags, const ServeSettings& settings, Model& served,
+                           bool reports_tokens = true);
+
+// Tells how to use a checkpoint's head, unless the flags say how to draft.
+void mention_unused_head(const Flags& flags, const LoadedModel& served);
 
 }  // namespace estafet

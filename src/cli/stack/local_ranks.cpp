@@ -13,6 +13,15 @@
 #include "cli/stack/weight_placement.h"
 
 namespace estafet {
+namespace {
+
+// A head's method is left out, since only the first host may know yet that its model is one.
+std::string describe_drafting(const std::optional<SpeculativeConfig>& config) {
+  if (!config) return "none";
+  return config->model.empty() ? std::string(config->method_name()) : "a model";
+}
+
+}  // namespace
 
 int run_headless(const Flags& flags, ServeSettings settings) {
   check_devices(flags, settings);
@@ -50,7 +59,7 @@ control::Terms group_terms(const Flags& flags, const ServeSettings& settings) {
                        {"--quantization", std::string(name_of(settings.backend.quantization))},
                        {"--kv-cache-dtype", settings.backend.float8_cache ? "fp8" : "auto"},
                        {"--cpu-offload-gb", flags.given("cpu-offload-gb") ? flags.text("cpu-offload-gb") : "not given"},
-                       {"--speculative-config", settings.speculation ? "given" : "not given"},
+                       {"--speculative-config", describe_drafting(settings.speculation)},
                        {"--block-size", flags.text("block-size")}};
   // The head decides these, so another host may leave them out but not contradict it.
   for (const std::string name : {"max-model-len", "max-num-seqs", "max-num-batched-tokens", "enable-prefix-caching"}) {

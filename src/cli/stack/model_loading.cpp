@@ -8,6 +8,7 @@
 #include "base/system_memory.h"
 #include "cli/settings/device_settings.h"
 #include "cli/stack/drafter_loading.h"
+#include "cli/stack/head_files.h"
 #include "cli/stack/model_files.h"
 
 namespace estafet {
@@ -58,6 +59,7 @@ void report_cache_size(const CacheSize& size, const CacheSettings& settings, con
 }  // namespace
 
 void resolve_model_flags(Flags& flags) {
+  follow_speculator(flags);
   note_unused_revisions(flags);
   if (uses_gpu(flags)) require_gpu(0);
   const ModelFiles files = find_model_files(flags);

@@ -23,13 +23,14 @@
 namespace estafet {
 namespace {
 
-LoadedModel load_chosen_weights(const Flags& flags, const ModelFiles& files, Backend& backend) {
+LoadedModel load_chosen_weights(const Flags& flags, const ServeSettings& settings, const ModelFiles& files,
+                                Backend& backend) {
   fetch_weights(flags);
   const Time start = Clock::now();
-  const auto weights = open_chosen_weights(flags, files);
-  LoadedModel loaded = load_model(files.config, *weights, backend);
+  LoadedModel loaded = load_served_model(flags, settings, files, backend);
   log_info("Loaded {} ({}, {:.1f}M parameters) in {:.1f} s", flags.text("model"), files.summary.architecture,
            static_cast<double>(files.summary.cost.parameters) / 1e6, to_seconds(Clock::now() - start));
+  mention_unused_head(flags, loaded);
   return loaded;
 }
 
@@ -39,9 +40,9 @@ void load_here(const Flags& flags, const ModelFiles& files, ServeSettings& setti
   check_model_fits(flags, files, settings, placement);
   place_experts(*stack.backend, placement, settings.backend);
   MemoryFacts memory{.available_bytes = device_memory_bytes(settings)};
-  LoadedModel loaded = load_chosen_weights(flags, files, *stack.backend);
+  LoadedModel loaded = load_chosen_weights(flags, settings, files, *stack.backend);
   stack.model = std::move(loaded.model);
-  stack.drafting = load_drafter(flags, settings);
+  stack.drafting = load_drafter(flags, settings, *stack.model);
   memory.weight_bytes = backend_bytes(*stack.backend, settings) + stack.drafting.bytes;
   memory.parts = stack.model->cache_parts();
   log_info("Kernels: {}, {}, threads: {}, weights: {}", stack.backend->arithmetic(),

@@ -52,7 +52,8 @@ LinearSource attention_inputs(const Loader& loader, const AttentionSpec& spec, R
   }
   if (spec.kv_layer) return loader.sources({queries}, spec.hidden_size, spec.qkv_bias);
   if (spec.keys_as_values) return loader.sources({queries, keys}, spec.hidden_size, spec.qkv_bias);
-  return loader.sources({queries, keys, values}, spec.hidden_size, spec.qkv_bias);
+  return loader.sources({queries, keys, values}, spec.input_size > 0 ? spec.input_size : spec.hidden_size,
+                        spec.qkv_bias);
 }
 
 class SelfAttention final : public Mixer {

@@ -29,6 +29,7 @@ struct AttentionSpec {
   BlockIndex index;
   std::optional<IndexerSpec> group_index;
 
+  int input_size = 0;  // of q_proj, k_proj and v_proj, if it is not hidden_size
   std::string module = "self_attn";
   std::string fused;  // unless empty, one projection with the rows of q_proj, k_proj and v_proj. Not with a gate
 

@@ -22,16 +22,21 @@ from harness.measuring import ALL_THREADS, NO_DRAFTS, logs_only_on_failure, repo
 from harness.speculator import eagle3_guesser, new_eagle3, run_eagle3, tapped_states
 from harness.split import ROUTE
 
-FORMS = (
-    "Explain {} to a child.|Write a short story about {}.|What are the main facts about {}?|Give three tips on {}."
-    "|Why do people care about {}?|Describe the history of {}.|Write an email to a friend about {}."
-    "|What are the advantages and drawbacks of {}?|How would I start learning about {}?|Write a paragraph on {}."
-).split("|")
-TOPICS = (
-    "volcanoes,chess,the internet,gardening,trains,sleep,photography,bees,democracy,cooking,the moon,running,music"
-    ",recycling,libraries,electricity,whales,painting,saving money,the weather,bridges,computers,football,forests"
-    ",vaccines,languages,deserts,friendship,coffee,robots,rivers,farming,maps,cinema,dogs,mountains,poetry,schools"
-).split(",")
+FORMS = [
+    "Explain {} to a child.",
+    "Write a short story about {}.",
+    "What are the main facts about {}?",
+    "Give three tips on {}.",
+    "Why do people care about {}?",
+    "Describe the history of {}.",
+    "Write an email to a friend about {}.",
+    "What are the advantages and drawbacks of {}?",
+    "How would I start learning about {}?",
+    "Write a paragraph on {}.",
+]
+TOPICS = """volcanoes chess gardening trains sleep photography bees democracy cooking planets running music recycling
+    libraries electricity whales painting money weather bridges computers football forests vaccines languages deserts
+    friendship coffee robots rivers farming maps cinema dogs mountains poetry schools"""
 # None of these is trained on.
 QUESTIONS = [
     "Why is the sky blue?",
@@ -68,7 +73,9 @@ def gather_examples(model: str, target: Any, taps: list[int], seconds: float, ba
     with serve(model, *ALL_THREADS, *NO_DRAFTS) as server:
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline or not examples:
-            prompts = [prompt_for(tokenizer, rng.choice(FORMS).format(rng.choice(TOPICS))) for _ in range(batch)]
+            prompts = [
+                prompt_for(tokenizer, rng.choice(FORMS).format(rng.choice(TOPICS.split()))) for _ in range(batch)
+            ]
             options = {"max_tokens": length, "temperature": 0.7, "seed": len(examples), "return_token_ids": True}
             choices = server.post_ok(ROUTE, {"prompt": prompts, **options})["choices"]
             for prompt, choice in zip(prompts, choices, strict=True):

@@ -1,4 +1,4 @@
-"""Tiny random drafting heads in their published forms, each with a reference for its guesses. Importing this is slow."""
+"""Tiny random drafting heads in their published forms, with references for their guesses. Importing this is slow."""
 
 import json
 import subprocess

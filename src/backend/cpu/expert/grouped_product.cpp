@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "backend/cpu/linear/linear.h"
 #include "backend/cpu/linear/product.h"
 #include "base/error.h"
 
@@ -70,18 +71,29 @@ void run_grouped_product(Machine& machine, Scratch& scratch, const HostGrouping&
   ESTAFET_CHECK(count_of(bank) + 1 == count_of(grouping.edges) && output.rows == count_of(grouping.rows));
   std::vector<ExpertWork> wave;
   int64_t bytes = 0;
-  for (int expert = 0; expert < count_of(bank); ++expert) {
-    const Range rows = grouping.rows_of(expert);
-    if (rows.empty()) continue;
-    const std::vector<PackedMatrix>& parts = static_cast<const PackedLinear&>(*bank[expert]).parts;
-    ESTAFET_CHECK(parts.size() == 1 && parts[0].inputs == input.columns && parts[0].outputs == output.columns);
-    wave.push_back({parts.data(), rows, bytes});
-    bytes += LinearProduct::packed_bytes(machine, parts[0], rows.size());
-    if (bytes < kWaveBytes && rows.end < output.rows) continue;
+  const auto run_wave = [&] {
     run_expert_wave(machine, wave, std::span(scratch.reserve<std::byte>(bytes), bytes), input, input_rows, output);
     wave.clear();
     bytes = 0;
+  };
+  for (int expert = 0; expert < count_of(bank); ++expert) {
+    const Range rows = grouping.rows_of(expert);
+    if (rows.empty()) continue;
+    const auto& linear = static_cast<const PackedLinear&>(*bank[expert]);
+    if (linear.late_gating) {
+      run_linear(machine, scratch, linear, nullptr,
+                 input_rows != nullptr ? input : input.slice_rows(rows.begin, rows.size()),
+                 output.slice_rows(rows.begin, rows.size()), /*accumulate=*/false,
+                 input_rows != nullptr ? input_rows + rows.begin : nullptr);
+      continue;
+    }
+    const std::vector<PackedMatrix>& parts = linear.parts;
+    ESTAFET_CHECK(parts.size() == 1 && parts[0].inputs == input.columns && parts[0].outputs == output.columns);
+    wave.push_back({parts.data(), rows, bytes});
+    bytes += LinearProduct::packed_bytes(machine, parts[0], rows.size());
+    if (bytes >= kWaveBytes) run_wave();
   }
+  if (!wave.empty()) run_wave();
 }
 
 }  // namespace estafet::cpu

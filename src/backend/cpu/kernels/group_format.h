@@ -6,7 +6,7 @@
 #include "backend/cpu/kernels/panel.h"
 #include "backend/quantization.h"
 
-// The one format of quantised weights, the same on every instruction set.
+// The format in which products read quantised weights, the same on every instruction set.
 //
 // A pair of panels is a series of groups of terms. A group has a scale for each of the 32 columns, then perhaps an
 // offset for each, then code lines. A code line has a 32-bit word for each column: 4 consecutive terms as bytes, or
@@ -34,11 +34,12 @@ enum class Codes : uint8_t { kNibbles, kBytes, kFloat8 };
 
 struct GroupFormat {
   Codes codes = Codes::kBytes;
-  int terms = 0;  // 16, 32, or 64 if it is mixed
+  int terms = 0;  // 16, 32, 64 if it is mixed, or any multiple of 32 for FP8
   int zero = 0;
   bool offsets = false;
   bool mixed = false;                    // and so must be the activations that meet it
   DType factor_type = DType::kBFloat16;  // of scales and offsets
+  bool late_zero = false;                // integer sums leave `zero` out, and it is taken off in float32
 
   constexpr int terms_per_line() const { return codes == Codes::kNibbles ? 2 * kWordBytes : kWordBytes; }
   constexpr int lines() const { return (terms / kWordBytes) >> (codes == Codes::kNibbles ? 1 : 0); }

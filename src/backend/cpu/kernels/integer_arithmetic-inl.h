@@ -116,8 +116,8 @@ struct WidenedBytes : WordSums {
   }
 };
 
-// Each half of a word sums half of a group, which is at most 16 * 15 * 127 and so fits.
-struct ShortNibbles : Nibbles {
+// Each half of a word sums half of a group. That may wrap on the way, but ends at no more than 16 * 16 * 127.
+struct ShortSums {
   static HWY_INLINE uint32_t start_word(uint32_t first, uint32_t second) { return (first & 0xffffU) | (second << 16U); }
   static HWY_INLINE Ints multiply_add(Ints row, Ints codes, Ints sums) {
     const auto products =
@@ -127,6 +127,16 @@ struct ShortNibbles : Nibbles {
   static HWY_INLINE Ints finish(Ints sums) {
     return hn::WidenMulPairwiseAdd(kInts, hn::BitCast(kShorts, sums), hn::Set(kShorts, 1));
   }
+};
+
+struct ShortNibbles : Nibbles, ShortSums {};
+
+struct ShortBytes : ShortSums {
+  using Term = int8_t;
+  static constexpr int kPasses = 1;
+  static constexpr int kCodeBias = 0;
+
+  static HWY_INLINE Ints decode(Ints codes, int /*pass*/) { return codes; }
 };
 
 // Extends one row's sums by a word of its terms.

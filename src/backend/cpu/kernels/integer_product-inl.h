@@ -20,7 +20,7 @@ inline constexpr int kGroupVectors = kGroupColumns / kLanes;
 
 // The float32 sums of a product. With 512-bit vectors they fit in registers beside a group's integer sums. Otherwise
 // they stay in memory, where a group touches them once.
-template <int kRows>
+template <int kRows, bool kInRegisters = kLanes == 16>
 class Chains {
  public:
   HWY_INLINE Chains(float* memory, bool resume) : memory_(memory) {
@@ -41,6 +41,20 @@ class Chains {
     }
   }
 
+  HWY_INLINE Floats get(int row, int vector) const {
+    const int i = row * kGroupVectors + vector;
+    return kInRegisters ? held_[kInRegisters ? i : 0] : hn::LoadU(kFloats, memory_ + i * kLanes);
+  }
+
+  HWY_INLINE void set(int row, int vector, Floats sums) {
+    const int i = row * kGroupVectors + vector;
+    if constexpr (kInRegisters) {
+      held_[i] = sums;
+    } else {
+      hn::StoreU(sums, kFloats, memory_ + i * kLanes);
+    }
+  }
+
   HWY_INLINE void finish() const {
 #pragma unroll
     for (int i = 0; i < (kInRegisters ? kRows * kGroupVectors : 0); ++i) {
@@ -49,8 +63,6 @@ class Chains {
   }
 
  private:
-  static constexpr bool kInRegisters = kLanes == 16;
-
   float* memory_;
   Floats held_[kInRegisters ? kRows * kGroupVectors : 1];
 };

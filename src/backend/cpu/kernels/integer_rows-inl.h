@@ -91,17 +91,19 @@ inline void pack_mixed_row(const RowToPack& row, const GroupFormat& format) {
 
 // `totals` has the sum of each lane's terms. The arithmetic is unsigned, because a row that is not finite has any sum.
 template <class Arithmetic>
-HWY_INLINE void write_group_words(float scale, Ints totals, int zero, std::byte* block) {
+HWY_INLINE void write_group_words(float scale, Ints totals, const GroupFormat& format, std::byte* block) {
   // One reduction gives both sums that start_word() takes, as each fits 16 bits.
   const Words places = hn::Dup128VecFromValues(kWords, 1, 1, 1U << 16U, 1U << 16U);
   const uint32_t both = hn::ReduceSum(kWords, hn::Mul(hn::BitCast(kWords, totals), places));
   const int32_t first = static_cast<int16_t>(both);
   const int32_t second = static_cast<int16_t>((both - first) >> 16U);
-  const auto factor = static_cast<uint32_t>(Arithmetic::kCodeBias - zero);
+  const auto factor = static_cast<uint32_t>(Arithmetic::kCodeBias - (format.late_zero ? 0 : format.zero));
   uint32_t words[kGroupWords];
   words[kScaleWord] = std::bit_cast<uint32_t>(scale);
   words[kStartWord] = Arithmetic::start_word(factor * first, factor * second);
   words[kTotalWord] = std::bit_cast<uint32_t>(scale * static_cast<float>(first + second));
+  const int late_zero = format.late_zero ? format.zero : 0;
+  words[kLateZeroWord] = std::bit_cast<uint32_t>(scale * static_cast<float>(-late_zero * (first + second)));
   std::memcpy(block, words, sizeof(words));
 }
 
@@ -126,7 +128,7 @@ void quantize_groups(const RowToPack& source, GroupFormat format) {
       if constexpr (sizeof(Term) == 2) x = hn::Per4LaneBlockShuffle<3, 1, 2, 0>(x);
       hn::StoreU(hn::DemoteTo(narrow, x), narrow, packed_terms<Term>(packed, row.block_stride, kBlockTerms + term));
     }
-    write_group_words<Arithmetic>(largest * (1 / kLargestTerm), totals, format.zero, packed);
+    write_group_words<Arithmetic>(largest * (1 / kLargestTerm), totals, format, packed);
   }
 }
 

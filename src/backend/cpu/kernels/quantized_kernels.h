@@ -16,7 +16,7 @@ struct RowToPack;
 inline constexpr int kMaxIntegerRows = 6;
 
 // In a packed row, each group starts with a block that holds these words in place of terms.
-enum GroupWord : uint8_t { kScaleWord, kStartWord, kTotalWord, kGroupWords };
+enum GroupWord : uint8_t { kScaleWord, kStartWord, kTotalWord, kLateZeroWord, kGroupWords };
 
 // A few packed rows times a pair of panels. A group's products are summed as integers, which is exact, and each
 // output is one float32 chain through the groups, in order.
@@ -80,6 +80,8 @@ struct QuantizedKernels {
 };
 
 enum class VectorWidth : uint8_t { k128, k256, k512 };
+
+bool has_integer_dot(VectorWidth width);
 
 // With the CPU's integer dot product if it has one at this width, which changes the speed and no bit.
 QuantizedKernels quantized_kernels(VectorWidth width);

@@ -32,28 +32,30 @@ HWY_AFTER_NAMESPACE();
 namespace estafet::cpu {
 
 #if HWY_ARCH_X86
-QuantizedKernels quantized_kernels(VectorWidth width) {
+bool has_integer_dot(VectorWidth width) {
   constexpr unsigned kExtendedFeatures = 7;
   unsigned eax = 0;
   unsigned ebx = 0;
   unsigned ecx = 0;
   unsigned edx = 0;
   __get_cpuid_count(kExtendedFeatures, 0, &eax, &ebx, &ecx, &edx);
-  if (width == VectorWidth::k512) return N_AVX3::best_quantized_kernels((ecx & bit_AVX512VNNI) != 0);
-  if (width == VectorWidth::k128) return N_SSE2::best_quantized_kernels(false);
+  if (width == VectorWidth::k512) return (ecx & bit_AVX512VNNI) != 0;
+  if (width == VectorWidth::k128) return false;
   // The first subleaf's eax is the number of the last.
   if (eax >= 1) __get_cpuid_count(kExtendedFeatures, 1, &eax, &ebx, &ecx, &edx);
-  return N_AVX2::best_quantized_kernels((eax & bit_AVXVNNI) != 0);
+  return (eax & bit_AVXVNNI) != 0;
 }
 
 QuantizedKernels emulated_quantized_kernels() {
   return N_AVX3::kernels_with<N_AVX3::DotBytes<N_AVX3::EmulatedDot>, N_AVX3::DotNibbles<N_AVX3::EmulatedDot>>();
 }
 #else
-QuantizedKernels quantized_kernels(VectorWidth /*width*/) {
-  return HWY_STATIC_DISPATCH(best_quantized_kernels)((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0);
-}
+bool has_integer_dot(VectorWidth /*width*/) { return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0; }
 #endif
+
+QuantizedKernels quantized_kernels(VectorWidth width) {
+  return ESTAFET_FOR_WIDTH(width, best_quantized_kernels)(has_integer_dot(width));
+}
 
 }  // namespace estafet::cpu
 #endif

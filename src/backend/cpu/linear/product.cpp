@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <vector>
 
 namespace estafet::cpu {
 namespace {
@@ -15,6 +16,8 @@ constexpr int kFewTiles = 4;
 constexpr int64_t kShortStretchBytes = int64_t{32} * 1024;
 constexpr int kLongStretchesInCache = 8;
 constexpr int kWidenedBlocks = 16;
+// Expanded, they should fit the first-level cache.
+constexpr int kExpandedRuns = 16;
 constexpr int kMaxFetchingTiles = 8;
 // A lone tile reads plain panels fastest this far behind its fetches.
 constexpr int64_t kFetchDistance = 8192;
@@ -24,6 +27,7 @@ constexpr int kMaxUnaidedRows = 4;
 // With float32 as the dtype, activations are not rounded, so codes are widened as FP8's always are.
 const IntegerKernels* integer_kernels_for(const Machine& machine, const PackedMatrix& weights) {
   if (!weights.format || weights.format->codes == Codes::kFloat8 || machine.dtype == DType::kFloat32) return nullptr;
+  if (weights.needs_expanding()) return &machine.compact(weights.compact->layout).expanded;
   return &machine.quantized().for_codes(weights.format->codes);
 }
 
@@ -41,6 +45,14 @@ int packed_block_bytes(const Machine& machine, const PackedMatrix& weights) {
 // Panels whose lines alternate from `first` on, in blocks of `bytes` each.
 PanelPair in_turns(const std::byte* first, int64_t bytes) {
   return {.panels = {first, first + kLineBytes}, .block_stride = 2 * bytes, .line_stride = 2 * kLineBytes};
+}
+
+// `values` in the order of the matrix's terms.
+const float* in_term_order(const float* values, const PackedMatrix& weights, std::vector<float>& sorted) {
+  if (!weights.order || values == nullptr) return values;
+  sorted.resize(weights.inputs);
+  std::ranges::transform(*weights.order, sorted.begin(), [values](int32_t input) { return values[input]; });
+  return sorted.data();
 }
 
 }  // namespace
@@ -63,18 +75,21 @@ LinearProduct::LinearProduct(const Machine& machine, const PackedMatrix& weights
       packed_(packed),
       tiles_(output.rows, tile_rows()),
       bands_(tiles_.count(), band_rows() / tile_rows()),
-      stretches_(blocks(), stretch_blocks()) {}
+      stretches_(blocks() / blocks_per_step(), stretch_blocks() / blocks_per_step()) {}
 
 void LinearProduct::pack_tile(int tile, Tensor input, const NormWeights* norm, const int* input_rows) const {
   const Range rows = tiles_[tile];
   const int piece_bytes = integers_ != nullptr ? integers_->row_block_bytes : row_block_bytes_;
+  std::vector<float> sorted_gains;
+  std::vector<float> sorted_values;
+  const float* gains = in_term_order(norm != nullptr ? norm->gains.data() : nullptr, weights_, sorted_gains);
   for (int row = rows.begin; row < rows.end; ++row) {
     const float* values = input.row(input_rows != nullptr ? input_rows[row] : row);
     const RowToPack source{
-        .values = values,
+        .values = in_term_order(values, weights_, sorted_values),
         .count = input.columns,
         .factor = norm != nullptr ? machine_.kernels().inverse_rms(values, input.columns, norm->epsilon) : 1,
-        .gains = norm != nullptr ? norm->gains.data() : nullptr,
+        .gains = gains,
         .packed = packed_block(rows, 0) + (row - rows.begin) * piece_bytes,
         .block_stride = rows.size() * piece_bytes};
     if (integers_ != nullptr) {
@@ -93,13 +108,16 @@ void LinearProduct::run_task(int task) const {
   const int first_row = tiles_[band.begin].begin;
   // The tiles share the fetching of the next stretch, so that memory is busy all the time.
   const int sharers = std::min(band.size(), kMaxFetchingTiles);
-  const int fetching_tiles = machine_.unaided_sweeps && output_.rows <= kMaxUnaidedRows ? 0 : sharers;
+  const bool unaided = machine_.unaided_sweeps && output_.rows <= kMaxUnaidedRows && !weights_.needs_expanding();
+  const int fetching_tiles = unaided ? 0 : sharers;
   const int64_t fetch_bytes = round_up<int64_t>(ceil_div<int64_t>(fetched_block_bytes(), sharers), kLineBytes);
   alignas(kLineBytes) std::array<float, kMaxBandRows * kTileColumns> sums;
   alignas(kLineBytes) std::array<std::byte, 2 * kWidenedBlocks * block_bytes(DType::kFloat32)> widened;
+  alignas(kLineBytes) std::array<std::byte, kExpandedRuns * kMaxExpandedRunBytes> expanded;
+  if (run_unexpanded(pair, sums.data())) return;
 
   for (int index = 0; index < stretches_.count(); ++index) {
-    const Stretch stretch = open_stretch(pair, stretches_[index], widened.data());
+    const Stretch stretch = open_stretch(pair, stretches_[index], expanded.data(), widened.data());
     const bool last = index + 1 == stretches_.count();
     for (int turn = 0; turn < band.size(); ++turn) {
       const Range rows = tiles_[band.begin + turn];
@@ -111,6 +129,18 @@ void LinearProduct::run_task(int task) const {
   }
 }
 
+// False if the rows are too many for that.
+bool LinearProduct::run_unexpanded(int pair, float* sums) const {
+  if (!weights_.needs_expanding() || integers_ == nullptr || tiles_.count() > 1) return false;
+  const auto kernel = machine_.compact(weights_.compact->layout).multiply[output_.rows];
+  if (kernel == nullptr) return false;
+  const Range rows{0, output_.rows};
+  prefetch_output(rows, pair);
+  kernel({&*weights_.compact, packed_, weights_.pair(pair), weights_.inputs / kRunTerms, sums});
+  store(sums, rows, pair);
+  return true;
+}
+
 int LinearProduct::blocks() const { return product_blocks(machine_, weights_); }
 int LinearProduct::tile_rows() const { return integers_ != nullptr ? integers_->max_rows : products_.max_rows; }
 
@@ -119,8 +149,14 @@ int LinearProduct::band_rows() const {
       std::clamp<int64_t>(machine_.second_level_bytes / 2 / row_bytes_, kMinBandRows, kMaxBandRows));
 }
 
+int LinearProduct::blocks_per_step() const {
+  if (!weights_.needs_expanding()) return 1;
+  return kRunTerms / (integers_ != nullptr ? weights_.format->terms : kBlockTerms);
+}
+
 int LinearProduct::stretch_blocks() const {
   if (weights_.format && integers_ == nullptr) return kWidenedBlocks;
+  if (weights_.needs_expanding()) return kExpandedRuns * blocks_per_step();
   if (tiles_.count() == 1 && integers_ == nullptr) return blocks();
   const int64_t long_bytes = std::max(machine_.second_level_bytes / kLongStretchesInCache, kShortStretchBytes);
   const int64_t bytes = tiles_.count() <= kFewTiles ? kShortStretchBytes : long_bytes;
@@ -129,7 +165,7 @@ int LinearProduct::stretch_blocks() const {
 
 // Widening does its own fetching.
 int64_t LinearProduct::fetched_block_bytes() const {
-  if (integers_ != nullptr) return weights_.format->bytes();
+  if (integers_ != nullptr) return ceil_div<int64_t>(weights_.pair_bytes(), blocks());
   return weights_.format ? 0 : block_bytes(weights_.dtype);
 }
 
@@ -143,11 +179,20 @@ PanelPair LinearProduct::panels_at(int pair, int block) const {
   return in_turns(weights_.pair(pair) + 2 * block * bytes, bytes);
 }
 
-LinearProduct::Stretch LinearProduct::open_stretch(int pair, Range range, std::byte* widened) const {
+LinearProduct::Stretch LinearProduct::open_stretch(int pair, Range steps, std::byte* expanded,
+                                                   std::byte* widened) const {
+  const Range range{steps.begin * blocks_per_step(), steps.end * blocks_per_step()};
+  const bool expands = weights_.needs_expanding();
+  if (expands) {
+    const CompactFormat& format = *weights_.compact;
+    machine_.compact(format.layout).expand({&format, weights_.pair(pair), steps.begin, steps.size(), expanded});
+    if (integers_ != nullptr)
+      return {range, {{expanded}}, weights_.pair(pair) + format.offset_of(steps.end * kRunTerms)};
+  }
   if (weights_.format && integers_ == nullptr) {
     const DType dtype = weights_.dtype;
-    machine_.quantized().widen_blocks(
-        {weights_.pair(pair), *weights_.format, range.begin, range.size(), dtype, widened});
+    machine_.quantized().widen_blocks({expands ? expanded : weights_.pair(pair), *weights_.format,
+                                       expands ? 0 : range.begin, range.size(), dtype, widened});
     const PanelPair columns{{widened, widened + range.size() * block_bytes(dtype)}, block_bytes(dtype)};
     return {range, columns, widened};
   }
@@ -161,14 +206,15 @@ void LinearProduct::multiply(Range rows, const Stretch& stretch, float* sums, in
   const auto& [range, columns, next] = stretch;
   const int64_t share = turn * range.size() * fetch_bytes;
   if (integers_ != nullptr) {
-    integers_->multiply[rows.size()]({.rows = packed_block(rows, range.begin),
-                                      .columns = columns.panels[0],
-                                      .format = *weights_.format,
-                                      .groups = range.size(),
-                                      .sums = sums,
-                                      .resume = range.begin > 0,
-                                      .prefetch = tiles_.count() > 1 ? next + share : nullptr,
-                                      .prefetch_bytes = fetch_bytes});
+    integers_->multiply[rows.size()](
+        {.rows = packed_block(rows, range.begin),
+         .columns = columns.panels[0],
+         .format = *weights_.format,
+         .groups = range.size(),
+         .sums = sums,
+         .resume = range.begin > 0,
+         .prefetch = tiles_.count() > 1 || weights_.needs_expanding() ? next + share : nullptr,
+         .prefetch_bytes = fetch_bytes});
     return;
   }
   products_.multiply[rows.size()]({.rows = packed_block(rows, range.begin),

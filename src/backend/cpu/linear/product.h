@@ -35,11 +35,13 @@ class LinearProduct {
   int blocks() const;
   int tile_rows() const;
   int band_rows() const;
+  int blocks_per_step() const;
   int stretch_blocks() const;
   int64_t fetched_block_bytes() const;
   std::byte* packed_block(Range rows, int64_t block) const;
   PanelPair panels_at(int pair, int block) const;
-  Stretch open_stretch(int pair, Range range, std::byte* widened) const;
+  bool run_unexpanded(int pair, float* sums) const;
+  Stretch open_stretch(int pair, Range steps, std::byte* expanded, std::byte* widened) const;
   void multiply(Range rows, const Stretch& stretch, float* sums, int turn, int64_t fetch_bytes) const;
   float* output_at(int row, int pair) const;
   void prefetch_output(Range rows, int pair) const;
@@ -56,7 +58,7 @@ class LinearProduct {
   std::byte* packed_;
   EvenSplit tiles_;      // of rows
   EvenSplit bands_;      // of tiles
-  EvenSplit stretches_;  // of blocks
+  EvenSplit stretches_;  // of steps, which are blocks, or the runs of a matrix that needs expanding
 };
 
 }  // namespace estafet::cpu

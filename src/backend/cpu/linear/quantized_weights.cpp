@@ -2,53 +2,85 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
-#include <cmath>
 #include <cstring>
 #include <utility>
-
-#include "base/error.h"
+#include <vector>
 
 namespace estafet::cpu {
 namespace {
 
-// Right only for values that a float16 holds.
-uint16_t exact_float16(float value) {
-  const auto bits = std::bit_cast<uint32_t>(value);
-  const float magnitude = std::abs(value);
-  const uint32_t fields =
-      magnitude < 0x1p-14F ? static_cast<uint32_t>(magnitude * 0x1p24F) : (bits >> 13U) - (112U << 10U);
-  return static_cast<uint16_t>(((bits >> 16U) & 0x8000U) | (fields & 0x7fffU));
-}
+// A word for each four consecutive codes of a run.
+using Quads = std::array<uint32_t, kRunQuads>;
 
-float read_factor(const std::byte* factor, DType type) {
-  float value = 0;
-  uint16_t half = 0;
-  if (type == DType::kFloat32) {
-    std::memcpy(&value, factor, sizeof(value));
-    return value;
+constexpr uint32_t kEachByteOfQuad = 0x01010101;
+
+// Writes kWidth bits of each code, from bit `place` up, down a column.
+template <int kWidth>
+void write_plane(const Quads& quads, unsigned place, std::byte* column) {
+  constexpr unsigned kQuadsPerLine = 8 / kWidth;
+  constexpr uint32_t kMask = ((1U << kWidth) - 1) * kEachByteOfQuad;
+  for (unsigned line = 0; line < kWidth; ++line, column += kCodeLineBytes) {
+    uint32_t word = 0;
+    for (unsigned i = 0; i < kQuadsPerLine; ++i) {
+      word |= ((quads[line * kQuadsPerLine + i] >> place) & kMask) << (i * kWidth);
+    }
+    std::memcpy(column, &word, sizeof(word));
   }
-  std::memcpy(&half, factor, sizeof(half));
-  return type == DType::kBFloat16 ? bfloat16_to_float(half) : float16_to_float(half);
 }
 
-// False if the value does not fit.
-bool write_factor(float value, DType type, std::byte* factor) {
-  if (type == DType::kFloat32) {
-    std::memcpy(factor, &value, sizeof(value));
-    return true;
+void write_run(const Quads& quads, int bits, std::byte* column) {
+  const int low = low_plane_bits(bits);
+  if (low == 8) write_plane<8>(quads, 0, column);
+  if (low == 4) write_plane<4>(quads, 0, column);
+  if (low == 2) write_plane<2>(quads, 0, column);
+  if (bits - low == 2) write_plane<2>(quads, low, column + low * kCodeLineBytes);
+  if (bits - low == 1) write_plane<1>(quads, low, column + low * kCodeLineBytes);
+}
+
+// The `width` bits that a plane has of one term.
+unsigned read_plane(const std::byte* column, int width, int term) {
+  const int quad = term / kWordBytes;
+  const auto byte = std::to_integer<unsigned>(column[quad * width / 8 * kCodeLineBytes + term % kWordBytes]);
+  return (byte >> (quad * width % 8)) & ((1U << width) - 1);
+}
+
+void write_factor(float value, FactorType type, std::byte* factors, int column) {
+  const uint32_t bits = encode_factor(value, type);
+  if (bits_of(type) == 32) std::memcpy(factors + column * sizeof(uint32_t), &bits, sizeof(uint32_t));
+  if (bits_of(type) == 16) std::memcpy(factors + column * sizeof(uint16_t), &bits, sizeof(uint16_t));
+  if (bits_of(type) == 8) factors[column] = static_cast<std::byte>(bits);
+}
+
+float read_factor(const std::byte* factors, FactorType type, int column) {
+  const int bytes = bits_of(type) / 8;
+  uint32_t bits = 0;
+  std::memcpy(&bits, factors + column * bytes, bytes);
+  return decode_factor(bits, type);
+}
+
+void write_group_factors(float scale, float offset, const CompactFormat& format, std::byte* factors, int column) {
+  const QuantizedForm& form = format.form;
+  if (form.factor_type == FactorType::kUint4) {
+    factors[column] = static_cast<std::byte>(static_cast<int>(scale + 16 * offset));
+    return;
   }
-  const uint16_t half = type == DType::kBFloat16 ? float_to_bfloat16(value) : exact_float16(value);
-  std::memcpy(factor, &half, sizeof(half));
-  return read_factor(factor, type) == value;
+  write_factor(scale, form.factor_type, factors, column);
+  std::byte* offsets = factors + format.scales_bytes();
+  if (form.kind == CodeKind::kOffset) write_factor(offset, form.factor_type, offsets, column);
+  if (form.kind == CodeKind::kZeroPoint) offsets[column] = static_cast<std::byte>(static_cast<int>(offset));
 }
 
-bool first_rows_fit(std::span<const TensorSource> sources, const GroupFormat& format) {
-  CodePacker packer(format);
-  std::vector<std::byte> pair(sources.front().columns / format.terms * format.bytes());
-  return std::ranges::all_of(sources, [&](const TensorSource& source) {
-    return packer.pack(source, 0, static_cast<int>(std::min<int64_t>(source.rows, kPanelColumns)), pair.data(), 0);
-  });
+// A scale and an offset.
+std::pair<float, float> read_group_factors(const std::byte* factors, const CompactFormat& format, int column) {
+  const QuantizedForm& form = format.form;
+  if (form.factor_type == FactorType::kUint4) {
+    const auto both = std::to_integer<unsigned>(factors[column]);
+    return {both & 0xfU, both >> 4U};
+  }
+  const float scale = read_factor(factors, form.factor_type, column);
+  const std::byte* offsets = factors + format.scales_bytes();
+  if (form.kind == CodeKind::kOffset) return {scale, read_factor(offsets, form.factor_type, column)};
+  return {scale, form.kind == CodeKind::kZeroPoint ? std::to_integer<int>(offsets[column]) : 0};
 }
 
 void unmix(std::span<float> terms) {
@@ -62,89 +94,84 @@ void unmix(std::span<float> terms) {
 
 }  // namespace
 
-std::optional<GroupFormat> exact_format(std::span<const TensorSource> sources) {
-  if (!sources.front().quantized) return std::nullopt;
-  const CodeKind kind = sources.front().quantized->kind;
-  GroupFormat format{.codes = Codes::kNibbles, .terms = kShortGroupTerms, .offsets = kind == CodeKind::kOffset};
-  for (const TensorSource& source : sources) {
-    if (!source.quantized || source.quantized->kind != kind) return std::nullopt;
-    const bool one_level = source.quantized->block_size == 0 && !source.quantized->order;
-    if (!one_level || (kind != CodeKind::kSigned && kind != CodeKind::kOffset && kind != CodeKind::kFloat8)) return {};
-    const int group_size = source.quantized->group_size;
-    ESTAFET_CHECK(group_size > 0 && group_size % kBlockTerms == 0 && source.columns % group_size == 0);
-    if (group_size % format.terms != 0) format.terms = kBlockTerms;
-    if (source.quantized->bits > 4) format.codes = kind == CodeKind::kFloat8 ? Codes::kFloat8 : Codes::kBytes;
-  }
-  if (kind == CodeKind::kSigned) format.zero = format.codes == Codes::kNibbles ? 8 : 128;
-  for (const DType type : {DType::kFloat16, DType::kBFloat16}) {
-    format.factor_type = type;
-    if (first_rows_fit(sources, format)) return format;
-  }
-  format.factor_type = DType::kFloat32;
-  return format;
-}
-
-bool CodePacker::pack(const TensorSource& source, int64_t first_row, int count, std::byte* pair, int first_column) {
-  const int group_size = source.quantized->group_size;
-  const int64_t row_factors = source.columns / group_size;
-  codes_.resize(count * source.columns);
-  scales_.resize(count * row_factors);
-  offsets_.resize(scales_.size());
-  source.quantized->read_rows(first_row, count, {codes_.data(), scales_.data(), offsets_.data()});
-  bool exact = true;
-  for (int64_t term = 0; term < source.columns; term += format_.terms, pair += format_.bytes()) {
-    const int64_t source_group = term / group_size;
+void pack_codes(const QuantizedRows& rows, int count, int inputs, const CompactFormat& format, std::byte* pair,
+                int first_column) {
+  const QuantizedForm& form = format.form;
+  const int64_t blocks = form.block_size > 0 ? inputs / form.block_size : 0;
+  for (int block = 0; block < blocks; ++block) {
+    std::byte* units = pair + format.offset_of(block * form.block_size);
     for (int row = 0; row < count; ++row) {
-      const int column = first_column + row;
-      const int64_t index = row * row_factors + source_group;
-      std::byte* factor = pair + column * format_.factor_bytes();
-      exact &= write_factor(scales_[index], format_.factor_type, factor);
-      if (format_.offsets) exact &= write_factor(offsets_[index], format_.factor_type, factor + format_.scales_bytes());
-      write_codes(&codes_[row * source.columns + term], pair + format_.header_bytes() + column * kWordBytes);
+      write_factor(rows.scale_units[row * blocks + block], form.unit_type, units, first_column + row);
+      if (!form.has_offset_units()) continue;
+      write_factor(rows.offset_units[row * blocks + block], form.unit_type, units + format.unit_bytes(),
+                   first_column + row);
     }
   }
-  return exact;
-}
-
-// Adding `zero` to a two's complement code flips its top bit.
-void CodePacker::write_codes(const uint8_t* codes, std::byte* word) const {
-  constexpr uint32_t kEachByte = 0x01010101;
-  constexpr uint32_t kLowNibbles = 0xf * kEachByte;
-  const bool nibbles = format_.codes == Codes::kNibbles;
-  const uint32_t flipped = format_.zero * kEachByte;
-  const int lines = format_.lines();
-  for (int line = 0; line < lines; ++line, word += kCodeLineBytes) {
-    uint32_t first = 0;
-    std::memcpy(&first, codes, kWordBytes);
-    codes += kWordBytes;
-    first ^= flipped;
-    if (nibbles) {
-      uint32_t second = 0;
-      std::memcpy(&second, codes, kWordBytes);
-      codes += kWordBytes;
-      first = (first & kLowNibbles) | (((second ^ flipped) & kLowNibbles) << 4U);
+  const int64_t groups = inputs / form.group_size;
+  for (int group = 0; group < groups; ++group) {
+    std::byte* factors = pair + format.factors_of(group * form.group_size);
+    for (int row = 0; row < count; ++row) {
+      const int64_t index = row * groups + group;
+      write_group_factors(rows.scales[index], form.has_offsets() ? rows.offsets[index] : 0, format, factors,
+                          first_column + row);
     }
-    std::memcpy(word, &first, kWordBytes);
+  }
+  // Adding half of their range to two's complement codes flips their top bit.
+  const uint32_t flipped = form.kind == CodeKind::kSigned ? kEachByteOfQuad << (form.bits - 1U) : 0;
+  for (int term = 0; term < inputs; term += kRunTerms) {
+    std::byte* lines = pair + format.codes_of(term);
+    for (int row = 0; row < count; ++row) {
+      Quads quads;
+      std::memcpy(quads.data(), rows.codes + int64_t{row} * inputs + term, kRunTerms);
+      for (uint32_t& quad : quads) quad ^= flipped;
+      write_run(quads, form.bits, lines + (first_column + row) * kWordBytes);
+    }
   }
 }
 
-void decode_column(const std::byte* pair, const GroupFormat& format, int column, std::span<float> values) {
-  const unsigned mask = format.codes == Codes::kNibbles ? 0xf : 0xff;
-  const int line_terms = format.terms_per_line();
-  for (size_t next = 0; next < values.size(); next += format.terms, pair += format.bytes()) {
-    const std::byte* factor = pair + column * format.factor_bytes();
-    const float scale = read_factor(factor, format.factor_type);
-    const float offset = format.offsets ? read_factor(factor + format.scales_bytes(), format.factor_type) : 0;
-    const std::byte* word = pair + format.header_bytes() + column * kWordBytes;
-    std::array<float, kMaxGroupTerms> terms{};
-    for (int line = 0; line < format.lines(); ++line, word += kCodeLineBytes) {
-      for (int term = 0; term < line_terms; ++term) {
-        const auto code = static_cast<uint8_t>((std::to_integer<unsigned>(word[term % 4]) >> (term / 4 * 4)) & mask);
-        const float level = format.codes == Codes::kFloat8 ? float8_to_float(code) : code - format.zero;
-        terms[line * line_terms + term] = scale * level + offset;
+void decode_column(const std::byte* pair, const CompactFormat& format, int column, std::span<float> values) {
+  const QuantizedForm& form = format.form;
+  const int inputs = count_of(values);
+  const int low = low_plane_bits(form.bits);
+  const unsigned half_range = form.kind == CodeKind::kSigned ? 1U << (form.bits - 1U) : 0;
+  QuantizedSource stored{form};
+  stored.read_rows = [&](int64_t /*first*/, int64_t /*count*/, const QuantizedRows& row) {
+    for (int block = 0; form.block_size > 0 && block < inputs / form.block_size; ++block) {
+      const std::byte* units = pair + format.offset_of(block * form.block_size);
+      row.scale_units[block] = read_factor(units, form.unit_type, column);
+      if (form.has_offset_units()) {
+        row.offset_units[block] = read_factor(units + format.unit_bytes(), form.unit_type, column);
       }
     }
-    if (format.mixed) unmix(std::span(terms).first(format.terms));
+    for (int group = 0; group < inputs / form.group_size; ++group) {
+      const auto [scale, offset] =
+          read_group_factors(pair + format.factors_of(group * form.group_size), format, column);
+      row.scales[group] = scale;
+      if (form.has_offsets()) row.offsets[group] = offset;
+    }
+    for (int first = 0; first < inputs; first += kRunTerms) {
+      const std::byte* words = pair + format.codes_of(first) + column * kWordBytes;
+      for (int term = 0; term < kRunTerms; ++term) {
+        unsigned code = read_plane(words, low, term);
+        if (form.bits > low) code |= read_plane(words + low * kCodeLineBytes, form.bits - low, term) << low;
+        row.codes[first + term] = static_cast<uint8_t>(code - half_range);
+      }
+    }
+  };
+  QuantizedBuffer buffer;
+  decode_weights(form, buffer.read(stored, inputs, 0, 1), values);
+}
+
+void decode_mixed_column(const std::byte* pair, const GroupFormat& format, int column, std::span<float> values) {
+  const int width = format.codes == Codes::kNibbles ? 4 : 8;
+  for (size_t next = 0; next < values.size(); next += format.terms, pair += format.bytes()) {
+    const float scale = read_factor(pair, FactorType::kBFloat16, column);
+    const std::byte* words = pair + format.header_bytes() + column * kWordBytes;
+    std::array<float, kMaxGroupTerms> terms{};
+    for (int term = 0; term < format.terms; ++term) {
+      terms[term] = scale * static_cast<float>(static_cast<int>(read_plane(words, width, term)) - format.zero) + 0.0F;
+    }
+    unmix(std::span(terms).first(format.terms));
     std::copy_n(terms.begin(), std::min<size_t>(format.terms, values.size() - next), &values[next]);
   }
 }

@@ -1,36 +1,19 @@
 #pragma once
 
-#include <optional>
+#include <cstdint>
 #include <span>
-#include <vector>
 
-#include "backend/cpu/kernels/group_format.h"
+#include "backend/cpu/kernels/compact_format.h"
 
 namespace estafet::cpu {
 
-// The smallest format that holds the codes of all of `sources` as they are, judging their scales by the first rows.
-// There is none for plain matrices, or for kinds of codes that do not mix.
-std::optional<GroupFormat> exact_format(std::span<const TensorSource> sources);
+// Writes `count` rows of `inputs` codes as the columns of `pair` from `first_column` on.
+void pack_codes(const QuantizedRows& rows, int count, int inputs, const CompactFormat& format, std::byte* pair,
+                int first_column);
 
-// One thread's buffers for moving the codes of quantised sources into groups.
-class CodePacker {
- public:
-  explicit CodePacker(const GroupFormat& format) : format_(format) {}
-
-  // Writes `count` rows of `source` as the columns of `pair` from `first_column` on. False if a scale or an offset
-  // does not fit the format's type.
-  bool pack(const TensorSource& source, int64_t first_row, int count, std::byte* pair, int first_column);
-
- private:
-  void write_codes(const uint8_t* codes, std::byte* word) const;
-
-  GroupFormat format_;
-  std::vector<uint8_t> codes_;
-  std::vector<float> scales_;
-  std::vector<float> offsets_;
-};
-
-// The values of one column of a quantised pair.
-void decode_column(const std::byte* pair, const GroupFormat& format, int column, std::span<float> values);
+// The values of one column of a pair, in the order of its terms.
+void decode_column(const std::byte* pair, const CompactFormat& format, int column, std::span<float> values);
+// The same for one of format_of()'s.
+void decode_mixed_column(const std::byte* pair, const GroupFormat& format, int column, std::span<float> values);
 
 }  // namespace estafet::cpu

@@ -1,11 +1,9 @@
 #include "backend/cpu/linear/weights.h"
 
 #include <algorithm>
-#include <atomic>
 #include <cstring>
 #include <limits>
 #include <span>
-#include <tuple>
 
 #include "backend/cpu/linear/quantized_weights.h"
 #include "base/error.h"
@@ -152,8 +150,7 @@ Quantization rounding_of(const LinearSource& source, int index, Quantization ask
 
 bool stored_alike(const TensorSource& first, const TensorSource& second) {
   if (!first.quantized || !second.quantized) return !first.quantized && !second.quantized;
-  const auto form = [](const QuantizedSource& codes) { return std::tuple(codes.kind, codes.bits, codes.group_size); };
-  return form(*first.quantized) == form(*second.quantized);
+  return first.quantized->form() == second.quantized->form() && first.quantized->same_order(*second.quantized);
 }
 
 }  // namespace
@@ -161,7 +158,14 @@ bool stored_alike(const TensorSource& first, const TensorSource& second) {
 void PackedMatrix::copy_row(int output, float* destination) const {
   ESTAFET_CHECK(!gated && output >= 0 && output < outputs);
   if (format) {
-    decode_column(pair(output / kTileColumns), *format, output % kTileColumns, std::span(destination, inputs));
+    const std::byte* codes = pair(output / kTileColumns);
+    if (!compact) {
+      decode_mixed_column(codes, *format, output % kTileColumns, std::span(destination, inputs));
+      return;
+    }
+    std::vector<float> terms(inputs);
+    decode_column(codes, *compact, output % kTileColumns, terms);
+    for (int term = 0; term < inputs; ++term) destination[order ? (*order)[term] : term] = terms[term];
     return;
   }
   const int column = output % kPanelColumns;
@@ -178,6 +182,19 @@ std::unique_ptr<PackedLinear> WeightLoader::load_linear(const LinearSource& sour
   ESTAFET_CHECK(!source.weights.empty());
   ESTAFET_CHECK(source.biases.empty() || source.biases.size() == source.weights.size());
   auto linear = std::make_unique<PackedLinear>();
+  // A gate that is rounded takes its up part with it.
+  const auto is_kept = [&](int index) {
+    return rounding_of(source, index, machine_.quantization) == Quantization::kNone;
+  };
+  if (source.gated && is_kept(0) && !(is_kept(1) && stored_alike(source.weights[0], source.weights[1]))) {
+    ESTAFET_CHECK(source.weights.size() == 2 && source.weights[0].rows == source.weights[1].rows);
+    LinearSource apart = source;
+    apart.gated = false;
+    linear = load_linear(apart);
+    linear->outputs /= 2;
+    linear->late_gating = source.gating;
+    return linear;
+  }
   for (int next = 0; next < count_of(source.weights);) {
     const Quantization rounding = rounding_of(source, next, machine_.quantization);
     LinearSource part{.gated = source.gated, .gating = source.gating, .activation = source.activation};
@@ -200,25 +217,19 @@ PackedMatrix WeightLoader::load_matrix(const LinearSource& source, Quantization 
   PackedMatrix matrix{.dtype = machine_.dtype};
   set_shape(source, matrix);
   matrix.biases = read_biases(source, matrix);
-  matrix.format = rounding != Quantization::kNone ? format_of(rounding) : exact_format(source.weights);
-  if (!matrix.format) {
-    pack_plain(source.weights, matrix);
-  } else if (rounding != Quantization::kNone) {
+  if (rounding != Quantization::kNone) {
+    matrix.format = format_of(rounding);
     pack_rounded(source.weights, matrix);
-  } else if (!pack_codes(source.weights, matrix)) {
-    allocated_bytes_ -= matrix.pairs() * matrix.pair_bytes();
-    matrix.format->factor_type = DType::kFloat32;
-    pack_codes(source.weights, matrix);
+  } else if (source.weights.front().quantized) {
+    pack_compact(source.weights, matrix);
+  } else {
+    pack_plain(source.weights, matrix);
   }
   return matrix;
 }
 
 void WeightLoader::pack_plain(std::span<const TensorSource> sources, PackedMatrix& matrix) {
   if (all_bfloat16(sources)) matrix.dtype = DType::kBFloat16;
-  // A gate and an up part whose codes do not mix still keep their values.
-  if (std::ranges::any_of(sources, [](const TensorSource& source) { return source.quantized.has_value(); })) {
-    matrix.dtype = DType::kFloat32;
-  }
   matrix.panels = allocate(matrix.pairs() * matrix.pair_bytes());
   std::vector<PanelPacker> packers(machine_.pool.size(), PanelPacker(matrix, matrix.dtype, machine_.kernels()));
   const int64_t lines = matrix.pair_bytes() / 2 / kLineBytes;
@@ -244,18 +255,21 @@ void WeightLoader::pack_rounded(std::span<const TensorSource> sources, PackedMat
   });
 }
 
-// False if a scale needs a wider type than the first rows' did.
-bool WeightLoader::pack_codes(std::span<const TensorSource> sources, PackedMatrix& matrix) {
-  matrix.panels = allocate(matrix.pairs() * matrix.pair_bytes());
-  std::vector<CodePacker> packers(machine_.pool.size(), CodePacker(*matrix.format));
-  std::atomic<bool> exact = true;
+void WeightLoader::pack_compact(std::span<const TensorSource> sources, PackedMatrix& matrix) {
+  const QuantizedSource& first = *sources.front().quantized;
+  ESTAFET_CHECK(matrix.inputs % kRunTerms == 0 && matrix.inputs % first.group_size == 0);
+  ESTAFET_CHECK(!first.order || count_of(*first.order) == matrix.inputs);
+  const CompactFormat& format = matrix.compact.emplace(compact_format_of(first, machine_.dtype != DType::kFloat32));
+  matrix.format = format.groups;
+  matrix.order = first.order;
+  matrix.panels = allocate(round_up<int64_t>(matrix.pairs() * matrix.pair_bytes(), kLineBytes));
+  std::vector<QuantizedBuffer> buffers(machine_.pool.size());
   machine_.pool.run(2 * matrix.pairs(), [&](int panel, int thread) {
-    for_each_piece(sources, matrix.gated, panel, [&](const TensorSource& source, int64_t first, int count, int column) {
-      column += panel % 2 * kPanelColumns;
-      if (exact && !packers[thread].pack(source, first, count, matrix.pair(panel / 2), column)) exact = false;
+    for_each_piece(sources, matrix.gated, panel, [&](const TensorSource& source, int64_t row, int count, int column) {
+      pack_codes(buffers[thread].read(*source.quantized, matrix.inputs, row, count), count, matrix.inputs, format,
+                 matrix.pair(panel / 2), column + panel % 2 * kPanelColumns);
     });
   });
-  return exact;
 }
 
 std::unique_ptr<NormWeights> WeightLoader::load_norm(const TensorSource& weight, const NormForm& form) const {

@@ -19,8 +19,10 @@ struct PackedMatrix {
   bool gated = false;
   Gating gating;
   Activation activation = Activation::kNone;
-  DType dtype = DType::kBFloat16;     // of plain panels, and of those that quantised ones are widened to
-  std::optional<GroupFormat> format;  // if it is quantised
+  DType dtype = DType::kBFloat16;        // of plain panels, and of those that quantised ones are widened to
+  std::optional<GroupFormat> format;     // if it is quantised: as products read it
+  std::optional<CompactFormat> compact;  // if it arrived so: as it is held
+  std::shared_ptr<const std::vector<int32_t>> order;  // the input that each term takes; null for the plain order
   std::shared_ptr<std::byte> panels;
   std::vector<float> biases;  // none, or one for each column of each panel
 
@@ -28,7 +30,9 @@ struct PackedMatrix {
   int groups() const { return ceil_div(inputs, format->terms); }
   int outputs_per_pair() const { return gated ? kPanelColumns : kTileColumns; }
   int pairs() const { return ceil_div(outputs, outputs_per_pair()); }
+  bool needs_expanding() const { return compact && !compact->in_place; }
   int64_t pair_bytes() const {
+    if (compact) return compact->offset_of(inputs);
     return format ? int64_t{groups()} * format->bytes() : 2 * blocks() * block_bytes(dtype);
   }
   std::byte* pair(int index) const { return panels.get() + index * pair_bytes(); }
@@ -42,6 +46,8 @@ struct PackedMatrix {
 struct PackedLinear final : Linear {
   std::vector<PackedMatrix> parts;
   int outputs = 0;
+  // For a gate and an up part that are not stored alike: they are the two parts, and this joins their outputs.
+  std::optional<Gating> late_gating;
 };
 
 class WeightLoader {
@@ -57,7 +63,7 @@ class WeightLoader {
   PackedMatrix load_matrix(const LinearSource& source, Quantization rounding);
   void pack_plain(std::span<const TensorSource> sources, PackedMatrix& matrix);
   void pack_rounded(std::span<const TensorSource> sources, PackedMatrix& matrix);
-  bool pack_codes(std::span<const TensorSource> sources, PackedMatrix& matrix);
+  void pack_compact(std::span<const TensorSource> sources, PackedMatrix& matrix);
   std::shared_ptr<std::byte> allocate(size_t bytes);
   std::vector<float> read_vector(const TensorSource& source) const;
   std::vector<float> read_biases(const LinearSource& source, const PackedMatrix& matrix) const;

@@ -23,7 +23,7 @@ include(cmake/Modules.cmake)
 # USES is the include direction: tools/check_includes.py holds every source file to these lines.
 estafet_module(base LIBRARIES fmt::fmt nlohmann_json::nlohmann_json spdlog::spdlog OpenSSL::Crypto PkgConfig::xxhash
                Threads::Threads)
-estafet_module(checkpoint USES base LIBRARIES CURL::libcurl)
+estafet_module(checkpoint USES base LIBRARIES CURL::libcurl PkgConfig::pcre2)
 estafet_module(text USES base LIBRARIES PkgConfig::pcre2 PkgConfig::utf8proc)
 estafet_module(cache USES base)
 estafet_module(scheduler USES cache)

@@ -12,7 +12,6 @@
 #include "base/json.h"
 #include "checkpoint/gguf/model.h"
 #include "checkpoint/rope_settings.h"
-#include "checkpoint/safetensors/scheme.h"
 #include "checkpoint/weight_files.h"
 
 namespace estafet {
@@ -150,13 +149,15 @@ Settings make_settings(Json object, const std::string& origin, const Json& overr
   return {std::move(object), origin + (overridden ? " with --hf-overrides" : "")};
 }
 
-ModelConfig make_model_config(const Settings& settings, const Json& overrides, int64_t max_model_len) {
-  const bool float8 = declares_float8(settings);
+ModelConfig make_model_config(const Settings& settings, const Json& overrides, int64_t max_model_len,
+                              const std::optional<Settings>& modelopt_file = {}) {
+  const QuantizationScheme scheme = read_quantization_scheme(settings, modelopt_file);
   return {.settings = settings,
           .dtype = declared_dtype(settings),
           .context_length = derive_context_length(settings, max_model_len),
           .overridden = !overrides.empty(),
-          .quantized_bits = float8 ? 8 : 0};
+          .quantized_bits = scheme.typical_bits(),
+          .scheme = scheme};
 }
 
 }  // namespace
@@ -180,7 +181,10 @@ Settings read_model_settings(const std::filesystem::path& folder, const Json& ov
 }
 
 ModelConfig read_model_config(const std::filesystem::path& folder, const Json& overrides, int64_t max_model_len) {
-  return make_model_config(read_model_settings(folder, overrides), overrides, max_model_len);
+  const Settings settings = read_model_settings(folder, overrides);
+  const std::filesystem::path path = folder / kModelOptFile;
+  if (!is_present(path)) return make_model_config(settings, overrides, max_model_len);
+  return make_model_config(settings, overrides, max_model_len, Settings(read_config_file(path), path.string()));
 }
 
 ModelConfig read_model_config(const gguf::File& file, const Json& overrides, int64_t max_model_len) {

@@ -8,6 +8,7 @@
 #include "base/dtype.h"
 #include "base/json_fwd.h"
 #include "base/types.h"
+#include "checkpoint/safetensors/scheme.h"
 #include "checkpoint/settings.h"
 
 namespace estafet {
@@ -30,6 +31,7 @@ struct ModelConfig {
   bool overridden = false;     // by --hf-overrides
   int quantized_bits = 0;      // of most weights as stored, or 0 if they are not quantised
   std::optional<Settings> generation = std::nullopt;  // what a GGUF file has in place of generation_config.json
+  QuantizationScheme scheme = {};                     // of safetensors
 };
 
 // One of a checkpoint's JSON files, as Python writes them. An inner object may list every projection of a large model,

@@ -13,6 +13,7 @@
 #include "base/strings.h"
 #include "checkpoint/gguf/file.h"
 #include "checkpoint/hub/snapshot.h"
+#include "checkpoint/safetensors/scheme.h"
 #include "checkpoint/weight_files.h"
 
 namespace estafet {
@@ -104,6 +105,7 @@ std::filesystem::path fetch_model(const ModelRequest& request, const HubModel& m
   // In each group, the file that start-up cannot do without comes last, so an interrupted download never passes
   // for a checkpoint that lacks the optional ones.
   snapshot.fetch("generation_config.json");
+  snapshot.fetch(kModelOptFile);
   snapshot.fetch("config.json");
   if (request.tokenizer) {
     for (const char* name :

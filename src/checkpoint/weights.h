@@ -4,11 +4,13 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "base/dtype.h"
+#include "checkpoint/safetensors/scheme.h"
 
 namespace estafet {
 
@@ -29,7 +31,13 @@ class Weights {
   // The last dimension becomes the columns.
   virtual TensorSource tensor(const std::string& name, std::span<const int64_t> shape) = 0;
 
-  // The same for a tensor of integers. Reading refuses one that is negative or not below `limit`.
+  // For a matrix, or a stack of them, that its family stores with a row for each input. If it is quantised, this gives
+  // it with a row for each output, as `shape` has it, and keeps its codes.
+  virtual std::optional<TensorSource> turned_codes(const std::string& /*name*/, std::span<const int64_t> /*shape*/) {
+    return {};
+  }
+
+  // As tensor(), for one of integers. Reading refuses one that is negative or not below `limit`.
   virtual IntegerSource integers(const std::string& name, std::span<const int64_t> shape, int64_t limit) = 0;
 
   // The stored tensors that nobody has asked for.
@@ -41,9 +49,11 @@ class Weights {
 };
 
 // model.safetensors, or the shards that model.safetensors.index.json names. Checks every file's header.
-std::unique_ptr<Weights> open_safetensors(const std::filesystem::path& folder);
+std::unique_ptr<Weights> open_safetensors(const std::filesystem::path& folder, const QuantizationScheme& scheme = {});
 
 // Tensors of any name and shape, whose values depend only on name, shape and position. Stored as bfloat16.
 std::unique_ptr<Weights> make_dummy_weights();
+// The same, with random codes for the matrices that `scheme` quantises.
+std::unique_ptr<Weights> make_dummy_weights(const QuantizationScheme& scheme);
 
 }  // namespace estafet

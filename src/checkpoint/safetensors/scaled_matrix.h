@@ -3,13 +3,12 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "base/dtype.h"
-#include "checkpoint/stored_weights.h"
+#include "checkpoint/safetensors/stored_matrix.h"
 
 namespace estafet {
-
-inline constexpr int kFloat4GroupSize = 32;
 
 // The part of a matrix that shares one scale.
 struct ScaleBlock {
@@ -18,14 +17,33 @@ struct ScaleBlock {
   int64_t matrix_rows = 0;  // where matrices are stacked, the blocks start afresh with each
 };
 
-// None unless the scales are one for the matrix, one a row, or a grid of blocks whose sides are powers of two.
-// `shape` is of a matrix, or of a stack of matrices, whose scales are then stacked too.
-std::optional<ScaleBlock> find_scale_block(std::span<const int64_t> shape, std::span<const int64_t> scale_shape);
+// None unless the scales are one for the matrix, one a row, or a grid of blocks whose sides are powers of two. With
+// `even_groups`, a row's scales may share it evenly in groups of any size. `shape` is of a matrix, or of a stack of
+// matrices, whose scales are then stacked too or one for all.
+std::optional<ScaleBlock> find_scale_block(std::span<const int64_t> shape, std::span<const int64_t> scale_shape,
+                                           bool even_groups);
 
-// `scales` has a row for each row of blocks. Without a `scale_dtype` they are E8M0 exponents.
-TensorSource make_float8_source(HashingReader& codes, HashingReader& scales, std::optional<DType> scale_dtype,
-                                ScaleBlock block);
-// `codes` has two E2M1 values in each byte, the first in its low half, and `scales` has one for each group of a row.
-TensorSource make_float4_source(HashingReader& codes, HashingReader& scales, std::optional<DType> scale_dtype);
+// What all the formats of safetensors come down to: codes, and a grid of scales.
+struct ScaledMatrix {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  CodeKind kind = CodeKind::kSigned;
+  int bits = 8;
+  FieldReader codes;
+
+  ScaleBlock block;
+  StoredMatrix scales;  // a row for each row of blocks
+  FactorType scale_type = FactorType::kFloat32;
+  FieldReader zero_points;  // for kZeroPoint: one beside each scale
+  // With an activation order, the block of each column, in place of block.columns.
+  std::vector<int64_t> column_blocks;
+  // Second factors, if there are any. They share the rows evenly.
+  std::vector<float> units;
+};
+
+TensorSource make_scaled_source(const ScaledMatrix& matrix);
+
+// Element `index` of raw bytes.
+float factor_at(const uint8_t* bytes, FactorType type, int64_t index);
 
 }  // namespace estafet

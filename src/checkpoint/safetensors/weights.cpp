@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "base/types.h"
 #include "checkpoint/safetensors/file.h"
-#include "checkpoint/safetensors/scaled_matrix.h"
+#include "checkpoint/safetensors/quantized_tensors.h"
 #include "checkpoint/stored_weights.h"
 #include "checkpoint/weight_files.h"
 #include "checkpoint/weights.h"
@@ -21,10 +21,11 @@ namespace {
 // Follows the values of DType. A tensor's name tells codes from exponents and integers.
 constexpr uint64_t kByteEncoding = 256;
 
-// FP8 checkpoints also bring scales for activations and for the cache, which keep their own precision here.
-constexpr auto kIgnoredScales =
-    std::to_array<std::string_view>({".input_scale", ".input_zero_point", ".output_scale", ".k_scale", ".v_scale",
-                                     ".kv_scale", ".q_scale", ".prob_scale"});
+// Quantised checkpoints also bring scales for activations and for the cache, which have their own precision here.
+constexpr auto kIgnoredScales = std::to_array<std::string_view>(
+    {".input_scale", "_proj_input_scale", ".input_zero_point", ".input_global_scale", ".activation_scale",
+     "_proj_activation_scale", ".output_scale", ".output_zero_point", ".k_scale", ".v_scale", ".kv_scale", ".q_scale",
+     ".prob_scale", ".k_zero_point", ".v_zero_point", ".q_zero_point", "_proj.k_bias", "_proj.v_bias"});
 
 template <typename Stored>
 std::vector<int64_t> read_integers(HashingReader& reader, int64_t first, int64_t count) {
@@ -36,43 +37,36 @@ std::vector<int64_t> read_integers(HashingReader& reader, int64_t first, int64_t
   return {begin, begin + count};
 }
 
-std::vector<int64_t> with_columns_divided(std::span<const int64_t> shape, int divisor) {
-  std::vector<int64_t> divided(shape.begin(), shape.end());
-  divided.back() /= divisor;
-  return divided;
-}
-
-// Only its shape tells FP4, which is stored two to a byte, from 8-bit integers.
-bool holds_float4(const StoredTensor& stored, std::span<const int64_t> shape) {
-  return shape.back() % kFloat4GroupSize == 0 && stored.shape == with_columns_divided(shape, 2);
-}
-
-class SafetensorsWeights final : public StoredWeights {
+class SafetensorsWeights final : public StoredWeights, private TensorStore {
  public:
-  explicit SafetensorsWeights(const std::filesystem::path& folder) {
+  SafetensorsWeights(const std::filesystem::path& folder, bool zeros_less_one) : zeros_less_one_(zeros_less_one) {
     const WeightFiles files = find_weight_files(folder);
     origin_ = files.size() == 1 ? folder / files.begin()->first : folder;
     for (const auto& [name, promised] : files) add_file(folder / name, promised);
   }
 
-  bool contains(const std::string& name) const override { return locations_.contains(name); }
+  bool contains(const std::string& name) const override { return find_matrix(*this, name) != nullptr; }
   bool has_shape(const std::string& name, std::span<const int64_t> shape) const override {
-    return contains(name) && std::ranges::equal(locations_.at(name).tensor->shape, shape);
+    const StoredTensor* stored = find_stored(name);
+    return stored != nullptr && has_logical_shape(*stored, shape);
   }
 
   TensorSource tensor(const std::string& name, std::span<const int64_t> shape) override {
+    if (is_quantized(name, shape))
+      return open_quantized_matrix(*this, {name, shape, /*turned=*/false, zeros_less_one_});
     const auto [file, stored] = find(name);
-    if (stored->dtype) {
-      HashingReader& reader = reader_with_shape(name, shape);
-      return {*stored->dtype, reader.rows(), shape.back(), std::bind_front(&HashingReader::read_rows, &reader)};
+    if (!stored->dtype) {
+      fail(ErrorKind::kUnsupported,
+           "{}: tensor {} is {} of shape {}, but only a matrix can be other than BF16, F16 or F32",
+           file->path().string(), name, stored->dtype_name, stored->shape);
     }
-    if (shape.size() == 2 || shape.size() == 3) {
-      if (stored->is_float8()) return float8_matrix(name, shape);
-      if (stored->is_byte() && holds_float4(*stored, shape)) return float4_matrix(name, shape);
-    }
-    fail(ErrorKind::kUnsupported,
-         "{}: tensor {} is {} of shape {}, but only BF16, F16, F32 and matrices in F8_E4M3 or packed FP4 are supported",
-         file->path().string(), name, stored->dtype_name, stored->shape);
+    HashingReader& reader = reader_with_shape(name, shape);
+    return {*stored->dtype, reader.rows(), shape.back(), std::bind_front(&HashingReader::read_rows, &reader)};
+  }
+
+  std::optional<TensorSource> turned_codes(const std::string& name, std::span<const int64_t> shape) override {
+    if (!is_quantized(name, shape)) return {};
+    return open_quantized_matrix(*this, {name, shape, /*turned=*/true, zeros_less_one_});
   }
 
   IntegerSource integers(const std::string& name, std::span<const int64_t> shape, int64_t limit) override {
@@ -95,7 +89,8 @@ class SafetensorsWeights final : public StoredWeights {
       const auto ends_name = [&](std::string_view suffix) { return name.ends_with(suffix); };
       // transformers saves a block of size 0, such as absent shared experts, as empty tensors.
       const bool empty = location.tensor->begin == location.tensor->end;
-      if (!handed_out(name) && !empty && std::ranges::none_of(kIgnoredScales, ends_name)) names.push_back(name);
+      if (handed_out(name) || empty || std::ranges::any_of(kIgnoredScales, ends_name)) continue;
+      if (!is_filler_bias(location)) names.push_back(name);
     }
     return names;
   }
@@ -106,8 +101,41 @@ class SafetensorsWeights final : public StoredWeights {
     const StoredTensor* tensor;
   };
 
+  const StoredTensor* find_stored(const std::string& name) const override {
+    const auto found = locations_.find(name);
+    return found == locations_.end() ? nullptr : found->second.tensor;
+  }
+
+  StoredMatrix open_stored(const StoredTensor& tensor, int64_t columns, uint64_t variant) override {
+    HashingReader& reader = reader_of(tensor.name, columns, variant);
+    return {reader.rows(), columns, tensor.element_bytes, std::bind_front(&HashingReader::read_rows, &reader)};
+  }
+
+  std::string origin_of(const StoredTensor* tensor) const override {
+    return (tensor != nullptr ? locations_.at(tensor->name).file->path() : origin_).string();
+  }
+
+  bool is_quantized(const std::string& name, std::span<const int64_t> shape) const {
+    const StoredTensor* stored = find_matrix(*this, name);
+    return stored != nullptr && (!stored->dtype || stored->name != name) && (shape.size() == 2 || shape.size() == 3);
+  }
+
+  // AutoGPTQ gives a bias of zeros to a projection that has none.
+  bool is_filler_bias(Location location) const {
+    const auto [file, stored] = location;
+    const std::string module = stored->name.substr(0, stored->name.rfind('.') + 1);
+    const StoredTensor* scales = find_stored(module + "scales");
+    if (stored->name != module + "bias" || !handed_out(module + "qweight") || scales == nullptr || !stored->dtype ||
+        stored->shape != std::vector{scales->shape.back()}) {
+      return false;
+    }
+    std::vector<char> bytes(stored->end - stored->begin);
+    file->data().read(file->data_offset() + stored->begin, std::ssize(bytes), bytes.data());
+    return std::ranges::count(bytes, 0) == std::ssize(bytes);
+  }
+
   Location find(const std::string& name) const {
-    if (!contains(name)) {
+    if (!locations_.contains(name)) {
       fail(ErrorKind::kInvalid, "{} has no tensor {}, which config.json calls for", origin_.string(), name);
     }
     return locations_.at(name);
@@ -123,48 +151,12 @@ class SafetensorsWeights final : public StoredWeights {
     return reader_of(name, shape.back());
   }
 
-  HashingReader& reader_of(const std::string& name, int64_t columns) {
+  HashingReader& reader_of(const std::string& name, int64_t columns, uint64_t variant = 0) {
     const auto [file, stored] = locations_.at(name);
     const int64_t row_bytes = columns * stored->element_bytes;
     const uint64_t encoding = stored->dtype ? static_cast<uint64_t>(*stored->dtype) : kByteEncoding;
     return hand_out(name, {&file->data(), file->data_offset() + stored->begin,
-                           (stored->end - stored->begin) / row_bytes, row_bytes, encoding});
-  }
-
-  // Despite its name, weight_scale_inv multiplies too. DeepSeek-V4 has `scale` beside `weight`.
-  std::string scale_name_of(const std::string& name) const {
-    for (const std::string& known : {name + "_scale_inv", name.substr(0, name.rfind('.')) + ".scale"}) {
-      if (contains(known)) return known;
-    }
-    return name + "_scale";
-  }
-
-  // The scales of the matrix `name`, if `fits` their shape.
-  const StoredTensor& find_scales(const std::string& name, std::span<const int64_t> shape,
-                                  const std::function<bool(std::span<const int64_t>)>& fits) const {
-    const std::string scale_name = scale_name_of(name);
-    if (!contains(scale_name)) {
-      fail(ErrorKind::kInvalid, "{} has no tensor {} for its quantised weights", origin_.string(), scale_name);
-    }
-    const auto [file, stored] = locations_.at(scale_name);
-    if ((stored->dtype || stored->is_exponent()) && fits(stored->shape)) return *stored;
-    fail(ErrorKind::kUnsupported, "{}: tensor {} is {} of shape {}, which is not a supported scale for {} weights",
-         file->path().string(), scale_name, stored->dtype_name, stored->shape, fmt::join(shape, " x "));
-  }
-
-  TensorSource float8_matrix(const std::string& name, std::span<const int64_t> shape) {
-    HashingReader& codes = reader_with_shape(name, shape);
-    const StoredTensor& scales =
-        find_scales(name, shape, [&](auto grid) { return find_scale_block(shape, grid).has_value(); });
-    const ScaleBlock block = find_scale_block(shape, scales.shape).value();
-    return make_float8_source(codes, reader_of(scales.name, ceil_div(shape.back(), block.columns)), scales.dtype,
-                              block);
-  }
-
-  TensorSource float4_matrix(const std::string& name, std::span<const int64_t> shape) {
-    const std::vector<int64_t> groups = with_columns_divided(shape, kFloat4GroupSize);
-    const StoredTensor& scales = find_scales(name, shape, [&](auto grid) { return std::ranges::equal(grid, groups); });
-    return make_float4_source(reader_of(name, shape.back() / 2), reader_of(scales.name, groups.back()), scales.dtype);
+                           (stored->end - stored->begin) / row_bytes, row_bytes, encoding + variant});
   }
 
   void add_file(const std::filesystem::path& path, std::span<const std::string> promised) {
@@ -177,13 +169,14 @@ class SafetensorsWeights final : public StoredWeights {
       }
     }
     for (const std::string& name : promised) {
-      if (!contains(name) || locations_.at(name).file != &file) {
+      if (!locations_.contains(name) || locations_.at(name).file != &file) {
         fail(ErrorKind::kInvalid, "{} has no tensor {}, although {} places it there", path.string(), name,
              kWeightsIndexFile);
       }
     }
   }
 
+  bool zeros_less_one_;
   std::filesystem::path origin_;
   std::deque<SafetensorsFile> files_;
   std::map<std::string, Location> locations_;
@@ -191,8 +184,8 @@ class SafetensorsWeights final : public StoredWeights {
 
 }  // namespace
 
-std::unique_ptr<Weights> open_safetensors(const std::filesystem::path& folder) {
-  return std::make_unique<SafetensorsWeights>(folder);
+std::unique_ptr<Weights> open_safetensors(const std::filesystem::path& folder, const QuantizationScheme& scheme) {
+  return std::make_unique<SafetensorsWeights>(folder, scheme.zeros_less_one);
 }
 
 }  // namespace estafet

@@ -7,6 +7,7 @@
 #include "cli/settings/device_settings.h"
 #include "cli/settings/parallel_settings.h"
 #include "cli/settings/parser_flags.h"
+#include "cli/settings/quantization_flag.h"
 #include "cli/settings/vllm_flags.h"
 
 namespace estafet {
@@ -44,8 +45,9 @@ FlagTable model_flags() {
        .choices = {"auto", "bfloat16", "float32", "float", "float16", "half"}},
       {.name = "quantization",
        .default_value = "none",
-       .help = "Rounds the weights to 8 or 4 bits as they load; a quantised checkpoint needs no flag",
-       .choices = {"none", "None", "int8", "int4"},
+       .help = "Rounds the weights to 8 or 4 bits as they load; a quantised checkpoint needs no flag, "
+               "and the names of formats only check it",
+       .choices = quantization_choices(),
        .short_name = "q"},
       {.name = "load-format",
        .default_value = "auto",

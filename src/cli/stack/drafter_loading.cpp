@@ -23,8 +23,8 @@ bool has_draft_model(const std::optional<SpeculativeConfig>& config) {
 
 // The flags that would serve the draft model.
 Flags draft_model_flags(Flags flags, const SpeculativeConfig& config) {
-  for (const char* name :
-       {"revision", "tokenizer", "tokenizer-revision", "chat-template", "hf-overrides", "max-model-len"}) {
+  for (const char* name : {"revision", "tokenizer", "tokenizer-revision", "chat-template", "hf-overrides",
+                           "max-model-len", "quantization"}) {
     flags.erase(name);
   }
   if (flags.text("load-format") != "dummy") flags.erase("load-format");

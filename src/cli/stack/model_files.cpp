@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "checkpoint/gguf/model.h"
 #include "checkpoint/hub.h"
+#include "cli/settings/quantization_flag.h"
 #include "cli/stack/device.h"
 #include "text/chat/built_in_templates.h"
 #include "text/chat_template_files.h"
@@ -59,6 +60,7 @@ ModelFiles find_model_files(const Flags& flags) {
   // No other setting is the reason that a model of an unknown architecture does not run.
   if (!file) check_architecture(read_model_settings(path, overrides));
   ModelConfig config = file ? read_model_config(*file, overrides, length) : read_model_config(path, overrides, length);
+  check_named_format(flags, config.scheme, file != nullptr);
   const Capabilities device = device_capabilities(flags);
   ModelSummary summary = check_model_config(config, {}, &device);
   return {std::move(path), std::move(file), find_tokenizer(flags), std::move(config), std::move(summary)};
@@ -84,7 +86,7 @@ void fetch_weights(const Flags& flags) {
 }
 
 CpuOptions with_stored_quantization(CpuOptions options, const Flags& flags, const ModelFiles& files) {
-  const int bits = flags.text("load-format") == "dummy" ? 0 : files.config.quantized_bits;
+  const int bits = flags.text("load-format") == "dummy" && files.gguf ? 0 : files.config.quantized_bits;
   if (bits > 0 && options.quantization != Quantization::kInt4) {
     options.quantization = bits <= 4 ? Quantization::kInt4 : Quantization::kInt8;
   }
@@ -116,8 +118,8 @@ ModelText load_model_text(const Flags& flags, const ModelFiles& files) {
 }
 
 std::unique_ptr<Weights> open_chosen_weights(const Flags& flags, const ModelFiles& files) {
-  if (flags.text("load-format") == "dummy") return make_dummy_weights();
-  return files.gguf ? gguf::open_weights(*files.gguf) : open_safetensors(files.path);
+  if (flags.text("load-format") == "dummy") return make_dummy_weights(files.config.scheme);
+  return files.gguf ? gguf::open_weights(*files.gguf) : open_safetensors(files.path, files.config.scheme);
 }
 
 }  // namespace estafet

@@ -91,6 +91,12 @@ TensorSource Loader::tensor(std::string_view name, std::initializer_list<int64_t
   return source;
 }
 
+std::optional<TensorSource> Loader::turned_codes(std::string_view name, std::initializer_list<int64_t> shape) const {
+  std::optional<TensorSource> source = record_->weights.turned_codes(prefix_ + std::string(name), shape);
+  if (source) record_->cost.parameters += source->rows * source->columns;
+  return source;
+}
+
 TensorSource Loader::elements(std::string_view name, int size, Range own) const {
   return join_columns(tensor(name, {size}), {own});
 }
@@ -116,8 +122,10 @@ LinearSource Loader::sources(std::initializer_list<RowSelection> projections, in
   for (const auto& [name, outputs, rows, sensitive] : projections) {
     if (sensitive) source.sensitive.push_back(count_of(source.weights));
     const std::string key = name + ".weight";
-    source.weights.push_back(
-        join_rows(transposing_ ? transposed(tensor(key, {inputs, outputs})) : tensor(key, {outputs, inputs}), rows));
+    std::optional<TensorSource> whole =
+        transposing_ ? turned_codes(key, {outputs, inputs}) : tensor(key, {outputs, inputs});
+    if (!whole) whole = transposed(tensor(key, {inputs, outputs}));
+    source.weights.push_back(join_rows(*whole, rows));
     if (bias) source.biases.push_back(join_columns(tensor(name + ".bias", {outputs}), rows));
   }
   return source;

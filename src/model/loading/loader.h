@@ -4,6 +4,7 @@
 
 #include <initializer_list>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -87,6 +88,8 @@ class Loader {
 
   // Ask once for each tensor, and for all of it, so that every rank finds the same identity.
   TensorSource tensor(std::string_view name, std::initializer_list<int64_t> shape) const;
+  // As Weights::turned_codes().
+  std::optional<TensorSource> turned_codes(std::string_view name, std::initializer_list<int64_t> shape) const;
   // Some elements of a vector of `size`.
   TensorSource elements(std::string_view name, int size, Range own) const;
   // A tensor of one element.

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
 #include <memory>
 #include <mutex>
+#include <numeric>
 #include <span>
 #include <utility>
 
@@ -21,17 +23,30 @@ int64_t total_size(std::span<const Range> pieces, int64_t limit) {
   return size;
 }
 
-// Calls read(first source row, rows, rows done) for the joined rows from `first` on.
-template <typename Read>
-void for_each_stretch(std::span<const Range> pieces, int64_t first, int64_t count, const Read& read) {
-  int64_t start = 0;
-  for (const Range& piece : pieces) {
-    const int64_t begin = std::max(first, start);
-    const int64_t end = std::min(first + count, start + piece.size());
-    if (begin < end) read(piece.begin + begin - start, end - begin, begin - first);
-    start += piece.size();
+// Pieces of a source's rows, one after another. There may be thousands, as where a gate and an up part take turns.
+class JoinedRows {
+ public:
+  explicit JoinedRows(std::vector<Range> pieces) : pieces_(std::move(pieces)), ends_(pieces_.size()) {
+    std::transform_inclusive_scan(pieces_.begin(), pieces_.end(), ends_.begin(), std::plus(),
+                                  [](Range piece) -> int64_t { return piece.size(); });
   }
-}
+
+  // Calls read(first source row, rows, rows done) for the joined rows from `first` on.
+  template <typename Read>
+  void for_each_stretch(int64_t first, int64_t count, const Read& read) const {
+    int64_t done = 0;
+    for (auto end = std::ranges::upper_bound(ends_, first); done < count; ++end) {
+      const int64_t left = *end - (first + done);
+      const int64_t rows = std::min(left, count - done);
+      if (rows > 0) read(pieces_.at(end - ends_.begin()).end - left, rows, done);
+      done += rows;
+    }
+  }
+
+ private:
+  std::vector<Range> pieces_;
+  std::vector<int64_t> ends_;
+};
 
 template <typename Element>
 TensorSource transposed_as(const TensorSource& source) {
@@ -45,10 +60,12 @@ TensorSource transposed_as(const TensorSource& source) {
       source.read_rows(0, source.rows, elements.data());
       held->elements = std::move(elements);
     }
-    auto* next = static_cast<std::byte*>(destination);
-    for (int64_t column = first; column < first + count; ++column) {
-      for (int64_t row = 0; row < source.rows; ++row, next += sizeof(Element)) {
-        std::memcpy(next, &held->elements[row * source.columns + column], sizeof(Element));
+    // Row by row of the source, whose cache lines are then read only once.
+    for (int64_t row = 0; row < source.rows; ++row) {
+      const Element* elements = &held->elements[row * source.columns + first];
+      for (int64_t column = 0; column < count; ++column) {
+        std::memcpy(static_cast<Element*>(destination) + column * source.rows + row, elements + column,
+                    sizeof(Element));
       }
     }
   };
@@ -65,15 +82,16 @@ TensorSource join_rows(const TensorSource& source, std::vector<Range> pieces) {
   TensorSource joined = source;
   joined.rows = total_size(pieces, source.rows);
   const int64_t row_bytes = source.columns * static_cast<int64_t>(size_of(source.dtype));
-  joined.read_rows = [pieces, row_bytes, read = source.read_rows](int64_t first, int64_t count, void* destination) {
-    for_each_stretch(pieces, first, count, [&](int64_t row, int64_t rows, int64_t done) {
+  const auto stretches = std::make_shared<const JoinedRows>(std::move(pieces));
+  joined.read_rows = [stretches, row_bytes, read = source.read_rows](int64_t first, int64_t count, void* destination) {
+    stretches->for_each_stretch(first, count, [&](int64_t row, int64_t rows, int64_t done) {
       read(row, rows, static_cast<std::byte*>(destination) + done * row_bytes);
     });
   };
   if (!source.quantized) return joined;
-  joined.quantized->read_rows = [pieces = std::move(pieces), columns = source.columns, whole = *source.quantized](
+  joined.quantized->read_rows = [stretches, columns = source.columns, whole = *source.quantized](
                                     int64_t first, int64_t count, const QuantizedRows& destination) {
-    for_each_stretch(pieces, first, count, [&](int64_t row, int64_t rows, int64_t done) {
+    stretches->for_each_stretch(first, count, [&](int64_t row, int64_t rows, int64_t done) {
       whole.read_rows(row, rows, destination.after(done * columns, whole));
     });
   };

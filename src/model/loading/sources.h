@@ -18,7 +18,7 @@ TensorSource join_columns(const TensorSource& source, std::vector<Range> pieces)
 
 // Sources of one dtype and width, one after another. Quantised rows give their values.
 TensorSource stack_rows(std::vector<TensorSource> sources);
-// For a small matrix: the view holds all of it from the first read on. Quantised rows give their values.
+// The view holds all of the matrix from the first read on. Quantised rows give their values.
 TensorSource transposed(const TensorSource& source);
 // A matrix that no checkpoint holds.
 TensorSource computed_source(int rows, int columns, std::function<float(int64_t row, int64_t column)> element);

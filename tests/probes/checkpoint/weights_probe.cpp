@@ -10,6 +10,8 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/json.h"
+#include "checkpoint/config.h"
 #include "checkpoint/gguf/model.h"
 #include "checkpoint/weights.h"
 
@@ -51,9 +53,15 @@ void decode_codes(const TensorSource& source, int64_t first, int64_t count, floa
   }
 }
 
+QuantizationScheme scheme_of(const std::filesystem::path& folder) {
+  if (!std::filesystem::exists(folder / "config.json")) return {};
+  return read_quantization_scheme(read_model_settings(folder, nullptr), std::nullopt);
+}
+
 uint64_t print_tensor(const std::vector<std::string>& args, bool from_codes) {
   const auto file = gguf::is_gguf_file(args[1]) ? std::make_optional<gguf::File>(args[1]) : std::nullopt;
-  const std::unique_ptr<Weights> weights = file ? gguf::open_weights(*file) : open_safetensors(args[1]);
+  const std::unique_ptr<Weights> weights =
+      file ? gguf::open_weights(*file) : open_safetensors(args[1], scheme_of(args[1]));
   const std::array<int64_t, 2> shape{std::stoi(args[3]), std::stoi(args[4])};
   const TensorSource source = weights->tensor(args[2], shape);
   ESTAFET_CHECK(source.dtype == DType::kFloat32);

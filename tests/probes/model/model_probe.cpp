@@ -73,8 +73,10 @@ Json run_rank(const Json& job, const Sharding& sharding, const Peers& peers) {
   const int block_size = job.value("block_size", 16);
 
   const auto backend = make_cpu_backend(backend_options(job));
-  const auto weights = job.value("dummy", false) ? make_dummy_weights() : open_safetensors(folder);
-  const auto [model, identity] = load_model(read_model_config(folder, nullptr), *weights, *backend, sharding, peers);
+  const ModelConfig config = read_model_config(folder, nullptr);
+  const auto weights =
+      job.value("dummy", false) ? make_dummy_weights(config.scheme) : open_safetensors(folder, config.scheme);
+  const auto [model, identity] = load_model(config, *weights, *backend, sharding, peers);
 
   const int pages = ceil_div(count_of(tokens) + overshoot, block_size);
   CacheMemory& cache = model->allocate_cache({.block_size = block_size,

@@ -106,10 +106,12 @@ Loader MixtureTensors::shared_expert() const {
 MixtureTensors::Stack MixtureTensors::find_stack(const std::string& name, int outputs, int inputs,
                                                  bool transposed) const {
   const bool in_blocks = !block_.has(name) && block_.has(name + kBlocksEnding);
-  Stack stack{.transposed = transposed && !in_blocks};
-  stack.weights = stack.transposed
-                      ? block_.tensor(name, {spec_.experts, inputs, outputs})
-                      : block_.tensor(in_blocks ? name + kBlocksEnding : name, {spec_.experts, outputs, inputs});
+  const std::string key = in_blocks ? name + kBlocksEnding : name;
+  const auto codes = transposed ? block_.turned_codes(key, {spec_.experts, outputs, inputs}) : std::nullopt;
+  Stack stack{.transposed = transposed && !codes};
+  stack.weights = codes              ? *codes
+                  : stack.transposed ? block_.tensor(key, {spec_.experts, inputs, outputs})
+                                     : block_.tensor(key, {spec_.experts, outputs, inputs});
   if (spec_.expert_bias) stack.biases = block_.tensor(name + "_bias", {spec_.experts, outputs});
   return stack;
 }

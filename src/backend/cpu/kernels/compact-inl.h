@@ -133,8 +133,8 @@ class FactorReader {
   Floats offset_units_[kGroupVectors];
 };
 
-// Few enough that their factors are read only a little ahead of their codes.
-inline constexpr int kBatchRuns = 8;
+// Enough to share the cost of finding the first.
+inline constexpr int kBatchRuns = 16;
 
 struct RunPlace {
   const std::byte* lines;

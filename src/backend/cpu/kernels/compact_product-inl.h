@@ -161,7 +161,9 @@ void multiply_compact(const CompactProduct& source) {
   const RunTile<Reader, Arithmetic, kRows> tile(Reader(*product.format), product.format->groups);
   Chains<kRows, kLanes == 16 || kRows == 1> chains(product.sums, /*resume=*/false);
   const std::byte* rows = product.rows;
-  const std::byte* ahead = product.pair;
+  // The factors are read a batch before their codes.
+  constexpr int kLeadBytes = kBatchRuns * Reader::kRunBytes;
+  const std::byte* ahead = product.pair + kLeadBytes;
   for (int done = 0; done < product.runs; done += kBatchRuns) {
     const int runs = std::min(kBatchRuns, product.runs - done);
     const OpenRuns batch(*product.format, product.pair, done, runs);
@@ -169,7 +171,8 @@ void multiply_compact(const CompactProduct& source) {
     for (int run = 0; run < runs; ++run, rows += tile.run_bytes()) {
       const std::byte* lines = batch.lines(run);
 #pragma nounroll
-      while (ahead < lines + Reader::kRunBytes) fetch_code_lines<kCodeLineBytes>(ahead, /*by_windows=*/true);
+      while (ahead < lines + Reader::kRunBytes + kLeadBytes)
+        fetch_code_lines<kCodeLineBytes>(ahead, /*by_windows=*/true);
       tile.multiply(rows, {{lines, lines}, {batch.header(run, 0), batch.header(run, 1)}}, chains);
     }
   }

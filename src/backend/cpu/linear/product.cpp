@@ -9,6 +9,8 @@ namespace {
 
 // A band is the rows that take a pair of panels together. Its packed rows should stay in the second-level cache.
 constexpr int kMinBandRows = 48;
+// Each band expands the weights anew, which costs more than rows that come from the third-level cache.
+constexpr int kMinExpandingBandRows = 144;
 constexpr int kMaxBandRows = 288;
 // A stretch is the blocks that all of a band's tiles take in turn, while the next is fetched. Longer ones need fewer
 // calls, but nothing fetches a thread's first, and few tiles spend much of their time waiting for memory.
@@ -145,8 +147,8 @@ int LinearProduct::blocks() const { return product_blocks(machine_, weights_); }
 int LinearProduct::tile_rows() const { return integers_ != nullptr ? integers_->max_rows : products_.max_rows; }
 
 int LinearProduct::band_rows() const {
-  return static_cast<int>(
-      std::clamp<int64_t>(machine_.second_level_bytes / 2 / row_bytes_, kMinBandRows, kMaxBandRows));
+  const int least = weights_.needs_expanding() ? kMinExpandingBandRows : kMinBandRows;
+  return static_cast<int>(std::clamp<int64_t>(machine_.second_level_bytes / 2 / row_bytes_, least, kMaxBandRows));
 }
 
 int LinearProduct::blocks_per_step() const {

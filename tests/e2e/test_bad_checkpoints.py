@@ -54,7 +54,7 @@ def test_truncated_weights(folder, kept):
     [
         ({"architectures": ["GPT2LMHeadModel"]}, ["architectures", "GPT2LMHeadModel", "Qwen3ForCausalLM"]),
         ({"architectures": ["LlamaForSequenceClassification"]}, ["LlamaForSequenceClassification"]),
-        ({"quantization_config": {"quant_method": "awq"}}, ["quantization_config", "awq"]),
+        ({"quantization_config": {"quant_method": "hqq"}}, ["quantization_config", "hqq"]),
         ({"hidden_act": "gelu"}, ["hidden_act", "gelu"]),
         ({"rope_scaling": {"rope_type": "spiral"}}, ["rope_scaling.rope_type", "spiral"]),
         ({"rope_scaling": {"rope_type": "linear"}}, ["rope_scaling.factor", "missing"]),

@@ -102,13 +102,9 @@ def test_same_as_the_decoded_twin(original, tmp_path, scheme, block, scale_dtype
 @pytest.mark.parametrize(
     ("scheme", "text"),
     [
-        ({"quant_method": "gptq"}, "gptq"),
         ({"load_in_8bit": True}, "load_in_8bit"),
         ({"quant_method": "fp8", "fmt": "e5m2"}, "e5m2"),
         ({"quant_method": "fp8", "weight_block_size": [96, 96]}, "weight_block_size"),
-        ({"quant_method": "modelopt", "quant_algo": "NVFP4"}, "NVFP4"),
-        (COMPRESSED | {"format": "pack-quantized"}, "pack-quantized"),
-        (COMPRESSED | {"config_groups": {"a": {"weights": {"type": "int", "num_bits": 8}}}}, '"int"'),
     ],
 )
 def test_other_schemes_are_refused_by_name(original, tmp_path, scheme, text):

@@ -146,6 +146,12 @@ def test_dummy_weights_need_only_the_configuration(hub, home, server):
     expect_startup_failure(server("--skip-tokenizer-init", HF_HUB_OFFLINE="1"), WEIGHTS, "HF_HUB_OFFLINE")
 
 
+def test_an_unsupported_quantisation_is_refused_before_its_weights_are_fetched(hub, server):
+    hub.files["hf_quant_config.json"] = b'{"quantization": {"quant_algo": "INT8_SQ"}}'
+    expect_startup_failure(server(), "hf_quant_config.json", "INT8_SQ")
+    assert not hub.downloads(WEIGHTS)
+
+
 def test_an_unsupported_model_is_refused_before_its_weights_are_fetched(hub, server):
     hub.files["config.json"] = hub.files["config.json"].replace(b"LlamaForCausalLM", b"OtherForCausalLM")
     expect_startup_failure(server(), "OtherForCausalLM")

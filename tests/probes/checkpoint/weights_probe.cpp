@@ -81,10 +81,13 @@ uint64_t print_tensor(const std::vector<std::string>& args, bool from_codes) {
 }  // namespace
 }  // namespace estafet
 
-int main(int count, char** arguments) {
+int main(int count, char** arguments) try {
   const std::vector<std::string> args(arguments, arguments + count);
   ESTAFET_CHECK(args.size() == 5);
   const uint64_t digest = estafet::print_tensor(args, /*from_codes=*/false);
   ESTAFET_CHECK(digest == estafet::print_tensor(args, /*from_codes=*/true));
   fmt::print(stderr, "{}", digest);
+} catch (const estafet::Error& error) {
+  fmt::print(stderr, "{}", error.what());
+  return 1;
 }

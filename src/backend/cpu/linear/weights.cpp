@@ -138,16 +138,6 @@ bool all_bfloat16(std::span<const TensorSource> sources) {
   return std::ranges::all_of(sources, [](const TensorSource& source) { return source.dtype == DType::kBFloat16; });
 }
 
-// Integer codes that are already as narrow as was asked for keep their values.
-Quantization rounding_of(const LinearSource& source, int index, Quantization asked) {
-  if (source.exact) return Quantization::kNone;
-  if (asked == Quantization::kInt4 && std::ranges::count(source.sensitive, index) > 0) asked = Quantization::kInt8;
-  const std::optional<QuantizedSource>& codes = source.weights[index].quantized;
-  const bool narrow =
-      codes && codes->kind != CodeKind::kFloat8 && codes->bits <= (asked == Quantization::kInt4 ? 4 : 8);
-  return narrow ? Quantization::kNone : asked;
-}
-
 bool stored_alike(const TensorSource& first, const TensorSource& second) {
   if (!first.quantized || !second.quantized) return !first.quantized && !second.quantized;
   return first.quantized->form() == second.quantized->form() && first.quantized->same_order(*second.quantized);
@@ -184,7 +174,7 @@ std::unique_ptr<PackedLinear> WeightLoader::load_linear(const LinearSource& sour
   auto linear = std::make_unique<PackedLinear>();
   // A gate that is rounded takes its up part with it.
   const auto is_kept = [&](int index) {
-    return rounding_of(source, index, machine_.quantization) == Quantization::kNone;
+    return source.rounding_of(index, machine_.quantization) == Quantization::kNone;
   };
   if (source.gated && is_kept(0) && !(is_kept(1) && stored_alike(source.weights[0], source.weights[1]))) {
     ESTAFET_CHECK(source.weights.size() == 2 && source.weights[0].rows == source.weights[1].rows);
@@ -196,11 +186,11 @@ std::unique_ptr<PackedLinear> WeightLoader::load_linear(const LinearSource& sour
     return linear;
   }
   for (int next = 0; next < count_of(source.weights);) {
-    const Quantization rounding = rounding_of(source, next, machine_.quantization);
+    const Quantization rounding = source.rounding_of(next, machine_.quantization);
     LinearSource part{.gated = source.gated, .gating = source.gating, .activation = source.activation};
     const auto joins = [&](int index) {
       if (source.gated) return true;
-      return rounding_of(source, index, machine_.quantization) == rounding &&
+      return source.rounding_of(index, machine_.quantization) == rounding &&
              (rounding != Quantization::kNone || stored_alike(source.weights[index], part.weights.front()));
     };
     do {

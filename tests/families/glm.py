@@ -38,6 +38,7 @@ def as_published(config: Config, tensors: Tensors) -> tuple[Config, Tensors]:
         tensors[f"model.layers.{config['num_hidden_layers']}.shared_head.norm.weight"] = tensors["model.norm.weight"]
     if "index_topk" in config:
         config |= {"indexer_rope_interleave": True, "rope_interleave": True, "index_topk_pattern": None, "head_dim": 12}
+        tensors["model.layers.2.self_attn.indexer.k_norm.weight"] = tensors["model.norm.weight"]
     return with_published_keys(config), tensors
 
 

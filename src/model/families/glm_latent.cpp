@@ -46,6 +46,7 @@ Blueprint describe_glm_moe_dsa(const ModelConfig& given) {
   DecoderSpec spec = read_decoder_spec(config.settings);
   const IndexedLayers attention = read_glm_dsa_attention(config, spec);
   spec.entry_columns = attention.selection_columns;
+  spec.spare_tensors = attention.spare_tensors;
   const Blueprint plain =
       pre_norm_decoder(spec, {attention.plan, read_deepseek_feed_forward(config.settings, spec, kGlmDsaExperts)});
   return {spec, [plain](const Loader& loader, int layer) {

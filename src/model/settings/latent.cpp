@@ -102,8 +102,10 @@ IndexedLayers read_indexed_layers(const Settings& settings, const LayerSet& atte
     if (borrows[layer] && !indexed) {
       settings.reject(borrowing_key(settings), fmt::format("no layer before layer {} has an indexer to share", layer));
     }
-    if (borrows[layer]) layers.selection_columns = indexing.indexer.value().kept;
     indexed = true;
+    if (!borrows[layer]) continue;
+    layers.selection_columns = indexing.indexer.value().kept;
+    layers.spare_tensors.push_back(fmt::format(".layers.{}.self_attn.indexer.", layer));
   }
   return layers;
 }

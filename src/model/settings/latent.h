@@ -1,5 +1,8 @@
 #pragma once
 
+#include <string>
+#include <vector>
+
 #include "model/family.h"
 #include "model/layers/attention/mla.h"
 #include "model/layers/feed_forward/mixture.h"
@@ -20,6 +23,7 @@ IndexerSpec read_indexer(const Settings& settings, int hidden_size, int turned);
 struct IndexedLayers {
   Plan<Mixer> plan;
   int selection_columns = 0;  // that the residual needs for Pass::shared_selection(); 0 if no layer borrows
+  std::vector<std::string> spare_tensors;  // some checkpoints also have indexers in the layers that borrow
 };
 IndexedLayers read_indexed_layers(const Settings& settings, const LayerSet& attends, const MlaSpec& indexing);
 

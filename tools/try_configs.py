@@ -99,7 +99,7 @@ def run_batch(program: Path, model: Path, *flags: str) -> tuple[Config | None, s
     command = [str(program), "run-batch", str(model), "-i", str(source), "-o", str(target), "--skip-tokenizer-init"]
     command += ["--served-model-name", "model", "--max-model-len", "256", "--num-gpu-blocks-override", "32"]
     result = subprocess.run([*command, "--threads", "1", *flags], capture_output=True, text=True, check=False)
-    last_line = result.stderr.strip().rpartition("\n")[2].replace(f"{model}/", "")
+    last_line = result.stderr.strip().rpartition("\n")[2].split(" error ", 1)[-1].replace(f"{model}/", "")
     return (json.loads(target.read_text())["response"] if result.returncode == 0 else None), last_line
 
 

@@ -19,7 +19,7 @@ struct Routed {
 
 // Routes the second of two tokens, whose id is 1.
 Routed route_one(const Routing& routing, const std::vector<float>& logits, const std::vector<float>& bias = {},
-                 const std::vector<float>& table = {}) {
+                 const std::vector<float>& table = {}, const std::vector<float>& factors = {}) {
   const auto backend = make_cpu_backend({.threads = 1});
   const auto load = [&](const std::vector<float>& values) {
     return values.empty() ? nullptr : backend->load_values(Matrix{1, count_of(values), values}.source());
@@ -29,7 +29,7 @@ Routed route_one(const Routing& routing, const std::vector<float>& logits, const
   std::vector<int32_t> experts(routing.chosen);
   const Tensor chosen{experts.data(), DType::kInt32, 1, routing.chosen, routing.chosen};
   Matrix weights{1, routing.chosen};
-  backend->experts().route({routing, load(bias).get(), load(table).get()}, Rows::kOutputs,
+  backend->experts().route({routing, load(bias).get(), load(table).get(), load(factors).get()}, Rows::kOutputs,
                            Matrix{1, count_of(logits), logits}.tensor(), {chosen, weights.tensor()});
   return {experts, weights.values};
 }
@@ -64,6 +64,36 @@ TEST(ExpertRouting, ABiasOrATableChoosesButDoesNotWeigh) {
     EXPECT_THAT(routed.experts, ElementsAre(0, 2));
     EXPECT_THAT(routed.weights, weighs({0.5, 0.5}));
   }
+}
+
+TEST(ExpertRouting, AFactorWeighsButDoesNotChoose) {
+  const Routed routed = route_one({.chosen = 2, .normalize = true}, {1, 0, 1}, {}, {}, {2, 100, -3});
+  EXPECT_THAT(routed.experts, ElementsAre(0, 2));
+  EXPECT_THAT(routed.weights, weighs({1, -1.5}));
+}
+
+TEST(ExpertRouting, LogitsTellApartScoresThatSaturate) {
+  EXPECT_THAT(route_one({1, Scoring::kSigmoid}, {30, 40}).experts, ElementsAre(0));
+  EXPECT_THAT(route_one({.chosen = 1, .scoring = Scoring::kSigmoid, .by_logits = true}, {30, 40}).experts,
+              ElementsAre(1));
+}
+
+TEST(ExpertGrouping, WeighsOnTheWayInOrOnTheWayOut) {
+  const auto backend = make_cpu_backend({.threads = 1});
+  ExpertOps& ops = backend->experts();
+  std::vector<int32_t> experts{1, 2, 0, 1};
+  const auto grouping = ops.group({experts.data(), DType::kInt32, 2, 2, 2}, 3);
+  Matrix input{2, 1, {1, 10}};
+  Matrix weights{2, 2, {2, 3, 4, 5}};
+  Matrix grouped{4, 1};
+  Matrix output{2, 1};
+  ops.spread(*grouping, input.tensor(), weights.tensor(), grouped.tensor());
+  EXPECT_THAT(grouped.values, ElementsAre(40, 2, 50, 3));
+  ops.combine(*grouping, grouped.tensor(), std::nullopt, output.tensor(), /*accumulate=*/false);
+  EXPECT_THAT(output.values, ElementsAre(5, 90));
+  ops.spread(*grouping, input.tensor(), std::nullopt, grouped.tensor());
+  ops.combine(*grouping, grouped.tensor(), weights.tensor(), output.tensor(), /*accumulate=*/true);
+  EXPECT_THAT(output.values, ElementsAre(10, 180));
 }
 
 class GroupedProduct : public KernelTest {};

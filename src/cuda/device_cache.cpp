@@ -4,7 +4,6 @@
 #include <limits>
 #include <utility>
 
-#include "base/error.h"
 #include "base/types.h"
 #include "cache/paged_memory.h"
 
@@ -12,32 +11,27 @@ namespace estafet::cuda {
 
 DeviceCache::DeviceCache(std::span<const PartShare> parts, const PageGeometry& geometry, CommandQueue& queue,
                          HostCopier& copier)
-    : layout_(make_layout(parts, geometry)), queue_(queue), copier_(copier) {
-  if (const int64_t free = queue.device()->memory().free; layout_.bytes > free) {
-    fail(ErrorKind::kTooLarge,
-         "the KV cache takes {} MiB, and only {} MiB of the GPU's memory is free: make it smaller",
-         layout_.bytes >> 20U, free >> 20U);
-  }
-  memory_ = Allocation(queue.device(), MemoryKind::kDevice, layout_.bytes);
-}
+    : layout_(make_layout(parts, geometry)), memory_(layout_, queue, copier), queue_(queue) {}
 
 void DeviceCache::copy_to_host(std::span<const CopyRun> runs, std::byte* host) const {
   check_sources(layout_, runs);
-  copier_.to_host(runs, memory_.as<std::byte>(), host);
+  memory_.to_host(runs, host);
 }
 
 void DeviceCache::copy_from_host(std::span<const CopyRun> runs, const std::byte* host) {
   check_destinations(layout_, runs);
-  copier_.from_host(runs, host, memory_.as<std::byte>());
+  memory_.from_host(runs, host);
 }
 
 void DeviceCache::zero(std::span<const ZeroRun> runs) {
   check_destinations(layout_, runs);
-  copier_.zero(runs, memory_.as<std::byte>());
+  memory_.zero(runs);
 }
 
 void DeviceCache::copy_page(const PageCopy& copy) {
-  queue_.copy(device_runs(page_copy_runs(layout_, copy), memory_.as<std::byte>(), memory_.as<std::byte>()));
+  memory_.admit({{copy.pool, copy.from}, {copy.pool, copy.to}});
+  const std::vector<CopyRun> runs = memory_.located(page_copy_runs(layout_, copy), &CopyRun::source);
+  queue_.copy(device_runs(memory_.located(runs, &CopyRun::destination), memory_.memory(), memory_.memory()));
 }
 
 void DeviceCache::stage(std::span<const CopyRun> runs, std::byte* host) {
@@ -64,14 +58,14 @@ void DeviceCache::finish_staging(HostCopier& copier) {
   if (bytes == 0) return;
   queue_.reserve(queue_.step().staged, bytes);
   const Global<std::byte> packed = queue_.step().staged.as<std::byte>();
-  queue_.copy(device_runs(packing, memory_.as<std::byte>(), packed));
+  queue_.copy(device_runs(memory_.located(packing, &CopyRun::source), memory_.memory(), packed));
   queue_.step().on_completion.emplace_back([&copier, packed, crossings = std::move(crossings)] {
     for (const Staged& crossing : crossings) copier.to_host(crossing.runs, packed, crossing.host);
   });
 }
 
 CellGrid DeviceCache::grid(const Placement& placement) const {
-  return {.base = memory_.as<std::byte>() + placement.offset,
+  return {.base = memory_.base_of(placement),
           .page_stride = placement.page_stride,
           .row_stride = placement.row_stride,
           .head_stride = placement.head_stride,

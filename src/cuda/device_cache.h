@@ -6,8 +6,7 @@
 #include "backend/cache_checks.h"
 #include "backend/cache_memory.h"
 #include "backend/cache_parts.h"
-#include "cuda/command_queue.h"
-#include "cuda/host_copier.h"
+#include "cuda/pool_memory.h"
 
 namespace estafet::cuda {
 
@@ -19,8 +18,7 @@ class DeviceCache final : public CacheMemory {
   void copy_to_host(std::span<const CopyRun> runs, std::byte* host) const override;
   void copy_from_host(std::span<const CopyRun> runs, const std::byte* host) override;
   void zero(std::span<const ZeroRun> runs) override;
-  // The memory stays the cache's, since each pool has its own.
-  void discard(int /*pool*/, Range /*pages*/) override {}
+  void discard(int pool, Range pages) override { memory_.discard(pool, pages); }
   void copy_page(const PageCopy& copy) override;
   void stage(std::span<const CopyRun> runs, std::byte* host) override;
 
@@ -28,6 +26,8 @@ class DeviceCache final : public CacheMemory {
   void finish_staging(HostCopier& copier);
 
   const Placement& placement(int layer, std::string_view name) const { return parts_.at(layer, name); }
+  // Kernels find a page by its slot there, and not by its number.
+  PoolMemory& memory() const { return memory_; }
   // Without its tables.
   CellGrid grid(const Placement& placement) const;
 
@@ -38,9 +38,8 @@ class DeviceCache final : public CacheMemory {
   };
 
   CacheLayout layout_;
-  Allocation memory_;
+  mutable PoolMemory memory_;
   CommandQueue& queue_;
-  HostCopier& copier_;
   PartIndex parts_{layout_};
   std::vector<Staged> staged_;
 };

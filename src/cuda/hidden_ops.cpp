@@ -1,6 +1,7 @@
 #include "cuda/hidden_ops.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/error.h"
 
@@ -46,7 +47,9 @@ std::vector<DeviceRun> GpuHiddenOps::runs_from_cache(const HiddenPart& part, int
       // A run without a source writes zeros.
       DeviceRun run{.destination = row, .bytes = bytes, .count = 1, .destination_stride = bytes};
       if (rest.begin >= 0) {
-        const int64_t offset = placement.cell_offset(entry.tables[placement.pool], rest.begin, 0) - placement.offset;
+        std::array page{entry.tables[placement.pool][rest.begin / placement.rows_per_page]};
+        cache_->memory().to_slots(placement.pool, page);
+        const int64_t offset = placement.cell_offset(page, rest.begin % placement.rows_per_page, 0) - placement.offset;
         run.source = (cells + offset).as<const std::byte>();
         run.source_stride = placement.row_stride;
         run.count = std::min(rest.end, round_up(rest.begin + 1, placement.rows_per_page)) - rest.begin;

@@ -22,9 +22,16 @@ int SequenceLists::known(uint64_t sequence, int kept) const {
 }
 
 Global<const int32_t> SequenceLists::update(uint64_t sequence, std::span<const int32_t> values, int kept,
-                                            CommandQueue& queue, std::vector<DeviceRun>& patches) {
+                                            CommandQueue& queue, std::vector<DeviceRun>& patches,
+                                            const std::function<void(std::span<int32_t>)>& translate) {
   constexpr int kLeastCapacity = 64;
-  if (sequence == 0) return queue.upload(values, CommandQueue::Upload::kVarying);
+  const auto upload = [&](std::span<const int32_t> some) {
+    if (!translate) return queue.upload(some, CommandQueue::Upload::kVarying);
+    std::vector<int32_t> translated(some.begin(), some.end());
+    translate(translated);
+    return queue.upload<int32_t>(translated, CommandQueue::Upload::kVarying);
+  };
+  if (sequence == 0) return upload(values);
   List& list = lists_[sequence];
   if (count_of(values) > list.capacity) {
     const int capacity = std::max(2 * count_of(values), kLeastCapacity);
@@ -33,7 +40,7 @@ Global<const int32_t> SequenceLists::update(uint64_t sequence, std::span<const i
   step_bytes_ += list.capacity * sizeof(int32_t);
   const int first = std::min({kept, list.size, count_of(values)});
   if (const std::span<const int32_t> tail = values.subspan(first); !tail.empty()) {
-    patches.push_back({.source = queue.upload(tail, CommandQueue::Upload::kVarying).as<const std::byte>(),
+    patches.push_back({.source = upload(tail).as<const std::byte>(),
                        .destination = (list.values + first).as<std::byte>(),
                        .bytes = static_cast<int64_t>(tail.size_bytes())});
   }

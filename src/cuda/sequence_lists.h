@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <unordered_map>
 #include <vector>
@@ -19,9 +20,13 @@ class SequenceLists {
 
   // How much of its list the device has for certain, if the first `kept` values have not changed.
   int known(uint64_t sequence, int kept) const;
-  // The list is up to date once `patches` have been copied. Sequence 0 is not kept.
+  // The list is up to date once `patches` have been copied. Sequence 0 is not kept. `translate`, if there is
+  // one, changes the values on their way.
   Global<const int32_t> update(uint64_t sequence, std::span<const int32_t> values, int kept, CommandQueue& queue,
-                               std::vector<DeviceRun>& patches);
+                               std::vector<DeviceRun>& patches,
+                               const std::function<void(std::span<int32_t>)>& translate = {});
+  // The device's copies are no longer right.
+  void forget() { lists_.clear(); }
 
  private:
   struct List {

@@ -1,6 +1,7 @@
 #include "cuda/step_plan.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 
@@ -40,9 +41,34 @@ CellGrid StepPlan::cells(int layer, std::string_view name) const {
   return grid;
 }
 
-void StepPlan::upload_tables(const Batch& batch) {
+void StepPlan::admit_pages(const Batch& batch) {
   const CacheLayout& layout = cache_->layout();
   while (page_lists_.size() < layout.pools.size()) page_lists_.emplace_back(queue_.device());
+  std::vector<PoolPage> pages;
+  for (int pool = 0; pool < count_of(layout.pools); ++pool) {
+    page_lists_[pool].start_step();
+    for (const BatchEntry& entry : batch.entries) {
+      const int known = page_lists_[pool].known(entry.sequence, entry.kept_pages);
+      check_pages(layout, pool, entry, known);
+      if (layout.pools[pool].retention == Retention::kState) {
+        if (entry.position > 0) pages.push_back({pool, entry.state});
+        for (const StateSave& save : entry.saves) pages.push_back({pool, save.page});
+        continue;
+      }
+      const int end = ceil_div(entry.position + entry.count, layout.block_size);
+      for (int index = std::max(known, layout.live_pages(pool, entry.position).begin); index < end; ++index) {
+        pages.push_back({pool, entry.tables[pool][index]});
+      }
+    }
+  }
+  cache_->memory().admit(std::move(pages));
+  if (std::exchange(epoch_, cache_->memory().epoch()) == cache_->memory().epoch()) return;
+  for (SequenceLists& lists : page_lists_) lists.forget();
+}
+
+void StepPlan::upload_tables(const Batch& batch) {
+  admit_pages(batch);
+  const CacheLayout& layout = cache_->layout();
   tables_.clear();
   std::vector<DeviceRun> patches;
   std::vector<Global<const int32_t>> tables;
@@ -53,12 +79,11 @@ void StepPlan::upload_tables(const Batch& batch) {
       continue;
     }
     SequenceLists& lists = page_lists_[pool];
-    lists.start_step();
+    const auto to_slots = [&](std::span<PageId> pages) { cache_->memory().to_slots(pool, pages); };
     tables.clear();
     for (const BatchEntry& entry : batch.entries) {
-      check_pages(layout, pool, entry, lists.known(entry.sequence, entry.kept_pages));
       const auto table = std::span(entry.tables[pool]).first(ceil_div(entry.position + entry.count, layout.block_size));
-      tables.push_back(lists.update(entry.sequence, table, entry.kept_pages, queue_, patches));
+      tables.push_back(lists.update(entry.sequence, table, entry.kept_pages, queue_, patches, to_slots));
     }
     tables_.push_back(queue_.upload<Global<const int32_t>>(tables, CommandQueue::Upload::kSteady));
   }
@@ -67,16 +92,20 @@ void StepPlan::upload_tables(const Batch& batch) {
 
 // The saves are behind a pointer, so that a step with a snapshot more replays the same graph.
 void StepPlan::upload_states(const Batch& batch, int pool) {
+  const auto slot_of = [&](PageId page) {
+    cache_->memory().to_slots(pool, {&page, 1});
+    return page;
+  };
   std::vector<StateRun> states;
   states.reserve(all_runs_.size());
   for (const TokenRun& run : all_runs_) {
     const BatchEntry& entry = batch.entries[run.entry];
-    check_pages(cache_->layout(), pool, entry);
     std::vector<SavedState> saves(entry.saves.size());
-    std::ranges::transform(entry.saves, saves.begin(),
-                           [&](const StateSave& save) { return SavedState{save.tokens - run.position, save.page}; });
-    states.push_back({queue_.upload<SavedState>(saves, CommandQueue::Upload::kVarying), count_of(saves), entry.state,
-                      run.row, run.position});
+    std::ranges::transform(entry.saves, saves.begin(), [&](const StateSave& save) {
+      return SavedState{save.tokens - run.position, slot_of(save.page)};
+    });
+    states.push_back({queue_.upload<SavedState>(saves, CommandQueue::Upload::kVarying), count_of(saves),
+                      slot_of(entry.state), run.row, run.position});
   }
   states_ = queue_.upload<StateRun>(states, CommandQueue::Upload::kSteady);
 }

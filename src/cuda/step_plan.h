@@ -44,6 +44,8 @@ class StepPlan {
   bool is_float8(int layer) const { return estafet::is_float8(cache_->placement(layer, kKeyPart).part); }
 
  private:
+  // Checks the pages that are new to the device, and gives them slots.
+  void admit_pages(const Batch& batch);
   void upload_tables(const Batch& batch);
   void upload_states(const Batch& batch, int pool);
   void find_runs(const Batch& batch);
@@ -60,6 +62,7 @@ class StepPlan {
   Global<const TokenPlace> places_;
   Global<const int32_t> output_rows_;
   Global<const StateRun> states_;
+  int64_t epoch_ = 0;  // of the slots in the lists
   // By pool.
   std::vector<SequenceLists> page_lists_;
   std::vector<Global<const Global<const int32_t>>> tables_;

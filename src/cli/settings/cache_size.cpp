@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/types.h"
 #include "cache/policy.h"
+#include "cuda/page_slots.h"
 
 namespace estafet {
 namespace {
@@ -25,6 +26,12 @@ int64_t for_one_engine(int64_t bytes, const MemoryFacts& memory) {
 
 int64_t one_page_of_each(const CacheLayout& shape) { return shape.bytes_of(PageCounts(shape.pools.size(), 1)); }
 
+// On a GPU, pools that share their memory need some of it to move in.
+int64_t for_pages(int64_t bytes, const CacheSettings& settings, const MemoryFacts& memory, const CacheLayout& shape) {
+  const bool moves = settings.on_gpu && settings.pools_share && shape.pools.size() > 1;
+  return for_one_engine(moves ? cuda::shared_pool_budget(shape, bytes) : bytes, memory);
+}
+
 int64_t budget_from_share(const CacheSettings& settings, const MemoryFacts& memory, const CacheLayout& shape) {
   const auto share_of = [](int64_t bytes, double share) {
     return static_cast<int64_t>(static_cast<double>(bytes) * share);
@@ -33,7 +40,7 @@ int64_t budget_from_share(const CacheSettings& settings, const MemoryFacts& memo
   if (settings.on_gpu) {
     // Each of the two steps in flight packs the rows that it stages, in a buffer that may be a quarter too large.
     const int64_t packed = one_page_of_each(shape) * ceil_div(settings.lookahead, settings.block_size) * 5 / 2;
-    return std::max<int64_t>(for_one_engine(budget, memory) - (settings.staging ? packed : 0), 0);
+    return std::max<int64_t>(for_pages(budget, settings, memory, shape) - (settings.staging ? packed : 0), 0);
   }
   if (!settings.share_given) {
     budget = std::max(budget, share_of(memory.available_bytes - memory.weight_bytes, kFallbackShare));
@@ -59,7 +66,7 @@ PageGeometry geometry_within(int64_t budget, const CacheLayout& shape, int64_t m
 PageGeometry cache_geometry(const CacheSettings& settings, const MemoryFacts& memory, const CacheLayout& shape) {
   const int64_t share = budget_from_share(settings, memory, shape);
   const auto most_pages = [&](int64_t budget) {
-    return settings.on_gpu ? budget / one_page_of_each(shape) : kMaxPoolTokens;
+    return settings.pools_share ? kMaxPoolTokens : budget / one_page_of_each(shape);
   };
   if (settings.pages) {
     check_pool_pages(*settings.pages, settings.block_size, settings.source);
@@ -70,7 +77,7 @@ PageGeometry cache_geometry(const CacheSettings& settings, const MemoryFacts& me
   }
   if (settings.bytes) {
     check_pool_pages(*settings.bytes / one_page_of_each(shape), settings.block_size, settings.source);
-    const int64_t budget = for_one_engine(*settings.bytes, memory);
+    const int64_t budget = for_pages(*settings.bytes, settings, memory, shape);
     return geometry_within(budget, shape, most_pages(budget));
   }
   const int64_t per_context = std::max(ceil_div(settings.max_model_len, settings.block_size),

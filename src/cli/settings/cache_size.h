@@ -15,8 +15,9 @@ struct CacheSettings {
   std::optional<int64_t> bytes;
   double share = 0.5;  // of the available memory, for weights, cache and staging pool
   bool share_given = false;
-  std::string source;   // the setting in force, for messages
-  bool on_gpu = false;  // each pool then has memory of its own, and the staging pool is not in the same memory
+  std::string source;       // the setting in force, for messages
+  bool on_gpu = false;      // the staging pool is then not in the same memory
+  bool pools_share = true;  // or else each pool has memory of its own, for equally many pages
 
   bool staging = false;
   std::optional<int64_t> staging_bytes;  // without it, the staging pool is as large as the cache

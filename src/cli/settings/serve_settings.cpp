@@ -158,6 +158,7 @@ ServeSettings read_serve_settings(const Flags& flags) {
   settings.api.data_parallel_size = topology.replicas;
   settings.api.tensor_parallel_size = topology.tensor;
   settings.api.pipeline_parallel_size = settings.engine.pipeline_stages = topology.stages;
+  settings.cache.pools_share = !settings.gpu || keeps_pages_whole(settings.engine.geometry.order);
   settings.cache.lookahead = settings.engine.scheduler().lookahead();
   const Json speculation = flags.json("speculative-config");
   settings.speculation = speculation.empty() ? default_speculation(settings.gpu.has_value())

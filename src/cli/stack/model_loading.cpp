@@ -39,7 +39,7 @@ void report_cache_size(const CacheSize& size, const CacheSettings& settings, con
   const int64_t staging_bytes = make_layout(memory.parts, size.staging).budget;
   std::string pools;
   for (const PoolLayout& pool : cache.pools) {
-    pools += (pools.empty() ? "" : settings.on_gpu ? " and " : " or ") + describe_pool(pool, cache.block_size);
+    pools += (pools.empty() ? "" : settings.pools_share ? " or " : " and ") + describe_pool(pool, cache.block_size);
   }
   log_info("KV cache: {} ({}), set by {}; requests may have {} tokens", pools, format_bytes(cache.budget),
            settings.source, size.max_model_len);

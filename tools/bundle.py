@@ -11,13 +11,13 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 ENVIRONMENT = ROOT / ".env"
 
-# UCX and UCC load these by name, from beside their own libraries. The rest of theirs need CUDA.
+# UCX and UCC load these by name, from beside their own libraries. The one for CUDA needs only NVIDIA's driver.
 MODULES = [
-    *(f"ucx/libuct_{name}.so.0" for name in ("cma", "ib", "ib_efa", "ib_mlx5", "rdmacm")),
+    *(f"ucx/libuct_{name}.so.0" for name in ("cma", "cuda", "ib", "ib_efa", "ib_mlx5", "rdmacm")),
     *(f"ucc/libucc_{name}.so" for name in ("cl_basic", "cl_hier", "ec_cpu", "mc_cpu", "tl_self", "tl_ucp")),
 ]
-# These must match the kernel's RDMA drivers. Where the system lacks them, UCX skips the modules that need them.
-LEFT_TO_THE_SYSTEM = re.compile(r"lib(ibverbs|rdmacm|mlx5|efa)\.so")
+# These must match the kernel's drivers. Where the system lacks them, UCX skips the modules that need them.
+LEFT_TO_THE_SYSTEM = re.compile(r"lib(ibverbs|rdmacm|mlx5|efa|cuda|nvidia-ml)\.so")
 # Packages whose code is compiled into the program.
 HEADER_PACKAGES = {"libboost-headers", "nlohmann_json", "cutlass"}
 # Libraries look for settings under the folder that they were installed in. On another machine, anyone might own that.

@@ -8,6 +8,8 @@
 
 namespace estafet {
 
+class ParcelBuffers;
+
 // A backend's cache memory. Code outside the backend reaches its bytes only through these copies.
 class CacheMemory {
  public:
@@ -21,6 +23,9 @@ class CacheMemory {
   virtual void zero(std::span<const ZeroRun> runs) = 0;
   // Gives the memory of some pages back until they are next written. Their content is lost.
   virtual void discard(int pool, Range pages) = 0;
+
+  // Null on a device whose memory is the host's. The first call makes them.
+  virtual ParcelBuffers* parcel_buffers() { return nullptr; }
 
   // These take effect in order with the backend's operations, and its thread calls them.
   // Before the plan() of the step that needs the copy.

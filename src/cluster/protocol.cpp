@@ -16,7 +16,7 @@ ESTAFET_FIELDS(FetchEnded, fetch, statistics, failure, lost_link, mixed_arithmet
 
 ESTAFET_FIELDS(PartShare, part, heads)
 ESTAFET_FIELDS(PageGeometry, block_size, pages, order, budget)
-ESTAFET_FIELDS(UcxTransportOptions, host, port, allowed_peers, secret, link_timeout)
+ESTAFET_FIELDS(UcxTransportOptions, host, port, allowed_peers, secret, link_timeout, device_memory)
 ESTAFET_FIELDS(CellSelection, tables, slices)
 
 ESTAFET_FIELDS(control::Join, terms, rank, address)

@@ -18,6 +18,9 @@ class DeviceCollectives final : public CollectiveOps {
                     const CudaOptions& options)
       : queue_(queue), plan_(plan), heads_(heads), sampler_(sampler), options_(options) {}
 
+  // NCCL waits for the graphs that use a communicator before it lets go of that.
+  ~DeviceCollectives() override { queue_.forget_group_graphs(); }
+
   void connect(Collective& group, const Pipe* pipe) override;
 
   void all_gather(Collective& group, std::span<const Tensor> shares) override;

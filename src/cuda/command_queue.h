@@ -76,6 +76,7 @@ class CommandQueue {
 
   // Whether the launches up to the next flush are worth a graph.
   void expect_repeats(bool expected) { repeats_ = expected; }
+  void forget_group_graphs() { group_graphs_ = {}; }
   void flush();
   std::shared_ptr<Marker> mark();
   // Waits for the work that it has started, so that memory can be released.

@@ -16,6 +16,7 @@ struct CudaOptions {
   bool graphs = true;
   bool library_products = true;  // CUTLASS's, on the GPUs that have them
   bool nccl = true;
+  bool direct_kv = true;  // from GPU to GPU
   bool float8_cache = false;
 };
 

@@ -11,7 +11,7 @@ namespace estafet::cuda {
 
 DeviceCache::DeviceCache(std::span<const PartShare> parts, const PageGeometry& geometry, CommandQueue& queue,
                          HostCopier& copier)
-    : layout_(make_layout(parts, geometry)), memory_(layout_, queue, copier), queue_(queue) {}
+    : layout_(make_layout(parts, geometry)), memory_(layout_, queue, copier), queue_(queue), copier_(copier) {}
 
 void DeviceCache::copy_to_host(std::span<const CopyRun> runs, std::byte* host) const {
   check_sources(layout_, runs);
@@ -26,6 +26,11 @@ void DeviceCache::copy_from_host(std::span<const CopyRun> runs, const std::byte*
 void DeviceCache::zero(std::span<const ZeroRun> runs) {
   check_destinations(layout_, runs);
   memory_.zero(runs);
+}
+
+ParcelBuffers* DeviceCache::parcel_buffers() {
+  if (!parcels_) parcels_.emplace(queue_.device(), layout_, memory_, copier_);
+  return &*parcels_;
 }
 
 void DeviceCache::copy_page(const PageCopy& copy) {

@@ -6,6 +6,7 @@
 #include "backend/cache_checks.h"
 #include "backend/cache_memory.h"
 #include "backend/cache_parts.h"
+#include "cuda/device_parcels.h"
 #include "cuda/pool_memory.h"
 
 namespace estafet::cuda {
@@ -19,6 +20,7 @@ class DeviceCache final : public CacheMemory {
   void copy_from_host(std::span<const CopyRun> runs, const std::byte* host) override;
   void zero(std::span<const ZeroRun> runs) override;
   void discard(int pool, Range pages) override { memory_.discard(pool, pages); }
+  ParcelBuffers* parcel_buffers() override;
   void copy_page(const PageCopy& copy) override;
   void stage(std::span<const CopyRun> runs, std::byte* host) override;
 
@@ -40,6 +42,8 @@ class DeviceCache final : public CacheMemory {
   CacheLayout layout_;
   mutable PoolMemory memory_;
   CommandQueue& queue_;
+  HostCopier& copier_;
+  std::optional<DeviceParcels> parcels_;
   PartIndex parts_{layout_};
   std::vector<Staged> staged_;
 };

@@ -95,18 +95,11 @@ void HostCopier::from_host(std::span<const CopyRun> runs, const std::byte* host,
   finish();
 }
 
-void HostCopier::zero(std::span<const ZeroRun> runs, Global<std::byte> memory) {
+void HostCopier::within_device(std::span<const DeviceRun> runs) {
   const std::scoped_lock lock(mutex_);
   for (size_t first = 0; first < runs.size(); first += kMostRuns) {
-    std::vector<DeviceRun> lot;
-    for (const ZeroRun& run : runs.subspan(first, std::min(kMostRuns, runs.size() - first))) {
-      lot.push_back({.destination = memory + run.offset,
-                     .bytes = run.bytes,
-                     .count = run.count,
-                     .destination_stride = run.stride});
-    }
     Buffer& buffer = next_buffer();
-    launch_runs(buffer, lot);
+    launch_runs(buffer, runs.subspan(first, std::min(kMostRuns, runs.size() - first)));
     buffer.done = stream_->mark();
   }
   finish();

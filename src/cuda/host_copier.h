@@ -22,7 +22,7 @@ class HostCopier {
 
   void to_host(std::span<const CopyRun> runs, Global<std::byte> source, std::byte* host);
   void from_host(std::span<const CopyRun> runs, const std::byte* host, Global<std::byte> destination);
-  void zero(std::span<const ZeroRun> runs, Global<std::byte> memory);
+  void within_device(std::span<const DeviceRun> runs);
 
   static constexpr int64_t kBufferBytes = int64_t{4} << 20U;
   static constexpr size_t kMostRuns = 4096;

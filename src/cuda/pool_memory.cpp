@@ -1,8 +1,9 @@
 #include "cuda/pool_memory.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
-#include <cstring>
+#include <utility>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -93,14 +94,25 @@ void PoolMemory::zero(std::span<const ZeroRun> runs) {
   std::ranges::transform(runs, copies.begin(), [](const ZeroRun& run) {
     return CopyRun{0, run.offset, run.bytes, run.count, 0, run.stride};
   });
-  const auto as_zeros = [](const CopyRun& run) {
-    return ZeroRun{run.destination, run.bytes, run.count, run.destination_stride};
+  const auto clear = [](const CopyRun& run, std::byte* page) {
+    zero_runs(std::array{ZeroRun{run.destination, run.bytes, run.count, run.destination_stride}}, page);
   };
-  copies = locate(copies, &CopyRun::destination,
-                  [&](const CopyRun& run, std::byte* page) { zero_runs(std::array{as_zeros(run)}, page); });
-  std::vector<ZeroRun> zeros(copies.size());
-  std::ranges::transform(copies, zeros.begin(), as_zeros);
-  copier_.zero(zeros, memory());
+  copies = locate(copies, &CopyRun::destination, clear);
+  std::vector<DeviceRun> zeros = device_runs(copies, memory(), memory());
+  for (DeviceRun& run : zeros) run.source = {};
+  copier_.within_device(zeros);
+}
+
+void PoolMemory::to_device(std::span<const CopyRun> runs, Global<std::byte> other) {
+  const std::scoped_lock lock(copying_);
+  const auto read = [&](const CopyRun& run, std::byte* page) { copier_.from_host({&run, 1}, page, other); };
+  copier_.within_device(device_runs(locate(runs, &CopyRun::source, read), memory(), other));
+}
+
+void PoolMemory::from_device(std::span<const CopyRun> runs, Global<std::byte> other) {
+  const std::scoped_lock lock(copying_);
+  const auto write = [&](const CopyRun& run, std::byte* page) { copier_.to_host({&run, 1}, other, page); };
+  copier_.within_device(device_runs(locate(runs, &CopyRun::destination, write), other, memory()));
 }
 
 void PoolMemory::discard(int pool, Range pages) {

@@ -37,6 +37,9 @@ class PoolMemory {
   void to_host(std::span<const CopyRun> runs, std::byte* host);
   void from_host(std::span<const CopyRun> runs, const std::byte* host);
   void zero(std::span<const ZeroRun> runs);
+  // The same copies, with other memory of the device in place of the host's.
+  void to_device(std::span<const CopyRun> runs, Global<std::byte> other);
+  void from_device(std::span<const CopyRun> runs, Global<std::byte> other);
   void discard(int pool, Range pages);
 
   // The rest is for the thread of the steps.

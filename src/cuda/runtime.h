@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 
+#include "base/device_bytes.h"
 #include "cuda/kernels/arguments.h"
 
 // All that the back end asks of a GPU's runtime. NVIDIA's implements it, and so does the emulator of the tests.
@@ -96,6 +97,7 @@ class Device {
   // No work that uses the memory may be pending.
   virtual void release(MemoryKind kind, void* memory) noexcept = 0;
   virtual std::unique_ptr<Stream> make_stream() = 0;
+  virtual DeviceBytes for_network(std::byte* memory, size_t bytes) { return {memory, bytes}; }
   // Throws if NCCL cannot be loaded, or lacks the function.
   virtual void* nccl_function(const char* name) = 0;
 };

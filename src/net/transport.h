@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/device_bytes.h"
 #include "base/endpoint.h"
 #include "base/types.h"
 
@@ -33,6 +34,8 @@ class Transport {
   // Ids of links that peers start have this bit set. The caller of connect() picks ids without it.
   static constexpr LinkId kIncomingLink = LinkId{1} << 63U;
 
+  using Done = std::function<void()>;
+
   static bool is_incoming(LinkId link) { return (link & kIncomingLink) != 0; }
 
   virtual ~Transport() = default;
@@ -51,6 +54,15 @@ class Transport {
                     const std::function<void(std::byte*)>& fill = {}) = 0;
   // Whether the link has few enough payloads under way to take another. poll() returns when that may have changed.
   virtual bool has_room(LinkId link) const = 0;
+
+  // A GPU's memory moves apart from the messages, with no checksum, from the send to the receive of the same tag. When
+  // it has moved, poll() calls `done`. If the link ends first, `done` is dropped.
+  virtual bool offers_device_memory() const { return false; }
+  // Copies between two ends within this process, and waits. Throws the reason if it cannot.
+  virtual void try_device_memory(DeviceBytes /*source*/, DeviceBytes /*destination*/) {}
+  virtual bool moves_device_memory(LinkId /*link*/) const { return false; }
+  virtual void send_from_device(LinkId /*link*/, uint64_t /*tag*/, DeviceBytes /*bytes*/, const Done& /*done*/) {}
+  virtual void receive_on_device(LinkId /*link*/, uint64_t /*tag*/, DeviceBytes /*bytes*/, const Done& /*done*/) {}
 
   // Makes progress, and sleeps until something happens, wake() is called or `timeout` has passed.
   virtual void poll(TransportListener& listener, Duration timeout) = 0;

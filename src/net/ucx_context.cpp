@@ -57,6 +57,7 @@ ucs_log_func_rc_t log_for_ucx(const char* /*file*/, unsigned /*line*/, const cha
 constexpr size_t kFrameOverhead = 512;
 // System V segments do not count against a container's small /dev/shm.
 constexpr const char* kUsualTransports = "^posix,cma,self,cuda";
+constexpr const char* kTransportsWithCuda = "^posix,cma,self";
 
 // `own`, and the settings that keep UCX to one interface, less those that the user has set.
 std::vector<UcxSetting> with_interface_settings(std::vector<UcxSetting> own, const Interface& interface) {
@@ -126,9 +127,11 @@ bool may_have_rdma(const Interface& interface) {
   return !rdma_ports(interface.name).empty() || user_has_set("NET_DEVICES");
 }
 
-UcxContext::UcxContext(const Interface& interface) {
+UcxContext::UcxContext(const Interface& interface, bool device_memory) {
   prepare_ucx(interface);
-  const std::string transports = transports_without_tcp(std::getenv("UCX_TLS"));
+  const char* chosen = std::getenv("UCX_TLS");
+  const bool leaves_it_open = chosen == nullptr || *chosen == '\0' || std::string_view(chosen) == "all";
+  const std::string transports = transports_without_tcp(leaves_it_open && device_memory ? kTransportsWithCuda : chosen);
   if (transports.empty()) return;
   ucp_config_t* config = nullptr;
   require_started(ucp_config_read(nullptr, nullptr, &config));
@@ -137,11 +140,19 @@ UcxContext::UcxContext(const Interface& interface) {
     require_started(ucp_config_modify(config, name.c_str(), value.c_str()));
   }
   require_started(ucp_config_modify(config, "TLS", transports.c_str()));
-  const ucp_params_t params{.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP};
+  const ucp_params_t params{
+      .field_mask = UCP_PARAM_FIELD_FEATURES,
+      .features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP | (device_memory ? uint64_t{UCP_FEATURE_TAG} : 0)};
   const BlockedSignals blocked;
   if (const ucs_status_t status = ucp_init(&params, config, &context_); status != UCS_ERR_NO_DEVICE) {
     require_started(status);
   }
+}
+
+bool UcxContext::knows_cuda() const {
+  ucp_context_attr_t attributes{.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES};
+  return ucp_context_query(context_, &attributes) == UCS_OK &&
+         (attributes.memory_types & UCS_BIT(UCS_MEMORY_TYPE_CUDA)) != 0;
 }
 
 UcxContext::~UcxContext() {

@@ -27,13 +27,14 @@ bool may_have_rdma(const Interface& interface);
 // UCX without its TCP, set up for one interface. Each other setting gives way to the user's UCX_* variable.
 class UcxContext {
  public:
-  explicit UcxContext(const Interface& interface);
+  explicit UcxContext(const Interface& interface, bool device_memory = false);
   ~UcxContext();
   UcxContext(const UcxContext&) = delete;
   UcxContext& operator=(const UcxContext&) = delete;
 
   // Null if UCX has no transport to offer.
   ucp_context* get() const { return context_; }
+  bool knows_cuda() const;
 
  private:
   ucp_context* context_ = nullptr;

@@ -55,8 +55,9 @@ class UcxTransport final : public Transport {
                  options.allowed_peers.empty() ? AllowList(home.neighbours) : AllowList::parse(options.allowed_peers),
                  {.secret = options.secret},
                  options.link_timeout,
-                 UcxContext(home.interface),
-                 BufferPool(kNetworkFrameBytes)} {
+                 UcxContext(home.interface, options.device_memory),
+                 BufferPool(kNetworkFrameBytes)},
+        device_memory_(options.device_memory) {
     Credentials& offered = commons_.credentials;
     if (UcxChannel::can_connect(commons_.ucx, /*with_shared_memory=*/true)) {
       offered.shared_memory_domain = shared_memory_domain();
@@ -100,6 +101,28 @@ class UcxTransport final : public Transport {
   bool has_room(LinkId link) const override {
     const auto found = links_.find(link);
     return found != links_.end() && found->second.has_room();
+  }
+
+  bool offers_device_memory() const override { return device_memory_; }
+
+  void try_device_memory(DeviceBytes source, DeviceBytes destination) override {
+    if (commons_.ucx.get() == nullptr || (source.is_cuda && !commons_.ucx.knows_cuda())) {
+      fail(ErrorKind::kUnavailable, "UCX has no transport for it; see UCX_TLS");
+    }
+    UcxChannel::try_device_memory(commons_.ucx, source, destination, commons_.timeout);
+  }
+
+  bool moves_device_memory(LinkId link) const override {
+    const auto found = links_.find(link);
+    return found != links_.end() && found->second.moves_device_memory();
+  }
+
+  void send_from_device(LinkId link, uint64_t tag, DeviceBytes bytes, const Done& done) override {
+    if (moves_device_memory(link)) links_.at(link).move_device_memory({UcxChannel::Way::kOut, tag, bytes, done});
+  }
+
+  void receive_on_device(LinkId link, uint64_t tag, DeviceBytes bytes, const Done& done) override {
+    if (moves_device_memory(link)) links_.at(link).move_device_memory({UcxChannel::Way::kIn, tag, bytes, done});
   }
 
   void poll(TransportListener& listener, Duration timeout) override {
@@ -206,6 +229,7 @@ class UcxTransport final : public Transport {
   SideListener listener_;
   Endpoint endpoint_;
   LinkCommons commons_;
+  bool device_memory_;
   Wakeup wakeup_;
   std::map<LinkId, Link> links_;
   LinkId next_incoming_ = kIncomingLink;

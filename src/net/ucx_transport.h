@@ -21,6 +21,7 @@ struct UcxTransportOptions {
   // How long a peer may take to identify itself, and a closed link to deliver what was sent. UCX gets a few times this
   // to connect.
   Duration link_timeout = std::chrono::seconds(5);
+  bool device_memory = false;  // whether UCX may move a GPU's memory
 };
 
 // Binds the side channel, which carries KV itself unless UCX has shared memory or RDMA to the peer.

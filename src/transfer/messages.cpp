@@ -14,22 +14,12 @@ ESTAFET_FIELDS(Ticket, holder, engine_id, incarnation, lease, tokens)
 ESTAFET_FIELDS(wire::Hello, engine_id, incarnation, identity, arithmetic, parts, lease_milliseconds, refers, workers)
 ESTAFET_FIELDS(wire::Open, fetch, lease, wait_milliseconds, tokens, hashes)
 ESTAFET_FIELDS(wire::Ready, fetch, matching_tokens, grant)
-ESTAFET_FIELDS(wire::Read, fetch, grant, key, tokens, heads)
+ESTAFET_FIELDS(wire::Read, fetch, grant, key, tokens, heads, to_device)
+ESTAFET_FIELDS(wire::DevicePayload, tag, bytes, checksum)
 ESTAFET_FIELDS(wire::Refuse, fetch, try_again, reason)
 ESTAFET_FIELDS(wire::Release, lease, may_precede_offer)
 ESTAFET_FIELDS(wire::Referral, fetch, rank)
-
-// The mark is a last byte that only a marked parcel has. So a release that knows no mark reads all other parcels, and
-// refuses these.
-void fields(Encoder& encoder, wire::Parcel& parcel) {
-  encoder(parcel.fetch, parcel.slices);
-  if (parcel.mixed_arithmetic) encoder(parcel.mixed_arithmetic);
-}
-
-void fields(Decoder& decoder, wire::Parcel& parcel) {
-  decoder(parcel.fetch, parcel.slices);
-  if (!decoder.at_end()) decoder(parcel.mixed_arithmetic);
-}
+ESTAFET_FIELDS(wire::Parcel, fetch, slices, mixed_arithmetic, on_device)
 
 }  // namespace estafet::codec
 

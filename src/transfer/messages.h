@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -60,6 +61,14 @@ struct Read {
   std::string key;  // see grant_key()
   Range tokens;
   std::vector<PartHeads> heads;
+  bool to_device = false;  // the reader can take a DevicePayload
+};
+
+// A payload that goes from GPU to GPU, apart from its message.
+struct DevicePayload {
+  uint64_t tag = 0;
+  int64_t bytes = 0;
+  uint64_t checksum = 0;
 };
 
 // The payload is the parcel of these slices of the Read's heads.
@@ -67,6 +76,7 @@ struct Parcel {
   FetchId fetch = 0;
   std::vector<Slice> slices;
   bool mixed_arithmetic = false;  // the holder has used KV of other arithmetic than its Hello names
+  std::optional<DevicePayload> on_device;
 };
 
 struct Refuse {

@@ -25,6 +25,8 @@ namespace {
 
 using cuda::MemoryKind;
 
+bool has_appeared(const std::string& file) { return !file.empty() && access(file.c_str(), F_OK) == 0; }
+
 // As on a GPU, a fault ends all of the device's work for good.
 struct Health {
   Fault fault;
@@ -162,8 +164,7 @@ class EmulatedStream final : public cuda::Stream, public WorkSink {
   }
 
   static Fault run(const cuda::Launch& launch) {
-    const std::string& trigger = settings().fault_file;
-    if (!trigger.empty() && access(trigger.c_str(), F_OK) == 0) return "an uncorrectable memory error";
+    if (has_appeared(settings().fault_file)) return "an uncorrectable memory error";
     return execute(launch, machine().memory);
   }
 
@@ -212,6 +213,16 @@ class EmulatedDevice final : public cuda::Device {
   }
 
   std::unique_ptr<cuda::Stream> make_stream() override { return std::make_unique<EmulatedStream>(health_); }
+
+  // UCX then runs as it would, but on the host's memory.
+  DeviceBytes for_network(std::byte* memory, size_t bytes) override {
+    const std::scoped_lock lock(machine().mutex);
+    std::byte* found = machine().memory.find(memory, bytes);
+    ESTAFET_CHECK(found != nullptr);
+    if (has_appeared(settings().damage_file)) found[bytes - 1] ^= std::byte{1};
+    return {found, bytes, /*is_cuda=*/false};
+  }
+
   void* nccl_function(const char* name) override { return emulator::nccl_function(name); }
 
  private:

@@ -36,6 +36,7 @@ Settings read_settings() {
   read_choice("ORDER", {"forward", "backward", "shuffled"}, read.order);
   read_choice("PLANTED", {"none", "barrier", "wait", "library", "nccl"}, read.planted);
   if (const char* path = variable("FAULT_FILE")) read.fault_file = path;
+  if (const char* path = variable("DAMAGE_FILE")) read.damage_file = path;
   return read;
 }
 

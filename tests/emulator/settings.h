@@ -26,6 +26,7 @@ struct Settings {
   Order order = Order::kForward;     // forward, backward or shuffled
   Planted planted = Planted::kNone;  // none, barrier, wait, library or nccl
   std::string fault_file;            // once it exists, the next kernel faults
+  std::string damage_file;           // once it exists, what the network reads of a GPU has a wrong bit
 };
 
 Settings& settings();

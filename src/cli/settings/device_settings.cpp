@@ -19,7 +19,9 @@ bool uses_gpu(const Flags& flags) { return flags.text("device") == "cuda"; }
 
 CudaOptions default_cuda_options() {
   const auto allowed = [](const char* name) { return !environment_text(name) || environment_switch(name); };
-  return {.library_products = allowed("ESTAFET_CUTLASS"), .nccl = allowed("ESTAFET_NCCL")};
+  return {.library_products = allowed("ESTAFET_CUTLASS"),
+          .nccl = allowed("ESTAFET_NCCL"),
+          .direct_kv = allowed("ESTAFET_GPU_DIRECT")};
 }
 
 std::optional<CudaOptions> read_gpu_options(const Flags& flags, std::vector<std::string>& notices) {

@@ -35,6 +35,10 @@ int ranks_sharing_memory(const ServeSettings& settings) {
   return ceil_div(settings.parallel.local_ranks.size(), settings.gpu ? std::max(cuda_device_count(), 1) : 1);
 }
 
+bool moves_kv_directly(const ServeSettings& settings) {
+  return settings.gpu && settings.gpu->direct_kv && !settings.cache.staging;
+}
+
 std::unique_ptr<Backend> make_backend(const ServeSettings& settings) {
   if (!settings.gpu) return make_cpu_backend(settings.backend);
   CudaOptions options = *settings.gpu;

@@ -19,6 +19,9 @@ void check_devices(const Flags& flags, const ServeSettings& settings);
 // The most of this host's ranks that keep their weights in one memory. They take its GPUs in turn.
 int ranks_sharing_memory(const ServeSettings& settings);
 
+// Whether KV should go from GPU to GPU where it can.
+bool moves_kv_directly(const ServeSettings& settings);
+
 // For the served model, a worker's share of it, or a draft model.
 std::unique_ptr<Backend> make_backend(const ServeSettings& settings);
 

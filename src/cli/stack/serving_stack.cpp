@@ -56,7 +56,9 @@ std::unique_ptr<Transport> open_side_channel(const Flags& flags, ServeSettings& 
   if (!settings.transfer->host_named && (flags.given("data-parallel-address") || flags.given("master-addr"))) {
     settings.transfer->transport.host = net::address_towards(settings.parallel.head.host).to_string();
   }
-  return make_ucx_transport(settings.transfer->transport);
+  UcxTransportOptions options = settings.transfer->transport;
+  options.device_memory = !settings.parallel.has_workers() && moves_kv_directly(settings);
+  return make_ucx_transport(options);
 }
 
 // A pipeline's first stage never sees the samples that placeholders stand for.

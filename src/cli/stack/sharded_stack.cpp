@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/log.h"
+#include "cli/stack/device.h"
 #include "cli/stack/local_ranks.h"
 #include "cli/stack/model_loading.h"
 #include "cluster/sharded_engine.h"
@@ -53,6 +54,7 @@ std::vector<control::Start> starts_of(const ServeSettings& settings) {
   for (int rank = 0; rank < count_of(starts) && settings.transfer; ++rank) {
     UcxTransportOptions& transport = starts[rank].transport.emplace(settings.transfer->transport);
     transport.port = 0;
+    transport.device_memory = moves_kv_directly(settings);
     if (rank < local.begin || rank >= local.end) transport.host.clear();
     starts[rank].idle_link_duration = settings.transfer->options.idle_link_duration;
   }

@@ -9,6 +9,8 @@ namespace {
 
 // A round ends after so many, so that orders and peers are heard during a long transfer.
 constexpr int kParcelsPerRound = 8;
+// A closed link gives its buffers back unheard.
+constexpr Duration kBufferRetry = std::chrono::milliseconds(50);
 
 }  // namespace
 
@@ -26,9 +28,11 @@ void Courier::obey(CourierOrder order, Time now) {
 
 Duration Courier::work(Time now) {
   receiver_.close_idle_links(now - idle_link_duration_);
+  const bool awaits_buffers = device_path_.work();
   int parcels = 0;
   while (parcels < kParcelsPerRound && sender_.send_parcel(now)) ++parcels;
   if (parcels == kParcelsPerRound) return {};
+  if (awaits_buffers) return kBufferRetry;
   return receiver_.has_links() ? idle_link_duration_ : std::chrono::hours(1);
 }
 

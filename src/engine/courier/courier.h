@@ -16,8 +16,9 @@ namespace estafet {
 class Courier {
  public:
   Courier(Shard& shard, int rank, Transport& transport, Duration idle_link_duration)
-      : sender_(shard, transport, reports_),
-        receiver_(shard, rank, transport, reports_),
+      : device_path_(shard.cache(), transport),
+        sender_(shard, transport, device_path_, reports_),
+        receiver_(shard, rank, transport, device_path_, reports_),
         idle_link_duration_(idle_link_duration) {}
   Courier(const Courier&) = delete;
   Courier& operator=(const Courier&) = delete;
@@ -34,6 +35,7 @@ class Courier {
 
  private:
   std::vector<CourierReport> reports_;
+  DevicePath device_path_;
   ParcelSender sender_;
   ParcelReceiver receiver_;
   Duration idle_link_duration_;

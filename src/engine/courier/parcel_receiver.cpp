@@ -19,7 +19,8 @@ void ParcelReceiver::obey(FetchOrder order, Time now) {
       continue;
     }
     stream.link = order.shared_link != 0 ? order.shared_link : link_to(route.source, now);
-    send_read(stream.link, {order.fetch, order.grant, order.key, order.tokens, std::move(route.heads)});
+    send_read(stream.link,
+              {order.fetch, order.grant, order.key, order.tokens, std::move(route.heads), device_path_.is_open()});
   }
   finish_if_complete(entry);
 }
@@ -44,24 +45,52 @@ void ParcelReceiver::on_link_down(LinkId link, const std::string& reason) {
 }
 
 void ParcelReceiver::on_parcel(LinkId link, const wire::Parcel& parcel, std::span<const std::byte> payload, Time now) {
+  const auto drop_payload = [&] {
+    if (parcel.on_device) device_path_.receive(link, *parcel.on_device, [](std::optional<int> /*buffer*/) {});
+  };
   const auto entry = fetches_.find(parcel.fetch);
-  if (entry == fetches_.end()) return;
+  if (entry == fetches_.end() || !uses(entry->second, link)) {
+    drop_payload();
+    return;
+  }
   Fetch& fetch = entry->second;
   const auto stream = std::ranges::find(fetch.streams, link, &Stream::link);
-  if (stream == fetch.streams.end()) return;
   if (!stream->progress->advance(parcel.slices) ||
-      std::cmp_not_equal(parcel_bytes(stream->layout, parcel.slices), payload.size())) {
+      parcel_bytes(stream->layout, parcel.slices) !=
+          (parcel.on_device ? parcel.on_device->bytes : std::ssize(payload))) {
+    drop_payload();
     give_up(entry, "the holder sent rows that were not asked for");
     return;
   }
   const std::vector<CopyRun> runs = plan_unpacking({&stream->layout, fetch.tables}, parcel.slices);
-  shard_.cache().copy_from_host(runs, payload.data());
+  if (const std::optional<wire::DevicePayload>& announced = parcel.on_device) {
+    const auto arrival = [this, id = parcel.fetch, link, announced = *announced, runs](std::optional<int> buffer) {
+      on_device_payload(id, link, announced, runs, buffer);
+    };
+    if (!device_path_.receive(link, *announced, arrival)) {
+      give_up(entry, "the holder sent a parcel by a way that was not offered");
+      return;
+    }
+    ++stream->awaited_payloads;
+  } else {
+    shard_.cache().copy_from_host(runs, payload.data());
+  }
   fetch.mixed_arithmetic |= parcel.mixed_arithmetic;
   stream->progress->record(runs, now);
-  if (!stream->progress->complete()) return;
-  fetch.statistics.add(stream->progress->statistics());
-  fetch.streams.erase(stream);
-  finish_if_complete(entry);
+  finish_if_complete(entry, stream);
+}
+
+void ParcelReceiver::on_device_payload(wire::FetchId id, LinkId link, const wire::DevicePayload& payload,
+                                       std::span<const CopyRun> runs, std::optional<int> buffer) {
+  const auto entry = fetches_.find(id);
+  if (entry == fetches_.end()) return;
+  const auto stream = std::ranges::find(entry->second.streams, link, &Stream::link);
+  --stream->awaited_payloads;
+  if (!buffer || !device_path_.unpack(runs, *buffer, payload)) {
+    give_up(entry, "a parcel failed its checksum on the GPU", /*lost_link=*/true);
+    return;
+  }
+  finish_if_complete(entry, stream);
 }
 
 void ParcelReceiver::on_refusal(LinkId link, const wire::Refuse& refusal) {
@@ -102,6 +131,13 @@ bool ParcelReceiver::uses(const Fetch& fetch, LinkId link) {
   return std::ranges::find(fetch.streams, link, &Stream::link) != fetch.streams.end();
 }
 
+void ParcelReceiver::finish_if_complete(Fetches::iterator entry, std::list<Stream>::iterator stream) {
+  if (!stream->progress->complete() || stream->awaited_payloads > 0) return;
+  entry->second.statistics.add(stream->progress->statistics());
+  entry->second.streams.erase(stream);
+  finish_if_complete(entry);
+}
+
 void ParcelReceiver::finish_if_complete(Fetches::iterator entry) {
   const Fetch& fetch = entry->second;
   if (!fetch.streams.empty()) return;
@@ -113,6 +149,7 @@ void ParcelReceiver::finish_if_complete(Fetches::iterator entry) {
 }
 
 void ParcelReceiver::give_up(Fetches::iterator entry, const std::string& reason, bool lost_link) {
+  if (std::ranges::any_of(entry->second.streams, &Stream::awaited_payloads)) device_path_.on_abandoned();
   // A peer chooses the reason, and an empty one would read as success.
   const std::string failure = reason.empty() ? "the holder gave no reason" : reason;
   reports_.emplace_back(FetchEnded{.fetch = entry->first, .failure = failure, .lost_link = lost_link});

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/courier/device_path.h"
 #include "engine/steps/shard.h"
 #include "net/transport.h"
 #include "transfer/orders.h"
@@ -19,8 +20,9 @@ namespace estafet {
 class ParcelReceiver {
  public:
   // `rank` counts within the engine.
-  ParcelReceiver(Shard& shard, int rank, Transport& transport, std::vector<CourierReport>& reports)
-      : shard_(shard), rank_(rank), transport_(transport), reports_(reports) {}
+  ParcelReceiver(Shard& shard, int rank, Transport& transport, DevicePath& device_path,
+                 std::vector<CourierReport>& reports)
+      : shard_(shard), rank_(rank), transport_(transport), device_path_(device_path), reports_(reports) {}
 
   // Whether a receiver made the link, and not the engine that may share its transport.
   static bool owns(LinkId link) { return link >= kFirstLink && !Transport::is_incoming(link); }
@@ -43,6 +45,7 @@ class ParcelReceiver {
     LinkId link = 0;
     CacheLayout layout;  // of the heads that it brings
     std::optional<TransferProgress> progress;
+    int awaited_payloads = 0;  // announced, and on their way from GPU to GPU
   };
 
   struct Fetch {
@@ -65,12 +68,16 @@ class ParcelReceiver {
   LinkId link_to(const Endpoint& endpoint, Time now);
   void send_read(LinkId link, wire::Read read);
   static bool uses(const Fetch& fetch, LinkId link);
+  void on_device_payload(wire::FetchId id, LinkId link, const wire::DevicePayload& payload,
+                         std::span<const CopyRun> runs, std::optional<int> buffer);
+  void finish_if_complete(Fetches::iterator entry, std::list<Stream>::iterator stream);
   void finish_if_complete(Fetches::iterator entry);
   void give_up(Fetches::iterator entry, const std::string& reason, bool lost_link = false);
 
   Shard& shard_;
   int rank_;
   Transport& transport_;
+  DevicePath& device_path_;
   std::vector<CourierReport>& reports_;
   Fetches fetches_;
   std::map<LinkId, Source> links_;

@@ -39,18 +39,29 @@ bool ParcelSender::send_parcel(Time now) {
   for (auto stream = streams_.begin(); stream != streams_.end(); ++stream) {
     if (!stream->progress || !transport_.has_room(stream->link)) continue;
     const GrantOrder& grant = grants_.at(stream->read.grant);
+    using enum DevicePath::Room;
+    const DevicePath::Room room =
+        stream->read.to_device && !grant.staged ? device_path_.room_for(stream->link) : kNever;
+    if (room == kSoon) continue;
+    const auto preferred_bytes =
+        room == kNow ? ParcelBuffers::kBytes / 2 : static_cast<int64_t>(transport_.preferred_payload_bytes());
     TransferProgress& progress = *stream->progress;
-    std::vector<Slice> slices = progress.next_slices([&](const Part& part) { return grant.settled.rows_of(part); },
-                                                     static_cast<int64_t>(transport_.preferred_payload_bytes()));
+    std::vector<Slice> slices =
+        progress.next_slices([&](const Part& part) { return grant.settled.rows_of(part); }, preferred_bytes);
     if (slices.empty()) continue;
 
     const std::vector<CopyRun> runs = plan_packing({&stream->layout, grant.tables}, slices);
     const int64_t bytes = parcel_bytes(stream->layout, slices);
     progress.advance(slices);
     progress.record(runs, now);
-    transport_.send(stream->link,
-                    wire::encode(wire::Parcel{stream->read.fetch, std::move(slices), grant.mixed_arithmetic}), bytes,
-                    [&](std::byte* payload) { shard_.copy_out(runs, grant.staged, payload); });
+    wire::Parcel parcel{stream->read.fetch, std::move(slices), grant.mixed_arithmetic};
+    if (room == kNow && bytes > 0 && bytes <= ParcelBuffers::kBytes) {
+      parcel.on_device = device_path_.send(stream->link, runs, bytes);
+      transport_.send(stream->link, wire::encode(std::move(parcel)));
+    } else {
+      transport_.send(stream->link, wire::encode(std::move(parcel)), bytes,
+                      [&](std::byte* payload) { shard_.copy_out(runs, grant.staged, payload); });
+    }
     if (progress.complete()) {
       reports_.emplace_back(progress.statistics());
       streams_.erase(stream);

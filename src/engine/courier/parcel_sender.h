@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "engine/courier/device_path.h"
 #include "engine/steps/shard.h"
 #include "net/transport.h"
 #include "transfer/orders.h"
@@ -15,8 +16,8 @@ namespace estafet {
 // The half of a courier that serves reads, within what its engine has granted.
 class ParcelSender {
  public:
-  ParcelSender(Shard& shard, Transport& transport, std::vector<CourierReport>& reports)
-      : shard_(shard), transport_(transport), reports_(reports) {}
+  ParcelSender(Shard& shard, Transport& transport, DevicePath& device_path, std::vector<CourierReport>& reports)
+      : shard_(shard), transport_(transport), device_path_(device_path), reports_(reports) {}
 
   void obey(GrantOrder order, Time now);
   void obey(const RevokeOrder& order, Time now);
@@ -39,6 +40,7 @@ class ParcelSender {
 
   Shard& shard_;
   Transport& transport_;
+  DevicePath& device_path_;
   std::vector<CourierReport>& reports_;
   std::map<wire::GrantId, GrantOrder> grants_;
   wire::GrantId newest_grant_ = 0;

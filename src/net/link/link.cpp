@@ -25,6 +25,8 @@ constexpr Duration kWatchfulAfterTraffic = std::chrono::seconds(10);
 // Within a transfer through shared memory, the next frame is due sooner than a sleep and a wake-up would be over.
 constexpr size_t kBulkFrameBytes = size_t{16} << 10U;
 constexpr Duration kAwakeAfterBulk = std::chrono::microseconds(200);
+// Not every transport of a GPU's memory can wake us.
+constexpr Duration kDeviceMoveInterval = std::chrono::microseconds(200);
 
 }  // namespace
 
@@ -53,6 +55,13 @@ void Link::send(std::string_view header, size_t payload_bytes, const std::functi
   }
   stream_->send(header, payload_bytes, fill);
   post_frames();
+}
+
+void Link::move_device_memory(UcxChannel::DeviceMove move) {
+  channel_->post(std::move(move));
+  armed_ = false;
+  retry_at_ = {};
+  moved_at_ = Clock::now();
 }
 
 // The peer answers the goodbye by hanging up. Until then, ending the channel could lose what it has not yet read.
@@ -170,6 +179,13 @@ void Link::advance_ucx_channel(int max_steps) {
     if (!stalled_since_) stalled_since_ = now;
     const Duration stalled = now - *stalled_since_;
     if (stalled > kEagerRetryDuration) retry_at_ = now + std::min(stalled, kMaxRetryInterval);
+  }
+  if (channel_->has_moves()) {
+    retry_at_ = std::min(retry_at_, now + std::clamp((now - moved_at_) / 8, kDeviceMoveInterval, kMaxRetryInterval));
+  }
+  for (const UcxChannel::DeviceMove& move : channel_->take_finished_moves()) {
+    has_news_ = true;
+    if (is_open()) move.done();
   }
   if (const char* failure = channel_->failure()) end(fmt::format("the peer is lost ({})", failure));
 }

@@ -46,6 +46,8 @@ class Link {
 
   void send(std::string_view header, size_t payload_bytes, const std::function<void(std::byte*)>& fill);
   bool has_room() const { return is_open() && stream_->has_room(); }
+  bool moves_device_memory() const { return is_open() && channel_; }
+  void move_device_memory(UcxChannel::DeviceMove move);
   void close();
   // Ends the link at once. The first reason stands.
   void end(std::string_view reason);
@@ -93,6 +95,7 @@ class Link {
   std::optional<Time> stalled_since_;
   Time watchful_until_;
   Time awake_until_;
+  Time moved_at_;  // when a GPU's memory last began to move
 
   // Within advance().
   TransportListener* listener_ = nullptr;

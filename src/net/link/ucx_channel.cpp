@@ -2,6 +2,7 @@
 
 #include <sys/eventfd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <string_view>
@@ -53,6 +54,11 @@ UcxChannel::UcxChannel(const UcxContext& context, Receiver receiver) : receiver_
 UcxChannel::~UcxChannel() {
   receiver_ = nullptr;
   if (endpoint_ == nullptr) return;
+  for (const DeviceMove& move : moves_) {
+    if (move.request == nullptr) continue;
+    ucp_request_cancel(worker_.get(), move.request);
+    posted_.push_back({.request = move.request});
+  }
   const ucp_request_param_t params{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS, .flags = UCP_EP_CLOSE_FLAG_FORCE};
   void* closing = ucp_ep_close_nbx(endpoint_, &params);
   if (UCS_PTR_IS_PTR(closing)) posted_.push_back({.request = closing});
@@ -73,6 +79,24 @@ bool UcxChannel::can_connect(const UcxContext& context, bool with_shared_memory)
   } catch (const Error&) {
     return false;
   }
+}
+
+void UcxChannel::try_device_memory(const UcxContext& context, DeviceBytes source, DeviceBytes destination,
+                                   Duration patience) {
+  std::array ends{UcxChannel(context, nullptr), UcxChannel(context, nullptr)};
+  ends[0].connect(ends[1].address(/*with_shared_memory=*/true));
+  ends[1].connect(ends[0].address(/*with_shared_memory=*/true));
+  ends[0].post(DeviceMove{.way = Way::kOut, .bytes = source});
+  ends[1].post(DeviceMove{.way = Way::kIn, .bytes = destination});
+  const Time deadline = Clock::now() + patience;
+  do {
+    if (Clock::now() > deadline) fail(ErrorKind::kUnavailable, "UCX did not finish in {:g} s", to_seconds(patience));
+    for (UcxChannel& end : ends) {
+      end.progress();
+      end.take_finished_moves();
+      require_ucx(end.status_, "move a GPU's memory");
+    }
+  } while (std::ranges::any_of(ends, &UcxChannel::has_moves));
 }
 
 std::string UcxChannel::address(bool with_shared_memory) const {
@@ -118,6 +142,35 @@ void UcxChannel::post(Frame frame) {
   if (UCS_PTR_IS_PTR(posted.request)) return;
   note(UCS_PTR_STATUS(posted.request));
   posted_.pop_back();
+}
+
+// UCX is told the kind of memory, since we keep it from watching allocations.
+void UcxChannel::post(DeviceMove move) {
+  if (status_ != UCS_OK) return;
+  const auto [data, size, is_cuda] = move.bytes;
+  const ucp_request_param_t params{.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE,
+                                   .memory_type = is_cuda ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST};
+  move.request = move.way == Way::kOut ? ucp_tag_send_nbx(endpoint_, data, size, move.tag, &params)
+                                       : ucp_tag_recv_nbx(worker_.get(), data, size, move.tag, ~ucp_tag_t{0}, &params);
+  if (UCS_PTR_IS_ERR(move.request)) {
+    note(UCS_PTR_STATUS(move.request));
+    return;
+  }
+  moves_.push_back(std::move(move));
+}
+
+std::vector<UcxChannel::DeviceMove> UcxChannel::take_finished_moves() {
+  std::vector<DeviceMove> finished;
+  for (auto next = moves_.begin(); next != moves_.end();) {
+    const auto move = next++;
+    const ucs_status_t status = move->request != nullptr ? ucp_request_check_status(move->request) : UCS_OK;
+    if (status == UCS_INPROGRESS) continue;
+    if (move->request != nullptr) ucp_request_free(move->request);
+    note(status);
+    if (status == UCS_OK) finished.push_back(std::move(*move));
+    moves_.erase(move);
+  }
+  return finished;
 }
 
 bool UcxChannel::progress() {

@@ -5,9 +5,13 @@
 #include <deque>
 #include <exception>
 #include <functional>
+#include <list>
 #include <memory>
 #include <string>
+#include <vector>
 
+#include "base/device_bytes.h"
+#include "base/types.h"
 #include "net/link/frame.h"
 #include "net/ucx_context.h"
 
@@ -20,6 +24,17 @@ class UcxChannel {
  public:
   using Receiver = std::function<void(const Frame&)>;
 
+  enum class Way : uint8_t { kOut, kIn };
+
+  // As Transport describes.
+  struct DeviceMove {
+    Way way = Way::kOut;
+    uint64_t tag = 0;
+    DeviceBytes bytes;
+    std::function<void()> done;
+    void* request = nullptr;
+  };
+
   // `receiver` is called within progress(), with a frame that lasts as long as the call. It may post().
   UcxChannel(const UcxContext& context, Receiver receiver);
   ~UcxChannel();
@@ -29,6 +44,10 @@ class UcxChannel {
   // Whether two channels of `context` can connect. UCX has no plainer way to say which transports it has found.
   static bool can_connect(const UcxContext& context, bool with_shared_memory);
 
+  // Between two channels of `context`. Throws if that fails, or takes longer than `patience`.
+  static void try_device_memory(const UcxContext& context, DeviceBytes source, DeviceBytes destination,
+                                Duration patience);
+
   std::string address(bool with_shared_memory) const;
   void connect(const std::string& peer_address);
   // Once connected.
@@ -36,6 +55,10 @@ class UcxChannel {
 
   // Never waits or throws. A failure shows in failure().
   void post(Frame frame);
+  void post(DeviceMove move);
+  bool has_moves() const { return !moves_.empty(); }
+  // Those that have ended well.
+  std::vector<DeviceMove> take_finished_moves();
   // Whether anything happened. Passes on what the receiver throws.
   bool progress();
   // Whether it is safe to sleep until descriptor() is readable. If not, progress() may have more to do.
@@ -58,7 +81,8 @@ class UcxChannel {
   Receiver receiver_;
   std::exception_ptr thrown_;
   ucs_status_t status_ = UCS_OK;
-  std::deque<Posted> posted_;  // outlives the worker, which may point into it
+  std::deque<Posted> posted_;    // outlives the worker, which may point into it
+  std::list<DeviceMove> moves_;  // likewise
   std::unique_ptr<ucp_worker, decltype(&ucp_worker_destroy)> worker_{nullptr, ucp_worker_destroy};
   ucp_ep_h endpoint_ = nullptr;
   int descriptor_ = -1;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cuda/kernels/checksum-inl.h"
 #include "cuda/kernels/heads-inl.h"
 #include "cuda/kernels/pick_rows-inl.h"
 #include "cuda/kernels/rows-inl.h"
@@ -9,6 +10,7 @@ namespace estafet::cuda {
 
 const KernelTable kRowKernels([] {
   add_kernel<Copy>(KernelId::kCopy);
+  add_kernel<Checksum>(kChecksum);
   add_kernel<Embed>(KernelId::kEmbed);
   add_kernel<PickRows>(kPickRows);
   add_kernel<MapRows>(KernelId::kMapRows);

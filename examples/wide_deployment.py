@@ -25,14 +25,26 @@ RANKS = 16
 REQUESTS = 64
 MODEL_FLAGS = shlex.split("--block-size 128 --kv-cache-dtype fp8")
 COMMON_FLAGS = MODEL_FLAGS + shlex.split(
-    "-tp 1 --data-parallel-size 16 --data-parallel-size-local 8 --data-parallel-rpc-port 13345"
+    "-tp 1 --data-parallel-rpc-port 13345"
     " --enable-expert-parallel --all2all-backend allgather_reducescatter --trust-remote-code"
     " --attention-backend TRITON_ATTN --language-model-only --gpu-memory-utilization 0.85 --no-async-scheduling"
 )
 
 
+@dataclass(frozen=True)
+class Scale:
+    ranks: int = RANKS
+    requests: int = REQUESTS
+    # For every server, beside the others.
+    flags: tuple[str, ...] = ()
+
+
+FULL_SCALE = Scale()
+
+
 @dataclass
 class Deployment:
+    scale: Scale
     router: Server
     prefill: Server
     decode: Server
@@ -46,7 +58,7 @@ def make_checkpoint(folder: Path) -> Path:
     return model
 
 
-def side(model: Path, role: str, first: Host, second: Host, *flags: str) -> tuple[Server, Process]:
+def side(model: Path, scale: Scale, role: str, first: Host, second: Host, *flags: str) -> tuple[Server, Process]:
     """A head and its headless host."""
     transfer = {
         "kv_connector": "MoRIIOConnector",
@@ -62,21 +74,22 @@ def side(model: Path, role: str, first: Host, second: Host, *flags: str) -> tupl
             "notify_port": "61005",
         },
     }
-    both = ["serve", model, *COMMON_FLAGS, "--data-parallel-address", first.address, *flags]
+    sizes = ["--data-parallel-size", scale.ranks, "--data-parallel-size-local", scale.ranks // 2]
+    both = ["serve", model, *COMMON_FLAGS, *sizes, "--data-parallel-address", first.address, *scale.flags, *flags]
     only_head = ["--no-disable-nccl-for-dp-synchronization", "--kv-transfer-config", transfer]
     return (
         Server(*both, *only_head, host=first.address, port=20005, prefix=first.prefix),
-        Process(*both, "--data-parallel-start-rank", 8, "--headless", prefix=second.prefix),
+        Process(*both, "--data-parallel-start-rank", scale.ranks // 2, "--headless", prefix=second.prefix),
     )
 
 
 @contextmanager
-def deploy(model: Path) -> Iterator[Deployment]:
+def deploy(model: Path, scale: Scale = FULL_SCALE) -> Iterator[Deployment]:
     with network_of(4) as hosts, ExitStack() as stack:
         discovery = ["--discovery-address", f"{SWITCH_ADDRESS}:36367", "--split-threshold", 0]
         router = Server("router", *discovery, host=SWITCH_ADDRESS, port=10001, ready="listening")
-        prefill, prefill_host = side(model, "kv_producer", hosts[0], hosts[1], "--enforce-eager")
-        decode, decode_host = side(model, "kv_consumer", hosts[2], hosts[3])
+        prefill, prefill_host = side(model, scale, "kv_producer", hosts[0], hosts[1], "--enforce-eager")
+        decode, decode_host = side(model, scale, "kv_consumer", hosts[2], hosts[3])
         for process in (router, prefill, prefill_host, decode, decode_host):
             report(f"$ estafet {shlex.join(process.arguments)}")
             stack.callback(process.close)
@@ -85,22 +98,23 @@ def deploy(model: Path) -> Iterator[Deployment]:
             server.wait_ready()
         for server in (prefill, decode):
             router.wait_for_log(f"{server.url} is up")
-        yield Deployment(router, prefill, decode)
+        yield Deployment(scale, router, prefill, decode)
 
 
 def check(deployment: Deployment, model: Path) -> None:
     """Concurrent requests reach every rank of each side, and each reply equals one process's."""
-    prompts = [random_prompt(140 + 3 * index, seed=index) for index in range(REQUESTS)]
+    scale = deployment.scale
+    prompts = [random_prompt(140 + 3 * index, seed=index) for index in range(scale.requests)]
     bodies = [request_for(prompt, max_tokens=16) for prompt in prompts]
-    with ThreadPoolExecutor(REQUESTS) as pool:
+    with ThreadPoolExecutor(scale.requests) as pool:
         replies = list(pool.map(lambda body: answer(deployment.router.post_ok(ROUTE, body)), bodies))
-    with serve(model, *MODEL_FLAGS) as alone:
+    with serve(model, *MODEL_FLAGS, *scale.flags) as alone:
         assert replies == [answer(alone.post_ok(ROUTE, body)) for body in bodies]
-    report(f"All {REQUESTS} replies equal one process's, logprobs included")
+    report(f"All {scale.requests} replies equal one process's, logprobs included")
 
     wait_until_idle(deployment.prefill, deployment.decode)
     for name, server in (("Prefill", deployment.prefill), ("Decode", deployment.decode)):
-        counts = [int(server.metric("request_success_total", engine=str(rank))) for rank in range(RANKS)]
+        counts = [int(server.metric("request_success_total", engine=str(rank))) for rank in range(scale.ranks)]
         report(f"{name} requests by rank: {counts}")
         assert all(counts)
     assert failures(deployment.decode) == 0

@@ -20,6 +20,7 @@ SOURCES = (
     "tests/e2e",
     "tests/families",
     "tests/harness",
+    "tests/real",
     "tools",
 )
 

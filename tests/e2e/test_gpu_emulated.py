@@ -32,10 +32,8 @@ def emulator(**settings):
             emulator(memory_mib=256),
             "the GPU's memory is avail",
         ),
-        (["-tp", 2], {}, "does not divide a model among ranks"),
         (["--dtype", "float32"], {}, "does not run --dtype float32"),
-        (["--kv-cache-dtype", "fp8"], {}, "does not run --kv-cache-dtype fp8"),
-        (["--hf-overrides", {"head_dim": 512}], {}, "attention heads of 512 elements"),
+        (["--hf-overrides", {"head_dim": 640}], {}, "attention heads of 640 elements"),
     ],
 )
 def test_start_up_names_the_cause(tiny_model, flags, env, text):

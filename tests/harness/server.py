@@ -125,8 +125,8 @@ def device_flags(flags: Sequence[object]) -> list[str]:
     texts = {str(flag) for flag in flags}
     if os.environ.get("ESTAFET_TEST_DEVICE") != "cuda" or "--device" in texts:
         return []
-    if lacking := texts & {"float32", "fp8", "-tp", "-pp", "--enable-expert-parallel"}:
-        raise SkipTest(f"--device cuda does not run {min(lacking)}")
+    if "float32" in texts:
+        raise SkipTest("--device cuda does not run float32")
     return ["--device", "cuda"]
 
 

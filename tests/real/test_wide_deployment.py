@@ -10,7 +10,7 @@ import pytest
 from harness import serve
 from harness.hosts import NoNamespaces
 from test_lm_eval import tasks  # noqa: F401
-from wide_deployment import MODEL_FLAGS, REQUESTS, check, deploy, make_checkpoint
+from wide_deployment import MODEL_FLAGS, REQUESTS, Scale, check, deploy, make_checkpoint
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 
@@ -25,6 +25,17 @@ def deployment(model):
     try:
         with deploy(model) as deployed:
             yield deployed
+    except NoNamespaces as error:
+        pytest.skip(str(error))
+
+
+# It comes first, while the other deployment does not yet hold the addresses.
+def test_the_same_on_emulated_gpus_with_fewer_ranks(model):
+    """Every host shows the same GPUs, so the ranks of a side exchange through the host's memory."""
+    try:
+        with deploy(model, Scale(ranks=4, requests=8, flags=("--device", "cuda"))) as deployed:
+            check(deployed, model)
+            deployed.decode.wait_for_log("4 ranks exchange")
     except NoNamespaces as error:
         pytest.skip(str(error))
 

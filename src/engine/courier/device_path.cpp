@@ -69,7 +69,7 @@ bool DevicePath::work() {
     const Awaited& next = awaited_.front();
     const auto on_arrival = [this, next, held = lease(*buffer, next.link)] {
       const bool intact = buffers_->checksum(*held, next.payload.bytes) == next.payload.checksum;
-      proven_ = proven_ || intact;
+      if (intact && !std::exchange(proven_, true)) log_info("KV has come from GPU to GPU for the first time");
       if (!intact) close("a parcel failed its checksum");
       next.arrival(intact ? std::optional(*held) : std::nullopt);
     };

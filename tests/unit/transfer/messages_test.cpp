@@ -7,23 +7,25 @@ namespace {
 
 using namespace std::string_literals;
 
-// Releases pair as long as these bytes stay: the type, the fetch, the number of slices, and five numbers for each.
-TEST(WireMessages, OnlyAMarkedParcelDiffersFromTheFirstFormOfItsVersion) {
-  const std::string plain =
+// Releases pair as long as these bytes stay: the type, the fetch, the number of slices, five numbers for each, the mark
+// of mixed arithmetic, and any payload on the device.
+TEST(WireMessages, AParcelKeepsTheFormOfItsVersion) {
+  const std::string start =
       "\4"
       "\7\0\0\0\0\0\0\0"
       "\1\0\0\0"
       "\2\0\0\0"
       "\3\0\0\0\5\0\0\0"
       "\0\0\0\0\1\0\0\0"s;
-  for (const bool mixed : {false, true}) {
-    const wire::Parcel parcel{7, {{2, {3, 5}, {0, 1}}}, mixed};
-    const std::string bytes = mixed ? plain + '\1' : plain;
-    EXPECT_EQ(wire::encode(parcel), bytes);
-    const auto decoded = std::get<wire::Parcel>(wire::decode(bytes));
-    EXPECT_EQ(decoded.slices, parcel.slices);
-    EXPECT_EQ(decoded.mixed_arithmetic, mixed);
-  }
+  wire::Parcel parcel{7, {{2, {3, 5}, {0, 1}}}, /*mixed_arithmetic=*/true};
+  EXPECT_EQ(wire::encode(parcel), start + "\1\0"s);
+  parcel.on_device = {.tag = 4, .bytes = 5, .checksum = 6};
+  const std::string bytes = start + "\1\1\4\0\0\0\0\0\0\0\5\0\0\0\0\0\0\0\6\0\0\0\0\0\0\0"s;
+  EXPECT_EQ(wire::encode(parcel), bytes);
+  const auto decoded = std::get<wire::Parcel>(wire::decode(bytes));
+  EXPECT_EQ(decoded.slices, parcel.slices);
+  EXPECT_TRUE(decoded.mixed_arithmetic);
+  EXPECT_EQ(decoded.on_device.value().checksum, 6);
 }
 
 }  // namespace

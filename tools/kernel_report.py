@@ -14,7 +14,13 @@ INSTRUCTIONS = ("HMMA", "HGMMA", "LDSM", "LDGSTS", "UTMALDG")
 # Its stack is that of the library's sine of a large angle, and it runs once a step.
 COLD = {"RopeTable"}
 # The instruction that a kernel exists for.
-EXPECTED = {"Product": "HMMA", "PagedAttention": "HMMA", "CUTLASS": "HGMMA"}
+EXPECTED = {
+    "Product": "HMMA",
+    "PagedAttention": "HMMA",
+    "RowAttention": "HMMA",
+    "ScoreRows": "HMMA",
+    "CUTLASS": "HGMMA",
+}
 
 
 @dataclass

@@ -23,6 +23,10 @@ Capabilities cuda_capabilities() {
   };
   return {.device = "cuda",
           .experts = true,
+          .latent = true,
+          .recurrent = true,
+          .sparse = true,
+          .hyper_connections = true,
           .collectives = true,
           .sinks = true,
           .softcapping = true,
@@ -34,6 +38,10 @@ Capabilities cuda_capabilities() {
           .product_input = DType::kBFloat16,
           .logit_rows = 256,
           .asynchronous = true,
+          .most_latent_elements = cuda::RowAttentionTile{}.most_key_size(),
+          .most_latent_value_elements = cuda::RowAttentionTile{}.most_value_size(),
+          .most_index_elements = cuda::kIndexHeadSizes.back(),
+          .most_state_key_elements = cuda::kRecurrenceTiles.back().key_size,
           .attention_refusal = refusal};
 }
 
@@ -77,8 +85,9 @@ void place_experts(Backend& backend, ExpertPlacement placement, const CpuOptions
   if (placement.on_host > 0) dynamic_cast<cuda::GpuBackend&>(backend).host_experts().place(placement, host);
 }
 
-int64_t cuda_working_bytes(const Backend& backend, int step_tokens) {
-  return dynamic_cast<const cuda::GpuBackend&>(backend).working_bytes(step_tokens);
+int64_t cuda_working_bytes(const Backend& backend, int step_tokens, int64_t mixer_values) {
+  return dynamic_cast<const cuda::GpuBackend&>(backend).working_bytes(step_tokens) +
+         cuda::Mixers::working_bytes(step_tokens * mixer_values);
 }
 
 }  // namespace estafet

@@ -52,6 +52,7 @@ std::unique_ptr<Backend> make_cuda_backend(CudaOptions options, Backend& referen
 void place_experts(Backend& backend, ExpertPlacement placement, const CpuOptions& host);
 
 // About what steps of so many tokens need beside the weights and the cache, once `backend` has loaded its model.
-int64_t cuda_working_bytes(const Backend& backend, int step_tokens);
+// `mixer_values` is as in ModelCost.
+int64_t cuda_working_bytes(const Backend& backend, int step_tokens, int64_t mixer_values);
 
 }  // namespace estafet

@@ -109,6 +109,7 @@ void GpuBackend::plan(const Batch& batch) {
   heads_.start_step();
   hidden_->start_step(batch, cache_ ? &*cache_ : nullptr);
   attention_.start_step();
+  mixers_.start_step();
   queue_.flush();
   const auto decodes = [](const BatchEntry& entry) { return entry.count <= kMostDecodeTokens; };
   queue_.expect_repeats(graphs_ && std::ranges::all_of(batch.entries, decodes));
@@ -146,6 +147,12 @@ void GpuBackend::embed(const Linear& table, Range held, Tensor output) {
   ESTAFET_CHECK(output.rows == plan_.rows(Rows::kAll));
   heads_.launch();
   products_.look_up(static_cast<const DeviceLinear&>(table), held, plan_.tokens(), sampler_.last_samples(), output);
+}
+
+void GpuBackend::look_up(const Linear& table, Range held, Tensor ids, Tensor output) {
+  ESTAFET_CHECK(ids.dtype == DType::kInt32 && ids.columns == output.rows);
+  heads_.launch();
+  products_.look_up(static_cast<const DeviceLinear&>(table), held, {ids.row<int32_t>(0)}, {}, output);
 }
 
 void GpuBackend::linear(const Linear& weights, Tensor input, Tensor output, const LinearOptions& options) {

@@ -11,6 +11,7 @@
 #include "cuda/experts.h"
 #include "cuda/head_pass.h"
 #include "cuda/hidden_ops.h"
+#include "cuda/mixers/mixers.h"
 #include "cuda/products.h"
 #include "cuda/sampler.h"
 
@@ -63,6 +64,12 @@ class GpuBackend final : public Backend {
   void multiply(Tensor factors, Tensor values) override { elementwise_.multiply(factors, values); }
   void add_positions(const Values& table, Tensor hidden) override { elementwise_.add_positions(table, hidden); }
 
+  LatentOps& latent() const override { return mixers_.latent; }
+  RecurrentOps& recurrent() const override { return mixers_.recurrent; }
+  SparseOps& sparse() const override { return mixers_.sparse; }
+  HyperOps& hyper() const override { return mixers_.hyper; }
+  void look_up(const Linear& table, Range held, Tensor ids, Tensor output) override;
+
   CollectiveOps& collectives() const override { return collectives_; }
 
   void flush() override;
@@ -92,6 +99,7 @@ class GpuBackend final : public Backend {
   std::unique_ptr<GpuHiddenOps> hidden_ = std::make_unique<GpuHiddenOps>(*this, queue_);
   Elementwise elementwise_{queue_, plan_, heads_};
   Sampler sampler_{queue_};
+  mutable Mixers mixers_{{queue_, plan_, heads_, products_, sampler_, format_}};
   mutable DeviceCollectives collectives_;
   std::optional<DeviceCache> cache_;
   HostExperts host_experts_{*this, copier_};

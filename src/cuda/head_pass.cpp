@@ -23,7 +23,7 @@ void HeadPass::start_step() {
   for (auto& [rope, turns] : turns_) turns.current = false;
 }
 
-void HeadPass::rotate(const Rotation& rotation, Tensor heads) {
+void HeadPass::rotate(const Rotation& rotation, Tensor heads, int lag) {
   if (heads.rows == 0 || (rotation.rope == nullptr && rotation.norm == nullptr)) return;
   HeadGroup& group = group_for(heads, rotation.head_size, rotation.rows, /*extend=*/false);
   group.norm = form_of(rotation.norm);
@@ -31,7 +31,7 @@ void HeadPass::rotate(const Rotation& rotation, Tensor heads) {
   if (rotation.rope == nullptr) return;
   const auto& rope = *static_cast<const DeviceRope*>(rotation.rope);
   ESTAFET_CHECK(rotation.first + 2 * rope.pairs <= rotation.head_size);
-  group.turns = turns_of(rope);
+  group.turns = turns_of(rope, lag);
   group.first_turned = rotation.first;
   group.pairs = rope.pairs;
   group.interleaved = rotation.interleaved;
@@ -47,6 +47,12 @@ void HeadPass::write_cache(const Attention& attention, Tensor keys, Tensor value
     group.is_value = is_value;
     group.is_float8 = plan_.is_float8(attention.layer);
   }
+  launch();
+}
+
+void HeadPass::write_index(const Attention& attention, Tensor keys) {
+  ESTAFET_CHECK(keys.columns == attention.index.head_size);
+  group_for(keys, keys.columns, Rows::kAll, /*extend=*/true).cells = plan_.cells(attention.layer, kIndexPart);
   launch();
 }
 
@@ -82,14 +88,14 @@ HeadGroup& HeadPass::group_for(Tensor heads, int head_size, Rows rows, bool exte
   return arguments_.groups[groups_++] = {.heads = matrix_of(heads), .count = heads.columns / head_size};
 }
 
-Global<const float> HeadPass::turns_of(const DeviceRope& rope) {
-  Turns& turns = turns_[&rope];
+Global<const float> HeadPass::turns_of(const DeviceRope& rope, int lag) {
+  Turns& turns = turns_[{&rope, lag}];
   if (!std::exchange(turns.current, true)) {
     const int tokens = plan_.rows(Rows::kAll);
     queue_.reserve(turns.memory, sizeof(float) * 2 * tokens * rope.pairs);
     queue_.launch(KernelId::kRopeTable, tokens, 0,
                   RopeTableArguments{rope.inverse_frequencies.as<const float>(), plan_.positions(),
-                                     turns.memory.as<float>(), rope.pairs, rope.scale});
+                                     turns.memory.as<float>(), rope.pairs, rope.scale, lag});
   }
   return turns.memory.as<const float>();
 }

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "cuda/gpu_backend.h"
+#include "cuda/mixers/trial.h"
 #include "cuda/trial.h"
 #include "cuda/weight_trials.h"
 
@@ -160,6 +161,21 @@ std::vector<float> check_attention(Backend& gpu, Backend& reference) {
   return whole.front();
 }
 
+// A backend has one cache, so these have their own.
+void check_mixers(const CudaOptions& options) {
+  constexpr int kTokens = 35;
+  GpuBackend gpu(options);
+  const std::unique_ptr<Backend> cpu = make_cpu_backend({.threads = 1, .float8_cache = options.float8_cache});
+  const MixerTrial trial(gpu, small_mixer_layers(), kTokens);
+  const auto expected = MixerTrial(*cpu, small_mixer_layers(), kTokens).run({{kTokens}});
+  const auto whole = trial.run({{kTokens}});
+  const auto stepped = trial.run({{kTokens - 4, 3, 1}}, /*overshoot=*/1);
+  for (int layer = 0; layer < count_of(expected); ++layer) {
+    require_close(whole[layer], expected[layer], trial.name_of(layer));
+    require_same(stepped[layer], whole[layer], trial.name_of(layer));
+  }
+}
+
 void check_graphs(const CudaOptions& options, std::span<const float> expected) {
   GpuBackend gpu(options);
   const AttentionTrial trial(gpu, {trial_layers().front()}, kAttentionTokens[0]);
@@ -188,8 +204,9 @@ bool fast_path_passes(GpuBackend& gpu, std::string_view name, std::string_view r
 
 CudaOptions check_kernels(CudaOptions options, Backend& reference) {
   const Time start = Clock::now();
-  GpuBackend gpu(
-      {.device = options.device, .graphs = false, .library_products = false, .float8_cache = options.float8_cache});
+  const CudaOptions plain{
+      .device = options.device, .graphs = false, .library_products = false, .float8_cache = options.float8_cache};
+  GpuBackend gpu(plain);
   std::vector<float> attended;
   try {
     require_close(run_row_trial(gpu), run_row_trial(reference), "work on rows");
@@ -200,6 +217,7 @@ CudaOptions check_kernels(CudaOptions options, Backend& reference) {
     check_experts(gpu, reference);
     check_sampling(gpu, reference);
     attended = check_attention(gpu, reference);
+    check_mixers(plain);
   } catch (const Error& error) {
     fail(error.kind(), "the start-up check failed on {}: {}. --device cpu does not need the GPU", gpu.device().name,
          error.what());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -23,6 +24,9 @@ struct ModelCost {
   double head_weights = 0;
   double state_values = 0;  // of recurrent state, which each token reads and writes
   std::vector<ContextCost> contexts;
+  int64_t mixer_values = 0;  // about the most activations that a token has in one latent, sparse or recurrent layer
+
+  void add_mixer(int64_t values) { mixer_values = std::max(mixer_values, values); }
 };
 
 }  // namespace estafet

@@ -1,5 +1,6 @@
 """Each family through real servers: `transformers`' logprobs, and the very same bits however it is served."""
 
+import os
 from types import SimpleNamespace
 
 import pytest
@@ -35,7 +36,11 @@ REQUESTS = [
 # These prompts arrive together, and outgrow a cache of 12 pages of 16 tokens together.
 CROWD = request_for([random_prompt(30, seed=seed) for seed in range(4)], max_tokens=40)
 SMALL_CACHE = ["--num-gpu-blocks-override", 12, "--max-model-len", 192]
-PLAIN = ["--skip-tokenizer-init", "--dtype", "float32"]
+# A GPU has no float32, and in bfloat16 some choices of experts and rows fall the other way.
+DTYPE, TOLERANCE = (
+    ("bfloat16", 0.2) if os.environ.get("ESTAFET_TEST_DEVICE") == "cuda" else ("float32", FLOAT32_TOLERANCE)
+)
+PLAIN = ["--skip-tokenizer-init", "--dtype", DTYPE]
 QUANTISED = ["--skip-tokenizer-init", "--quantization", "int8", "--kv-cache-dtype", "fp8"]
 LARGE_BLOCKS = ["--block-size", 128, "--prefix-match-unit", 16]
 DRAFTING = ["--speculative-config", {"method": "ngram", "prompt_lookup_min": 1, "num_speculative_tokens": 5}]
@@ -67,7 +72,7 @@ def case(request, tmp_path_factory):
 def test_served_logprobs_match_transformers(case):
     token_ids, _, logprobs = case.expected[0][0]
     expected = reference_logprobs(case.model, PROMPT + token_ids)[-len(token_ids) :]
-    assert mean_error(torch.tensor(logprobs["token_logprobs"]), expected) < FLOAT32_TOLERANCE
+    assert mean_error(torch.tensor(logprobs["token_logprobs"]), expected) < TOLERANCE
 
 
 @pytest.mark.parametrize("name", ["small", "staging"])

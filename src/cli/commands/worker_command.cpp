@@ -54,7 +54,7 @@ CpuOptions backend_of_rank(CpuOptions options, Range local_ranks, int rank) {
                  {.identity = loaded.identity,
                   .arithmetic = backend->arithmetic(),
                   .shares = loaded.model->cache_parts(),
-                  .weight_bytes = backend_bytes(*backend, settings) + drafting.bytes,
+                  .weight_bytes = backend_bytes(*backend, files.summary.cost, settings) + drafting.bytes,
                   // The ranks on a GPU share its memory, as if it were a host.
                   .host = settings.parallel.local_ranks.begin + (settings.gpu ? settings.gpu->device : 0),
                   .available_bytes = available_bytes});

@@ -78,8 +78,9 @@ void check_weights_fit(int64_t parameters, const CpuOptions& stored, const Serve
   }
 }
 
-int64_t backend_bytes(const Backend& backend, const ServeSettings& settings) {
-  return backend.weight_bytes() + (settings.gpu ? cuda_working_bytes(backend, settings.engine.max_batched_tokens) : 0);
+int64_t backend_bytes(const Backend& backend, const ModelCost& cost, const ServeSettings& settings) {
+  return backend.weight_bytes() +
+         (settings.gpu ? cuda_working_bytes(backend, settings.engine.max_batched_tokens, cost.mixer_values) : 0);
 }
 
 }  // namespace estafet

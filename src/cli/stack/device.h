@@ -6,6 +6,7 @@
 #include "backend/backend.h"
 #include "cli/flags/flags.h"
 #include "cli/settings/serve_settings.h"
+#include "model/cost.h"
 
 // The one place that picks a backend.
 namespace estafet {
@@ -32,6 +33,6 @@ int64_t device_memory_bytes(const ServeSettings& settings);
 void check_weights_fit(int64_t parameters, const CpuOptions& stored, const ServeSettings& settings);
 
 // What a backend that has loaded its model takes of that memory, beside its cache.
-int64_t backend_bytes(const Backend& backend, const ServeSettings& settings);
+int64_t backend_bytes(const Backend& backend, const ModelCost& cost, const ServeSettings& settings);
 
 }  // namespace estafet

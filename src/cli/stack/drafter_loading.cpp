@@ -66,7 +66,7 @@ LoadedDrafter load_draft_model(const Flags& flags, const SpeculativeConfig& conf
   auto drafter = std::make_unique<ModelDrafter>(*loaded.model, context, settings.engine.pipeline_stages, &Clock::now);
   log_info("Drafting with {} ({}), weights: {}, cache: {} tokens ({})", config.model, files.summary.architecture,
            format_bytes(loaded.backend->weight_bytes()), context, format_bytes(drafter->cache_bytes()));
-  loaded.bytes = backend_bytes(*loaded.backend, settings) + drafter->cache_bytes();
+  loaded.bytes = backend_bytes(*loaded.backend, files.summary.cost, settings) + drafter->cache_bytes();
   loaded.drafter = std::move(drafter);
   return loaded;
 }

@@ -43,7 +43,7 @@ void load_here(const Flags& flags, const ModelFiles& files, ServeSettings& setti
   LoadedModel loaded = load_chosen_weights(flags, settings, files, *stack.backend);
   stack.model = std::move(loaded.model);
   stack.drafting = load_drafter(flags, settings, *stack.model);
-  memory.weight_bytes = backend_bytes(*stack.backend, settings) + stack.drafting.bytes;
+  memory.weight_bytes = backend_bytes(*stack.backend, files.summary.cost, settings) + stack.drafting.bytes;
   memory.parts = stack.model->cache_parts();
   log_info("Kernels: {}, {}, threads: {}, weights: {}", stack.backend->arithmetic(),
            describe_precision(settings.backend), settings.backend.threads,

@@ -84,7 +84,7 @@ struct EmbedArguments {
 struct MapRowsArguments {
   Matrix input;
   Matrix output;
-  Global<const int32_t> source_rows;  // null keeps the order
+  Global<const int32_t> source_rows;  // if not null, these rows are only copied
   RowNorm norm;
   int32_t groups = 1;
   int32_t group_columns = 0;
@@ -114,6 +114,7 @@ struct RopeTableArguments {
   Global<float> turns;
   int32_t pairs = 0;
   float scale = 1;
+  int64_t lag = 0;  // is taken from each position
 };
 
 // One part of the cache, as a Placement gives it.

@@ -15,7 +15,8 @@ struct RopeTable {
     const Global<float> turns = arguments.turns + int64_t{2} * block_index() * arguments.pairs;
     for (int pair = thread_index(); pair < arguments.pairs; pair += kThreads) {
       // The angle is rounded to float32, as it was in training.
-      const double angle = static_cast<float>(arguments.positions[block_index()]) * arguments.inverse_frequencies[pair];
+      const double angle =
+          static_cast<float>(arguments.positions[block_index()] - arguments.lag) * arguments.inverse_frequencies[pair];
       turns[pair] = static_cast<float>(cos(angle)) * arguments.scale;
       turns[arguments.pairs + pair] = static_cast<float>(sin(angle)) * arguments.scale;
     }

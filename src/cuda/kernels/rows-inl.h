@@ -76,6 +76,11 @@ struct MapRows {
     if (arguments.norm.gains) {
       map(NormedRow(arguments.input.data.as<const float>() + source * arguments.input.stride + first, arguments.norm,
                     shared_memory()));
+    } else if (arguments.source_rows) {
+      // A residual may carry indices, and arithmetic would not keep the bits of those that read as NaN.
+      for_each_column(
+          arguments.group_columns, [&](int column) { return load(arguments.input, source, first + column); },
+          [&](int column, float value) { store(arguments.output, row, first + column, value); });
     } else {
       map([&](int column) { return load(arguments.input, source, first + column); });
     }

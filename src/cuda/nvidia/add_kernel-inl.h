@@ -6,8 +6,17 @@
 
 namespace estafet::cuda {
 
+// A kernel may say for how many of its blocks a multiprocessor must have registers. Otherwise the compiler guesses, and
+// may spill to meet its guess.
 template <typename Kernel>
-__global__ void __launch_bounds__(Kernel::kThreads) run(const __grid_constant__ typename Kernel::Arguments arguments) {
+constexpr int least_blocks() {
+  if constexpr (requires { Kernel::kLeastBlocks; }) return Kernel::kLeastBlocks;
+  return 0;
+}
+
+template <typename Kernel>
+__global__ void __launch_bounds__(Kernel::kThreads, least_blocks<Kernel>())
+    run(const __grid_constant__ typename Kernel::Arguments arguments) {
   Kernel::run(arguments);
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "cuda/fixture.h"
+#include "cuda/mixers/trial.h"
 #include "cuda/start_up_check.h"
 #include "cuda/weight_trials.h"
 #include "emulator/settings.h"
@@ -75,6 +76,34 @@ TEST_F(Emulated, AMixtureReplaysOneGraphWhicheverExpertsItChooses) {
     EXPECT_EQ(counts().replays - before.replays, 4);
     EXPECT_EQ(counts().replayed_launches - before.replayed_launches, 4 * launches);
   }
+}
+
+TEST_F(Emulated, TheOrderOfThreadsAndBlocksChangesNoBitOfAMixer) {
+  for (const bool float8 : {false, true}) {
+    const auto run = [&](Order order, int multiprocessors) {
+      settings().order = order;
+      settings().multiprocessors = multiprocessors;
+      GpuBackend gpu({.float8_cache = float8});
+      return MixerTrial(gpu, small_mixer_layers(), 70, 2).run({{67, 3}, {1, 33}}, /*overshoot=*/1);
+    };
+    const auto forward = run(Order::kForward, 4);
+    EXPECT_TRUE(std::ranges::equal(run(Order::kBackward, 1), forward, same_bits));
+    EXPECT_TRUE(std::ranges::equal(run(Order::kShuffled, 9), forward, same_bits));
+  }
+}
+
+// The context passes the edge of a page, and the state moves from page to page.
+TEST_F(Emulated, MixersReplayFromAGraphAsTheContextGrows) {
+  std::vector<int> steps(9, 1);
+  steps.front() = 44;
+  const auto run = [&](bool graphs) {
+    GpuBackend gpu({.graphs = graphs});
+    return MixerTrial(gpu, small_mixer_layers(), 53).run({steps}, /*overshoot=*/1);
+  };
+  const auto eager = run(false);
+  const int64_t before = counts().replays;
+  EXPECT_TRUE(std::ranges::equal(run(true), eager, same_bits));
+  EXPECT_EQ(counts().replays, before + 7);
 }
 
 TEST_F(Emulated, AMissingBarrierOrWaitFailsTheStartUpCheck) {

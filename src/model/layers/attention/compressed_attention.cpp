@@ -22,6 +22,7 @@ class CompressedAttention final : public Mixer {
     loader.require(&Capabilities::latent, "compressed attention");
     loader.require_at_most(&Capabilities::most_latent_value_elements, size, "attention heads");
     loader.record(spec.heads, spec.window);
+    loader.cost().add_mixer(int64_t{2} * spec.heads * size);
     add_cost(loader, 1, spec.window);
     const std::string query_norm = loader.spelling({"q_a_norm", "q_norm"});
     queries_ = LatentQueries(

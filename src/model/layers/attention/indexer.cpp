@@ -13,6 +13,7 @@ Indexer::Indexer(const Loader& loader, const IndexerSpec& spec, Queries queries,
   loader.require_at_most(&Capabilities::most_index_elements, spec.head_size, "index heads");
   loader.record(spec.kept);
   loader.record_pooling(spec.group_size);
+  loader.cost().add_mixer(int64_t{2} * query_size() + spec.kept);
   loader.cost().contexts.push_back({share * query_size(), share * spec.head_size});
 }
 

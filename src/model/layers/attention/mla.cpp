@@ -19,8 +19,10 @@ class Mla final : public Mixer {
     loader.require(&Capabilities::latent, "latent attention");
     loader.require_at_most(&Capabilities::most_latent_value_elements, spec.latent_size, "latents");
     loader.require_at_most(&Capabilities::most_latent_elements, part_.size, "latent keys");
+    loader.require_at_most(&Capabilities::most_latent_value_elements, key_size(), "attention heads");
     loader.record(spec.heads, spec.own_key_size, spec.scale, spec.interleaved, spec.borrows_selection,
                   spec.attends_to_tail);
+    loader.cost().add_mixer(int64_t{spec.heads} * (key_size() + part_.size + spec.latent_size));
     loader.cost().contexts.push_back({static_cast<double>(spec.heads) * (part_.size + spec.latent_size),
                                       static_cast<double>(part_.size),
                                       spec.indexer ? spec.indexer->kept * group_size() : 0});
@@ -50,7 +52,7 @@ class Mla final : public Mixer {
     const Tensor latents = rows.slice_columns(0, spec_.latent_size);
     backend.linear(*latent_, input.values, rows, {.input_norm = input.norm});
     backend.normalize(*latent_norm_, latents, latents, /*accumulate=*/false);
-    backend.rotate(rotation_after(spec_.latent_size), rows);
+    if (rope_) backend.rotate(rotation_after(0), rows.slice_columns(spec_.latent_size, spec_.shared_key_size));
     backend.latent().write(part_, rows);
     return queries_.run(pass, input, rotation_after(spec_.own_key_size), indexer_);
   }
@@ -62,9 +64,9 @@ class Mla final : public Mixer {
       source.selection =
           indexer_ ? indexer_->select(pass, queries_.index_queries_in(carried)) : pass.shared_selection();
     }
-    const Tensor queries = pass.buffer(carried.rows, own_.size() * part_.size);
-    const Tensor latents = pass.buffer(carried.rows, own_.size() * spec_.latent_size);
-    const Tensor attended = pass.buffer(carried.rows, spec_.heads * spec_.value_size);
+    const Tensor queries = pass.product_input(carried.rows, own_.size() * part_.size);
+    const Tensor latents = pass.product_input(carried.rows, own_.size() * spec_.latent_size);
+    const Tensor attended = pass.product_input(carried.rows, spec_.heads * spec_.value_size);
     operations.project_heads(keys_, queries_.queries_in(carried), queries);
     operations.attend({own_.size(), spec_.latent_size, spec_.scale, {source}}, pass.rows(), queries, latents);
     operations.project_heads(values_, latents, pass.ranks().own_columns(attended));

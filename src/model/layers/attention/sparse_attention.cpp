@@ -56,6 +56,7 @@ BlockSparse::BlockSparse(const Loader& loader, const AttentionSpec& spec, Range 
   ESTAFET_CHECK(spec.head_norms && spec.rope);
   const BlockIndex& index = spec.index;
   loader.record(index.block_tokens, index.kept_blocks, index.local_blocks);
+  loader.cost().add_mixer(int64_t{2} * columns());
   loader.cost().contexts.push_back({1.0 * spec.kv_heads * head_size_, 1.0 * head_size_});
 
   const std::string prefix = loader.spelling({"index_", "indexer."}, "q_proj.weight");

@@ -22,6 +22,7 @@ RecurrentHeads::RecurrentHeads(const Loader& loader, const Recurrence& whole, co
   shape_.key_heads = own.key_heads.size();
   state_ = {state_part(whole), own.heads};
   loader.record(decay.least_step, decay.most_step, decay.lowest_log.has_value(), decay.lowest_log.value_or(0));
+  loader.cost().add_mixer(int64_t{2} * whole.heads * (whole.key_size + whole.value_size));
   loader.cost().state_values += static_cast<double>(whole.heads) * whole.key_size * whole.value_size;
 
   const auto load = [&](int index, const char* name, int heads, int size, Range held) {

@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 from huggingface_hub import snapshot_download
+from speculators.losses import resolve_loss_config
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from harness import serve
@@ -46,6 +47,7 @@ QUESTIONS = [
     "What makes a good teacher?",
     "How do I prepare for a job interview?",
 ]
+FLAGS = [*ALL_THREADS, "--max-model-len", "512", "--kv-cache-memory-bytes", "512M"]
 DRAFT_LENGTH = 3
 MOST_GUESSABLE = 4096
 LEARNING_RATE = 1e-3
@@ -70,7 +72,7 @@ def prompt_for(tokenizer: Any, question: str) -> list[int]:
 def gather_examples(model: str, target: Any, taps: list[int], seconds: float, batch: int, length: int) -> list[Example]:
     tokenizer, rng = AutoTokenizer.from_pretrained(model), random.Random(0)
     examples: list[Example] = []
-    with serve(model, *ALL_THREADS, *NO_DRAFTS) as server:
+    with serve(model, *FLAGS, *NO_DRAFTS) as server:
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline or not examples:
             prompts = [
@@ -87,13 +89,15 @@ def gather_examples(model: str, target: Any, taps: list[int], seconds: float, ba
 
 def train(head: Any, examples: list[Example], seconds: float) -> None:
     optimizer = torch.optim.AdamW([each for each in head.parameters() if each.requires_grad], betas=(0.9, 0.95))
+    # The fused kind needs a GPU.
+    settings = {"ttt_steps": DRAFT_LENGTH, "loss_config": resolve_loss_config("kl_div", "eager")}
     rng, start, steps = random.Random(0), time.monotonic(), 0
     losses: collections.deque[float] = collections.deque(maxlen=50)
     while (done := (time.monotonic() - start) / seconds) < 1:
         example = rng.choice(examples)
         in_reply = torch.arange(1, len(example.tokens))[None] >= example.prompt_length - 1
         options = {"loss_mask": in_reply, "verifier_last_hidden_states": example.last[:, 1:].float()}
-        _, loss, _ = run_eagle3(head, example.tokens, example.tapped, ttt_steps=DRAFT_LENGTH, **options)
+        _, loss, _ = run_eagle3(head, example.tokens, example.tapped, **settings, **options)
         optimizer.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(head.parameters(), 1)
@@ -108,7 +112,7 @@ def compare(model: str, target: Any, head: Any, folder: Path, questions: list[st
     tokenizer = AutoTokenizer.from_pretrained(model)
     drafting = speculating(method="eagle3", model=str(folder), num_speculative_tokens=DRAFT_LENGTH)
     ours = theirs = drafts = 0
-    with serve(model, *ALL_THREADS, "--dtype", "float32", *drafting) as server:
+    with serve(model, *FLAGS, "--dtype", "float32", *drafting) as server:
         for question in questions:
             prompt = prompt_for(tokenizer, question)
             options = {"max_tokens": length, "temperature": 0, "ignore_eos": True, "return_token_ids": True}

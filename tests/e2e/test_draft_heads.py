@@ -26,7 +26,16 @@ HEADS = {
     "dflash": ("qwen3_5", make_dflash),
     "dflash-window": ("qwen3", partial(make_dflash, **WINDOW)),
 }
-MTP = ["deepseek_v3", "deepseek_v32", "qwen3_5", "qwen3_5_moe"]
+MTP = [
+    "deepseek_v3",
+    "deepseek_v32",
+    "glm4_moe",
+    "glm4_moe_lite",
+    "glm_moe_dsa",
+    "qwen3_next",
+    "qwen3_5",
+    "qwen3_5_moe",
+]
 # What each is also served as.
 LAYOUTS = {
     "eagle3": ["-tp", 2, "-pp", 2],

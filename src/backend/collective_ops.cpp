@@ -35,10 +35,6 @@ class HostCollectives final : public CollectiveOps {
     for (const TokenId token : backend_.step_tokens()) {
       holders.push_back(static_cast<int>(std::ranges::upper_bound(id_ends, token) - id_ends.begin()));
     }
-    gather_scattered_rows(group, holders, whole);
-  }
-
-  void gather_scattered_rows(Collective& group, std::span<const int> holders, Tensor whole) override {
     std::vector<int64_t> edges{0};
     for (int rank = 0; rank < group.size(); ++rank) {
       edges.push_back(edges.back() + std::ranges::count(holders, rank) * whole.row_bytes());

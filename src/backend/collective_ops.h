@@ -25,8 +25,6 @@ class CollectiveOps {
   virtual void all_gather(Collective& group, std::span<const Tensor> shares) = 0;
   // A row for each of the step's tokens. Each rank has filled those whose ids it holds, which end at id_ends[rank].
   virtual void gather_embeddings(Collective& group, std::span<const int> id_ends, Tensor whole) = 0;
-  // Rank holders[i] has filled row i, and gets the rest.
-  virtual void gather_scattered_rows(Collective& group, std::span<const int> holders, Tensor whole) = 0;
   // The edges count rows. Piece r of `sent` goes to rank r, and piece r of `received` comes from it.
   virtual void all_to_all(Collective& group, Tensor sent, std::span<const int64_t> sent_edges, Tensor received,
                           std::span<const int64_t> received_edges) = 0;

@@ -1,7 +1,8 @@
 #include "cuda/collectives.h"
 
 #include <algorithm>
-#include <numeric>
+#include <array>
+#include <utility>
 
 #include "base/error.h"
 #include "cuda/kernels/pick_rows.h"
@@ -57,13 +58,17 @@ void DeviceCollectives::all_gather(Collective& group, std::span<const Tensor> sh
 
 // Only the device knows the tokens, so every rank sends all of its rows.
 void DeviceCollectives::gather_embeddings(Collective& group, std::span<const int> id_ends, Tensor whole) {
-  pick_rows(group, plan_.tokens(), id_ends, whole);
-}
-
-void DeviceCollectives::gather_scattered_rows(Collective& group, std::span<const int> holders, Tensor whole) {
-  std::vector<int> ends(group.size());
-  std::iota(ends.begin(), ends.end(), 1);
-  pick_rows(group, queue_.upload(holders, CommandQueue::Upload::kSteady), ends, whole);
+  if (whole.packed_bytes() == 0) return;
+  const Global<std::byte> pieces = gather_pieces(group, whole, piece_bytes_of(whole));
+  queue_.launch(kPickRows, whole.rows, 0,
+                PickRowsArguments{.gathered = {pieces, whole.columns, matrix_of(whole).is_bfloat16},
+                                  .output = matrix_of(whole),
+                                  .ids = plan_.tokens(),
+                                  .last_samples = sampler_.last_samples(),
+                                  .id_ends = queue_.upload(id_ends, CommandQueue::Upload::kSteady),
+                                  .rank_bytes = piece_bytes_of(whole),
+                                  .ranks = group.size(),
+                                  .columns = whole.columns});
 }
 
 void DeviceCollectives::all_to_all(Collective& group, Tensor sent, std::span<const int64_t> sent_edges, Tensor received,
@@ -114,21 +119,6 @@ Global<std::byte> DeviceCollectives::gather_pieces(Collective& group, Tensor own
   group.all_gather(to_host(begin, begin + piece_bytes).first(edges.back()), edges);
   from_host(0, edges.back());
   return pieces;
-}
-
-void DeviceCollectives::pick_rows(Collective& group, Global<const int32_t> ids, std::span<const int> id_ends,
-                                  Tensor whole) {
-  if (whole.packed_bytes() == 0) return;
-  const Global<std::byte> pieces = gather_pieces(group, whole, piece_bytes_of(whole));
-  queue_.launch(kPickRows, whole.rows, 0,
-                PickRowsArguments{.gathered = {pieces, whole.columns, matrix_of(whole).is_bfloat16},
-                                  .output = matrix_of(whole),
-                                  .ids = ids,
-                                  .last_samples = sampler_.last_samples(),
-                                  .id_ends = queue_.upload(id_ends, CommandQueue::Upload::kSteady),
-                                  .rank_bytes = piece_bytes_of(whole),
-                                  .ranks = group.size(),
-                                  .columns = whole.columns});
 }
 
 std::span<std::byte> DeviceCollectives::to_host(int64_t begin, int64_t end) {

@@ -25,7 +25,6 @@ class DeviceCollectives final : public CollectiveOps {
 
   void all_gather(Collective& group, std::span<const Tensor> shares) override;
   void gather_embeddings(Collective& group, std::span<const int> id_ends, Tensor whole) override;
-  void gather_scattered_rows(Collective& group, std::span<const int> holders, Tensor whole) override;
   void all_to_all(Collective& group, Tensor sent, std::span<const int64_t> sent_edges, Tensor received,
                   std::span<const int64_t> received_edges) override;
   void send(Pipe& pipe, Tensor values) override;
@@ -35,7 +34,6 @@ class DeviceCollectives final : public CollectiveOps {
   Global<std::byte> packed(int64_t bytes);
   // Rank r's tensor arrives r * piece_bytes into the result.
   Global<std::byte> gather_pieces(Collective& group, Tensor own, int64_t piece_bytes);
-  void pick_rows(Collective& group, Global<const int32_t> ids, std::span<const int> id_ends, Tensor whole);
   // Waits for the device. The result is as large as the packed buffer, and has the bytes from `begin` to `end`.
   std::span<std::byte> to_host(int64_t begin, int64_t end);
   void from_host(int64_t begin, int64_t end);

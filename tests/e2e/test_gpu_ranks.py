@@ -33,7 +33,7 @@ def case(tmp_path_factory):
     damage = folder / "damage"
     servers = {
         "alone": instance(folder, "kv_both", *FLAGS, "--block-size", 48, env={"ESTAFET_EMULATOR_DAMAGE_FILE": damage}),
-        "tensor": instance(folder, "kv_both", *FLAGS, "-tp", 2, *SMALL_CACHE),
+        "tensor": instance(folder, "kv_both", *FLAGS, "-tp", 2, *SMALL_CACHE, env={"VLLM_LOGGING_LEVEL": "DEBUG"}),
         "stages": instance(folder, "kv_both", *FLAGS, "-pp", 2, "--block-size", 32, "--max-num-batched-tokens", 40),
     }
     with start_all(*servers.values()):
@@ -62,6 +62,7 @@ def test_pools_trade_memory_as_prompts_grow_and_shrink(case):
     for index, length in enumerate([20, 20, 20, 20, 20, 20, 380]):
         body = request_for(random_prompt(length, seed=index), max_tokens=2)
         assert answer(case.tensor.post_ok(ROUTE, body)) == answer(case.alone.post_ok(ROUTE, body))
+    assert "Moved the borders" in case.tensor.log
 
 
 @pytest.mark.skipif(not EMULATED, reason="only the emulator damages a parcel")

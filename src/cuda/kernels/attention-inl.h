@@ -66,6 +66,7 @@ class PagedAttention {
  public:
   using Arguments = AttentionArguments;
   static constexpr int kThreads = kTile.warps * kWarpSize;
+  static constexpr int kLeastBlocks = 1;
 
   // The grid is fixed and the count of pieces is read here, so that one graph serves every context length.
   static ESTAFET_DEVICE void run(const Arguments& arguments) {
@@ -81,6 +82,7 @@ class PagedAttention {
  private:
   static constexpr int kSlices = kTile.slices();
   static constexpr int kKeyBlocks = kTile.head_size / kCellBlockElements;
+  static constexpr int kHeldBlocks = kKeyBlocks - kTile.shared_query_blocks();  // of queries, in registers
   static constexpr int kValueBlocks = kTile.slice() / kCellBlockElements;
   static constexpr int kStages = kTile.stages();
   static constexpr int kStageBytes = kTile.stage_bytes(kFloat8);
@@ -95,6 +97,10 @@ class PagedAttention {
   struct alignas(8) WordPair {
     uint32_t even;
     uint32_t odd;
+  };
+
+  struct alignas(16) QueryBlock {
+    uint32_t words[4];
   };
 
   // [block or cell][even or odd columns][as multiply_add's sums]
@@ -198,7 +204,7 @@ class PagedAttention {
     find_cells(first_step / kSpanSteps + 1);
     sync_block();
     for (int step = first_step; step < first_step + kStages - 1; ++step) start_stage(step);
-    uint32_t queries[kKeyBlocks][4];
+    QueryBlock queries[kHeldBlocks];
     load_queries(queries);
     const int positions[2] = {position_of(query_of(0)), position_of(query_of(1))};
     const bool has_queries = warp_index() * kMmaRows < tile_.queries;
@@ -284,7 +290,14 @@ class PagedAttention {
     commit_copies();
   }
 
-  ESTAFET_DEVICE void load_queries(uint32_t (&queries)[kKeyBlocks][4]) const {
+  // This thread's own.
+  static ESTAFET_DEVICE QueryBlock& shared_queries(int block) {
+    auto* blocks =
+        reinterpret_cast<QueryBlock*>(shared_memory() + kStages * kStageBytes + AttentionTile::kAddressBytes);
+    return blocks[(block - kHeldBlocks) * kThreads + thread_index()];
+  }
+
+  ESTAFET_DEVICE void load_queries(QueryBlock (&queries)[kHeldBlocks]) const {
     ESTAFET_UNROLL
     for (int half = 0; half < 2; ++half) {
       const QueryPlace place(arguments_, tile_, kv_head_, query_of(half));
@@ -294,7 +307,8 @@ class PagedAttention {
       ESTAFET_UNROLL
       for (int pair = 0; pair < 2 * kKeyBlocks; ++pair) {
         const int element = pair / 2 * kCellBlockElements + 4 * (lane_index() % kLanesPerRow) + pair % 2 * 2;
-        queries[pair / 2][2 * (pair % 2) + half] = element < size ? pack_bfloat16(head[element], head[element + 1]) : 0;
+        QueryBlock& block = pair / 2 < kHeldBlocks ? queries[pair / 2] : shared_queries(pair / 2);
+        block.words[2 * (pair % 2) + half] = element < size ? pack_bfloat16(head[element], head[element + 1]) : 0;
       }
     }
   }
@@ -327,15 +341,16 @@ class PagedAttention {
   }
 
   // A span's total is still in four parts, one in each lane of a row.
-  ESTAFET_DEVICE void add_step(int step, const uint32_t (&queries)[kKeyBlocks][4], const int (&positions)[2],
+  ESTAFET_DEVICE void add_step(int step, const QueryBlock (&queries)[kHeldBlocks], const int (&positions)[2],
                                Softmax (&span)[2], Sums<kValueBlocks>& sums) const {
     Sums<kStepCells> scores = {};
     const Scales scales[kStepCells] = {key_scales(keys_of(step, 0)), key_scales(keys_of(step, 1))};
     ESTAFET_UNROLL
     for (int block = 0; block < kKeyBlocks; ++block) {
+      const QueryBlock own = block < kHeldBlocks ? queries[block] : shared_queries(block);
       ESTAFET_UNROLL
       for (int cell = 0; cell < kStepCells; ++cell) {
-        multiply_block(scores[cell], queries[block], keys_of(step, cell) + block * kBlockBytes, scales[cell]);
+        multiply_block(scores[cell], own.words, keys_of(step, cell) + block * kBlockBytes, scales[cell]);
       }
     }
     scale(scores);

@@ -29,6 +29,7 @@ class Heads {
  public:
   using Arguments = HeadsArguments;
   static constexpr int kThreads = kRowThreads;
+  static constexpr int kLeastBlocks = 1;
 
   static ESTAFET_DEVICE void run(const Arguments& arguments) {
     const int task = block_index() * (kThreads / kWarpSize) + warp_index();

@@ -39,12 +39,4 @@ void TensorRanks::gather(Tensor whole, Tensor (*share_of)(Place, Tensor)) const 
   backend_.collectives().all_gather(*group_, shares);
 }
 
-void TensorRanks::gather_looked_up(int table_rows, std::span<const TokenId> ids, Tensor output) const {
-  std::vector<int> holders(ids.size());
-  for (size_t row = 0; row < ids.size(); ++row) {
-    while (ids[row] >= Place{holders[row], place_.count}.share_of(table_rows).end) ++holders[row];
-  }
-  backend_.collectives().gather_scattered_rows(*group_, holders, output);
-}
-
 }  // namespace estafet

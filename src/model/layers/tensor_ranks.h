@@ -26,7 +26,6 @@ class TensorRanks {
 
  private:
   void gather(Tensor whole, Tensor (*share_of)(Place, Tensor)) const;
-  void gather_looked_up(int table_rows, std::span<const TokenId> ids, Tensor output) const;
 
   Backend& backend_;
   Place place_;

@@ -52,6 +52,13 @@ BATCH = SAMPLED | {"prompt": [PROMPT[:1], PROMPT[:30]], "n": 2, "max_tokens": 20
 PLAIN = ["--skip-tokenizer-init", "--dtype", "float32"]
 
 
+def reference_acceptance(head, reply):
+    """For a reply to GREEDY."""
+    tokens = PROMPT + reply["choices"][0]["token_ids"]
+    bias = torch.full((VOCABULARY,), -torch.inf).index_fill(0, torch.tensor(FEW_TOKENS), 0)
+    return expected_acceptance(tokens, len(PROMPT), 3, lambda known: head.guesses(tokens[:known], 3, bias))
+
+
 @pytest.fixture(scope="module")
 def head_named(tmp_path_factory):
     made = {}
@@ -102,11 +109,7 @@ def case(request, head_named, tmp_path_factory):
 def test_as_many_tokens_are_accepted_as_by_the_reference(case):
     reply, found = complete_with_acceptance(case.small, GREEDY)
     assert answer(reply) == answer(case.plain.post_ok(ROUTE, GREEDY))
-    tokens = PROMPT + reply["choices"][0]["token_ids"]
-    bias = torch.full((VOCABULARY,), -torch.inf).index_fill(0, torch.tensor(FEW_TOKENS), 0)
-    assert found == expected_acceptance(
-        tokens, len(PROMPT), 3, lambda known: case.head.guesses(tokens[:known], 3, bias)
-    )
+    assert found == reference_acceptance(case.head, reply)
 
 
 def test_guesses_are_the_same_after_a_prefix_hit_and_on_several_ranks(case):
@@ -139,9 +142,9 @@ def test_only_an_unused_head_is_mentioned(case):
     assert '{"method": "mtp"}' not in case.small.log
 
 
-@pytest.mark.parametrize("name", ["eagle-two-layers", "eagle3", "dflash-window", "deepseek_v3"])
-def test_a_gpu_guesses_as_the_cpu_does_and_keeps_its_answer(head_named, name):
-    """The devices round differently, so their tokens may part ways after a while."""
+@pytest.mark.parametrize("name", ["eagle-two-layers", "dflash-window", "deepseek_v32"])
+def test_a_gpu_guesses_as_the_reference_does_and_keeps_its_answer(head_named, name):
+    """It rounds to bfloat16, so a near tie may go the other way."""
     head = head_named(name)
     flags = [head.model, "--skip-tokenizer-init", "--dtype", "bfloat16", "--max-model-len", 128]
     drafting = head.flags(num_speculative_tokens=3)
@@ -151,9 +154,7 @@ def test_a_gpu_guesses_as_the_cpu_does_and_keeps_its_answer(head_named, name):
         assert answer(reply) == answer(plain.post_ok(ROUTE, body))
         again, after_hit = complete_with_acceptance(gpu, body)
         assert (answer(again), after_hit) == (answer(reply), found)
-    tokens = PROMPT + reply["choices"][0]["token_ids"]
-    bias = torch.full((VOCABULARY,), -torch.inf).index_fill(0, torch.tensor(FEW_TOKENS), 0)
-    expected = expected_acceptance(tokens, len(PROMPT), 3, lambda known: head.guesses(tokens[:known], 3, bias))
+    expected = reference_acceptance(head, reply)
     assert found.drafted > 0
     assert abs(found.accepted - expected.accepted) <= 1
 

@@ -118,7 +118,8 @@ void StepPlanner::go_on(SequenceId sequence, TokenId token, std::span<const Toke
   const Job& job = *jobs_.of_sequence(sequence);
   const int longest = job.request().speculates ? speculator_.length_to_mask() : 0;
   speculator_.withhold(sequence);
-  masks_.on_token(sequence, token, draft, std::min(longest, job.tokens_left(job.choice_of(sequence)) - 1));
+  masks_.on_token(sequence, token, draft, std::min(longest, job.tokens_left(job.choice_of(sequence)) - 1),
+                  std::max(time_for_masks_, kMaskGrace));
 }
 
 void StepPlanner::on_masks(SequenceId sequence, MadeMasks made) {

@@ -19,6 +19,7 @@ struct MaskSource {
   std::vector<TokenId> output;
   std::vector<TokenId> guesses;  // the drafter's
   int longest_draft = 0;
+  Duration awaited_for{};  // by the next step, which otherwise goes without the draft
 };
 
 // A choice's next mask, and a draft that its constraint allows.

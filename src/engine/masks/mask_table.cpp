@@ -16,11 +16,13 @@ void MaskTable::on_accepted(SequenceId sequence, std::span<const TokenId> tokens
   output.insert(output.end(), tokens.begin(), tokens.end());
 }
 
-void MaskTable::on_token(SequenceId sequence, TokenId token, std::span<const TokenId> guesses, int longest_draft) {
+void MaskTable::on_token(SequenceId sequence, TokenId token, std::span<const TokenId> guesses, int longest_draft,
+                         Duration awaited_for) {
   const Entry& entry = entries_.at(sequence);
   entry.source->output.push_back(token);
   entry.source->guesses.assign(guesses.begin(), guesses.end());
   entry.source->longest_draft = longest_draft;
+  entry.source->awaited_for = awaited_for;
   maker_.order({sequence, entry.source, entry.pace});
 }
 

@@ -22,7 +22,8 @@ class MaskTable {
   bool is_open(SequenceId sequence) const { return entries_.contains(sequence); }
   // These three are for a sequence that is open. on_token() orders the next masks, as MaskSource describes.
   void on_accepted(SequenceId sequence, std::span<const TokenId> tokens);
-  void on_token(SequenceId sequence, TokenId token, std::span<const TokenId> guesses, int longest_draft);
+  void on_token(SequenceId sequence, TokenId token, std::span<const TokenId> guesses, int longest_draft,
+                Duration awaited_for);
   void deliver(SequenceId sequence, std::vector<TokenMask> masks);
   void forget(SequenceId sequence) { entries_.erase(sequence); }
 

@@ -15,8 +15,6 @@ namespace estafet {
 namespace {
 
 constexpr Duration kSlowMask = std::chrono::milliseconds(10);
-// No mask for a draft is begun after this.
-constexpr Duration kDraftMasksTime = std::chrono::milliseconds(1);
 constexpr int kSlowMaskNiceness = 10;
 
 class MaskThreads final : public MaskMaker {
@@ -112,7 +110,9 @@ class MaskThreads final : public MaskMaker {
     if (!source) return;
     const Duration before = processor_time_of_thread();
     const auto spent = [before] { return processor_time_of_thread() - before; };
-    MadeMasks made = make_masks(*source, [&] { return !order.pace->slow && spent() < kDraftMasksTime; });
+    // The last mask of a draft must still come in time, and not make the request a slow one.
+    const Duration draft_time = std::min(source->awaited_for * 3 / 4, kSlowMask / 2);
+    MadeMasks made = make_masks(*source, [&] { return !order.pace->slow && spent() < draft_time; });
     order.pace->slow = spent() > kSlowMask;
     deliver_(order.sequence, std::move(made));
   }

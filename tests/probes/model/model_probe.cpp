@@ -76,7 +76,8 @@ Json run_rank(const Json& job, const Sharding& sharding, const Peers& peers) {
   const ModelConfig config = read_model_config(folder, nullptr);
   const auto weights =
       job.value("dummy", false) ? make_dummy_weights(config.scheme) : open_safetensors(folder, config.scheme);
-  const auto [model, identity] = load_model(config, *weights, *backend, sharding, peers);
+  const LoadedModel loaded = load_model(config, *weights, *backend, sharding, peers);
+  Model* model = loaded.model.get();
 
   const int pages = ceil_div(count_of(tokens) + overshoot, block_size);
   CacheMemory& cache = model->allocate_cache({.block_size = block_size,
@@ -102,7 +103,7 @@ Json run_rank(const Json& job, const Sharding& sharding, const Peers& peers) {
     for (int row = 0; row < count_of(rows); ++row) rows[row].scored = tokens[position + row + 1];
     for (const Sample& sample : run_step(*model, batch, rows)) logprobs.push_back(sample.score->chosen.logprob);
   }
-  return {{"logprobs", logprobs}, {"identity", identity}};
+  return {{"logprobs", logprobs}, {"identity", loaded.identity}};
 }
 
 Json run_ranks(const Json& job) {

@@ -43,7 +43,8 @@ bool is_spare_tensor(const std::string& name, const Settings& settings, const De
   for (int layer = layers; layer < layers + drafting_layers; ++layer) {
     if (has(fmt::format(".layers.{}.", layer))) return true;
   }
-  return name.ends_with("lm_head.weight") || name == "head.weight" || std::ranges::any_of(kMarks, has) ||
+  // A tied head may be stored as well, and then in any format.
+  return (has(".lm_head.") && !name.ends_with(".bias")) || name == "head.weight" || std::ranges::any_of(kMarks, has) ||
          std::ranges::any_of(spec.spare_tensors, has);
 }
 

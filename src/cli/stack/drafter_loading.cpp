@@ -116,7 +116,8 @@ LoadedModel load_served_model(const Flags& flags, const ServeSettings& settings,
   std::unique_ptr<Weights> head_weights;
   if (head && head->config) {
     const std::filesystem::path folder = find_drafter_checkpoint(flags, *settings.speculation, /*with_weights=*/true);
-    head_weights = flags.text("load-format") == "dummy" ? make_dummy_weights() : open_safetensors(folder);
+    head_weights =
+        flags.text("load-format") == "dummy" ? make_dummy_weights() : open_safetensors(folder, head->config->scheme);
     head->weights = head_weights.get();
   }
   return load_model(files.config, *open_chosen_weights(flags, files), backend, sharding, peers,

@@ -8,9 +8,11 @@ from pathlib import Path
 
 from harness.process import ROOT
 
+AUTO_ROUND = ("auto-round==0.16.1", "accelerate==1.16.0", "py-cpuinfo==9.0.0")
 CLAUDE_CODE = "claude-agent-sdk==0.2.205"
 CODEX = "openai-codex-cli-bin==0.173.0"
 LLAMA_CPP = "llama-cpp-python==0.3.38"
+MODEL_OPTIMIZER = ("nvidia-modelopt==0.49.0", "omegaconf==2.4.0", "pulp==3.3.2")
 TRL = "trl==1.20.0"
 VLLM = "vllm==0.36.0"
 

@@ -52,7 +52,7 @@ def test_truncated_weights(folder, kept):
 @pytest.mark.parametrize(
     ("changes", "texts"),
     [
-        ({"architectures": ["GPT2LMHeadModel"]}, ["architectures", "GPT2LMHeadModel", "Qwen3ForCausalLM"]),
+        ({"architectures": ["OtherForCausalLM"]}, ["architectures", "OtherForCausalLM", "Qwen3ForCausalLM"]),
         ({"architectures": ["LlamaForSequenceClassification"]}, ["LlamaForSequenceClassification"]),
         ({"quantization_config": {"quant_method": "hqq"}}, ["quantization_config", "hqq"]),
         ({"hidden_act": "gelu"}, ["hidden_act", "gelu"]),

@@ -54,6 +54,8 @@ def short_name(symbol: str) -> str:
     if not own:
         return "CUTLASS " + ("to float32" if "LinearCombinationIffff" in symbol else "to bfloat16")
     name, rest = own[2][: int(own[1])], own[2][int(own[1]) :]
+    if "CodedWeights" in rest:
+        name += " coded"
     variant = re.match(r"ILi(\d+)E(Lb1)?", rest)
     return f"{name} {variant[1]}{' with norm' if variant[2] else ''}" if variant else name
 

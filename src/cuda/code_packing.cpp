@@ -1,16 +1,18 @@
 #include "cuda/code_packing.h"
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
+
+#include "base/types.h"
 
 namespace estafet::cuda {
 namespace {
 
 // No row is so long.
 constexpr int kWholeRowShift = 24;
-// Signed codes and levels are stored with this added.
+// Levels are stored with this added.
 constexpr int kByteZero = 128;
-constexpr int kNibbleZero = 8;
 
 // A size that is no power of two is cut into groups that repeat its factors.
 int group_shift_of(int size, int64_t columns) {
@@ -44,8 +46,9 @@ void set_code_type(const QuantizedForm& form, Coding& coding) {
   } else if (form.kind == CodeKind::kFloat8) {
     coding.codes = CodeType::kFloat8;
   } else {
-    coding.codes = form.bits <= 4 ? CodeType::kNibbles : CodeType::kBytes;
-    if (form.kind == CodeKind::kSigned) coding.zero = form.bits <= 4 ? kNibbleZero : kByteZero;
+    const int bits = round_up(std::max(form.bits, 4), 2);
+    coding.codes = bits == 4 ? CodeType::kNibbles : bits == 6 ? CodeType::kSixBits : CodeType::kBytes;
+    if (form.kind == CodeKind::kSigned) coding.zero = static_cast<float>(1 << (bits - 1));
   }
 }
 
@@ -103,19 +106,22 @@ void StripPacker::write_row(const QuantizedForm& form, const QuantizedRows& rows
 void StripPacker::write_codes(const QuantizedForm& form, const uint8_t* source, int row) {
   const unsigned flipped = form.kind == CodeKind::kSigned ? static_cast<unsigned>(coding_.zero) : 0;
   const int piece_bytes = coding_.piece_bytes();
-  const bool nibbles = coding_.has_nibbles();
   std::byte* piece = &codes[(int64_t{row / kMmaRows} * terms_ + row % kMmaRows) * piece_bytes];
   for (int term = 0; term < terms_; term += kMmaDepth, piece += kMmaRows * piece_bytes) {
     std::array<uint8_t, kMmaDepth> bytes{};
     std::memcpy(bytes.data(), source + term, kMmaDepth);
     for (uint8_t& code : bytes) code ^= flipped;
-    if (!nibbles) {
+    if (piece_bytes == kMmaDepth) {
       std::memcpy(piece, bytes.data(), kMmaDepth);
       continue;
     }
     for (size_t i = 0; i < kMmaDepth / 2; ++i) {
       piece[i] = static_cast<std::byte>((bytes[2 * i] & 0xfU) | (bytes[2 * i + 1] & 0xfU) << 4U);
     }
+    if (coding_.codes != CodeType::kSixBits) continue;
+    uint32_t upper_bits = 0;
+    for (int i = 0; i < kMmaDepth; ++i) upper_bits |= (bytes[i] >> 4U & 3U) << upper_bits_place(i);
+    std::memcpy(piece + kMmaDepth / 2, &upper_bits, sizeof upper_bits);
   }
 }
 

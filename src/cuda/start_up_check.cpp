@@ -60,26 +60,23 @@ void check_products(GpuBackend& gpu, Backend& reference) {
   }
 }
 
-// Each kind of code takes one tile, and is deeper than its stages. It must give the bits of its values in bfloat16.
+// Each kind of code takes one kernel, and is deeper than its stages. It must give the bits of its values in bfloat16.
 void check_codes(GpuBackend& gpu, Backend& reference) {
   using enum CodeKind;
-  const std::array<QuantizedForm, kProductTiles.size()> forms{
+  const std::array<QuantizedForm, 1 + kProductTiles.size()> forms{
       {{kFloat8, 8, 128},
+       {kSigned, 6, 16, FactorType::kInt8, 256, FactorType::kFloat16},
        {kOffset, 4, 32, FactorType::kInt8, 256, FactorType::kFloat16},
        {kFloat4, 4, 32, FactorType::kExponent},
        {kZeroPoint, 8, 32, FactorType::kFloat16}}};
-  for (int tile = 0; tile < count_of(forms); ++tile) {
-    const int depth = kProductTiles.at(tile).depth * (kProductTiles.at(tile).coded_stages + 1);
-    const LinearSource source{.weights = {random_codes(forms.at(tile), 20, depth, tile)}};
+  for (int index = 0; index < count_of(forms); ++index) {
+    const ProductTile& tile = kProductTiles.at(std::max(index - 1, 0));
+    const LinearSource source{.weights = {random_codes(forms.at(index), 9, tile.depth * (tile.coded_stages + 1), 1)}};
     gpu.products().force(KernelId::kNormedProduct);
     const std::vector<float> expected = run_projection(gpu, without_codes(source), 2);
-    const auto check = [&] {
-      require(same_bits(run_projection(gpu, source, 2), expected), fmt::format("quantised product {}", tile),
-              "gives other bits than its weights in bfloat16");
-    };
-    if (tile == 0) check();
-    gpu.products().force(KernelId::kProduct + tile);
-    check();
+    if (index > 0) gpu.products().force(KernelId::kProduct + (index - 1));
+    require(same_bits(run_projection(gpu, source, 2), expected), fmt::format("quantised product {}", index),
+            "gives other bits than its weights in bfloat16");
   }
   gpu.products().force(std::nullopt);
   const TensorSource table = random_codes(forms.back(), 20, 64, 1, /*reordered=*/true);

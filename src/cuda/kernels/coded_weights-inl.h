@@ -44,7 +44,7 @@ class CodedWeights {
   ESTAFET_DEVICE void copy(int step, std::byte* stage) const {
     ESTAFET_UNROLL
     for (int turn = 0; turn < kCodeTurns; ++turn) {
-      if (turn * kTurnBytes >= kPieces * coding_.piece_bytes()) continue;
+      if (turn * kTurnBytes + own_byte() >= kPieces * coding_.piece_bytes()) continue;
       codes_[turn].start(step * kDepth * coding_.piece_bytes(), stage + turn * kTurnBytes + own_byte());
     }
     if (copies_factors_) factors_.start(own_plane_.place_of(0, step * kDepth), stage + kCodeBytes + own_byte());
@@ -52,11 +52,31 @@ class CodedWeights {
 
   ESTAFET_DEVICE void widen(int step, const std::byte* stage) const {
     if (thread_index() < kFirstWidener) return;
+    const auto record = [&](const FactorPlane& plane, int turn) {
+      const Place place = place_of(turn);
+      return stage + kCodeBytes + place.strip * plane.strip_bytes(kDepth) + plane.place_of(place.row, place.term);
+    };
+    Factors factors[kWideningTurns];
+    read_factors(
+        coding_, [&](int turn) { return record(coding_.factors, turn); },
+        [&](int turn) { return record(coding_.units, turn) + kFirstUnitByte; }, factors);
     with_code_type(coding_, [&]<CodeType kCodes>() {
+      // The compiler could not move a load past the stores.
+      PieceCodes<kCodes> codes[kWideningTurns];
       ESTAFET_UNROLL
-      for (int first = 0; first < kPieces; first += kWideners) {
-        const unsigned piece = first + thread_index() - kFirstWidener;
-        if (first + kWideners <= kPieces || piece < kPieces) widen_one<kCodes>(piece, stage, buffer_of(step));
+      for (int turn = 0; turn < kWideningTurns; ++turn) {
+        codes[turn] = reinterpret_cast<const PieceCodes<kCodes>*>(stage)[place_of(turn).piece];
+      }
+      ESTAFET_UNROLL
+      for (int turn = 0; turn < kWideningTurns; ++turn) {
+        const Place place = place_of(turn);
+        if (!place.is_own) continue;
+        PieceValues values;
+        widen_piece<kCodes>(coding_, codes[turn], factors[turn], values);
+        auto* halves = reinterpret_cast<HalfPiece*>(buffer_of(step) + (place.strip * kMmaRows + place.row) * kPitch +
+                                                    2 * place.term);
+        halves[0] = rounded_half(values, 0);
+        halves[1] = rounded_half(values, 1);
       }
     });
   }
@@ -75,6 +95,16 @@ class CodedWeights {
   // Where some warps do not multiply, they alone widen, so that the chain of instructions never waits for that.
   static constexpr int kFirstWidener = kTile.weight_warps * kTile.token_warps * kWarpSize % kProductThreads;
   static constexpr int kWideners = kProductThreads - kFirstWidener;
+  static constexpr int kWideningTurns = ceil_div(kPieces, kWideners);
+
+  // Of a piece that this thread widens, within its stage.
+  struct Place {
+    bool is_own;
+    int piece;
+    int strip;
+    int row;
+    int term;
+  };
 
   // One of this thread's copies for each stage. Whatever lies past its strip's end becomes zeros.
   struct StripCopy {
@@ -89,23 +119,13 @@ class CodedWeights {
   static ESTAFET_DEVICE std::byte* buffer_of(int step) { return shared_memory() + (step & 1) * kBufferBytes; }
   static ESTAFET_DEVICE int own_byte() { return thread_index() * kCopyBytes; }
 
-  template <CodeType kCodes>
-  ESTAFET_DEVICE void widen_one(unsigned piece, const std::byte* stage, std::byte* buffer) const {
-    constexpr int kPieceBytes = Coding{.codes = kCodes}.piece_bytes();
-    const auto strip = static_cast<int>(piece / kDepth);
-    const auto row = static_cast<int>(piece % kMmaRows);
-    const auto term = static_cast<int>(piece % kDepth) - row;
-    const auto record = [&](const FactorPlane& plane) {
-      return stage + kCodeBytes + strip * plane.strip_bytes(kDepth) + plane.place_of(row, term);
-    };
-    const Factors factors =
-        read_factors(coding_, record(coding_.factors),
-                     coding_.units.record_bytes > 0 ? record(coding_.units) + kFirstUnitByte : nullptr);
-    PieceValues values;
-    widen_piece<kCodes>(coding_, stage + piece * kPieceBytes, factors, values);
-    auto* halves = reinterpret_cast<HalfPiece*>(buffer + (strip * kMmaRows + row) * kPitch + 2 * term);
-    halves[0] = rounded_half(values, 0);
-    halves[1] = rounded_half(values, 1);
+  // In a last turn that is not full, the spare threads name the last piece.
+  static ESTAFET_DEVICE Place place_of(int turn) {
+    const unsigned own = turn * kWideners + thread_index() - kFirstWidener;
+    const bool is_own = (turn + 1) * kWideners <= kPieces || own < kPieces;
+    const unsigned piece = is_own ? own : kPieces - 1;
+    return {is_own, static_cast<int>(piece), static_cast<int>(piece / kDepth), static_cast<int>(piece % kMmaRows),
+            static_cast<int>(piece % kDepth / kMmaRows * kMmaDepth)};
   }
 
   Coding coding_;

@@ -9,7 +9,7 @@ namespace estafet::cuda {
 using PieceValues = float[kMmaDepth];
 
 template <int kCount>
-struct alignas(kCount * sizeof(uint32_t)) Words {
+struct alignas((kCount & -kCount) * sizeof(uint32_t)) Words {
   uint32_t words[kCount];
 };
 
@@ -19,26 +19,41 @@ struct Factors {
   float zero = 0;
 };
 
-ESTAFET_DEVICE float read_factor(const Coding& coding, const std::byte* record, int index) {
-  if (coding.storage == FactorStorage::kFloat32) return reinterpret_cast<const float*>(record)[index];
-  if (coding.storage == FactorStorage::kListed) return coding.factor_list[static_cast<uint8_t>(record[index])];
-  const uint16_t bits = reinterpret_cast<const uint16_t*>(record)[index];
-  return coding.storage == FactorStorage::kBFloat16 ? from_bfloat16(bits) : float16_value(bits);
+// Factor `index` of each record(i).
+template <int kCount, typename Record>
+ESTAFET_DEVICE void read_factor(const Coding& coding, const Record& record, int index, float (&values)[kCount]) {
+  const auto read_as = [&]<typename Stored>(Stored /*type*/, const auto& decode) {
+    ESTAFET_UNROLL
+    for (int i = 0; i < kCount; ++i) values[i] = decode(reinterpret_cast<const Stored*>(record(i))[index]);
+  };
+  if (coding.storage == FactorStorage::kFloat32) {
+    read_as(float{}, [](float value) { return value; });
+  } else if (coding.storage == FactorStorage::kListed) {
+    read_as(uint8_t{}, [&](uint8_t byte) { return coding.factor_list[byte]; });
+  } else {
+    const bool is_bfloat16 = coding.storage == FactorStorage::kBFloat16;
+    read_as(uint16_t{}, [&](uint16_t bits) { return is_bfloat16 ? from_bfloat16(bits) : float16_value(bits); });
+  }
 }
 
-// `units` is null if the matrix has none.
-ESTAFET_DEVICE Factors read_factors(const Coding& coding, const std::byte* record, const std::byte* units) {
-  Factors factors{read_factor(coding, record, 0), 0, coding.zero};
-  if (coding.offsets != OffsetUse::kNone) {
-    const float second = read_factor(coding, record, 1);
-    factors.offset = coding.offsets == OffsetUse::kAdded ? second : 0;
-    factors.zero = coding.offsets == OffsetUse::kAdded ? coding.zero : second;
+// Of several pieces at once, so that they share the branches and their loads overlap.
+template <int kCount, typename Record, typename Units>
+ESTAFET_DEVICE void read_factors(const Coding& coding, const Record& record, const Units& units,
+                                 Factors (&factors)[kCount]) {
+  const bool adds = coding.offsets == OffsetUse::kAdded;
+  float scales[kCount];
+  float seconds[kCount] = {};
+  read_factor(coding, record, 0, scales);
+  if (coding.offsets != OffsetUse::kNone) read_factor(coding, record, 1, seconds);
+  if (coding.units.record_bytes > 0) {
+    ESTAFET_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      scales[i] *= reinterpret_cast<const float*>(units(i))[0];
+      if (adds) seconds[i] *= reinterpret_cast<const float*>(units(i))[1];
+    }
   }
-  if (units != nullptr) {
-    factors.scale *= reinterpret_cast<const float*>(units)[0];
-    if (coding.offsets == OffsetUse::kAdded) factors.offset *= reinterpret_cast<const float*>(units)[1];
-  }
-  return factors;
+  ESTAFET_UNROLL
+  for (int i = 0; i < kCount; ++i) factors[i] = {scales[i], adds ? seconds[i] : 0, adds ? 0 : coding.zero + seconds[i]};
 }
 
 // A byte in the lowest bits of 2^23 needs no conversion, which is a slow instruction.
@@ -57,20 +72,28 @@ ESTAFET_DEVICE uint32_t listed_bytes(const Coding& coding, uint32_t nibbles) {
 }
 
 template <CodeType kCodes>
-ESTAFET_DEVICE void widen_piece(const Coding& coding, const std::byte* piece, Factors factors, PieceValues& values) {
-  constexpr int kWords = Coding{.codes = kCodes}.piece_bytes() / sizeof(uint32_t);
-  const Words<kWords> codes = *reinterpret_cast<const Words<kWords>*>(piece);
+inline constexpr int kPieceWords = Coding{.codes = kCodes}.piece_bytes() / sizeof(uint32_t);
+
+template <CodeType kCodes>
+using PieceCodes = Words<kPieceWords<kCodes>>;
+
+template <CodeType kCodes>
+ESTAFET_DEVICE void widen_piece(const Coding& coding, PieceCodes<kCodes> codes, Factors factors, PieceValues& values) {
   ESTAFET_UNROLL
   for (int four = 0; four < kMmaDepth / 4; ++four) {
-    const uint32_t word = codes.words[four * kWords / 4];
+    const uint32_t word = codes.words[kPieceWords<kCodes> == 4 ? four : four / 2];
     float levels[4];
     if constexpr (kCodes == CodeType::kFloat8) float8_values(word, levels);
     ESTAFET_UNROLL
     for (int i = 0; i < 4; ++i) {
       if constexpr (kCodes == CodeType::kBytes) {
         levels[i] = byte_level(word, i, factors.zero);
-      } else if constexpr (kCodes == CodeType::kNibbles) {
-        levels[i] = byte_level(word >> (i % 2 * 4) & 0x0f0f0f0fU, four % 2 * 2 + i / 2, factors.zero);
+      } else if constexpr (kCodes == CodeType::kNibbles || kCodes == CodeType::kSixBits) {
+        uint32_t bytes = word >> (i % 2 * 4) & 0x0f0f0f0fU;
+        if constexpr (kCodes == CodeType::kSixBits) {
+          bytes |= (codes.words[2] >> upper_bits_place(four / 2 * 8 + i % 2) & 0x03030303U) << 4U;
+        }
+        levels[i] = byte_level(bytes, four % 2 * 2 + i / 2, factors.zero);
       } else if constexpr (kCodes == CodeType::kListedNibbles) {
         levels[i] = byte_level(listed_bytes(coding, word >> (four % 2 * 16)), i, factors.zero);
       }
@@ -88,6 +111,8 @@ ESTAFET_DEVICE void with_code_type(const Coding& coding, const Visit& visit) {
     visit.template operator()<CodeType::kBytes>();
   } else if (coding.codes == CodeType::kNibbles) {
     visit.template operator()<CodeType::kNibbles>();
+  } else if (coding.codes == CodeType::kSixBits) {
+    visit.template operator()<CodeType::kSixBits>();
   } else {
     visit.template operator()<CodeType::kListedNibbles>();
   }
@@ -100,10 +125,14 @@ ESTAFET_DEVICE void widen_stored_piece(const Matrix& codes, const Coding& coding
   const auto record = [&](const FactorPlane& plane) {
     return &plane.records[strip * plane.strip_bytes(codes.stride) + plane.place_of(row % kMmaRows, term)];
   };
-  const Factors factors =
-      read_factors(coding, record(coding.factors), coding.units.record_bytes > 0 ? record(coding.units) : nullptr);
+  Factors factors[1];
+  read_factors(
+      coding, [&](int /*i*/) { return record(coding.factors); }, [&](int /*i*/) { return record(coding.units); },
+      factors);
   const std::byte* piece = &codes.data[(strip * codes.stride + term + row % kMmaRows) * coding.piece_bytes()];
-  with_code_type(coding, [&]<CodeType kCodes>() { widen_piece<kCodes>(coding, piece, factors, values); });
+  with_code_type(coding, [&]<CodeType kCodes>() {
+    widen_piece<kCodes>(coding, *reinterpret_cast<const PieceCodes<kCodes>*>(piece), factors[0], values);
+  });
 }
 
 // A piece as bfloat16 is two of these.

@@ -119,6 +119,7 @@ class Product {
  public:
   using Arguments = ProductArguments;
   static constexpr int kThreads = kProductThreads;
+  static constexpr int kLeastBlocks = Weights::kCoded ? (kTileIndex == 0 ? 3 : 2) : 0;  // on a multiprocessor
 
   static ESTAFET_DEVICE void run(const Arguments& arguments) {
     const ProductWork work = find_work<kWeights, kTokens>(arguments);

@@ -22,9 +22,13 @@ enum class CodeType : int32_t {
   kNone,  // the matrix is bfloat16
   kBytes,
   kNibbles,
+  kSixBits,        // nibbles, and then a word of the upper two bits, as upper_bits_place() says
   kListedNibbles,  // each names one of Coding::levels
   kFloat8,
 };
+
+// A code's upper bits are in the same byte of their word as its nibble is, so one shift serves four codes.
+constexpr int upper_bits_place(int term) { return term % 8 / 2 * 8 + term / 8 * 4 + term % 2 * 2; }
 
 enum class FactorStorage : int32_t {
   kListed,  // a byte, which names one of Coding::factor_list
@@ -66,8 +70,10 @@ struct Coding {
   int32_t mixed_terms = 0;  // unless 0, groups of so many are mixed as on the CPU, and so must the input's be
   int32_t unused = 0;
 
-  constexpr bool has_nibbles() const { return codes == CodeType::kNibbles || codes == CodeType::kListedNibbles; }
-  constexpr int piece_bytes() const { return has_nibbles() ? kMmaDepth / 2 : kMmaDepth; }
+  constexpr int piece_bytes() const {
+    if (codes == CodeType::kBytes || codes == CodeType::kFloat8) return kMmaDepth;
+    return codes == CodeType::kSixBits ? kMmaDepth * 3 / 4 : kMmaDepth / 2;
+  }
   constexpr bool rearranges() const { return order || mixed_terms > 0; }
   constexpr bool operator==(const Coding&) const = default;
 };

@@ -40,7 +40,8 @@ Ceiling::Ceiling(ModelCost cost, const Roofline& machine, const CpuOptions& opti
                     (cost_.head_weights + cost_.sensitive_weights) * bytes_per_weight(options, /*sensitive=*/true)),
       expert_weight_bytes_(bytes_per_weight(options, /*sensitive=*/false)),
       cached_value_bytes_(options.float8_cache ? 1 : static_cast<double>(size_of(options.dtype))) {
-  if (options.quantization != Quantization::kNone && options.dtype != DType::kFloat32) {
+  // A GPU widens all codes to bfloat16.
+  if (options.quantization != Quantization::kNone && options.dtype != DType::kFloat32 && !machine.is_gpu) {
     linear_ops_ = options.quantization == Quantization::kInt4 ? machine.int4_ops : machine.int8_ops;
   }
 }

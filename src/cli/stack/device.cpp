@@ -66,9 +66,10 @@ int64_t device_memory_bytes(const ServeSettings& settings) {
 }
 
 // Without this check the kernel would end a CPU's process during the load, with no message.
-void check_weights_fit(int64_t parameters, const CpuOptions& stored, const ServeSettings& settings) {
+void check_weights_fit(int64_t parameters, const CpuOptions& stored, const ServeSettings& settings,
+                       std::optional<double> known_bytes) {
   const int64_t available = settings.gpu ? describe_gpu(settings.gpu->device).free_bytes : available_memory_bytes();
-  const double parameter_bytes = bytes_per_weight(stored, /*sensitive=*/false);
+  const double parameter_bytes = known_bytes.value_or(bytes_per_weight(stored, /*sensitive=*/false));
   if (static_cast<double>(parameters) * parameter_bytes > static_cast<double>(available)) {
     fail(ErrorKind::kTooLarge,
          "the model's {} parameters take {:.2g} bytes each with --dtype {} and --quantization {}, and only {} of "

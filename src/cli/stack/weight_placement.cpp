@@ -2,10 +2,15 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
+#include <numeric>
 
 #include "base/error.h"
 #include "base/log.h"
 #include "base/system_memory.h"
+#include "base/types.h"
+#include "checkpoint/gguf/file.h"
+#include "checkpoint/gguf/tensor_types.h"
 
 namespace estafet {
 namespace {
@@ -23,7 +28,25 @@ HeldWeights held_by(int ranks, const ModelCost& cost, const Topology& topology) 
           share * experts / std::max(cost.mixtures, 1)};
 }
 
+// A GGUF file mixes its types, and names each one. On a GPU a code has 4, 6 or 8 bits.
+double gpu_bytes_per_weight(const gguf::File& file) {
+  constexpr double kUsualFactorBits = 0.75;
+  double bytes = 0;
+  double weights = 0;
+  for (const auto& [name, tensor] : file.tensors()) {
+    const gguf::TensorType* type = gguf::find_tensor_type(tensor.type_id);
+    const double count = std::accumulate(tensor.shape.begin(), tensor.shape.end(), 1.0, std::multiplies());
+    const bool coded = type != nullptr && !type->dtype;
+    const int code_bits = coded ? round_up(std::max(8 * type->block_bytes / type->block_size, 4), 2) : 0;
+    bytes += count * (coded ? (code_bits + kUsualFactorBits) / 8 : sizeof(uint16_t));
+    weights += count;
+  }
+  return weights > 0 ? bytes / weights : sizeof(uint16_t);
+}
+
 double stored_bytes_per_weight(const Flags& flags, const ModelFiles& files, const ServeSettings& settings) {
+  const bool as_in_file = settings.backend.quantization == Quantization::kNone && flags.text("load-format") != "dummy";
+  if (settings.gpu && files.gguf && as_in_file) return gpu_bytes_per_weight(*files.gguf);
   return bytes_per_weight(with_stored_quantization(settings.backend, flags, files), /*sensitive=*/false);
 }
 
@@ -65,13 +88,13 @@ void check_model_fits(const Flags& flags, const ModelFiles& files, const ServeSe
   if (settings.gpu && asked && flags.number("cpu-offload-gb") > 0 && cost.mixtures == 0) {
     log_warning("--cpu-offload-gb has no effect: only experts can stay on the CPU, and this model has none");
   }
+  const double weight_bytes = stored_bytes_per_weight(flags, files, settings);
   const HeldWeights held = held_by(ranks_sharing_memory(settings), cost, topology);
   check_weights_fit(std::llround(held.all - placement.on_host * held.of_one_mixture),
-                    with_stored_quantization(settings.backend, flags, files), settings);
+                    with_stored_quantization(settings.backend, flags, files), settings, weight_bytes);
   if (placement.on_host == 0) return;
-  const int64_t host_bytes =
-      std::llround(placement.on_host * held_by(settings.parallel.local_ranks.size(), cost, topology).of_one_mixture *
-                   stored_bytes_per_weight(flags, files, settings));
+  const int64_t host_bytes = std::llround(
+      placement.on_host * held_by(settings.parallel.local_ranks.size(), cost, topology).of_one_mixture * weight_bytes);
   const std::string plan = fmt::format("{}, the experts of {} of the {} mixtures ({}) stay on the CPU",
                                        asked ? "With --cpu-offload-gb" : "Since the model does not fit in the GPU",
                                        placement.on_host, placement.mixtures, format_bytes(host_bytes));

@@ -129,7 +129,7 @@ TEST_F(Emulated, TheLibraryIsUsedOnlyIfItsBitsAreOurs) {
   settings().architecture = 90;
   const int64_t before = counts().library_products;
   EXPECT_TRUE(checked().library_products);
-  EXPECT_EQ(counts().library_products, before + 3);
+  EXPECT_EQ(counts().library_products, before + 4);
   settings().planted = Planted::kLibraryRounding;
   EXPECT_FALSE(checked().library_products);
 }

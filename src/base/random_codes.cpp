@@ -65,7 +65,7 @@ class RandomCodes {
       const float scale = held_by(form_.factor_type, scale_ * (0.75F + static_cast<float>(random % 5) / 8));
       const bool flipped = (random & 0x100U) != 0;
       const bool may_be_negative = bits_of(form_.factor_type) >= 16 || form_.factor_type == FactorType::kInt8;
-      row.scales[group] = flipped && may_be_negative ? -scale : scale;
+      row.scales[group] = flipped && may_be_negative && form_.kind != CodeKind::kZeroPoint ? -scale : scale;
       if (form_.kind == CodeKind::kZeroPoint) row.offsets[group] = flipped ? middle - 1 : middle;
       if (form_.kind != CodeKind::kOffset) continue;
       row.offsets[group] = row.scales[group];

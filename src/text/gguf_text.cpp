@@ -13,6 +13,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "text/bpe/conversion.h"
+#include "text/bpe/named_rules.h"
 
 namespace estafet {
 namespace {
@@ -21,33 +22,6 @@ constexpr size_t kMaxAddedGgufTokens = 1 << 16;
 constexpr std::string_view kOtherTokenizer = "name the original model with --tokenizer";
 
 enum GgufTokenType : uint8_t { kNormalToken = 1, kUnknownToken, kControlToken, kUserToken, kUnusedToken };
-
-// GGUF names a pre-tokenizer and leaves its rules to the reader. These are those of the original tokenizer.json.
-struct NamedRules {
-  std::string_view name;
-  bpe::WordRules rules;
-  bool adds_bos = false;  // unless the file says
-};
-
-constexpr std::string_view kLlama3Words = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3})"
-                                          R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-constexpr std::string_view kQwen2Words = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})"
-                                         R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-constexpr std::string_view kTekkenWords =
-    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
-    R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
-    R"(|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-
-constexpr auto kPreTokenizers = std::to_array<NamedRules>({
-    {.name = "default"},
-    {.name = "gpt-2"},
-    {.name = "smollm", .rules = {.single_digits = true}},
-    {.name = "llama-bpe", .rules = {.pattern = kLlama3Words, .whole_words = true}, .adds_bos = true},
-    {.name = "llama3", .rules = {.pattern = kLlama3Words, .whole_words = true}, .adds_bos = true},
-    {.name = "qwen2", .rules = {.pattern = kQwen2Words, .composes = true}},
-    {.name = "deepseek-r1-qwen", .rules = {.pattern = kQwen2Words, .composes = true}},
-    {.name = "tekken", .rules = {.pattern = kTekkenWords, .whole_words = true}, .adds_bos = true},
-});
 
 // The keys under tokenizer.ggml.
 class TokenizerKeys {
@@ -136,27 +110,27 @@ std::vector<TokenId> read_gguf_vocabulary(const TokenizerKeys& keys, bpe::Tokeni
   return normal;
 }
 
-void add_bos_and_eos(const TokenizerKeys& keys, bool bos_by_default, Json& tree) {
+void add_bos_and_eos(const TokenizerKeys& keys, bool adds_bos, Json& tree) {
   Json processor = {{"type", "TemplateProcessing"}};
-  const auto add = [&](const char* role, bool by_default) {
+  const auto add = [&](const char* role, bool wanted) {
     const std::optional<TokenId> token = keys.token(role);
-    if (!token || !keys.flag(fmt::format("add_{}_token", role), by_default)) return;
+    if (!token || !wanted) return;
     processor["single"].emplace_back()["SpecialToken"]["id"] = role;
     processor["special_tokens"][role]["ids"].push_back(static_cast<unsigned>(*token));
   };
-  add("bos", bos_by_default);
+  add("bos", adds_bos);
   processor["single"].emplace_back()["Sequence"]["id"] = "A";
-  add("eos", false);
+  add("eos", keys.flag("add_eos_token", false));
   tree["post_processor"] = std::move(processor);
 }
 
-const NamedRules& find_pre_tokenizer(const TokenizerKeys& keys) {
+const bpe::NamedRules& find_pre_tokenizer(const TokenizerKeys& keys) {
   if (keys.find("pre") == nullptr) {
     log_warning("The GGUF file names no pre-tokenizer, so GPT-2's is used; if that is wrong, {}", kOtherTokenizer);
   }
   const std::string name = keys.text("pre", "default");
   std::string supported;
-  for (const NamedRules& named : kPreTokenizers) {
+  for (const bpe::NamedRules& named : bpe::named_word_rules()) {
     if (named.name == name) return named;
     supported.append(supported.empty() ? "" : ", ").append(named.name);
   }
@@ -164,14 +138,44 @@ const NamedRules& find_pre_tokenizer(const TokenizerKeys& keys) {
        kOtherTokenizer);
 }
 
-void read_byte_level_tokenizer(const TokenizerKeys& keys, bpe::TokenizerFile& file) {
-  const NamedRules& named = find_pre_tokenizer(keys);
-  read_gguf_vocabulary(keys, file);
+void read_gguf_merges(const TokenizerKeys& keys, bpe::TokenizerFile& file) {
   for (const Json& line : keys.list("merges", &Json::is_string, "strings")) {
     file.add_merge_line(line.get_ref<const std::string&>());
   }
-  bpe::describe_byte_level(named.rules, file);
-  add_bos_and_eos(keys, named.adds_bos, file.tree);
+}
+
+void read_byte_level_tokenizer(const TokenizerKeys& keys, bpe::TokenizerFile& file) {
+  const bpe::NamedRules& named = find_pre_tokenizer(keys);
+  const std::vector<TokenId> normal = read_gguf_vocabulary(keys, file);
+  // As in tiktoken, the lowest id merges first.
+  if (named.name == "kimi-k2" && keys.find("merges") == nullptr) {
+    std::vector<bpe::ScoredToken> ranked;
+    ranked.reserve(normal.size());
+    for (const TokenId token : normal) ranked.push_back({token, -static_cast<double>(token)});
+    bpe::derive_merges(ranked, file);
+  } else {
+    read_gguf_merges(keys, file);
+  }
+  bpe::WordRules rules = named.rules;
+  rules.composes = keys.flag("normalizer.nfc", rules.composes);
+  bpe::describe_byte_level(rules, file);
+  add_bos_and_eos(keys, keys.flag("add_bos_token", named.adds_bos), file.tree);
+}
+
+// What SentencePiece's tokenizers have in common, whether they come with scores or with merges.
+void describe_byte_fallback(const TokenizerKeys& keys, bool prefix_by_default, bpe::TokenizerFile& file) {
+  file.tree.update(Json::parse(R"({
+    "model": {"merges": [], "byte_fallback": true, "fuse_unk": true},
+    "normalizer": {"type": "Sequence", "normalizers": [
+      {"type": "Replace", "pattern": {"String": " "}, "content": "\u2581"}]},
+    "decoder": {"type": "Sequence", "decoders": [
+      {"type": "Replace", "pattern": {"String": "\u2581"}, "content": " "}, {"type": "ByteFallback"}, {"type": "Fuse"}]}
+  })"));
+  if (keys.flag("add_space_prefix", prefix_by_default)) {
+    file.tree["normalizer"]["normalizers"].push_back({{"type", "Prepend"}, {"prepend", "\u2581"}});
+    file.tree["decoder"]["decoders"].push_back({{"type", "Strip"}, {"content", " "}, {"start", 1}, {"stop", 0}});
+  }
+  file.tree["model"]["unk_token"] = keys.spelling(keys.token("unknown").value_or(0));
 }
 
 void read_sentencepiece_tokenizer(const TokenizerKeys& keys, bpe::TokenizerFile& file) {
@@ -183,19 +187,24 @@ void read_sentencepiece_tokenizer(const TokenizerKeys& keys, bpe::TokenizerFile&
     if (std::isnan(scored.back().score)) TokenizerKeys::reject("scores", "a list of numbers");
   }
   bpe::derive_merges(scored, file);
-  file.tree.update(Json::parse(R"({
-    "model": {"merges": [], "byte_fallback": true, "fuse_unk": true},
-    "normalizer": {"type": "Sequence", "normalizers": [
-      {"type": "Replace", "pattern": {"String": " "}, "content": "\u2581"}]},
-    "decoder": {"type": "Sequence", "decoders": [
-      {"type": "Replace", "pattern": {"String": "\u2581"}, "content": " "}, {"type": "ByteFallback"}, {"type": "Fuse"}]}
-  })"));
-  if (keys.flag("add_space_prefix", true)) {
-    file.tree["normalizer"]["normalizers"].push_back({{"type", "Prepend"}, {"prepend", "\u2581"}});
-    file.tree["decoder"]["decoders"].push_back({{"type", "Strip"}, {"content", " "}, {"start", 1}, {"stop", 0}});
+  describe_byte_fallback(keys, /*prefix_by_default=*/true, file);
+  add_bos_and_eos(keys, keys.flag("add_bos_token", true), file.tree);
+}
+
+// The first of these files wrongly say that they add no BOS.
+void read_gemma4_tokenizer(const TokenizerKeys& keys, bpe::TokenizerFile& file) {
+  read_gguf_vocabulary(keys, file);
+  read_gguf_merges(keys, file);
+  describe_byte_fallback(keys, /*prefix_by_default=*/false, file);
+  add_bos_and_eos(keys, /*adds_bos=*/true, file.tree);
+}
+
+// GGUF has no key for it: Phi-3's tokens of a chat take the spaces that follow them.
+void strip_after_chat_tokens(Json& added) {
+  for (Json& token : added) {
+    const Json& content = token["content"];
+    if (content != "<unk>" && content != "<s>" && content != "<|endoftext|>") token["rstrip"] = true;
   }
-  file.tree["model"]["unk_token"] = keys.spelling(keys.token("unknown").value_or(0));
-  add_bos_and_eos(keys, true, file.tree);
 }
 
 }  // namespace
@@ -208,9 +217,13 @@ bpe::TokenizerFile read_gguf_tokenizer(const Json& metadata) {
     read_byte_level_tokenizer(keys, file);
   } else if (model == "llama") {
     read_sentencepiece_tokenizer(keys, file);
+    if (metadata.value("general.architecture", Json()) == "phi3") strip_after_chat_tokens(file.tree["added_tokens"]);
+  } else if (model == "gemma4") {
+    read_gemma4_tokenizer(keys, file);
   } else {
-    fail(ErrorKind::kUnsupported, "tokenizer.ggml.model is \"{:.100}\", but the supported ones are gpt2 and llama; {}",
-         model, kOtherTokenizer);
+    fail(ErrorKind::kUnsupported,
+         "tokenizer.ggml.model is \"{:.100}\", but the supported ones are gpt2, llama and gemma4; {}", model,
+         kOtherTokenizer);
   }
   return file;
 }

@@ -26,6 +26,9 @@ DEEPSEEK = [
     r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+"""
     r"| ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
 ]
+O200K = TEKKEN.replace("]+|[^", "]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?|[^").replace(
+    r"*|\p{N}|", r"*(?i:'s|'t|'re|'ve|'m|'ll|'d)?|\p{N}{1,3}|"
+)
 SPECIAL = ["<unk>", "<s>", "</s>"]
 BOS = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 1)])
 BOS_AND_EOS = processors.TemplateProcessing(single="<s> $A </s>", special_tokens=[("<s>", 1), ("</s>", 2)])
@@ -72,6 +75,7 @@ SHAPES = {
     ),
     "qwen": lambda: byte_level(QWEN, normalizer=normalizers.NFC()),
     "deepseek": lambda: byte_level(*DEEPSEEK, normalizer=normalizers.Sequence([])),
+    "o200k": lambda: byte_level(pre.Split(Regex(O200K), "removed", invert=True), ignore_merges=True),
     "tekken": lambda: byte_level(TEKKEN, ignore_merges=True),
     "llama2": lambda: byte_fallback(
         normalizer=normalizers.Sequence([normalizers.Prepend("▁"), SPACE_TO_MARK]), decoder=UNMARK_AND_STRIP
@@ -155,6 +159,13 @@ def test_split_behaviors(save, behavior, invert):
 def test_oniguruma_dialect(save, pattern):
     path = revealing(save, pre.Split(Regex(pattern), "isolated"))
     assert_same_as_library(path, generated_texts(4, 200, ["。", "|"]), decode=False)
+
+
+@pytest.mark.parametrize("pattern", [r"\d{1,3}(?=(?:\d{3})*\b)", r"\b.|[\b]"], ids=["cohere", "any"])
+def test_word_boundaries(save, pattern):
+    path = revealing(save, pre.Split(Regex(pattern), "isolated"))
+    neighbours = "".join(f"1234{chr(point)}" for point in [*range(0x400), *range(0x2000, 0x2500)])
+    assert_same_as_library(path, [neighbours, *generated_texts(4, 200)], decode=False)
 
 
 @pytest.mark.parametrize(

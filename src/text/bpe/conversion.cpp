@@ -30,10 +30,12 @@ struct Cut {
 
 void describe_byte_level(const WordRules& rules, TokenizerFile& file) {
   Json steps = Json::array();
+  const auto split = [&](std::string_view pattern) {
+    steps.push_back({{"type", "Split"}, {"behavior", "Isolated"}, {"pattern", {{"Regex", pattern}}}});
+  };
+  std::ranges::for_each(rules.first_cuts, split);
   if (rules.single_digits) steps.push_back({{"type", "Digits"}, {"individual_digits", true}});
-  if (!rules.pattern.empty()) {
-    steps.push_back({{"type", "Split"}, {"behavior", "Isolated"}, {"pattern", {{"Regex", rules.pattern}}}});
-  }
+  if (!rules.pattern.empty()) split(rules.pattern);
   steps.push_back({{"type", "ByteLevel"}, {"add_prefix_space", false}, {"use_regex", rules.pattern.empty()}});
   file.tree["pre_tokenizer"] = {{"type", "Sequence"}, {"pretokenizers", steps}};
   if (rules.composes) file.tree["normalizer"]["type"] = "NFC";

@@ -10,7 +10,8 @@
 namespace estafet::bpe {
 
 struct WordRules {
-  std::string_view pattern;  // empty for GPT-2's
+  std::string_view pattern;                        // empty for GPT-2's
+  std::span<const std::string_view> first_cuts{};  // patterns that split the text before it
   bool single_digits = false;
   bool composes = false;
   bool whole_words = false;  // a word of the vocabulary skips the merges
@@ -18,6 +19,14 @@ struct WordRules {
 
 // Writes the normalizer, the pre-tokenizer, the model's settings and the decoder.
 void describe_byte_level(const WordRules& rules, TokenizerFile& file);
+
+// The pattern of Kimi's Python class.
+inline constexpr std::string_view kKimiWords =
+    R"(\p{Han}+|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]*)"
+    R"([\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+    R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]+)"
+    R"([\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+    R"(|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
 struct ScoredToken {
   TokenId id = 0;

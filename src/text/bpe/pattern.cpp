@@ -48,8 +48,14 @@ std::string translate_property(std::string_view escape) {
   fail(ErrorKind::kUnsupported, "'{}' in a regular expression is not supported", syntax);
 }
 
+// Oniguruma's words also have marks, and the raised digits and fractions of Latin-1.
+std::string word_boundary() {
+  return fmt::format("(?:(?<={0})(?!{0})|(?<!{0})(?={0}))",
+                     R"([\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\xb2\xb3\xb9\xbc-\xbe])");
+}
+
 // Consumes the escape that starts `rest`.
-std::string translate_escape(std::string_view& rest) {
+std::string translate_escape(std::string_view& rest, bool in_class) {
   const bool braced = rest.size() > 2 && rest[2] == '{' && (rest[1] == 'p' || rest[1] == 'P' || rest[1] == 'x');
   size_t length = braced ? std::min(rest.find('}'), rest.size()) + 1 : 2;
   if (rest.starts_with("\\u")) length = 6;
@@ -61,6 +67,8 @@ std::string translate_escape(std::string_view& rest) {
       return "\\p{White_Space}";
     case 'S':
       return "\\P{White_Space}";
+    case 'b':
+      return in_class ? "\\x08" : word_boundary();
     case 'v':
       return "\\x0b";
     case 'u':
@@ -70,7 +78,7 @@ std::string translate_escape(std::string_view& rest) {
       return braced ? translate_property(escape) : std::string(escape);
     default:
       // These mean something else in PCRE2.
-      if (std::string_view("wWbBhHVQE").find(escape[1]) != std::string_view::npos) refuse_syntax(escape);
+      if (std::string_view("wWBhHVQE").find(escape[1]) != std::string_view::npos) refuse_syntax(escape);
       return std::string(escape);
   }
 }
@@ -81,7 +89,7 @@ std::string translate_to_pcre2(std::string_view rest) {
   while (!rest.empty()) {
     const char next = rest.front();
     if (next == '\\') {
-      translated += translate_escape(rest);
+      translated += translate_escape(rest, class_depth > 0);
       continue;
     }
     for (const std::string_view syntax : {"}+", "(?m", "(*"}) {

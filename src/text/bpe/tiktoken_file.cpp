@@ -17,13 +17,6 @@ namespace {
 constexpr std::string_view kKimiClass = "TikTokenTokenizer";
 constexpr int kKimiReservedTokens = 256;
 
-std::string kimi_words() {
-  return fmt::format(R"(\p{{Han}}+|{0}{1}*{2}+{3}|{0}{1}+{2}*{3}|{4})", R"([^\r\n\p{L}\p{N}]?)",
-                     R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]])", R"([\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]])",
-                     "(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
-                     R"(\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)");
-}
-
 std::optional<std::string> from_base64(std::string_view text) {
   constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
   std::string bytes;
@@ -97,7 +90,7 @@ TokenizerFile read_tiktoken_file(std::string_view lines, const Json& config) {
   TokenizerFile file;
   read_ranked_tokens(lines, file);
   add_reserved_tokens(config.value("added_tokens_decoder", Json::object()), file);
-  describe_byte_level({.pattern = kimi_words(), .whole_words = true}, file);
+  describe_byte_level({.pattern = kKimiWords, .whole_words = true}, file);
   return file;
 }
 

@@ -41,6 +41,14 @@ ModelSummary check_model_config(const ModelConfig& config, const Sharding& shard
           std::move(record.cost), record.block_multiple};
 }
 
+void check_model_tensors(const ModelConfig& config, Weights& weights) {
+  const Blueprint blueprint = find_family(config.settings, all_families()).describe(config);
+  LoadRecord record{weights};
+  const Loader loader(record, nullptr);
+  load_decoder_weights(blueprint, loader);
+  check_all_tensors_used(config, blueprint.spec, weights, loader);
+}
+
 LoadedModel load_model(const ModelConfig& config, Weights& weights, Backend& backend, const Sharding& sharding,
                        const Peers& peers, const HeadSource* head) {
   const Family family = find_family(config.settings, all_families());

@@ -31,6 +31,9 @@ void check_architecture(const Settings& settings);
 ModelSummary check_model_config(const ModelConfig& config, const Sharding& sharding = {},
                                 const Capabilities* device = nullptr, const HeadSource* head = nullptr);
 
+// Throws an Error that names a tensor that is missing, misshapen or left over. Reads no values.
+void check_model_tensors(const ModelConfig& config, Weights& weights);
+
 struct LoadedModel {
   std::unique_ptr<Model> model;
   // A digest, in hex, of the weights and of the settings that shape the KV cache's values. File names, sharding and

@@ -53,10 +53,11 @@ Blueprint describe_gpt2(const ModelConfig& given) {
       .gating = read_gelu_or_silu(settings, "activation_function"),
       .activation = Activation::kSmooth};
   const BlockPlans plans{read_gpt2_attention(settings, spec), plan_gated_mlp(mlp)};
+  const bool upright = settings.flag("gguf_upright_projections").value_or(false);
 
   const auto load_layer = [=](const Loader& loader, int layer) {
     const auto norm = [&](const char* name) { return loader.norm(name, spec.hidden_size, spec.norm); };
-    Blocks blocks = plans.load(loader.transposing(), layer);
+    Blocks blocks = plans.load(upright ? loader : loader.transposing(), layer);
     ResidualBranch first{norm("ln_1")};
     return make_residual_layer(std::move(first), {norm("ln_2")}, std::move(blocks));
   };

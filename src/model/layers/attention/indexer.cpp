@@ -66,15 +66,19 @@ Indexer load_weighted_indexer(const Loader& loader, const IndexerSpec& spec, con
 Indexer load_mean_indexer(const Loader& loader, const IndexerSpec& spec, const NormForm& norm,
                           const std::shared_ptr<const Rope>& rope, int layer) {
   const int size = spec.head_size;
-  const TensorSource both = loader.tensor("index_qk_proj.weight", {int64_t{spec.heads + 1} * size, spec.hidden_size});
-  const auto projection = [&](Range heads) {
-    return loader.linear({.weights = {slice_rows(both, elements_of(heads, size))}, .sensitive = {0}});
-  };
+  const int queries = spec.heads * size;
+  // GGUF has the two apart.
+  const LinearSource both =
+      loader.spelling({"index_qk_proj", "q_proj"}) == "q_proj"
+          ? loader.sources({all_rows("q_proj", queries), all_rows("k_proj", size)}, spec.hidden_size)
+          : loader.fused_sources({"index_qk_proj", queries + size, {{0, queries}, {queries, queries + size}}},
+                                 spec.hidden_size, /*bias=*/false);
+  const auto projection = [&](int part) { return loader.linear({.weights = {both.weights[part]}, .sensitive = {0}}); };
   return {loader,
           spec,
-          {projection({0, spec.heads}), {size, loader.norm("q_layernorm", size, norm), rope}},
+          {projection(0), {size, loader.norm("q_layernorm", size, norm), rope}},
           {.part = spec.key_part(layer),
-           .projection = projection({spec.heads, spec.heads + 1}),
+           .projection = projection(1),
            .form = {size, loader.norm("k_layernorm", size, norm), rope}}};
 }
 

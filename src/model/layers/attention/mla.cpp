@@ -81,15 +81,27 @@ class Mla final : public Mixer {
     return {plain + spec_.shared_key_size, nullptr, rope_.get(), plain, spec_.interleaved};
   }
 
+  // GGUF has the two parts of kv_b_proj apart, and the keys already transposed.
   void load_heads(const Loader& loader) {
-    const int size = spec_.own_key_size + spec_.value_size;
-    const TensorSource both = loader.tensor("kv_b_proj.weight", {int64_t{spec_.heads} * size, spec_.latent_size});
+    const int key = spec_.own_key_size;
+    const int size = key + spec_.value_size;
+    const bool apart = loader.spelling({"kv_b_proj", "k_b_proj"}) == "k_b_proj";
+    const TensorSource keys = apart
+                                  ? loader.tensor("k_b_proj.weight", {spec_.heads, spec_.latent_size, key})
+                                  : loader.tensor("kv_b_proj.weight", {int64_t{spec_.heads} * size, spec_.latent_size});
+    const TensorSource values =
+        apart ? loader.tensor("v_b_proj.weight", {spec_.heads, spec_.value_size, spec_.latent_size}) : keys;
+    const auto load = [&](const TensorSource& source) {
+      return loader.linear({.weights = {source}, .sensitive = {0}});
+    };
     keys_.reserve(own_.size());
     values_.reserve(own_.size());
-    for (int first = own_.begin * size; first < own_.end * size; first += size) {
-      const int middle = first + spec_.own_key_size;
-      keys_.push_back(loader.linear({.weights = {transposed(slice_rows(both, {first, middle}))}, .sensitive = {0}}));
-      values_.push_back(loader.linear({.weights = {slice_rows(both, {middle, first + size})}, .sensitive = {0}}));
+    for (int head = own_.begin; head < own_.end; ++head) {
+      const int first = head * size;
+      keys_.push_back(load(apart ? slice_rows(keys, elements_of({head, head + 1}, spec_.latent_size))
+                                 : transposed(slice_rows(keys, {first, first + key}))));
+      values_.push_back(load(slice_rows(
+          values, apart ? elements_of({head, head + 1}, spec_.value_size) : Range{first + key, first + size})));
     }
   }
 

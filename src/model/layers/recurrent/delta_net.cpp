@@ -56,8 +56,10 @@ class DeltaNet final : public Mixer {
     own_values_ = own.value_channels.size();
     loader.record(static_cast<int>(output_gate_));
 
-    input_ = loader.linear(spec.by_key_head ? find_inputs_by_key_head(loader, spec, own)
-                                            : find_delta_inputs(loader, spec, own));
+    // GGUF has them apart in every family.
+    const bool by_key_head = spec.by_key_head && loader.spelling({"in_proj_qkvz", "in_proj_qkv"}) == "in_proj_qkvz";
+    input_ =
+        loader.linear(by_key_head ? find_inputs_by_key_head(loader, spec, own) : find_delta_inputs(loader, spec, own));
     const auto convolution = ConvolutionSource::find(loader, "conv1d", channels, spec.taps, /*bias=*/false);
     heads_ = RecurrentHeads(loader, whole, {},
                             {.convolutions = convolution.in_three(keys, keys),

@@ -36,6 +36,9 @@ BinaryFile::BinaryFile(std::filesystem::path path)
   }
 }
 
+BinaryFile::BinaryFile(std::filesystem::path name, int64_t size, Fetch fetch)
+    : path_(std::move(name)), size_(size), fetch_(std::move(fetch)) {}
+
 void BinaryFile::require_size(int64_t needed) const {
   if (needed <= size_) return;
   fail(ErrorKind::kInvalid, "{} is truncated: it has {} bytes and needs at least {}; delete it and download it again",
@@ -43,6 +46,7 @@ void BinaryFile::require_size(int64_t needed) const {
 }
 
 void BinaryFile::read(int64_t offset, int64_t size, void* destination) const {
+  if (fetch_) return fetch_(offset, size, destination);
   for (int64_t done = 0; done < size;) {
     const ssize_t count = pread(descriptor_.get(), static_cast<char*>(destination) + done, size - done, offset + done);
     if (count < 0 && errno == EINTR) continue;

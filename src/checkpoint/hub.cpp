@@ -10,8 +10,9 @@
 #include <vector>
 
 #include "base/error.h"
-#include "base/strings.h"
 #include "checkpoint/gguf/file.h"
+#include "checkpoint/gguf/file_names.h"
+#include "checkpoint/hub/listing.h"
 #include "checkpoint/hub/snapshot.h"
 #include "checkpoint/safetensors/scheme.h"
 #include "checkpoint/weight_files.h"
@@ -29,31 +30,23 @@ bool is_hub_id(const std::string& model) {
 
 struct HubModel {
   std::string repository;
-  std::vector<std::string> gguf_names;  // what its GGUF file may be called; none for safetensors
-};
+  std::string gguf_file;
+  std::optional<std::string> quantization;
 
-// A mirror need not list a repository's files, so these are the ways in which publishers name them.
-std::vector<std::string> gguf_names_for(const std::string& repository, const std::string& quantization) {
-  constexpr std::string_view kSuffix = "-gguf";
-  std::string stem = repository.substr(repository.find('/') + 1);
-  if (to_lower_case(stem).ends_with(kSuffix)) stem.resize(stem.size() - kSuffix.size());
-  const std::string ending = quantization + std::string(kGgufExtension);
-  return {stem + "-" + ending, to_lower_case(stem + "-" + ending), stem + "." + ending,
-          to_lower_case(stem) + "." + ending};
-}
+  bool is_gguf() const { return !gguf_file.empty() || quantization; }
+};
 
 std::optional<HubModel> parse_hub_model(const std::string& model) {
   HubModel parsed{.repository = model};
   if (model.ends_with(kGgufExtension)) {
     const size_t slash = model.find('/', model.find('/') + 1);
-    if (slash == std::string::npos) return {};
-    parsed = {model.substr(0, slash), {model.substr(slash + 1)}};
+    if (slash == std::string::npos || !stays_inside(model.substr(slash + 1))) return {};
+    parsed = {model.substr(0, slash), model.substr(slash + 1)};
   } else if (const size_t colon = model.find(':'); colon != std::string::npos) {
-    parsed.repository.resize(colon);
-    parsed.gguf_names = gguf_names_for(parsed.repository, model.substr(colon + 1));
+    if (!stays_inside(model.substr(colon + 1))) return {};
+    parsed = {.repository = model.substr(0, colon), .quantization = model.substr(colon + 1)};
   }
-  if (!is_hub_id(parsed.repository) || !std::ranges::all_of(parsed.gguf_names, stays_inside)) return {};
-  return parsed;
+  return is_hub_id(parsed.repository) ? std::optional(parsed) : std::nullopt;
 }
 
 void check_format(const ModelRequest& request, bool is_gguf) {
@@ -65,13 +58,34 @@ void check_format(const ModelRequest& request, bool is_gguf) {
   }
 }
 
-std::filesystem::path fetch_gguf(hub::Snapshot& snapshot, const std::vector<std::string>& names) {
-  for (const std::string& name : names) {
-    if (!snapshot.fetch(name)) continue;
-    snapshot.publish(/*with_weights=*/true);
-    return snapshot.folder() / name;
+// What the model's file, or its first part, may be called. A mirror need not list a repository's files.
+std::vector<std::string> possible_gguf_names(const hub::Environment& environment, const HubModel& model,
+                                             const std::string& revision) {
+  if (!model.quantization) return {gguf::part_names(model.gguf_file).front()};
+  const gguf::WantedModel wanted{model.repository, *model.quantization};
+  const std::vector<std::string> cached = hub::list_cached_files(environment, model.repository, revision);
+  if (const auto name = wanted.find_usual(cached)) return {*name};
+  const std::vector<std::string> listed = hub::list_files(environment, model.repository, revision);
+  if (const auto name = wanted.find(listed.empty() ? cached : listed)) return {*name};
+  if (listed.empty()) return wanted.usual_names();
+  const std::vector<std::string> models = gguf::models_among(listed);
+  fail(ErrorKind::kNotFound, "{} has no GGUF file in {}; it has {}", model.repository, *model.quantization,
+       models.empty() ? "none at all" : fmt::format("{}", fmt::join(models, ", ")));
+}
+
+FoundModel fetch_gguf(hub::Snapshot& snapshot, const std::vector<std::string>& names, bool whole) {
+  const auto name = std::ranges::find_if(names, [&](const std::string& each) { return snapshot.has(each); });
+  if (name == names.end()) snapshot.fail_missing(fmt::format("{}", fmt::join(names, " or ")));
+  FoundModel found{snapshot.folder() / *name};
+  if (whole) {
+    for (const std::string& part : gguf::part_names(*name)) {
+      if (!snapshot.fetch(part)) snapshot.fail_missing(part);
+    }
+  } else {
+    found.gguf = std::make_shared<gguf::File>(*name, [&](const auto& part) { return snapshot.open(part.string()); });
   }
-  snapshot.fail_missing(fmt::format("{}", fmt::join(names, " or ")));
+  if (whole || !found.gguf->is_remote()) snapshot.publish(/*with_weights=*/true);
+  return found;
 }
 
 void fetch_weights(hub::Snapshot& snapshot) {
@@ -87,16 +101,17 @@ void fetch_weights(hub::Snapshot& snapshot) {
   }
 }
 
-std::filesystem::path fetch_model(const ModelRequest& request, const HubModel& model) {
+FoundModel fetch_model(const ModelRequest& request, const HubModel& model, bool whole_gguf) {
   hub::Environment environment = hub::read_environment();
   if (!request.download_dir.empty()) environment.cache = request.download_dir;
   if (environment.cache.empty()) fail(ErrorKind::kInvalid, "there is no home folder for downloads; set HF_HOME");
   const std::string revision = request.revision.empty() ? "main" : request.revision;
   if (!stays_inside(revision)) fail(ErrorKind::kInvalid, "--revision {} is not a branch, tag or commit", revision);
 
-  if (!model.gguf_names.empty()) {
-    hub::Snapshot snapshot(environment, model.repository, revision, model.gguf_names);
-    return fetch_gguf(snapshot, model.gguf_names);
+  if (model.is_gguf()) {
+    const std::vector<std::string> names = possible_gguf_names(environment, model, revision);
+    hub::Snapshot snapshot(environment, model.repository, revision, names);
+    return fetch_gguf(snapshot, names, whole_gguf);
   }
   std::vector<std::string> landmarks{"config.json"};
   if (request.tokenizer && !request.weights) landmarks.emplace_back("tokenizer.json");
@@ -116,36 +131,46 @@ std::filesystem::path fetch_model(const ModelRequest& request, const HubModel& m
   }
   if (request.weights) fetch_weights(snapshot);
   snapshot.publish(request.weights);
-  return snapshot.folder();
+  return {snapshot.folder()};
 }
 
-}  // namespace
-
-std::filesystem::path resolve_model(const ModelRequest& request) {
+FoundModel locate_model(const ModelRequest& request, bool whole_gguf) {
   std::error_code unknown;
   const std::filesystem::file_status status = std::filesystem::status(request.model, unknown);
   if (std::filesystem::is_directory(status)) {
-    return find_gguf_file(request.model, request.format).value_or(request.model);
+    return {find_gguf_file(request.model, request.format).value_or(request.model)};
   }
   if (std::filesystem::exists(status)) {
     if (!gguf::is_gguf_file(request.model)) {
       fail(ErrorKind::kInvalid, "{} is a file, and not GGUF; name the folder that holds config.json", request.model);
     }
     check_format(request, /*is_gguf=*/true);
-    return request.model;
+    return {request.model};
   }
   const std::optional<HubModel> model = parse_hub_model(request.model);
   if (!model) {
     fail(ErrorKind::kNotFound, "\"{}\" is neither a folder nor a file ({}), nor a hub id of the form OWNER/NAME",
          request.model, unknown.message());
   }
-  check_format(request, !model->gguf_names.empty());
+  check_format(request, model->is_gguf());
   try {
-    return fetch_model(request, *model);
+    return fetch_model(request, *model, whole_gguf);
   } catch (const std::filesystem::filesystem_error& error) {
     fail(ErrorKind::kUnavailable, "cannot use {}: {}; HF_HOME or --download-dir chooses another place for downloads",
          error.path1().string(), error.code().message());
   }
+}
+
+}  // namespace
+
+std::filesystem::path resolve_model(const ModelRequest& request) {
+  return locate_model(request, /*whole_gguf=*/true).path;
+}
+
+FoundModel find_model(const ModelRequest& request) {
+  FoundModel found = locate_model(request, /*whole_gguf=*/request.weights);
+  if (!found.gguf && gguf::is_gguf_file(found.path)) found.gguf = std::make_shared<gguf::File>(found.path);
+  return found;
 }
 
 }  // namespace estafet

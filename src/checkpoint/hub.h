@@ -1,11 +1,16 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <string>
 
 #include "checkpoint/weight_files.h"
 
 namespace estafet {
+
+namespace gguf {
+class File;
+}
 
 // The configuration files are always fetched. Nothing is fetched twice, so a caller can check a model's
 // configuration before it asks for the weights.
@@ -19,7 +24,15 @@ struct ModelRequest {
 };
 
 // The folder that holds the model's files, or its GGUF file, after downloading what the Hugging Face cache lacks.
-// A GGUF file is fetched whole, whichever part is asked for.
+// A GGUF model is fetched whole, whatever the request asks for.
 std::filesystem::path resolve_model(const ModelRequest& request);
+
+struct FoundModel {
+  std::filesystem::path path;              // as resolve_model() gives it
+  std::shared_ptr<const gguf::File> gguf;  // null for a folder
+};
+
+// The same, but unless the request asks for weights, a GGUF model stays on the hub and only its headers are read.
+FoundModel find_model(const ModelRequest& request);
 
 }  // namespace estafet

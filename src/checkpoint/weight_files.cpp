@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/json.h"
+#include "checkpoint/gguf/file_names.h"
 
 namespace estafet {
 namespace {
@@ -68,7 +69,7 @@ std::optional<std::filesystem::path> find_gguf_file(const std::filesystem::path&
   const bool has_safetensors =
       is_present(folder / kWeightsIndexFile) || !names_with_extension(folder, ".safetensors").empty();
   if (format == WeightFormat::kSafetensors || (format == WeightFormat::kAuto && has_safetensors)) return {};
-  const std::vector<std::string> names = names_with_extension(folder, kGgufExtension);
+  const std::vector<std::string> names = gguf::models_among(names_with_extension(folder, kGgufExtension));
   if (names.size() == 1) return folder / names.front();
   if (names.size() > 1) {
     fail(ErrorKind::kInvalid, "{} has several GGUF files; name one of them: {}", folder.string(),

@@ -28,7 +28,7 @@ WeightFiles read_weights_index(const std::filesystem::path& path);
 // The single file, else the shards of the index, else every *.safetensors. Throws if there are none.
 WeightFiles find_weight_files(const std::filesystem::path& folder);
 
-// The folder's one GGUF file, if `format` asks for it or the folder has no safetensors. Throws if there are several.
+// The folder's one GGUF model, if `format` asks for it or the folder has no safetensors. Throws if there are several.
 std::optional<std::filesystem::path> find_gguf_file(const std::filesystem::path& folder, WeightFormat format);
 
 // Throws if the folder has weights in GGUF or a PyTorch format, and none in safetensors.

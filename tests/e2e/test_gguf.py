@@ -10,14 +10,13 @@ from gguf import GGMLQuantizationType as Type
 from format_support import SMALL, decoded, prompt_logprobs
 from harness import Server, expect_startup_failure, serve, start_all
 from harness.gguf_files import convert, read_bfloat16_tensors, write_gguf
-from harness.mock_hub import MockHub
 from make_tiny_checkpoint import make_checkpoint, write_safetensors
 
 FLOAT32 = ["--dtype", "float32"]
 CHAT = {"messages": [{"role": "user", "content": "Un café, 4567 sheep<|im_end|>"}]}
 # Where a block has its float16 numbers. Any value of its other bytes is valid.
 HALVES = {"Q8_0": [0], "Q4_0": [0], "Q4_1": [0, 2], "Q5_0": [0], "Q5_1": [0, 2], "Q4_K": [0, 2], "Q5_K": [0, 2]}
-HALVES["Q6_K"] = [208]
+HALVES |= {"Q6_K": [208], "Q2_K": [80, 82], "Q3_K": [108], "IQ4_NL": [0], "IQ4_XS": [0], "MXFP4": []}
 
 
 @pytest.fixture(scope="module")
@@ -51,6 +50,8 @@ def random_blocks(name, rows, columns, exponents=(-7, 2)):
     for at in HALVES[name]:
         halves = rng.standard_normal((len(blocks), 1)) * 10 ** rng.uniform(*exponents, (len(blocks), 1))
         blocks[:, at : at + 2] = halves.astype(np.float16).view(np.uint8)
+    if name == "MXFP4":
+        blocks[:, 0] %= 252  # larger exponents overflow
     return blocks.reshape(rows, -1)
 
 
@@ -124,6 +125,14 @@ def test_end_tokens_and_sampling_defaults_come_from_the_file(original, tmp_path)
         assert server.complete("a", temperature=2)["choices"] == server.complete("a")["choices"]
 
 
+def test_a_message_of_gpt_oss_does_not_end_its_turn(original, tmp_path):
+    tokens = gguf.GGUFReader(convert(original, tmp_path / "plain.gguf")).fields["tokenizer.ggml.tokens"].contents()
+    metadata = {"tokenizer.ggml.tokens": ["<|end|>", "<|return|>", *tokens[2:]]}
+    with serve(convert(original, tmp_path / "model.gguf", metadata=metadata)) as server:
+        for token, reason in [(0, "length"), (1, "stop")]:
+            assert server.complete("a", max_tokens=2, logit_bias={token: 100})["choices"][0]["finish_reason"] == reason
+
+
 def test_a_folder_with_one_file_and_a_file_without_the_extension(model, original, expected_reply, tmp_path):
     both = shutil.copytree(original, tmp_path / "both")
     shutil.copy(model, both)
@@ -142,25 +151,10 @@ def test_an_unclear_choice_of_file(model, original, tmp_path):
 
 
 def test_another_tokenizer_stands_in_for_one_that_is_refused(original, expected_reply, tmp_path):
-    path = convert(original, tmp_path / "model.gguf", Type.Q8_0, pre="chatglm-bpe")
-    refused(path, "tokenizer.ggml.pre", "chatglm-bpe", "--tokenizer")
+    path = convert(original, tmp_path / "model.gguf", Type.Q8_0, pre="viking")
+    refused(path, "tokenizer.ggml.pre", "viking", "--tokenizer")
     with serve(path, "--tokenizer", original) as server:
         assert reply_of(server) == expected_reply
-
-
-def test_downloads(model, expected_reply, tmp_path):
-    hub = MockHub({"tiny.Q8_0.gguf": model.read_bytes()})
-    env = {"HF_ENDPOINT": hub.url, "HF_HOME": tmp_path, "HF_HUB_CACHE": None, "HF_HUB_OFFLINE": None}
-    env["no_proxy"] = "127.0.0.1"
-    try:
-        for name, offline in [("team/tiny:Q8_0", None), ("team/tiny/tiny.Q8_0.gguf", 1)]:
-            with serve(name, env=env | {"HF_HUB_OFFLINE": offline}) as server:
-                assert reply_of(server) == expected_reply
-        assert len(hub.downloads("tiny.Q8_0.gguf")) == 1
-        expect_startup_failure(serve("team/tiny:Q4_0", env=env), "tiny-Q4_0.gguf")
-        expect_startup_failure(serve("team/tiny", env=env), "team/tiny/FILE.gguf")
-    finally:
-        hub.close()
 
 
 def test_up(model, expected_reply):
@@ -171,9 +165,9 @@ def test_up(model, expected_reply):
 @pytest.mark.parametrize(
     ("key", "value"),
     [
-        ("general.architecture", "gemma3"),
+        ("general.architecture", "rwkv7"),
         ("split.count", 3),
-        ("llama.expert_count", 8),
+        ("llama.attention.causal", False),
         ("llama.rope.dimension_count", 8),
         ("llama.rope.scaling.type", "longrope"),
         ("llama.block_count", "two"),
@@ -192,7 +186,7 @@ def test_a_setting_is_refused_by_name(original, tmp_path, key, value):
 @pytest.mark.parametrize(
     ("name", "entry", "text"),
     [
-        ("blk.1.ffn_up.weight", (np.zeros((160, 36), np.uint8), Type.IQ4_NL), "IQ4_NL"),
+        ("blk.1.ffn_up.weight", (np.zeros((160, 110), np.uint8), Type.IQ3_S), "IQ3_S"),
         ("blk.1.ffn_up.weight", (np.zeros((160, 32), np.float32), Type.F32), "[160, 32]"),
         ("blk.1.ffn_up.weight", None, "no tensor"),
         ("blk.1.attn_sinks.weight", (np.zeros(4, np.float32), Type.F32), "no place"),

@@ -29,10 +29,10 @@ def _type_of(key, value):
     return gguf.GGUFValueType.UINT32 if unsigned else gguf.GGUFValueType.get_type(value)
 
 
-def write_gguf(path, metadata, tensors):
+def write_gguf(path, metadata, tensors, **splitting):
     """`tensors` maps a name to its stored array and its type. Metadata that is None is left out."""
     metadata = dict(metadata)
-    writer = gguf.GGUFWriter(path, metadata.pop("general.architecture"))
+    writer = gguf.GGUFWriter(path, metadata.pop("general.architecture"), **splitting)
     for key, value in metadata.items():
         if key == "general.alignment":
             writer.add_custom_alignment(value)
@@ -85,7 +85,7 @@ def _interleave_halves(values, head_size):
     return values.reshape(-1, 2, head_size // 2, *values.shape[1:]).swapaxes(1, 2).reshape(values.shape)
 
 
-def convert(folder, path, matrix_type=Type.BF16, *, pre="gpt-2", metadata=None, tensors=None):
+def convert(folder, path, matrix_type=Type.BF16, *, pre="gpt-2", metadata=None, tensors=None, **splitting):
     """`metadata` and `tensors` replace what the conversion gives; None removes an entry."""
     folder = Path(folder)
     config = json.loads((folder / "config.json").read_bytes())
@@ -121,4 +121,6 @@ def convert(folder, path, matrix_type=Type.BF16, *, pre="gpt-2", metadata=None, 
 
     keys = {"general.architecture": architecture} | {f"{architecture}.{key}": value for key, value in settings.items()}
     keys |= _text_metadata(folder, pre, config["vocab_size"]) | (metadata or {})
-    return write_gguf(path, keys, {name: entry for name, entry in (stored | (tensors or {})).items() if entry})
+    return write_gguf(
+        path, keys, {name: entry for name, entry in (stored | (tensors or {})).items() if entry}, **splitting
+    )

@@ -1,12 +1,15 @@
 """A model hub on loopback that answers as Hugging Face's does: large files redirect to storage on another port."""
 
 import hashlib
+import json
 import threading
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
+
+LARGE = (".safetensors", ".gguf")
 
 
 @dataclass
@@ -34,6 +37,7 @@ class MockHub:
         self.etags = {}
         self.missing = (404, {"X-Error-Code": "EntryNotFound"})
         self.gated_by = None
+        self.lists_files = True
         self.released = threading.Event()
         self.requests = []
         self._servers = [self._listen(storage) for storage in (False, True)]
@@ -48,13 +52,13 @@ class MockHub:
 
     def etag(self, name):
         content = self.files[name]
-        if name.endswith(".safetensors"):
+        if name.endswith(LARGE):
             return hashlib.sha256(content).hexdigest()
         return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
 
     def downloads(self, name):
         """The headers of each request for the file's content."""
-        storage = name.endswith(".safetensors")
+        storage = name.endswith(LARGE)
         return [
             seen.headers for seen in self.requests if (seen.storage, seen.method, seen.name) == (storage, "GET", name)
         ]
@@ -64,6 +68,9 @@ class MockHub:
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
+                if hub.lists_files and self.path == f"/api/models/{hub.repository}/revision/main":
+                    listing = {"sha": hub.commit, "siblings": [{"rfilename": name} for name in hub.files]}
+                    return self.reply(200, {}, json.dumps(listing).encode())
                 repository, _, rest = self.path.removeprefix("/").partition("/resolve/")
                 revision, _, name = (unquote(part) for part in rest.partition("/"))
                 hub.requests.append(Request(storage, self.command, name, dict(self.headers)))
@@ -102,7 +109,7 @@ class MockHub:
     def _file(self, request, name):
         etag = f'"{self.etags.get(name) or self.etag(name)}"'
         linked = {"X-Repo-Commit": self.commit, "X-Linked-Etag": etag}
-        if name.endswith(".safetensors"):
+        if name.endswith(LARGE):
             return 302, linked | {"Location": self._storage_url + request.path, "X-Linked-Size": len(self.files[name])}
         status, headers, body = self._content(request, name)
         return status, headers | {"X-Repo-Commit": self.commit, "ETag": etag}, body
@@ -122,6 +129,7 @@ class MockHub:
             body += b"more"
         status, headers = 200, {}
         if request.headers["Range"] and fault != "no-range":
-            first = int(request.headers["Range"].removeprefix("bytes=").removesuffix("-"))
-            status, headers, body = 206, {"Content-Range": f"bytes {first}-{len(body) - 1}/{len(body)}"}, body[first:]
+            first, last = request.headers["Range"].removeprefix("bytes=").split("-")
+            first, last = int(first), int(last or len(body) - 1)
+            status, headers, body = 206, {"Content-Range": f"bytes {first}-{last}/{len(body)}"}, body[first : last + 1]
         return status, headers | {"Content-Length": len(body)}, body[: len(body) // 2] if fault == "cut" else body

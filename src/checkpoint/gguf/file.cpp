@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/types.h"
+#include "checkpoint/gguf/file_names.h"
 #include "checkpoint/gguf/header_reader.h"
 #include "checkpoint/weight_files.h"
 
@@ -45,24 +46,7 @@ Json read_metadata(HeaderReader& header, int64_t count) {
   return metadata;
 }
 
-}  // namespace
-
-File::File(std::filesystem::path path) : data_(std::move(path)) {
-  HeaderReader header(data_);
-  check_version(header, name());
-  const int64_t tensors = header.bounded(kMaxTensors, "the number of tensors");
-  const int64_t keys = header.bounded(JsonLimits{}.max_object_members, "the number of keys");
-  metadata_.emplace(read_metadata(header, keys), name());
-  if (metadata_->integer("split.count") > 1) {
-    metadata_->reject("split.count", "split GGUF files are not supported; join them with `llama-gguf-split --merge`",
-                      ErrorKind::kUnsupported);
-  }
-  for (int64_t index = 0; index < tensors; ++index) read_tensor_entry(header);
-  place_tensors(header.position());
-}
-
-void File::read_tensor_entry(HeaderReader& header) {
-  const std::string tensor = header.text(kMaxNameBytes);
+TensorEntry read_tensor_entry(HeaderReader& header, const std::string& tensor) {
   const uint32_t dimensions = header.word();
   if (dimensions == 0 || dimensions > kMaxDimensions) {
     header.fail_damaged(fmt::format("tensor {} has {} dimensions", tensor, dimensions));
@@ -72,27 +56,71 @@ void File::read_tensor_entry(HeaderReader& header) {
   std::ranges::reverse(entry.shape);
   entry.type_id = header.word();
   entry.offset = header.bounded(kMaxFileBytes, "a tensor's offset");
-  if (!tensors_.emplace(tensor, entry).second) header.fail_damaged(fmt::format("it has tensor {} twice", tensor));
+  return entry;
+}
+
+void check_part_number(const Settings& keys, int index, int count) {
+  if (std::max(keys.integer("split.count").value_or(1), 1) != count) {
+    keys.reject("split.count", count > 1 ? fmt::format("the file's name says {}", count)
+                                         : "the parts of a model must keep their names, NAME-00001-of-0000N.gguf");
+  }
+  if (count > 1 && keys.integer("split.no") != index) keys.reject("split.no", fmt::format("it must be {}", index));
+}
+
+}  // namespace
+
+File::File(const std::filesystem::path& path) : File(path, [](const auto& part) { return BinaryFile(part); }) {}
+
+File::File(const std::filesystem::path& path, const Open& open) {
+  const std::vector<std::string> names = part_names(path.string());
+  for (int index = 0; index < count_of(names); ++index) {
+    const Settings keys = read_part(parts_.emplace_back(open(names[index])));
+    check_part_number(keys, index, count_of(names));
+    if (index == 0) metadata_ = keys;
+  }
+  const std::optional<int> announced = metadata_->integer("split.tensors.count");
+  if (names.size() > 1 && announced != count_of(tensors_)) {
+    metadata_->reject("split.tensors.count", fmt::format("its parts hold {}", tensors_.size()));
+  }
+}
+
+bool File::is_remote() const { return std::ranges::any_of(parts_, &BinaryFile::is_remote); }
+
+Settings File::read_part(const BinaryFile& part) {
+  HeaderReader header(part);
+  check_version(header, part.path().string());
+  const int64_t tensors = header.bounded(kMaxTensors - count_of(tensors_), "the number of tensors");
+  const int64_t count = header.bounded(JsonLimits{}.max_object_members, "the number of keys");
+  Settings keys(read_metadata(header, count), part.path().string());
+  for (int64_t index = 0; index < tensors; ++index) {
+    const std::string tensor = header.text(kMaxNameBytes);
+    TensorEntry entry = read_tensor_entry(header, tensor);
+    entry.part = &part;
+    if (!tensors_.emplace(tensor, entry).second) header.fail_damaged(fmt::format("it has tensor {} twice", tensor));
+  }
+  place_tensors(part, keys, header.position());
+  return keys;
 }
 
 // A tensor of an unsupported type is refused later, since an unsupported architecture is the better reason.
-void File::place_tensors(int64_t header_bytes) {
-  const int64_t alignment = metadata_->count("general.alignment").value_or(kDefaultAlignment);
+void File::place_tensors(const BinaryFile& part, const Settings& keys, int64_t header_bytes) {
+  const int64_t alignment = keys.count("general.alignment").value_or(kDefaultAlignment);
   if (!std::has_single_bit(static_cast<uint64_t>(alignment))) {
-    metadata_->reject("general.alignment", "it must be a power of two");
+    keys.reject("general.alignment", "it must be a power of two");
   }
   std::multimap<int64_t, std::string> by_offset;
   for (auto& [tensor, entry] : tensors_) {
-    if (entry.offset % alignment != 0) fail(ErrorKind::kInvalid, "{}: tensor {} is not aligned", name(), tensor);
+    if (entry.part != &part) continue;
+    if (entry.offset % alignment != 0) fail(ErrorKind::kInvalid, "{}: tensor {} is not aligned", keys.origin(), tensor);
     entry.offset += round_up(header_bytes, alignment);
     if (find_tensor_type(entry.type_id) != nullptr) by_offset.emplace(entry.offset, tensor);
   }
   int64_t end = 0;
   for (const auto& [offset, tensor] : by_offset) {
-    if (offset < end) fail(ErrorKind::kInvalid, "{}: tensor {} overlaps another", name(), tensor);
+    if (offset < end) fail(ErrorKind::kInvalid, "{}: tensor {} overlaps another", keys.origin(), tensor);
     end = offset + bytes_of(tensor);
   }
-  data_.require_size(end);
+  part.require_size(end);
 }
 
 int64_t File::bytes_of(const std::string& tensor) const {

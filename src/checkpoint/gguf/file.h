@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -13,21 +15,26 @@
 
 namespace estafet::gguf {
 
-class HeaderReader;
-
 struct TensorEntry {
   uint32_t type_id = 0;
   std::vector<int64_t> shape;  // as in safetensors: the columns come last
-  int64_t offset = 0;          // in the file
+  const BinaryFile* part = nullptr;
+  int64_t offset = 0;  // in the part
 };
 
-// One open GGUF file, whose header has been checked against its size.
+// One open GGUF model, in one file or in several parts. Each header has been checked against its file's size.
 class File {
  public:
-  explicit File(std::filesystem::path path);
+  using Open = std::function<BinaryFile(const std::filesystem::path&)>;
 
-  const BinaryFile& data() const { return data_; }
-  std::string name() const { return data_.path().string(); }
+  // `path` may be any part.
+  explicit File(const std::filesystem::path& path);
+  File(const std::filesystem::path& path, const Open& open);
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+
+  std::string name() const { return parts_.front().path().string(); }
+  bool is_remote() const;
   const Settings& metadata() const { return *metadata_; }
   const std::map<std::string, TensorEntry>& tensors() const { return tensors_; }
 
@@ -35,12 +42,12 @@ class File {
   const TensorType& type_of(const std::string& tensor) const;
 
  private:
-  void read_tensor_entry(HeaderReader& header);
-  void place_tensors(int64_t header_bytes);
+  Settings read_part(const BinaryFile& part);
+  void place_tensors(const BinaryFile& part, const Settings& keys, int64_t header_bytes);
   int64_t bytes_of(const std::string& tensor) const;
 
-  BinaryFile data_;
-  std::optional<Settings> metadata_;
+  std::deque<BinaryFile> parts_;
+  std::optional<Settings> metadata_;  // of the first part
   std::map<std::string, TensorEntry> tensors_;
 };
 

@@ -17,11 +17,8 @@ struct TensorType {
   int block_bytes = 0;
   std::optional<DType> dtype;  // none if it is quantised, and then the rest applies
 
-  CodeKind kind = CodeKind::kSigned;
-  int bits = 0;
-  int group_size = 0;
-  // One block, to the form of QuantizedSource.
-  void (*unpack)(const uint8_t* block, uint8_t* codes, float* scales, float* offsets) = nullptr;
+  QuantizedForm form{};
+  void (*unpack)(const uint8_t* block, const QuantizedRows& rows) = nullptr;  // one block
 };
 
 // Null if it is not supported.

@@ -100,14 +100,16 @@ Client::Client(const Environment& environment) : environment_(environment), curl
   if (!curl_) fail(ErrorKind::kUnavailable, "cannot start libcurl");
 }
 
-Reply Client::head(const std::string& url) { return follow(url, 0, nullptr); }
+Reply Client::head(const std::string& url) { return follow(url, "", nullptr); }
 
-Reply Client::get(const std::string& url, int64_t offset, const BodySink& sink) { return follow(url, offset, &sink); }
+Reply Client::get(const std::string& url, const std::string& range, const BodySink& sink) {
+  return follow(url, range, &sink);
+}
 
-Reply Client::follow(std::string url, int64_t offset, const BodySink* sink) {
+Reply Client::follow(std::string url, const std::string& range, const BodySink* sink) {
   std::map<std::string, std::string> hub_headers;
   for (int hop = 0; hop <= kMaxRedirects; ++hop) {
-    Reply reply = exchange(url, offset, sink);
+    Reply reply = exchange(url, range, sink);
     for (const auto& [name, value] : hub_headers) reply.headers[name] = value;
     const char* next = nullptr;
     curl_easy_getinfo(curl_.get(), CURLINFO_REDIRECT_URL, &next);
@@ -139,7 +141,7 @@ void Client::set_common_options(const std::string& url) {
   }
 }
 
-Reply Client::exchange(const std::string& url, int64_t offset, const BodySink* sink) {
+Reply Client::exchange(const std::string& url, const std::string& range, const BodySink* sink) {
   CURL* curl = curl_.get();
   set_common_options(url);
   if (sink == nullptr) {
@@ -148,7 +150,7 @@ Reply Client::exchange(const std::string& url, int64_t offset, const BodySink* s
   } else {
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, std::lround(std::ceil(environment_.stall_timeout)));
-    if (offset > 0) curl_easy_setopt(curl, CURLOPT_RANGE, fmt::format("{}-", offset).c_str());
+    if (!range.empty()) curl_easy_setopt(curl, CURLOPT_RANGE, range.c_str());
   }
   Exchange exchange{.curl = curl, .sink = sink};
   std::array<char, CURL_ERROR_SIZE> detail{};

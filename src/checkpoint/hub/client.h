@@ -32,12 +32,12 @@ class Client {
 
   // Stops at a redirect that describes the file, as the storage behind it may not answer HEAD.
   Reply head(const std::string& url);
-  // Asks for the bytes from `offset` on. Passes on what the sink throws.
-  Reply get(const std::string& url, int64_t offset, const BodySink& sink);
+  // Asks for a `range` of bytes, as HTTP spells it, or for all if it is empty. Passes on what the sink throws.
+  Reply get(const std::string& url, const std::string& range, const BodySink& sink);
 
  private:
-  Reply follow(std::string url, int64_t offset, const BodySink* sink);
-  Reply exchange(const std::string& url, int64_t offset, const BodySink* sink);
+  Reply follow(std::string url, const std::string& range, const BodySink* sink);
+  Reply exchange(const std::string& url, const std::string& range, const BodySink* sink);
   void set_common_options(const std::string& url);
 
   const Environment& environment_;

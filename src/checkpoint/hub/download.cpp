@@ -82,7 +82,8 @@ Reply request_rest(Client& client, const RemoteFile& remote, PartialFile& file, 
   std::optional<Progress> progress;
   if (show_progress) progress.emplace(remote.name, remote.size, file.size());
   bool first_piece = true;
-  return client.get(remote.url, file.size(), [&](const Reply& reply, std::string_view bytes) {
+  const std::string range = file.size() > 0 ? fmt::format("{}-", file.size()) : "";
+  return client.get(remote.url, range, [&](const Reply& reply, std::string_view bytes) {
     // A server that ignores ranges sends the whole file.
     if (std::exchange(first_piece, false) && reply.status != 206) file.clear();
     if (remote.size && file.size() + std::ssize(bytes) > *remote.size) {

@@ -11,7 +11,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "checkpoint/hub/download.h"
+#include "checkpoint/hub/ranges.h"
 
 namespace estafet::hub {
 namespace {
@@ -72,9 +72,8 @@ Snapshot::Resolution Snapshot::resolve(std::span<const std::string> landmarks) {
   return {*known, reason};
 }
 
-bool Snapshot::fetch(const std::string& name) {
-  if (cache_.holds(commit_, name)) return true;
-  if (!why_offline_.empty() || cache_.known_absent(commit_, name)) return false;
+std::optional<RemoteFile> Snapshot::describe(const std::string& name) {
+  if (!why_offline_.empty() || cache_.known_absent(commit_, name)) return {};
 
   const std::string url = url_of(commit_, name);
   const Reply reply = ask(url, name, true);
@@ -82,18 +81,32 @@ bool Snapshot::fetch(const std::string& name) {
   if (code == "GatedRepo") fail_to_resolve(reply);
   // A mirror gives no code, and may get the file later, so only the hub's own word is remembered.
   if (code == "EntryNotFound") cache_.remember_absent(commit_, name);
-  if (reply.status == 404 && (code.empty() || code == "EntryNotFound")) return false;
+  if (reply.status == 404 && (code.empty() || code == "EntryNotFound")) return {};
   if (!describes_file(reply)) {
     fail(ErrorKind::kUnavailable, "cannot download {} of {}: {}{}", name, repository_, reply.describe(),
          reply.status == 401 || reply.status == 403 ? "; check HF_TOKEN and HF_ENDPOINT" : "");
   }
+  return describe_remote_file(name, url, reply);
+}
 
-  const RemoteFile remote = describe_remote_file(name, url, reply);
-  const FileDescriptor lock = cache_.lock_blob(remote.etag, name);
-  const std::filesystem::path blob = cache_.blob(remote.etag);
-  if (!is_whole(blob, remote)) download(client_, remote, blob, environment_.show_progress);
-  cache_.link(commit_, name, remote.etag);
+bool Snapshot::fetch(const std::string& name) {
+  if (cache_.holds(commit_, name)) return true;
+  const std::optional<RemoteFile> remote = describe(name);
+  if (!remote) return false;
+  const FileDescriptor lock = cache_.lock_blob(remote->etag, name);
+  const std::filesystem::path blob = cache_.blob(remote->etag);
+  if (!is_whole(blob, *remote)) download(client_, *remote, blob, environment_.show_progress);
+  cache_.link(commit_, name, remote->etag);
   return true;
+}
+
+BinaryFile Snapshot::open(const std::string& name) {
+  const std::optional<RemoteFile> remote = cache_.holds(commit_, name) ? std::nullopt : describe(name);
+  if (remote && remote->size && !is_whole(cache_.blob(remote->etag), *remote)) {
+    return {fmt::format("{}/{}", repository_, name), *remote->size, read_by_ranges(environment_, *remote)};
+  }
+  if (!fetch(name)) fail_missing(name);
+  return BinaryFile(folder() / name);
 }
 
 void Snapshot::publish(bool with_weights) const {

@@ -1,11 +1,14 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
 
+#include "checkpoint/binary_file.h"
 #include "checkpoint/hub/cache.h"
 #include "checkpoint/hub/client.h"
+#include "checkpoint/hub/download.h"
 #include "checkpoint/hub/environment.h"
 
 namespace estafet::hub {
@@ -22,6 +25,9 @@ class Snapshot {
 
   // False if there is no such file.
   bool fetch(const std::string& name);
+  bool has(const std::string& name) { return cache_.holds(commit_, name) || describe(name); }
+  // The cached file, or else one that asks the hub for just what is read. Throws if there is no such file.
+  BinaryFile open(const std::string& name);
   [[noreturn]] void fail_missing(const std::string& what) const;
 
   // Points the cache's revision at this commit. A snapshot without weights does not displace an earlier one.
@@ -34,6 +40,7 @@ class Snapshot {
   };
 
   Resolution resolve(std::span<const std::string> landmarks);
+  std::optional<RemoteFile> describe(const std::string& name);
   Reply ask(const std::string& url, const std::string& name, bool patient);
   std::string url_of(const std::string& revision, const std::string& name) const;
   [[noreturn]] void fail_to_resolve(const Reply& reply) const;

@@ -30,8 +30,11 @@ ModelRequest configuration_request(const Flags& flags) {
           .tokenizer = false};
 }
 
-std::optional<std::filesystem::path> find_tokenizer(const Flags& flags) {
+std::optional<std::filesystem::path> find_tokenizer(const Flags& flags,
+                                                    std::optional<std::filesystem::path> gguf_path) {
   if (flags.on("skip-tokenizer-init")) return std::nullopt;
+  const bool own = !flags.given("tokenizer") || flags.text("tokenizer") == flags.text("model");
+  if (gguf_path && own && !flags.given("tokenizer-revision")) return gguf_path;
   ModelRequest request = configuration_request(flags);
   request.tokenizer = true;
   if (flags.given("tokenizer") && Tokenizer::find_file(flags.text("tokenizer"))) {
@@ -53,8 +56,7 @@ std::shared_ptr<const gguf::File> open_if_gguf(const std::filesystem::path& path
 }  // namespace
 
 ModelFiles find_model_files(const Flags& flags) {
-  std::filesystem::path path = resolve_model(configuration_request(flags));
-  std::shared_ptr<const gguf::File> file = open_if_gguf(path);
+  auto [path, file] = find_model(configuration_request(flags));
   const Json overrides = flags.json("hf-overrides");
   const int64_t length = flags.integer("max-model-len");
   // No other setting is the reason that a model of an unknown architecture does not run.
@@ -63,7 +65,11 @@ ModelFiles find_model_files(const Flags& flags) {
   check_named_format(flags, config.scheme, file != nullptr);
   const Capabilities device = device_capabilities(flags);
   ModelSummary summary = check_model_config(config, {}, &device);
-  return {std::move(path), std::move(file), find_tokenizer(flags), std::move(config), std::move(summary)};
+  if (file && file->is_remote() && flags.text("load-format") != "dummy") {
+    check_model_tensors(config, *gguf::open_weights(file));
+  }
+  std::optional<std::filesystem::path> tokenizer = find_tokenizer(flags, file ? std::optional(path) : std::nullopt);
+  return {std::move(path), std::move(file), std::move(tokenizer), std::move(config), std::move(summary)};
 }
 
 void note_unused_revisions(const Flags& flags) {
@@ -119,7 +125,8 @@ ModelText load_model_text(const Flags& flags, const ModelFiles& files) {
 
 std::unique_ptr<Weights> open_chosen_weights(const Flags& flags, const ModelFiles& files) {
   if (flags.text("load-format") == "dummy") return make_dummy_weights(files.config.scheme);
-  return files.gguf ? gguf::open_weights(*files.gguf) : open_safetensors(files.path, files.config.scheme);
+  if (!files.gguf) return open_safetensors(files.path, files.config.scheme);
+  return gguf::open_weights(files.gguf->is_remote() ? std::make_shared<const gguf::File>(files.path) : files.gguf);
 }
 
 }  // namespace estafet

@@ -28,7 +28,7 @@ struct ModelText {
 };
 
 // Fetches everything but the weights, so that a model which cannot run is refused before the long download.
-// A GGUF file comes whole.
+// Of a GGUF model on the hub it reads the headers.
 ModelFiles find_model_files(const Flags& flags);
 
 // Logs a notice for --revision and --tokenizer-revision where they would apply to local files.

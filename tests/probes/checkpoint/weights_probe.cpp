@@ -5,7 +5,6 @@
 #include <array>
 #include <cstdio>
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -59,9 +58,9 @@ QuantizationScheme scheme_of(const std::filesystem::path& folder) {
 }
 
 uint64_t print_tensor(const std::vector<std::string>& args, bool from_codes) {
-  const auto file = gguf::is_gguf_file(args[1]) ? std::make_optional<gguf::File>(args[1]) : std::nullopt;
+  const auto file = gguf::is_gguf_file(args[1]) ? std::make_shared<gguf::File>(args[1]) : nullptr;
   const std::unique_ptr<Weights> weights =
-      file ? gguf::open_weights(*file) : open_safetensors(args[1], scheme_of(args[1]));
+      file ? gguf::open_weights(file) : open_safetensors(args[1], scheme_of(args[1]));
   const std::array<int64_t, 2> shape{std::stoi(args[3]), std::stoi(args[4])};
   const TensorSource source = weights->tensor(args[2], shape);
   ESTAFET_CHECK(source.dtype == DType::kFloat32);

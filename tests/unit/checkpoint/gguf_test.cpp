@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <random>
 #include <string>
 #include <string_view>
@@ -29,9 +30,9 @@ std::string q8_matrix(std::string_view name, uint64_t rows, uint64_t columns, ui
 
 class GgufHeader : public testing::Test {
  protected:
-  gguf::File open(std::string_view bytes) const {
+  std::shared_ptr<gguf::File> open(std::string_view bytes) const {
     folder_.write("model.gguf", bytes);
-    return gguf::File(folder_.path() / "model.gguf");
+    return std::make_shared<gguf::File>(folder_.path() / "model.gguf");
   }
 
   static std::string whole_file() {
@@ -78,7 +79,7 @@ TEST_F(GgufHeader, NamesEachInconsistency) {
 
 TEST_F(GgufHeader, NoticesTruncationAtAnyLength) {
   const std::string whole = whole_file();
-  EXPECT_THAT(open(whole).metadata().texts("words"), testing::ElementsAre("a", "b"));
+  EXPECT_THAT(open(whole)->metadata().texts("words"), testing::ElementsAre("a", "b"));
   for (size_t size = 0; size < whole.size(); ++size) {
     EXPECT_THAT([&] { open(whole.substr(0, size)); }, fails_with("model.gguf is truncated"));
   }
@@ -90,8 +91,7 @@ TEST_F(GgufHeader, DamageIsRefusedByNameOrHarmless) {
     std::string damaged = whole_file();
     damaged[random() % damaged.size()] = static_cast<char>(random() % (trial % 2 == 0 ? 16 : 256));
     try {
-      const gguf::File file = open(damaged);
-      const auto weights = gguf::open_weights(file);
+      const auto weights = gguf::open_weights(open(damaged));
       const TensorSource source = weights->tensor("lm_head.weight", std::array<int64_t, 2>{2, 32});
       std::array<float, 64> values{};
       source.read_rows(0, source.rows, values.data());

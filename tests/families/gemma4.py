@@ -45,7 +45,8 @@ def publisher(stated: Config) -> Any:
         layers = config["num_hidden_layers"]
         for layer in range(layers - config["num_kv_shared_layers"], layers):
             for module in ("k_proj", "v_proj", "k_norm"):
-                tensors[f"model.language_model.layers.{layer}.self_attn.{module}.weight"] = torch.zeros(2)
+                name = "model.language_model.layers.{}.self_attn.{}.weight".format
+                tensors[name(layer, module)] = torch.zeros_like(tensors[name(layer - 2, module)])
         text = config | {key: value for key, value in stated.items() if "global" in key}
         kind = (
             "Gemma4UnifiedForConditionalGeneration"

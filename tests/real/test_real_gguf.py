@@ -1,31 +1,61 @@
-"""The tests of GGUF that take long."""
+"""GGUF with real weights."""
 
 import json
 
+import gguf
+import numpy as np
 import pytest
-from gguf import GGMLQuantizationType as Type
 from huggingface_hub import hf_hub_download
 
 from harness import run, serve, start_all
 from harness.gguf_files import convert
+from harness.llama_cpp import convert_all, quantize, sampled_continuation
+from harness.packages import LLAMA_CPP_AS_BUILT
 from harness.tokenizer_probe import generated_texts
 
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 
 
-@pytest.mark.slow
-def test_smollm2_in_q8_0(real_model, tmp_path):
+@pytest.fixture(scope="module")
+def smollm2(real_model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("smollm2")
     for name in ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"):
-        (tmp_path / name).symlink_to(hf_hub_download(real_model, name))
-    path = convert(tmp_path, tmp_path / "model.gguf", Type.Q8_0, pre="smollm")
-    with start_all(serve(real_model), serve(path)) as (before, after):
+        (folder / name).symlink_to(hf_hub_download(real_model, name))
+    convert_all(LLAMA_CPP_AS_BUILT, [{"folder": folder, "flags": ["--outtype", "bf16"]}])
+    assert not (folder / "error.txt").exists(), (folder / "error.txt").read_text()
+    return folder / "model.gguf"
+
+
+@pytest.mark.slow
+def test_smollm2_has_the_tokenizer_and_the_template_of_its_original(real_model, smollm2):
+    with start_all(serve(real_model), serve(smollm2)) as (before, after):
         text = "".join(generated_texts(1, 1000, ["<|im_start|>", "<|im_", "<repo_name>"]))
         for body in ({"prompt": text}, {"messages": QUESTION}):
             same = after.post_ok("/tokenize", body) == before.post_ok("/tokenize", body)
             assert same
-        choice = after.chat(QUESTION, max_tokens=60)["choices"][0]
-        assert "Paris" in choice["message"]["content"]
-        assert choice["finish_reason"] == "stop"
+        assert after.chat(QUESTION, max_tokens=20)["choices"] == before.chat(QUESTION, max_tokens=20)["choices"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "kind",
+    ["Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "IQ4_NL", "MXFP4", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS"],
+)
+def test_smollm2_agrees_with_llama_cpp(smollm2, kind):
+    """Only its down projections are wide enough for blocks of 256. The quantiser gives the rest small blocks."""
+    path = quantize(smollm2, "Q8_0" if kind == "MXFP4" else kind, "--tensor-type", f"ffn_down={kind.lower()}")
+    assert kind in {tensor.tensor_type.name for tensor in gguf.GGUFReader(path).tensors}
+    with serve(path) as server:
+        prompt = server.post_ok("/tokenize", {"prompt": "Paris is the capital of France. It is known for"})["tokens"]
+        generated, theirs = sampled_continuation(path, prompt, 32)
+        scored = server.complete(prompt + generated, max_tokens=1, echo=True, logprobs=0)["choices"][0]["logprobs"]
+        choice = server.chat(QUESTION, max_tokens=16)["choices"][0]
+    path.unlink()
+    error = np.abs(np.array(scored["token_logprobs"][len(prompt) : -1]) - theirs).mean()
+    print(f"{kind}: mean error against llama.cpp {error:.3f}")
+    # llama.cpp rounds activations to 8 bits.
+    assert error < 0.1
+    assert "Paris" in choice["message"]["content"]
 
 
 @pytest.mark.slow

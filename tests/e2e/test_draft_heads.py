@@ -52,11 +52,11 @@ BATCH = SAMPLED | {"prompt": [PROMPT[:1], PROMPT[:30]], "n": 2, "max_tokens": 20
 PLAIN = ["--skip-tokenizer-init", "--dtype", "float32"]
 
 
-def reference_acceptance(head, reply):
+def reference_acceptance(head, reply, start=2):
     """For a reply to GREEDY."""
     tokens = PROMPT + reply["choices"][0]["token_ids"]
     bias = torch.full((VOCABULARY,), -torch.inf).index_fill(0, torch.tensor(FEW_TOKENS), 0)
-    return expected_acceptance(tokens, len(PROMPT), 3, lambda known: head.guesses(tokens[:known], 3, bias))
+    return expected_acceptance(tokens, len(PROMPT), 3, lambda known: head.guesses(tokens[:known], 3, bias), start)
 
 
 @pytest.fixture(scope="module")
@@ -142,20 +142,21 @@ def test_only_an_unused_head_is_mentioned(case):
     assert '{"method": "mtp"}' not in case.small.log
 
 
-@pytest.mark.parametrize("name", ["eagle-two-layers", "dflash-window", "deepseek_v32"])
-def test_a_gpu_guesses_as_the_reference_does_and_keeps_its_answer(head_named, name):
+@pytest.mark.parametrize(("name", "ranks"), [("eagle-two-layers", 2), ("dflash", 1), ("deepseek_v32", 1)])
+def test_a_gpu_guesses_as_the_reference_does_and_keeps_its_answer(head_named, name, ranks):
     """It rounds to bfloat16, so a near tie may go the other way."""
     head = head_named(name)
     flags = [head.model, "--skip-tokenizer-init", "--dtype", "bfloat16", "--max-model-len", 128]
-    drafting = head.flags(num_speculative_tokens=3)
-    body = GREEDY | {"max_tokens": 16}
+    drafting = [*head.flags(num_speculative_tokens=3), "-tp", ranks]
+    body = GREEDY | {"max_tokens": 48}
     with start_all(serve(*flags, "--device", "cuda"), serve(*flags, "--device", "cuda", *drafting)) as (plain, gpu):
         reply, found = complete_with_acceptance(gpu, body)
         assert answer(reply) == answer(plain.post_ok(ROUTE, body))
         again, after_hit = complete_with_acceptance(gpu, body)
         assert (answer(again), after_hit) == (answer(reply), found)
-    expected = reference_acceptance(head, reply)
-    assert found.drafted > 0
+    # Until a step stops overlapping the next, a head has no pages for its guesses.
+    expected = reference_acceptance(head, reply, start=4)
+    assert found.accepted > 1
     assert abs(found.accepted - expected.accepted) <= 1
 
 

@@ -35,10 +35,12 @@ def complete_with_acceptance(server: Server, body: Body) -> tuple[Any, Acceptanc
     return with_acceptance(server, lambda: server.post_ok(ROUTE, body))
 
 
-def expected_acceptance(tokens: Sequence[int], prompt_length: int, length: int, guesses_after: Guesser) -> Acceptance:
-    """For a reply that ran to max_tokens, with drafts of a fixed `length`, which start after its second token."""
+def expected_acceptance(
+    tokens: Sequence[int], prompt_length: int, length: int, guesses_after: Guesser, start: int = 2
+) -> Acceptance:
+    """For a reply that ran to max_tokens, with drafts of a fixed `length`, which follow its token `start`."""
     drafts = drafted = accepted = 0
-    known = prompt_length + 1
+    known = prompt_length + start - 1
     draft: list[int] = []
     while known < len(tokens):
         right = next((index for index, token in enumerate(draft) if token != tokens[known + index]), len(draft))

@@ -59,5 +59,5 @@ def test_split_between_unequal_layouts_and_blocks(divisible, layouts, mode):
 def test_a_path_that_cannot_be_used_falls_back_and_says_so(tiny_model, env, text):
     prefill = instance(tiny_model, "kv_producer", *GPU)
     with start_all(prefill, instance(tiny_model, "kv_consumer", *GPU, "-tp", 2, env=env)) as (_, decode):
-        assert text in decode.log
+        decode.wait_for_log(text)
         check_moved(Pair(prefill, decode).complete(BODY), BODY, prefill)

@@ -29,7 +29,7 @@ HeldWeights held_by(int ranks, const ModelCost& cost, const Topology& topology) 
 }
 
 // A GGUF file mixes its types, and names each one. On a GPU a code has 4, 6 or 8 bits.
-double gpu_bytes_per_weight(const gguf::File& file) {
+double gguf_bytes_per_weight(const gguf::File& file, bool on_gpu) {
   constexpr double kUsualFactorBits = 0.75;
   double bytes = 0;
   double weights = 0;
@@ -38,7 +38,8 @@ double gpu_bytes_per_weight(const gguf::File& file) {
     const double count = std::accumulate(tensor.shape.begin(), tensor.shape.end(), 1.0, std::multiplies());
     const bool coded = type != nullptr && !type->dtype;
     const int code_bits = coded ? round_up(std::max(8 * type->block_bytes / type->block_size, 4), 2) : 0;
-    bytes += count * (coded ? (code_bits + kUsualFactorBits) / 8 : sizeof(uint16_t));
+    const double coded_bits = on_gpu || !coded ? code_bits + kUsualFactorBits : type->form.bits_per_weight();
+    bytes += count * (coded ? coded_bits / 8 : sizeof(uint16_t));
     weights += count;
   }
   return weights > 0 ? bytes / weights : sizeof(uint16_t);
@@ -46,7 +47,9 @@ double gpu_bytes_per_weight(const gguf::File& file) {
 
 double stored_bytes_per_weight(const Flags& flags, const ModelFiles& files, const ServeSettings& settings) {
   const bool as_in_file = settings.backend.quantization == Quantization::kNone && flags.text("load-format") != "dummy";
-  if (settings.gpu && files.gguf && as_in_file) return gpu_bytes_per_weight(*files.gguf);
+  if (files.gguf && as_in_file && (settings.gpu || files.config.quantized_bits > 0)) {
+    return gguf_bytes_per_weight(*files.gguf, settings.gpu.has_value());
+  }
   return bytes_per_weight(with_stored_quantization(settings.backend, flags, files), /*sensitive=*/false);
 }
 

@@ -110,19 +110,20 @@ def test_files_of_the_latest_converter(latest, name):
     ],
 )
 def test_quantised_files(core, name, kind):
-    """llama.cpp rounds activations for its quantised products, so it runs the same weights as float32."""
+    """Both round activations by default, so the same weights in float32 are the measure."""
     path = quantize(core(name), kind)
     types = {tensor.tensor_type.name for tensor in gguf.GGUFReader(path).tensors}
     assert kind.removesuffix("_MOE").removesuffix("_M") in types
-    generated, theirs = sampled_continuation(quantize(path, "F32", "--allow-requantize"), PROMPT, GENERATED)
+    widened, their_exact = sampled_continuation(quantize(path, "F32", "--allow-requantize"), PROMPT, GENERATED)
+    generated, their_rounded = sampled_continuation(path, PROMPT, 4 * GENERATED)
     flags = flags_as_llama_cpp(name)
     with start_all(serve(path, *FLOAT32, *flags), serve(path, *flags)) as servers:
-        exact, rounded = (logprobs_of(server, PROMPT + generated) for server in servers)
-    assert mean_error("llama.cpp", exact, theirs) < CASES[name].tolerance
-    # Rounded activations change some tokens' experts, which swamps a mean.
-    typical = np.median(np.abs(rounded - exact))
-    print(f"median error of the default dtype: {typical:.1e}")
-    assert typical < 0.05 * exact.std()
+        assert mean_error("llama.cpp", logprobs_of(servers[0], PROMPT + widened), their_exact) < CASES[name].tolerance
+        exact, rounded = (logprobs_of(server, PROMPT + generated)[-len(generated) :] for server in servers)
+    # Rounding changes some tokens' experts, which would swamp a mean.
+    ours, theirs = (np.median(np.abs(logprobs - exact)) for logprobs in (rounded, their_rounded))
+    print(f"median error of rounding: {ours:.1e}, and llama.cpp's own {theirs:.1e}")
+    assert ours < 2 * theirs
 
 
 def test_parts_and_ranks_change_no_bit(core, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from harness.families import family_named, make_model
-from harness.reference import mean_error, reference_logprobs, served_logprobs
+from harness.reference import reference_logprobs, served_logprobs
 from harness.server import start_all
 from harness.split import (
     ROUTE,
@@ -21,11 +21,11 @@ from harness.split import (
     wait_until_idle,
 )
 
-# Together these have every operation. ESTAFET_TEST_DEVICE=cuda adds the others.
-FAMILIES = ["glm5_next", "qwen4_exp"]
+# It has KDA, latent attention, a pooled indexer and hyper-connections. ESTAFET_TEST_DEVICE=cuda adds the others.
+FAMILIES = ["glm5_next"]
 if os.environ.get("ESTAFET_TEST_DEVICE") == "cuda":
-    FAMILIES += ["deepseek_v2", "deepseek_v3", "deepseek_v32", "deepseek_v4", "kimi_linear", "minimax_m3"]
-    FAMILIES += ["minimax_m3_narrow_index", "qwen3_5", "lfm2", "granite_hybrid"]
+    FAMILIES += ["deepseek_v4", "minimax_m3", "granite_hybrid", "qwen4_exp", "deepseek_v32", "lfm2", "kimi_linear"]
+    FAMILIES += ["qwen3_5", "deepseek_v2"]
 PROMPT = random_prompt(70, seed="mixers")
 BODY = request_for(PROMPT, max_tokens=6)
 # With so few tokens to choose from, n-grams recur, and some drafts are rejected.
@@ -50,17 +50,19 @@ def case(request, tmp_path_factory):
         "cpu": server("cpu"),
     }
     with start_all(*servers.values()):
-        yield SimpleNamespace(model=model, expected=answer(servers["alone"].post_ok(ROUTE, BODY)), **servers)
+        expected = answer(servers["alone"].post_ok(ROUTE, BODY))
+        yield SimpleNamespace(folder=folder, model=model, expected=expected, **servers)
         wait_until_idle(*servers.values())
 
 
-def test_is_as_close_to_transformers_as_the_cpu(case):
-    """Rounding flips some choices of rows and experts on either device, which a median leaves out."""
+def test_is_as_close_to_float32_as_transformers_own_bfloat16(case):
+    """Rounding flips some choices of rows and experts on either side, which a median leaves out."""
     expected = reference_logprobs(case.model, PROMPT)
-    gpu, cpu = (served_logprobs(server, PROMPT, 1).logprobs[: len(expected)] for server in (case.alone, case.cpu))
-    errors = [float((each - expected).abs().median()) for each in (gpu, cpu)]
-    print(f"bfloat16 median error: {errors[0]:.1e}, the CPU's {errors[1]:.1e}")
-    assert errors[0] < 4 * errors[1]
+    rounded = type(case.model).from_pretrained(case.folder, dtype=torch.bfloat16).eval()
+    results = served_logprobs(case.alone, PROMPT, 1).logprobs[:-1], reference_logprobs(rounded, PROMPT)
+    ours, theirs = (float((each - expected).abs().median()) for each in results)
+    print(f"bfloat16 median error: {ours:.1e}, transformers' own {theirs:.1e}")
+    assert ours <= 2 * theirs
 
 
 def test_ranks_chunks_drafts_and_snapshots_change_no_bit(case):
@@ -82,8 +84,8 @@ def test_split_between_unequal_ranks_and_blocks(case):
 @pytest.mark.parametrize("names", [("divided", "cpu"), ("cpu", "alone")], ids="-".join)
 def test_split_between_a_gpu_and_a_cpu(case, names):
     """The devices round differently, so the reference is `transformers`."""
-    reply = Pair(*(getattr(case, name) for name in names)).complete(BODY)
+    reply = Pair(*(getattr(case, name) for name in names)).complete(BODY | {"cache_salt": "-".join(names)})
     assert cached_tokens(reply) == len(PROMPT) - 1
     [(tokens, _, logprobs)] = answer(reply)
     expected = reference_logprobs(case.model, PROMPT + tokens)[-len(tokens) :]
-    assert mean_error(torch.tensor(logprobs["token_logprobs"]), expected) < 0.15
+    assert (torch.tensor(logprobs["token_logprobs"]) - expected).abs().quantile(0.5) < 0.1

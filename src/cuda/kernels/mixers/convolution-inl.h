@@ -11,6 +11,7 @@ class Convolve {
  public:
   using Arguments = ConvolveArguments;
   static constexpr int kThreads = kRowThreads;
+  static constexpr int kLeastBlocks = 6;
 
   static ESTAFET_DEVICE void run(const Arguments& arguments) {
     const ThreadPlace place(arguments.channels);

@@ -234,7 +234,9 @@ struct RowAttentionTile {
   // An 8-bit row is aligned only to a word, so its copy is of the aligned bytes around it.
   static constexpr int code_pitch(int blocks) { return blocks * kMmaDepth + kCopyBytes; }
 
-  constexpr int header_bytes() const { return kAddresses * 8 + teams * kTeamWarps * kMmaRows * kStepKeys * 4; }
+  // The addresses are followed by each warp's part of the scores, a fragment of its queries, and their softmaxes.
+  static constexpr int kWarpBytes = kMmaRows * (4 * kStepKeys + 2 * kMmaDepth + 8);
+  constexpr int header_bytes() const { return kAddresses * 8 + teams * kTeamWarps * kWarpBytes; }
   constexpr int shared_bytes(int blocks) const {
     const int staged = encoding == RowEncoding::kPlain ? pitch(blocks) : (is_plain() ? 2 * code_pitch(blocks) : 0);
     return header_bytes() + kStepKeys * (pitch(blocks) + staged);

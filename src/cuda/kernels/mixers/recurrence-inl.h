@@ -13,6 +13,7 @@ class Recur {
  public:
   using Arguments = RecurArguments;
   static constexpr int kThreads = kRowThreads;
+  static constexpr int kLeastBlocks = kRecurrenceTiles[kTileIndex].key_size <= 128 ? 4 : 1;
 
   // Prompts come last in a step, and their blocks should start first.
   static ESTAFET_DEVICE void run(const Arguments& arguments) {
@@ -138,10 +139,11 @@ class Recur {
     float values[kColumns / kTeam];
     read_vector(floats_at(arguments_.keys, row, first_key), size, key);
     read_vector(floats_at(arguments_.queries, row, first_key), size, query);
+    const float biased = step_inputs[0] + biases[0];
     ESTAFET_UNROLL
     for (int i = 0; i < kOwnRows; ++i) {
-      const int channel = lesser(i * kTeam + member(), steps - 1);
-      decays[i] = i == 0 || steps > 1 ? step_inputs[channel] + biases[channel] : 0;
+      decays[i] =
+          i * kTeam + member() < steps ? (step_inputs + member())[i * kTeam] + (biases + member())[i * kTeam] : 0;
     }
     ESTAFET_UNROLL
     for (int i = 0; i < kColumns / kTeam; ++i) {
@@ -150,11 +152,12 @@ class Recur {
       values[i] = exists ? floats_at(arguments_.values, row, head_ * arguments_.value_size)[column] : 0;
     }
     const bool scans = static_cast<bool>(arguments_.skips);
-    const float strength = scans ? step_of(decays[0]) : sigmoid(floats_at(arguments_.strengths, row)[head_]);
+    const float strength = scans ? step_of(biased) : sigmoid(floats_at(arguments_.strengths, row)[head_]);
 
     Token& token = token_at(team());
+    const float of_head = decay_of(biased);
     ESTAFET_UNROLL
-    for (int i = 0; i < kOwnRows; ++i) decays[i] = i == 0 || steps > 1 ? decay_of(decays[i]) : decays[0];
+    for (int i = 0; i < kOwnRows; ++i) decays[i] = steps > 1 ? decay_of(decays[i]) : of_head;
     write_vector(decays, 1, token.decay);
     write_vector(key, scans ? 1 : inverse_length(key), token.key);
     write_vector(query, scans ? 1 : inverse_length(query) / sqrtf(static_cast<float>(size)), token.query);

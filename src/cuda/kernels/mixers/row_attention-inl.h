@@ -81,14 +81,40 @@ class RowAttention {
     float sums[4];
   };
 
-  using Queries = uint32_t[kKeyBlocks][4];
+  struct alignas(16) QueryFragment {
+    uint32_t words[4];
+  };
+
+  using Queries = QueryFragment[kKeyBlocks];
   using Scores = Fragment[kKeyFragments];
+  using Sums = Fragment[2 * kValueBlocks];
 
   // Of the upper (0) and lower (1) of a lane's two queries.
-  struct Result {
+  struct Span {
     Softmax softmax[2];
-    Fragment sums[2 * kValueBlocks];
+    Sums sums;
   };
+
+  // Besides the scores, it has what the registers have no room for.
+  struct WarpMemory {
+    Fragment scores[kKeyFragments][kWarpSize];
+    QueryFragment last_queries[kWarpSize];  // where keys are wider than values
+    Softmax whole[kMmaRows];                // of the spans so far
+  };
+  static_assert(sizeof(WarpMemory) == RowAttentionTile::kWarpBytes && kKeyBlocks <= kValueBlocks + 1);
+
+  // Known not to be negative, so what derives from them is a few bit operations, and need not be kept in registers.
+  static ESTAFET_DEVICE int lane_index() { return thread_index() & (kWarpSize - 1); }
+  static ESTAFET_DEVICE int warp_index() { return (thread_index() & (kThreads - 1)) / kWarpSize; }
+
+  static ESTAFET_DEVICE WarpMemory& memory_of(int warp) {
+    return reinterpret_cast<WarpMemory*>(shared_memory() + RowAttentionTile::kAddresses * sizeof(void*))[warp];
+  }
+
+  // The lanes of a row all write the same value.
+  static ESTAFET_DEVICE Softmax& whole_softmax(int half) {
+    return memory_of(warp_index()).whole[half * (kMmaRows / 2) + lane_index() / kLanesPerRow];
+  }
 
   ESTAFET_DEVICE RowAttention(const Arguments& arguments, const RowTile& tile, int kv_head)
       : arguments_(arguments), tile_(tile), kv_head_(kv_head), stages_(arguments) {}
@@ -108,6 +134,14 @@ class RowAttention {
     return {arguments_, tile_, kv_head_, lesser(query_of(half), tile_.queries - 1)};
   }
 
+  // A lane's i-th element of a head, counted from its first.
+  static ESTAFET_DEVICE int offset_of(int i) { return i / 4 * kTeam * kMmaDepth + i % 4 / 2 * kMmaColumns + i % 2; }
+  static ESTAFET_DEVICE int first_element() { return block_of(0) * kMmaDepth + column_of(0); }
+  // What is left of a head from the lane's first element on. A query that does not exist has none.
+  ESTAFET_DEVICE int elements_left(int half, int size) const {
+    return query_of(half) < tile_.queries ? size - first_element() : 0;
+  }
+
   ESTAFET_DEVICE int token_of(int query) const {
     return (tile_.first_query + lesser(query, tile_.queries - 1)) / arguments_.group;
   }
@@ -119,7 +153,10 @@ class RowAttention {
     } else {
       load_queries<float>(queries);
     }
-    Result whole{{query_at(0).sink(), query_at(1).sink()}, {}};
+    if constexpr (kKeyBlocks > kValueBlocks) memory_of(warp_index()).last_queries[lane_index()] = queries[kValueBlocks];
+    sync_warp();  // the other lanes have written the last task's results
+    for (int half = 0; half < 2; ++half) whole_softmax(half) = tile_.pieces > 1 ? Softmax{} : query_at(half).sink();
+    Sums whole = {};
     int later = piece;  // spans
     for (int index = 0; index < arguments_.list_count; ++index) {
       const RowList& list = arguments_.lists[index];
@@ -137,7 +174,7 @@ class RowAttention {
     write_results(piece, whole);
   }
 
-  ESTAFET_DEVICE void attend_list(const RowList& list, Places places, const Queries& queries, Result& whole) const {
+  ESTAFET_DEVICE void attend_list(const RowList& list, Places places, const Queries& queries, Sums& whole) const {
     const int first_step = places.begin / kStepKeys;
     const int last_step = (places.end - 1) / kStepKeys;
     find_rows(list, places, first_step / kRingSteps);
@@ -149,7 +186,7 @@ class RowAttention {
     const bool has_queries = first_query() < tile_.queries;
     for (int step = first_step; step <= last_step;) {
       const int end_step = RowSpans::first_place(RowSpans::span_of(step * kStepKeys) + 1) / kStepKeys;
-      Result span{};
+      Span span{};
       for (; step < lesser(end_step, last_step + 1); ++step) {
         wait_for_copies<0>();
         sync_block();
@@ -197,15 +234,16 @@ class RowAttention {
   ESTAFET_DEVICE void load_queries(Queries& queries) const {
     ESTAFET_UNROLL
     for (int half = 0; half < 2; ++half) {
-      const Global<const Element> head = query_at(half).input().data.template as<const Element>();
-      const auto element = [&](int index) -> Element { return index < arguments_.key_size ? head[index] : 0; };
+      const Global<const Element> head = query_at(half).input().data.template as<const Element>() + first_element();
+      const int left = elements_left(half, arguments_.key_size);
+      const auto element = [&](int offset) -> Element { return offset < left ? head[offset] : 0; };
       ESTAFET_UNROLL
       for (int i = 0; i < 2 * kKeyBlocks; ++i) {
-        const int first = block_of(i / 2) * kMmaDepth + column_of(i % 2 * 2);
+        const int first = offset_of(2 * i);
         if constexpr (sizeof(Element) == sizeof(float)) {
-          queries[i / 2][2 * (i % 2) + half] = pack_bfloat16(element(first), element(first + 1));
+          queries[i / 2].words[2 * (i % 2) + half] = pack_bfloat16(element(first), element(first + 1));
         } else {
-          queries[i / 2][2 * (i % 2) + half] = element(first) | uint32_t{element(first + 1)} << 16U;
+          queries[i / 2].words[2 * (i % 2) + half] = element(first) | uint32_t{element(first + 1)} << 16U;
         }
       }
     }
@@ -230,8 +268,7 @@ class RowAttention {
   }
 
   static ESTAFET_DEVICE Fragment& part_of_scores(int warp, int fragment) {
-    auto* parts = reinterpret_cast<Fragment*>(shared_memory() + RowAttentionTile::kAddresses * sizeof(void*));
-    return parts[(warp * kKeyFragments + fragment) * kWarpSize + lane_index()];
+    return memory_of(warp).scores[fragment][lane_index()];
   }
 
   ESTAFET_DEVICE void multiply_keys(const std::byte* rows, const Queries& queries) const {
@@ -239,12 +276,13 @@ class RowAttention {
     const std::byte* own = rows + (lane / 16 * 8 + lane % 8) * stages_.pitch() + lane / 8 % 2 * kCopyBytes;
     Scores scores = {};
     for_each_block<kKeyBlocks>(stages_.blocks(), [&](int i) {
+      const QueryFragment query = i < kValueBlocks ? queries[i] : memory_of(warp_index()).last_queries[lane];
       ESTAFET_UNROLL
       for (int pair = 0; pair < kKeyFragments; pair += 2) {
         uint32_t keys[4];
         load_matrices(keys, own + pair * kMmaColumns * stages_.pitch() + block_of(i) * kBlockBytes);
-        multiply_add(scores[pair].sums, queries[i], keys[0], keys[1]);
-        multiply_add(scores[pair + 1].sums, queries[i], keys[2], keys[3]);
+        multiply_add(scores[pair].sums, query.words, keys[0], keys[1]);
+        multiply_add(scores[pair + 1].sums, query.words, keys[2], keys[3]);
       }
     });
     ESTAFET_UNROLL
@@ -287,7 +325,7 @@ class RowAttention {
   }
 
   // A span's total is still in four parts, one in each lane of a row.
-  ESTAFET_DEVICE void add_step(const std::byte* rows, Scores& scores, Result& span) const {
+  ESTAFET_DEVICE void add_step(const std::byte* rows, Scores& scores, Span& span) const {
     ESTAFET_UNROLL
     for (int half = 0; half < 2; ++half) {
       Softmax& softmax = span.softmax[half];
@@ -323,44 +361,46 @@ class RowAttention {
     });
   }
 
-  // A piece is one span, which it hands on as it is.
-  ESTAFET_DEVICE void fold(Result& span, Result& whole) const {
+  // A piece has one span and no sink, so this hands it on as it is.
+  ESTAFET_DEVICE void fold(Span& span, Sums& whole) const {
     ESTAFET_UNROLL
     for (int half = 0; half < 2; ++half) {
-      if (tile_.pieces > 1) whole.softmax[half] = {};
-      const Fold fold(whole.softmax[half],
-                      {span.softmax[half].peak, sum_of_lanes<kLanesPerRow>(span.softmax[half].total)});
+      Softmax softmax = whole_softmax(half);
+      const Fold fold(softmax, {span.softmax[half].peak, sum_of_lanes<kLanesPerRow>(span.softmax[half].total)});
+      sync_warp();
+      whole_softmax(half) = softmax;
       ESTAFET_UNROLL
       for (int i = 0; i < 4 * kValueBlocks; ++i) {
-        at(whole.sums, half, i) = fold(at(whole.sums, half, i), at(span.sums, half, i));
+        at(whole, half, i) = fold(at(whole, half, i), at(span.sums, half, i));
       }
     }
   }
 
-  ESTAFET_DEVICE void write_results(int piece, Result& whole) const {
+  ESTAFET_DEVICE void write_results(int piece, Sums& whole) const {
     ESTAFET_UNROLL
     for (int half = 0; half < 2; ++half) {
-      if (query_of(half) >= tile_.queries) continue;
+      const int left = elements_left(half, arguments_.value_size);
       const RowQuery query = query_at(half);
       const Global<float> partial = query.partial(piece);
       const bool is_piece = tile_.pieces > 1;
       const Matrix target = is_piece ? Matrix{partial.as<std::byte>()} : query.output();
-      const float factor = is_piece ? 1 : reciprocal(whole.softmax[half].total);
+      const float factor = is_piece ? 1 : reciprocal(whole_softmax(half).total);
       const auto write = [&](const auto& put) {
         ESTAFET_UNROLL
         for (int i = 0; i < 4 * kValueBlocks; ++i) {
-          const int element = block_of(i / 4) * kMmaDepth + column_of(i % 4);
-          if (element < arguments_.value_size) put(element, scaled_sum(at(whole.sums, half, i), factor));
+          if (offset_of(i) < left) put(offset_of(i), scaled_sum(at(whole, half, i), factor));
         }
       };
       if (target.is_bfloat16) {
-        write([&](int element, float value) { target.data.as<uint16_t>()[element] = to_bfloat16(value); });
+        const Global<uint16_t> results = target.data.as<uint16_t>() + first_element();
+        write([&](int offset, float value) { results[offset] = to_bfloat16(value); });
       } else {
-        write([&](int element, float value) { target.data.as<float>()[element] = value; });
+        const Global<float> results = target.data.as<float>() + first_element();
+        write([&](int offset, float value) { results[offset] = value; });
       }
-      if (is_piece && block_of(0) == 0 && column_of(0) == 0) {
-        partial[arguments_.value_size] = whole.softmax[half].peak;
-        partial[arguments_.value_size + 1] = whole.softmax[half].total;
+      if (is_piece && left == arguments_.value_size) {
+        partial[arguments_.value_size] = whole_softmax(half).peak;
+        partial[arguments_.value_size + 1] = whole_softmax(half).total;
       }
     }
   }

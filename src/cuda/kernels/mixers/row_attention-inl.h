@@ -103,10 +103,6 @@ class RowAttention {
   };
   static_assert(sizeof(WarpMemory) == RowAttentionTile::kWarpBytes && kKeyBlocks <= kValueBlocks + 1);
 
-  // Known not to be negative, so what derives from them is a few bit operations, and need not be kept in registers.
-  static ESTAFET_DEVICE int lane_index() { return thread_index() & (kWarpSize - 1); }
-  static ESTAFET_DEVICE int warp_index() { return (thread_index() & (kThreads - 1)) / kWarpSize; }
-
   static ESTAFET_DEVICE WarpMemory& memory_of(int warp) {
     return reinterpret_cast<WarpMemory*>(shared_memory() + RowAttentionTile::kAddresses * sizeof(void*))[warp];
   }

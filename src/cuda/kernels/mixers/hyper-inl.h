@@ -103,9 +103,10 @@ struct InjectStrands {
     const float result = load(arguments.single, place.row, place.column);
     for (int to = 0; to < arguments.count; ++to) {
       float& value = floats_at(arguments.strands, place.row, place.column)[to * arguments.size];
-      const float mixed = arguments.mixing.data ? mix_strands(before, arguments.count,
-                                                              floats_at(arguments.mixing, place.row, to), arguments.count)
-                                                : value;
+      const float mixed =
+          arguments.mixing.data
+              ? mix_strands(before, arguments.count, floats_at(arguments.mixing, place.row, to), arguments.count)
+              : value;
       value = fmaf(2 * sigmoid(floats_at(arguments.weights, place.row)[to]), result, mixed);
     }
   }
@@ -144,7 +145,8 @@ struct RepeatTokens {
   static ESTAFET_DEVICE void run(const Arguments& arguments) {
     const int row = block_index() * kThreads + thread_index();
     if (row >= arguments.rows) return;
-    const auto value = static_cast<float>(resolve_token(arguments.tokens[row], arguments.last_samples) - arguments.origin);
+    const auto value =
+        static_cast<float>(resolve_token(arguments.tokens[row], arguments.last_samples) - arguments.origin);
     for (int column = 0; column < arguments.columns; ++column) floats_at(arguments.output, row)[column] = value;
   }
 };
@@ -157,7 +159,7 @@ struct HashNgrams {
     const auto [head, token] = ThreadPlace(arguments.tokens);
     if (token >= arguments.tokens) return;
     const NgramHash& hash = arguments.heads[head];
-    arguments.ids[int64_t{head} * arguments.ids_stride + token] = hash.row_of(floats_at(arguments.recent, token));
+    arguments.ids[int64_t{head} * arguments.ids_stride + token] = hash.row_of(&floats_at(arguments.recent, token)[0]);
   }
 };
 

@@ -13,6 +13,8 @@ TOOLKIT = Path(__file__).resolve().parents[1] / ".env-cuda/bin"
 INSTRUCTIONS = ("HMMA", "HGMMA", "LDSM", "LDGSTS", "UTMALDG")
 # Its stack is that of the library's sine of a large angle, and it runs once a step.
 COLD = {"RopeTable"}
+# The bytes that may wait in local memory while a kernel's loop runs. Latent attention's sums fill the registers.
+PARKED = {"RowAttention": 8}
 # The instruction that a kernel exists for.
 EXPECTED = {
     "Product": "HMMA",
@@ -30,12 +32,15 @@ class Kernel:
     registers: int
     stack: int
     instructions: Counter[str] = field(default_factory=Counter)
+    spills_in_loop: bool = False
 
     def faults(self) -> list[str]:
         kind = self.name.split()[0]
         found = []
-        if self.stack > 0 and kind not in COLD:
+        if self.stack > PARKED.get(kind, 0) and kind not in COLD:
             found.append(f"keeps {self.stack} bytes in local memory")
+        if self.spills_in_loop:
+            found.append("uses local memory in its loop of matrix instructions")
         if kind in EXPECTED and not self.instructions[EXPECTED[kind]]:
             found.append(f"has no {EXPECTED[kind]}")
         return [f"{self.name} for {self.architecture} {fault}" for fault in found]
@@ -60,6 +65,19 @@ def short_name(symbol: str) -> str:
     return f"{name} {variant[1]}{' with norm' if variant[2] else ''}" if variant else name
 
 
+def spills_in_loop(code: str) -> bool:
+    """Whether the innermost loop around any matrix instruction touches local memory."""
+    lines = [(int(address, 16), text) for address, text in re.findall(r"/\*([0-9a-f]{4,})\*/ +([^;]*);", code)]
+    jumps = [(re.search(r"\bBRA\b.*0x([0-9a-f]+)", text), address) for address, text in lines]
+    loops = [range(int(jump[1], 16), end) for jump, end in jumps if jump]
+    hot = {
+        min((loop for loop in loops if address in loop), key=len, default=range(0))
+        for address, text in lines
+        if "HMMA" in text
+    }
+    return any(address in loop for address, text in lines if re.search(r"\b(LDL|STL)\b", text) for loop in hot)
+
+
 def read_kernels(program: Path) -> list[Kernel]:
     kernels = {}
     for architecture, text in dump(program, "--dump-resource-usage"):
@@ -69,6 +87,7 @@ def read_kernels(program: Path) -> list[Kernel]:
         parts = re.split(r"Function : (\w+)", text)
         for symbol, code in zip(parts[1::2], parts[2::2], strict=True):
             kernels[architecture, symbol].instructions.update(re.findall(r"\*/\s+(?:@!?\w+ +)?([A-Z][A-Z0-9]+)", code))
+            kernels[architecture, symbol].spills_in_loop = spills_in_loop(code)
     return sorted(kernels.values(), key=lambda kernel: (kernel.architecture, kernel.name))
 
 

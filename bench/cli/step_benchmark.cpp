@@ -62,6 +62,7 @@ struct IdleStream final : cuda::Stream {
     (to_host ? traffic.bytes_down : traffic.bytes_up) += static_cast<double>(bytes);
   }
   std::shared_ptr<cuda::Marker> mark() override { return std::make_shared<IdleMarker>(); }
+  void* handle() override { return this; }
 };
 
 struct IdleDevice final : cuda::Device {
@@ -75,6 +76,7 @@ struct IdleDevice final : cuda::Device {
     if (kind == cuda::MemoryKind::kPinned) std::free(address);
   }
   std::unique_ptr<cuda::Stream> make_stream() override { return std::make_unique<IdleStream>(); }
+  void* nccl_function(const char* /*name*/) override { fail(ErrorKind::kUnavailable, "this device has no NCCL"); }
 
   cuda::DeviceInfo h100{.name = "idle", .architecture = 90, .multiprocessors = 132, .has_library_product = true};
   uintptr_t next = kFirstDeviceAddress;

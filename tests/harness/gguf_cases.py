@@ -17,7 +17,7 @@ class Case:
     verbatim: bool = False
     # CI runs these.
     core: bool = False
-    # The pinned build of llama.cpp runs it. The others come only from the latest converter.
+    # It is compared with the pinned build of llama.cpp. The others come only from the latest converter.
     in_build: bool = True
     # Of the mean error against it.
     tolerance: float = 1e-4
@@ -96,7 +96,8 @@ CASES = {
     "gemma3": Case("gemma3", "gemma3", GEMMA3, GEMMA3, tolerance=GELU_TOLERANCE, core=True),
     "gemma4": Case("gemma4", "gemma4", tolerance=GELU_TOLERANCE, verbatim=True, core=True),
     "gemma4_experts": Case("gemma4", "gemma4-experts", tolerance=GELU_TOLERANCE, verbatim=True),
-    "gpt_oss": Case("gpt-oss", "gpt-oss", {"swiglu_limit": 7.0}, departure=TRUNCATED, core=True),
+    "gpt_oss": Case("gpt-oss", "gpt-oss", {"swiglu_limit": 7.0}, departure=TRUNCATED, published=False, core=True),
+    "gpt_oss_in_mxfp4": Case("gpt-oss", "gpt-oss", {"swiglu_limit": 7.0}, in_build=False),
     "gpt2": Case(
         "gpt2",
         "gpt2",

@@ -123,7 +123,8 @@ def test_quantised_files(core, name, kind):
     # Rounding changes some tokens' experts, which would swamp a mean.
     ours, theirs = (np.median(np.abs(logprobs - exact)) for logprobs in (rounded, their_rounded))
     print(f"median error of rounding: {ours:.1e}, and llama.cpp's own {theirs:.1e}")
-    assert ours < 2 * theirs
+    # Only ours has rounded keys and values too.
+    assert ours < 3 * theirs
 
 
 def test_parts_and_ranks_change_no_bit(core, tmp_path):

@@ -5,6 +5,7 @@ import re
 import unicodedata
 
 import pytest
+import tiktoken
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 from harness import serve
@@ -71,3 +72,15 @@ def test_other_pre_tokenizers_agree_with_llama_cpp(tiny_model, tmp_path, trained
     printed = run_program("llama-tokenize", "-m", path, "-f", tmp_path / "text", "--ids", "--no-bos", "--no-escape")
     with serve(tiny_model, "--tokenizer", path) as server:
         assert tokens_of(server, text) == json.loads(printed)
+
+
+def test_kimi_needs_no_merges(tiny_model, tmp_path):
+    """Its ids are tiktoken's ranks."""
+    ranks = {bytes([byte]): byte for byte in range(256)} | {b"bc": 256, b"ab": 257, b"abc": 258, b"cd": 259}
+    spell = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False).pre_tokenize_str
+    tokens = [spell(token.decode())[0][0] if token.isascii() else f"[{rank}]" for token, rank in ranks.items()]
+    keys = {"tokenizer.ggml.model": "gpt2", "tokenizer.ggml.pre": "kimi-k2", "tokenizer.ggml.tokens": tokens}
+    original = tiktoken.Encoding("tiny", pat_str=r"\S+", mergeable_ranks=ranks, special_tokens={})
+    path = write_gguf(tmp_path / "a.gguf", {"general.architecture": "llama"} | keys, {})
+    with serve(tiny_model, "--tokenizer", path) as server:
+        assert tokens_of(server, "abcdabdcd") == original.encode("abcdabdcd")

@@ -73,7 +73,9 @@ class GgufWeights final : public StoredWeights {
     const std::optional<int64_t> first = find_slice(tensor, stored, shape);
     const Undo undo = find_undo(tensor.name);
     const bool by_elements = shape.size() == 1 || undo != nullptr;
-    const int64_t columns = by_elements && stored.back() > 1 ? stored.back() : shape.back();
+    int64_t columns = by_elements && stored.back() > 1 ? stored.back() : shape.back();
+    // The identity of stored KV has each element of such a bias as a row.
+    if (shape.size() == 1 && has_rope_pairs(tensor)) columns = 1;
     if (!first || columns % file_->type_of(tensor.name).block_size != 0) fail_shape(tensor.name, shape);
 
     const int64_t output_size = by_elements ? 1 : columns;
@@ -186,11 +188,14 @@ class GgufWeights final : public StoredWeights {
     return {selection.first + selection.count - net.heads * unit, net.key_heads, share, unit};
   }
 
+  bool has_rope_pairs(const StoredTensor& tensor) const {
+    return tensor.rule->shuffle == Shuffle::kRopePairs && architecture_.has(kRopePairs);
+  }
+
   HashingReader& reader_of(const StoredTensor& tensor, int64_t columns) {
     const TensorEntry& entry = file_->tensors().at(tensor.name);
     const TensorType& type = file_->type_of(tensor.name);
-    const bool paired = tensor.rule->shuffle == Shuffle::kRopePairs && architecture_.has(kRopePairs);
-    const uint64_t head_size = paired ? keys_.head_size() : 0;
+    const uint64_t head_size = has_rope_pairs(tensor) ? keys_.head_size() : 0;
     return hand_out(tensor.name,
                     {entry.part, entry.offset, count_values(entry.shape) / columns,
                      columns / type.block_size * type.block_bytes, kFirstGgufEncoding + type.id + (head_size << 32U)});

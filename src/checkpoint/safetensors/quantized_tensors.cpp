@@ -127,13 +127,16 @@ class MatrixOpener {
     const bool float4 =
         holds_bytes(codes_) && matrix_.columns % 2 == 0 && stored == with_columns(shape_, matrix_.columns / 2);
     if (!float4 && !std::ranges::equal(stored, shape_)) refuse_shape(codes_);
-    if (!float4 && codes_.dtype_name == "U8")
+    if (!float4 && codes_.dtype_name == "U8") {
       refuse(codes_, "but 8-bit weights must be I8 or F8_E4M3", ErrorKind::kUnsupported);
+    }
     matrix_.kind = float4 ? CodeKind::kFloat4 : codes_.is_float8() ? CodeKind::kFloat8 : CodeKind::kSigned;
     matrix_.bits = float4 ? 4 : 8;
     matrix_.codes = fields_along_rows(open_upright(codes_, stored.back()), matrix_.bits, matrix_.columns);
     open_scales();
     if (matrix_.kind != CodeKind::kSigned) return;
+    // No format scales int8 by exponents, so these are FP4 codes of a wider matrix.
+    if (matrix_.scale_type == FactorType::kExponent) refuse_shape(codes_);
     if (open_zero_points()) matrix_.codes = shifted_fields(matrix_.codes, matrix_.columns, 128);
     open_column_blocks(name_ + "_g_idx");
   }

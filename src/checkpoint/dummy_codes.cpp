@@ -75,8 +75,9 @@ class ModuleList {
     PCRE2_SIZE offset = 0;
     pcre2_code* code = pcre2_compile(reinterpret_cast<PCRE2_SPTR>(pattern.c_str()), pattern.size(), PCRE2_ANCHORED,
                                      &error, &offset, nullptr);
-    if (code == nullptr)
+    if (code == nullptr) {
       fail(ErrorKind::kInvalid, "quantization_config has re:{}, which is not a valid pattern", pattern);
+    }
     return {code, pcre2_code_free};
   }
 

@@ -9,8 +9,9 @@ void Elementwise::normalize(const DeviceLayerNorm& norm, Tensor input, Tensor ou
   ESTAFET_CHECK(input.rows == output.rows && input.columns == output.columns && input.columns % form.size == 0);
   const int groups = input.columns / form.size;
   heads_.launch();
-  queue_.launch(kLayerNorm, input.rows * groups, kLayerNormSharedBytes,
-                LayerNormArguments{matrix_of(input), matrix_of(output), form, form_of(norm.biases.get()).gains, groups});
+  queue_.launch(
+      kLayerNorm, input.rows * groups, kLayerNormSharedBytes,
+      LayerNormArguments{matrix_of(input), matrix_of(output), form, form_of(norm.biases.get()).gains, groups});
 }
 
 Tensor Elementwise::normalized(const DeviceLayerNorm& norm, Tensor input) {

@@ -4,10 +4,10 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/source_reading.h"
 #include "base/types.h"
 #include "cuda/code_packing.h"
 #include "cuda/rounded_source.h"
-#include "cuda/source_reading.h"
 
 namespace estafet::cuda {
 namespace {
@@ -170,7 +170,7 @@ Projection MatrixLoader::upload_coded(const Run& run, Coding coding, int rows, D
 Global<const float> MatrixLoader::upload_biases(const Run& run, int rows, DeviceLinear& owner) {
   std::vector<float> biases(round_up(rows, kMmaRows));
   for_each_overlap(run.weights, run.gated, {0, rows}, [&](const TensorSource& source, int64_t, int64_t count, int row) {
-    const std::vector<float> own = read_vector(run.biases[&source - run.weights.data()]);
+    const std::vector<float> own = read_rounded(run.biases[&source - run.weights.data()]);
     ESTAFET_CHECK(std::ssize(own) == count);
     for (int index = 0; index < count; ++index) biases[row + row_in_matrix(index, run.gated)] = own[index];
   });

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "backend/cpu/kernels/kernels.h"
+#include "base/source_reading.h"
 #include "base/types.h"
-#include "cuda/source_reading.h"
 
 namespace estafet::cuda {
 namespace {

@@ -4,15 +4,15 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/source_reading.h"
 #include "base/types.h"
-#include "cuda/source_reading.h"
 
 namespace estafet::cuda {
 
 RowNorm form_of(const Norm* norm) { return norm != nullptr ? static_cast<const DeviceNorm*>(norm)->form : RowNorm{}; }
 
 std::unique_ptr<Norm> WeightLoader::load_norm(const TensorSource& weight, const NormForm& form) {
-  std::vector<float> gains = read_vector(weight);
+  std::vector<float> gains = read_rounded(weight);
   for (float& gain : gains) gain = (gain + form.offset) * form.scale;
   auto norm = std::make_unique<DeviceNorm>();
   norm->gains = upload(gains);

@@ -43,8 +43,9 @@ void translate_rotary_layers(const ModelKeys& keys, Json& config) {
 void translate_routing(const ModelKeys& keys, Json& config) {
   const std::map<int, const char*> scorings{{1, "softmax"}, {2, "sigmoid"}, {4, "sqrtsoftplus"}};
   if (const int scoring = keys.count_or_zero("expert_gating_func"); scoring != 0) {
-    if (!scorings.contains(scoring))
+    if (!scorings.contains(scoring)) {
       keys.reject("expert_gating_func", "that is not supported", ErrorKind::kUnsupported);
+    }
     config["scoring_func"] = scorings.at(scoring);
   }
   config["first_k_dense_replace"] = keys.count_or_zero("leading_dense_block_count");
@@ -76,8 +77,9 @@ void translate_hyper_connections(const ModelKeys& keys, Json& config) {
 void translate_swiglu_limit(const ModelKeys& keys, Json& config) {
   for (const char* key : {"swiglu_clamp_exp", "swiglu_clamp_shexp"}) {
     for (const double limit : keys.positives(key)) {
-      if (config.value("swiglu_limit", limit) != limit)
+      if (config.value("swiglu_limit", limit) != limit) {
         keys.reject(key, "all layers must have the same limit", ErrorKind::kUnsupported);
+      }
       config["swiglu_limit"] = limit;
     }
   }

@@ -1,5 +1,7 @@
 #include "checkpoint/gguf/tensor_views.h"
 
+#include "base/source_reading.h"
+
 #include <algorithm>
 #include <cstddef>
 #include <functional>
@@ -49,19 +51,6 @@ QuantizedSource unpacking(const TensorType& type, int64_t columns, ReadBytes rea
   return {type.form, read};
 }
 
-std::vector<float> read_as_floats(const TensorSource& source, int64_t first, int64_t count) {
-  std::vector<float> values(count * source.columns);
-  if (source.dtype == DType::kFloat32) {
-    source.read_rows(first, count, values.data());
-    return values;
-  }
-  std::vector<uint16_t> halves(values.size());
-  source.read_rows(first, count, halves.data());
-  std::ranges::transform(halves, values.begin(),
-                         source.dtype == DType::kFloat16 ? float16_to_float : bfloat16_to_float);
-  return values;
-}
-
 }  // namespace
 
 int64_t Transposition::stored_place(int64_t place) const {
@@ -96,7 +85,7 @@ TensorSource view_elements(const TensorSource& stored, const Selection& elements
     const bool whole = elements.order.changes_order();
     const int64_t begin = whole ? 0 : elements.first / stored.columns;
     const int64_t end = whole ? stored.rows : (elements.first + elements.count - 1) / stored.columns + 1;
-    const std::vector<float> values = read_as_floats(stored, begin, end - begin);
+    const std::vector<float> values = read_as_float32(stored, begin, end - begin);
     for (int64_t at = 0; at < count * columns; ++at) {
       const int64_t place = elements.order.stored_place(elements.first + first * columns + at);
       static_cast<float*>(destination)[at] = undo(values[place - begin * stored.columns]);

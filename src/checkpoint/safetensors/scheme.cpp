@@ -179,8 +179,9 @@ const QuantizedForm& read_modelopt_form(const Settings& settings) {
   std::vector<std::string_view> names;
   for (const auto& [name, form] : kModelOptAlgorithms) {
     if (algorithm == to_lower_case(name)) {
-      if (form.kind == CodeKind::kFloat4 && settings.has("group_size"))
+      if (form.kind == CodeKind::kFloat4 && settings.has("group_size")) {
         read_code_bits(settings, "group_size", {16, 32});
+      }
       return form;
     }
     names.push_back(name);

@@ -52,8 +52,9 @@ class SafetensorsWeights final : public StoredWeights, private TensorStore {
   }
 
   TensorSource tensor(const std::string& name, std::span<const int64_t> shape) override {
-    if (is_quantized(name, shape))
+    if (is_quantized(name, shape)) {
       return open_quantized_matrix(*this, {name, shape, /*turned=*/false, zeros_less_one_});
+    }
     const auto [file, stored] = find(name);
     if (!stored->dtype) {
       fail(ErrorKind::kUnsupported,

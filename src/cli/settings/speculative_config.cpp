@@ -116,8 +116,9 @@ std::optional<SpeculativeConfig> read_speculative_config(const Json& object, std
   SpeculativeConfig config{.model = top.text("model").value_or("")};
   const std::string name = read_method_name(top, config.model);
   if (name == "none") {
-    if (object.size() > 1)
+    if (object.size() > 1) {
       notices.emplace_back("The other keys of --speculative-config have no effect: the method is none");
+    }
     return std::nullopt;
   }
   if (name == "suffix") config.method = Method::kSuffix;

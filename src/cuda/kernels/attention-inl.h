@@ -262,8 +262,9 @@ class PagedAttention {
     const int first_byte = first_block * kBlockBytes + own;
     const int bytes = cell ? code_bytes - first_byte : 0;
     const Global<const std::byte> start = cell ? cell : arguments_.keys.base;
-    if (kFloat8 && own < kScaleBytes)
+    if (kFloat8 && own < kScaleBytes) {
       copy_async(destination + kBytes + own, start + code_bytes + own, cell ? kCopyBytes : 0);
+    }
     ESTAFET_UNROLL
     for (int offset = 0; offset < kBytes; offset += kThreads * kCopyBytes) {
       if (kThreads * kCopyBytes > kBytes && own >= kBytes) return;
@@ -328,8 +329,9 @@ class PagedAttention {
   ESTAFET_DEVICE void scale(Sums<kStepCells>& scores) const {
     const auto each = [&](const auto& scaled) {
       ESTAFET_UNROLL
-      for (int i = 0; i < 8 * kStepCells; ++i)
+      for (int i = 0; i < 8 * kStepCells; ++i) {
         scores[i / 8][i / 4 % 2][i % 4] = scaled(scores[i / 8][i / 4 % 2][i % 4]);
+      }
     };
     if (arguments_.cap == 0) {
       each([&](float score) { return score * arguments_.scale; });

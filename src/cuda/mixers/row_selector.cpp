@@ -53,13 +53,16 @@ std::vector<RowSelector::Wave> RowSelector::make_waves(const SelectionForm& form
     // A block indexer's candidates are not single positions.
     const int first_seen = form.per_head != 0 ? 0 : context_.plan.entry_of(run).first_seen;
     for (int done = 0; done < run.count; done += kScoredTogether) {
-      ScoreTile tile{run.entry, run.row + done, run.position + done, first_seen, std::min(kScoredTogether, run.count - done)};
+      ScoreTile tile{run.entry, run.row + done, run.position + done, first_seen,
+                     std::min(kScoredTogether, run.count - done)};
       if (const int last = tile.position + tile.tokens - 1; form.candidates_at(last) > form.kept) {
         tile.pieces = ceil_div(form.rows_at(last), kScoredRows);
         tile.stride = round_up(form.scores_at(last), kWarpSize);
       }
       const int64_t scores = int64_t{tile.tokens} * form.lists * tile.stride;
-      if (waves.empty() || (waves.back().scores + scores) * int64_t{sizeof(float)} > kMostScoreBytes) waves.emplace_back();
+      if (waves.empty() || (waves.back().scores + scores) * int64_t{sizeof(float)} > kMostScoreBytes) {
+        waves.emplace_back();
+      }
       Wave& wave = waves.back();
       tile.first_piece = std::exchange(wave.pieces, wave.pieces + tile.pieces);
       tile.first_score = static_cast<int32_t>(std::exchange(wave.scores, wave.scores + scores));

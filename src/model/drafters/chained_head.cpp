@@ -18,8 +18,9 @@ class ChainedHead final : public HeadNetwork {
 
   std::vector<PartShare> cache_parts(const Backend& backend) const override {
     std::vector<PartShare> shares;
-    for (const auto& layer : weights_.layers)
+    for (const auto& layer : weights_.layers) {
       std::ranges::move(layer->cache_parts(backend), std::back_inserter(shares));
+    }
     shares.push_back({backend.hidden().cache_part(states_), {0, 1}});
     return shares;
   }

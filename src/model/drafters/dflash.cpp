@@ -129,8 +129,9 @@ class DflashHead final : public HeadNetwork {
  private:
   void embed(Pass& pass, Tensor residual) const {
     vocabulary_.embed(pass, residual);
-    if (form_.embedding_scale != 1)
+    if (form_.embedding_scale != 1) {
       pass.backend().scale(residual, form_.embedding_scale, residual, /*accumulate=*/false);
+    }
   }
 
   // Returns the states of the output rows.

@@ -60,8 +60,9 @@ HeadLayers read_head_layers(const ModelConfig& config, const HeadTarget& target)
 std::vector<int> read_tapped_layers(const Settings& settings, std::string_view key, const HeadTarget& target,
                                     int offset) {
   std::vector<int> layers = settings.integers(key);
-  if (count_of(layers) > kMostTappedLayers)
+  if (count_of(layers) > kMostTappedLayers) {
     settings.reject(key, fmt::format("a head reads at most {}", kMostTappedLayers));
+  }
   for (int& layer : layers) {
     if (layer < -offset || layer > target.spec.layers - offset) {
       settings.reject(key, fmt::format("the served model has {} layers", target.spec.layers));

@@ -26,8 +26,9 @@ bool has_qwens_head(const Family& family) {
 }
 
 std::optional<MtpNames> find_mtp_names(const Loader& loader, const Family& family, const DecoderSpec& spec) {
-  if (has_qwens_head(family))
+  if (has_qwens_head(family)) {
     return MtpNames{"mtp", "layers.0", "pre_fc_norm_embedding", "pre_fc_norm_hidden", "fc", "norm"};
+  }
   constexpr auto kLikeDeepseek =
       std::to_array<std::string_view>({"deepseek_v3", "deepseek_v32", "glm4_moe", "glm4_moe_lite", "glm_moe_dsa"});
   if (std::ranges::count(kLikeDeepseek, family.model_type) == 0) return std::nullopt;

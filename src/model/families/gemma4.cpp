@@ -79,8 +79,9 @@ Blueprint describe_gemma4(const ModelConfig& given) {
     return make_scaled_layer(std::move(whole), spec.hidden_size, loader.number("layer_scalar"));
   };
   Blueprint blueprint{spec, load_layer};
-  if (embeddings.size > 0)
+  if (embeddings.size > 0) {
     blueprint.load_entry = [=](const Loader& at) { return load_layer_embeddings(at, embeddings); };
+  }
   return blueprint;
 }
 

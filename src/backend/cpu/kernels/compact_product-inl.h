@@ -171,8 +171,9 @@ void multiply_compact(const CompactProduct& source) {
     for (int run = 0; run < runs; ++run, rows += tile.run_bytes()) {
       const std::byte* lines = batch.lines(run);
 #pragma nounroll
-      while (ahead < lines + Reader::kRunBytes + kLeadBytes)
+      while (ahead < lines + Reader::kRunBytes + kLeadBytes) {
         fetch_code_lines<kCodeLineBytes>(ahead, /*by_windows=*/true);
+      }
       tile.multiply(rows, {{lines, lines}, {batch.header(run, 0), batch.header(run, 1)}}, chains);
     }
   }

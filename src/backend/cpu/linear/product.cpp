@@ -188,8 +188,9 @@ LinearProduct::Stretch LinearProduct::open_stretch(int pair, Range steps, std::b
   if (expands) {
     const CompactFormat& format = *weights_.compact;
     machine_.compact(format.layout).expand({&format, weights_.pair(pair), steps.begin, steps.size(), expanded});
-    if (integers_ != nullptr)
+    if (integers_ != nullptr) {
       return {range, {{expanded}}, weights_.pair(pair) + format.offset_of(steps.end * kRunTerms)};
+    }
   }
   if (weights_.format && integers_ == nullptr) {
     const DType dtype = weights_.dtype;

@@ -7,6 +7,7 @@
 
 #include "backend/cpu/linear/quantized_weights.h"
 #include "base/error.h"
+#include "base/source_reading.h"
 
 namespace estafet::cpu {
 namespace {
@@ -28,16 +29,6 @@ void widen(const std::byte* elements, DType dtype, int64_t count, float* output)
   } else {
     for (int64_t i = 0; i < count; ++i) output[i] = float16_to_float(element_at<uint16_t>(elements, i));
   }
-}
-
-std::vector<float> read_floats(const TensorSource& source) {
-  const int64_t count = source.rows * source.columns;
-  ESTAFET_CHECK(count > 0);
-  std::vector<std::byte> raw(count * size_of(source.dtype));
-  source.read_rows(0, source.rows, raw.data());
-  std::vector<float> values(count);
-  widen(raw.data(), source.dtype, count, values.data());
-  return values;
 }
 
 // Calls take(source, first row, rows, first column) for each source that has columns of a panel.
@@ -272,7 +263,7 @@ std::unique_ptr<NormWeights> WeightLoader::load_norm(const TensorSource& weight,
 
 std::unique_ptr<HostValues> WeightLoader::load_values(const TensorSource& source) {
   auto loaded = std::make_unique<HostValues>();
-  loaded->values = read_floats(source);
+  loaded->values = read_as_float32(source, 0, source.rows);
   return loaded;
 }
 
@@ -289,11 +280,7 @@ std::shared_ptr<std::byte> WeightLoader::allocate(size_t bytes) {
 }
 
 std::vector<float> WeightLoader::read_vector(const TensorSource& source) const {
-  std::vector<float> values = read_floats(source);
-  if (machine_.dtype == DType::kBFloat16) {
-    for (float& value : values) value = bfloat16_to_float(float_to_bfloat16(value));
-  }
-  return values;
+  return machine_.dtype == DType::kBFloat16 ? read_rounded(source) : read_as_float32(source, 0, source.rows);
 }
 
 std::vector<float> WeightLoader::read_biases(const LinearSource& source, const PackedMatrix& matrix) const {

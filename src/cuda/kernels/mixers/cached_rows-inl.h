@@ -47,8 +47,8 @@ struct WriteRows {
   }
 };
 
-// One element of a pooled row: a softmax that tokens join one by one. It depends only on the row's own tokens and on the
-// state that the run starts from, so each row and each save is made by a thread of its own.
+// One element of a pooled row: a softmax that tokens join one by one. It depends only on the row's own tokens and on
+// the state that the run starts from, so each row and each save is made by a thread of its own.
 class RunningMean {
  public:
   // Of row `index`, after `tokens` tokens of the sequence.

@@ -49,8 +49,9 @@ class Convolve {
     }
     ESTAFET_UNROLL
     for (int i = 0; i < kConvolvedRows; ++i) {
-      if (stored[i])
+      if (stored[i]) {
         floats_at(arguments.output, first + i)[channel] = sums[i] * (arguments.silu ? sigmoid(sums[i]) : 1);
+      }
     }
   }
 

@@ -16,7 +16,8 @@ inline constexpr KernelId kRepeatTokens = kernel_id("repeat tokens");
 inline constexpr KernelId kHashNgrams = kernel_id("hash n-grams");
 
 inline constexpr int kMostKernelStrands = 16;
-inline constexpr int kWeighSharedBytes = kRowThreads / kWarpSize * kMostKernelStrands * kMostKernelStrands * sizeof(float);
+inline constexpr int kWeighSharedBytes =
+    kRowThreads / kWarpSize * kMostKernelStrands * kMostKernelStrands * sizeof(float);
 
 // A warp for each row.
 struct WeighStrandsArguments {

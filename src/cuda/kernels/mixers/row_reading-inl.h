@@ -52,7 +52,8 @@ template <bool kFloat8>
 class ValueReader {
  public:
   ESTAFET_DEVICE ValueReader(Global<const uint32_t> vector, int blocks) {
-    const auto token = static_cast<int>(reinterpret_cast<uintptr_t>(vector.address) / sizeof(uint32_t) % kTileLineWords);
+    const auto token =
+        static_cast<int>(reinterpret_cast<uintptr_t>(vector.address) / sizeof(uint32_t) % kTileLineWords);
     line_ = (vector + (token / kTokensPerWord * kTileLineWords - token)).template as<const Words>();
     shift_ = token % 2 * 16 + (kFloat8 ? token % 4 / 2 * 8 : 0);
     if constexpr (kFloat8) scale_ = vector[4 * blocks * kTileLineWords];

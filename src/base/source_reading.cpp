@@ -1,8 +1,8 @@
-#include "cuda/source_reading.h"
+#include "base/source_reading.h"
 
 #include <algorithm>
 
-namespace estafet::cuda {
+namespace estafet {
 
 std::vector<float> read_as_float32(const TensorSource& source, int64_t first, int64_t count) {
   std::vector<float> values(count * source.columns);
@@ -27,11 +27,11 @@ std::vector<uint16_t> read_as_bfloat16(const TensorSource& source, int64_t first
   return values;
 }
 
-std::vector<float> read_vector(const TensorSource& source) {
+std::vector<float> read_rounded(const TensorSource& source) {
   const std::vector<uint16_t> rounded = read_as_bfloat16(source, 0, source.rows);
   std::vector<float> values(rounded.size());
   std::ranges::transform(rounded, values.begin(), bfloat16_to_float);
   return values;
 }
 
-}  // namespace estafet::cuda
+}  // namespace estafet

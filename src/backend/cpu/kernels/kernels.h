@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "backend/cpu/kernels/compact_kernels.h"
 #include "backend/cpu/kernels/panel.h"
 #include "backend/cpu/kernels/quantized_kernels.h"
 #include "backend/linear.h"
@@ -140,6 +141,7 @@ struct InstructionSet {
   std::string_view name;
   Kernels kernels;
   QuantizedKernels quantized;
+  CompactKernelTable compact;
   VectorWidth width;
   bool emulated = false;  // slow, and chosen only by name
 };

@@ -1,4 +1,4 @@
-#include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/kernels/architecture.h"
 
 // The targets left out would gain nothing, and each one that stays is compiled in full.
 #define HWY_DISABLED_TARGETS                                                                              \
@@ -47,27 +47,35 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace estafet::cpu {
 
+#if HWY_ARCH_X86
+std::span<const std::string_view> instruction_set_names() {
+  static constexpr std::array<std::string_view, 5> kNames = {"avx512_bf16", "avx512_bf16_emulated", "avx512", "avx2",
+                                                             "sse2"};
+  return kNames;
+}
+
 std::vector<InstructionSet> runnable_instruction_sets() {
   using enum VectorWidth;
-#if HWY_ARCH_X86
   const int64_t supported = hwy::SupportedTargets();
   std::vector<InstructionSet> sets;
-  if ((supported & HWY_AVX3_ZEN4) != 0) {
-    sets.push_back({"avx512_bf16", N_AVX3_ZEN4::with_pair_dot(N_AVX3::kernels()), quantized_kernels(k512), k512});
-  }
+  const auto add = [&](std::string_view name, const Kernels& kernels, VectorWidth width) -> InstructionSet& {
+    sets.push_back({name, kernels, quantized_kernels(width), compact_kernels(width), width});
+    return sets.back();
+  };
+  if ((supported & HWY_AVX3_ZEN4) != 0) add("avx512_bf16", N_AVX3_ZEN4::with_pair_dot(N_AVX3::kernels()), k512);
   if ((supported & HWY_AVX3) != 0) {
-    sets.push_back({"avx512_bf16_emulated", N_AVX3::with_pair_dot(N_AVX3::kernels()), emulated_quantized_kernels(),
-                    k512,
-                    /*emulated=*/true});
-    sets.push_back({"avx512", N_AVX3::kernels(), quantized_kernels(k512), k512});
+    InstructionSet& emulated = add("avx512_bf16_emulated", N_AVX3::with_pair_dot(N_AVX3::kernels()), k512);
+    emulated.quantized = emulated_quantized_kernels();
+    emulated.emulated = true;
+    add("avx512", N_AVX3::kernels(), k512);
   }
-  if ((supported & HWY_AVX2) != 0) sets.push_back({"avx2", N_AVX2::kernels(), quantized_kernels(k256), k256});
-  sets.push_back({"sse2", N_SSE2::kernels(), quantized_kernels(k128), k128});
+  if ((supported & HWY_AVX2) != 0) add("avx2", N_AVX2::kernels(), k256);
+  add("sse2", N_SSE2::kernels(), k128);
   return sets;
-#else
-  return {{"neon", HWY_STATIC_DISPATCH(kernels)(), quantized_kernels(k128), k128}};
-#endif
 }
+#else
+Kernels neon_kernels() { return HWY_STATIC_DISPATCH(kernels)(); }
+#endif
 
 }  // namespace estafet::cpu
 #endif

@@ -21,11 +21,10 @@ struct Machine {
   Topology topology;
   int64_t second_level_bytes = topology.second_level_bytes();
   bool unaided_sweeps = sweeps_best_unaided();
-  CompactKernelTable compact_table = compact_kernels(instructions.width);
 
   const Kernels& kernels() const { return instructions.kernels; }
   const QuantizedKernels& quantized() const { return instructions.quantized; }
-  const CompactKernels& compact(CodeLayout layout) const { return compact_table[static_cast<size_t>(layout)]; }
+  const CompactKernels& compact(CodeLayout layout) const { return instructions.compact[static_cast<size_t>(layout)]; }
   // Of cached keys and values, as products read them.
   DType cached_panel_dtype() const { return float8_cache ? DType::kBFloat16 : dtype; }
   const ProductKernels& products_for(DType panel_dtype) const {

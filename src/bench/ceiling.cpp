@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 namespace estafet::bench {
@@ -18,32 +19,53 @@ double further_expert_weights(const ModelCost& cost, double batch) {
   return all * (1 - std::pow(1 - cost.routed_weights / all, batch)) - cost.routed_weights;
 }
 
-}  // namespace
-
-Roofline best_of(Roofline first, const Roofline& second) {
-  first.float32_flops = std::max(first.float32_flops, second.float32_flops);
-  first.bfloat16_flops = std::max(first.bfloat16_flops, second.bfloat16_flops);
-  first.int8_ops = std::max(first.int8_ops, second.int8_ops);
-  first.int4_ops = std::max(first.int4_ops, second.int4_ops);
-  first.read_bytes_per_second = std::max(first.read_bytes_per_second, second.read_bytes_per_second);
-  first.typical_read_bytes_per_second =
-      std::max(first.typical_read_bytes_per_second, second.typical_read_bytes_per_second);
-  return first;
+StoredWeights rounded_at_load(const ModelCost& cost, const CpuOptions& options) {
+  const WeightMix usual{.bytes = bytes_per_weight(options, /*sensitive=*/false),
+                        .narrow_codes = options.quantization == Quantization::kInt4 ? 1.0 : 0.0,
+                        .byte_codes = options.quantization == Quantization::kInt8 ? 1.0 : 0.0};
+  StoredWeights weights{usual, usual};
+  weights.head.bytes = bytes_per_weight(options, /*sensitive=*/true);
+  if (cost.layer_weights > 0) {
+    weights.layers.bytes += (weights.head.bytes - usual.bytes) * cost.sensitive_weights / cost.layer_weights;
+  }
+  return weights;
 }
 
-Ceiling::Ceiling(ModelCost cost, const Roofline& machine, const CpuOptions& options)
+double peak_for(const WeightMix& mix, const Roofline& machine, double float_peak) {
+  double seconds = (1 - mix.narrow_codes - mix.byte_codes) / float_peak;
+  if (mix.narrow_codes > 0) seconds += mix.narrow_codes / machine.int4_ops;
+  if (mix.byte_codes > 0) seconds += mix.byte_codes / machine.int8_ops;
+  return 1 / seconds;
+}
+
+}  // namespace
+
+Roofline between(Roofline before, const Roofline& after) {
+  before.float32_flops = std::max(before.float32_flops, after.float32_flops);
+  before.bfloat16_flops = std::max(before.bfloat16_flops, after.bfloat16_flops);
+  before.int8_ops = std::max(before.int8_ops, after.int8_ops);
+  before.int4_ops = std::max(before.int4_ops, after.int4_ops);
+  before.read_bytes_per_second = std::max(before.read_bytes_per_second, after.read_bytes_per_second);
+  before.typical_read_bytes_per_second =
+      std::midpoint(before.typical_read_bytes_per_second, after.typical_read_bytes_per_second);
+  return before;
+}
+
+Ceiling::Ceiling(ModelCost cost, const Roofline& machine, const CpuOptions& options,
+                 const std::optional<StoredWeights>& stored)
     : cost_(std::move(cost)),
       attention_flops_(options.dtype == DType::kFloat32 ? machine.float32_flops : machine.bfloat16_flops),
-      linear_ops_(attention_flops_),
-      read_bytes_per_second_(machine.read_bytes_per_second),
-      weight_bytes_((cost_.layer_weights - cost_.sensitive_weights) * bytes_per_weight(options, /*sensitive=*/false) +
-                    (cost_.head_weights + cost_.sensitive_weights) * bytes_per_weight(options, /*sensitive=*/true)),
-      expert_weight_bytes_(bytes_per_weight(options, /*sensitive=*/false)),
+      layer_ops_(attention_flops_),
+      head_ops_(attention_flops_),
+      read_bytes_per_second_(machine.is_gpu ? machine.read_bytes_per_second : machine.typical_read_bytes_per_second),
+      expert_weight_bytes_(stored ? stored->layers.bytes : bytes_per_weight(options, /*sensitive=*/false)),
       cached_value_bytes_(options.float8_cache ? 1 : static_cast<double>(size_of(options.dtype))) {
+  const StoredWeights weights = stored ? *stored : rounded_at_load(cost_, options);
+  weight_bytes_ = cost_.layer_weights * weights.layers.bytes + cost_.head_weights * weights.head.bytes;
   // A GPU widens all codes to bfloat16.
-  if (options.quantization != Quantization::kNone && options.dtype != DType::kFloat32 && !machine.is_gpu) {
-    linear_ops_ = options.quantization == Quantization::kInt4 ? machine.int4_ops : machine.int8_ops;
-  }
+  if (options.dtype == DType::kFloat32 || machine.is_gpu) return;
+  layer_ops_ = peak_for(weights.layers, machine, attention_flops_);
+  head_ops_ = peak_for(weights.head, machine, attention_flops_);
 }
 
 double Ceiling::prefill_seconds(double tokens) const {
@@ -52,7 +74,7 @@ double Ceiling::prefill_seconds(double tokens) const {
     const double seen = tokens_seen(layer, tokens);
     attention += layer.multiply_adds * seen * (tokens - seen / 2);
   }
-  return 2 * cost_.layer_weights * tokens / linear_ops_ + 2 * attention / attention_flops_;
+  return 2 * cost_.layer_weights * tokens / layer_ops_ + 2 * attention / attention_flops_;
 }
 
 double Ceiling::step_seconds(double batch, double context) const {
@@ -65,7 +87,7 @@ double Ceiling::step_seconds(double batch, double context) const {
   const double weight_bytes = weight_bytes_ + further_expert_weights(cost_, batch) * expert_weight_bytes_;
   const double reading = (weight_bytes + batch * cache_bytes) / read_bytes_per_second_;
   const double arithmetic =
-      2 * batch * ((cost_.layer_weights + cost_.head_weights) / linear_ops_ + attention / attention_flops_);
+      2 * batch * (cost_.layer_weights / layer_ops_ + cost_.head_weights / head_ops_ + attention / attention_flops_);
   return std::max(reading, arithmetic);
 }
 

@@ -1,18 +1,25 @@
 #pragma once
 
+#include <optional>
+
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/roofline.h"
+#include "bench/stored_weights.h"
 #include "model/cost.h"
 
 namespace estafet::bench {
 
-// The better of two readings of each ceiling. A low reading would flatter every share.
-Roofline best_of(Roofline first, const Roofline& second);
+// The machine between two readings: the better of each peak, as a low one would flatter every share, and the mean of
+// the typical bandwidths.
+Roofline between(Roofline before, const Roofline& after);
 
-// The least time that a model's work can take on a machine, with weights and cache as `options` store them.
+// The least time that a model's work can take on a machine, with weights and cache as `options` store them. A
+// CPU reads at its typical bandwidth, and a GPU, whose memory is its own, at its best.
 class Ceiling {
  public:
-  Ceiling(ModelCost cost, const Roofline& machine, const CpuOptions& options);
+  // `stored` is for weights that are held as they arrive.
+  Ceiling(ModelCost cost, const Roofline& machine, const CpuOptions& options,
+          const std::optional<StoredWeights>& stored = {});
 
   // Bound by arithmetic.
   double prefill_seconds(double tokens) const;
@@ -22,9 +29,10 @@ class Ceiling {
  private:
   ModelCost cost_;
   double attention_flops_;
-  double linear_ops_;
+  double layer_ops_;
+  double head_ops_;
   double read_bytes_per_second_;
-  double weight_bytes_;  // that one token reads
+  double weight_bytes_ = 0;  // that one token reads
   double expert_weight_bytes_;
   double cached_value_bytes_;
 };

@@ -32,7 +32,10 @@ void CompletionStream::read_event(const std::string& data, double time) {
     added = ends && choices.at(0).value("text", "").empty() && tokens_ > 0 ? 0 : 1;
     finished_ = finished_ || ends;
   }
-  if (usage.is_object()) added = std::max(usage.at("completion_tokens").get<int>(), 0) - tokens_;
+  if (usage.is_object()) {
+    added = std::max(usage.at("completion_tokens").get<int>(), 0) - tokens_;
+    trace_.prompt_tokens = usage.value("prompt_tokens", trace_.prompt_tokens);
+  }
   if (added == 0) return;
   if (added > 0 && (!choices.empty() || trace_.chunks.empty())) trace_.chunks.push_back({time, 0});
   trace_.chunks.back().tokens += added;

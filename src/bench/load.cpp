@@ -44,13 +44,14 @@ class LoadRun {
   }
 
   http::Request next_request() {
-    const Json body = {{"model", target_.model},
-                       {"prompt", prompts_.next(load_.prompt_tokens)},
-                       {"max_tokens", load_.output_tokens},
-                       {"temperature", 0},
-                       {"ignore_eos", true},
-                       {"stream", true},
-                       {"stream_options", {{"include_usage", true}, {"continuous_usage_stats", true}}}};
+    Json body = {{"model", target_.model},
+                 {"prompt", prompts_.next(load_.prompt_tokens)},
+                 {"max_tokens", load_.output_tokens},
+                 {"temperature", 0},
+                 {"ignore_eos", true},
+                 {"stream", true},
+                 {"stream_options", {{"include_usage", true}, {"continuous_usage_stats", true}}}};
+    body.merge_patch(parse_json(target_.extra_body, "the extra body"));
     return {.method = "POST", .path = "/v1/completions", .headers = target_.headers, .body = dump_json(body)};
   }
 

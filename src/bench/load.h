@@ -19,6 +19,7 @@ struct Target {
   std::string model;
   http::Headers headers;
   Duration request_timeout = std::chrono::hours(1);
+  std::string extra_body = "{}";  // a JSON object, merged into each request
 };
 
 struct Load {

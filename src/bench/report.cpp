@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "base/json.h"
 
 namespace estafet::bench {
@@ -30,6 +32,30 @@ std::string figure_row(std::string_view label, double figure) { return fmt::form
 std::string latency_row(std::string_view label, const Distribution& latency) {
   return fmt::format("{:28}{:10.1f}{:10.1f}{:10.1f}\n", label, latency.median * kMilli, latency.p99 * kMilli,
                      latency.worst * kMilli);
+}
+
+double median_of(const std::vector<double>& samples) { return distribution_of(samples).median; }
+double share_of(const WorkloadResult& result) { return median_of(result.runs) / result.ceiling; }
+
+Json series_json(const WorkloadSeries& series) {
+  Json rows = Json::array();
+  for (const WorkloadResult& result : series.results) {
+    rows.push_back({{"name", result.name},
+                    {"tokens_per_second", median_of(result.runs)},
+                    {"ceiling", result.ceiling},
+                    {"share", share_of(result)},
+                    {"runs", result.runs}});
+  }
+  Json machine = roofline_json(series.machine);
+  machine["typical_read_gb_per_second_before"] = series.typical_reads[0] / kGiga;
+  machine["typical_read_gb_per_second_after"] = series.typical_reads[1] / kGiga;
+  return {{"roofline", machine}, {"workloads", rows}};
+}
+
+std::string ceilings_table(const WorkloadSeries& series) {
+  return report_roofline(series.machine).table + fmt::format("  ({:.2f} before, and {:.2f} after)\n\n",
+                                                             series.typical_reads[0] / kGiga,
+                                                             series.typical_reads[1] / kGiga);
 }
 
 }  // namespace
@@ -69,21 +95,69 @@ Report report_load(const LoadSummary& summary, const LatencyGoals& goals) {
           dump_json(json)};
 }
 
-Report report_workloads(const Roofline& machine, std::span<const WorkloadResult> results) {
-  std::string table = report_roofline(machine).table;
-  table += fmt::format("\n{:28}{:>10}{:>10}{:>10}\n", "Workload", "tokens/s", "ceiling", "share");
-  Json rows = Json::array();
-  for (const WorkloadResult& result : results) {
-    const double median = distribution_of(result.runs).median;
-    const double share = median / result.ceiling;
-    table += fmt::format("{:28}{:10.1f}{:10.1f}{:9.0f}%\n", result.name, median, result.ceiling, 100 * share);
-    rows.push_back({{"name", result.name},
-                    {"tokens_per_second", median},
-                    {"ceiling", result.ceiling},
-                    {"share", share},
-                    {"runs", result.runs}});
+Report report_workloads(const WorkloadSeries& series) {
+  std::string table = ceilings_table(series);
+  table += fmt::format("{:28}{:>10}{:>10}{:>10}\n", "Workload", "tokens/s", "ceiling", "share");
+  for (const WorkloadResult& result : series.results) {
+    table += fmt::format("{:28}{:10.1f}{:10.1f}{:9.0f}%\n", result.name, median_of(result.runs), result.ceiling,
+                         100 * share_of(result));
   }
-  return {table, dump_json({{"roofline", roofline_json(machine)}, {"workloads", rows}})};
+  return {table, dump_json(series_json(series))};
+}
+
+Report report_scaling(std::span<const WorkloadSeries> counts) {
+  std::string table;
+  Json all = Json::array();
+  for (const WorkloadSeries& series : counts) {
+    table += ceilings_table(series);
+    all.push_back(series_json(series));
+  }
+  table += fmt::format("{:20}{:>8}{:>10}{:>10}{:>10}{:>10}{:>12}{:>12}\n", "Workload", "threads", "tokens/s", "ceiling",
+                       "share", "speed-up", "per thread", "efficiency");
+  for (size_t workload = 0; workload < counts.front().results.size(); ++workload) {
+    const WorkloadResult& first = counts.front().results[workload];
+    for (size_t count = 0; count < counts.size(); ++count) {
+      const WorkloadResult& result = counts[count].results[workload];
+      const int threads = counts[count].machine.threads;
+      const double speed_up = median_of(result.runs) / median_of(first.runs);
+      const double per_thread = speed_up * counts.front().machine.threads / threads;
+      const double efficiency = share_of(result) / share_of(first);
+      table += fmt::format("{:20}{:8}{:10.1f}{:10.1f}{:9.0f}%{:10.2f}{:11.0f}%{:11.0f}%\n", result.name, threads,
+                           median_of(result.runs), result.ceiling, 100 * share_of(result), speed_up, 100 * per_thread,
+                           100 * efficiency);
+      all[count]["workloads"][workload].update(
+          Json{{"speed_up", speed_up}, {"per_thread", per_thread}, {"efficiency", efficiency}});
+    }
+  }
+  table += "\nPer thread is the speed-up over the growth in threads, and efficiency over the growth of the ceiling.\n";
+  return {table, dump_json({{"scaling", all}})};
+}
+
+Report report_comparisons(std::span<const Target> servers, std::span<const Comparison> comparisons) {
+  std::string table = fmt::format("{:10}{:>10}{:>8}{:>16}  {}\n", "Workload", "tokens/s", "ratio", "range", "Server");
+  Json workloads = Json::array();
+  for (const Comparison& comparison : comparisons) {
+    Json rows = Json::array();
+    for (size_t server = 0; server < servers.size(); ++server) {
+      const std::string url = servers[server].url.to_string();
+      const double speed = median_of(comparison.runs[server]);
+      const std::vector<double> ratios = comparison.ratios(server);
+      const auto [least, most] = std::ranges::minmax(ratios);
+      const std::string range = server > 0 ? fmt::format("{:.2f} to {:.2f}", least, most) : "";
+      table +=
+          fmt::format("{:10}{:10.1f}{:8.2f}{:>16}  {}\n", comparison.workload, speed, median_of(ratios), range, url);
+      rows.push_back({{"url", url},
+                      {"model", servers[server].model},
+                      {"tokens_per_second", speed},
+                      {"ratio", median_of(ratios)},
+                      {"least_ratio", least},
+                      {"most_ratio", most},
+                      {"runs", comparison.runs[server]}});
+    }
+    workloads.push_back({{"name", comparison.workload}, {"servers", rows}});
+  }
+  table += "\nA ratio is the median, over the rounds, of a server's speed over the first's.\n";
+  return {table, dump_json({{"workloads", workloads}})};
 }
 
 }  // namespace estafet::bench

@@ -79,10 +79,55 @@ def test_workloads(shape, tmp_path):
         assert row["share"] == pytest.approx(row["tokens_per_second"] / row["ceiling"])
 
 
+def test_scaling_of_a_checkpoint_that_arrives_quantised(shape, tmp_path):
+    config = json.loads((shape / "config.json").read_text())
+    config["quantization_config"] = {"quant_method": "awq", "bits": 4, "group_size": 32, "version": "gemm"}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    result = run("bench", "workloads", tmp_path, *DUMMY, "--threads", "1,2", "--workloads", "decode", "--json", "-")
+    assert result.returncode == 0, result.stderr
+    counts = json.loads(result.stdout)["scaling"]
+    assert [count["roofline"]["threads"] for count in counts] == [1, 2]
+    one, two = (count["workloads"][0] for count in counts)
+    assert two["speed_up"] == pytest.approx(two["tokens_per_second"] / one["tokens_per_second"])
+    assert two["per_thread"] == pytest.approx(two["speed_up"] / 2)
+    assert two["efficiency"] == pytest.approx(two["share"] / one["share"])
+    # A group has a 16-bit scale and a 4-bit zero point. The head and 48 tokens' keys and values are in bfloat16.
+    step_bytes = 6 * 64 * 64 * (4 + 20 / 32) / 8 + 2 * 1000 * 64 + 2 * 48 * 2 * 32
+    assert one["ceiling"] == pytest.approx(counts[0]["roofline"]["typical_read_gb_per_second"] * 1e9 / step_bytes)
+
+
+def test_compare(server, tmp_path):
+    names = ["vllm:prompt_tokens_total", "vllm:generation_tokens_total", "vllm:prefix_cache_hits_total"]
+    before = [server.metric(name) for name in names]
+    urls = [server.url, f"{server.url}/v1"]
+    result = run("bench", "compare", *urls, *SMALL_LOAD, "--rounds", 2, "--json", tmp_path / "out.json")
+    assert result.returncode == 0, result.stderr
+    workloads = json.loads((tmp_path / "out.json").read_text())["workloads"]
+    assert [workload["name"] for workload in workloads] == ["prefill", "decode", "serve"]
+    for workload in workloads:
+        first, second = workload["servers"]
+        ratios = sorted(theirs / ours for ours, theirs in zip(first["runs"], second["runs"], strict=True))
+        assert [second["least_ratio"], second["most_ratio"]] == pytest.approx(ratios)
+        assert second["ratio"] == pytest.approx(sum(ratios) / 2)
+        assert f"{second['ratio']:.2f}" in result.stdout
+    # Two warm-ups, and four runs of each workload.
+    added = [server.metric(name) - old for name, old in zip(names, before, strict=True)]
+    assert added == [2 * 64 + 4 * (512 + 16 + 240), 2 * 16 + 4 * (1 + 64 + 30), 0]
+
+
+def test_compare_refuses_one_server_and_replies_that_stay_short(server):
+    assert "at least two servers" in run("bench", "compare", server.url).stderr
+    result = run("bench", "compare", server.url, server.url, "--extra-body.max_tokens", 3)
+    assert result.returncode == 1
+    assert "trying other prompts" in result.stderr
+    assert "a reply has 3 tokens, not 8" in result.stderr
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
         ([], "prefill-4096 needs a context of 4097 tokens"),
+        (["--threads", "1,many"], "--threads"),
         (["--workloads", "decod"], "--workloads"),
         (["--json", "no/such/folder/out.json"], "--json"),
         (["--workloads", "serve", "--num-gpu-blocks-override", 1], "before it was ready"),

@@ -23,7 +23,8 @@ Roofline two_zen5_cores() {
           .bfloat16_flops = 913e9,
           .int8_ops = 1804e9,
           .int4_ops = 1804e9,
-          .read_bytes_per_second = 50e9};
+          .read_bytes_per_second = 60e9,
+          .typical_read_bytes_per_second = 50e9};
 }
 
 TEST(Ceiling, MatchesTheFiguresWorkedOutForTwoZen5Cores) {
@@ -60,7 +61,7 @@ TEST(Ceiling, ALargeBatchIsBoundByArithmetic) {
 
 TEST(Ceiling, AWindowBoundsAttentionAndStateIsReadOnce) {
   const Ceiling ceiling({.state_values = 5, .contexts = {{.multiply_adds = 3, .values_read = 7, .most_tokens = 10}}},
-                        {.bfloat16_flops = 1, .read_bytes_per_second = 1}, {});
+                        {.bfloat16_flops = 1, .typical_read_bytes_per_second = 1}, {});
   EXPECT_EQ(ceiling.step_seconds(1, 1000), 5 * 4 + 7 * 10 * 2);
   EXPECT_EQ(ceiling.prefill_seconds(100), 2 * 3 * (10 * 10 / 2 + 90 * 10));
 }
@@ -70,7 +71,7 @@ TEST(Ceiling, ABatchReadsEachExpertThatAnyOfItsTokensChooses) {
       "num_attention_heads": 2, "num_key_value_heads": 2, "moe_intermediate_size": 32, "num_experts": 8,
       "num_experts_per_tok": 2, "intermediate_size": 32, "head_dim": 32})");
   const Ceiling ceiling(check_model_config({.settings = Settings(std::move(config), "config.json")}).cost,
-                        {.bfloat16_flops = 1e9, .read_bytes_per_second = 1}, {});
+                        {.bfloat16_flops = 1e9, .typical_read_bytes_per_second = 1}, {});
   const auto further_experts = [&](int batch) {
     return (ceiling.step_seconds(batch, 0) - ceiling.step_seconds(1, 0)) / (3 * 64 * 32 * 2);
   };
@@ -78,10 +79,20 @@ TEST(Ceiling, ABatchReadsEachExpertThatAnyOfItsTokensChooses) {
   EXPECT_NEAR(further_experts(100), 6, 1e-6);
 }
 
-TEST(Ceiling, KeepsTheBetterOfEachReading) {
-  const Roofline best = best_of(two_zen5_cores(), {.float32_flops = 1, .read_bytes_per_second = 70e9});
-  EXPECT_EQ(best.float32_flops, 448e9);
-  EXPECT_EQ(best.read_bytes_per_second, 70e9);
+TEST(Ceiling, KeepsTheBetterOfEachPeakAndTheMeanTypicalReading) {
+  const Roofline machine = between(
+      two_zen5_cores(), {.float32_flops = 1, .read_bytes_per_second = 70e9, .typical_read_bytes_per_second = 40e9});
+  EXPECT_EQ(machine.float32_flops, 448e9);
+  EXPECT_EQ(machine.read_bytes_per_second, 70e9);
+  EXPECT_EQ(machine.typical_read_bytes_per_second, 45e9);
+}
+
+TEST(Ceiling, StoredWeightsHaveTheirOwnBytesAndEachFormatItsPeak) {
+  const Roofline machine{.bfloat16_flops = 1, .int8_ops = 2, .int4_ops = 4, .typical_read_bytes_per_second = 1e-3};
+  const StoredWeights stored{.layers = {.bytes = 0.75, .narrow_codes = 0.5, .byte_codes = 0.25}, .head = {.bytes = 2}};
+  const Ceiling ceiling({.layer_weights = 80, .head_weights = 10}, machine, {}, stored);
+  EXPECT_DOUBLE_EQ(ceiling.prefill_seconds(1), 2 * (40 / 4.0 + 20 / 2.0 + 20));
+  EXPECT_DOUBLE_EQ(ceiling.step_seconds(1, 0), (60 + 20) * 1e3);
 }
 
 }  // namespace

@@ -154,6 +154,33 @@ TEST_P(CompactTest, FusesAndGatesSourcesOfAnyFormsAndOrders) {
   }
 }
 
+#if defined(__aarch64__)
+TEST(ArmMatrices, GiveIntegerProductsTheBitsOfTheDotProduct) {
+  if (cpu_instruction_sets().front() != "neon_bf16") GTEST_SKIP() << "this processor has no matrix instructions";
+  const Matrix x = Matrix::random(13, kCodedInputs, 5);
+  const auto compare = [&](const TensorSource& weights, CpuOptions options) {
+    options.threads = 1;
+    options.dtype = DType::kBFloat16;
+    const auto matrices = make_cpu_backend(options);
+    options.instruction_set = "neon";
+    const auto dots = make_cpu_backend(options);
+    const Matrix expected = apply_linear(*dots, *dots->load_linear({{weights}}), x, 35);
+    const auto linear = matrices->load_linear({{weights}});
+    for (const int rows : {1, 2, 3, 4, 5, 6, 7, 13}) {
+      EXPECT_TRUE(same_bits(apply_linear(*matrices, *linear, rows_from(x, 0, rows), 35), rows_from(expected, 0, rows)));
+    }
+  };
+  for (const Quantization quantization : {Quantization::kInt8, Quantization::kInt4}) {
+    SCOPED_TRACE(name_of(quantization));
+    compare(Matrix::random(35, kCodedInputs, 1).source(), {.quantization = quantization});
+  }
+  for (const auto& [name, form, stored_bits] : published_forms()) {
+    SCOPED_TRACE(name);
+    if (form.kind != CodeKind::kFloat8) compare(CodedMatrix(form, 35, kCodedInputs).source(), {});
+  }
+}
+#endif
+
 INSTANTIATE_TEST_SUITE_P(Kernels, CompactTest, KernelTest::choices(), KernelTest::name);
 
 }  // namespace

@@ -151,7 +151,7 @@ class KernelTest : public testing::TestWithParam<KernelChoice> {
   }
   // Against a reference that has the rounded weights and cache. The dot-product instruction rounds activations too.
   static double tolerance() {
-    return dtype() == DType::kBFloat16 && std::get<0>(GetParam()).starts_with("avx512_bf16") ? 8e-3 : 1e-5;
+    return dtype() == DType::kBFloat16 && std::get<0>(GetParam()).find("_bf16") != std::string::npos ? 8e-3 : 1e-5;
   }
 };
 

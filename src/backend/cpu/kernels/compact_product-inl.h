@@ -54,10 +54,12 @@ class RunTile {
           }
           start(tile, row_header, block, lines, first);
         } else {
-          add_quad(tile, block, lines, first);
+          add_step(tile, block, lines, first);
         }
 #pragma unroll
-        for (int quad = first + 1; quad < first + kRunQuads / 2; ++quad) add_quad(tile, block, lines, quad);
+        for (int quad = first + kStepQuads; quad < first + kRunQuads / 2; quad += kStepQuads) {
+          add_step(tile, block, lines, quad);
+        }
         block += Tile::kBlockBytes;
       }
       fold(tile, row_header, run.headers[1], column, chains);
@@ -65,20 +67,33 @@ class RunTile {
   }
 
  private:
+  // A tile of matrix instructions takes two quads at a time.
+  static constexpr bool kByMatrices = requires(Tile tile) { tile.sort_by_rows(); };
+  static constexpr int kStepQuads = kByMatrices ? 2 : 1;
+
   HWY_INLINE void start(Tile& tile, const std::byte* header, const std::byte* block, const std::byte* lines,
                         int quad) const {
     // Only there is the addition an instruction of its own.
     if (std::is_same_v<Arithmetic, ShortBytes> && from_zero_) {
 #pragma unroll
       for (auto& row : tile.sums) std::fill_n(row, Tile::kVectors, hn::Zero(kInts));
-      add_quad(tile, block, lines, quad);
+      add_step(tile, block, lines, quad);
     } else {
       tile.start(header);
-      add_quad(tile, block, lines, quad);
+      add_step(tile, block, lines, quad);
     }
   }
 
-  HWY_INLINE void add_quad(Tile& tile, const std::byte* block, const std::byte* lines, int quad) const {
+  HWY_INLINE void add_step(Tile& tile, const std::byte* block, const std::byte* lines, int quad) const
+    requires(kByMatrices)
+  {
+    tile.add_words(block, quad % (kRunQuads / 2), [&](int v, int word) HWY_ATTR {
+      if (word == 0) lines = opaque(lines);
+      return reader_.read(lines + v * sizeof(Ints), quad + word);
+    });
+  }
+
+  HWY_INLINE void add_step(Tile& tile, const std::byte* block, const std::byte* lines, int quad) const {
     lines = opaque(lines);
     Ints bytes[Tile::kVectors];
 #pragma unroll
@@ -97,8 +112,9 @@ class RunTile {
   }
 
   template <class Sums>
-  HWY_INLINE void fold(const Tile& tile, const std::byte* row_header, const std::byte* header, int column,
+  HWY_INLINE void fold(Tile& tile, const std::byte* row_header, const std::byte* header, int column,
                        Sums& chains) const {
+    if constexpr (kByMatrices) tile.sort_by_rows();
     offsets_ ? fold_as<true>(tile, row_header, header, column, chains)
              : fold_as<false>(tile, row_header, header, column, chains);
   }

@@ -91,6 +91,10 @@ struct Nibbles {
   static constexpr int kCodeBias = 0;
 
   static HWY_INLINE Ints decode(Ints codes, int pass) {
+#if HWY_ARCH_ARM
+    // A shift of bytes needs no mask.
+    if (pass == 1) return hn::BitCast(kInts, hn::ShiftRight<4>(hn::BitCast(kUnsignedBytes, codes)));
+#endif
     return hn::And(pass == 0 ? codes : hn::ShiftRight<4>(codes), hn::Set(kInts, 0x0f0f0f0f));
   }
 };

@@ -15,6 +15,10 @@ option(ESTAFET_PCH "Precompile the common headers, for quick edits outside a uni
 # Contraction would let the compiler round a vector body and its tail differently.
 add_compile_options(-ffp-contract=off -Wall -Wextra -Wshadow -Wno-missing-field-initializers -Wno-missing-designated-field-initializers
                     -Werror)
+# As on x86-64, so that text sorts and hashes alike on both.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+  add_compile_options(-fsigned-char)
+endif()
 
 include(cmake/Dependencies.cmake)
 include(cmake/Xgrammar.cmake)

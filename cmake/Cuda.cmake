@@ -37,11 +37,12 @@ find_path(CUTLASS_INCLUDE_DIR cutlass/cutlass.h REQUIRED)
 # Linking it gives a program NVIDIA's platform, if there is a compiler for that.
 add_library(estafet_gpu_platform INTERFACE)
 if(ESTAFET_NVCC)
-  find_program(ESTAFET_HOST_GXX x86_64-conda-linux-gnu-g++ REQUIRED)
+  find_program(ESTAFET_HOST_GXX ${CMAKE_SYSTEM_PROCESSOR}-conda-linux-gnu-g++ REQUIRED)
   cmake_path(GET ESTAFET_NVCC PARENT_PATH nvcc_folder)
   file(REAL_PATH ${ESTAFET_NVCC} real_nvcc)
   cmake_path(GET real_nvcc PARENT_PATH real_folder)
-  set(toolkit ${nvcc_folder}/.. ${nvcc_folder}/../targets/x86_64-linux ${real_folder}/..)
+  set(toolkit ${nvcc_folder}/.. ${nvcc_folder}/../targets/x86_64-linux ${nvcc_folder}/../targets/sbsa-linux
+              ${real_folder}/..)
   find_path(cudart_headers cuda_runtime_api.h HINTS ${toolkit} PATH_SUFFIXES include NO_CACHE NO_CMAKE_PATH REQUIRED)
   find_library(cudart_library cudart_static HINTS ${toolkit} PATH_SUFFIXES lib64 lib NO_CACHE NO_CMAKE_PATH REQUIRED)
 

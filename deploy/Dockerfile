@@ -2,7 +2,7 @@
 FROM debian:13-slim
 
 RUN --mount=target=/dist mkdir /opt/estafet \
-    && tar -xzf /dist/estafet-*-linux-x86_64.tar.gz -C /opt/estafet --strip-components 1 \
+    && tar -xzf /dist/estafet-*-linux-"$(uname -m)".tar.gz -C /opt/estafet --strip-components 1 \
     && useradd --create-home --uid 1000 estafet \
     && install -d -o estafet /models
 

@@ -4,12 +4,22 @@ set -eu
 file=$1
 folder=$2
 
+# The files name x86-64's packages. Those for Arm have their own platform in their names, and other build strings.
+described=$file
+if [ "$(uname -m)" = aarch64 ]; then
+  scratch=$(mktemp -d)
+  trap 'rm -rf "$scratch"' EXIT
+  described=$scratch/environment.yml
+  sed -E 's/_linux-64/_linux-aarch64/; s/^( *- [^= ]+=[^= ]+)=h[0-9a-f]+_[0-9]+/\1/' "$file" >"$described"
+fi
+
 # A shell's `conda` or `micromamba` is often a function, and then only its variable finds the program.
 for candidate in micromamba "${MAMBA_EXE:-}" mamba conda "${CONDA_EXE:-}"; do
   if [ -n "$candidate" ] && installer=$(command -v "$candidate"); then
     echo "Creating $folder from $file with $installer"
     rm -rf "$folder"
-    exec "$installer" env create --yes --prefix "$PWD/$folder" --file "$file"
+    "$installer" env create --yes --prefix "$PWD/$folder" --file "$described"
+    exit
   fi
 done
 

@@ -19,8 +19,8 @@ from bundle import ROOT, make_bundle
 
 PROGRAM = ROOT / "build/bin/estafet"
 VERSION = re.findall(r"project\(estafet VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text(encoding="utf-8"))[0]
-# The glibc of environment.yml's sysroot.
-WHEEL_TAG = "py3-none-manylinux_2_28_x86_64"
+# By the machine's number in an ELF header.
+ARCHITECTURES = {62: "x86_64", 183: "aarch64"}
 METADATA = f"""\
 Metadata-Version: 2.1
 Name: estafet
@@ -44,6 +44,11 @@ if __name__ == "__main__":
 """
 
 
+def architecture_of(bundle: Path) -> str:
+    with (bundle / "bin/estafet").open("rb") as program:
+        return ARCHITECTURES[int.from_bytes(program.read(20)[18:], "little")]
+
+
 def write_archive(bundle: Path, folder: Path) -> Path:
     def without_owner(member: tarfile.TarInfo) -> tarfile.TarInfo:
         member.uid = member.gid = 0
@@ -51,7 +56,7 @@ def write_archive(bundle: Path, folder: Path) -> Path:
         member.mode = 0o755 if member.mode & stat.S_IXUSR else 0o644
         return member
 
-    name = f"estafet-{VERSION}-linux-x86_64"
+    name = f"estafet-{VERSION}-linux-{architecture_of(bundle)}"
     path = folder / f"{name}.tar.gz"
     with tarfile.open(path, "w:gz", compresslevel=6) as archive:
         archive.add(bundle, name, filter=without_owner)
@@ -60,14 +65,16 @@ def write_archive(bundle: Path, folder: Path) -> Path:
 
 def write_wheel(bundle: Path, folder: Path) -> Path:
     info = f"estafet-{VERSION}.dist-info"
+    # The glibc is that of environment.yml's sysroot.
+    tag = f"py3-none-manylinux_2_28_{architecture_of(bundle)}"
     texts = {
         "estafet/__init__.py": "",
         "estafet/__main__.py": LAUNCHER,
         f"{info}/METADATA": METADATA,
-        f"{info}/WHEEL": f"Wheel-Version: 1.0\nGenerator: estafet\nRoot-Is-Purelib: false\nTag: {WHEEL_TAG}\n",
+        f"{info}/WHEEL": f"Wheel-Version: 1.0\nGenerator: estafet\nRoot-Is-Purelib: false\nTag: {tag}\n",
         f"{info}/entry_points.txt": "[console_scripts]\nestafet = estafet.__main__:main\n",
     }
-    path = folder / f"estafet-{VERSION}-{WHEEL_TAG}.whl"
+    path = folder / f"estafet-{VERSION}-{tag}.whl"
     record = [f"{info}/RECORD,,\n"]
     with zipfile.ZipFile(path, "w") as wheel:
 

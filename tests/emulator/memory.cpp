@@ -1,6 +1,7 @@
 #include "emulator/memory.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
@@ -11,8 +12,9 @@
 namespace estafet::emulator {
 namespace {
 
-constexpr size_t kHostPage = 4096;
 constexpr size_t kMostPoisoned = size_t{16} << 20U;
+
+size_t host_page() { return sysconf(_SC_PAGESIZE); }
 
 template <typename T>
 T* reserve(size_t count, int protection) {
@@ -30,7 +32,7 @@ DeviceMemory::DeviceMemory()
 
 void* DeviceMemory::allocate(size_t bytes) {
   const size_t offset = next_;
-  next_ += round_up(bytes, kHostPage) + kHostPage;
+  next_ += round_up(bytes, host_page()) + host_page();
   ESTAFET_CHECK(next_ <= kAddressSpace);
   for (size_t done = 0; done < bytes; done += kGranule) {
     used_[(offset + done) / kGranule] = static_cast<uint16_t>(std::min(kGranule, bytes - done));
@@ -46,7 +48,7 @@ size_t DeviceMemory::release(void* address) {
   const auto [offset, bytes] = *found;
   sizes_.erase(found);
   std::fill_n(used_ + offset / kGranule, ceil_div(bytes, kGranule), 0);
-  madvise(bytes_ + offset, round_up(bytes, kHostPage), MADV_DONTNEED);
+  madvise(bytes_ + offset, round_up(bytes, host_page()), MADV_DONTNEED);
   return bytes;
 }
 

@@ -85,6 +85,18 @@ def test_with_overlapping_steps(model):
         wait_until_idle(server)
 
 
+@pytest.mark.parametrize("precision", ["--dtype=bfloat16", "--quantization=int8"])
+def test_on_emulated_amx(tiny_model, precision):
+    env = {"ESTAFET_CPU_ISA": "amx_emulated"}
+    with serve(tiny_model, precision, "--no-enable-prefix-caching", env=env) as server:
+        if "cpu-amx_emulated-" not in server.log:
+            pytest.skip("the software tiles need AVX-512 with VNNI")
+        alone = [answer(server.post_ok(ROUTE, body)) for body in REQUESTS]
+    with serve(tiny_model, precision, "--threads", 2, "--max-num-batched-tokens", 45, env=env) as server:
+        assert all_at_once(server) == alone
+        assert all_at_once(server) == alone
+
+
 def test_a_cache_salt_keeps_prefixes_apart(tiny_model):
     with serve(tiny_model, "--enable-prompt-tokens-details") as server:
         replies = [server.complete(SHARED, cache_salt=salt) for salt in ("a", "b", "a")]

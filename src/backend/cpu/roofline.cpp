@@ -71,7 +71,8 @@ double peak_flops(int threads, const cpu::ProductKernels& products) {
   return best_rate(threads, [&](int /*thread*/) { return products.run_at_peak(kPeakRounds); });
 }
 
-double peak_ops(int threads, const cpu::IntegerKernels& integers) {
+template <typename Integers>
+double peak_ops(int threads, const Integers& integers) {
   return best_rate(threads, [&](int /*thread*/) { return integers.run_at_peak(kPeakRounds / 2); });
 }
 
@@ -112,6 +113,9 @@ Roofline measure_roofline(int threads) {
   roofline.float32_flops = peak_flops(threads, best.kernels.float32);
   roofline.bfloat16_flops = std::max(roofline.float32_flops, peak_flops(threads, best.kernels.bfloat16));
   roofline.int8_ops = peak_ops(threads, best.quantized.bytes);
+  if (best.matrix_unit.run_at_peak != nullptr) {
+    roofline.int8_ops = std::max(roofline.int8_ops, peak_ops(threads, best.matrix_unit));
+  }
   roofline.int4_ops = std::max(roofline.int8_ops, peak_ops(threads, best.quantized.nibbles));
   measure_reading(best.kernels, roofline);
   return roofline;

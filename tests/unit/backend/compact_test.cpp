@@ -80,6 +80,28 @@ TEST_P(CompactTest, KeepsEveryFormExactAndSmallAndARowAlikeInAnyBatch) {
   }
 }
 
+// Only so many rows reach a matrix unit.
+TEST(CompactOnAmx, ManyRowsHaveTheBitsOfFew) {
+  const Matrix x = Matrix::random(51, kCodedInputs, 5);
+  for (const std::string& set : cpu_instruction_sets()) {
+    if (!set.starts_with("amx")) continue;
+    const auto backend = make_cpu_backend({.threads = 1, .dtype = DType::kBFloat16, .instruction_set = set});
+    for (const auto& [name, form, stored_bits] : published_forms()) {
+      const CodedMatrix w(form, 35, kCodedInputs);
+      const auto linear = backend->load_linear({{w.source()}});
+      Matrix few{x.rows, 35, {}};
+      for (int row = 0; row < x.rows; row += 3) {
+        const Matrix three = apply_linear(*backend, *linear, rows_from(x, row, 3), 35);
+        few.values.insert(few.values.end(), three.values.begin(), three.values.end());
+      }
+      for (const int rows : {32, x.rows}) {
+        EXPECT_TRUE(same_bits(apply_linear(*backend, *linear, rows_from(x, 0, rows), 35), rows_from(few, 0, rows)))
+            << set << ", " << name << ", " << rows << " rows";
+      }
+    }
+  }
+}
+
 TEST_P(CompactTest, TheLargestCodesAndTermsDoNotSaturate) {
   for (auto [name, form, stored_bits] : published_forms()) {
     if (form.kind == CodeKind::kFloat8) continue;

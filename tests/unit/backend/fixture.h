@@ -149,10 +149,13 @@ class KernelTest : public testing::TestWithParam<KernelChoice> {
     }
     return output;
   }
-  // Against a reference that has the rounded weights and cache. The dot-product instruction rounds activations too.
-  static double tolerance() {
-    return dtype() == DType::kBFloat16 && std::get<0>(GetParam()).find("_bf16") != std::string::npos ? 8e-3 : 1e-5;
+  // Whether its instructions take bfloat16 on both sides.
+  static bool rounds_activations() {
+    const std::string& set = std::get<0>(GetParam());
+    return set.find("bf16") != std::string::npos || set.starts_with("amx");
   }
+  // Against a reference that has the rounded weights and cache.
+  static double tolerance() { return dtype() == DType::kBFloat16 && rounds_activations() ? 8e-3 : 1e-5; }
 };
 
 }  // namespace estafet

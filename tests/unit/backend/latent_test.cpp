@@ -125,7 +125,7 @@ class LatentTest : public KernelTest {
     const Matrix expected = test.expected();
     for (const bool float8 : {false, true}) {
       const Matrix whole = test.actual(make_backend(1, {.float8_cache = float8}), test.tokens, 16);
-      EXPECT_TRUE(close_to(whole, expected, std::get<0>(GetParam()).find("_bf16") != std::string::npos ? 2e-2 : 1e-5));
+      EXPECT_TRUE(close_to(whole, expected, rounds_activations() ? 2e-2 : 1e-5));
       EXPECT_TRUE(same_bits(test.actual(make_backend(2, {.float8_cache = float8}), 1, 4), whole));
       EXPECT_TRUE(same_bits(test.actual(make_backend(3, {.float8_cache = float8}), 37, 48), whole));
     }

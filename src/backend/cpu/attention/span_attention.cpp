@@ -1,6 +1,7 @@
 #include "backend/cpu/attention/span_attention.h"
 
 #include <algorithm>
+#include <cstring>
 #include <limits>
 #include <numbers>
 
@@ -14,6 +15,9 @@ constexpr float kMaskedScore = -std::numeric_limits<float>::infinity();
 int64_t packed_query_floats(const AttentionCall& call) { return int64_t{kMaxGroupQueries} * call.sums_stride; }
 int64_t widened_span_bytes(const AttentionCall& call) {
   return call.machine.float8_cache ? call.panel_block_bytes * call.head_blocks * kSpanTiles : 0;
+}
+int64_t joined_span_bytes(const AttentionCall& call) {
+  return call.products.on_matrix_unit() ? call.panel_block_bytes * call.head_blocks * kSpanTiles : 0;
 }
 
 }  // namespace
@@ -40,16 +44,18 @@ SpanCells locate_cells(const PartCells& part, const QueryGroup& group, const Spa
 }
 
 int64_t SpanAttention::scratch_floats(const AttentionCall& call) {
-  return call.softmax_floats(kMaxTileRows) + packed_query_floats(call) + 2 * widened_span_bytes(call) / kWordBytes;
+  return call.softmax_floats(kMaxProductRows) + packed_query_floats(call) +
+         (2 * widened_span_bytes(call) + joined_span_bytes(call)) / kWordBytes;
 }
 
 SpanAttention::SpanAttention(const AttentionCall& call, const QueryGroup& group, float* scratch)
     : call_(call),
       group_(group),
       row_tiles_(group.queries.size(), call.products.max_rows),
-      tile_softmax_(call.softmax_at(scratch, kMaxTileRows)),
-      packed_queries_(reinterpret_cast<std::byte*>(scratch + call.softmax_floats(kMaxTileRows))),
-      widened_(packed_queries_ + packed_query_floats(call) * kWordBytes) {
+      tile_softmax_(call.softmax_at(scratch, kMaxProductRows)),
+      packed_queries_(reinterpret_cast<std::byte*>(scratch + call.softmax_floats(kMaxProductRows))),
+      widened_(packed_queries_ + packed_query_floats(call) * kWordBytes),
+      joined_values_(widened_ + 2 * widened_span_bytes(call)) {
   const int size = call.attention.head_size;
   const float factor = call.attention.scale * std::numbers::log2e_v<float>;
   const auto query_at = [&](int row) { return group.head_in(call.queries, group.queries.begin + row, size); };
@@ -66,11 +72,11 @@ void SpanAttention::fold(const Span& span, const SpanCells& keys, const SpanCell
   cached_values_ = locate_cells(call_.cells.values, group_, span);
   keys_ = readable(CellKind::kKey, keys, cached_values_);
   values_.memory = nullptr;
-  for (int tile = 0; tile < row_tiles_.count(); ++tile) fold_tile(row_tiles_[tile], running);
+  for (int tile = 0; tile < row_tiles_.count(); ++tile) fold_tile(tile, running);
 }
 
 std::byte* SpanAttention::packed_tile(Range rows) const {
-  return packed_queries_ + rows.begin * call_.head_blocks * call_.products.row_block_bytes;
+  return packed_queries_ + rows.begin * call_.products.row_bytes(call_.head_blocks);
 }
 
 // 8-bit cells are widened once for all rows. The products fetch the codes of the cells `ahead`, and this the scales.
@@ -89,8 +95,13 @@ SpanAttention::Panels SpanAttention::readable(CellKind kind, const SpanCells& ce
   return panels;
 }
 
+// It keeps each cell's place in a step, whichever cells are read. That is its absolute place, unless the query picks
+// blocks: then it is its place in a list that depends on that query alone.
+int SpanAttention::first_block(Range tiles) const { return span_.tiles[0] + tiles.begin; }
+
 // Which other rows share the tile decides only how many masked tokens a row passes over, and those change nothing.
-void SpanAttention::fold_tile(Range rows, const PartialSoftmax& running) {
+void SpanAttention::fold_tile(int row_tile, const PartialSoftmax& running) {
+  const Range rows = row_tiles_[row_tile];
   const Range first = reach_[rows.begin];
   const Range last = reach_[rows.end - 1];
   const bool reached_by_all = last.begin <= span_.tokens().begin && span_.tokens().end <= first.end;
@@ -109,9 +120,15 @@ void SpanAttention::fold_tile(Range rows, const PartialSoftmax& running) {
                                .scores_stride = kSpanTokens,
                                .weights = weights_.data(),
                                .maxima = tile_softmax_.maxima,
-                               .totals = tile_softmax_.totals});
-  if (values_.memory == nullptr) values_ = readable(CellKind::kValue, cached_values_, keys_ahead_);
-  weigh_values(rows, tiles);
+                               .totals = tile_softmax_.totals,
+                               .first_block = first_block(tiles)});
+  const bool opens_values = values_.memory == nullptr;
+  if (opens_values) values_ = readable(CellKind::kValue, cached_values_, keys_ahead_);
+  if (call_.products.on_matrix_unit()) {
+    weigh_joined_values(row_tile, tiles, opens_values);
+  } else {
+    weigh_values(rows, tiles);
+  }
   call_.kernels.fold(tile_softmax_, rows.size(), running.from_row(rows.begin));
 }
 
@@ -189,6 +206,48 @@ void SpanAttention::weigh_values(Range rows, Range tiles) {
         if (key_block == 0) key_cell = std::min(key_cell + 2, kSpanTiles - 2);
       }
       call_.products.multiply[rows.size()](product);
+    }
+  }
+}
+
+// A step of a matrix unit takes two cells, which must lie side by side. The first rows that come copy them there, for
+// all. The products are too short to hide a fetch, so all rows share that.
+void SpanAttention::weigh_joined_values(int row_tile, Range tiles, bool join) {
+  const int64_t bytes = call_.panel_block_bytes;
+  const int blocks = call_.head_blocks;
+  const int pairs = ceil_div(blocks, 2);
+  const auto joined = [&](int block, int cell) { return joined_values_ + (block * kSpanTiles + cell) * bytes; };
+  for (int pair = 0; pair < pairs; ++pair) {
+    // An odd last block is taken twice, the second time into the padding of the sums.
+    const int left = 2 * pair;
+    const int right = std::min(left + 1, blocks - 1);
+    for (int cell = 0; join && cell < span_.count; ++cell) {
+      for (int block = left; block <= right; ++block) {
+        std::memcpy(joined(block, cell), values_.memory + values_.cells[cell] + block * bytes, bytes);
+      }
+    }
+    fetch_keys_ahead(row_tile * pairs + pair, row_tiles_.count() * pairs);
+    call_.products.multiply[row_tiles_[row_tile].size()](
+        {.rows = weights_.data(),
+         .columns = {{joined(left, tiles.begin), joined(right, tiles.begin)}, bytes},
+         .blocks = tiles.size(),
+         .sums = tile_softmax_.sums + pair * kTileColumns,
+         .sums_stride = tile_softmax_.stride,
+         .first_block = first_block(tiles)});
+  }
+}
+
+// Two cells at a time, which is faster than one.
+void SpanAttention::fetch_keys_ahead(int share, int shares) const {
+  const int blocks = call_.head_blocks;
+  const int64_t bytes = call_.cached_block_bytes;
+  const int count = kSpanTiles / 2 * blocks;
+  for (int i = count * share / shares; i < count * (share + 1) / shares; ++i) {
+    const std::byte* block = call_.cells.keys.memory + i % blocks * bytes;
+    const int cell = i / blocks * 2;
+    for (int64_t line = 0; line < bytes; line += kLineBytes) {
+      __builtin_prefetch(block + keys_ahead_[cell] + line, 0, 2);
+      __builtin_prefetch(block + keys_ahead_[cell + 1] + line, 0, 2);
     }
   }
 }

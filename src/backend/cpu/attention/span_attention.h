@@ -57,15 +57,18 @@ class SpanAttention {
 
   std::byte* packed_tile(Range rows) const;
   Panels readable(CellKind kind, const SpanCells& cells, const SpanCells& ahead) const;
-  void fold_tile(Range rows, const PartialSoftmax& running);
+  int first_block(Range tiles) const;
+  void fold_tile(int row_tile, const PartialSoftmax& running);
   void score(Range rows, Range tiles);
   void cap_scores(Range rows, Range tiles);
   void mask_outside_reach(Range rows, Range tiles);
   void mask_outside_blocks(Range rows, Range tiles);
   void weigh_values(Range rows, Range tiles);
+  void weigh_joined_values(int row_tile, Range tiles, bool join);
+  void fetch_keys_ahead(int share, int shares) const;
 
-  alignas(kLineBytes) std::array<float, kMaxTileRows * kSpanTokens> scores_;
-  std::array<std::byte, sizeof(float) * kMaxTileRows * kSpanTokens> weights_;
+  alignas(kLineBytes) std::array<float, kMaxProductRows * kSpanTokens> scores_;
+  std::array<std::byte, sizeof(float) * kMaxProductRows * kSpanTokens> weights_;
   std::array<Range, kMaxGroupQueries> reach_;
   const AttentionCall& call_;
   const QueryGroup& group_;
@@ -73,6 +76,7 @@ class SpanAttention {
   PartialSoftmax tile_softmax_;
   std::byte* packed_queries_;
   std::byte* widened_;
+  std::byte* joined_values_;  // [block of the head][cell]
   Span span_;
   Panels keys_;
   Panels values_;  // without memory until the first scores have fetched them

@@ -3,6 +3,8 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -10,6 +12,7 @@
 #include "backend/cpu/kernels/panel.h"
 #include "backend/cpu/kernels/quantized_kernels.h"
 #include "backend/linear.h"
+#include "base/types.h"
 #include "cache/part.h"
 
 // The inner loops, which are compiled for each instruction set. All else in the CPU backend is portable.
@@ -20,7 +23,8 @@ namespace estafet::cpu {
 inline constexpr int kKernelRevision = 4;
 
 inline constexpr int kTileColumns = 2 * kPanelColumns;
-inline constexpr int kMaxTileRows = 12;
+inline constexpr int kMaxTileRows = 12;     // whose sums are in vector registers
+inline constexpr int kMaxProductRows = 32;  // on any instruction set
 inline constexpr int kMaxLanes = 16;
 
 struct PanelPair {
@@ -32,9 +36,10 @@ struct PanelPair {
   int64_t offset_of(int block) const { return block_offsets != nullptr ? block_offsets[block] : block * block_stride; }
 };
 
-// A few packed rows times two panels. Each output is one chain of multiply-adds through the terms, in order.
+// A few packed rows times two panels. Each output is one chain of multiply-adds through the terms, in order, or
+// one chain through the sums of steps: see ProductKernels::step_blocks.
 struct TileProduct {
-  const std::byte* rows = nullptr;  // [block][row][16 terms]
+  const std::byte* rows = nullptr;  // [step][row][terms]
   PanelPair columns;
   int blocks = 0;
   float* sums = nullptr;  // kTileColumns for each row
@@ -43,16 +48,17 @@ struct TileProduct {
   // With each block that is read, the first `prefetch_bytes` of a block of these panels are fetched from memory.
   PanelPair prefetch;
   int64_t prefetch_bytes = 0;
+  int first_block = 0;  // its number among all the terms, which says where in a step the product starts
 };
 
-// One row of a tile: values[i] * factor * gains[i], padded with zeros to whole blocks.
+// One row of a tile: values[i] * factor * gains[i], padded with zeros to whole steps.
 struct RowToPack {
   const float* values = nullptr;
   int count = 0;
   float factor = 1;
   const float* gains = nullptr;  // may be null
   std::byte* packed = nullptr;
-  int64_t block_stride = 0;  // bytes
+  int64_t block_stride = 0;  // bytes from one step to the next
 };
 
 // Folds a span of base-2 scores into the running softmax of a tile's rows. A score of -infinity changes nothing.
@@ -66,6 +72,7 @@ struct SoftmaxSpan {
   float* totals = nullptr;       // kMaxLanes for each row
   float* sums = nullptr;         // the weighted values so far, which are rescaled to the new maxima
   int sums_stride = 0;
+  int first_block = 0;  // as for the product that takes the weights
 };
 
 // One way to multiply: a format of panels, a format of packed rows, and an instruction.
@@ -73,21 +80,29 @@ struct ProductKernels {
   DType panel_dtype = DType::kFloat32;
   int row_block_bytes = 0;  // of 16 packed terms
   int max_rows = 0;
-  std::array<void (*)(const TileProduct&), kMaxTileRows + 1> multiply{};  // by the number of rows
+  std::array<void (*)(const TileProduct&), kMaxProductRows + 1> multiply{};  // by the number of rows
   void (*pack_row)(const RowToPack&) = nullptr;
   void (*fold_softmax)(const SoftmaxSpan&) = nullptr;
   // Runs the bare instruction on registers, and returns the number of FLOP.
   double (*run_at_peak)(int64_t rounds) = nullptr;
+  // A matrix unit sums the terms of several blocks, a step, before it adds them to a chain. So steps lie at fixed
+  // places among the terms, a product resumes only between them, and a panel's lines must be evenly spaced.
+  int step_blocks = 1;
+
+  bool on_matrix_unit() const { return step_blocks > 1; }
+  // Of a packed row.
+  int step_bytes() const { return step_blocks * row_block_bytes; }
+  int64_t row_bytes(int blocks) const { return int64_t{round_up(blocks, step_blocks)} * row_block_bytes; }
 
   // Packs row_at(row) * factor for each of `rows`, which are one tile.
   template <typename RowAt>
   void pack_tile(Range rows, int terms, float factor, std::byte* tile, const RowAt& row_at) const {
-    for (int row = rows.begin; row < rows.end; ++row, tile += row_block_bytes) {
+    for (int row = rows.begin; row < rows.end; ++row, tile += step_bytes()) {
       pack_row({.values = row_at(row),
                 .count = terms,
                 .factor = factor,
                 .packed = tile,
-                .block_stride = rows.size() * row_block_bytes});
+                .block_stride = rows.size() * step_bytes()});
     }
   }
 };
@@ -137,19 +152,34 @@ struct Kernels {
   }
 };
 
+// Integer products of up to kMaxProductRows rows, with the bits and the size of packed rows that IntegerKernels have.
+// They always need an address to prefetch from.
+struct MatrixUnitKernels {
+  void (*multiply)(const IntegerProduct&, int rows) = nullptr;
+  void (*multiply_expanded)(const IntegerProduct&, int rows) = nullptr;
+  // Rounds as `vectors` do. The source's `packed` is the start of the tile.
+  void (*pack_row)(const IntegerKernels& vectors, const RowToPack&, const GroupFormat&, int row, int rows) = nullptr;
+  double (*run_at_peak)(int64_t rounds) = nullptr;
+};
+
 struct InstructionSet {
   std::string_view name;
   Kernels kernels;
   QuantizedKernels quantized;
   CompactKernelTable compact;
   VectorWidth width;
-  bool emulated = false;  // slow, and chosen only by name
+  bool emulated = false;          // slow, and chosen only by name
+  MatrixUnitKernels matrix_unit;  // null without one
+  // Unless null, this comes before any use of the set. It returns why the set cannot be used, or nothing.
+  std::string (*start)(const InstructionSet&) = nullptr;
 };
 
 // Those that this machine runs, best first.
 std::vector<InstructionSet> runnable_instruction_sets();
 
-// The best one that is not above `cap`, which may be empty. Throws kInvalid for an unknown name.
+// The best one that is not above `cap`, which may be empty, and that starts. Throws kInvalid for an unknown name.
+InstructionSet choose_instruction_set(std::string_view cap, std::span<const InstructionSet> sets);
+// Among those that this machine runs.
 InstructionSet choose_instruction_set(std::string_view cap);
 
 }  // namespace estafet::cpu

@@ -1,3 +1,4 @@
+#include "backend/cpu/amx/amx.h"
 #include "backend/cpu/kernels/architecture.h"
 
 // The targets left out would gain nothing, and each one that stays is compiled in full.
@@ -49,8 +50,8 @@ namespace estafet::cpu {
 
 #if HWY_ARCH_X86
 std::span<const std::string_view> instruction_set_names() {
-  static constexpr std::array<std::string_view, 5> kNames = {"avx512_bf16", "avx512_bf16_emulated", "avx512", "avx2",
-                                                             "sse2"};
+  static constexpr std::array<std::string_view, 7> kNames = {
+      "amx", "amx_emulated", "avx512_bf16", "avx512_bf16_emulated", "avx512", "avx2", "sse2"};
   return kNames;
 }
 
@@ -62,6 +63,10 @@ std::vector<InstructionSet> runnable_instruction_sets() {
     sets.push_back({name, kernels, quantized_kernels(width), compact_kernels(width), width});
     return sets.back();
   };
+  if ((supported & HWY_AVX3) != 0 && has_integer_dot(k512)) {
+    if (amx::processor_has_it()) amx::use_hardware_tiles(add("amx", N_AVX3::kernels(), k512));
+    amx::use_software_tiles(add("amx_emulated", N_AVX3::kernels(), k512));
+  }
   if ((supported & HWY_AVX3_ZEN4) != 0) add("avx512_bf16", N_AVX3_ZEN4::with_pair_dot(N_AVX3::kernels()), k512);
   if ((supported & HWY_AVX3) != 0) {
     InstructionSet& emulated = add("avx512_bf16_emulated", N_AVX3::with_pair_dot(N_AVX3::kernels()), k512);

@@ -76,9 +76,7 @@ class TaskPanels {
   PanelPair values(int value_block, int value_blocks, int first) const;
 
  private:
-  std::byte* packed_tile(Range tile) const {
-    return queries_ + int64_t{tile.begin} * format_.blocks * products_.row_block_bytes;
-  }
+  std::byte* packed_tile(Range tile) const { return queries_ + tile.begin * products_.row_bytes(format_.blocks); }
 
   const ProductKernels& products_;
   const RowKernels& kernels_;

@@ -101,7 +101,8 @@ void SegmentReader::take_span(const RowSpan& span, int tile_index, const Partial
                                    .maxima = own.maxima,
                                    .totals = own.totals,
                                    .sums = own.sums,
-                                   .sums_stride = own.stride});
+                                   .sums_stride = own.stride,
+                                   .first_block = blocks.begin});
   add_values(tile_index, blocks, own);
 }
 
@@ -127,7 +128,8 @@ void SegmentReader::add_values(int tile_index, Range blocks, const PartialSoftma
               .blocks = blocks.size(),
               .sums = tile_softmax.sums + int64_t{pair} * kTileColumns,
               .sums_stride = tile_softmax.stride,
-              .resume = true});
+              .resume = true,
+              .first_block = blocks.begin});
   }
 }
 

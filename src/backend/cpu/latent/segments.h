@@ -75,8 +75,8 @@ class SegmentReader {
   void mask(Range tile, int first, int count);
   void add_values(int tile_index, Range blocks, const PartialSoftmax& tile_softmax) const;
 
-  alignas(kLineBytes) std::array<float, kMaxTileRows * kSpanRows> scores_;
-  std::array<std::byte, sizeof(float) * kMaxTileRows * kSpanRows> weights_;
+  alignas(kLineBytes) std::array<float, kMaxProductRows * kSpanRows> scores_;
+  std::array<std::byte, sizeof(float) * kMaxProductRows * kSpanRows> weights_;
   std::array<Range, kTaskQueries> visible_;
   const Call& call_;
   const Group& group_;

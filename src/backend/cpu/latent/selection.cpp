@@ -72,7 +72,7 @@ struct Selector {
     const auto head_of = [&](int query) { return int64_t{(some.begin + query) % heads()}; };
     panels.pack_queries(keys.size, 1,
                         [&](int query) { return queries.row(row_of(query)) + head_of(query) * keys.size; });
-    alignas(kLineBytes) std::array<float, kMaxTileRows * kSpanRows> products;
+    alignas(kLineBytes) std::array<float, kMaxProductRows * kSpanRows> products;
     for (; !rows.empty(); rows.begin += kSpanRows) {
       const RowSpan span({cells, tokens.run.entry}, rows);
       panels.pack_span(span, 0);

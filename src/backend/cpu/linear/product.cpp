@@ -25,12 +25,27 @@ constexpr int kMaxFetchingTiles = 8;
 constexpr int64_t kFetchDistance = 8192;
 // With more rows, the arithmetic holds the processor's own fetching back.
 constexpr int kMaxUnaidedRows = 4;
+// A matrix unit is so fast that with fewer rows in a band it would wait for the weights. If the second-level cache
+// cannot hold that many, a task takes each stretch of them through several pairs of panels.
+constexpr int kMinMatrixBandRows = 128;
+constexpr int kMaxTaskPairs = 8;
+constexpr int kMinTasksPerThread = 2;
+// Their words of one integer group fill a cache line.
+constexpr int kPackedPartRows = 4;
+// A group's sums take as long to leave a matrix unit as vectors take for about this many terms, over all rows.
+constexpr int kMinMatrixGroupWork = 768;
 
 // With float32 as the dtype, activations are not rounded, so codes are widened as FP8's always are.
 const IntegerKernels* integer_kernels_for(const Machine& machine, const PackedMatrix& weights) {
   if (!weights.format || weights.format->codes == Codes::kFloat8 || machine.dtype == DType::kFloat32) return nullptr;
   if (weights.needs_expanding()) return &machine.compact(weights.compact->layout).expanded;
   return &machine.quantized().for_codes(weights.format->codes);
+}
+
+const MatrixUnitKernels* matrix_unit_for(const Machine& machine, const PackedMatrix& weights, int rows) {
+  const MatrixUnitKernels& unit = machine.instructions.matrix_unit;
+  if (unit.multiply == nullptr || integer_kernels_for(machine, weights) == nullptr) return nullptr;
+  return std::min(rows, kMaxProductRows) * weights.format->terms >= kMinMatrixGroupWork ? &unit : nullptr;
 }
 
 // To integer kernels, a block is a group.
@@ -42,6 +57,13 @@ int packed_block_bytes(const Machine& machine, const PackedMatrix& weights) {
   const IntegerKernels* integers = integer_kernels_for(machine, weights);
   return integers != nullptr ? integers->row_group_bytes(*weights.format)
                              : machine.products_for(weights.dtype).row_block_bytes;
+}
+
+int64_t packed_row_bytes(const Machine& machine, const PackedMatrix& weights) {
+  if (integer_kernels_for(machine, weights) == nullptr) {
+    return machine.products_for(weights.dtype).row_bytes(weights.blocks());
+  }
+  return int64_t{weights.groups()} * packed_block_bytes(machine, weights);
 }
 
 // Panels whose lines alternate from `first` on, in blocks of `bytes` each.
@@ -60,8 +82,7 @@ const float* in_term_order(const float* values, const PackedMatrix& weights, std
 }  // namespace
 
 int64_t LinearProduct::packed_bytes(const Machine& machine, const PackedMatrix& weights, int rows) {
-  return round_up<int64_t>(int64_t{rows} * product_blocks(machine, weights) * packed_block_bytes(machine, weights),
-                           kLineBytes);
+  return round_up<int64_t>(rows * packed_row_bytes(machine, weights), kLineBytes);
 }
 
 LinearProduct::LinearProduct(const Machine& machine, const PackedMatrix& weights, std::byte* packed, Tensor output,
@@ -69,32 +90,40 @@ LinearProduct::LinearProduct(const Machine& machine, const PackedMatrix& weights
     : machine_(machine),
       products_(machine.products_for(weights.dtype)),
       integers_(integer_kernels_for(machine, weights)),
+      unit_(matrix_unit_for(machine, weights, output.rows)),
       weights_(weights),
       output_(output),
       accumulate_(accumulate),
       row_block_bytes_(packed_block_bytes(machine, weights)),
-      row_bytes_(int64_t{blocks()} * row_block_bytes_),
+      row_bytes_(packed_row_bytes(machine, weights)),
       packed_(packed),
       tiles_(output.rows, tile_rows()),
       bands_(tiles_.count(), band_rows() / tile_rows()),
-      stretches_(blocks() / blocks_per_step(), stretch_blocks() / blocks_per_step()) {}
+      stretches_(ceil_div(blocks(), blocks_per_step()), ceil_div(stretch_blocks(), blocks_per_step())),
+      tile_parts_(on_matrix_unit() ? std::max(ceil_div(tiles_[0].size(), kPackedPartRows), 1) : 1),
+      task_pairs_(task_pairs()),
+      band_tasks_(ceil_div(weights.pairs(), task_pairs_)) {}
 
-void LinearProduct::pack_tile(int tile, Tensor input, const NormWeights* norm, const int* input_rows) const {
-  const Range rows = tiles_[tile];
-  const int piece_bytes = integers_ != nullptr ? integers_->row_block_bytes : row_block_bytes_;
+void LinearProduct::pack_tile(int index, Tensor input, const NormWeights* norm, const int* input_rows) const {
+  const Range rows = tiles_[index / tile_parts_];
+  const int first = rows.begin + index % tile_parts_ * kPackedPartRows;
+  const int end = tile_parts_ > 1 ? std::min(first + kPackedPartRows, rows.end) : rows.end;
+  const int piece_bytes = integers_ != nullptr ? integers_->row_block_bytes : products_.step_bytes();
   std::vector<float> sorted_gains;
   std::vector<float> sorted_values;
   const float* gains = in_term_order(norm != nullptr ? norm->gains.data() : nullptr, weights_, sorted_gains);
-  for (int row = rows.begin; row < rows.end; ++row) {
+  for (int row = first; row < end; ++row) {
     const float* values = input.row(input_rows != nullptr ? input_rows[row] : row);
     const RowToPack source{
         .values = in_term_order(values, weights_, sorted_values),
         .count = input.columns,
         .factor = norm != nullptr ? machine_.kernels().inverse_rms(values, input.columns, norm->epsilon) : 1,
         .gains = gains,
-        .packed = packed_block(rows, 0) + (row - rows.begin) * piece_bytes,
+        .packed = packed_block(rows, 0) + (unit_ != nullptr ? 0 : (row - rows.begin) * piece_bytes),
         .block_stride = rows.size() * piece_bytes};
-    if (integers_ != nullptr) {
+    if (unit_ != nullptr) {
+      unit_->pack_row(*integers_, source, *weights_.format, row - rows.begin, rows.size());
+    } else if (integers_ != nullptr) {
       integers_->pack_row(source, *weights_.format);
     } else if (weights_.format && weights_.format->mixed) {
       machine_.quantized().pack_mixed_row(source, *weights_.format);
@@ -105,35 +134,40 @@ void LinearProduct::pack_tile(int tile, Tensor input, const NormWeights* norm, c
 }
 
 void LinearProduct::run_task(int task) const {
-  const int pair = task % weights_.pairs();
-  const Range band = bands_[task / weights_.pairs()];
+  const int first_pair = task % band_tasks_ * task_pairs_;
+  const Range pairs{first_pair, std::min(first_pair + task_pairs_, weights_.pairs())};
+  const Range band = bands_[task / band_tasks_];
   const int first_row = tiles_[band.begin].begin;
   // The tiles share the fetching of the next stretch, so that memory is busy all the time.
   const int sharers = std::min(band.size(), kMaxFetchingTiles);
   const bool unaided = machine_.unaided_sweeps && output_.rows <= kMaxUnaidedRows && !weights_.needs_expanding();
   const int fetching_tiles = unaided ? 0 : sharers;
   const int64_t fetch_bytes = round_up<int64_t>(ceil_div<int64_t>(fetched_block_bytes(), sharers), kLineBytes);
-  alignas(kLineBytes) std::array<float, kMaxBandRows * kTileColumns> sums;
+  alignas(kLineBytes) std::array<float, std::max(kMaxBandRows, kMaxTaskPairs * kMinMatrixBandRows) * kTileColumns> sums;
   alignas(kLineBytes) std::array<std::byte, 2 * kWidenedBlocks * block_bytes(DType::kFloat32)> widened;
   alignas(kLineBytes) std::array<std::byte, kExpandedRuns * kMaxExpandedRunBytes> expanded;
-  if (run_unexpanded(pair, sums.data())) return;
+  if (run_unexpanded(first_pair, sums.data())) return;
 
   for (int index = 0; index < stretches_.count(); ++index) {
-    const Stretch stretch = open_stretch(pair, stretches_[index], expanded.data(), widened.data());
     const bool last = index + 1 == stretches_.count();
-    for (int turn = 0; turn < band.size(); ++turn) {
-      const Range rows = tiles_[band.begin + turn];
-      float* tile_sums = sums.data() + (rows.begin - first_row) * kTileColumns;
-      if (last) prefetch_output(rows, pair);
-      multiply(rows, stretch, tile_sums, turn, turn < fetching_tiles ? fetch_bytes : 0);
-      if (last) store(tile_sums, rows, pair);
+    for (int pair = pairs.begin; pair < pairs.end; ++pair) {
+      Stretch stretch = open_stretch(pair, stretches_[index], expanded.data(), widened.data());
+      if (pairs.size() > 1) stretch.next = stretch_after(pairs, pair, index);
+      float* pair_sums = sums.data() + (pair - pairs.begin) * kMinMatrixBandRows * kTileColumns;
+      for (int turn = 0; turn < band.size(); ++turn) {
+        const Range rows = tiles_[band.begin + turn];
+        float* tile_sums = pair_sums + (rows.begin - first_row) * kTileColumns;
+        if (last) prefetch_output(rows, pair);
+        multiply(rows, stretch, tile_sums, turn, turn < fetching_tiles ? fetch_bytes : 0);
+        if (last) store(tile_sums, rows, pair);
+      }
     }
   }
 }
 
 // False if the rows are too many for that.
 bool LinearProduct::run_unexpanded(int pair, float* sums) const {
-  if (!weights_.needs_expanding() || integers_ == nullptr || tiles_.count() > 1) return false;
+  if (!weights_.needs_expanding() || integers_ == nullptr || unit_ != nullptr || tiles_.count() > 1) return false;
   const auto kernel = machine_.compact(weights_.compact->layout).multiply[output_.rows];
   if (kernel == nullptr) return false;
   const Range rows{0, output_.rows};
@@ -143,16 +177,32 @@ bool LinearProduct::run_unexpanded(int pair, float* sums) const {
   return true;
 }
 
+bool LinearProduct::on_matrix_unit() const {
+  return integers_ != nullptr ? unit_ != nullptr : products_.on_matrix_unit();
+}
+
 int LinearProduct::blocks() const { return product_blocks(machine_, weights_); }
-int LinearProduct::tile_rows() const { return integers_ != nullptr ? integers_->max_rows : products_.max_rows; }
+
+int LinearProduct::tile_rows() const {
+  if (unit_ != nullptr) return kMaxProductRows;
+  return integers_ != nullptr ? integers_->max_rows : products_.max_rows;
+}
 
 int LinearProduct::band_rows() const {
-  const int least = weights_.needs_expanding() ? kMinExpandingBandRows : kMinBandRows;
+  int least = weights_.needs_expanding() ? kMinExpandingBandRows : kMinBandRows;
+  if (on_matrix_unit()) least = kMinMatrixBandRows;
   return static_cast<int>(std::clamp<int64_t>(machine_.second_level_bytes / 2 / row_bytes_, least, kMaxBandRows));
 }
 
+// More than one only for bands of at most kMinMatrixBandRows.
+int LinearProduct::task_pairs() const {
+  const int64_t band_bytes = std::min(output_.rows, kMinMatrixBandRows) * row_bytes_;
+  if (!on_matrix_unit() || band_bytes <= machine_.second_level_bytes / 2) return 1;
+  return std::clamp(bands_.count() * weights_.pairs() / (kMinTasksPerThread * machine_.pool.size()), 1, kMaxTaskPairs);
+}
+
 int LinearProduct::blocks_per_step() const {
-  if (!weights_.needs_expanding()) return 1;
+  if (!weights_.needs_expanding()) return integers_ != nullptr ? 1 : products_.step_blocks;
   return kRunTerms / (integers_ != nullptr ? weights_.format->terms : kBlockTerms);
 }
 
@@ -161,7 +211,8 @@ int LinearProduct::stretch_blocks() const {
   if (weights_.needs_expanding()) return kExpandedRuns * blocks_per_step();
   if (tiles_.count() == 1 && integers_ == nullptr) return blocks();
   const int64_t long_bytes = std::max(machine_.second_level_bytes / kLongStretchesInCache, kShortStretchBytes);
-  const int64_t bytes = tiles_.count() <= kFewTiles ? kShortStretchBytes : long_bytes;
+  // The second-level cache cannot feed a matrix unit both rows and weights, so these must stay in the first.
+  const int64_t bytes = tiles_.count() <= kFewTiles || on_matrix_unit() ? kShortStretchBytes : long_bytes;
   return static_cast<int>(bytes * blocks() / weights_.pair_bytes());
 }
 
@@ -183,7 +234,7 @@ PanelPair LinearProduct::panels_at(int pair, int block) const {
 
 LinearProduct::Stretch LinearProduct::open_stretch(int pair, Range steps, std::byte* expanded,
                                                    std::byte* widened) const {
-  const Range range{steps.begin * blocks_per_step(), steps.end * blocks_per_step()};
+  const Range range{steps.begin * blocks_per_step(), std::min(steps.end * blocks_per_step(), blocks())};
   const bool expands = weights_.needs_expanding();
   if (expands) {
     const CompactFormat& format = *weights_.compact;
@@ -205,19 +256,33 @@ LinearProduct::Stretch LinearProduct::open_stretch(int pair, Range steps, std::b
   return {range, columns, next};
 }
 
+// In a task of several pairs. For weights that need expanding, it is only near the place.
+const std::byte* LinearProduct::stretch_after(Range pairs, int pair, int index) const {
+  const auto start = [&](int which, int step) {
+    return weights_.pair(which) + weights_.pair_bytes() * step * blocks_per_step() / blocks();
+  };
+  if (pair + 1 < pairs.end) return start(pair + 1, stretches_[index].begin);
+  return index + 1 < stretches_.count() ? start(pairs.begin, stretches_[index].end) : start(pairs.end, 0);
+}
+
 void LinearProduct::multiply(Range rows, const Stretch& stretch, float* sums, int turn, int64_t fetch_bytes) const {
   const auto& [range, columns, next] = stretch;
   const int64_t share = turn * range.size() * fetch_bytes;
   if (integers_ != nullptr) {
-    integers_->multiply[rows.size()](
-        {.rows = packed_block(rows, range.begin),
-         .columns = columns.panels[0],
-         .format = *weights_.format,
-         .groups = range.size(),
-         .sums = sums,
-         .resume = range.begin > 0,
-         .prefetch = tiles_.count() > 1 || weights_.needs_expanding() ? next + share : nullptr,
-         .prefetch_bytes = fetch_bytes});
+    const bool fetches_itself = tiles_.count() == 1 && !weights_.needs_expanding() && unit_ == nullptr;
+    const IntegerProduct product{.rows = packed_block(rows, range.begin),
+                                 .columns = columns.panels[0],
+                                 .format = *weights_.format,
+                                 .groups = range.size(),
+                                 .sums = sums,
+                                 .resume = range.begin > 0,
+                                 .prefetch = fetches_itself ? nullptr : next + share,
+                                 .prefetch_bytes = fetch_bytes};
+    if (unit_ != nullptr) {
+      (weights_.needs_expanding() ? unit_->multiply_expanded : unit_->multiply)(product, rows.size());
+    } else {
+      integers_->multiply[rows.size()](product);
+    }
     return;
   }
   products_.multiply[rows.size()]({.rows = packed_block(rows, range.begin),

@@ -18,11 +18,12 @@ class LinearProduct {
   // `packed` starts on a cache line, and has packed_bytes() for the output's rows.
   LinearProduct(const Machine& machine, const PackedMatrix& weights, std::byte* packed, Tensor output, bool accumulate);
 
-  int tiles() const { return tiles_.count(); }
+  // A matrix unit's tiles are so tall that each counts as several here, or few rows would occupy only one thread.
+  int tiles() const { return tiles_.count() * tile_parts_; }
   // `norm` may be null. Output row i is made from input row input_rows[i], or from row i if there is no such list.
-  void pack_tile(int tile, Tensor input, const NormWeights* norm, const int* input_rows = nullptr) const;
+  void pack_tile(int index, Tensor input, const NormWeights* norm, const int* input_rows = nullptr) const;
 
-  int tasks() const { return bands_.count() * weights_.pairs(); }
+  int tasks() const { return bands_.count() * band_tasks_; }
   void run_task(int task) const;
 
  private:
@@ -32,9 +33,11 @@ class LinearProduct {
     const std::byte* next;  // what to fetch meanwhile, which may lie past the matrix
   };
 
+  bool on_matrix_unit() const;
   int blocks() const;
   int tile_rows() const;
   int band_rows() const;
+  int task_pairs() const;
   int blocks_per_step() const;
   int stretch_blocks() const;
   int64_t fetched_block_bytes() const;
@@ -42,6 +45,7 @@ class LinearProduct {
   PanelPair panels_at(int pair, int block) const;
   bool run_unexpanded(int pair, float* sums) const;
   Stretch open_stretch(int pair, Range steps, std::byte* expanded, std::byte* widened) const;
+  const std::byte* stretch_after(Range pairs, int pair, int index) const;
   void multiply(Range rows, const Stretch& stretch, float* sums, int turn, int64_t fetch_bytes) const;
   float* output_at(int row, int pair) const;
   void prefetch_output(Range rows, int pair) const;
@@ -50,6 +54,7 @@ class LinearProduct {
   const Machine& machine_;
   const ProductKernels& products_;
   const IntegerKernels* integers_;  // null if `products_` multiply
+  const MatrixUnitKernels* unit_;   // unless null, they multiply in place of `integers_`
   const PackedMatrix& weights_;
   Tensor output_;
   bool accumulate_;
@@ -58,7 +63,10 @@ class LinearProduct {
   std::byte* packed_;
   EvenSplit tiles_;      // of rows
   EvenSplit bands_;      // of tiles
-  EvenSplit stretches_;  // of steps, which are blocks, or the runs of a matrix that needs expanding
+  EvenSplit stretches_;  // of steps, which are the kernels' own, or the runs of a matrix that needs expanding
+  int tile_parts_;
+  int task_pairs_;
+  int band_tasks_;
 };
 
 }  // namespace estafet::cpu

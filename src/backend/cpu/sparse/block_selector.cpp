@@ -65,7 +65,7 @@ class BlockSelector {
         heads_(attention.kv_heads),
         keys_(keys),
         queries_(queries),
-        row_bytes_(ceil_div(index_.head_size, kBlockTerms) * products_.row_block_bytes) {}
+        row_bytes_(products_.row_bytes(ceil_div(index_.head_size, kBlockTerms))) {}
 
   int64_t scratch_bytes() const { return int64_t{kMaxIndexQueries} * row_bytes_; }
 
@@ -93,7 +93,7 @@ class BlockSelector {
     for (int tile = 0; tile < row_tiles.count(); ++tile) pack(search, row_tiles[tile], packed);
     std::array<float, kMaxIndexQueries> best_scores;
     best_scores.fill(kNoScore);
-    alignas(kLineBytes) std::array<float, kMaxTileRows * kSpanTokens> scores;
+    alignas(kLineBytes) std::array<float, kMaxProductRows * kSpanTokens> scores;
     const int begin = search.blocks.begin * index_.block_tokens;
     const int end = std::min(search.blocks.end * index_.block_tokens, tokens_of(*search.run, search.queries.end - 1));
     for (int first = begin - begin % kTileTokens; first < end; first += kSpanTokens) {

@@ -9,8 +9,8 @@ struct Roofline {
   std::string instruction_set;
   int threads = 0;
   double float32_flops = 0;   // a second, over all threads
-  double bfloat16_flops = 0;  // the better of the native bfloat16 dot product, if there is one, and float32
-  // Of the exact integer sequences, which are one instruction where the CPU has a dot product.
+  double bfloat16_flops = 0;  // the better of the native bfloat16 product, if there is one, and float32
+  // Of the exact integer sequences, which are one instruction where the CPU has a dot product or a matrix unit.
   double int8_ops = 0;
   double int4_ops = 0;
   double read_bytes_per_second = 0;

@@ -54,6 +54,7 @@ struct Launch {
   std::vector<char*> environment;
   std::optional<cpu_set_t> cpus;
   int output = -1;
+  int inherited = -1;
   int failure_pipe = -1;
   pid_t parent = 0;
 };
@@ -72,6 +73,7 @@ struct Launch {
     dup2(launch.output, STDOUT_FILENO);
     dup2(launch.output, STDERR_FILENO);
   }
+  if (launch.inherited >= 0) fcntl(launch.inherited, F_SETFD, 0);
   if (!launch.cpus || sched_setaffinity(0, sizeof(cpu_set_t), &*launch.cpus) == 0) {
     execvpe(launch.arguments[0], launch.arguments.data(), launch.environment.data());
   }
@@ -113,6 +115,7 @@ ChildProcess::ChildProcess(const ChildOptions& options) {
   {
     const FileDescriptor write_end(ends[1]);
     launch.output = output.get();
+    launch.inherited = options.inherited_descriptor;
     launch.failure_pipe = write_end.get();
     close_descriptors_on_exec();
     pid_ = fork();

@@ -2,11 +2,9 @@
 
 namespace estafet {
 
-LocalWorkers::LocalWorkers(Range ranks, const std::vector<std::string>& arguments,
-                           const std::map<std::string, std::string>& environment)
-    : first_rank_(ranks.begin) {
+LocalWorkers::LocalWorkers(Range ranks, const ChildOptions& command) : first_rank_(ranks.begin) {
   for (int rank = ranks.begin; rank < ranks.end; ++rank) {
-    ChildOptions options{.args = arguments, .environment = environment};
+    ChildOptions options = command;
     options.args.insert(options.args.end(), {"--rank", std::to_string(rank)});
     processes_.emplace_back(options);
   }

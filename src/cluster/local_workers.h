@@ -1,10 +1,7 @@
 #pragma once
 
 #include <deque>
-#include <map>
 #include <optional>
-#include <string>
-#include <vector>
 
 #include "base/child_process.h"
 #include "cache/part.h"
@@ -19,9 +16,8 @@ class LocalWorkers {
     ExitStatus status;
   };
 
-  // Runs this executable for each rank, with `arguments` and then --rank.
-  LocalWorkers(Range ranks, const std::vector<std::string>& arguments,
-               const std::map<std::string, std::string>& environment);
+  // Runs this executable for each rank, with the arguments of `command` and then --rank.
+  LocalWorkers(Range ranks, const ChildOptions& command);
 
   // One that has ended, and a failed one if there is any.
   std::optional<Ended> find_ended();

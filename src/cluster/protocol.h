@@ -18,7 +18,7 @@
 namespace estafet::control {
 
 // One of the terms. Raise it with any change to the messages below.
-inline constexpr int kProtocolVersion = 4;
+inline constexpr int kProtocolVersion = 5;
 
 // Settings that every rank must share, by name.
 using Terms = std::vector<std::pair<std::string, std::string>>;
@@ -39,6 +39,7 @@ struct Loaded {
   int64_t weight_bytes = 0;
   int host = 0;                 // the first rank that was started together with it
   int64_t available_bytes = 0;  // there, before loading
+  int64_t borrowed_bytes = 0;   // of the weights, that other ranks or instances account for
 };
 
 struct Start {

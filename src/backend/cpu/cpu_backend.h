@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -9,6 +10,8 @@
 #include "backend/quantization.h"
 
 namespace estafet {
+
+class SharedStore;
 
 struct CpuOptions {
   int threads = 0;                 // the caller's included; 0 is default_thread_count()
@@ -21,6 +24,8 @@ struct CpuOptions {
   // Below numa_node_count(). It binds the whole process, and so its memory, to that node. Without it, weights are
   // interleaved over all nodes.
   std::optional<int> numa_node;
+  // If there is one, packed weights are kept there, once for all its clients that run on the same NUMA nodes.
+  std::shared_ptr<SharedStore> shared_weights;
 };
 
 Capabilities cpu_capabilities();
@@ -39,6 +44,8 @@ std::vector<int> processors_by_core();
 
 // The NUMA nodes that have processors in the affinity mask.
 int numa_node_count();
+// The node of each of those processors.
+std::map<int, int> numa_nodes_of_processors();
 
 // The names of the instruction sets that this machine runs, emulated ones included.
 std::vector<std::string> cpu_instruction_sets();

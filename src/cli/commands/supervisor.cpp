@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "cli/stack/weight_sharing.h"
 
 namespace estafet {
 namespace {
@@ -22,8 +23,12 @@ constexpr Duration kPollInterval = std::chrono::milliseconds(20);
 }  // namespace
 
 Supervisor::Supervisor(http::EventLoop& loop, router::Router& router, const std::vector<PlannedInstance>& plans,
-                       http::Task on_started)
-    : router_(router), on_started_(std::move(on_started)), start_check_(loop) {
+                       std::shared_ptr<SharedStore> weights, http::Task on_started)
+    : loop_(loop),
+      router_(router),
+      weights_(std::move(weights)),
+      on_started_(std::move(on_started)),
+      start_check_(loop) {
   loop.on_signals({SIGCHLD}, [this](int /*signal*/) { reap(); });
   router_.on_instance_lost([this](const http::Url& url) { replace(url); });
   router_.set_starting(true);
@@ -48,6 +53,7 @@ void Supervisor::launch(Slot& slot) {
   slot.process_is_up = slot.was_silent = false;
   ChildOptions command = slot.plan.command;
   command.args.insert(command.args.end(), {"--port", std::to_string(slot.url.endpoint.port)});
+  pass_weight_store(weights_.get(), command);
   slot.process.emplace(command);
   router_.add_instance(slot.url, slot.plan.role);
   log_info("Started {} as process {}, for {}", slot.plan.name, slot.process->pid(), slot.url.to_string());
@@ -71,6 +77,10 @@ void Supervisor::await_start() {
       start_check_.start(kPollInterval, [this] { await_start(); });
     }
   }
+  // Until then, one that is loading may yet ask for what none has.
+  if (std::ranges::all_of(slots_, [](const Slot& slot) { return slot.process && slot.process_is_up; })) {
+    drop_unused_weights();
+  }
   if (!on_started_ || !std::ranges::all_of(slots_, &Slot::has_been_up)) return;
   router_.set_starting(false);
   std::exchange(on_started_, nullptr)();
@@ -84,6 +94,10 @@ void Supervisor::on_up(Slot& slot, const std::string& identity) {
       "The checkpoint has changed: {} has loaded other weights or settings than the first instance. It "
       "stands by, and serves only while no instance of the earlier model is up. Restart `estafet up` to change models",
       slot.plan.name);
+}
+
+void Supervisor::drop_unused_weights() {
+  if (weights_) loop_.run_in_background([weights = weights_] { weights->drop_unused(); }, [] {});
 }
 
 // An instance that is loading is silent too, for as long as that takes.
@@ -116,6 +130,8 @@ void Supervisor::restart_later(Slot& slot, const std::string& reason) {
   slot.back_off = std::clamp(slot.back_off * 2, kFirstBackOff, kLongestBackOff);
   log_warning("{} {}; restarting it in {} s", slot.plan.name, reason, to_seconds(slot.back_off));
   slot.restart.start(slot.back_off, [this, &slot] {
+    // A load that failed may have filled the memory.
+    if (!slot.process_is_up) drop_unused_weights();
     try {
       if (restarts_) launch(slot);
     } catch (const Error& error) {

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <list>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "base/child_process.h"
+#include "base/shared_store.h"
 #include "cli/commands/up_plan.h"
 #include "http/event_loop.h"
 #include "router/router.h"
@@ -17,9 +19,9 @@ namespace estafet {
 class Supervisor {
  public:
   // Starts them all. `on_started` is called once every one has been healthy. If one ends before it ever was, the loop's
-  // run() throws.
+  // run() throws. They share their weights in `weights`, unless it is null.
   Supervisor(http::EventLoop& loop, router::Router& router, const std::vector<PlannedInstance>& plans,
-             http::Task on_started);
+             std::shared_ptr<SharedStore> weights, http::Task on_started);
   // Asks the instances to stop, and kills those that take too long.
   ~Supervisor();
 
@@ -44,11 +46,14 @@ class Supervisor {
   int unused_port() const;
   void await_start();
   void on_up(Slot& slot, const std::string& identity);
+  void drop_unused_weights();
   void replace(const http::Url& silent);
   void reap();
   void restart_later(Slot& slot, const std::string& reason);
 
+  http::EventLoop& loop_;
   router::Router& router_;
+  std::shared_ptr<SharedStore> weights_;
   std::list<Slot> slots_;
   http::Task on_started_;  // null once it has been called
   std::optional<std::string> first_identity_;

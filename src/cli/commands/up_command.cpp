@@ -10,6 +10,7 @@
 #include "cli/front/router_service.h"
 #include "cli/settings/device_settings.h"
 #include "cli/stack/model_loading.h"
+#include "cli/stack/weight_sharing.h"
 #include "cuda/cuda_backend.h"
 
 namespace estafet {
@@ -28,9 +29,11 @@ int run_up(std::span<const std::string> args) {
   options.one_model = options.instances_return = true;
   RouterService service(loop, *flags, options, instance_key(*flags));
   resolve_model_flags(*flags);
-  Machine machine{.cpus = processors_by_core(), .threads = default_thread_count()};
+  Machine machine{
+      .cpus = processors_by_core(), .threads = default_thread_count(), .numa_nodes = numa_nodes_of_processors()};
   if (uses_gpu(*flags)) machine.gpus = name_gpus(environment_text(kVisibleGpusVariable), cuda_device_count());
-  Supervisor supervisor(loop, service.router(), plan_instances(*flags, machine), [&] { service.announce(); });
+  Supervisor supervisor(loop, service.router(), plan_instances(*flags, machine), make_weight_store(),
+                        [&] { service.announce(); });
   service.run([&] { supervisor.stop_restarting(); });
   return EXIT_SUCCESS;
 }

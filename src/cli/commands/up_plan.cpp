@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <set>
 
 #include "base/error.h"
 #include "base/hash.h"
@@ -17,12 +18,13 @@
 #include "cli/settings/event_config.h"
 #include "cli/settings/serve_flags.h"
 #include "cli/settings/serve_settings.h"
+#include "cli/stack/weight_sharing.h"
 
 namespace estafet {
 namespace {
 
 constexpr const char* kSideChannelPortVariable = "VLLM_NIXL_SIDE_CHANNEL_PORT";
-// Each instance holds its own weights, so together they get more than one server would.
+// Each instance has a cache of its own, so together they get more than one server would.
 constexpr double kDefaultShareOfAll = 0.8;
 
 // Where the part `index` of `total` things begins. Earlier parts get what does not divide.
@@ -73,6 +75,23 @@ void divide_machine(const Machine& machine, std::vector<Flags>& serves, std::vec
       divide_cores(machine, next_on_cpu++, on_cpus, topology.ranks(), serve, command);
       divide_memory(settings.cache, on_cpus, serve);
     }
+  }
+}
+
+// Instances on the same NUMA nodes use one copy of the weights, and each counts an equal part of it.
+void divide_weights(const Machine& machine, const std::vector<Flags>& serves, std::vector<PlannedInstance>& instances) {
+  std::map<std::set<int>, std::vector<ChildOptions*>> by_nodes;
+  for (int index = 0; index < count_of(serves); ++index) {
+    if (uses_gpu(serves[index])) continue;
+    ChildOptions& command = instances[index].command;
+    std::set<int> nodes;
+    for (const int cpu : command.cpus) {
+      if (machine.numa_nodes.contains(cpu)) nodes.insert(machine.numa_nodes.at(cpu));
+    }
+    by_nodes[nodes].push_back(&command);
+  }
+  for (const auto& [nodes, sharers] : by_nodes) {
+    for (ChildOptions* command : sharers) command->environment[kWeightSharersVariable] = std::to_string(sharers.size());
   }
 }
 
@@ -197,6 +216,7 @@ std::vector<PlannedInstance> plan_instances(const Flags& flags, const Machine& m
     set_transfer_config(instance, serve);
   }
   divide_machine(machine, serves, instances);
+  divide_weights(machine, serves, instances);
   for (int index = 0; index < count; ++index) {
     ChildOptions& command = instances[index].command;
     command.args = serves[index].to_arguments(serve_flags());

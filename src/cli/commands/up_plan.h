@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,7 @@ struct Machine {
   // What one instance would use of them by default.
   int threads = 1;
   std::vector<std::string> gpus;  // see name_gpus()
+  std::map<int, int> numa_nodes;  // of each CPU
 };
 
 // Those of `router` and of `serve`, with --prefill and --decode as counts.

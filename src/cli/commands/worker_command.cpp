@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <algorithm>
 #include <chrono>
 #include <cstdlib>
@@ -11,6 +13,7 @@
 #include "cli/stack/local_ranks.h"
 #include "cli/stack/model_loading.h"
 #include "cli/stack/weight_placement.h"
+#include "cli/stack/weight_sharing.h"
 #include "cluster/worker.h"
 #include "net/ucx_transport.h"
 
@@ -33,8 +36,8 @@ FlagTable worker_flags() {
 CpuOptions backend_of_rank(CpuOptions options, Range local_ranks, int rank) {
   const Place place{rank - local_ranks.begin, local_ranks.size()};
   if (options.threads == 0) options.threads = std::max(default_thread_count() / place.count, 1);
-  const int nodes = numa_node_count();
-  if (nodes > 1 && place.count % nodes == 0) options.numa_node = place.index * nodes / place.count;
+  const int nodes = nodes_divided_by(place.count);
+  if (nodes > 1) options.numa_node = place.index * nodes / place.count;
   return options;
 }
 
@@ -57,7 +60,8 @@ CpuOptions backend_of_rank(CpuOptions options, Range local_ranks, int rank) {
                   .weight_bytes = backend_bytes(*backend, files.summary.cost, settings) + drafting.bytes,
                   // The ranks on a GPU share its memory, as if it were a host.
                   .host = settings.parallel.local_ranks.begin + (settings.gpu ? settings.gpu->device : 0),
-                  .available_bytes = available_bytes});
+                  .available_bytes = available_bytes,
+                  .borrowed_bytes = settle_shared_weights(settings)});
   } catch (const std::exception& error) {
     worker.leave(error.what());
   }
@@ -78,6 +82,7 @@ int run_worker(std::span<const std::string> args) {
     fail(ErrorKind::kInvalid,
          "a worker is not started by hand: run `estafet serve`, with --headless on a further host");
   }
+  inherit_weight_store(getppid(), settings);
   settings.backend = backend_of_rank(settings.backend, parallel.local_ranks, rank);
   const bool has_own_cores = settings.backend.threads * parallel.local_ranks.size() <= default_thread_count();
   if (settings.gpu) settings.gpu->device = (rank - parallel.local_ranks.begin) % std::max(cuda_device_count(), 1);

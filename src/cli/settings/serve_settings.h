@@ -30,6 +30,7 @@ struct ServeSettings {
   std::optional<TierConfig> tiers;
   std::optional<messaging::PublisherOptions> events;
   ApiOptions api;
+  int weight_sharers = 1;            // the instances that divide the cost of shared weights
   std::vector<std::string> notices;  // of settings that have no effect, or not the usual one
 };
 

@@ -5,8 +5,8 @@
 #include "backend/cpu/cpu_backend.h"
 #include "base/error.h"
 #include "base/log.h"
-#include "base/system_memory.h"
 #include "cli/settings/device_settings.h"
+#include "cli/stack/weight_sharing.h"
 
 namespace estafet {
 
@@ -35,6 +35,11 @@ int ranks_sharing_memory(const ServeSettings& settings) {
   return ceil_div(settings.parallel.local_ranks.size(), settings.gpu ? std::max(cuda_device_count(), 1) : 1);
 }
 
+int nodes_divided_by(int ranks) {
+  const int nodes = std::max(numa_node_count(), 1);
+  return ranks % nodes == 0 ? nodes : 1;
+}
+
 bool moves_kv_directly(const ServeSettings& settings) {
   return settings.gpu && settings.gpu->direct_kv && !settings.cache.staging;
 }
@@ -49,7 +54,7 @@ std::unique_ptr<Backend> make_backend(const ServeSettings& settings) {
 }
 
 int64_t device_memory_bytes(const ServeSettings& settings) {
-  if (!settings.gpu) return available_memory_bytes();
+  if (!settings.gpu) return host_memory_for_weights(settings);
   const GpuFacts gpu = describe_gpu(settings.gpu->device);
   const CacheSettings& cache = settings.cache;
   const double wanted = cache.share * static_cast<double>(gpu.total_bytes);
@@ -68,7 +73,8 @@ int64_t device_memory_bytes(const ServeSettings& settings) {
 // Without this check the kernel would end a CPU's process during the load, with no message.
 void check_weights_fit(int64_t parameters, const CpuOptions& stored, const ServeSettings& settings,
                        std::optional<double> known_bytes) {
-  const int64_t available = settings.gpu ? describe_gpu(settings.gpu->device).free_bytes : available_memory_bytes();
+  const int64_t available =
+      settings.gpu ? describe_gpu(settings.gpu->device).free_bytes : host_memory_for_weights(settings);
   const double parameter_bytes = known_bytes.value_or(bytes_per_weight(stored, /*sensitive=*/false));
   if (static_cast<double>(parameters) * parameter_bytes > static_cast<double>(available)) {
     fail(ErrorKind::kTooLarge,

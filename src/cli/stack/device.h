@@ -21,6 +21,9 @@ void check_devices(const Flags& flags, const ServeSettings& settings);
 // The most of this host's ranks that keep their weights in one memory. They take its GPUs in turn.
 int ranks_sharing_memory(const ServeSettings& settings);
 
+// The NUMA nodes that so many ranks of this host divide: all where that goes evenly, and else 1.
+int nodes_divided_by(int ranks);
+
 // Whether KV should go from GPU to GPU where it can.
 bool moves_kv_directly(const ServeSettings& settings);
 

@@ -11,6 +11,7 @@
 #include "cli/stack/drafter_loading.h"
 #include "cli/stack/model_loading.h"
 #include "cli/stack/weight_placement.h"
+#include "cli/stack/weight_sharing.h"
 
 namespace estafet {
 namespace {
@@ -25,13 +26,14 @@ std::string describe_drafting(const std::optional<SpeculativeConfig>& config) {
 
 int run_headless(const Flags& flags, ServeSettings settings) {
   check_devices(flags, settings);
+  open_weight_store(settings);
   Flags without_text = flags;
   without_text.set("skip-tokenizer-init", "true");
   const ModelFiles files = find_model_files(without_text);
   check_draft_model(without_text, settings, files, {});
   fit_ranks_to_model(flags, files, settings);
   const ParallelSettings& parallel = settings.parallel;
-  const std::unique_ptr<LocalWorkers> workers = start_local_workers(flags, files, parallel, parallel.head);
+  const std::unique_ptr<LocalWorkers> workers = start_local_workers(flags, files, settings, parallel.head);
 
   sigset_t awaited;
   sigemptyset(&awaited);
@@ -82,8 +84,9 @@ void fit_ranks_to_model(const Flags& flags, const ModelFiles& files, ServeSettin
   check_model_fits(flags, files, settings, choose_expert_placement(flags, files, settings));
 }
 
-std::unique_ptr<LocalWorkers> start_local_workers(Flags flags, const ModelFiles& files,
-                                                  const ParallelSettings& parallel, const Endpoint& head) {
+std::unique_ptr<LocalWorkers> start_local_workers(Flags flags, const ModelFiles& files, const ServeSettings& settings,
+                                                  const Endpoint& head) {
+  const ParallelSettings& parallel = settings.parallel;
   if (!parallel.local_ranks.empty()) {
     fetch_weights(flags);
     pin_draft_model(flags);
@@ -93,12 +96,15 @@ std::unique_ptr<LocalWorkers> start_local_workers(Flags flags, const ModelFiles&
   flags.set("enable-expert-parallel", parallel.topology.spreads_experts ? "true" : "false");
   // The transfer config comes from the head, and may hold a secret.
   for (const char* spent : {"revision", "download-dir", "kv-transfer-config", "chat-template"}) flags.erase(spent);
-  std::vector<std::string> arguments = flags.to_arguments(serve_flags());
-  arguments.insert(arguments.begin(), {"worker", "--head-host", head.host, "--head-port", std::to_string(head.port)});
+  ChildOptions command{.args = flags.to_arguments(serve_flags())};
+  command.args.insert(command.args.begin(),
+                      {"worker", "--head-host", head.host, "--head-port", std::to_string(head.port)});
+  command.environment[kSecretVariable] = parallel.secret;
+  command.environment[kWeightSharersVariable] = std::to_string(settings.weight_sharers);
+  pass_weight_store(settings.backend.shared_weights.get(), command);
   log_info("Starting {} of the {} ranks here, for the head at {}", parallel.local_ranks.size(),
            parallel.topology.ranks(), head.to_string());
-  return std::make_unique<LocalWorkers>(parallel.local_ranks, arguments,
-                                        std::map<std::string, std::string>{{kSecretVariable, parallel.secret}});
+  return std::make_unique<LocalWorkers>(parallel.local_ranks, command);
 }
 
 }  // namespace estafet

@@ -21,7 +21,7 @@ control::Terms group_terms(const Flags& flags, const ServeSettings& settings);
 void fit_ranks_to_model(const Flags& flags, const ModelFiles& files, ServeSettings& settings);
 
 // After fit_ranks_to_model(). Fetches the weights, and starts this host's ranks.
-std::unique_ptr<LocalWorkers> start_local_workers(Flags flags, const ModelFiles& files,
-                                                  const ParallelSettings& parallel, const Endpoint& head);
+std::unique_ptr<LocalWorkers> start_local_workers(Flags flags, const ModelFiles& files, const ServeSettings& settings,
+                                                  const Endpoint& head);
 
 }  // namespace estafet

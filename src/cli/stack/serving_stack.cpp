@@ -16,6 +16,7 @@
 #include "cli/stack/model_loading.h"
 #include "cli/stack/sharded_stack.h"
 #include "cli/stack/weight_placement.h"
+#include "cli/stack/weight_sharing.h"
 #include "engine/local_engine.h"
 #include "net/route.h"
 #include "net/ucx_transport.h"
@@ -43,7 +44,8 @@ void load_here(const Flags& flags, const ModelFiles& files, ServeSettings& setti
   LoadedModel loaded = load_chosen_weights(flags, settings, files, *stack.backend);
   stack.model = std::move(loaded.model);
   stack.drafting = load_drafter(flags, settings, *stack.model);
-  memory.weight_bytes = backend_bytes(*stack.backend, files.summary.cost, settings) + stack.drafting.bytes;
+  memory.weight_bytes = backend_bytes(*stack.backend, files.summary.cost, settings) + stack.drafting.bytes -
+                        settle_shared_weights(settings);
   memory.parts = stack.model->cache_parts();
   log_info("Kernels: {}, {}, threads: {}, weights: {}", stack.backend->arithmetic(),
            describe_precision(settings.backend), settings.backend.threads,
@@ -85,6 +87,7 @@ ServingStack start_serving_stack(const Flags& flags, ServeSettings settings, htt
   choose_overlap(flags, settings);
   const bool has_workers = settings.parallel.has_workers();
   check_devices(flags, settings);
+  open_weight_store(settings);
   if (!has_workers) {
     if (settings.backend.threads == 0) settings.backend.threads = default_thread_count();
     stack.backend = make_backend(settings);

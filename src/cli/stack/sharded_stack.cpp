@@ -34,7 +34,7 @@ std::vector<MemoryFacts> memory_of_hosts(const std::vector<Member>& members, int
     std::map<size_t, double> copies_by_pool;
     for (const control::Loaded* rank : ranks) {
       host.available_bytes = std::max(host.available_bytes, rank->available_bytes);
-      host.weight_bytes += rank->weight_bytes;
+      host.weight_bytes += rank->weight_bytes - rank->borrowed_bytes;
       for (size_t index = 0; const PoolLayout& pool : make_layout(rank->shares, {.block_size = block_size}).pools) {
         double& copies = copies_by_pool[index++];
         copies += static_cast<double>(pool.own_page_bytes) / static_cast<double>(pool.page_bytes);
@@ -88,7 +88,7 @@ LoadedRanks load_ranks(const Flags& flags, const ModelFiles& files, ServeSetting
                          .terms = group_terms(flags, settings),
                          .patience = parallel.patience,
                          .secret = parallel.secret});
-  LoadedRanks ranks{start_local_workers(flags, files, parallel, rendezvous.endpoint())};
+  LoadedRanks ranks{start_local_workers(flags, files, settings, rendezvous.endpoint())};
   const Time start = Clock::now();
   ranks.members = rendezvous.gather([&] {
     if (const auto ended = ranks.workers->find_ended()) {

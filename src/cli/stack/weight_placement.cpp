@@ -7,10 +7,10 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "base/system_memory.h"
 #include "base/types.h"
 #include "checkpoint/gguf/file.h"
 #include "checkpoint/gguf/tensor_types.h"
+#include "cli/stack/weight_sharing.h"
 
 namespace estafet {
 namespace {
@@ -21,11 +21,27 @@ struct HeldWeights {
   double of_one_mixture = 0;  // its routed experts
 };
 
-HeldWeights held_by(int ranks, const ModelCost& cost, const Topology& topology) {
-  const double share = static_cast<double>(ranks) / topology.ranks_per_replica();
-  const double experts = static_cast<double>(cost.expert_parameters) / topology.replicas_in_step();
-  return {share * (static_cast<double>(cost.parameters - cost.expert_parameters) + experts),
-          share * experts / std::max(cost.mixtures, 1)};
+// Only `distinct` of the ranks take memory for what the replicas have alike.
+HeldWeights held_by(int ranks, int distinct, const ModelCost& cost, const Topology& topology) {
+  const auto share_of = [&](int64_t parameters, int holders) {
+    return static_cast<double>(parameters) * holders / topology.ranks_per_replica();
+  };
+  const double experts =
+      share_of(cost.expert_parameters, topology.spreads_experts ? ranks : distinct) / topology.replicas_in_step();
+  return {share_of(cost.parameters - cost.expert_parameters, distinct) + experts, experts / std::max(cost.mixtures, 1)};
+}
+
+HeldWeights held_on_host(const ModelCost& cost, const ServeSettings& settings) {
+  const Topology& topology = settings.parallel.topology;
+  const int ranks = settings.parallel.local_ranks.size();
+  const int copies = settings.backend.shared_weights ? nodes_divided_by(ranks) : ranks;
+  return held_by(ranks, std::min(ranks, copies * topology.ranks_per_replica()), cost, topology);
+}
+
+HeldWeights held_on_device(const ModelCost& cost, const ServeSettings& settings) {
+  if (!settings.gpu) return held_on_host(cost, settings);
+  const int ranks = ranks_sharing_memory(settings);
+  return held_by(ranks, ranks, cost, settings.parallel.topology);
 }
 
 // A GGUF file mixes its types, and names each one. On a GPU a code has 4, 6 or 8 bits.
@@ -76,7 +92,7 @@ ExpertPlacement choose_expert_placement(const Flags& flags, const ModelFiles& fi
   const ModelCost& cost = files.summary.cost;
   if (!settings.gpu || cost.mixtures == 0) return {};
   const double weight_bytes = stored_bytes_per_weight(flags, files, settings);
-  const HeldWeights held = held_by(ranks_sharing_memory(settings), cost, settings.parallel.topology);
+  const HeldWeights held = held_on_device(cost, settings);
   const double bytes = flags.given("cpu-offload-gb") ? flags.number("cpu-offload-gb") * 0x1p30
                                                      : excess_bytes(held.all * weight_bytes, settings);
   const double mixtures = std::ceil(bytes / (held.of_one_mixture * weight_bytes));
@@ -86,22 +102,21 @@ ExpertPlacement choose_expert_placement(const Flags& flags, const ModelFiles& fi
 void check_model_fits(const Flags& flags, const ModelFiles& files, const ServeSettings& settings,
                       ExpertPlacement placement) {
   const ModelCost& cost = files.summary.cost;
-  const Topology& topology = settings.parallel.topology;
   const bool asked = flags.given("cpu-offload-gb");
   if (settings.gpu && asked && flags.number("cpu-offload-gb") > 0 && cost.mixtures == 0) {
     log_warning("--cpu-offload-gb has no effect: only experts can stay on the CPU, and this model has none");
   }
   const double weight_bytes = stored_bytes_per_weight(flags, files, settings);
-  const HeldWeights held = held_by(ranks_sharing_memory(settings), cost, topology);
+  const HeldWeights held = held_on_device(cost, settings);
   check_weights_fit(std::llround(held.all - placement.on_host * held.of_one_mixture),
                     with_stored_quantization(settings.backend, flags, files), settings, weight_bytes);
   if (placement.on_host == 0) return;
-  const int64_t host_bytes = std::llround(
-      placement.on_host * held_by(settings.parallel.local_ranks.size(), cost, topology).of_one_mixture * weight_bytes);
+  const int64_t host_bytes =
+      std::llround(placement.on_host * held_on_host(cost, settings).of_one_mixture * weight_bytes);
   const std::string plan = fmt::format("{}, the experts of {} of the {} mixtures ({}) stay on the CPU",
                                        asked ? "With --cpu-offload-gb" : "Since the model does not fit in the GPU",
                                        placement.on_host, placement.mixtures, format_bytes(host_bytes));
-  if (const int64_t available = available_memory_bytes(); host_bytes > available) {
+  if (const int64_t available = host_memory_for_weights(settings); host_bytes > available) {
     fail(ErrorKind::kTooLarge, "{}, and only {} of its memory is available", plan, format_bytes(available));
   }
   if (asked) {

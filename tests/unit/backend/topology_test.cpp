@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include <map>
 #include <numeric>
 #include <vector>
 
@@ -32,6 +33,12 @@ TEST(Topology, CountsOnlyNodesWithProcessorsOfTheirOwn) {
   EXPECT_EQ(cpu::Topology(kTwoSockets, first_processors(8)).nodes(), 2);
   EXPECT_EQ(cpu::Topology(kTwoSockets, std::vector{2, 7}).nodes(), 1);
   EXPECT_EQ(cpu::Topology("pack:2 [numa] [numa] pu:2", first_processors(4)).nodes(), 2);
+}
+
+TEST(Topology, NumbersNodesAlikeUnderAnyMask) {
+  using Nodes = std::map<int, int>;
+  EXPECT_EQ(cpu::Topology(kTwoSockets, std::vector{1, 6}).nodes_of_processors(), (Nodes{{1, 0}, {6, 1}}));
+  EXPECT_EQ(cpu::Topology(kTwoSockets, std::vector{2, 7}).nodes_of_processors(), (Nodes{{2, 1}, {7, 1}}));
 }
 
 TEST(Topology, KeepsOneNode) {

@@ -29,6 +29,20 @@ TEST(UpPlan, GivesEachInstanceItsOwnCoresAndShareOfMemory) {
   EXPECT_THAT(plans[3].command.args, testing::IsSupersetOf({"--threads=1", "--gpu-memory-utilization=0.2"}));
 }
 
+TEST(UpPlan, InstancesOnTheSameNodesDivideTheCostOfTheWeights) {
+  const Machine machine{.cpus = {0, 1, 2, 3}, .threads = 4, .numa_nodes = {{0, 0}, {1, 0}, {2, 1}, {3, 1}}};
+  const auto sharers = [&](const char* decodes) {
+    std::string counts;
+    for (const PlannedInstance& plan : plan_for({"m", decodes}, machine)) {
+      counts += plan.command.environment.at("ESTAFET_WEIGHT_SHARERS");
+    }
+    return counts;
+  };
+  EXPECT_EQ(sharers("--decode=1"), "11");
+  EXPECT_EQ(sharers("--decode=2"), "122");
+  EXPECT_EQ(sharers("--decode=4"), "55555");
+}
+
 TEST(UpPlan, PinsNothingWhenTheCoresDoNotGoRound) {
   const Machine machine{.cpus = {0, 1}, .threads = 2};
   for (const PlannedInstance& plan : plan_for({"m", "--prefill=2"}, machine)) {

@@ -4,6 +4,8 @@
 #include <cstring>
 #include <limits>
 #include <span>
+#include <string>
+#include <utility>
 
 #include "backend/cpu/linear/quantized_weights.h"
 #include "base/error.h"
@@ -159,6 +161,10 @@ void PackedMatrix::copy_row(int output, float* destination) const {
   }
 }
 
+WeightLoader::WeightLoader(Machine& machine, std::shared_ptr<SharedStore> store) : machine_(machine) {
+  if (store) shared_.emplace(machine, std::move(store));
+}
+
 std::unique_ptr<PackedLinear> WeightLoader::load_linear(const LinearSource& source) {
   ESTAFET_CHECK(!source.weights.empty());
   ESTAFET_CHECK(source.biases.empty() || source.biases.size() == source.weights.size());
@@ -198,20 +204,49 @@ PackedMatrix WeightLoader::load_matrix(const LinearSource& source, Quantization 
   PackedMatrix matrix{.dtype = machine_.dtype};
   set_shape(source, matrix);
   matrix.biases = read_biases(source, matrix);
-  if (rounding != Quantization::kNone) {
-    matrix.format = format_of(rounding);
-    pack_rounded(source.weights, matrix);
-  } else if (source.weights.front().quantized) {
-    pack_compact(source.weights, matrix);
-  } else {
-    pack_plain(source.weights, matrix);
+  choose_format(source.weights, rounding, matrix);
+  const auto bytes = round_up<int64_t>(matrix.pairs() * matrix.pair_bytes(), kLineBytes);
+  allocated_bytes_ += bytes;
+  if (shared_) {
+    // Beside the sources and the machine, this must name all that the packed bytes depend on.
+    const std::string layout = fmt::format("{} {} {}", name_of(matrix.dtype), name_of(rounding), matrix.gated);
+    matrix.panels = shared_->obtain(
+        source.weights, matrix.compact.has_value(), layout, bytes,
+        [&](std::span<const TensorSource> sources, std::byte* panels) { pack(sources, matrix, panels); });
+  }
+  if (!matrix.panels) {
+    matrix.panels = allocate(bytes);
+    pack(source.weights, matrix, matrix.panels.get());
   }
   return matrix;
 }
 
-void WeightLoader::pack_plain(std::span<const TensorSource> sources, PackedMatrix& matrix) {
-  if (all_bfloat16(sources)) matrix.dtype = DType::kBFloat16;
-  matrix.panels = allocate(matrix.pairs() * matrix.pair_bytes());
+void WeightLoader::choose_format(std::span<const TensorSource> sources, Quantization rounding,
+                                 PackedMatrix& matrix) const {
+  if (rounding != Quantization::kNone) {
+    matrix.format = format_of(rounding);
+  } else if (const std::optional<QuantizedSource>& codes = sources.front().quantized) {
+    ESTAFET_CHECK(matrix.inputs % kRunTerms == 0 && matrix.inputs % codes->group_size == 0);
+    ESTAFET_CHECK(!codes->order || count_of(*codes->order) == matrix.inputs);
+    matrix.format = matrix.compact.emplace(compact_format_of(*codes, machine_.dtype != DType::kFloat32)).groups;
+    matrix.order = codes->order;
+  } else if (all_bfloat16(sources)) {
+    matrix.dtype = DType::kBFloat16;
+  }
+}
+
+void WeightLoader::pack(std::span<const TensorSource> sources, PackedMatrix matrix, std::byte* panels) {
+  matrix.panels = {panels, [](std::byte* /*borrowed*/) {}};
+  if (matrix.compact) {
+    pack_compact(sources, matrix);
+  } else if (matrix.format) {
+    pack_rounded(sources, matrix);
+  } else {
+    pack_plain(sources, matrix);
+  }
+}
+
+void WeightLoader::pack_plain(std::span<const TensorSource> sources, const PackedMatrix& matrix) {
   std::vector<PanelPacker> packers(machine_.pool.size(), PanelPacker(matrix, matrix.dtype, machine_.kernels()));
   const int64_t lines = matrix.pair_bytes() / 2 / kLineBytes;
   machine_.pool.run(2 * matrix.pairs(), [&](int panel, int thread) {
@@ -222,8 +257,7 @@ void WeightLoader::pack_plain(std::span<const TensorSource> sources, PackedMatri
   });
 }
 
-void WeightLoader::pack_rounded(std::span<const TensorSource> sources, PackedMatrix& matrix) {
-  matrix.panels = allocate(matrix.pairs() * matrix.pair_bytes());
+void WeightLoader::pack_rounded(std::span<const TensorSource> sources, const PackedMatrix& matrix) {
   const DType dtype = all_bfloat16(sources) ? DType::kBFloat16 : DType::kFloat32;
   std::vector<PanelPacker> packers(machine_.pool.size(), PanelPacker(matrix, dtype, machine_.kernels()));
   machine_.pool.run(2 * matrix.pairs(), [&](int panel, int thread) {
@@ -236,14 +270,8 @@ void WeightLoader::pack_rounded(std::span<const TensorSource> sources, PackedMat
   });
 }
 
-void WeightLoader::pack_compact(std::span<const TensorSource> sources, PackedMatrix& matrix) {
-  const QuantizedSource& first = *sources.front().quantized;
-  ESTAFET_CHECK(matrix.inputs % kRunTerms == 0 && matrix.inputs % first.group_size == 0);
-  ESTAFET_CHECK(!first.order || count_of(*first.order) == matrix.inputs);
-  const CompactFormat& format = matrix.compact.emplace(compact_format_of(first, machine_.dtype != DType::kFloat32));
-  matrix.format = format.groups;
-  matrix.order = first.order;
-  matrix.panels = allocate(round_up<int64_t>(matrix.pairs() * matrix.pair_bytes(), kLineBytes));
+void WeightLoader::pack_compact(std::span<const TensorSource> sources, const PackedMatrix& matrix) {
+  const CompactFormat& format = *matrix.compact;
   std::vector<QuantizedBuffer> buffers(machine_.pool.size());
   machine_.pool.run(2 * matrix.pairs(), [&](int panel, int thread) {
     for_each_piece(sources, matrix.gated, panel, [&](const TensorSource& source, int64_t row, int count, int column) {
@@ -275,7 +303,6 @@ std::shared_ptr<std::byte> WeightLoader::allocate(size_t bytes) {
   }
   std::byte* memory = chunk_->data() + chunk_used_;
   chunk_used_ += bytes;
-  allocated_bytes_ += static_cast<int64_t>(bytes);
   return {chunk_, memory};
 }
 

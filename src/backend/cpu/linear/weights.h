@@ -7,6 +7,7 @@
 
 #include "backend/backend.h"
 #include "backend/cpu/host_values.h"
+#include "backend/cpu/linear/shared_panels.h"
 #include "backend/cpu/machine/machine.h"
 
 namespace estafet::cpu {
@@ -52,7 +53,8 @@ struct PackedLinear final : Linear {
 
 class WeightLoader {
  public:
-  explicit WeightLoader(Machine& machine) : machine_(machine) {}
+  // Without a store, the matrices are this process's own.
+  explicit WeightLoader(Machine& machine, std::shared_ptr<SharedStore> store = nullptr);
 
   std::unique_ptr<PackedLinear> load_linear(const LinearSource& source);
   std::unique_ptr<NormWeights> load_norm(const TensorSource& weight, const NormForm& form) const;
@@ -61,14 +63,17 @@ class WeightLoader {
 
  private:
   PackedMatrix load_matrix(const LinearSource& source, Quantization rounding);
-  void pack_plain(std::span<const TensorSource> sources, PackedMatrix& matrix);
-  void pack_rounded(std::span<const TensorSource> sources, PackedMatrix& matrix);
-  void pack_compact(std::span<const TensorSource> sources, PackedMatrix& matrix);
+  void choose_format(std::span<const TensorSource> sources, Quantization rounding, PackedMatrix& matrix) const;
+  void pack(std::span<const TensorSource> sources, PackedMatrix matrix, std::byte* panels);
+  void pack_plain(std::span<const TensorSource> sources, const PackedMatrix& matrix);
+  void pack_rounded(std::span<const TensorSource> sources, const PackedMatrix& matrix);
+  void pack_compact(std::span<const TensorSource> sources, const PackedMatrix& matrix);
   std::shared_ptr<std::byte> allocate(size_t bytes);
   std::vector<float> read_vector(const TensorSource& source) const;
   std::vector<float> read_biases(const LinearSource& source, const PackedMatrix& matrix) const;
 
   Machine& machine_;
+  std::optional<SharedPanels> shared_;
   // Matrices share mappings, so that small ones get huge pages too.
   std::shared_ptr<MappedMemory> chunk_;
   size_t chunk_used_ = 0;

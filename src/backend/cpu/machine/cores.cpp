@@ -67,3 +67,5 @@ std::vector<int> estafet::processors_by_core() {
 }
 
 int estafet::numa_node_count() { return cpu::Topology().nodes(); }
+
+std::map<int, int> estafet::numa_nodes_of_processors() { return cpu::Topology().nodes_of_processors(); }

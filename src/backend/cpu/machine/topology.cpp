@@ -73,6 +73,16 @@ std::vector<std::vector<int>> Topology::cores() const {
 
 int Topology::nodes() const { return count_of(nodes_of(tree_.get())); }
 
+std::map<int, int> Topology::nodes_of_processors() const {
+  std::map<int, int> nodes;
+  for (const hwloc_obj* node : nodes_of(tree_.get())) {
+    for (int processor = -1; (processor = hwloc_bitmap_next(node->cpuset, processor)) >= 0;) {
+      nodes.try_emplace(processor, static_cast<int>(node->os_index));
+    }
+  }
+  return nodes;
+}
+
 int64_t Topology::second_level_bytes() const {
   const hwloc_obj* cache = hwloc_get_obj_by_type(tree_.get(), HWLOC_OBJ_L2CACHE, 0);
   if (cache == nullptr || cache->attr->cache.size == 0) return kCommonSecondLevelBytes;

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <span>
 #include <vector>
@@ -21,6 +22,8 @@ class Topology {
   // The processors of each physical core. Cores that share a node or a cache are neighbours.
   std::vector<std::vector<int>> cores() const;
   int nodes() const;
+  // Both by the system's numbers, which do not depend on the mask.
+  std::map<int, int> nodes_of_processors() const;
   // Of one core, or a common size if the system does not say.
   int64_t second_level_bytes() const;
 

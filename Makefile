@@ -93,7 +93,7 @@ bench: build ## Measure the standard workloads against this machine's ceilings
 	build/bin/estafet bench workloads bench/shapes/qwen3-0.6b --load-format dummy --skip-tokenizer-init $(ARGS)
 
 bench-eagle3: $(REAL_PACKAGES)
-bench-%: build-all $(TEST_PACKAGES) ## Run bench/%.py: split, router, parallel, tiers, speculation, eagle3, structured or soak
+bench-%: build-all $(TEST_PACKAGES) ## Run bench/%.py: split, router, parallel, memory, tiers, speculation, eagle3, structured or soak
 	PYTHONPATH=tests:tools $(PYTHON) -u bench/$*.py $(ARGS)
 
 example-wide: build $(TEST_PACKAGES) ## Run 32 ranks on four simulated hosts; needs root
@@ -121,7 +121,7 @@ clean: ## Remove what was built, and keep the environments
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z].*:.*## / { printf "%-22s%s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
-include deploy/package.mk tests/fuzz/fuzz.mk
+include deploy/package.mk tests/arm/arm.mk tests/fuzz/fuzz.mk
 
 # Ninja goes by times, and a package's files keep their old ones, so a new toolchain needs a new build.
 $(BUILD_ENV):

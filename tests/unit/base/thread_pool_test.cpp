@@ -17,7 +17,7 @@ namespace estafet {
 namespace {
 
 TEST(ThreadPool, RunsEveryIndexOnceAndOneTaskAtATimeOnEachThread) {
-  for (const int threads : {1, 2, 5}) {
+  for (const int threads : {1, 2, 5, 20}) {
     ThreadPool pool(threads);
     std::vector<std::atomic<bool>> busy(threads);
     for (int round = 0; round < 500; ++round) {
@@ -30,6 +30,31 @@ TEST(ThreadPool, RunsEveryIndexOnceAndOneTaskAtATimeOnEachThread) {
       ASSERT_EQ(std::ranges::count(visits, 1), round % 67);
     }
   }
+}
+
+// Shares of more tasks than they have pieces, and workers that fall asleep between the loops.
+TEST(ThreadPool, RunsLongAndShortLoopsInTurn) {
+  for (const int threads : {3, 64}) {
+    ThreadPool pool(threads);
+    for (const int count : {40'000, 2, 1'537, 63, 65, 33'000, 9}) {
+      std::vector<int> visits(count);
+      pool.run(count, [&](int index, int /*thread*/) { ++visits[index]; });
+      ASSERT_EQ(std::ranges::count(visits, 1), count);
+      std::this_thread::sleep_for(std::chrono::milliseconds(3));
+    }
+  }
+}
+
+TEST(ThreadPool, WakesEverySleeper) {
+  ThreadPool pool(30);
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  std::latch all_threads(30);
+  std::vector<int> tasks(30);
+  pool.run(30, [&](int /*index*/, int thread) {
+    ++tasks[thread];
+    all_threads.arrive_and_wait();
+  });
+  EXPECT_EQ(tasks, std::vector<int>(30, 1));
 }
 
 TEST(ThreadPool, OtherThreadsTakeTheShareOfOneThatIsHeldUp) {

@@ -36,4 +36,11 @@ void Backend::look_up(const Linear& /*table*/, Range /*held*/, Tensor /*ids*/, T
   refuse_operations(*this, "n-gram embeddings");
 }
 
+void Backend::rotate_and_write_cache(const Attention& attention, const Rotation& of_queries, Tensor queries,
+                                     const Rotation& of_keys, Tensor keys, Tensor values) {
+  rotate(of_queries, queries);
+  rotate(of_keys, keys);
+  write_cache(attention, keys, values);
+}
+
 }  // namespace estafet

@@ -137,6 +137,10 @@ class Backend : public StepQueue {
   virtual std::span<const TokenId> step_tokens();
   // With hyper-connections: embed() for the int32 in the one row of `ids`.
   virtual void look_up(const Linear& table, Range held, Tensor ids, Tensor output);
+
+  // rotate() for the queries and the keys, and then write_cache(). A device may override it to do them in one pass.
+  virtual void rotate_and_write_cache(const Attention& attention, const Rotation& of_queries, Tensor queries,
+                                      const Rotation& of_keys, Tensor keys, Tensor values);
 };
 
 }  // namespace estafet

@@ -1,6 +1,7 @@
 #include "backend/cpu/cpu_backend.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <map>
 #include <utility>
@@ -95,6 +96,8 @@ class CpuBackend final : public Backend {
   void plan(const Batch& batch) override {
     step_ = Step(batch, previous_tokens_);
     rotator_.start_step(step_.positions, step_.output_rows);
+    attender_.start_step();
+    linear_order_.start_step();
     if (!context_.allocated_cache) return;
     for (const BatchEntry& entry : batch.entries) context_.cache().check_pages(entry);
   }
@@ -138,8 +141,9 @@ class CpuBackend final : public Backend {
       input = normed;
       norm = nullptr;
     }
-    run_linear(machine_, context_.scratch, static_cast<const PackedLinear&>(weights), norm, input, output,
-               options.accumulate);
+    const auto& packed = static_cast<const PackedLinear&>(weights);
+    run_linear(machine_, context_.scratch, packed, norm, input, output, options.accumulate, /*input_rows=*/nullptr,
+               linear_order_.advance(packed));
   }
 
   void normalize(const Norm& norm, Tensor input, Tensor output, bool accumulate) override {
@@ -166,8 +170,14 @@ class CpuBackend final : public Backend {
     write_cells(machine_, attention, cells_of(attention), step_, keys, values);
   }
 
+  void rotate_and_write_cache(const Attention& attention, const Rotation& of_queries, Tensor queries,
+                              const Rotation& of_keys, Tensor keys, Tensor values) override {
+    const std::array rotations{rotator_.bind(machine_, of_queries, queries), rotator_.bind(machine_, of_keys, keys)};
+    write_cells(machine_, attention, cells_of(attention), step_, keys, values, rotations);
+  }
+
   void attend(const Attention& attention, Rows rows, Tensor queries, Tensor output) override {
-    run_attention(machine_, context_.scratch, attention, cells_of(attention), step_.runs_of(rows), queries, output);
+    attender_.attend(machine_, context_.scratch, attention, cells_of(attention), step_.runs_of(rows), queries, output);
   }
 
   ExpertOps& experts() const override { return *experts_; }
@@ -217,6 +227,8 @@ class CpuBackend final : public Backend {
   Rotator rotator_;
   std::map<int, Scratch> buffers_;
   Scratch normed_input_;
+  Attender attender_;
+  LinearOrder linear_order_;
   std::vector<Sample> samples_;
   std::vector<TokenId> previous_tokens_;  // of the previous step's samples
   std::unique_ptr<ExpertOps> experts_ = make_expert_ops(context_);

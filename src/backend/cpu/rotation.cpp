@@ -48,13 +48,29 @@ void rotate_head(const Kernels& kernels, const Rotation& rotation, const float* 
   }
 }
 
+bool BoundRotation::changes_nothing() const {
+  return rotation.rope == nullptr && rotation.norm == nullptr && rotation.temperature.growth == 0;
+}
+
+void BoundRotation::apply(int row, Range columns) const {
+  const int64_t token = tokens != nullptr ? tokens[row] : row;
+  const float* own_turns = turns + token * 2 * pairs_turned(rotation);
+  float* values = heads.row(row) + columns.begin;
+  for (int column = 0; column < columns.size(); column += rotation.head_size) {
+    rotate_head(kernels, rotation, own_turns, values + column);
+  }
+  if (rotation.temperature.growth == 0) return;
+  const float factor = factor_at(rotation.temperature, positions[token]);
+  kernels.scale(values, columns.size(), factor, nullptr, values, /*accumulate=*/false);
+}
+
 void Rotator::start_step(std::span<const int> positions, std::span<const int> output_rows) {
   positions_ = positions;
   output_rows_ = output_rows;
   for (auto& [rope, turns] : turns_) turns.clear();
 }
 
-void Rotator::rotate(Machine& machine, const Rotation& rotation, Tensor heads) {
+BoundRotation Rotator::bind(Machine& machine, const Rotation& rotation, Tensor heads) {
   const auto* rope = static_cast<const RopeFrequencies*>(rotation.rope);
   const auto* norm = static_cast<const NormWeights*>(rotation.norm);
   const int size = rotation.head_size;
@@ -63,19 +79,14 @@ void Rotator::rotate(Machine& machine, const Rotation& rotation, Tensor heads) {
   ESTAFET_CHECK(heads.rows == count_of(all ? positions_ : output_rows_));
   ESTAFET_CHECK(heads.columns % size == 0 && rotation.first + 2 * pairs <= size);
   ESTAFET_CHECK(norm == nullptr || count_of(norm->gains) == size);
-  const bool tempered = rotation.temperature.growth != 0;
-  if (rope == nullptr && norm == nullptr && !tempered) return;
   const float* turns = rope != nullptr ? turns_of(machine.pool, *rope) : nullptr;
-  for_each_row(machine.pool, heads.rows, heads.columns, [&](int64_t row) {
-    const int64_t token = all ? row : output_rows_[row];
-    const float* own_turns = turns + token * 2 * pairs;
-    for (int column = 0; column < heads.columns; column += size) {
-      rotate_head(machine.kernels(), rotation, own_turns, heads.row(row) + column);
-    }
-    if (!tempered) return;
-    const float factor = factor_at(rotation.temperature, positions_[token]);
-    machine.kernels().scale(heads.row(row), heads.columns, factor, nullptr, heads.row(row), /*accumulate=*/false);
-  });
+  return {machine.kernels(), rotation, heads, turns, positions_, all ? nullptr : output_rows_.data()};
+}
+
+void Rotator::rotate(Machine& machine, const Rotation& rotation, Tensor heads) {
+  const BoundRotation bound = bind(machine, rotation, heads);
+  if (bound.changes_nothing()) return;
+  for_each_row(machine.pool, heads.rows, heads.columns, [&](int row) { bound.apply(row, {0, heads.columns}); });
 }
 
 const float* Rotator::turns_of(ThreadPool& pool, const RopeFrequencies& rope) {

@@ -20,10 +20,25 @@ struct RopeFrequencies final : Rope {
 // `turns` is from the rotation's rope, if it has one.
 void rotate_head(const Kernels& kernels, const Rotation& rotation, const float* turns, float* head);
 
+// A rotation of one tensor in one step, which any threads may apply piece by piece.
+struct BoundRotation {
+  const Kernels& kernels;
+  const Rotation& rotation;
+  Tensor heads;
+  const float* turns;
+  std::span<const int> positions;
+  const int* tokens;  // of each row; null if the rows are all of the step's tokens
+
+  bool changes_nothing() const;
+  // `columns` are whole heads.
+  void apply(int row, Range columns) const;
+};
+
 // Applies rotary embeddings, and keeps a step's cosines and sines from one layer to the next.
 class Rotator {
  public:
   void start_step(std::span<const int> positions, std::span<const int> output_rows);
+  BoundRotation bind(Machine& machine, const Rotation& rotation, Tensor heads);
   void rotate(Machine& machine, const Rotation& rotation, Tensor heads);
 
  private:

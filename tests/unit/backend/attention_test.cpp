@@ -283,6 +283,48 @@ TEST_P(AttentionTest, ATemperatureRisesByStepsWithThePosition) {
   EXPECT_TRUE(close_to(heads, {3, 2, {1, 2, 1.3465736F, 2.6931472F, 2.1512925F, 4.3025851F}}, 1e-6));
 }
 
+TEST_P(AttentionTest, OnePassGivesTheBitsOfRotatingAndWritingApartAndLayersShareOnlyLikeSchedules) {
+  const Attention shape = shape_of(6, 2, 24);
+  const Matrix gains = Matrix::random(1, 24, 5);
+  const auto run = [&](int threads, bool apart) {
+    AttentionRig rig(make_backend(threads), shape);
+    Backend& backend = rig.backend();
+    Sequence sequence(shape, 300, 1);
+    rig.step({{&sequence, 0, 299}});
+    const Batch batch{.tokens = std::vector<TokenId>(23), .entries = {{277, 23, {&sequence.pages, 1}}}};
+    const auto norm = backend.load_norm(gains.source(), {1e-6F});
+    const auto rope = backend.load_rope(std::vector<float>(8, 0.3F), 1);
+    const Rotation of_keys{24, norm.get(), rope.get()};
+    const Rotation of_queries{.head_size = 24, .rope = rope.get(), .interleaved = true, .temperature = {0.5F, 7}};
+    const auto last_rows = [](Matrix& matrix, int count) { return matrix.tensor().slice_rows(300 - count, count); };
+    const Tensor queries = last_rows(sequence.queries, 23);
+    const Tensor keys = last_rows(sequence.keys, 23);
+    backend.plan(batch);
+    if (apart) {
+      backend.rotate(of_queries, queries);
+      backend.rotate(of_keys, keys);
+      backend.write_cache(shape, keys, last_rows(sequence.values, 23));
+    } else {
+      backend.rotate_and_write_cache(shape, of_queries, queries, of_keys, keys, last_rows(sequence.values, 23));
+    }
+    // With 64 threads, each of these divides its contexts.
+    Matrix output{3 * 23, queries.columns};
+    for (int turn = 0; const int window : {0, 150, 0}) {
+      Attention layer = shape;
+      layer.window = window;
+      if (apart) backend.plan(batch);
+      backend.attend(layer, Rows::kAll, queries, output.tensor().slice_rows(23 * turn++, 23));
+    }
+    return std::pair(output, rig.cache_bytes());
+  };
+  const auto [expected, expected_cache] = run(1, /*apart=*/true);
+  for (const int threads : {2, 64}) {
+    const auto [output, cache] = run(threads, /*apart=*/false);
+    EXPECT_TRUE(same_bits(output, expected)) << threads << " threads";
+    EXPECT_TRUE(cache == expected_cache) << threads << " threads";
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Kernels, AttentionTest, KernelTest::choices(), KernelTest::name);
 
 }  // namespace

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -20,5 +21,22 @@ struct BlockSelection {
 void run_attention(Machine& machine, Scratch& scratch, const Attention& attention, LayerCells cells,
                    std::span<const TokenRun> runs, Tensor queries, Tensor output,
                    const BlockSelection* selection = nullptr);
+
+class AttentionSchedule;
+
+// Runs attention without a selection, and keeps a step's division into tasks from one layer to the next.
+class Attender {
+ public:
+  Attender();
+  ~Attender();
+
+  void start_step();
+  // `runs` are the step's own.
+  void attend(Machine& machine, Scratch& scratch, const Attention& attention, LayerCells cells,
+              std::span<const TokenRun> runs, Tensor queries, Tensor output);
+
+ private:
+  std::vector<std::unique_ptr<AttentionSchedule>> schedules_;
+};
 
 }  // namespace estafet::cpu

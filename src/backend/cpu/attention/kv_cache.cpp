@@ -85,10 +85,26 @@ void write_tile(const Machine& machine, const PartUpdate& update, const TokenRun
   }
 }
 
-void write_parts(Machine& machine, const Step& step, std::span<const PartUpdate> updates) {
+// The columns that go with one of the KV heads.
+void rotate_tile(const BoundRotation& rotation, const TokenRun& run, int head, int heads) {
+  if (rotation.changes_nothing()) return;
+  const int width = rotation.heads.columns / heads;
+  for (int row = run.row; row < run.row + run.count; ++row) {
+    // The processor does not see a short piece of the next row coming.
+    for (int column = 0; column < width && row + 1 < run.row + run.count; column += kPanelColumns) {
+      __builtin_prefetch(rotation.heads.row(row + 1) + head * width + column, 1);
+    }
+    rotation.apply(row, {head * width, (head + 1) * width});
+  }
+}
+
+void write_parts(Machine& machine, const Step& step, std::span<const PartUpdate> updates,
+                 std::span<const BoundRotation> rotations = {}) {
   const int runs = count_of(step.tile_runs);
-  machine.pool.run(updates.front().cells.heads() * runs, [&](int task, int /*thread*/) {
+  const int heads = updates.front().cells.heads();
+  machine.pool.run(heads * runs, [&](int task, int /*thread*/) {
     const TokenRun& run = step.tile_runs[task % runs];
+    for (const BoundRotation& rotation : rotations) rotate_tile(rotation, run, task / runs, heads);
     for (const PartUpdate& update : updates) write_tile(machine, update, run, task / runs);
   });
 }
@@ -105,12 +121,17 @@ LayerCells attention_cells(const HostCache& cache, const Attention& attention, c
 }
 
 void write_cells(Machine& machine, const Attention& attention, LayerCells cells, const Step& step, Tensor keys,
-                 Tensor values) {
+                 Tensor values, std::span<const BoundRotation> rotations) {
   ESTAFET_CHECK(keys.rows == count_of(step.tokens) && keys.columns == attention.kv_heads * attention.head_size);
   ESTAFET_CHECK(values.rows == keys.rows && values.columns == keys.columns);
+  for (const BoundRotation& bound : rotations) {
+    ESTAFET_CHECK(bound.heads.rows == keys.rows &&
+                  bound.heads.columns % (attention.kv_heads * bound.rotation.head_size) == 0);
+  }
   write_parts(machine, step,
               std::array{PartUpdate{cells.keys, CellKind::kKey, machine.float8_cache, keys},
-                         PartUpdate{cells.values, CellKind::kValue, machine.float8_cache, values}});
+                         PartUpdate{cells.values, CellKind::kValue, machine.float8_cache, values}},
+              rotations);
 }
 
 PartCells index_cells(const HostCache& cache, const Attention& attention) {

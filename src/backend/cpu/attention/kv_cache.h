@@ -1,9 +1,12 @@
 #pragma once
 
+#include <span>
+
 #include "backend/backend.h"
 #include "backend/cache_parts.h"
 #include "backend/cpu/host_cache.h"
 #include "backend/cpu/machine/machine.h"
+#include "backend/cpu/rotation.h"
 #include "backend/cpu/step.h"
 
 namespace estafet::cpu {
@@ -18,8 +21,9 @@ struct LayerCells {
 
 LayerCells attention_cells(const HostCache& cache, const Attention& attention, const Machine& machine);
 
+// Each of `rotations` is of the keys or the queries, and is applied first, in the same loop.
 void write_cells(Machine& machine, const Attention& attention, LayerCells cells, const Step& step, Tensor keys,
-                 Tensor values);
+                 Tensor values, std::span<const BoundRotation> rotations = {});
 
 PartCells index_cells(const HostCache& cache, const Attention& attention);
 void write_index_cells(Machine& machine, const Attention& attention, PartCells cells, const Step& step, Tensor keys);

@@ -117,10 +117,11 @@ class SelfAttention final : public Mixer {
     if (value_norm_) backend.normalize(*value_norm_, spec_.keys_as_values ? keys : values, values, false);
     if (query_norms_.whole) query_norms_.whole->run(pass, queries);
     if (key_norms_.whole) key_norms_.whole->run(pass, keys);
-    backend.rotate(rotation(pass, query_norms_, spec_.temperature), queries);
-    if (!spec_.kv_layer) {
-      backend.rotate(rotation(pass, key_norms_, {}), keys);
-      backend.write_cache(shape_, keys, values);
+    const Rotation of_queries = rotation(pass, query_norms_, spec_.temperature);
+    if (spec_.kv_layer) {
+      backend.rotate(of_queries, queries);
+    } else {
+      backend.rotate_and_write_cache(shape_, of_queries, queries, rotation(pass, key_norms_, {}), keys, values);
     }
     if (sparse_) sparse_->write_cache(pass, shape_, input, all.slice_columns(0, indexed));
     return all.slice_columns(indexed - index_query_size(), index_query_size() + carried);

@@ -49,7 +49,8 @@ class CpuBackend final : public Backend {
  public:
   CpuBackend(int threads, const InstructionSet& instructions, const CpuOptions& options, Topology topology)
       : context_{{ThreadPool(threads), instructions, options.dtype, options.quantization, options.float8_cache,
-                  std::move(topology)}} {}
+                  std::move(topology)}},
+        loader_(machine_, options.shared_weights) {}
 
   const Capabilities& capabilities() const override { return capabilities_; }
 
@@ -223,7 +224,7 @@ class CpuBackend final : public Backend {
   Context context_;
   Machine& machine_ = context_.machine;
   Step& step_ = context_.step;
-  WeightLoader loader_{machine_};
+  WeightLoader loader_;
   Rotator rotator_;
   std::map<int, Scratch> buffers_;
   Scratch normed_input_;

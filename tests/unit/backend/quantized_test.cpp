@@ -106,16 +106,16 @@ TEST_P(QuantizedTest, RoundsOnlyWhatIsWiderThanWasAskedFor) {
   EXPECT_EQ(stored_bits({.weights = {plain.source()}, .exact = true}), 8 * size_of(dtype()));
 }
 
-// Many threads run the parts in the same loops, and one thread runs them in turn.
+// Many threads run the parts in the same loops and divide their tiles. One thread runs them in turn.
 TEST_P(QuantizedTest, PartsOfSeveralFormatsGiveTheSameBitsOnAnyThreads) {
-  const Matrix first = Matrix::random(170, 64, 1);
-  const Matrix second = Matrix::random(33, 64, 2);
-  const Matrix third = Matrix::random(70, 64, 3);
+  const Matrix first = Matrix::random(170, 2048, 1);
+  const Matrix second = Matrix::random(33, 2048, 2);
+  const Matrix third = Matrix::random(70, 2048, 3);
   const auto run = [&](int threads, int rows) {
     const auto backend = make_backend(threads, {.quantization = Quantization::kInt4});
     const auto linear =
         backend->load_linear({.weights = {first.source(), second.source(), third.source()}, .sensitive = {1}});
-    return apply_linear(*backend, *linear, Matrix::random(rows, 64, 4), 273);
+    return apply_linear(*backend, *linear, Matrix::random(rows, 2048, 4), 273);
   };
   for (const int rows : {1, 17}) EXPECT_TRUE(same_bits(run(11, rows), run(1, rows))) << rows << " rows";
 }

@@ -32,6 +32,8 @@ constexpr int kMaxTaskPairs = 8;
 constexpr int kMinTasksPerThread = 2;
 // Their words of one integer group fill a cache line.
 constexpr int kPackedPartRows = 4;
+// Less is packed sooner than another thread could start on it.
+constexpr int kMinPartElements = 4096;
 // A group's sums take as long to leave a matrix unit as vectors take for about this many terms, over all rows.
 constexpr int kMinMatrixGroupWork = 768;
 
@@ -100,14 +102,15 @@ LinearProduct::LinearProduct(const Machine& machine, const PackedMatrix& weights
       tiles_(output.rows, tile_rows()),
       bands_(tiles_.count(), band_rows() / tile_rows()),
       stretches_(ceil_div(blocks(), blocks_per_step()), ceil_div(stretch_blocks(), blocks_per_step())),
-      tile_parts_(on_matrix_unit() ? std::max(ceil_div(tiles_[0].size(), kPackedPartRows), 1) : 1),
+      part_rows_(part_rows()),
+      tile_parts_(std::max(ceil_div(tiles_[0].size(), part_rows_), 1)),
       task_pairs_(task_pairs()),
       band_tasks_(ceil_div(weights.pairs(), task_pairs_)) {}
 
 void LinearProduct::pack_tile(int index, Tensor input, const NormWeights* norm, const int* input_rows) const {
   const Range rows = tiles_[index / tile_parts_];
-  const int first = rows.begin + index % tile_parts_ * kPackedPartRows;
-  const int end = tile_parts_ > 1 ? std::min(first + kPackedPartRows, rows.end) : rows.end;
+  const int first = rows.begin + index % tile_parts_ * part_rows_;
+  const int end = std::min(first + part_rows_, rows.end);
   const int piece_bytes = integers_ != nullptr ? integers_->row_block_bytes : products_.step_bytes();
   std::vector<float> sorted_gains;
   std::vector<float> sorted_values;
@@ -186,6 +189,14 @@ int LinearProduct::blocks() const { return product_blocks(machine_, weights_); }
 int LinearProduct::tile_rows() const {
   if (unit_ != nullptr) return kMaxProductRows;
   return integers_ != nullptr ? integers_->max_rows : products_.max_rows;
+}
+
+// A tile's rows share cache lines, so threads divide one only if most of them would otherwise be idle.
+int LinearProduct::part_rows() const {
+  const int most = on_matrix_unit() ? kPackedPartRows : tile_rows();
+  const int threads = machine_.pool.size();
+  if (threads <= 2 * tiles_.count()) return most;
+  return std::min(std::max(ceil_div(output_.rows, threads), ceil_div(kMinPartElements, weights_.inputs)), most);
 }
 
 int LinearProduct::band_rows() const {

@@ -18,7 +18,7 @@ class LinearProduct {
   // `packed` starts on a cache line, and has packed_bytes() for the output's rows.
   LinearProduct(const Machine& machine, const PackedMatrix& weights, std::byte* packed, Tensor output, bool accumulate);
 
-  // A matrix unit's tiles are so tall that each counts as several here, or few rows would occupy only one thread.
+  // A tile may count as several here, or few rows would occupy only one thread.
   int tiles() const { return tiles_.count() * tile_parts_; }
   // `norm` may be null. Output row i is made from input row input_rows[i], or from row i if there is no such list.
   void pack_tile(int index, Tensor input, const NormWeights* norm, const int* input_rows = nullptr) const;
@@ -36,6 +36,7 @@ class LinearProduct {
   bool on_matrix_unit() const;
   int blocks() const;
   int tile_rows() const;
+  int part_rows() const;
   int band_rows() const;
   int task_pairs() const;
   int blocks_per_step() const;
@@ -64,6 +65,7 @@ class LinearProduct {
   EvenSplit tiles_;      // of rows
   EvenSplit bands_;      // of tiles
   EvenSplit stretches_;  // of steps, which are the kernels' own, or the runs of a matrix that needs expanding
+  int part_rows_;        // that one task packs
   int tile_parts_;
   int task_pairs_;
   int band_tasks_;

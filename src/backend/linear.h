@@ -37,6 +37,15 @@ struct ExpertRole {
   int chosen = 0;   // experts for each token
 };
 
+// Weights that show which of a projection's inputs are large, so that rounding can keep its errors from those. They
+// have the rows of all ranks, so every rank rounds alike.
+struct InputClues {
+  // A matrix that takes the same inputs. Training leaves small weights where an input is always large.
+  std::optional<TensorSource> reader;
+  // Matrices with a row for each input, whose outputs are multiplied to make it. Large rows make massive activations.
+  std::vector<TensorSource> writers;
+};
+
 struct LinearSource {
   // Each has a row for each output. Their outputs are laid side by side, as for a fused query, key and value.
   std::vector<TensorSource> weights;
@@ -50,6 +59,8 @@ struct LinearSource {
   bool exact = false;
   Activation activation = Activation::kNone;
   std::optional<ExpertRole> expert;  // if it is one of an ExpertBank
+  std::vector<TensorSource> wholes;  // the checkpoint's matrices that the weights were cut from, where that is known
+  InputClues clues;
 
   // What --quantization does to one of the weights. Integer codes that are as narrow as was asked for keep their
   // values.

@@ -9,7 +9,7 @@ namespace estafet::cuda {
 namespace {
 
 // Raise it whenever a kernel's bits change.
-constexpr int kKernelRevision = 1;
+constexpr int kKernelRevision = 2;
 // A step in which no sequence has more tokens is decoding, and its shape is likely to come again.
 constexpr int kMostDecodeTokens = 16;
 // Together they copy about as fast as the bus delivers.

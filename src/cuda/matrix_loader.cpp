@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "backend/cpu/linear/error_feedback.h"
 #include "base/error.h"
 #include "base/source_reading.h"
 #include "base/types.h"
@@ -69,13 +70,14 @@ std::unique_ptr<DeviceLinear> MatrixLoader::load(const LinearSource& source) {
   const int count = count_of(source.weights);
   for (int first = 0, end = 0; first < count; first = end) {
     const Quantization rounding = source.rounding_of(first, quantization_);
+    const auto feedback = cpu::plan_error_feedback(source.clues, rounding, linear->inputs, pool_);
     Run run{.gated = source.gated, .mixed = rounding != Quantization::kNone};
     const auto joins = [&](int index) {
       return source.gated || (source.rounding_of(index, quantization_) == rounding &&
                               (run.mixed || coded_alike(source.weights[first], source.weights[index])));
     };
     for (; end < count && joins(end); ++end) {
-      run.weights.push_back(run.mixed ? rounded_source(source.weights[end], rounding) : source.weights[end]);
+      run.weights.push_back(run.mixed ? rounded_source(source.weights[end], rounding, feedback) : source.weights[end]);
     }
     if (!source.biases.empty()) run.biases = std::span(source.biases).subspan(first, end - first);
     const DeviceMatrix& part = linear->parts.emplace_back(load_matrix(run, *linear));

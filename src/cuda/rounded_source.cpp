@@ -31,7 +31,8 @@ void unpack_column(const std::byte* pair, const cpu::GroupFormat& format, int gr
 
 }  // namespace
 
-TensorSource rounded_source(const TensorSource& source, Quantization quantization) {
+TensorSource rounded_source(const TensorSource& source, Quantization quantization,
+                            std::span<const cpu::GroupFeedback> feedback) {
   // Every instruction set gives the same codes.
   static const auto kQuantizePanel = cpu::choose_instruction_set("").quantized.quantize_panel;
   const cpu::GroupFormat format = cpu::format_of(quantization);
@@ -50,7 +51,8 @@ TensorSource rounded_source(const TensorSource& source, Quantization quantizatio
         cpu::write_column(panel.data(), column, reinterpret_cast<const std::byte*>(&values[column * source.columns]),
                           source.columns);
       }
-      kQuantizePanel({.panel = panel.data(), .format = format, .groups = groups, .pair = pair.data()});
+      kQuantizePanel(
+          {.panel = panel.data(), .format = format, .groups = groups, .pair = pair.data(), .feedback = feedback});
       for (int column = 0; column < columns; ++column) {
         unpack_column(pair.data(), format, groups, column, rows.after((done + column) * terms, form));
       }

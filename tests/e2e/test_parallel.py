@@ -43,6 +43,14 @@ def test_a_layout_is_exact(model_and_reference, family, layout):
     check_layout(model, layout, alone)
 
 
+def test_ranks_round_weights_as_one_process_does(model_and_reference):
+    """Rounding takes clues from the rows of other ranks. Phi-3 stores its projections fused."""
+    for family in ("qwen3", "phi3"):
+        model, _ = model_and_reference(family)
+        with serve(model, "-q", "int4") as alone:
+            check_layout(model, "-tp 2 -q int4", alone)
+
+
 @pytest.mark.parametrize(
     ("family", "layout"), [("qwen3_moe", "-dp 2 -tp 2 -ep"), ("gemma3", "-dp 2"), ("qwen3_5", "-tp 2")]
 )

@@ -126,6 +126,7 @@ LinearSource Loader::sources(std::initializer_list<RowSelection> projections, in
         transposing_ ? turned_codes(key, {outputs, inputs}) : tensor(key, {outputs, inputs});
     if (!whole) whole = transposed(tensor(key, {inputs, outputs}));
     source.weights.push_back(join_rows(*whole, rows));
+    source.wholes.push_back(*whole);
     if (bias) source.biases.push_back(join_columns(tensor(name + ".bias", {outputs}), rows));
   }
   return source;
@@ -133,7 +134,7 @@ LinearSource Loader::sources(std::initializer_list<RowSelection> projections, in
 
 LinearSource Loader::fused_sources(const RowSelection& fused, int inputs, bool bias) const {
   const LinearSource whole = sources({all_rows(fused.name, fused.outputs)}, inputs, bias);
-  LinearSource source;
+  LinearSource source{.wholes = whole.wholes};
   for (const Range rows : fused.rows) {
     source.weights.push_back(slice_rows(whole.weights.front(), rows));
     if (bias) source.biases.push_back(join_columns(whole.biases.front(), {rows}));

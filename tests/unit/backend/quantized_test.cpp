@@ -1,4 +1,5 @@
 #include <array>
+#include <limits>
 
 #include "backend/coded_matrix.h"
 #include "backend/cpu/kernels/group_format.h"
@@ -66,6 +67,71 @@ TEST_P(QuantizedTest, StoresTheSameValuesOnEveryInstructionSet) {
   }
 }
 
+// One input in each of the three whole groups is large, by a clue of its own.
+class RoundingWithClues : public QuantizedTest {
+ protected:
+  static constexpr int kOutputs = 300;
+  static constexpr int kInputs = 100;
+  static constexpr std::array kLarge{5, 40, 95};
+
+  RoundingWithClues() {
+    for (int row = 0; row < reader_.rows; ++row) reader_.row(row)[kLarge[0]] *= 0.2F;
+    for (int column = 0; column < gate_.columns; ++column) {
+      gate_.row(kLarge[1])[column] *= 40;
+      gate_.row(kLarge[2])[column] *= 6;
+      up_.row(kLarge[2])[column] *= 6;
+    }
+  }
+
+  InputClues clues() const { return {.reader = reader_.source(), .writers = {gate_.source(), up_.source()}}; }
+
+  Matrix stored(Backend& backend, const InputClues& given) const {
+    return stored_values(backend, *backend.load_linear({.weights = {weights_.source()}, .clues = given}), kOutputs,
+                         kInputs);
+  }
+
+  Matrix stored(const InputClues& given) {
+    return stored(*make_backend(3, {.quantization = Quantization::kInt4}), given);
+  }
+
+  double squared_error(const Matrix& rounded, int input) const {
+    double sum = 0;
+    for (int row = 0; row < kOutputs; ++row) sum += std::pow(rounded.row(row)[input] - weights_.row(row)[input], 2);
+    return sum;
+  }
+
+  Matrix weights_ = Matrix::random(kOutputs, kInputs, 1);
+  Matrix reader_ = Matrix::random(600, kInputs, 2);
+  Matrix gate_ = Matrix::random(kInputs, 70, 3);
+  Matrix up_ = Matrix::random(kInputs, 70, 4);
+};
+
+TEST_P(RoundingWithClues, KeepsErrorsFromLargeInputsAtLittleCostToTheRest) {
+  const Matrix blind = stored({});
+  const Matrix guided = stored(clues());
+  for (const int input : kLarge) EXPECT_LT(squared_error(guided, input), squared_error(blind, input) / 5) << input;
+  EXPECT_LT(relative_error(guided, weights_), 1.15 * relative_error(blind, weights_));
+}
+
+TEST_P(RoundingWithClues, IsTheSameOnEveryInstructionSetAndForAnyThreads) {
+  const auto best = make_cpu_backend({.threads = 1, .quantization = Quantization::kInt4});
+  EXPECT_TRUE(same_bits(stored(clues()), stored(*best, clues())));
+}
+
+TEST_P(RoundingWithClues, LosesLittleByWrongClues) {
+  for (int input = 0; input < 45; ++input) std::fill_n(up_.row(2 * input), up_.columns, 1e4F);
+  EXPECT_LT(relative_error(stored(clues()), weights_), 1.6 * relative_error(stored({}), weights_));
+}
+
+TEST_P(RoundingWithClues, IgnoresCluesThatAreEmptyOrNotFinite) {
+  for (const float value :
+       {0.0F, 1e-30F, std::numeric_limits<float>::infinity(), std::numeric_limits<float>::quiet_NaN()}) {
+    std::ranges::fill(reader_.values, value);
+    std::ranges::fill(gate_.values, value);
+    EXPECT_TRUE(same_bits(stored(clues()), stored({}))) << value;
+  }
+}
+
 TEST_P(QuantizedTest, GivesARowTheSameBitsInAnyBatchAndStaysNearTheReference) {
   const Matrix gate = Matrix::random(20, 1100, 1, 0.05F);
   const Matrix up = Matrix::random(20, 1100, 2, 0.05F);
@@ -121,6 +187,7 @@ TEST_P(QuantizedTest, PartsOfSeveralFormatsGiveTheSameBitsOnAnyThreads) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Kernels, QuantizedTest, KernelTest::choices(), KernelTest::name);
+INSTANTIATE_TEST_SUITE_P(Kernels, RoundingWithClues, KernelTest::choices(), KernelTest::name);
 
 }  // namespace
 }  // namespace estafet

@@ -57,6 +57,18 @@ TEST_F(SharedPanelsTest, OnlyTheSameValuesInTheSameFormatAreShared) {
   }
 }
 
+TEST_F(SharedPanelsTest, RowsThatAreRoundedByOtherCluesAreNotShared) {
+  const Matrix weights = Matrix::random(48, 128, 1);
+  const Matrix first = Matrix::random(4, 128, 2);
+  const Matrix second = Matrix::random(4, 128, 3);
+  for (const bool is_new : {true, false}) {
+    for (const InputClues& clues :
+         std::vector<InputClues>{{}, {.reader = first.source()}, {.reader = second.source()}}) {
+      EXPECT_EQ(packs({.weights = {weights.source()}, .clues = clues}, {.quantization = Quantization::kInt4}), is_new);
+    }
+  }
+}
+
 TEST_F(SharedPanelsTest, CodesAreKnownByEveryFactorAndByTheirForm) {
   const CodedMatrix original({CodeKind::kOffset, 4, 32, FactorType::kInt8, 256, FactorType::kFloat16}, 20, 256);
   std::vector<CodedMatrix> variants(7, original);

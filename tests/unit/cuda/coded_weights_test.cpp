@@ -118,6 +118,9 @@ TEST(GpuCodes, RoundAsTheCpuDoes) {
     const auto cpu = make_cpu_backend({.threads = 1, .dtype = DType::kFloat32, .quantization = quantization});
     for (const LinearSource& source : std::vector<LinearSource>{
              {.weights = {random_source(40, 2100, 1), random_source(8, 2100, 2)}, .sensitive = {1}},
+             // With so few elements, the energies of columns and rows differ widely.
+             {.weights = {random_source(20, 70, 1)},
+              .clues = {.reader = random_source(3, 70, 2), .writers = {random_source(70, 2, 3)}}},
              {.weights = {random_source(21, 70, 1, 0.3F), random_source(21, 70, 2, 0.3F)}, .gated = true}}) {
       const std::vector<float> all = run_projection(gpu, source, 5, /*normed=*/true);
       EXPECT_LT(relative_error(all, run_projection(*cpu, source, 5, /*normed=*/true)), kRounding);

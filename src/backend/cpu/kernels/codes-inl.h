@@ -87,18 +87,21 @@ class GroupQuantizer {
     transform_vectors<kTerms>(values_);
   }
 
-  HWY_INLINE void write(std::byte* group, int column) const {
+  // `feedback` may be null.
+  HWY_INLINE void write(std::byte* group, int column, const GroupFeedback* feedback) {
     const Floats exact = kFormat.codes == Codes::kNibbles ? fitted_scale() : plain_scale();
     const Floats scale = second_of_pair(hn::BitCast(kFloats, round_upper_half(exact)));
     store_bfloat16(scale, group + column * kFormat.factor_bytes());
     const Floats inverse = inverse_or_zero(scale);
+    for (Floats& value : values_) value = hn::Mul(value, inverse);
+    if (kFormat.codes == Codes::kNibbles && feedback != nullptr) feed_errors_forward(feedback->data());
     const Floats* value = values_;
     for (int line = 0; line < kFormat.lines(); ++line) {
       Words word = hn::Zero(kWords);
       for (int shift = 0; shift < kFormat.terms_per_line(); shift += kWordBytes) {
 #pragma unroll
         for (int byte = 0; byte < kWordBytes; ++byte) {
-          const Floats rounded = hn::Add(unrounded(*value++, inverse), hn::Set(kFloats, kIntegerRounder + kZero));
+          const Floats rounded = hn::Add(in_range(*value++), hn::Set(kFloats, kIntegerRounder + kZero));
           const Words code = hn::And(hn::BitCast(kWords, rounded), hn::Set(kWords, 0xff));
           word = hn::Or(word, hn::ShiftLeftSame(code, 8 * byte + shift));
         }
@@ -111,8 +114,26 @@ class GroupQuantizer {
  private:
   static constexpr float kZero = kFormat.zero;
 
-  HWY_INLINE Floats unrounded(Floats value, Floats inverse) const {
-    return hn::Min(hn::Max(hn::Mul(value, inverse), hn::Set(kFloats, -kZero)), hn::Set(kFloats, kZero - 1));
+  static HWY_INLINE Floats in_range(Floats steps) {
+    return hn::Min(hn::Max(steps, hn::Set(kFloats, -kZero)), hn::Set(kFloats, kZero - 1));
+  }
+
+  static HWY_INLINE Floats nearest_code(Floats steps) {
+    const Floats rounder = hn::Set(kFloats, kIntegerRounder);
+    return hn::Sub(hn::Add(in_range(steps), rounder), rounder);
+  }
+
+  // The values are in steps of the scale by now. Unrolled, they stay in registers as far as those go.
+  template <int kTerm = 0>
+  HWY_INLINE void feed_errors_forward(const float* shares) {
+    if constexpr (kTerm + 1 < kShortGroupTerms) {
+      const Floats error = hn::Sub(values_[kTerm], nearest_code(values_[kTerm]));
+#pragma unroll
+      for (int later = kTerm + 1; later < kShortGroupTerms; ++later) {
+        values_[later] = hn::Sub(values_[later], hn::Mul(error, hn::Set(kFloats, *shares++)));
+      }
+      feed_errors_forward<kTerm + 1>(shares);
+    }
   }
 
   // The value of the largest magnitude gets the lowest code, which has no positive twin.
@@ -132,7 +153,6 @@ class GroupQuantizer {
     constexpr std::array kStretches{1.0F, 0.88F, 0.92F, 0.96F, 1.04F, 1.08F, 1.12F, 1.17F};
     const Floats plain = plain_scale();
     const Floats inverse = inverse_or_zero(plain);
-    const Floats rounder = hn::Set(kFloats, kIntegerRounder);
     Floats steps[kTerms];
     Floats energy = hn::Zero(kFloats);
     for (int term = 0; term < kTerms; ++term) {
@@ -145,7 +165,7 @@ class GroupQuantizer {
       Floats products = hn::Zero(kFloats);
       Floats squares = hn::Zero(kFloats);
       for (const Floats step : steps) {
-        const Floats code = hn::Sub(hn::Add(unrounded(step, hn::Set(kFloats, stretch)), rounder), rounder);
+        const Floats code = nearest_code(hn::Mul(step, hn::Set(kFloats, stretch)));
         products = hn::Add(products, hn::Mul(code, step));
         squares = hn::Add(squares, hn::Mul(code, code));
       }
@@ -164,8 +184,9 @@ void quantize_panel_to(const PanelToQuantize& job) {
   const int64_t plain_bytes = block_bytes(job.dtype) * (job.format.terms / kBlockTerms);
   for (int64_t group = 0; group < job.groups; ++group) {
     for (int column = 0; column < kPanelColumns; column += kLanes) {
-      const GroupQuantizer<kQuantization> quantizer(job.panel + group * plain_bytes + column * kWordBytes, job.dtype);
-      quantizer.write(job.pair + group * job.format.bytes(), job.first_column + column);
+      GroupQuantizer<kQuantization> quantizer(job.panel + group * plain_bytes + column * kWordBytes, job.dtype);
+      quantizer.write(job.pair + group * job.format.bytes(), job.first_column + column,
+                      job.feedback.empty() ? nullptr : &job.feedback[group]);
     }
   }
 }

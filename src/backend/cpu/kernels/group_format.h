@@ -30,6 +30,10 @@ inline constexpr std::array<float, kMaxGroupTerms> kMixSigns = [] {
   return signs;
 }();
 
+// The mixed terms of a group of nibbles are rounded in order. For each term, and then each later one, this has the
+// share of the first's error that is taken off the second before it is rounded.
+using GroupFeedback = std::array<float, (kShortGroupTerms - 1) * kShortGroupTerms / 2>;
+
 enum class Codes : uint8_t { kNibbles, kBytes, kFloat8 };
 
 struct GroupFormat {

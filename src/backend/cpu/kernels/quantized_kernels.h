@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "backend/cpu/kernels/float8_cell.h"
 #include "backend/cpu/kernels/group_format.h"
@@ -53,6 +54,7 @@ struct PanelToQuantize {
   int groups = 0;
   std::byte* pair = nullptr;
   int first_column = 0;
+  std::span<const GroupFeedback> feedback;  // none, or for nibbles one for each group
 };
 
 // Writes the values of some blocks of a quantised pair as two plain panels, one after the other.

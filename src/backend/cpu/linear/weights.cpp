@@ -7,8 +7,10 @@
 #include <string>
 #include <utility>
 
+#include "backend/cpu/linear/error_feedback.h"
 #include "backend/cpu/linear/quantized_weights.h"
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/source_reading.h"
 
 namespace estafet::cpu {
@@ -184,7 +186,8 @@ std::unique_ptr<PackedLinear> WeightLoader::load_linear(const LinearSource& sour
   }
   for (int next = 0; next < count_of(source.weights);) {
     const Quantization rounding = source.rounding_of(next, machine_.quantization);
-    LinearSource part{.gated = source.gated, .gating = source.gating, .activation = source.activation};
+    LinearSource part{
+        .gated = source.gated, .gating = source.gating, .activation = source.activation, .clues = source.clues};
     const auto joins = [&](int index) {
       if (source.gated) return true;
       return source.rounding_of(index, machine_.quantization) == rounding &&
@@ -207,16 +210,18 @@ PackedMatrix WeightLoader::load_matrix(const LinearSource& source, Quantization 
   choose_format(source.weights, rounding, matrix);
   const auto bytes = round_up<int64_t>(matrix.pairs() * matrix.pair_bytes(), kLineBytes);
   allocated_bytes_ += bytes;
+  const std::vector<GroupFeedback> feedback = plan_error_feedback(source.clues, rounding, matrix.inputs, machine_.pool);
   if (shared_) {
     // Beside the sources and the machine, this must name all that the packed bytes depend on.
-    const std::string layout = fmt::format("{} {} {}", name_of(matrix.dtype), name_of(rounding), matrix.gated);
+    const std::string layout = fmt::format("{} {} {} {}", name_of(matrix.dtype), name_of(rounding), matrix.gated,
+                                           checksum(feedback.data(), std::span(feedback).size_bytes()));
     matrix.panels = shared_->obtain(
         source.weights, matrix.compact.has_value(), layout, bytes,
-        [&](std::span<const TensorSource> sources, std::byte* panels) { pack(sources, matrix, panels); });
+        [&](std::span<const TensorSource> sources, std::byte* panels) { pack(sources, feedback, matrix, panels); });
   }
   if (!matrix.panels) {
     matrix.panels = allocate(bytes);
-    pack(source.weights, matrix, matrix.panels.get());
+    pack(source.weights, feedback, matrix, matrix.panels.get());
   }
   return matrix;
 }
@@ -235,12 +240,13 @@ void WeightLoader::choose_format(std::span<const TensorSource> sources, Quantiza
   }
 }
 
-void WeightLoader::pack(std::span<const TensorSource> sources, PackedMatrix matrix, std::byte* panels) {
+void WeightLoader::pack(std::span<const TensorSource> sources, std::span<const GroupFeedback> feedback,
+                        PackedMatrix matrix, std::byte* panels) {
   matrix.panels = {panels, [](std::byte* /*borrowed*/) {}};
   if (matrix.compact) {
     pack_compact(sources, matrix);
   } else if (matrix.format) {
-    pack_rounded(sources, matrix);
+    pack_rounded(sources, feedback, matrix);
   } else {
     pack_plain(sources, matrix);
   }
@@ -257,7 +263,8 @@ void WeightLoader::pack_plain(std::span<const TensorSource> sources, const Packe
   });
 }
 
-void WeightLoader::pack_rounded(std::span<const TensorSource> sources, const PackedMatrix& matrix) {
+void WeightLoader::pack_rounded(std::span<const TensorSource> sources, std::span<const GroupFeedback> feedback,
+                                const PackedMatrix& matrix) {
   const DType dtype = all_bfloat16(sources) ? DType::kBFloat16 : DType::kFloat32;
   std::vector<PanelPacker> packers(machine_.pool.size(), PanelPacker(matrix, dtype, machine_.kernels()));
   machine_.pool.run(2 * matrix.pairs(), [&](int panel, int thread) {
@@ -266,7 +273,8 @@ void WeightLoader::pack_rounded(std::span<const TensorSource> sources, const Pac
                                          .format = *matrix.format,
                                          .groups = matrix.groups(),
                                          .pair = matrix.pair(panel / 2),
-                                         .first_column = panel % 2 * kPanelColumns});
+                                         .first_column = panel % 2 * kPanelColumns,
+                                         .feedback = feedback});
   });
 }
 

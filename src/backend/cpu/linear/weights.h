@@ -64,9 +64,11 @@ class WeightLoader {
  private:
   PackedMatrix load_matrix(const LinearSource& source, Quantization rounding);
   void choose_format(std::span<const TensorSource> sources, Quantization rounding, PackedMatrix& matrix) const;
-  void pack(std::span<const TensorSource> sources, PackedMatrix matrix, std::byte* panels);
+  void pack(std::span<const TensorSource> sources, std::span<const GroupFeedback> feedback, PackedMatrix matrix,
+            std::byte* panels);
   void pack_plain(std::span<const TensorSource> sources, const PackedMatrix& matrix);
-  void pack_rounded(std::span<const TensorSource> sources, const PackedMatrix& matrix);
+  void pack_rounded(std::span<const TensorSource> sources, std::span<const GroupFeedback> feedback,
+                    const PackedMatrix& matrix);
   void pack_compact(std::span<const TensorSource> sources, const PackedMatrix& matrix);
   std::shared_ptr<std::byte> allocate(size_t bytes);
   std::vector<float> read_vector(const TensorSource& source) const;

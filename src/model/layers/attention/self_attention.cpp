@@ -44,6 +44,7 @@ LinearSource attention_inputs(const Loader& loader, const AttentionSpec& spec, R
                            {queries.rows.front(), key_rows, shifted(key_rows, keys.outputs)}};
     LinearSource source = loader.fused_sources(all, spec.hidden_size, spec.qkv_bias);
     source.sensitive = {2};
+    source.clues.reader = slice_rows(source.wholes.front(), {all.outputs - keys.outputs, all.outputs});
     return source;
   }
   if (spec.output_gate) {
@@ -51,9 +52,12 @@ LinearSource attention_inputs(const Loader& loader, const AttentionSpec& spec, R
     for (const Range gate : piece_of_each(own, 2 * size, {size, 2 * size})) queries.rows.push_back(gate);
   }
   if (spec.kv_layer) return loader.sources({queries}, spec.hidden_size, spec.qkv_bias);
-  if (spec.keys_as_values) return loader.sources({queries, keys}, spec.hidden_size, spec.qkv_bias);
-  return loader.sources({queries, keys, values}, spec.input_size > 0 ? spec.input_size : spec.hidden_size,
-                        spec.qkv_bias);
+  const int inputs = spec.input_size > 0 ? spec.input_size : spec.hidden_size;
+  LinearSource source = spec.keys_as_values ? loader.sources({queries, keys}, spec.hidden_size, spec.qkv_bias)
+                                            : loader.sources({queries, keys, values}, inputs, spec.qkv_bias);
+  // Queries and keys make use of large inputs, so only the values' weights give those away.
+  source.clues.reader = source.wholes.back();
+  return source;
 }
 
 class SelfAttention final : public Mixer {

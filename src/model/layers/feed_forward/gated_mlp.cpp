@@ -20,6 +20,12 @@ LinearSource gate_and_up_of(const Loader& loader, const MlpSpec& spec) {
   return loader.fused_sources({gate.name, 2 * spec.size, {own, shifted(own, spec.size)}}, spec.hidden_size, spec.bias);
 }
 
+// The whole of the gate, if there is one, and of the up part, however they are stored.
+std::vector<TensorSource> whole_parts(const LinearSource& source, int size) {
+  if (source.wholes.size() == source.weights.size()) return source.wholes;
+  return {slice_rows(source.wholes.front(), {0, size}), slice_rows(source.wholes.front(), {size, 2 * size})};
+}
+
 class GatedMlp final : public FeedForward {
  public:
   GatedMlp(const Loader& loader, const MlpSpec& spec) : size_(spec.size) {
@@ -30,8 +36,13 @@ class GatedMlp final : public FeedForward {
     source.gated = gated;
     source.activation = spec.activation;
     source.gating = spec.gating;
+    const std::vector<TensorSource> parts = whole_parts(source, size_);
+    source.clues.reader = parts.back();
     gate_and_up_ = Projection(loader, source);
-    down_ = Projection(loader, down_name(loader), spec.hidden_size, size_, spec.bias);
+
+    LinearSource down = loader.sources({loader.own_rows(down_name(loader), spec.hidden_size)}, size_, spec.bias);
+    down.clues = {.reader = down.wholes.front(), .writers = parts};
+    down_ = Projection(loader, down);
   }
 
   void run(Pass& pass, BlockInput input, BlockOutput output) const override {

@@ -3,12 +3,14 @@
 import json
 import subprocess
 import sys
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 import httpx
+from huggingface_hub import hf_hub_download
 
-from harness.packages import llama_cpp_program, llama_cpp_source
+from harness.packages import LLAMA_CPP_AS_BUILT, llama_cpp_program, llama_cpp_source
 from harness.process import DEADLINE, ROOT, free_port, wait_until
 
 
@@ -22,9 +24,9 @@ def convert_all(requirement: str, jobs: list[dict]) -> None:
     assert result.returncode == 0, result.stderr[-3000:]
 
 
-def run_program(name: str, *arguments: object) -> str:
+def run_program(name: str, *arguments: object, timeout: float = DEADLINE) -> str:
     command = [llama_cpp_program(name), *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=DEADLINE)
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=timeout)
     assert result.returncode == 0, result.stderr[-3000:]
     return result.stdout
 
@@ -32,6 +34,28 @@ def run_program(name: str, *arguments: object) -> str:
 def quantize(source: Path, kind: str, *flags: object) -> Path:
     path = source.with_name(f"{source.stem}-{kind}.gguf")
     run_program("llama-quantize", *flags, source, path, kind, 1)
+    return path
+
+
+def convert_from_hub(model: str, folder: Path) -> Path:
+    """As bfloat16, for a model in one file."""
+    for name in ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"):
+        (folder / name).symlink_to(hf_hub_download(model, name))
+    convert_all(LLAMA_CPP_AS_BUILT, [{"folder": folder, "flags": ["--outtype", "bf16"]}])
+    assert not (folder / "error.txt").exists(), (folder / "error.txt").read_text()
+    return folder / "model.gguf"
+
+
+def kept_gguf(model: str, kind: str) -> Path:
+    """Quantised without an importance matrix. That takes minutes, so the file is kept in the build folder."""
+    path = ROOT / "build/packages" / f"{Path(model).name}-{kind}.gguf"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            whole = convert_from_hub(model, Path(folder))
+            partial = whole.with_name(path.name)
+            run_program("llama-quantize", whole, partial, kind, timeout=10 * DEADLINE)
+            partial.rename(path)
     return path
 
 

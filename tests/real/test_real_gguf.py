@@ -5,12 +5,10 @@ import json
 import gguf
 import numpy as np
 import pytest
-from huggingface_hub import hf_hub_download
 
 from harness import run, serve, start_all
 from harness.gguf_files import convert
-from harness.llama_cpp import convert_all, quantize, sampled_continuation
-from harness.packages import LLAMA_CPP_AS_BUILT
+from harness.llama_cpp import convert_from_hub, quantize, sampled_continuation
 from harness.tokenizer_probe import generated_texts
 
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
@@ -18,12 +16,7 @@ QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 
 @pytest.fixture(scope="module")
 def smollm2(real_model, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("smollm2")
-    for name in ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"):
-        (folder / name).symlink_to(hf_hub_download(real_model, name))
-    convert_all(LLAMA_CPP_AS_BUILT, [{"folder": folder, "flags": ["--outtype", "bf16"]}])
-    assert not (folder / "error.txt").exists(), (folder / "error.txt").read_text()
-    return folder / "model.gguf"
+    return convert_from_hub(real_model, tmp_path_factory.mktemp("smollm2"))
 
 
 @pytest.mark.slow

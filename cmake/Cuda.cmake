@@ -84,7 +84,7 @@ add_executable(estafet-emulated src/main.cpp)
 target_link_libraries(estafet-emulated PRIVATE estafet_cli estafet_emulator)
 
 # tests/unit/cuda runs on any platform: here on the emulator, with the tests of that, and as gpu_test on a GPU.
-target_sources(cuda_test PRIVATE tests/emulator/tests/emulator_test.cpp)
+target_sources(cuda_test PRIVATE tests/emulator/tests/emulator_test.cpp tests/emulator/tests/coverage_test.cpp)
 target_link_libraries(cuda_test PRIVATE estafet_emulator)
 if(ESTAFET_NVCC)
   add_executable(fragments_test tests/emulator/tests/fragments_test.cpp)

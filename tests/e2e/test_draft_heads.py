@@ -1,6 +1,7 @@
 """MTP, EAGLE and DFlash heads: their references' guesses, the same after every kind of hit, and no changed answer."""
 
 import json
+import os
 import shutil
 from functools import partial
 from types import SimpleNamespace
@@ -43,6 +44,10 @@ LAYOUTS = {
     "dflash": ["-tp", 2],
     "deepseek_v3": ["-dp", 2, "--enable-expert-parallel"],
 }
+# With their numbers of ranks. The emulator takes long for each.
+ON_A_GPU = [("dflash", 1)]
+if os.environ.get("ESTAFET_TEST_DEVICE") == "cuda":
+    ON_A_GPU += [("eagle-two-layers", 2), ("deepseek_v32", 1)]
 # With so few tokens to choose from, a random head is sometimes right.
 FEW_TOKENS = [20, 21, 22]
 PROMPT = random_prompt(53, seed="heads")
@@ -142,7 +147,7 @@ def test_only_an_unused_head_is_mentioned(case):
     assert '{"method": "mtp"}' not in case.small.log
 
 
-@pytest.mark.parametrize(("name", "ranks"), [("eagle-two-layers", 2), ("dflash", 1), ("deepseek_v32", 1)])
+@pytest.mark.parametrize(("name", "ranks"), ON_A_GPU)
 def test_a_gpu_guesses_as_the_reference_does_and_keeps_its_answer(head_named, name, ranks):
     """It rounds to bfloat16, so a near tie may go the other way."""
     head = head_named(name)

@@ -153,6 +153,6 @@ def test_up_gives_each_role_its_device(tiny_model, devices):
     flags = ["--prefill-device", devices[0], "--decode-device", devices[1], "--kv-cache-memory-bytes", "64M"]
     with Server("up", tiny_model, *flags, "--max-model-len", 512) as server:
         [(tokens, _, logprobs)] = answer(server.post_ok(ROUTE, REQUESTS[0]))
-        assert server.log.count("passed the start-up check") == devices.count("cuda")
+        assert server.log.count("passed the start-up check in") == devices.count("cuda")
     expected = reference_logprobs(load_reference(tiny_model), PROMPT + tokens)[-len(tokens) :]
     assert mean_error(torch.tensor(logprobs["token_logprobs"]), expected) < 0.05

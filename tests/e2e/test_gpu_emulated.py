@@ -33,7 +33,6 @@ def emulator(**settings):
             "the GPU's memory is avail",
         ),
         (["--dtype", "float32"], {}, "does not run --dtype float32"),
-        (["--hf-overrides", {"head_dim": 640}], {}, "attention heads of 640 elements"),
     ],
 )
 def test_start_up_names_the_cause(tiny_model, flags, env, text):

@@ -158,10 +158,10 @@ def as_module(quantize):
     return convert
 
 
-def check(tmp_path, family_name, changes, scheme, formats):
+def check(tmp_path, family_name, changes, scheme, formats, **fields):
     """Against a twin that has the decoded values. `formats` maps patterns of names to what replaces such tensors."""
     family = family_named(family_name)
-    family = dataclasses.replace(family, config=family.config | changes)
+    family = dataclasses.replace(family, config=family.config | changes, **fields)
     make_model(family).save_pretrained(tmp_path / "saved")
     folder = publish(family, tmp_path / "saved", tmp_path / "hub")
     twin = {name: tensor.clone() for name, tensor in load_file(folder / "model.safetensors").items()}
@@ -228,7 +228,9 @@ def test_gpt_oss_in_mxfp4(tmp_path):
         values = convert_moe_packed_tensors(blocks, scales, dtype=torch.float32)
         return {f"{name}_blocks": blocks, f"{name}_scales": scales}, values
 
-    check(tmp_path, "gpt-oss", {}, {"quant_method": "mxfp4"}, {r"experts\.\w+_proj$": convert})
+    # The family's published form is packed already, under scales that are all equal.
+    formats = {r"experts\.\w+_proj$": convert}
+    check(tmp_path, "gpt-oss", {}, {"quant_method": "mxfp4"}, formats, publish=lambda *saved: saved)
 
 
 def test_modelopt_with_stacks_that_have_a_row_for_each_input(tmp_path):

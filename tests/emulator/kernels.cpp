@@ -70,6 +70,15 @@ std::optional<std::string> library_product(const cuda::ProductArguments& product
 
 void add_host_kernel(cuda::KernelId id, HostKernel kernel) { ESTAFET_CHECK(host_kernels().emplace(id, kernel).second); }
 
+std::vector<cuda::KernelId> kernels_never_run() {
+  std::vector<cuda::KernelId> ids;
+  for (const auto& [id, kernel] : host_kernels()) {
+    if (!kernel.has_run) ids.push_back(id);
+  }
+  std::ranges::sort(ids);
+  return ids;
+}
+
 std::optional<std::string> execute(const cuda::Launch& launch, const DeviceMemory& memory) {
   alignas(16) const auto arguments = launch.arguments;
   if (launch.kernel == cuda::kLibraryProduct) {
@@ -77,7 +86,8 @@ std::optional<std::string> execute(const cuda::Launch& launch, const DeviceMemor
     return library_product(*reinterpret_cast<const cuda::ProductArguments*>(arguments.data()), memory);
   }
   if (!host_kernels().contains(launch.kernel)) return "a launch of a kernel that no table lists";
-  const HostKernel& kernel = host_kernels().at(launch.kernel);
+  HostKernel& kernel = host_kernels().at(launch.kernel);
+  kernel.has_run = true;
   if (launch.argument_bytes != kernel.argument_bytes) return "a launch with another kernel's arguments";
   if (launch.blocks <= 0 || launch.shared_bytes > cuda::kMostSharedBytes) return "a launch past the limits";
   planted_now = settings().planted;

@@ -1,14 +1,26 @@
 """Layouts, splits and fallbacks on --device cuda. They are emulated here, and tools/gpu_check.py runs them on a GPU."""
 
+import dataclasses
 import os
 import shlex
 
 import pytest
+import torch
 
 from harness import serve, start_all
-from harness.families import family_named
+from harness.families import family_named, make_model
 from harness.layouts import write_model
-from harness.split import Pair, check_moved, instance, random_prompt, request_for, wait_until_idle
+from harness.reference import reference_logprobs
+from harness.split import (
+    Pair,
+    answer,
+    cached_tokens,
+    check_moved,
+    instance,
+    random_prompt,
+    request_for,
+    wait_until_idle,
+)
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 
@@ -44,6 +56,24 @@ def test_split_between_unequal_layouts_and_blocks(divisible, layouts, mode):
             body = request_for(random_prompt(length, seed=(mode, length)))
             check_moved(Pair(prefill, decode, mode).complete(body), body, alone)
         wait_until_idle(prefill, decode)
+
+
+@pytest.mark.parametrize("devices", [("cuda", "cpu"), ("cpu", "cuda")], ids="-".join)
+def test_compressed_rows_cross_between_a_gpu_and_a_cpu(tmp_path, devices):
+    """The model takes every expert and row, so rounding has no choice to flip, and each token must be close."""
+    family = family_named("deepseek_v4")
+    model = make_model(dataclasses.replace(family, config=family.config | {"num_experts_per_tok": 8, "index_topk": 64}))
+    model.save_pretrained(tmp_path)
+    servers = [instance(tmp_path, "kv_both", "--device", device, "--skip-tokenizer-init") for device in devices]
+    with start_all(*servers):
+        reply = Pair(*servers).complete(request_for(PROMPT, max_tokens=24))
+    assert cached_tokens(reply) == len(PROMPT) - 1
+    [(tokens, _, logprobs)] = answer(reply)
+    rounded = type(model).from_pretrained(tmp_path, dtype=torch.bfloat16).eval()
+    expected, theirs = (reference_logprobs(each, PROMPT + tokens)[-len(tokens) :] for each in (model, rounded))
+    ours, theirs = (float((each - expected).abs().max()) for each in (torch.tensor(logprobs["token_logprobs"]), theirs))
+    print(f"largest error: {ours:.1e}, transformers' own {theirs:.1e}")
+    assert ours <= 2 * theirs
 
 
 @pytest.mark.skipif("ESTAFET_GPU_PROGRAM" in os.environ, reason="it needs the emulator's faults")

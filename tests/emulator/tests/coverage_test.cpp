@@ -1,0 +1,23 @@
+#include <gmock/gmock.h>
+
+#include "emulator/kernels.h"
+
+namespace estafet::emulator {
+namespace {
+
+// Fails a run of all the tests if some kernel had no part in it.
+class KernelCoverage : public testing::Environment {
+ public:
+  void TearDown() override {
+    const testing::UnitTest& tests = *testing::UnitTest::GetInstance();
+    if (tests.test_to_run_count() < tests.total_test_count()) return;
+    EXPECT_THAT(kernels_never_run(), testing::IsEmpty()) << "no test launches the kernels with these ids";
+  }
+};
+
+const bool kChecksCoverage = []() noexcept {
+  return testing::AddGlobalTestEnvironment(new KernelCoverage) != nullptr;
+}();
+
+}  // namespace
+}  // namespace estafet::emulator

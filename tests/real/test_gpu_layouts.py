@@ -60,9 +60,10 @@ def test_split_between_unequal_layouts_and_blocks(divisible, layouts, mode):
 
 @pytest.mark.parametrize("devices", [("cuda", "cpu"), ("cpu", "cuda")], ids="-".join)
 def test_compressed_rows_cross_between_a_gpu_and_a_cpu(tmp_path, devices):
-    """The model takes every expert and row, so rounding has no choice to flip, and each token must be close."""
+    """Tokens name their experts and every row is picked, so rounding flips no choice, and each token must be close."""
     family = family_named("deepseek_v4")
-    model = make_model(dataclasses.replace(family, config=family.config | {"num_experts_per_tok": 8, "index_topk": 64}))
+    no_choices = {"mlp_layer_types": ["hash_moe"] * 4, "index_topk": 64}
+    model = make_model(dataclasses.replace(family, config=family.config | no_choices))
     model.save_pretrained(tmp_path)
     servers = [instance(tmp_path, "kv_both", "--device", device, "--skip-tokenizer-init") for device in devices]
     with start_all(*servers):

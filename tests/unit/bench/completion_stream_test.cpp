@@ -38,9 +38,9 @@ TEST(CompletionStream, TheServersCountWinsAndAddsNoGap) {
 
 // As llama-server streams: a token that ends inside a character has no chunk, and only the last chunk has the counts.
 TEST(CompletionStream, AClosingChunkMayBringBothCounts) {
-  const RequestTrace trace = trace_of(
-      {kTokenEvent, kTokenEvent,
-       R"({"choices": [{"text": "", "finish_reason": "length"}], "usage": {"completion_tokens": 3, "prompt_tokens": 9}})"});
+  const RequestTrace trace = trace_of({kTokenEvent, kTokenEvent,
+                                       R"({"choices": [{"text": "", "finish_reason": "length"}],)"
+                                       R"( "usage": {"completion_tokens": 3, "prompt_tokens": 9}})"});
   EXPECT_EQ(trace.output_tokens(), 3);
   EXPECT_EQ(trace.prompt_tokens, 9);
   EXPECT_EQ(trace.time_per_output_token(), 1);

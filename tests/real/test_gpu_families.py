@@ -20,7 +20,7 @@ def test_a_family_is_as_close_as_the_references_own_bfloat16_and_agrees_with_its
     """Rounding flips some choices of rows and experts on either side, which a median leaves out."""
     model = make_model(family)
     model.save_pretrained(tmp_path)
-    with serve(tmp_path, *GPU, "--max-num-batched-tokens", 37) as gpu:
+    with serve(tmp_path, *GPU, "--max-num-batched-tokens", 37, "--max-model-len", 256) as gpu:
         first = answer(gpu.post_ok(ROUTE, BODY))
         # The second time, a cached prefix cuts the prompt elsewhere.
         assert answer(gpu.post_ok(ROUTE, BODY)) == first

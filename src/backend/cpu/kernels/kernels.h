@@ -20,7 +20,7 @@
 namespace estafet::cpu {
 
 // Raise it with any change to the bits that a kernel gives.
-inline constexpr int kKernelRevision = 4;
+inline constexpr int kKernelRevision = 5;
 
 inline constexpr int kTileColumns = 2 * kPanelColumns;
 inline constexpr int kMaxTileRows = 12;     // whose sums are in vector registers

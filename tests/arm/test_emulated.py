@@ -23,6 +23,13 @@ def qemu(processor):
     return ["qemu-aarch64", "-cpu", processor, "-L", str(ARM / "sysroot")]
 
 
+def passing_output(processor, program, tests):
+    command = [*qemu(processor), ARM / "bin" / program, f"--gtest_filter={tests}"]
+    result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    assert result.returncode == 0 and "SKIPPED" not in result.stdout, result.stdout
+    return result.stdout
+
+
 def on_arm(server):
     server.program = ARM / "bin/estafet"
     return server
@@ -42,10 +49,12 @@ def token_ids(reply):
     ids=["matrices", "dot-product", "baseline"],
 )
 def test_the_kernels(processor, tests, best):
-    command = [*qemu(processor), ARM / "bin/backend_test", f"--gtest_filter={tests}"]
-    result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    assert result.returncode == 0, result.stdout
-    assert f"/{best}_bfloat16 (" in result.stdout and "SKIPPED" not in result.stdout
+    assert f"/{best}_bfloat16 (" in passing_output(processor, "backend_test", tests)
+
+
+@pytest.mark.parametrize("program", ["base_test", "backend_test"])
+def test_what_needs_no_instruction_set(program):
+    assert "[       OK ]" in passing_output(DOT_PRODUCT, program, "-*/neon_*:ArmMatrices.*")
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,8 @@ void pause_briefly() { __builtin_ia32_pause(); }
 constexpr uint64_t kFlushDenormalBits = uint64_t{1} << 24U;
 uint64_t float_control() { return __builtin_arm_rsr64("fpcr"); }
 void set_float_control(uint64_t bits) { __builtin_arm_wsr64("fpcr", bits); }
-void pause_briefly() { __builtin_arm_yield(); }
+// YIELD does nothing on a core with one thread, and this makes a real pause.
+void pause_briefly() { __builtin_arm_isb(/*full system*/ 15); }
 #else
 #error "Estafet runs on x86-64 and AArch64"
 #endif

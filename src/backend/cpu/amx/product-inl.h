@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "backend/cpu/amx/tiles-inl.h"
+#include "backend/cpu/kernels/fetch-inl.h"
 
 // Products of bfloat16 on AMX. A step is two blocks, which fill a register.
 
@@ -39,8 +40,12 @@ HWY_INLINE void fetch_with_block(const TileProduct& product, int block) {
   int64_t ahead = product.prefetch.offset_of(block);
 #pragma nounroll
   for (int64_t done = 0; done < product.prefetch_bytes; done += kLineBytes, ahead += product.prefetch.line_stride) {
-    __builtin_prefetch(product.prefetch.panels[0] + ahead, 0, 2);
-    __builtin_prefetch(product.prefetch.panels[1] + ahead, 0, 2);
+    if (product.by_windows) {
+      fetch_line_pair(product.prefetch.panels[0] + ahead, /*by_windows=*/true);
+    } else {
+      __builtin_prefetch(product.prefetch.panels[0] + ahead, 0, 2);
+      __builtin_prefetch(product.prefetch.panels[1] + ahead, 0, 2);
+    }
   }
 }
 

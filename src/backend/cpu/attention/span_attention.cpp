@@ -12,6 +12,14 @@ namespace {
 
 constexpr float kMaskedScore = -std::numeric_limits<float>::infinity();
 
+// Of a head whose values are fetched ahead.
+constexpr int kMaxHeadBlocks = 32;
+
+// Fetches for two panels that make one sweep from each offset. Memory serves the sweeps of many cells faster than few.
+PanelPair line_after_line(const std::byte* memory, const int64_t* offsets) {
+  return {.panels = {memory, memory + kLineBytes}, .block_offsets = offsets, .line_stride = 2 * kLineBytes};
+}
+
 int64_t packed_query_floats(const AttentionCall& call) { return int64_t{kMaxGroupQueries} * call.sums_stride; }
 int64_t widened_span_bytes(const AttentionCall& call) {
   return call.machine.float8_cache ? call.panel_block_bytes * call.head_blocks * kSpanTiles : 0;
@@ -52,6 +60,9 @@ SpanAttention::SpanAttention(const AttentionCall& call, const QueryGroup& group,
     : call_(call),
       group_(group),
       row_tiles_(group.queries.size(), call.products.max_rows),
+      reads_codes_(call.machine.float8_cache && group.queries.size() <= kMaxFloat8Rows &&
+                   call.products.multiply_float8[0][group.queries.size()] != nullptr),
+      read_block_bytes_(reads_codes_ ? call.cached_block_bytes : call.panel_block_bytes),
       tile_softmax_(call.softmax_at(scratch, kMaxProductRows)),
       packed_queries_(reinterpret_cast<std::byte*>(scratch + call.softmax_floats(kMaxProductRows))),
       widened_(packed_queries_ + packed_query_floats(call) * kWordBytes),
@@ -79,20 +90,31 @@ std::byte* SpanAttention::packed_tile(Range rows) const {
   return packed_queries_ + rows.begin * call_.products.row_bytes(call_.head_blocks);
 }
 
-// 8-bit cells are widened once for all rows. The products fetch the codes of the cells `ahead`, and this the scales.
+// For many rows, 8-bit cells are widened once. The products fetch the codes of the cells `ahead`, and this the scales.
 SpanAttention::Panels SpanAttention::readable(CellKind kind, const SpanCells& cells, const SpanCells& ahead) const {
   const std::byte* memory = call_.cells.keys.memory;
   if (!call_.machine.float8_cache) return {memory, cells};
   const int blocks = call_.head_blocks;
+  for (int i = 0; i < kSpanTiles; ++i) __builtin_prefetch(memory + ahead[i] + blocks * kFloat8BlockBytes);
+  if (reads_codes_) return {memory, cells};
   const int64_t cell_bytes = blocks * call_.panel_block_bytes;
   std::byte* widened = widened_ + (kind == CellKind::kKey ? 0 : widened_span_bytes(call_));
   Panels panels{widened};
   for (int i = 0; i < count_of(cells); ++i) panels.cells[i] = std::min(i, span_.count - 1) * cell_bytes;
   for (int i = 0; i < span_.count; ++i) {
-    __builtin_prefetch(memory + ahead[i] + blocks * kFloat8BlockBytes);
     call_.machine.quantized().widen_cell(memory + cells[i], kind, blocks, widened + panels.cells[i]);
   }
   return panels;
+}
+
+// The product's first panel starts at that block of its cells.
+void SpanAttention::multiply(CellKind kind, Range rows, const TileProduct& product, int first_head_block) const {
+  if (reads_codes_) {
+    const int64_t scales_offset = (call_.head_blocks - first_head_block) * kFloat8BlockBytes;
+    call_.products.multiply_float8[static_cast<size_t>(kind)][rows.size()](product, scales_offset);
+  } else {
+    call_.products.multiply[rows.size()](product);
+  }
 }
 
 // It keeps each cell's place in a step, whichever cells are read. That is its absolute place, unless the query picks
@@ -132,21 +154,26 @@ void SpanAttention::fold_tile(int row_tile, const PartialSoftmax& running) {
   call_.kernels.fold(tile_softmax_, rows.size(), running.from_row(rows.begin));
 }
 
-// Reads keys. The first rows also fetch the same tokens' values.
+// Reads keys. The first rows also fetch the same tokens' values, two blocks of each cell in turn.
 void SpanAttention::score(Range rows, Range tiles) {
-  const std::byte* memory = call_.cells.keys.memory;
+  const int blocks = call_.head_blocks;
   const int64_t fetched = call_.cached_block_bytes;
+  std::array<int64_t, kMaxHeadBlocks> pieces;
   TileProduct product{.rows = packed_tile(rows),
-                      .columns = {.block_stride = call_.panel_block_bytes},
-                      .blocks = call_.head_blocks,
-                      .sums_stride = kSpanTokens,
-                      .prefetch = {.block_stride = fetched},
-                      .prefetch_bytes = rows.begin == 0 ? fetched : 0};
-  for (int cell = tiles.begin; cell < tiles.end; cell += 2) {
+                      .columns = {.block_stride = read_block_bytes_},
+                      .blocks = blocks,
+                      .sums_stride = kSpanTokens};
+  if (rows.begin == 0 && blocks <= kMaxHeadBlocks) {
+    product.prefetch = line_after_line(call_.cells.keys.memory, pieces.data());
+    product.prefetch_bytes = fetched;
+  }
+  for (int cell = tiles.begin, piece = 0; cell < tiles.end; cell += 2) {
+    for (int block = 0; block < blocks && product.prefetch_bytes > 0; ++block, ++piece) {
+      pieces[block] = cached_values_[piece % kSpanTiles] + piece / kSpanTiles * 2 * fetched;
+    }
     product.columns.panels = {keys_.memory + keys_.cells[cell], keys_.memory + keys_.cells[cell + 1]};
-    product.prefetch.panels = {memory + cached_values_[cell], memory + cached_values_[cell + 1]};
     product.sums = &scores_[(cell - tiles.begin) * kTileTokens];
-    call_.products.multiply[rows.size()](product);
+    multiply(CellKind::kKey, rows, product);
   }
 }
 
@@ -178,35 +205,23 @@ void SpanAttention::mask_outside_blocks(Range rows, Range tiles) {
   }
 }
 
-// Reads values. The last rows also fetch the keys ahead, two cells at a time, which is faster than one. A product can
-// fetch from one such pair only, so it stops at the pair's end and the next resumes its sums.
+// Reads values. The last rows also fetch the keys ahead, in the same order.
 void SpanAttention::weigh_values(Range rows, Range tiles) {
-  const int64_t bytes = call_.panel_block_bytes;
+  const int64_t bytes = read_block_bytes_;
   const int64_t fetched = call_.cached_block_bytes;
   const int blocks = call_.head_blocks;
-  const bool fetching = rows.end == group_.queries.size();
-  TileProduct product{.sums_stride = tile_softmax_.stride,
-                      .prefetch = {.block_stride = fetched},
-                      .prefetch_bytes = fetching ? fetched : 0};
-  for (int block = 0, key_cell = 0, key_block = 0; block < blocks; block += 2) {
+  TileProduct product{.rows = weights_.data(),
+                      .columns = {.block_offsets = &values_.cells[tiles.begin]},
+                      .blocks = tiles.size(),
+                      .sums_stride = tile_softmax_.stride,
+                      .prefetch_bytes = rows.end == group_.queries.size() ? fetched : 0};
+  for (int block = 0; block < blocks; block += 2) {
     // An odd last block is taken twice, the second time into the padding of the sums.
     const std::byte* first = values_.memory + block * bytes;
     product.columns.panels = {first, block + 1 < blocks ? first + bytes : first};
     product.sums = tile_softmax_.sums + block * kPanelColumns;
-    for (int done = 0; done < tiles.size(); done += product.blocks) {
-      product.rows = &weights_[done * rows.size() * call_.products.row_block_bytes];
-      product.columns.block_offsets = &values_.cells[tiles.begin + done];
-      product.blocks = tiles.size() - done;
-      product.resume = done > 0;
-      if (fetching) {
-        const std::byte* keys = call_.cells.keys.memory + key_block * fetched;
-        product.prefetch.panels = {keys + keys_ahead_[key_cell], keys + keys_ahead_[key_cell + 1]};
-        product.blocks = std::min(product.blocks, blocks - key_block);
-        key_block = (key_block + product.blocks) % blocks;
-        if (key_block == 0) key_cell = std::min(key_cell + 2, kSpanTiles - 2);
-      }
-      call_.products.multiply[rows.size()](product);
-    }
+    product.prefetch = line_after_line(call_.cells.keys.memory + block * fetched, keys_ahead_.data());
+    multiply(CellKind::kValue, rows, product, block);
   }
 }
 

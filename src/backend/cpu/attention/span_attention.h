@@ -57,6 +57,7 @@ class SpanAttention {
 
   std::byte* packed_tile(Range rows) const;
   Panels readable(CellKind kind, const SpanCells& cells, const SpanCells& ahead) const;
+  void multiply(CellKind kind, Range rows, const TileProduct& product, int first_head_block = 0) const;
   int first_block(Range tiles) const;
   void fold_tile(int row_tile, const PartialSoftmax& running);
   void score(Range rows, Range tiles);
@@ -73,6 +74,8 @@ class SpanAttention {
   const AttentionCall& call_;
   const QueryGroup& group_;
   EvenSplit row_tiles_;
+  bool reads_codes_;  // of 8-bit cells, which are otherwise widened first
+  int64_t read_block_bytes_;
   PartialSoftmax tile_softmax_;
   std::byte* packed_queries_;
   std::byte* widened_;

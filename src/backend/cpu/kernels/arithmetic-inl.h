@@ -30,8 +30,9 @@ HWY_INLINE Floats broadcast_word(const std::byte* word) {
   return hn::Set(kFloats, bits);
 }
 
-// With AVX-512, a broadcast within a multiplication costs a load but no issue slot, and a core is short of both. Doing
-// so for half of the rows gains up to a tenth. It takes assembly, because the compiler would merge the loads.
+// With AVX-512, a broadcast within a multiplication costs a load but no issue slot. On Zen 4, doing so for half of the
+// rows gains up to a tenth. Ice Lake runs out of loads first, and loses a fifth. It takes assembly, because the
+// compiler would merge the loads.
 constexpr bool broadcasts_in_place(int row) { return row % 2 == 1; }
 
 HWY_INLINE const std::array<std::byte, kWordBytes>& word_operand(const std::byte* word) {
@@ -64,14 +65,7 @@ struct Float32Arithmetic {
     return hn::MulAdd(row, columns, sums);
 #endif
   }
-  static HWY_INLINE Floats multiply_add_word(const std::byte* word, [[maybe_unused]] int row, Floats columns,
-                                             Floats sums) {
-#if HWY_TARGET == HWY_AVX3
-    if (broadcasts_in_place(row)) {
-      asm("vfmadd231ps %2%{1to16%}, %1, %0" : "+v"(sums.raw) : "v"(columns.raw), "m"(word_operand(word)));
-      return sums;
-    }
-#endif
+  static HWY_INLINE Floats multiply_add_word(const std::byte* word, int /*row*/, Floats columns, Floats sums) {
     return multiply_add(broadcast_word(word), columns, sums);
   }
 };

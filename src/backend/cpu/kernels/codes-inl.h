@@ -266,32 +266,6 @@ inline void widen_blocks(const BlocksToWiden& job) {
   }
 }
 
-inline void widen_cell(const std::byte* cell, CellKind kind, int blocks, std::byte* widened) {
-  const std::byte* biases = cell + blocks * kFloat8BlockBytes;
-#pragma nounroll
-  for (int byte = 0; byte < kLineBytes; byte += sizeof(Ints)) {
-    constexpr int kBlockLines = kBlockTerms / 2;
-    hn::Vec<decltype(kShorts)> line_biases[kBlockLines];
-#pragma unroll
-    for (int line = 0; line < kBlockLines; ++line) {
-      // A line of values has two tokens, and the halves on either side of their words' border have their biases.
-      const std::byte* both = biases + 2 * line * kWordBytes + kWordBytes / 2;
-      line_biases[line] = hn::BitCast(kShorts, kind == CellKind::kKey ? load_ints(biases + byte) : broadcast_int(both));
-    }
-    for (int block = 0; block < blocks; ++block) {
-#pragma unroll
-      for (int line = 0; line < kBlockLines; ++line) {
-        auto codes = hn::BitCast(kShorts, load_ints(cell + block * kFloat8BlockBytes + line / 2 * kLineBytes + byte));
-        if (line % 2 == 0) codes = hn::ShiftLeft<8>(codes);
-        const auto fields = hn::And(hn::ShiftRight<4>(codes), hn::Set(kShorts, static_cast<int16_t>(0x87f0)));
-        const auto values = hn::IfThenElseZero(hn::Ne(fields, hn::Zero(kShorts)), hn::Add(fields, line_biases[line]));
-        hn::StoreU(values, kShorts,
-                   reinterpret_cast<int16_t*>(widened + (block * kBlockLines + line) * kLineBytes + byte));
-      }
-    }
-  }
-}
-
 }  // namespace estafet::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

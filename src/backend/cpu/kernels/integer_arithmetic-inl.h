@@ -52,13 +52,17 @@ struct NativeDot {
 #endif
     return sums;
   }
+};
+
 #if HWY_TARGET == HWY_AVX3
+// See broadcasts_in_place().
+struct InPlaceDot : NativeDot {
   static HWY_INLINE Ints multiply_add_in_place(const std::byte* word, Ints codes, Ints sums) {
     asm("vpdpbusd %2%{1to16%}, %1, %0" : "+v"(sums.raw) : "v"(codes.raw), "m"(word_operand(word)));
     return sums;
   }
-#endif
 };
+#endif
 
 struct EmulatedDot {
   static constexpr int kCodeBias = 0;

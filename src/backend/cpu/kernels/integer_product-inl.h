@@ -9,6 +9,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "backend/cpu/kernels/fetch-inl.h"
+#include "backend/cpu/kernels/float8_cell-inl.h"
 #include "backend/cpu/kernels/integer_rows-inl.h"
 #include "backend/cpu/kernels/kernels.h"
 
@@ -136,25 +138,11 @@ struct IntegerTile {
   }
 };
 
-// Memory serves several sweeps faster than one. So while a window of addresses is read in order, the next is fetched
-// as sweeps that take turns. This is the code line to fetch as the one at `read` is read.
-HWY_INLINE const std::byte* in_next_window(const std::byte* read) {
-  constexpr uintptr_t kSweeps = 4;
-  constexpr uintptr_t kSweepBytes = 8192;
-  constexpr uintptr_t kWindowBytes = kSweeps * kSweepBytes;
-  const uintptr_t offset = reinterpret_cast<uintptr_t>(read) % kWindowBytes;
-  const uintptr_t turn = offset / kCodeLineBytes;
-  return read - offset + kWindowBytes + turn % kSweeps * kSweepBytes + turn / kSweeps * kCodeLineBytes;
-}
-
 template <int kBytes>
 HWY_INLINE void fetch_code_lines(const std::byte*& ahead, bool by_windows) {
+  static_assert(kCodeLineBytes == kLinePairBytes);
 #pragma unroll
-  for (int i = 0; i < kBytes; i += kCodeLineBytes, ahead += kCodeLineBytes) {
-    const std::byte* line = by_windows ? in_next_window(ahead) : ahead;
-    __builtin_prefetch(line, 0, 2);
-    __builtin_prefetch(line + kLineBytes, 0, 2);
-  }
+  for (int i = 0; i < kBytes; i += kCodeLineBytes, ahead += kCodeLineBytes) fetch_line_pair(ahead, by_windows);
 }
 
 template <class Arithmetic, int kRows>
@@ -169,8 +157,8 @@ void multiply_integers(const IntegerProduct& source) {
   Chains<kRows> chains(product.sums, product.resume);
   const std::byte* header = product.rows;
   const std::byte* group = product.columns;
-  const bool by_windows = product.prefetch == nullptr;
-  const std::byte* ahead = by_windows ? group : product.prefetch;
+  const bool by_windows = product.prefetch == nullptr || product.by_windows;
+  const std::byte* ahead = product.prefetch == nullptr ? group : product.prefetch;
   const std::byte* ahead_end = ahead;
   for (int index = 0; index < product.groups; ++index, group += group_bytes, header += rows_bytes) {
     ahead_end += product.prefetch_bytes;

@@ -25,6 +25,7 @@ inline constexpr int kKernelRevision = 5;
 inline constexpr int kTileColumns = 2 * kPanelColumns;
 inline constexpr int kMaxTileRows = 12;     // whose sums are in vector registers
 inline constexpr int kMaxProductRows = 32;  // on any instruction set
+inline constexpr int kMaxFloat8Rows = 8;
 inline constexpr int kMaxLanes = 16;
 
 struct PanelPair {
@@ -49,6 +50,8 @@ struct TileProduct {
   PanelPair prefetch;
   int64_t prefetch_bytes = 0;
   int first_block = 0;  // its number among all the terms, which says where in a step the product starts
+  // The prefetch is part of one long sweep, so it may be made a little further on, in another order.
+  bool by_windows = false;
 };
 
 // One row of a tile: values[i] * factor * gains[i], padded with zeros to whole steps.
@@ -88,6 +91,10 @@ struct ProductKernels {
   // A matrix unit sums the terms of several blocks, a step, before it adds them to a chain. So steps lie at fixed
   // places among the terms, a product resumes only between them, and a panel's lines must be evenly spaced.
   int step_blocks = 1;
+  // By CellKind and the number of rows, and perhaps null. They read 8-bit cells as they are, and give the bits of
+  // multiply() on widened ones. A cell's scales lie `scales_offset` bytes after its part of the first panel.
+  using Float8Product = void (*)(const TileProduct&, int64_t scales_offset);
+  std::array<std::array<Float8Product, kMaxFloat8Rows + 1>, 2> multiply_float8{};
 
   bool on_matrix_unit() const { return step_blocks > 1; }
   // Of a packed row.

@@ -12,7 +12,7 @@
 #include <hwy/highway.h>
 
 #include "backend/cpu/kernels/elementwise-inl.h"
-#include "backend/cpu/kernels/product-inl.h"
+#include "backend/cpu/kernels/float8_cell-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace estafet::cpu::HWY_NAMESPACE {
@@ -20,8 +20,8 @@ namespace estafet::cpu::HWY_NAMESPACE {
 #if HWY_TARGET != HWY_AVX3_ZEN4
 Kernels kernels() {
   return {.float32 = product_kernels<Float32Arithmetic>(),
-          .widening = product_kernels<WideningArithmetic>(),
-          .bfloat16 = product_kernels<WideningArithmetic>(),
+          .widening = bfloat16_product_kernels<WideningArithmetic>(),
+          .bfloat16 = bfloat16_product_kernels<WideningArithmetic>(),
           .store_tile = &store_tile,
           .inverse_rms = &inverse_rms,
           .scale = &scale,
@@ -37,7 +37,7 @@ Kernels kernels() {
 
 #if HWY_TARGET == HWY_AVX3_ZEN4 || HWY_TARGET == HWY_AVX3
 Kernels with_pair_dot(Kernels base) {
-  base.bfloat16 = product_kernels<PairDotArithmetic>();
+  base.bfloat16 = bfloat16_product_kernels<PairDotArithmetic>();
   return base;
 }
 #endif

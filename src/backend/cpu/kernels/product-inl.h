@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "backend/cpu/kernels/arithmetic-inl.h"
+#include "backend/cpu/kernels/fetch-inl.h"
 #include "backend/cpu/kernels/kernels.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -37,24 +38,30 @@ struct RegisterTile {
     }
   }
 
+  HWY_INLINE void add_pass(const std::byte* rows, const Floats (&words)[kVectors], int pass) {
+    Floats columns[kVectors];
+#pragma unroll
+    for (int v = 0; v < kVectors; ++v) columns[v] = Arithmetic::decode(words[v], pass);
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) {
+      const std::byte* word = rows + row * kRowBlockBytes + pass * kWordBytes;
+#pragma unroll
+      for (int v = 0; v < kVectors; ++v) {
+        sums[row][v] = Arithmetic::multiply_add_word(word, row, columns[v], sums[row][v]);
+      }
+    }
+  }
+
   HWY_INLINE void add_line(const std::byte* rows, const std::byte* const* panels, int64_t line_offset) {
 #pragma unroll
     for (int pass = 0; pass < Arithmetic::kPasses; ++pass) {
       if (pass > 0 && kRows * kVectors + 2 * kVectors + 2 > kRegisters) line_offset = opaque(line_offset);
-      Floats columns[kVectors];
+      Floats words[kVectors];
 #pragma unroll
       for (int v = 0; v < kVectors; ++v) {
-        const std::byte* line = panels[v / kPanelVectors] + line_offset;
-        columns[v] = Arithmetic::decode(load_words(line + v % kPanelVectors * kLanes * kWordBytes), pass);
+        words[v] = load_words(panels[v / kPanelVectors] + line_offset + v % kPanelVectors * kLanes * kWordBytes);
       }
-#pragma unroll
-      for (int row = 0; row < kRows; ++row) {
-        const std::byte* word = rows + row * kRowBlockBytes + pass * kWordBytes;
-#pragma unroll
-        for (int v = 0; v < kVectors; ++v) {
-          sums[row][v] = Arithmetic::multiply_add_word(word, row, columns[v], sums[row][v]);
-        }
-      }
+      add_pass(rows, words, pass);
     }
   }
 
@@ -74,6 +81,7 @@ void multiply(const TileProduct& product) {
   constexpr int64_t kBlockBytes = block_bytes(Arithmetic::kPanelType);
   using Tile = RegisterTile<Arithmetic, kRows, kPanels>;
   const int64_t prefetch_bytes = product.prefetch_bytes;
+  const bool by_windows = product.by_windows;
 
 #pragma nounroll
   for (int panel = 0; panel < 2; panel += kPanels) {
@@ -89,8 +97,12 @@ void multiply(const TileProduct& product) {
 #pragma nounroll
       for (int64_t line = 0; line < kBlockBytes; line += kLineBytes) {
         if (line < prefetch_bytes) {
+          if (kLanes == 16 && by_windows) {
+            fetch_line_pair(fetched[0] + ahead, /*by_windows=*/true);
+          } else {
 #pragma unroll
-          for (int i = 0; i < kPanels; ++i) __builtin_prefetch(fetched[i] + ahead, 0, 2);
+            for (int i = 0; i < kPanels; ++i) fetch_line(fetched[i] + ahead);
+          }
           ahead += product.prefetch.line_stride;
         }
         tile.add_line(rows, panels, offset);

@@ -32,6 +32,7 @@ struct IntegerProduct {
   // many are fetched of what follows the columns, which suits a product that reads them once.
   const std::byte* prefetch = nullptr;
   int64_t prefetch_bytes = 0;
+  bool by_windows = false;  // they may be fetched a little further on, in another order
 };
 
 struct IntegerKernels {

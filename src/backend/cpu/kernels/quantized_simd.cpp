@@ -19,6 +19,9 @@ HWY_BEFORE_NAMESPACE();
 namespace estafet::cpu::HWY_NAMESPACE {
 
 QuantizedKernels best_quantized_kernels([[maybe_unused]] bool has_dot) {
+#if HWY_TARGET == HWY_AVX3
+  if (has_dot && __builtin_cpu_is("amd")) return kernels_with<DotBytes<InPlaceDot>, DotNibbles<InPlaceDot>>();
+#endif
 #if HWY_TARGET != HWY_SSE2
   if (has_dot) return kernels_with<DotBytes<NativeDot>, DotNibbles<NativeDot>>();
 #endif

@@ -279,6 +279,7 @@ const std::byte* LinearProduct::stretch_after(Range pairs, int pair, int index) 
 void LinearProduct::multiply(Range rows, const Stretch& stretch, float* sums, int turn, int64_t fetch_bytes) const {
   const auto& [range, columns, next] = stretch;
   const int64_t share = turn * range.size() * fetch_bytes;
+  const bool by_windows = tiles_.count() <= kFewTiles && machine_.instructions.width == VectorWidth::k512;
   if (integers_ != nullptr) {
     const bool fetches_itself = tiles_.count() == 1 && !weights_.needs_expanding() && unit_ == nullptr;
     const IntegerProduct product{.rows = packed_block(rows, range.begin),
@@ -288,7 +289,8 @@ void LinearProduct::multiply(Range rows, const Stretch& stretch, float* sums, in
                                  .sums = sums,
                                  .resume = range.begin > 0,
                                  .prefetch = fetches_itself ? nullptr : next + share,
-                                 .prefetch_bytes = fetch_bytes};
+                                 .prefetch_bytes = fetch_bytes,
+                                 .by_windows = by_windows};
     if (unit_ != nullptr) {
       (weights_.needs_expanding() ? unit_->multiply_expanded : unit_->multiply)(product, rows.size());
     } else {
@@ -303,7 +305,8 @@ void LinearProduct::multiply(Range rows, const Stretch& stretch, float* sums, in
                                    .sums_stride = kTileColumns,
                                    .resume = range.begin > 0,
                                    .prefetch = in_turns(next + 2 * share, fetch_bytes),
-                                   .prefetch_bytes = fetch_bytes});
+                                   .prefetch_bytes = fetch_bytes,
+                                   .by_windows = by_windows});
 }
 
 float* LinearProduct::output_at(int row, int pair) const {

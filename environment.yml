@@ -29,6 +29,11 @@ dependencies:
   # text
   - pcre2=10.47
   - libutf8proc=2.11.3
+  # images
+  - libpng=1.6.59
+  - libjpeg-turbo=3.2.0
+  - libwebp-base=1.6.0
+  - libexif=0.6.26
   # serving
   - libboost-devel=1.90.0
   - nlohmann_json=3.12.0
@@ -39,7 +44,10 @@ dependencies:
   - spdlog=1.17.0
   - fmt=12.1.0
   - prometheus-cpp=1.3.0
+  - libopentelemetry-cpp=1.27.0
+  - libopentelemetry-cpp-headers=1.27.0
   - yaml-cpp=0.8.0
+  - libedit=3.1.20260512
   # tests
   - gtest=1.17.0
   - gmock=1.17.0

@@ -62,7 +62,8 @@ def short_name(symbol: str) -> str:
     if "CodedWeights" in rest:
         name += " coded"
     variant = re.match(r"ILi(\d+)E(Lb1)?", rest)
-    return f"{name} {variant[1]}{' with norm' if variant[2] else ''}" if variant else name
+    option = " fp8" if name == "PagedAttention" else " with norm"
+    return f"{name} {variant[1]}{option if variant[2] else ''}" if variant else name
 
 
 def spills_in_loop(code: str) -> bool:

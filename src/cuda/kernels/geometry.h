@@ -73,8 +73,8 @@ struct AttentionTile {
     const int elements = kStepKeys * (head_size + slice());
     return float8 ? elements + 2 * kStepKeys / kCellTokens * kCellScaleBytes : 2 * elements;
   }
-  // The queries of the largest head do not all fit in registers.
-  constexpr int shared_query_blocks() const { return head_size <= 256 ? 0 : 6; }
+  // The queries of the largest head do not all fit in registers. Eight warps have no room to share more of them.
+  constexpr int shared_query_blocks() const { return head_size <= 256 ? 0 : (warps == 1 ? 10 : 6); }
   constexpr int shared_bytes(bool float8) const {
     return stages() * stage_bytes(float8) + kAddressBytes + shared_query_blocks() * warps * kCellBlockBytes;
   }

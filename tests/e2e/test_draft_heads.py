@@ -179,7 +179,7 @@ def test_a_head_is_recognised_and_may_be_served_by_its_own_name(head_named, tmp_
     quantized = ["--skip-tokenizer-init", "--quantization", "int8", "--kv-cache-dtype", "fp8"]
     plain = serve(head.model, *quantized)
     unnamed = serve(head.model, *quantized, *speculating(model=str(head.folder), num_speculative_tokens=2), env=OVERLAP)
-    with start_all(plain, unnamed, serve(tmp_path, *quantized)) as (_, *drafting):
+    with start_all(plain, unnamed, serve(tmp_path, *quantized, default_drafter=True)) as (_, *drafting):
         for server in drafting:
             assert "Drafting with the eagle3 head" in server.log
             assert answer(server.post_ok(ROUTE, BATCH)) == answer(plain.post_ok(ROUTE, BATCH))

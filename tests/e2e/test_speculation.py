@@ -70,7 +70,8 @@ def test_answers_are_the_same_alone_split_and_sharded(family, tmp_path):
 def test_text_ends_where_it_would_without_speculation(tiny_model):
     flags = [tiny_model, "--max-model-len", 64]
     rounded = speculating(model=str(tiny_model), quantization="int4", num_speculative_tokens=7)
-    with start_all(serve(*flags), serve(*flags, *rounded), serve(*flags, *ngram())) as (plain, *others):
+    unasked = serve(*flags, default_drafter=True)
+    with start_all(serve(*flags), serve(*flags, *rounded), serve(*flags, *ngram()), unasked) as (plain, *others):
         body = request_for(random_prompt(4, seed=5), max_tokens=60, temperature=1, seed=1)
         text = plain.post_ok(ROUTE, body)["choices"][0]["text"]
         for each in [body, *(body | {"stop": text[start : start + 3]} for start in (20, 30, 40))]:
@@ -81,6 +82,9 @@ def test_text_ends_where_it_would_without_speculation(tiny_model):
                 streamed = "".join(event["choices"][0]["text"] for event in server.events(ROUTE, each))
                 assert streamed == expected["choices"][0]["text"]
         assert accepted_share(others[0]) > 0
+        repeating = request_for([20] * 8, allowed_token_ids=[20], max_tokens=50)
+        assert answer(unasked.post_ok(ROUTE, repeating)) == answer(plain.post_ok(ROUTE, repeating))
+        assert unasked.metric("spec_decode_num_accepted_tokens_total") > 0
 
 
 def test_a_reply_is_drafted_from_earlier_ones_of_the_same_key_and_salt(tiny_model):

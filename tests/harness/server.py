@@ -130,8 +130,11 @@ def device_flags(flags: Sequence[object]) -> list[str]:
     return ["--device", "cuda"]
 
 
-def serve(model: object, *flags: object, **options: Any) -> Server:
-    """A small `estafet serve`, for a `with` block: one thread and at most 256 MiB of cache, unless told otherwise."""
+def serve(model: object, *flags: object, default_drafter: bool = False, **options: Any) -> Server:
+    """A small `estafet serve`, for a `with` block.
+
+    Unless told otherwise it has one thread, at most 256 MiB of cache, and no drafter, so that a step gives one token.
+    """
     named = {str(flag).partition("=")[0].replace("_", "-") for flag in flags} | set(options.get("env") or ())
     cache_settings = {
         "--kv-cache-memory-bytes",
@@ -141,7 +144,9 @@ def serve(model: object, *flags: object, **options: Any) -> Server:
     }
     threads = [] if "--threads" in named else ["--threads", 1]
     cache = [] if named & cache_settings else ["--kv-cache-memory-bytes", "256M"]
-    return Server("serve", model, *flags, *threads, *cache, *device_flags(flags), **options)
+    chooses_drafter = default_drafter or any(name.startswith(("--spec", "-sc")) for name in named)
+    drafter = [] if chooses_drafter else ["--speculative-config", {"method": "none"}]
+    return Server("serve", model, *flags, *threads, *cache, *drafter, *device_flags(flags), **options)
 
 
 @contextmanager

@@ -91,7 +91,7 @@ FlagTable engine_flags() {
       {.name = "speculative-config",
        .kind = kJson,
        .help = "Guesses tokens and checks several in one step: ngram, suffix, draft_model, mtp, eagle, eagle3, dflash "
-               "or none",
+               "or none (default: ngram on the CPU)",
        .short_name = "sc"},
       {"trace-file", kText, "", "Writes each step and its layers to this file, for Perfetto"},
       {"kv-transfer-config", kJson, "", "Connectors: for split prefill and decode, and for host and disk tiers"},

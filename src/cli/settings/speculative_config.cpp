@@ -103,12 +103,9 @@ SpeculationOptions SpeculativeConfig::engine_options() const {
           .rows_ahead = method == Method::kHead ? draft_length.value_or(DraftLengths::kLongest) + 1 : 0};
 }
 
-// N-gram drafting may be on wherever bench/speculation.py shows that it costs under 2%.
+// N-gram drafting is on where bench/speculation.py shows that it costs under 2%. No GPU has been measured.
 std::optional<SpeculativeConfig> default_speculation(bool on_gpu) {
-  constexpr bool kOnTheCpu = false;
-  constexpr bool kOnAGpu = false;
-  const bool drafts = (on_gpu && kOnAGpu) || (!on_gpu && kOnTheCpu);
-  return drafts ? std::optional(SpeculativeConfig{}) : std::nullopt;
+  return on_gpu ? std::nullopt : std::optional(SpeculativeConfig{});
 }
 
 std::optional<SpeculativeConfig> read_speculative_config(const Json& object, std::vector<std::string>& notices) {

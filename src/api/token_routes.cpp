@@ -3,13 +3,19 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <memory>
 #include <string>
 #include <vector>
 
+#include "api/dialect.h"
 #include "api/reply/written_list.h"
 #include "api/request/chat_prompt.h"
+#include "api/request/common_fields.h"
 #include "api/request/limits.h"
+#include "base/hash.h"
 #include "base/json.h"
+#include "base/strings.h"
+#include "http/request_headers.h"
 #include "translation/translator.h"
 
 namespace estafet::api {
@@ -30,7 +36,96 @@ std::vector<TokenId> encode_prompt_or_messages(const Field& body, const ServedMo
 
 Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
+// Read as a request to generate is, so that its tokens are the same. Its kv_transfer_params are not acted on.
+GenerationRequest read_for_rendering(const Dialect& dialect, const Field& body, const ServedModel& model) {
+  if (body.flag("return_token_offsets")) refuse("return_token_offsets", "is not supported");
+  model.check_name(body);
+  // The caller keeps the model alive.
+  GenerationRequest request{.model = std::shared_ptr<const ServedModel>(std::shared_ptr<void>(), &model)};
+  const std::optional<Field> id = body.find("request_id");
+  request.id =
+      fmt::format("{}{}", dialect.names().id_prefix, id ? id->text(http::kMaxRequestIdBytes) : random_hex(32));
+  read_settings(body, request);
+  dialect.read(body, request);
+  finish_request(body, request);
+  return request;
+}
+
+// 0.7, and not the 0.699999988 that the float holds.
+double as_typed(float value) { return parse_exactly<double>(fmt::to_string(value)).value_or(value); }
+
+// All that a request's prompts have in common.
+Json render_settings(const Field& body, const GenerationRequest& request) {
+  const SamplingParams& sampling = request.sampling;
+  Json params = {{"n", request.choices_per_prompt},
+                 {"temperature", as_typed(sampling.temperature)},
+                 {"top_p", as_typed(sampling.top_p)},
+                 {"top_k", sampling.top_k},
+                 {"min_p", as_typed(sampling.min_p)},
+                 {"repetition_penalty", as_typed(sampling.repetition_penalty)},
+                 {"presence_penalty", as_typed(sampling.presence_penalty)},
+                 {"frequency_penalty", as_typed(sampling.frequency_penalty)},
+                 {"min_tokens", sampling.min_tokens},
+                 {"stop", request.stop.strings},
+                 {"stop_token_ids", request.stop.requested_tokens},
+                 {"ignore_eos", body.flag("ignore_eos")},
+                 {"include_stop_str_in_output", request.stop.include_in_text},
+                 {"skip_special_tokens", request.stop.skip_special_tokens}};
+  if (sampling.logprobs) params["logprobs"] = *sampling.logprobs;
+  for (const char* name :
+       {"seed", "prompt_logprobs", "logit_bias", "bad_words", "allowed_token_ids", "structured_outputs"}) {
+    translation::copy_member(body, name, params);
+  }
+  Json rendered = {{"model", request.model->name()},
+                   {"sampling_params", std::move(params)},
+                   {"features", nullptr},
+                   {"stream", request.reply.stream},
+                   {"stream_options", nullptr},
+                   {"cache_salt", text_or_null(request.cache_salt)},
+                   {"priority", request.priority}};
+  for (const char* name : {"model", "stream_options"}) translation::copy_member(body, name, rendered);
+  return rendered;
+}
+
+void add_rendered_prompt(Json& rendered, const Prompt& prompt, const std::string& id) {
+  rendered["request_id"] = id;
+  rendered["token_ids"] = prompt.tokens;
+  rendered["sampling_params"]["max_tokens"] = prompt.max_tokens;
+}
+
 }  // namespace
+
+Json render_completions(const Field& body, const ServedModel& model) {
+  constexpr size_t kMaxRepeatedBytes = size_t{32} << 20U;
+  const GenerationRequest request = read_for_rendering(completions_dialect(), body, model);
+  Json rendered = render_settings(body, request);
+  if (dump_json(rendered).size() * request.prompts.size() > kMaxRepeatedBytes) {
+    refuse("prompt", fmt::format("has too many prompts: their settings would take over {} bytes", kMaxRepeatedBytes));
+  }
+  WrittenList list;
+  for (size_t index = 0; index < request.prompts.size(); ++index) {
+    add_rendered_prompt(rendered, request.prompts[index], fmt::format("{}-{}", request.id, index));
+    list.push_back(rendered);
+  }
+  return list.take();
+}
+
+Json render_chat(const Field& body, const ServedModel& model) {
+  const GenerationRequest request = read_for_rendering(chat_dialect(), body, model);
+  Json rendered = render_settings(body, request);
+  add_rendered_prompt(rendered, request.prompts.front(), request.id);
+  return rendered;
+}
+
+Json render_messages(const Field& body, const ServedModel& model) {
+  const Json chat = translation::messages_translator()->read_request(body.json());
+  return render_chat(Field(chat), model);
+}
+
+Json render_responses(const Field& body, const ServedModel& model) {
+  const Json chat = translation::responses_translator()->read_request(body.json());
+  return render_chat(Field(chat), model);
+}
 
 Json tokenize(const Field& body, const ServedModel& model) {
   model.check_name(body);

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <string>
 
 #include "base/endpoint.h"
 #include "http/event_loop.h"
@@ -9,11 +10,13 @@
 
 namespace estafet::http {
 
-// Listens on every address of a host. No callback runs after close() or destruction.
+// Listens on every address of a host, or on a Unix socket. No callback runs after close() or destruction.
 class Acceptor {
  public:
   // Throws an Error that names the address.
   Acceptor(EventLoop& loop, const Endpoint& endpoint);
+  // Takes the place of a socket that nothing listens on, and of no other file. close() removes it.
+  Acceptor(EventLoop& loop, const std::string& socket_path);
   ~Acceptor();
 
   int port() const;

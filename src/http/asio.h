@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <boost/asio/executor_work_guard.hpp>
+#include <boost/asio/generic/stream_protocol.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/signal_set.hpp>
 #include <boost/asio/thread_pool.hpp>
+#include <cstring>
 #include <list>
 #include <optional>
 #include <vector>
@@ -18,6 +20,7 @@ namespace estafet::http {
 namespace asio = boost::asio;
 using ErrorCode = boost::system::error_code;
 using Tcp = asio::ip::tcp;
+using Stream = asio::generic::stream_protocol;  // TCP, or a Unix socket
 using Addresses = std::vector<Tcp::endpoint>;
 
 struct EventLoop::Context {
@@ -35,8 +38,16 @@ struct EventLoop::Context {
 };
 
 struct AcceptedSocket {
-  Tcp::socket socket;
+  Stream::socket socket;
 };
+
+// Unspecified for a Unix socket.
+inline Tcp::endpoint as_tcp(const Stream::endpoint& address) {
+  Tcp::endpoint tcp;
+  const int family = address.protocol().family();
+  if (family == AF_INET || family == AF_INET6) std::memcpy(tcp.data(), address.data(), address.size());
+  return tcp;
+}
 
 inline Addresses distinct_addresses(const Tcp::resolver::results_type& results) {
   Addresses addresses;

@@ -16,6 +16,7 @@
 namespace estafet::http {
 
 std::optional<uid_t> find_local_user(const Request& request) {
+  if (request.peer_user) return request.peer_user;
   std::array<uint32_t, 4> words{};
   const bool is_v4 = inet_pton(AF_INET, request.peer_address.c_str(), words.data()) == 1;
   if (!is_v4 && inet_pton(AF_INET6, request.peer_address.c_str(), words.data()) != 1) return std::nullopt;

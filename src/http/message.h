@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -30,6 +31,7 @@ struct Request {
   bool peer_is_loopback = false;
   int peer_port = 0;
   int own_port = 0;
+  std::optional<uint32_t> peer_user;  // on a Unix socket
   // Set by the guard, if the server has keys and the request has one: whether that is the first.
   std::optional<bool> has_first_key;
 

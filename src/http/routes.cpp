@@ -2,13 +2,44 @@
 
 #include <fmt/format.h>
 
+#include <charconv>
+#include <cstdint>
 #include <utility>
 
 #include "base/json.h"
+#include "http/client.h"
 #include "http/error_response.h"
 #include "http/fields.h"
+#include "http/local_call.h"
 
 namespace estafet::http {
+namespace {
+
+std::string percent_decoded(std::string_view text) {
+  std::string decoded;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const char* digits = text.data() + at + 1;
+    uint8_t byte = 0;
+    const bool escaped =
+        text[at] == '%' && at + 2 < text.size() && std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
+    decoded += escaped ? static_cast<char>(byte) : text[at];
+    if (escaped) at += 2;
+  }
+  return decoded;
+}
+
+Response find_listed_model(const Response& listing, const std::string& name) {
+  if (listing.status != 200) return listing;
+  Json list = parse_reply(listing.body);
+  for (const Json& model : list["data"]) {
+    const Json id = model.is_object() ? model.value("id", Json()) : Json();
+    if (id == name || (name.ends_with('/') && id == name.substr(0, name.size() - 1))) return json_response(model);
+  }
+  return error_response(404, fmt::format("The model {} does not exist. /v1/models lists those that do.", quote(name)),
+                        "model");
+}
+
+}  // namespace
 
 void RouteTable::add(std::string_view method, std::string_view path, Handler handler) {
   routes_.push_back({method, path, std::move(handler)});
@@ -29,6 +60,30 @@ void RouteTable::dispatch(Request request, ReplyPtr reply) const {
   }
   reply->send(allowed.empty() ? error_response(404, "there is no route " + quote(request.path))
                               : wrong_method_response(request.path, allowed));
+}
+
+Handler also_below(std::string root, Handler handler) {
+  if (root.empty()) return handler;
+  return [root = std::move(root), handler = std::move(handler)](Request request, ReplyPtr reply) {
+    // A page's relative links need the slash.
+    if (request.path == root) return reply->send({.status = 307, .headers = {{"Location", root + "/"}}});
+    if (request.path.starts_with(root + "/")) request.path.erase(0, root.size());
+    handler(std::move(request), std::move(reply));
+  };
+}
+
+Handler with_model_lookup(Handler handler) {
+  return [handler = std::move(handler)](Request request, ReplyPtr reply) {
+    constexpr std::string_view kFolder = "/v1/models/";
+    if (!request.path.starts_with(kFolder) || request.path == kFolder) {
+      return handler(std::move(request), std::move(reply));
+    }
+    if (request.method != "GET") return reply->send(wrong_method_response("/v1/models/NAME", "GET"));
+    const std::string name = percent_decoded(std::string_view(request.path).substr(kFolder.size()));
+    request.path = "/v1/models";
+    call_handler(handler, std::move(request),
+                 [reply, name](const Response& listing) { reply->send(find_listed_model(listing, name)); });
+  };
 }
 
 Response json_response(const Json& body) { return {.body = dump_json(body)}; }

@@ -22,7 +22,8 @@ class Server::Listener {
       : context_(std::make_shared<ServerContext>(ServerContext{.loop = loop, .limits = options.limits})),
         host_(without_brackets(options.host)),
         tls_(options.tls),
-        acceptor_(loop, {host_, options.port}),
+        acceptor_(options.socket_path.empty() ? Acceptor(loop, Endpoint{host_, options.port})
+                                              : Acceptor(loop, options.socket_path)),
         shut_down_timer_(loop) {
     context_->on_closed = [this](ServerConnection& connection) {
       connections_.erase(&connection);
@@ -39,7 +40,7 @@ class Server::Listener {
   Endpoint endpoint() const { return {host_, acceptor_.port()}; }
 
   void start(Handler handler) {
-    context_->handler = std::move(handler);
+    if (std::exchange(context_->handler, std::move(handler))) return;
     acceptor_.start([this](Socket socket) { admit(std::move(socket)); }, [this] { close_longest_waiting(); });
   }
 

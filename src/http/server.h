@@ -37,6 +37,8 @@ struct ServerOptions {
   std::string host = "127.0.0.1";
   // 0 picks a free one.
   int port = 8000;
+  // If it is not empty, a Unix socket to listen on in place of the host and the port.
+  std::string socket_path;
   ServerLimits limits;
   // Null for plain HTTP.
   std::shared_ptr<TlsServer> tls;
@@ -87,6 +89,7 @@ class Server {
   // With the port that was really bound.
   Endpoint endpoint() const;
 
+  // A second call replaces the handler.
   void start(Handler handler);
 
   // Stops listening and closes idle connections. Calls `done` once every open reply has ended and been sent.

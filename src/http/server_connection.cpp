@@ -128,7 +128,8 @@ void ServerConnection::dispatch() {
                   .peer_address = socket_.peer_address(),
                   .peer_is_loopback = socket_.peer_is_loopback(),
                   .peer_port = socket_.peer_port(),
-                  .own_port = socket_.own_port()};
+                  .own_port = socket_.own_port(),
+                  .peer_user = socket_.peer_user()};
   const auto reply = std::make_shared<ConnectionReply>(context_->loop, weak_from_this());
   reply_ = reply;
   try {

@@ -1,6 +1,7 @@
 #include "http/socket.h"
 
 #include <sys/eventfd.h>
+#include <sys/socket.h>
 
 #include <array>
 #include <boost/asio/post.hpp>
@@ -27,12 +28,12 @@ struct Socket::State {
   using TlsAttempt = std::function<TlsSession::Step()>;
   using TlsDone = std::function<void(TlsSession::Step)>;
 
-  explicit State(Tcp::socket given) : socket(std::move(given)) {}
+  explicit State(Stream::socket given) : socket(std::move(given)) {}
 
   void try_addresses(Addresses addresses, Connected done) {
     const Tcp::endpoint address = addresses.front();
     addresses.erase(addresses.begin());
-    socket.async_connect(address, [this, rest = std::move(addresses), done = std::move(done)](ErrorCode error) {
+    socket.async_connect(Stream::endpoint(address), [this, rest = std::move(addresses), done = std::move(done)](ErrorCode error) {
       if (!error) {
         set_no_delay();
         return done({});
@@ -90,7 +91,7 @@ struct Socket::State {
     using enum TlsSession::State;
     const TlsSession::Step step = closed ? TlsSession::Step{.state = kEnded} : attempt();
     if (step.state == kDone || step.state == kEnded) return done(step);
-    socket.async_wait(step.state == kNeedsInput ? Tcp::socket::wait_read : Tcp::socket::wait_write,
+    socket.async_wait(step.state == kNeedsInput ? Stream::socket::wait_read : Stream::socket::wait_write,
                       [this, attempt = std::move(attempt), done = std::move(done)](const ErrorCode& error) mutable {
                         if (error) return done({.state = kEnded});
                         repeat_tls(std::move(attempt), std::move(done));
@@ -105,12 +106,13 @@ struct Socket::State {
   // An IPv4 client of an IPv6 socket is given as IPv4. Unspecified if the peer has already gone.
   asio::ip::address peer() const {
     ErrorCode ignored;
-    asio::ip::address address = socket.remote_endpoint(ignored).address();
+    asio::ip::address address = as_tcp(socket.remote_endpoint(ignored)).address();
     if (!address.is_v6() || !address.to_v6().is_v4_mapped()) return address;
     return asio::ip::make_address_v4(asio::ip::v4_mapped, address.to_v6());
   }
 
-  Tcp::socket socket;
+  Stream::socket socket;
+  std::optional<uint32_t> peer_user;
   std::optional<Tcp::resolver> resolver;
   std::optional<TlsSession> tls;
   bool closed = false;
@@ -118,10 +120,19 @@ struct Socket::State {
   std::array<char, 16384> input;
 };
 
-Socket::Socket(EventLoop& loop) : state_(std::make_unique<State>(Tcp::socket(loop.context().io))) {}
+Socket::Socket(EventLoop& loop) : state_(std::make_unique<State>(Stream::socket(loop.context().io))) {}
 
 Socket::Socket(AcceptedSocket accepted) : state_(std::make_unique<State>(std::move(accepted.socket))) {
-  state_->set_no_delay();
+  ErrorCode ignored;
+  if (state_->socket.local_endpoint(ignored).protocol().family() != AF_UNIX) {
+    state_->set_no_delay();
+    return;
+  }
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  if (getsockopt(state_->socket.native_handle(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0) {
+    state_->peer_user = peer.uid;
+  }
 }
 
 Socket::Socket(Socket&& other) noexcept = default;
@@ -170,7 +181,7 @@ void Socket::write_some(std::string_view bytes, std::function<void(size_t)> done
 void Socket::end_output() {
   if (state_->tls && !state_->closed) state_->tls->end_output();
   ErrorCode ignored;
-  state_->socket.shutdown(Tcp::socket::shutdown_send, ignored);
+  state_->socket.shutdown(Stream::socket::shutdown_send, ignored);
 }
 
 void Socket::close() {
@@ -181,18 +192,20 @@ void Socket::close() {
   state_->socket.close(ignored);
 }
 
-std::string Socket::peer_address() const { return state_->peer().to_string(); }
+std::string Socket::peer_address() const { return state_->peer_user ? "unix" : state_->peer().to_string(); }
 
-bool Socket::peer_is_loopback() const { return state_->peer().is_loopback(); }
+bool Socket::peer_is_loopback() const { return state_->peer_user || state_->peer().is_loopback(); }
 
 int Socket::peer_port() const {
   ErrorCode ignored;
-  return state_->socket.remote_endpoint(ignored).port();
+  return as_tcp(state_->socket.remote_endpoint(ignored)).port();
 }
 
 int Socket::own_port() const {
   ErrorCode ignored;
-  return state_->socket.local_endpoint(ignored).port();
+  return as_tcp(state_->socket.local_endpoint(ignored)).port();
 }
+
+std::optional<uint32_t> Socket::peer_user() const { return state_->peer_user; }
 
 }  // namespace estafet::http

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -14,8 +16,8 @@ namespace estafet::http {
 class TlsServer;
 struct AcceptedSocket;
 
-// A TCP connection with TCP_NODELAY, and perhaps TLS. Every callback runs once, from the loop, even after close(), and
-// must keep the socket alive until then. One read and one write may be pending at a time.
+// A TCP connection with TCP_NODELAY, or one accepted on a Unix socket, and perhaps TLS. Every callback runs once, from
+// the loop, even after close(), and must keep the socket alive until then. One read and one write may be pending.
 class Socket {
  public:
   explicit Socket(EventLoop& loop);
@@ -40,6 +42,8 @@ class Socket {
   bool peer_is_loopback() const;
   int peer_port() const;
   int own_port() const;
+  // Empty unless it is a Unix socket.
+  std::optional<uint32_t> peer_user() const;
 
  private:
   struct State;

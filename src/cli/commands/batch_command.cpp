@@ -21,8 +21,14 @@ namespace {
 
 Command batch_command() {
   const FlagTable files = {
-      {.name = "input-file", .help = "An OpenAI batch file: one JSON request a line", .short_name = "i"},
-      {.name = "output-file", .help = "Gets one JSON result a line, in the same order", .short_name = "o"}};
+      {.name = "input-file", .help = "An OpenAI batch file: one JSON request a line, or a JSON array", .short_name = "i"},
+      {.name = "output-file", .help = "Gets one JSON result a line, in the same order", .short_name = "o"},
+      {"max-inflight", FlagKind::kInteger, "", "The most requests that are sent at once (default: --max-num-seqs)", 1},
+      {.name = "output-tmp-dir", .help = "results go straight to --output-file", .support = FlagSupport::kIgnored},
+      {.name = "enable-metrics",
+       .kind = FlagKind::kSwitch,
+       .help = "this command takes no clients",
+       .support = FlagSupport::kIgnored}};
   return {.usage = "estafet run-batch MODEL -i INPUT -o OUTPUT [FLAGS]",
           .summary = "Answers a file of requests, with the flags of `estafet serve` and without listening.",
           .flags = combine(files, without_front_door(serve_flags())),
@@ -51,9 +57,10 @@ class BatchRun {
         input_(flags.text("input-file")),
         output_path_(flags.text("output-file")),
         output_(output_path_, std::ios::app),
-        max_in_flight_(flags.integer("max-num-seqs")),
+        max_in_flight_(flags.integer(flags.given("max-inflight") ? "max-inflight" : "max-num-seqs")),
         progress_(loop) {
     check_output();
+    input_.check_form();
   }
 
   void run(http::Handler routes) {

@@ -1,5 +1,7 @@
 #include "cli/commands/batch_file.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <filesystem>
@@ -17,7 +19,10 @@ namespace estafet {
 namespace {
 
 constexpr size_t kMaxBatchLineBytes = http::ServerLimits{}.max_body_bytes;
-constexpr std::array<std::string_view, 3> kBatchRoutes{"/v1/chat/completions", "/v1/completions", "/v1/responses"};
+constexpr std::string_view kBatchSpaces = " \t\r\n";
+constexpr auto kBatchRoutes = std::to_array<std::string_view>({"/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/embeddings", "/rerank", "/v1/rerank", "/v2/rerank", "/score", "/v1/score", "/classify"});
+
+bool is_like_batch_request(const std::string& text) { return text.find(R"("custom_id")") != std::string::npos; }
 
 std::string required_text(const Json& entry, const char* name) {
   const auto value = entry.find(name);
@@ -29,7 +34,7 @@ http::Request read_batch_request(const Json& entry) {
   http::Request request{.method = required_text(entry, "method"), .path = required_text(entry, "url")};
   if (request.method != "POST") fail_field("method", "method must be POST");
   if (std::ranges::count(kBatchRoutes, request.path) == 0) {
-    fail_field("url", "url must be {}, {} or {}", kBatchRoutes[0], kBatchRoutes[1], kBatchRoutes[2]);
+    fail_field("url", "url must be one of {}", fmt::join(kBatchRoutes, ", "));
   }
   const auto body = entry.find("body");
   if (body == entry.end() || !body->is_object()) fail_field("body", "body must be an object");
@@ -48,37 +53,109 @@ BatchReader::BatchReader(std::string path) : path_(std::move(path)), file_(path_
   if (!file_) fail(ErrorKind::kNotFound, "--input-file: cannot read {}: {}", path_, system_error_text());
   std::error_code unknown;
   if (std::filesystem::is_directory(path_, unknown)) fail(ErrorKind::kInvalid, "--input-file: {} is a folder", path_);
+  start();
   if (!std::filesystem::is_regular_file(path_, unknown)) return;
   total_ = 0;
-  for (std::string text; read_line(text);) ++*total_;
+  for (std::string text; read_text(text); ++*total_) has_request_ = has_request_ || is_like_batch_request(text);
   file_.clear();
   file_.seekg(0);
-  line_number_ = 0;
+  start();
 }
 
-// Keeps one byte more than the limit of a line that is past it.
-bool BatchReader::read_line(std::string& text) {
+void BatchReader::check_form() const {
+  if (has_request_ || total_.value_or(0) == 0) return;
+  fail(ErrorKind::kInvalid,
+       R"(--input-file: {} is not an OpenAI batch file: it has no JSON object with a custom_id. Write one a line, as )"
+       R"({{"custom_id": "a", "method": "POST", "url": "/v1/chat/completions", "body": {{"messages": [...]}}}})",
+       path_);
+}
+
+// The first letters tell the form. They are kept to be read again, since a pipe cannot go back.
+void BatchReader::start() {
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-  for (char letter = 0; file_;) {
+  constexpr size_t kMostBytes = 4096;
+  std::string head;
+  for (char letter = 0; head.size() < kMostBytes && read_letter(letter);) {
+    head += letter;
+    if (head == kByteOrderMark) head.clear();
+    if (letter == '\n' && head.find_first_not_of(kBatchSpaces) != std::string::npos) break;
+  }
+  if (head.starts_with("\xff\xfe") || head.starts_with("\xfe\xff")) {
+    fail(ErrorKind::kInvalid, "--input-file: {} is UTF-16 or UTF-32; save it as UTF-8", path_);
+  }
+  read_ahead_.assign(head.rbegin(), head.rend());
+  std::erase_if(head, [](char letter) { return kBatchSpaces.find(letter) != std::string_view::npos; });
+  by_lines_ = head != "{" && !head.starts_with('[');
+  number_ = 0;
+}
+
+bool BatchReader::read_letter(char& letter) {
+  if (!read_ahead_.empty()) {
+    letter = read_ahead_.back();
+    read_ahead_.pop_back();
+    return true;
+  }
+  if (file_.get(letter)) return true;
+  if (file_.bad()) fail(ErrorKind::kUnavailable, "--input-file: cannot read {}: {}", path_, system_error_text());
+  return false;
+}
+
+// Keeps one byte more than the limit of a request that is past it.
+bool BatchReader::read_text(std::string& text) { return by_lines_ ? read_line(text) : read_value(text); }
+
+bool BatchReader::read_line(std::string& text) {
+  for (bool more = true; more;) {
     text.clear();
-    ++line_number_;
-    while (file_.get(letter) && letter != '\n') {
+    ++number_;
+    char letter = 0;
+    for (more = read_letter(letter); more && letter != '\n'; more = read_letter(letter)) {
       if (text.size() <= kMaxBatchLineBytes) text += letter;
     }
-    if (file_.bad()) fail(ErrorKind::kUnavailable, "--input-file: cannot read {}: {}", path_, system_error_text());
-    if (line_number_ == 1 && (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff"))) {
-      fail(ErrorKind::kInvalid, "--input-file: {} is UTF-16 or UTF-32; save it as UTF-8", path_);
-    }
-    if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
-    if (text.find_first_not_of(" \t\r") != std::string::npos) return true;
+    if (text.find_first_not_of(kBatchSpaces) != std::string::npos) return true;
   }
   return false;
 }
 
+// Only finds where a value ends. The JSON library would have to hold the whole array.
+bool BatchReader::read_value(std::string& text) {
+  text.clear();
+  ++number_;
+  int64_t depth = 0;
+  bool quoted = false;
+  bool escaped = false;
+  for (char letter = 0; read_letter(letter);) {
+    const bool between_values = depth == 0 && !quoted;
+    if (between_values && letter == (in_array_ ? ']' : '[')) {
+      in_array_ = !in_array_;
+      letter = ',';
+    }
+    if (between_values && (letter == ',' || kBatchSpaces.find(letter) != std::string_view::npos)) {
+      if (text.empty()) continue;
+      return true;
+    }
+    if (text.size() <= kMaxBatchLineBytes) text += letter;
+    if (quoted) {
+      quoted = escaped || letter != '"';
+      escaped = !escaped && letter == '\\';
+    } else if (letter == '"') {
+      quoted = true;
+    } else if (letter == '{' || letter == '[') {
+      ++depth;
+    } else if ((letter == '}' || letter == ']') && --depth <= 0) {
+      return true;
+    }
+  }
+  if (in_array_ || depth > 0 || quoted) {
+    fail(ErrorKind::kInvalid, "--input-file: {} is cut off, or a bracket or a quote is not closed, at request {}", path_,
+         number_);
+  }
+  return !text.empty();
+}
+
 std::optional<BatchLine> BatchReader::next() {
   std::string text;
-  if (!read_line(text)) return std::nullopt;
-  BatchLine line{.number = line_number_};
+  if (!read_text(text)) return std::nullopt;
+  BatchLine line{.unit = by_lines_ ? "line" : "request", .number = number_};
   try {
     parse(text, line);
   } catch (const Error& error) {
@@ -93,7 +170,7 @@ void BatchReader::parse(const std::string& text, BatchLine& line) {
   if (!entry.is_object()) fail(ErrorKind::kInvalid, "the request must be a JSON object");
   line.custom_id = required_text(entry, "custom_id");
   if (const auto [first, is_new] = first_uses_.emplace(*line.custom_id, line.number); !is_new) {
-    fail_field("custom_id", "custom_id is the same as on line {}", first->second);
+    fail_field("custom_id", "custom_id is the same as on {} {}", line.unit, first->second);
   }
   line.request = read_batch_request(entry);
 }
@@ -114,7 +191,7 @@ std::string format_batch_result(const BatchLine& line, const http::Response& res
 }
 
 std::string describe_batch_failure(const BatchLine& line, const http::Response& response) {
-  return fmt::format("line {}: {}", line.number, read_batch_reply(response).at("error").value("message", ""));
+  return fmt::format("{} {}: {}", line.unit, line.number, read_batch_reply(response).at("error").value("message", ""));
 }
 
 }  // namespace estafet

@@ -10,20 +10,25 @@
 
 namespace estafet {
 
-// One line of an OpenAI batch file.
+// One request of an OpenAI batch file.
 struct BatchLine {
-  int64_t number = 0;  // from 1, blank lines included
+  const char* unit = "line";  // or "request", where the file does not have one a line
+  int64_t number = 0;         // from 1, blank lines included
   std::optional<std::string> custom_id;
   http::Request request;
   // Why it cannot be sent, if so.
   std::optional<http::Response> refusal;
 };
 
-// Reads one line at a time, so a file may be larger than memory, or a pipe.
+// Reads one request at a time, so a file may be larger than memory, or a pipe. It has one a line, or else a JSON array
+// of them or one after another, laid out in any way.
 class BatchReader {
  public:
   // Throws an Error that names the file.
   explicit BatchReader(std::string path);
+
+  // Throws if the file has text, but nothing like a request in it. A pipe is not checked.
+  void check_form() const;
 
   // Empty at the end. Blank lines are skipped.
   std::optional<BatchLine> next();
@@ -31,12 +36,20 @@ class BatchReader {
   std::optional<int64_t> total() const { return total_; }
 
  private:
+  void start();
+  bool read_text(std::string& text);
   bool read_line(std::string& text);
+  bool read_value(std::string& text);
+  bool read_letter(char& letter);
   void parse(const std::string& text, BatchLine& line);
 
   std::string path_;
   std::ifstream file_;
-  int64_t line_number_ = 0;
+  std::string read_ahead_;  // in reverse
+  bool by_lines_ = true;
+  bool in_array_ = false;
+  int64_t number_ = 0;
+  bool has_request_ = false;
   std::optional<int64_t> total_;
   std::unordered_map<std::string, int64_t> first_uses_;
 };

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cctype>
 #include <cstdio>
+#include <cstdlib>
 #include <utility>
 
 #include "base/error.h"
@@ -8,6 +9,7 @@
 #include "base/log.h"
 #include "base/strings.h"
 #include "cli/flags/config_file.h"
+#include "cli/flags/environment.h"
 #include "cli/flags/flag_help.h"
 #include "cli/flags/flag_value.h"
 #include "cli/flags/flags.h"
@@ -37,6 +39,17 @@ const Flag* find_spelling(const FlagTable& table, std::string_view spelling) {
   return flag == table.end() ? nullptr : &*flag;
 }
 
+// As in vLLM, the start of one flag's name stands for it. It must reach into the second word, so that a short flag with
+// a dash too many, such as --tp, is never taken for another.
+const Flag* find_abbreviated(const FlagTable& table, const std::string& spelling) {
+  if (!spelling.starts_with("--") || spelling.find('-', 2) == std::string::npos) return nullptr;
+  const auto begins_so = [start = spelling.substr(2)](const Flag& flag) { return flag.name.starts_with(start); };
+  if (std::ranges::count_if(table, begins_so) != 1) return nullptr;
+  const Flag& flag = *std::ranges::find_if(table, begins_so);
+  log_info("{} is read as --{}", spelling, flag.name);
+  return &flag;
+}
+
 [[noreturn]] void fail_unknown_flag(const FlagTable& table, const std::string& spelling) {
   std::vector<std::string> spellings;
   for (const Flag& flag : table) {
@@ -62,10 +75,15 @@ Mention identify(const FlagTable& table, std::string_view word) {
     mention.flag = find_spelling(table, "--" + spelling.substr(5));
     mention.negated = true;
   }
+  if (mention.flag == nullptr && !mention.negated) mention.flag = find_abbreviated(table, spelling);
   if (mention.flag == nullptr) fail_unknown_flag(table, spelling);
   const Flag& flag = *mention.flag;
   if (mention.negated && flag.kind != FlagKind::kSwitch) {
     fail(ErrorKind::kInvalid, "--{} takes a value, so it has no form {}", flag.name, spelling);
+  }
+  if (!flag.same_as.empty()) {
+    const std::string_view keys = word.substr(spelling.size());
+    return identify(table, fmt::format("--{}{}{}", flag.same_as, keys, mention.append ? "+" : ""));
   }
   if (!mention.keys.empty() && flag.kind != FlagKind::kJson) {
     fail(ErrorKind::kInvalid, "--{} is not a JSON object, so it takes no dotted key", flag.name);
@@ -148,8 +166,17 @@ void apply_dotted_key(Flags& flags, const Mention& mention) {
   flags.set(name, dump_json(object));
 }
 
+std::string value_or_stand_in(const Flag& flag, const std::string& value) {
+  const auto stand_in = std::ranges::find(flag.stand_ins, value, &StandIn::value);
+  if (stand_in == flag.stand_ins.end()) return value;
+  log_warning("--{} {} runs as {}: {}", flag.name, value, stand_in->replacement, stand_in->reason);
+  return stand_in->replacement;
+}
+
 void apply_mention(Flags& flags, const Mention& mention) {
   const Flag& flag = *mention.flag;
+  // Nothing reads it, and vLLM has taken other forms than JSON for some.
+  if (flag.support == FlagSupport::kIgnored && flag.kind == FlagKind::kJson) return flags.set(flag.name, "{}");
   if (mention.values.size() > 1 && flag.kind != FlagKind::kList && !mention.append) {
     fail(ErrorKind::kInvalid, "--{} takes one value, not a list", flag.name);
   }
@@ -157,7 +184,7 @@ void apply_mention(Flags& flags, const Mention& mention) {
     apply_dotted_key(flags, mention);
     return;
   }
-  for (const std::string& value : mention.values) flags.set(flag.name, value);
+  for (const std::string& value : mention.values) flags.set(flag.name, value_or_stand_in(flag, value));
   if (mention.negated) flags.set(flag.name, flags.on(flag.name) ? "false" : "true");
 }
 
@@ -176,7 +203,11 @@ void apply_config_file(Flags& flags, const std::string& path) {
 
 bool is_harmless(const Flag& flag, const std::string& value) {
   if (flag.kind == FlagKind::kSwitch && flag.default_value.empty()) return value == "false";
-  if (flag.kind == FlagKind::kJson && value == "{}") return true;
+  if (flag.kind == FlagKind::kJson) {
+    Json object = parse_json(value, flag.name);
+    for (const std::string& key : flag.harmless) object.erase(key);
+    return object.empty();
+  }
   return (!flag.default_value.empty() && value == canonical_value(flag, flag.default_value)) ||
          std::ranges::count(flag.harmless, value) > 0;
 }
@@ -187,12 +218,32 @@ void enforce_support(const Flags& flags) {
     const bool switched_off = flag.kind == FlagKind::kSwitch && !flags.on(flag.name);
     const std::string spelling = (switched_off ? "--no-" : "--") + flag.name;
     if (flag.support == FlagSupport::kIgnored) log_warning("{} has no effect: {}", spelling, flag.help);
-    if (flag.support != FlagSupport::kRefused || is_harmless(flag, flags.text(flag.name))) continue;
+    if (flag.support != FlagSupport::kRefused) continue;
+    if (is_harmless(flag, flags.text(flag.name))) {
+      log_warning("{} has no effect: {}", spelling, flag.help);
+      continue;
+    }
     // A flag without a default is named without its value, which may be a key.
     const bool show_value = flag.kind != FlagKind::kSwitch && !flag.default_value.empty();
     fail(ErrorKind::kUnsupported, "{}{} is not supported: {}", spelling, show_value ? " " + flags.text(flag.name) : "",
          flag.help);
   }
+}
+
+void set_variables(const Flags& flags) {
+  for (const Flag& flag : flags.table()) {
+    if (flag.variable.empty() || !flags.given(flag.name)) continue;
+    setenv(flag.variable.c_str(), flags.text(flag.name).c_str(), /*overwrite=*/1);
+    apply_logging_level();
+  }
+}
+
+std::optional<std::string> find_help_topic(std::span<const std::string> arguments) {
+  for (const std::string& word : arguments) {
+    if (word == "--help" || word == "-h") return "";
+    if (word.starts_with("--help=")) return word.substr(word.find('=') + 1);
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -201,8 +252,8 @@ std::optional<Flags> parse_flags(const Command& command, std::span<const std::st
   Command whole = command;
   whole.flags =
       combine(whole.flags, {{.name = "config", .help = "A YAML file of flags; the command line overrides it"}});
-  if (std::ranges::any_of(arguments, [](const std::string& word) { return word == "--help" || word == "-h"; })) {
-    std::fputs(help_text(whole).c_str(), stdout);
+  if (const auto topic = find_help_topic(arguments)) {
+    std::fputs(help_text(whole, *topic).c_str(), stdout);
     return std::nullopt;
   }
   std::vector<Mention> mentions = read_command_line(whole, arguments);
@@ -220,6 +271,7 @@ std::optional<Flags> parse_flags(const Command& command, std::span<const std::st
       if (mention.keys.empty() != dotted) apply_mention(flags, mention);
     }
   }
+  set_variables(flags);
   enforce_support(flags);
   return flags;
 }

@@ -12,7 +12,12 @@ namespace estafet {
 
 FlagTable combine(FlagTable first, const FlagTable& second) {
   for (const Flag& flag : second) {
-    if (std::ranges::find(first, flag.name, &Flag::name) == first.end()) first.push_back(flag);
+    const auto known = std::ranges::find(first, flag.name, &Flag::name);
+    if (known == first.end()) {
+      first.push_back(flag);
+    } else if (known->support != FlagSupport::kWorks && flag.support == FlagSupport::kWorks) {
+      *known = flag;
+    }
   }
   return first;
 }
@@ -75,7 +80,7 @@ std::vector<std::string> Flags::to_arguments(const FlagTable& table) const {
   std::vector<std::string> arguments;
   for (const Flag& flag : table) {
     const auto values = values_.find(flag.name);
-    if (values == values_.end() || flag.support == FlagSupport::kIgnored) continue;
+    if (values == values_.end() || flag.support != FlagSupport::kWorks || !flag.variable.empty()) continue;
     for (const std::string& value : values->second) arguments.push_back("--" + flag.name + "=" + value);
   }
   return arguments;

@@ -34,6 +34,13 @@ enum class FlagSupport : uint8_t {
   kRefused,  // stops start-up unless it is off, its default or one of `harmless`; `help` names what is missing
 };
 
+// A value of vLLM's for which another is used, with a notice.
+struct StandIn {
+  std::string value;
+  std::string replacement;
+  std::string reason;
+};
+
 // Designated initialisers must follow this order.
 struct Flag {
   std::string name;  // without the leading dashes, as in "max-model-len"
@@ -45,12 +52,15 @@ struct Flag {
   std::vector<std::string> choices;  // if any, the only values of a text or a list
   std::string short_name;            // "tp" for -tp
   FlagSupport support = FlagSupport::kWorks;
-  std::vector<std::string> harmless;
+  std::vector<std::string> harmless;  // values, or the keys of a JSON flag
+  std::vector<StandIn> stand_ins;
+  std::string same_as;   // the flag, with any dotted keys, that this is another name for
+  std::string variable;  // of the environment, which the flag sets for this process and its children
 };
 
 using FlagTable = std::vector<Flag>;
 
-// Both tables in one. Where they share a name, the flag of `first` is kept.
+// Both tables in one. Where they share a name, the flag of `first` is kept, unless only the other works.
 FlagTable combine(FlagTable first, const FlagTable& second);
 
 // Checked values for a table of flags. Asking for a name that the table lacks is a broken invariant. Each getter
@@ -77,8 +87,8 @@ class Flags {
   void note_ignored(std::initializer_list<const char*> names, std::string_view reason,
                     std::vector<std::string>& notices) const;
 
-  // The given flags that `table` names, as arguments that parse back to the same values. Ignored flags are left out:
-  // their notices have been logged.
+  // The given flags that `table` names, as arguments that parse back to the same values. Left out are those that do
+  // not work, whose notices have been logged, and those that set a variable.
   std::vector<std::string> to_arguments(const FlagTable& table) const;
 
   const FlagTable& table() const { return table_; }
@@ -100,8 +110,8 @@ struct Command {
 };
 
 // Reads the arguments that follow a command's name, and under them the YAML file that --config names.
-// Logs a notice for each ignored flag, and throws an Error that names a bad or refused one.
-// After --help it prints the help and returns nothing.
+// Logs a notice for each ignored flag, and throws an Error that names a bad or refused one. It may set variables, so
+// call it before other threads start. After --help it prints the help and returns nothing.
 std::optional<Flags> parse_flags(const Command& command, std::span<const std::string> arguments);
 
 }  // namespace estafet

@@ -51,6 +51,8 @@ FlagTable front_flags() {
   using enum FlagKind;
   return {
       {"api-key", kList, "", "Keys for all routes but /health, /version and /metrics (default: VLLM_API_KEY)"},
+      {"uds", kText, "", "A Unix socket to listen on, in place of --host and --port"},
+      {"root-path", kText, "", "The path under which a proxy offers the routes, such as /llm; they answer there too"},
       {"ssl-certfile", kText, "", "A PEM certificate chain: serve HTTPS in place of HTTP"},
       {"ssl-keyfile", kText, "", "Its private key (default: the one in --ssl-certfile)"},
       {"ssl-ca-certs", kText, "", "The authorities that sign clients' certificates"},
@@ -117,6 +119,18 @@ http::GuardOptions read_guard_options(const Flags& flags, bool on_loopback) {
   }
   if (!options.log_requests) note_idle_flags(flags, {"max-log-len"}, "--enable-log-requests");
   return options;
+}
+
+std::string read_root_path(const Flags& flags) {
+  std::string path = flags.text("root-path");
+  if (!path.starts_with('/')) path.insert(0, "/");
+  const auto is_unprintable = [](unsigned char byte) { return byte <= ' ' || byte >= 0x7f; };
+  if (std::ranges::any_of(path, is_unprintable) || path.find_first_of("?#\\") != std::string::npos ||
+      path.find("//") != std::string::npos) {
+    fail(ErrorKind::kInvalid, "--root-path takes the path of a URL, such as /llm, not '{}'", flags.text("root-path"));
+  }
+  if (path.ends_with('/')) path.pop_back();
+  return path;
 }
 
 std::optional<http::TlsOptions> read_tls_options(const Flags& flags) {

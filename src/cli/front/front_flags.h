@@ -24,6 +24,7 @@ void check_api_key(const std::string& key, const char* source);
 
 // These throw an Error that names the flag, and log a notice for one that has no effect.
 http::GuardOptions read_guard_options(const Flags& flags, bool on_loopback);
+std::string read_root_path(const Flags& flags);  // as http::also_below() takes it
 std::optional<http::TlsOptions> read_tls_options(const Flags& flags);
 
 }  // namespace estafet

@@ -4,7 +4,8 @@
 
 namespace estafet {
 
-// The flags of `vllm serve` that Estafet does not act on: ignored where that is harmless, and otherwise refused.
-FlagTable inactive_vllm_flags();
+// `table`, with every flag of `vllm serve` that it lacks, and with vLLM's other values for some that it has.
+// A flag is refused if losing it could change an answer or lift a limit. Otherwise it is ignored, with a notice.
+FlagTable with_vllm_flags(FlagTable table);
 
 }  // namespace estafet

@@ -104,8 +104,8 @@ FlagTable engine_flags() {
 }  // namespace
 
 FlagTable serve_flags() {
-  return combine(combine(combine(model_flags(), engine_flags()), parallel_flags()),
-                 combine(combine(api_flags(), parser_flags()), inactive_vllm_flags()));
+  return with_vllm_flags(
+      combine(combine(combine(model_flags(), engine_flags()), parallel_flags()), combine(api_flags(), parser_flags())));
 }
 
 FlagTable head_flags() {

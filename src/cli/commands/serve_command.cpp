@@ -4,6 +4,7 @@
 #include <optional>
 #include <utility>
 
+#include "base/error.h"
 #include "base/log.h"
 #include "cli/commands/commands.h"
 #include "cli/front/front_door.h"
@@ -141,7 +142,11 @@ int run_serve(std::span<const std::string> args) {
 
   http::EventLoop loop(Api::kBackgroundThreads);
   FrontDoor door(loop, *flags);
-  ServingStack stack = start_serving_stack(*flags, settings, loop);
+  if (!flags->text("uds").empty() && settings.transfer && settings.transfer->proxy) {
+    fail(ErrorKind::kInvalid, "--uds does not go with proxy_ip: the proxy is told of a host and a port");
+  }
+  ServingStack stack;
+  door.answer_while([&] { stack = start_serving_stack(*flags, settings, loop); });
   std::unique_ptr<messaging::Announcer> announcer;
   if (const auto address = stack.engine->address()) {
     log_info("KV side channel on {}, engine id {}", address->holder.to_string(), address->engine_id);

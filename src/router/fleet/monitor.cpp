@@ -48,6 +48,8 @@ void Monitor::set_health(Instance& instance, Health health, std::string_view rea
   instance.set_health(health);
   if (health == Health::kUp) {
     log_info("The {} instance {} is up", name_of(instance.role()), instance.url().to_string());
+  } else if (!instance.has_been_up()) {
+    log_info("The {} instance {} is not up yet: {}", name_of(instance.role()), instance.url().to_string(), reason);
   } else {
     log_warning("The {} instance {} is {}: {}", name_of(instance.role()), instance.url().to_string(), name_of(health),
                 reason);

@@ -38,6 +38,10 @@ class Api::Routes {
     add_generation("/v1/responses", api::chat_dialect());
     add_generation("/v1/messages", api::chat_dialect());
     add_conversion("/v1/messages/count_tokens", api::count_message_tokens);
+    add_conversion("/v1/completions/render", api::render_completions);
+    add_conversion("/v1/chat/completions/render", api::render_chat);
+    add_conversion("/v1/responses/render", api::render_responses);
+    add_conversion("/v1/messages/render", api::render_messages);
     add_conversion("/tokenize", api::tokenize);
     add_conversion("/detokenize", api::detokenize);
     table_.add_answer("GET", "/v1/models", [this] { return json_response(models()); });

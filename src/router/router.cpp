@@ -54,6 +54,10 @@ Router::Router(http::EventLoop& loop, const Options& options)
   }
   const http::Handler forward = forwarding(context, forward_to_any);
   for (const char* path : {"/v1/messages/count_tokens", "/tokenize", "/detokenize"}) routes_.add("POST", path, forward);
+  for (const char* path :
+       {"/v1/completions/render", "/v1/chat/completions/render", "/v1/responses/render", "/v1/messages/render"}) {
+    routes_.add("POST", path, forward);
+  }
   for (const char* path : {"/tokenizer_info", "/version"}) routes_.add("GET", path, forward);
   routes_.add("GET", "/v1/models", forwarding(context, list_models));
   routes_.add("POST", "/reset_prefix_cache", forwarding(context, reset_prefix_caches));

@@ -145,11 +145,12 @@ def test_the_description_has_exactly_the_routes_that_answer(door):
     sources = [path for folder in ("api", "router") for path in (ROOT / "src" / folder).rglob("*.cpp")]
     candidates = {found for path in sources for found in re.findall(r'"(/[\w/.]+)"', path.read_text())}
     described = {(method, path) for path, methods in description_of(door)["paths"].items() for method in methods}
+    name = door.get("/v1/models", headers=bearer(KEYS[0])).json()["data"][0]["id"]
     answering = {
         (method, path)
         for path in candidates | {path for _, path in described}
         for method in ("get", "post", "put", "delete")
-        if door.client.request(method, path, headers=bearer(KEYS[0])).status_code not in (404, 405)
+        if door.client.request(method, path.format(model=name), headers=bearer(KEYS[0])).status_code not in (404, 405)
     }
     assert described == answering
     assert ("post", CHAT) in described

@@ -37,6 +37,11 @@ constexpr RouteDescription kRouteDescriptions[] = {
     {"/v1/messages", "Answer in the form of Anthropic's Messages API", "Object", "MessagesRequest", true},
     {"/v1/messages/count_tokens", "Count the tokens of a Messages request", "Object", "MessagesRequest"},
     {"/v1/models", "List the served model's names", "ModelList"},
+    {"/v1/models/{model}", "Show one of them", "Object"},
+    {"/v1/completions/render", "Show the tokens and settings of each prompt", "List", "CompletionRequest"},
+    {"/v1/chat/completions/render", "Show the tokens and settings of a conversation", "Object", "ChatRequest"},
+    {"/v1/responses/render", "The same for a Responses request", "Object", "ResponsesRequest"},
+    {"/v1/messages/render", "The same for a Messages request", "Object", "MessagesRequest"},
     {"/tokenize", "Turn a prompt or messages into token ids", "Tokens", "TokenizeRequest"},
     {"/detokenize", "Turn token ids into text", "Object", "DetokenizeRequest"},
     {"/tokenizer_info", "Show the special tokens and the chat template", "Object"},
@@ -63,6 +68,9 @@ Json describe_operation(const RouteDescription& route, const std::string& method
   if (route.request != nullptr && method != "GET") {
     operation["requestBody"] = {{"required", true}, {"content", json_content(route.request)}};
   }
+  if (std::string_view(route.path).ends_with("{model}")) {
+    operation["parameters"][0] = {{"name", "model"}, {"in", "path"}, {"required", true}, {"schema", Json::object()}};
+  }
   operation["responses"]["200"] = {{"description", "Success"}, {"content", std::move(content)}};
   operation["responses"]["default"] = {{"description", "Failure"}, {"content", json_content("Error")}};
   if (http::is_public_path(route.path)) operation["security"] = Json::array();
@@ -78,8 +86,9 @@ std::string methods_of(const http::Handler& routes, const std::string& path) {
   return methods;
 }
 
-http::Response describe_routes(const http::Handler& routes) {
+http::Response describe_routes(const http::Handler& routes, const std::string& root_path) {
   Json document{{"openapi", "3.1.0"}, {"info", {{"title", "Estafet"}, {"version", version()}}}};
+  if (!root_path.empty()) document["servers"][0]["url"] = root_path;
   for (const RouteDescription& route : kRouteDescriptions) {
     for (const std::string& method : split(methods_of(routes, route.path), ',')) {
       if (!method.empty()) document["paths"][route.path][to_lower_case(method)] = describe_operation(route, method);
@@ -93,10 +102,10 @@ http::Response describe_routes(const http::Handler& routes) {
 
 }  // namespace
 
-http::Handler with_openapi_route(http::Handler routes) {
-  return [routes = std::move(routes)](http::Request request, http::ReplyPtr reply) {
+http::Handler with_openapi_route(http::Handler routes, std::string root_path) {
+  return [routes = std::move(routes), root = std::move(root_path)](http::Request request, http::ReplyPtr reply) {
     if (request.path != kOpenApiPath) return routes(std::move(request), std::move(reply));
-    if (request.method == "GET") return reply->send(describe_routes(routes));
+    if (request.method == "GET") return reply->send(describe_routes(routes, root));
     reply->send(http::wrong_method_response(kOpenApiPath, "GET"));
   };
 }

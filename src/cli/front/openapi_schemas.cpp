@@ -83,6 +83,7 @@ void add_request_schemas(Json& schemas) {
 
 void add_reply_schemas(Json& schemas) {
   schemas["Object"] = object_schema({});
+  schemas["List"] = {{"type", "array"}};
   schemas["Completion"] = object_schema({{"string", "id object model"},
                                          {"integer", "created"},
                                          {"array", "choices"},

@@ -26,6 +26,7 @@ std::string identity_of(const ServedModel& model) {
                       model.chat_template.source(/*for_tools=*/true),
                       options.default_chat_template_kwargs,
                       options.trust_request_control_tokens,
+                      options.hide_tools_if_unused,
                       options.end_tokens,
                       {defaults.temperature, defaults.top_k, defaults.top_p, defaults.min_p,
                        defaults.repetition_penalty, defaults.presence_penalty, defaults.frequency_penalty,

@@ -47,9 +47,12 @@ struct ApiOptions {
   std::string tool_call_parser;
   std::string reasoning_parser;
   std::optional<bool> auto_tool_choice;
+  bool hide_tools_if_unused = false;  // from the prompt, when tool_choice is "none"
   bool fixed_json_spacing = false;  // vLLM's disable_any_whitespace
 
   bool prompt_tokens_details = false;
+  bool always_stream_usage = false;
+  bool tokens_as_ids = false;  // the default of return_tokens_as_token_ids
   bool tokenizer_info_endpoint = false;
   bool dev_mode = false;
 

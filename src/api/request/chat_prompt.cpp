@@ -141,6 +141,9 @@ ChatPrompt render_chat_prompt(const Field& body, const ServedModel& model) {
   const Json defaults = Json::parse(model.options.default_chat_template_kwargs);
   const Json variables = read_template_variables(body);
   ChatRenderOptions options{.tools = read_tools(body), .kwargs = &variables, .default_kwargs = &defaults};
+  if (const auto choice = body.find("tool_choice"); choice && choice->json() == "none") {
+    if (model.options.hide_tools_if_unused) options.tools = nullptr;
+  }
   options.request_template = read_request_template(body, model.options);
   options.continue_final_message = body.flag("continue_final_message");
   options.add_generation_prompt = body.flag("add_generation_prompt", !options.continue_final_message);

@@ -138,10 +138,11 @@ void read_reply_options(const Field& body, GenerationRequest& request) {
       options->refuse("is only allowed when stream is true");
     }
   }
+  if (reply.stream && request.model->options.always_stream_usage) reply.usage_chunk = reply.continuous_usage = true;
   reply.echo = body.flag("echo");
   reply.token_ids = body.flag("return_token_ids");
   reply.output_token_ids = reply.token_ids || body.flag("estafet_output_token_ids");
-  reply.tokens_as_ids = body.flag("return_tokens_as_token_ids") || !request.model->tokenizer;
+  reply.tokens_as_ids = body.flag("return_tokens_as_token_ids", request.model->options.tokens_as_ids) || !request.model->tokenizer;
   reply.prompt_logprobs = read_logprob_count(body, "prompt_logprobs", request.model->options);
   request.prompt_scores = reply.prompt_logprobs;
 }

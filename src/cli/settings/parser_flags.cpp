@@ -44,6 +44,7 @@ FlagTable parser_flags() {
       {.name = "tool-call-parser",
        .help = "How the model writes tool calls; by default, as its chat template does",
        .choices = parser_names(call_formats())},
+      {"exclude-tools-when-tool-choice-none", kSwitch, "", "Leave the tools out of the prompt if tool_choice is none"},
       {.name = "reasoning-parser",
        .help = "How the model marks its reasoning; by default, as its chat template does",
        .choices = parser_names(reasoning_formats())},
@@ -58,6 +59,7 @@ FlagTable parser_flags() {
 void read_parser_flags(const Flags& flags, ApiOptions& options) {
   if (flags.given("enable-auto-tool-choice")) options.auto_tool_choice = flags.on("enable-auto-tool-choice");
   if (flags.given("tool-call-parser")) options.tool_call_parser = flags.text("tool-call-parser");
+  options.hide_tools_if_unused = flags.on("exclude-tools-when-tool-choice-none");
   read_structured_outputs_config(flags.json("structured-outputs-config"), options);
   if (flags.given("reasoning-parser")) options.reasoning_parser = flags.text("reasoning-parser");
 }

@@ -107,6 +107,8 @@ ApiOptions read_api_options(const Flags& flags) {
                  .trust_request_chat_template = flags.on("trust-request-chat-template"),
                  .trust_request_control_tokens = flags.on("trust-request-control-tokens"),
                  .prompt_tokens_details = flags.on("enable-prompt-tokens-details"),
+                 .always_stream_usage = flags.on("enable-force-include-usage"),
+                 .tokens_as_ids = flags.on("return-tokens-as-token-ids"),
                  .tokenizer_info_endpoint = flags.on("enable-tokenizer-info-endpoint"),
                  .dev_mode = environment_switch("VLLM_SERVER_DEV_MODE")};
   if (std::ranges::count(api.served_names, "") > 0) fail(ErrorKind::kInvalid, "--served-model-name must not be empty");

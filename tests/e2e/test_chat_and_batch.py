@@ -1,11 +1,17 @@
 """`estafet chat` and `estafet run-batch`."""
 
 import json
+import os
+import select
 import subprocess
+import termios
+from contextlib import ExitStack
 
+import psutil
 import pytest
 
-from harness import binary, free_port, run, serve
+from harness import binary, free_port, run, serve, wait_until
+from harness.hosts import NoNamespaces, loopback_only
 from harness.process import DEADLINE
 
 SHORT = ["--temperature", "0", "--max-tokens", "6"]
@@ -29,6 +35,68 @@ def test_chat_keeps_the_conversation_and_forgets_a_refused_message(reference):
     result = subprocess.run(command, input=lines, capture_output=True, timeout=DEADLINE, check=False)
     assert result.stdout.decode() == f"{first}\n{second}\n"
     assert result.returncode == 1 and b"the server answered 400" in result.stderr
+
+
+def test_chat_keeps_its_commands_from_the_model(reference):
+    replies = [reply_of(reference, [said("user", text)]) for text in ("/etc/hosts", "One\n\nexit", " /help")]
+    lines = b'/help\n/etc/hosts\n/clear\n"""One\n\nexit\n"""\n/CLEAR \n/hlep\n /help\r\nexit\nNever sent\n'
+    command = [binary(), "chat", reference.url, "--stats", *SHORT]
+    result = subprocess.run(command, input=lines, capture_output=True, timeout=DEADLINE, check=False)
+    assert result.stdout.decode() == "".join(f"{reply}\n" for reply in replies)
+    assert b"/clear " in result.stderr and b"no command /hlep" in result.stderr
+    assert result.stderr.count(b"First token after") == 3
+
+
+def test_chat_edits_lines_on_a_terminal(reference):
+    keyboard, terminal = os.openpty()
+    up, left, interrupt, end = "\x1b[A", "\x1b[D", "\x03", "\x04"
+    command = ["setsid", "--ctty", binary(), "chat", reference.url, *SHORT]
+    env = {"TERM": "xterm", "LC_ALL": "C", "PATH": os.environ["PATH"]}
+
+    def type_after(shown, keys):
+        screen = b""
+        while shown not in screen:
+            assert select.select([keyboard], [], [], DEADLINE)[0], screen
+            screen += os.read(keyboard, 1)
+        wait_until(lambda: not termios.tcgetattr(terminal)[3] & termios.ICANON, "the editor to take the terminal")
+        wait_until(lambda: psutil.Process(chat.pid).status() == psutil.STATUS_SLEEPING, "the editor to wait for a key")
+        os.write(keyboard, keys.encode())
+
+    with subprocess.Popen(command, stdin=terminal, stderr=terminal, stdout=subprocess.PIPE, env=env) as chat:
+        try:
+            type_after(b"> ", f"Caf!{left}\u00e9\n")
+            type_after(b"\n> ", "dropped")
+            type_after(b"dropped", interrupt)
+            type_after(b"\n> ", f"{up}?\n")
+            type_after(b"\n> ", end)
+            output = chat.communicate(timeout=DEADLINE)[0]
+        finally:
+            chat.kill()
+            os.close(keyboard)
+            os.close(terminal)
+    messages = [said("user", "Caf\u00e9!")]
+    first = reply_of(reference, messages)
+    second = reply_of(reference, [*messages, said("assistant", first), said("user", "Caf\u00e9!?")])
+    assert (chat.returncode, output.decode()) == (0, f"{first}\n{second}\n")
+
+
+def test_chat_takes_a_model_and_serves_it_if_nothing_else_does(tiny_model, reference):
+    expected = reply_of(reference, [said("user", "Hi")]) + "\n"
+
+    def chat(model):
+        command = [binary(), "chat", model, "-q", "Hi", *SHORT]
+        return subprocess.run(command, capture_output=True, timeout=DEADLINE, check=False)
+
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(loopback_only())
+        except NoNamespaces as reason:
+            pytest.skip(str(reason))
+        alone = chat(tiny_model)
+        assert alone.stdout.decode() == expected and b"estafet serve" in alone.stderr
+        with serve(tiny_model, "--served-model-name", "team/tiny-0.1B", port=8000):
+            assert chat("team/tiny-0.1B").stdout.decode() == expected
+            assert b"This server serves 'team/tiny-0.1B'" in chat("team/other").stderr
 
 
 def test_chat_says_what_it_lacks(tiny_model):
@@ -83,7 +151,7 @@ def test_a_bad_line_fails_alone_with_its_number(tiny_model, tmp_path):
         ("[1]", "object"),
         ({**entry(1), "custom_id": 7}, "custom_id"),
         (entry("good"), "the same as on line 1"),
-        (entry(2, url="/v1/embeddings"), "url"),
+        (entry(2, url="/v1/audio/speech"), "url"),
         (entry(3, stream=True), "streamed"),
         (entry(4, temperature=-1), "temperature"),
         (entry(5, model="other"), "other"),
@@ -98,6 +166,18 @@ def test_a_bad_line_fails_alone_with_its_number(tiny_model, tmp_path):
     assert "11 of 11 requests done, 9 failed" in log
 
 
+@pytest.mark.parametrize("layout", ["array", "indented array", "indented objects"])
+def test_a_batch_may_be_laid_out_otherwise(tiny_model, reference, tmp_path, layout):
+    entries = [entry('a "]}, \\'), 7, entry("[{")]
+    indent = 2 if "indented" in layout else None
+    lines = [json.dumps(value, indent=indent) for value in ([entries] if "array" in layout else entries)]
+    (first, bad, last), log = run_batch(tiny_model, tmp_path, ["", *lines])
+    for sent, result in ((entries[0], first), (entries[2], last)):
+        assert result["custom_id"] == sent["custom_id"]
+        assert result["response"]["body"]["choices"] == reference.post_ok(sent["url"], sent["body"])["choices"]
+    assert bad["error"]["message"].startswith("request 2: ") and "3 of 3 requests done, 1 failed" in log
+
+
 @pytest.mark.parametrize(
     ("source", "target", "cause"),
     [
@@ -105,10 +185,13 @@ def test_a_bad_line_fails_alone_with_its_number(tiny_model, tmp_path):
         ("in", "in", "overwrite"),
         ("in", "absent/out", "cannot write"),
         ("wide", "out", "save it as UTF-8"),
+        ("in", "out", "is not an OpenAI batch file"),
+        ("cut", "out", "is cut off"),
     ],
 )
 def test_bad_files_are_reported_before_the_model_loads(tmp_path, source, target, cause):
     (tmp_path / "in").write_text("{}\n")
+    (tmp_path / "cut").write_text(json.dumps([entry(1), entry(2)])[:-1])
     (tmp_path / "wide").write_text("{}\n", encoding="utf-16")
     result = run("run-batch", tmp_path / "no-model", "-i", tmp_path / source, "-o", tmp_path / target)
     assert result.returncode == 1 and cause in result.stderr

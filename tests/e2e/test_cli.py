@@ -32,6 +32,21 @@ def test_version_and_help():
     assert run().returncode == 1
 
 
+@pytest.mark.parametrize("command", ["serve", "up", "router", "run-batch"])
+def test_help_has_the_common_flags_first(command):
+    text = run(command, "--help").stdout
+    titles = [line for line in text.splitlines() if line.endswith(":") and not line.startswith(" ")]
+    assert titles[0] == "Common flags:" and len(titles) > 2
+    assert text.index("--config") < text.index(titles[1])
+    assert max(map(len, text.splitlines())) <= 100
+    assert "--swap-space" not in text
+
+
+def test_help_finds_flags_by_a_word():
+    text = run("serve", "--help=max_num").stdout
+    assert "--max-num-seqs" in text and "Not supported: the queue" in text and "--port" not in text
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -53,7 +68,7 @@ def test_an_error_is_one_line(arguments, message):
     ("flags", "texts"),
     [
         (["--max-modle-len", 8], ["did you mean --max-model-len?"]),
-        (["-dcp", 2], ["--decode-context-parallel-size"]),
+        (["--logits-processors", "a:B"], ["--logits-processors", "no Python"]),
         (["--quantization", "awq"], ["--quantization", "awq", "int4"]),
         (["--kv-cache-dtype", "fp8_e5m2"], ["--kv-cache-dtype fp8_e5m2"]),
         (["--api-key", ""], ["--api-key"]),

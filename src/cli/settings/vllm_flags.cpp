@@ -172,9 +172,9 @@ void add_media_flags(InactiveFlags& flags) {
                           "mm-shm-cache-buffer-name mm-tensor-ipc mm-ipc-gpu-memory-gb encoder-cache-size"});
   flags.refuse("video and audio are not served, and images have no such settings",
                {.singles = {{.name = "media-io-kwargs", .kind = FlagKind::kJson, .harmless = {"video", "audio"}}}});
-  flags.refuse("a request cannot bring embeddings, or its own settings for media",
-               {.switches = "enable-prompt-embeds enable-mm-embeds trust-request-mm-kwargs",
-                .objects = "mm-tensor-refs-config"});
+  flags.ignore("every request is held to the same limits", {.switches = "trust-request-mm-kwargs"});
+  flags.refuse("a request cannot bring embeddings or tensors",
+               {.switches = "enable-prompt-embeds enable-mm-embeds", .objects = "mm-tensor-refs-config"});
   flags.refuse("an encoder is not served apart from its language model",
                {.switches = "mm-encoder-only", .objects = "ec-transfer-config ec-manager-config ec-events-config"});
 }

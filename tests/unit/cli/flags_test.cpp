@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include <cstdlib>
 #include <map>
 #include <random>
 #include <utility>
@@ -80,7 +81,7 @@ TEST(FlagsTest, DottedKeysEditTheObject) {
 TEST(FlagsTest, MistakesAreNamed) {
   const std::vector<std::pair<Words, std::string>> mistakes{
       {{"--max-modle-len", "1"}, "unknown flag --max-modle-len; did you mean --max-model-len?"},
-      {{"--tensor-parallel", "1"}, "did you mean --tensor-parallel-size?"},
+      {{"--data-parallel", "1"}, "did you mean --data-parallel-"},
       {{"--tp", "1"}, "did you mean -tp?"},
       {{"--no-enable-prefix-cache"}, "did you mean --no-enable-prefix-caching?"},
       {{"--zzzzzzzz"}, "--help lists the flags"},
@@ -100,14 +101,37 @@ TEST(FlagsTest, MistakesAreNamed) {
       {{"--hf-overrides.a", "1", "--hf-overrides.a+", "1"}, "not a list"},
       {{"--hf-overrides..a", "1"}, "none of them empty"},
       {{"m", "n"}, "unexpected argument 'n'"},
-      {{"-dcp", "2"}, "--decode-context-parallel-size 2 is not supported"},
-      {{"--enable-lora"}, "--enable-lora is not supported"},
+      {{"--logprobs-mode", "raw_logits"}, "--logprobs-mode raw_logits is not supported"},
+      {{"--media-io-kwargs.image.mode", "RGBA"}, "--media-io-kwargs is not supported"},
+      {{"--grpc"}, "--grpc is not supported"},
   };
   for (const auto& [words, message] : mistakes) EXPECT_THAT(complaint_about(words), HasSubstr(message));
 }
 
+TEST(FlagsTest, OtherNamesAndValuesOfVllm) {
+  const Flags flags = parse_serve({"--tensor-parallel", "2", "--device-memory-utilization=0.25", "--spec-method", "mtp",
+                                   "--spec_tokens=2", "--rope-scaling", R"({"factor": 2})", "--rope-scaling.type=yarn",
+                                   "--load-format", "fastsafetensors", "--media-io-kwargs.video.fps=1", "-cc", "3"});
+  EXPECT_THAT(flags.to_arguments(serve_flags()),
+              testing::UnorderedElementsAre("--tensor-parallel-size=2", "--gpu-memory-utilization=0.25",
+                                            R"(--speculative-config={"method":"mtp","num_speculative_tokens":2})",
+                                            R"(--hf-overrides={"rope_scaling":{"factor":2,"type":"yarn"}})",
+                                            "--load-format=auto"));
+}
+
+TEST(FlagsTest, AWorkingFlagReplacesAnInactiveOne) {
+  const FlagTable table = combine(serve_flags(), {{.name = "grpc-port", .kind = FlagKind::kInteger}});
+  EXPECT_EQ(parse_flags({.flags = table}, Words{"--grpc-port=7"})->integer("grpc-port"), 7);
+}
+
+TEST(FlagsTest, AFlagForAVariableStaysOffTheCommandLinesOfChildren) {
+  const FlagTable table{{.name = "key", .variable = "ESTAFET_TEST_KEY"}};
+  EXPECT_THAT(parse_flags({.flags = table}, Words{"--key=hunter2"})->to_arguments(table), testing::IsEmpty());
+  EXPECT_STREQ(std::getenv("ESTAFET_TEST_KEY"), "hunter2");
+}
+
 TEST(FlagsTest, SecretsStayOutOfMessages) {
-  EXPECT_THAT(complaint_about({"--hf-token", "hunter2"}), AllOf(HasSubstr("--hf-token"), Not(HasSubstr("hunter2"))));
+  EXPECT_THAT(complaint_about({"--tool-server", "hunter2"}), AllOf(HasSubstr("--tool-server"), Not(HasSubstr("hunter2"))));
   EXPECT_THAT(complaint_about({"--kv-transfer-config", R"({"shared_secret": "hunter2})"}),
               AllOf(HasSubstr("not valid JSON"), Not(HasSubstr("hunter2"))));
 }

@@ -48,7 +48,7 @@ struct ApiOptions {
   std::string reasoning_parser;
   std::optional<bool> auto_tool_choice;
   bool hide_tools_if_unused = false;  // from the prompt, when tool_choice is "none"
-  bool fixed_json_spacing = false;  // vLLM's disable_any_whitespace
+  bool fixed_json_spacing = false;    // vLLM's disable_any_whitespace
 
   bool prompt_tokens_details = false;
   bool always_stream_usage = false;

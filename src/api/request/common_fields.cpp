@@ -142,7 +142,8 @@ void read_reply_options(const Field& body, GenerationRequest& request) {
   reply.echo = body.flag("echo");
   reply.token_ids = body.flag("return_token_ids");
   reply.output_token_ids = reply.token_ids || body.flag("estafet_output_token_ids");
-  reply.tokens_as_ids = body.flag("return_tokens_as_token_ids", request.model->options.tokens_as_ids) || !request.model->tokenizer;
+  reply.tokens_as_ids =
+      body.flag("return_tokens_as_token_ids", request.model->options.tokens_as_ids) || !request.model->tokenizer;
   reply.prompt_logprobs = read_logprob_count(body, "prompt_logprobs", request.model->options);
   request.prompt_scores = reply.prompt_logprobs;
 }

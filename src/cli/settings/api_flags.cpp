@@ -25,7 +25,8 @@ FlagTable api_flags() {
        .choices = {"auto", "hf", "slow", "deepseek_v32", "deepseek_v4"}},
       {"enable-prompt-tokens-details", kSwitch, "", "Report cached_tokens in usage"},
       {"enable-force-include-usage", kSwitch, "", "Put usage in every chunk of every stream"},
-      {"return-tokens-as-token-ids", kSwitch, "", "Spell tokens in logprobs as token_id:N, unless a request says not to"},
+      {"return-tokens-as-token-ids", kSwitch, "",
+       "Spell tokens in logprobs as token_id:N, unless a request says not to"},
       {"enable-tokenizer-info-endpoint", kSwitch, "", "Serve /tokenizer_info"},
   };
 }

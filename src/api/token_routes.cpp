@@ -43,8 +43,7 @@ GenerationRequest read_for_rendering(const Dialect& dialect, const Field& body, 
   // The caller keeps the model alive.
   GenerationRequest request{.model = std::shared_ptr<const ServedModel>(std::shared_ptr<void>(), &model)};
   const std::optional<Field> id = body.find("request_id");
-  request.id =
-      fmt::format("{}{}", dialect.names().id_prefix, id ? id->text(http::kMaxRequestIdBytes) : random_hex(32));
+  request.id = fmt::format("{}{}", dialect.names().id_prefix, id ? id->text(http::kMaxRequestIdBytes) : random_hex(32));
   read_settings(body, request);
   dialect.read(body, request);
   finish_request(body, request);

@@ -51,7 +51,8 @@ struct Acceptor::State : std::enable_shared_from_this<State> {
   };
 
   void accept(Port& listening) {
-    listening.acceptor.async_accept([self = shared_from_this(), &listening](const ErrorCode& error, Stream::socket peer) {
+    listening.acceptor.async_accept([self = shared_from_this(), &listening](const ErrorCode& error,
+                                                                            Stream::socket peer) {
       if (!listening.acceptor.is_open()) return;
       if (error) {
         self->on_exhausted();

@@ -33,16 +33,17 @@ struct Socket::State {
   void try_addresses(Addresses addresses, Connected done) {
     const Tcp::endpoint address = addresses.front();
     addresses.erase(addresses.begin());
-    socket.async_connect(Stream::endpoint(address), [this, rest = std::move(addresses), done = std::move(done)](ErrorCode error) {
-      if (!error) {
-        set_no_delay();
-        return done({});
-      }
-      lacked_resources = is_lack_of_resources(error.value());
-      if (closed || rest.empty() || lacked_resources) return done(error.message());
-      socket.close(error);
-      try_addresses(rest, done);
-    });
+    socket.async_connect(Stream::endpoint(address),
+                         [this, rest = std::move(addresses), done = std::move(done)](ErrorCode error) {
+                           if (!error) {
+                             set_no_delay();
+                             return done({});
+                           }
+                           lacked_resources = is_lack_of_resources(error.value());
+                           if (closed || rest.empty() || lacked_resources) return done(error.message());
+                           socket.close(error);
+                           try_addresses(rest, done);
+                         });
   }
 
   void resolve_and_connect(const Endpoint& endpoint, Connected done) {

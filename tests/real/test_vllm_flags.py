@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 
 import pytest
-from vllm_source import serve_flags
 
 from harness import run, serve, start_all
 from harness.packages import VLLM, unpacked
+from vllm_source import serve_flags
 
 PLACEHOLDERS = {"nothing": "", "words": r"TEXT\.\.\.|.*\|.*", "object": "JSON", "word": ".+"}
 SAMPLES = {"nothing": [], "word": ["7"], "words": ["7", "8"], "object": [{"some_key": 7}]}
@@ -39,8 +39,9 @@ def theirs():
 
 @pytest.fixture(scope="module")
 def ours():
-    entries = re.findall(r"^  (-\S+(?:, -\S+)*) ?(.*)\n((?:      .*\n)+)", run("serve", "--help=all").stdout, re.M)
-    described = [Described(names.split(", "), value, " ".join(text.split())) for names, value, text in entries]
+    text = run("serve", "--help=all").stdout
+    entries = re.findall(r"^  (-[\w-]+(?:, -[\w-]+)*) ?(.*)\n((?:      .*\n)+)", text, re.M)
+    described = [Described(names.split(", "), value, " ".join(about.split())) for names, value, about in entries]
     return {spelling: flag for flag in described for spelling in flag.spellings}
 
 

@@ -21,7 +21,9 @@ namespace {
 
 Command batch_command() {
   const FlagTable files = {
-      {.name = "input-file", .help = "An OpenAI batch file: one JSON request a line, or a JSON array", .short_name = "i"},
+      {.name = "input-file",
+       .help = "An OpenAI batch file: one JSON request a line, or a JSON array",
+       .short_name = "i"},
       {.name = "output-file", .help = "Gets one JSON result a line, in the same order", .short_name = "o"},
       {"max-inflight", FlagKind::kInteger, "", "The most requests that are sent at once (default: --max-num-seqs)", 1},
       {.name = "output-tmp-dir", .help = "results go straight to --output-file", .support = FlagSupport::kIgnored},

@@ -20,7 +20,9 @@ namespace {
 
 constexpr size_t kMaxBatchLineBytes = http::ServerLimits{}.max_body_bytes;
 constexpr std::string_view kBatchSpaces = " \t\r\n";
-constexpr auto kBatchRoutes = std::to_array<std::string_view>({"/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/embeddings", "/rerank", "/v1/rerank", "/v2/rerank", "/score", "/v1/score", "/classify"});
+constexpr auto kBatchRoutes =
+    std::to_array<std::string_view>({"/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/embeddings",
+                                     "/rerank", "/v1/rerank", "/v2/rerank", "/score", "/v1/score", "/classify"});
 
 bool is_like_batch_request(const std::string& text) { return text.find(R"("custom_id")") != std::string::npos; }
 
@@ -146,8 +148,8 @@ bool BatchReader::read_value(std::string& text) {
     }
   }
   if (in_array_ || depth > 0 || quoted) {
-    fail(ErrorKind::kInvalid, "--input-file: {} is cut off, or a bracket or a quote is not closed, at request {}", path_,
-         number_);
+    fail(ErrorKind::kInvalid, "--input-file: {} is cut off, or a bracket or a quote is not closed, at request {}",
+         path_, number_);
   }
   return !text.empty();
 }

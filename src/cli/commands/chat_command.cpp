@@ -36,7 +36,9 @@ Ctrl-C      Stop a reply, or drop the line
 Command chat_command() {
   using enum FlagKind;
   return {.usage = "estafet chat [MODEL or URL] [FLAGS]",
-          .summary = "Talks to a server, one line a message. If a model is named and no server runs at the default address, one is started for the chat.",
+          .summary =
+              "Talks to a server, one line a message. If a model is named and no server runs at the default address, "
+              "one is started for the chat.",
           .flags = {{"model", kText, "", "The bare argument: --url if it looks like an address, or else --model-name"},
                     {"url", kText, "http://127.0.0.1:8000/v1", "The server"},
                     {"model-name", kText, "", "The model to ask for (default: the first that the server lists)"},
@@ -114,8 +116,9 @@ class ChatTurn {
   void show_speed() const {
     const Time end = Clock::now();
     const double seconds = to_seconds(end - start_);
-    show(stderr, fmt::format("First token after {:.0f} ms; {} tokens in {:.2f} s, {:.1f} a second\n",
-                             1000 * to_seconds(first_token_.value_or(end) - start_), tokens_, seconds, tokens_ / seconds));
+    show(stderr,
+         fmt::format("First token after {:.0f} ms; {} tokens in {:.2f} s, {:.1f} a second\n",
+                     1000 * to_seconds(first_token_.value_or(end) - start_), tokens_, seconds, tokens_ / seconds));
   }
 
   static std::string refusal(const std::string& body) {
@@ -161,7 +164,8 @@ std::optional<bench::LocalServer> settle_chat_target(Flags& flags) {
     return std::nullopt;
   }
   log_info("No server answers at {}, so `estafet serve {}` runs until this chat ends", url.to_string(), word);
-  return std::optional<bench::LocalServer>(std::in_place, std::vector<std::string>{"--model=" + word, "--log-level=warning"});
+  return std::optional<bench::LocalServer>(std::in_place,
+                                           std::vector<std::string>{"--model=" + word, "--log-level=warning"});
 }
 
 class Conversation {
@@ -239,7 +243,7 @@ class ChatInput {
       if (!line || line->interrupted) show(stderr, line ? "\nCtrl-D or /exit leaves.\n" : "\n");
     } else if (std::string text; std::getline(std::cin, text)) {
       if (text.ends_with('\r')) text.pop_back();
-      line = {.text = std::move(text)};
+      line = LineEditor::Line{.text = std::move(text)};
     }
     return line;
   }

@@ -30,7 +30,8 @@ constexpr auto kHelpGroups = std::to_array<HelpGroup>({
      "model input-file output-file workloads instance instances prefill decode host port api-key served-model-name "
      "device max-model-len quantization gpu-memory-utilization tensor-parallel-size threads config"},
     {"Routing",
-     "prefill-device decode-device *-target-ms kv-transfer-mode split-threshold health-* failover-timeout max-retries "
+     "models *-instances *-device *-target-ms handover-* kv-transfer-mode split-threshold health-* failover-timeout "
+     "max-retries "
      "discovery-* instance-* allow-remote-admin"},
     {"The model",
      "revision download-dir hf-* rope-* dtype load-format tokenizer* skip-tokenizer-init enforce-eager cpu-offload-gb"},
@@ -125,10 +126,11 @@ std::string help_text(const Command& command, std::string_view topic) {
     text += describe_group("Refused, unless left at the default", refused, word);
     if (text.empty()) text = fmt::format("\nNo flag has '{}' in its name.\n", word);
   } else if (!ignored.empty() || !refused.empty()) {
-    text += "\n" + wrap(fmt::format("Of vLLM's other flags, {} are ignored with a notice and {} are refused. --help=all "
-                                    "gives the reason for each, and --help=WORD shows the flags that have the word.",
-                                    ignored.size(), refused.size()),
-                        0);
+    text +=
+        "\n" + wrap(fmt::format("Of vLLM's other flags, {} are ignored with a notice and {} are refused. --help=all "
+                                "gives the reason for each, and --help=WORD shows the flags that have the word.",
+                                ignored.size(), refused.size()),
+                    0);
   }
   return fmt::format("Usage: {}\n\n{}{}", command.usage, wrap(command.summary, 0), text);
 }

@@ -202,6 +202,7 @@ void apply_config_file(Flags& flags, const std::string& path) {
 }
 
 bool is_harmless(const Flag& flag, const std::string& value) {
+  if (value.empty() && flag.kind == FlagKind::kText) return true;
   if (flag.kind == FlagKind::kSwitch && flag.default_value.empty()) return value == "false";
   if (flag.kind == FlagKind::kJson) {
     Json object = parse_json(value, flag.name);

@@ -23,9 +23,11 @@ namespace estafet {
 namespace {
 
 http::ServerOptions read_server_options(const Flags& flags) {
-  http::ServerOptions options{.host = flags.text("host"), .port = flags.integer("port"), .socket_path = flags.text("uds")};
+  http::ServerOptions options{
+      .host = flags.text("host"), .port = flags.integer("port"), .socket_path = flags.text("uds")};
   for (const char* name : {"host", "port"}) {
-    if (!options.socket_path.empty() && flags.given(name)) log_warning("--{} has no effect on HTTP: --uds is set", name);
+    if (!options.socket_path.empty() && flags.given(name))
+      log_warning("--{} has no effect on HTTP: --uds is set", name);
   }
   std::optional<http::TlsOptions> tls = read_tls_options(flags);
   try {

@@ -45,7 +45,8 @@ class InactiveFlags {
 };
 
 void add_loading_flags(InactiveFlags& flags) {
-  flags.ignore("a checkpoint's code is never run", {.switches = "trust-remote-code", .values = "model-impl code-revision"});
+  flags.ignore("a checkpoint's code is never run",
+               {.switches = "trust-remote-code", .values = "model-impl code-revision"});
   flags.ignore("weights have one loader, which fetches only the files that it needs",
                {.switches = "use-tqdm-on-load release-weight-page-cache shuffle-safetensors-files "
                             "allow-deprecated-quantization enable-ep-weight-filter",
@@ -134,8 +135,9 @@ void add_cache_and_scheduler_flags(InactiveFlags& flags) {
   flags.ignore("recurrent state is always float32", {.switches = "enable-mamba-cache-stochastic-rounding",
                                                      .values = "mamba-cache-dtype mamba-ssm-cache-dtype "
                                                                "mamba-cache-philox-rounds"});
-  flags.ignore("each kind of cache has a pool of its own, which takes memory as it fills",
-               {.switches = "disable-hybrid-kv-cache-manager enable-extensible-kv-cache", .values = "mamba-block-size"});
+  flags.ignore(
+      "each kind of cache has a pool of its own, which takes memory as it fills",
+      {.switches = "disable-hybrid-kv-cache-manager enable-extensible-kv-cache", .values = "mamba-block-size"});
   flags.ignore("windows and states are kept near a prompt's end, and where prompts part",
                {.switches = "enable-mamba-shared-prefix-checkpoint swa-bounded-replay",
                 .values = "prefix-cache-retention-interval"});
@@ -200,17 +202,15 @@ void add_answer_flags(InactiveFlags& flags) {
   flags.ignore("no Python is run, so the parser that is named must be built in",
                {.values = "tool-parser-plugin reasoning-parser-plugin"});
   flags.ignore("--reasoning-parser is enough", {.switches = "enable-reasoning"});
-  flags.refuse("no Python is run",
-               {.values = "worker-extension-cls scheduler-cls io-processor-plugin",
-                .lists = "logits-processors middleware",
-                .objects = "model-class-overrides",
-                .singles = {{"worker-cls", kText, "auto"}}});
+  flags.refuse("no Python is run", {.values = "worker-extension-cls scheduler-cls io-processor-plugin",
+                                    .lists = "logits-processors middleware",
+                                    .objects = "model-class-overrides",
+                                    .singles = {{"worker-cls", kText, "auto"}}});
   flags.refuse("the client runs the tools, and never the server", {.values = "tool-server"});
   flags.refuse("set `strict` on each tool of a request", {.singles = {{"tool-strict-level", kText, "auto"}}});
   flags.refuse("the markers of reasoning are those of --reasoning-parser", {.objects = "reasoning-config"});
   flags.refuse("a request's reasoning effort reaches the template as it is",
-               {.objects = "reasoning-effort-map",
-                .singles = {{"anthropic-disabled-thinking-effort", kText, "auto"}}});
+               {.objects = "reasoning-effort-map", .singles = {{"anthropic-disabled-thinking-effort", kText, "auto"}}});
   flags.refuse("prompts come from the chat template; see --chat-template",
                {.switches = "enable-prompt-token-ids", .singles = {{"cohere-format", kText, "cmd4"}}});
   flags.refuse("give logit_bias or allowed_token_ids in each request", {.lists = "masked-token-ids"});
@@ -236,10 +236,10 @@ void add_server_flags(InactiveFlags& flags) {
                {.switches = "enable-offline-docs cohere-is-reasoning-model", .values = "endpoint-plugin-stop-timeout"});
   flags.refuse("only the HTTP API is served; --skip-tokenizer-init makes it take and give token ids",
                {.switches = "grpc tokens-only", .values = "grpc-port"});
-  flags.refuse("requests have fixed limits: 64 KiB of headers, 32 MiB of body and 8 MiB of text to tokenize",
-               {.values = "max-tokenize-tokens",
-                .singles = {{"h11-max-incomplete-event-size", kText, "4194304"},
-                            {"h11-max-header-count", kText, "256"}}});
+  flags.refuse(
+      "requests have fixed limits: 64 KiB of headers, 32 MiB of body and 8 MiB of text to tokenize",
+      {.values = "max-tokenize-tokens",
+       .singles = {{"h11-max-incomplete-event-size", kText, "4194304"}, {"h11-max-header-count", kText, "256"}}});
   flags.ignore("--log-level, --enable-log-requests and ESTAFET_LOG_FORMAT set what is logged, and how",
                {.switches = "disable-log-requests enable-log-outputs enable-log-deltas log-error-stack "
                             "disable-uvicorn-access-log aggregate-engine-logging enable-logging-iteration-details",

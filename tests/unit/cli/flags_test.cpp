@@ -131,7 +131,8 @@ TEST(FlagsTest, AFlagForAVariableStaysOffTheCommandLinesOfChildren) {
 }
 
 TEST(FlagsTest, SecretsStayOutOfMessages) {
-  EXPECT_THAT(complaint_about({"--tool-server", "hunter2"}), AllOf(HasSubstr("--tool-server"), Not(HasSubstr("hunter2"))));
+  EXPECT_THAT(complaint_about({"--tool-server", "hunter2"}),
+              AllOf(HasSubstr("--tool-server"), Not(HasSubstr("hunter2"))));
   EXPECT_THAT(complaint_about({"--kv-transfer-config", R"({"shared_secret": "hunter2})"}),
               AllOf(HasSubstr("not valid JSON"), Not(HasSubstr("hunter2"))));
 }

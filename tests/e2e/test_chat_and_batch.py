@@ -186,11 +186,13 @@ def test_a_batch_may_be_laid_out_otherwise(tiny_model, reference, tmp_path, layo
         ("in", "absent/out", "cannot write"),
         ("wide", "out", "save it as UTF-8"),
         ("in", "out", "is not an OpenAI batch file"),
+        ("titled", "out", "is not an OpenAI batch file (line 1: the request is not valid JSON"),
         ("cut", "out", "is cut off"),
     ],
 )
 def test_bad_files_are_reported_before_the_model_loads(tmp_path, source, target, cause):
     (tmp_path / "in").write_text("{}\n")
+    (tmp_path / "titled").write_text(f"Requests\n{json.dumps([entry(1)], indent=2)}")
     (tmp_path / "cut").write_text(json.dumps([entry(1), entry(2)])[:-1])
     (tmp_path / "wide").write_text("{}\n", encoding="utf-16")
     result = run("run-batch", tmp_path / "no-model", "-i", tmp_path / source, "-o", tmp_path / target)

@@ -24,7 +24,12 @@ constexpr auto kBatchRoutes =
     std::to_array<std::string_view>({"/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/embeddings",
                                      "/rerank", "/v1/rerank", "/v2/rerank", "/score", "/v1/score", "/classify"});
 
-bool is_like_batch_request(const std::string& text) { return text.find(R"("custom_id")") != std::string::npos; }
+Json parse_batch_entry(const std::string& text) {
+  if (text.size() > kMaxBatchLineBytes) fail(ErrorKind::kTooLarge, "it is longer than {} bytes", kMaxBatchLineBytes);
+  Json entry = parse_json(text, "the request");
+  if (!entry.is_object()) fail(ErrorKind::kInvalid, "the request must be a JSON object");
+  return entry;
+}
 
 std::string required_text(const Json& entry, const char* name) {
   const auto value = entry.find(name);
@@ -58,7 +63,9 @@ BatchReader::BatchReader(std::string path) : path_(std::move(path)), file_(path_
   start();
   if (!std::filesystem::is_regular_file(path_, unknown)) return;
   total_ = 0;
-  for (std::string text; read_text(text); ++*total_) has_request_ = has_request_ || is_like_batch_request(text);
+  for (std::string text; read_text(text); ++*total_) {
+    if (!has_request_) look_for_request(text);
+  }
   file_.clear();
   file_.seekg(0);
   start();
@@ -67,9 +74,19 @@ BatchReader::BatchReader(std::string path) : path_(std::move(path)), file_(path_
 void BatchReader::check_form() const {
   if (has_request_ || total_.value_or(0) == 0) return;
   fail(ErrorKind::kInvalid,
-       R"(--input-file: {} is not an OpenAI batch file: it has no JSON object with a custom_id. Write one a line, as )"
-       R"({{"custom_id": "a", "method": "POST", "url": "/v1/chat/completions", "body": {{"messages": [...]}}}})",
-       path_);
+       "--input-file: {} is not an OpenAI batch file ({}). Write one request a line, or only a JSON array of them, as "
+       "{}",
+       path_, first_fault_,
+       R"({"custom_id": "a", "method": "POST", "url": "/v1/chat/completions", "body": {"messages": [...]}})");
+}
+
+void BatchReader::look_for_request(const std::string& text) {
+  try {
+    required_text(parse_batch_entry(text), "custom_id");
+    has_request_ = true;
+  } catch (const Error& error) {
+    if (first_fault_.empty()) first_fault_ = fmt::format("{} {}: {}", unit(), number_, error.what());
+  }
 }
 
 // The first letters tell the form. They are kept to be read again, since a pipe cannot go back.
@@ -157,7 +174,7 @@ bool BatchReader::read_value(std::string& text) {
 std::optional<BatchLine> BatchReader::next() {
   std::string text;
   if (!read_text(text)) return std::nullopt;
-  BatchLine line{.unit = by_lines_ ? "line" : "request", .number = number_};
+  BatchLine line{.unit = unit(), .number = number_};
   try {
     parse(text, line);
   } catch (const Error& error) {
@@ -167,9 +184,7 @@ std::optional<BatchLine> BatchReader::next() {
 }
 
 void BatchReader::parse(const std::string& text, BatchLine& line) {
-  if (text.size() > kMaxBatchLineBytes) fail(ErrorKind::kTooLarge, "it is longer than {} bytes", kMaxBatchLineBytes);
-  const Json entry = parse_json(text, "the request");
-  if (!entry.is_object()) fail(ErrorKind::kInvalid, "the request must be a JSON object");
+  const Json entry = parse_batch_entry(text);
   line.custom_id = required_text(entry, "custom_id");
   if (const auto [first, is_new] = first_uses_.emplace(*line.custom_id, line.number); !is_new) {
     fail_field("custom_id", "custom_id is the same as on {} {}", line.unit, first->second);

@@ -36,7 +36,9 @@ class BatchReader {
   std::optional<int64_t> total() const { return total_; }
 
  private:
+  const char* unit() const { return by_lines_ ? "line" : "request"; }
   void start();
+  void look_for_request(const std::string& text);
   bool read_text(std::string& text);
   bool read_line(std::string& text);
   bool read_value(std::string& text);
@@ -50,6 +52,7 @@ class BatchReader {
   bool in_array_ = false;
   int64_t number_ = 0;
   bool has_request_ = false;
+  std::string first_fault_;
   std::optional<int64_t> total_;
   std::unordered_map<std::string, int64_t> first_uses_;
 };

@@ -26,8 +26,8 @@ http::ServerOptions read_server_options(const Flags& flags) {
   http::ServerOptions options{
       .host = flags.text("host"), .port = flags.integer("port"), .socket_path = flags.text("uds")};
   for (const char* name : {"host", "port"}) {
-    if (!options.socket_path.empty() && flags.given(name))
-      log_warning("--{} has no effect on HTTP: --uds is set", name);
+    if (options.socket_path.empty() || !flags.given(name)) continue;
+    log_warning("--{} has no effect on HTTP: --uds is set", name);
   }
   std::optional<http::TlsOptions> tls = read_tls_options(flags);
   try {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "api/adapters.h"
 #include "base/error.h"
 #include "text/chat/control_tokens.h"
 
@@ -42,8 +43,19 @@ void ServedModel::check_name(const Field& body) const {
   if (!field || field->text().empty()) return;
   if (std::ranges::find(options.served_names, field->text()) != options.served_names.end()) return;
   throw Error(ErrorKind::kNotFound,
-              fmt::format("The model {} does not exist. This server serves '{}'.", quote(field->text()), name()),
+              fmt::format("The model {} does not exist. This server serves '{}'{}.", quote(field->text()), name(),
+                          options.adapters ? ", and the adapters that /v1/models lists" : ""),
               "model");
+}
+
+std::shared_ptr<const Adapter> ServedModel::find_adapter(const Field& body, std::string_view digest) const {
+  const std::optional<Field> field = body.find("model");
+  std::shared_ptr<const Adapter> adapter = field && options.adapters ? options.adapters->find(field->text()) : nullptr;
+  if (!digest.empty() && (!adapter || adapter->digest != digest)) {
+    fail(ErrorKind::kUnavailable, "this instance does not have the adapter that the request is meant for");
+  }
+  if (!adapter) check_name(body);
+  return adapter;
 }
 
 const Tokenizer& ServedModel::tokenizer_for(std::string_view path) const {

@@ -8,6 +8,7 @@
 
 #include "api/options.h"
 #include "api/request/fields.h"
+#include "base/adapter.h"
 #include "grammar/compiler.h"
 #include "text/chat_template.h"
 #include "text/output/format_trial.h"
@@ -34,8 +35,11 @@ struct ServedModel {
 
   const std::string& name() const { return options.served_names.front(); }
 
-  // Throws kNotFound if the body asks for another model.
+  // Throws kNotFound if the body asks for another model, or for an adapter.
   void check_name(const Field& body) const;
+  // The same for a route that takes adapters. It gives the one that the body asks for, or null for the base model.
+  // Unless `digest` is empty, it throws kUnavailable for any but an adapter with that content.
+  std::shared_ptr<const Adapter> find_adapter(const Field& body, std::string_view digest = {}) const;
 
   // Refuses the field at `path` if there is no tokenizer.
   const Tokenizer& tokenizer_for(std::string_view path) const;

@@ -26,7 +26,9 @@ void Scheduler::add(SequenceSpec spec) {
   sequences_.emplace(std::pair(spec.priority, spec.id),
                      Sequence{.id = spec.id,
                               .loadable = spec.loadable,
-                              .pages = SequencePages(pools_, policy_, std::move(spec.chain), spec.use)});
+                              .pages = SequencePages(pools_, policy_, std::move(spec.chain), spec.use),
+                              .adapter = std::move(spec.adapter)});
+  latest_id_ = std::max(latest_id_, spec.id);
 }
 
 void Scheduler::remove(SequenceId id) {
@@ -36,7 +38,7 @@ void Scheduler::remove(SequenceId id) {
   } else {
     sequence.pages.release();
   }
-  if (sequence.stage != Stage::kWaiting) --admitted_;
+  if (sequence.stage != Stage::kWaiting) end_admission(sequence);
   sequences_.erase({priorities_.at(id), id});
   priorities_.erase(id);
 }
@@ -107,7 +109,10 @@ Schedule Scheduler::next(const DraftWish& wish, const MaySample& may_sample) {
     step.chunks.emplace_back(chunk.id, chunk.tokens);
     const bool is_stream = index++ < streams;
     if (wish && is_stream) budget -= add_draft(chunk, std::min(wish(chunk.id, streams), budget));
-    chunk.plan = at(chunk.id).pages.plan(chunk.tokens, is_stream ? options_.rows_ahead : 0);
+    Sequence& sequence = at(chunk.id);
+    chunk.plan = sequence.pages.plan(chunk.tokens, is_stream ? options_.rows_ahead : 0);
+    chunk.adapter_slot = sequence.adapter_slot;
+    chunk.loads_adapter = chunk.adapter_slot && adapter_slots_.start_using(*chunk.adapter_slot);
   }
   return schedule;
 }
@@ -140,13 +145,15 @@ bool Scheduler::schedule_streams(int& budget, const MaySample& may_sample, Sched
   return all_grew;
 }
 
-// Nothing overtakes a sequence that does not fit, or a long prompt could wait for ever.
+// Nothing overtakes a sequence that does not fit, or a long prompt could wait for ever. One that only waits for its
+// adapter's turn holds up no other.
 void Scheduler::schedule_prompts(int& budget, bool admitting, const MaySample& may_sample, Schedule& schedule) {
   Pacer::Allowance allowance = schedule.chunks.empty() ? Pacer::Allowance() : pacer_.allowance_beside_streams();
+  bool contested = false;
   for (auto& [key, sequence] : sequences_) {
     if (budget == 0) break;
     if (sequence.stage == Stage::kRunning && sequence.unscheduled() <= 1) continue;
-    if (sequence.stage == Stage::kWaiting && !sequence.held && admitting) {
+    if (sequence.stage == Stage::kWaiting && !sequence.held && admitting && !waits_for_adapter(sequence, contested)) {
       admitting = admitted_ < options_.max_sequences &&
                   admit(sequence, PageCounts(pools_.layout().pools.size()), schedule.admitted);
     }
@@ -171,14 +178,17 @@ std::vector<Admission> Scheduler::admit_loads() {
   // What the more urgent sequences are about to need stays theirs.
   PageCounts reserved_pages(pools_.layout().pools.size());
   int reserved_slots = 0;
+  bool contested = false;
   for (auto& [key, sequence] : sequences_) {
     if (admitted_ + reserved_slots >= options_.max_sequences) break;
     const bool waiting = sequence.stage == Stage::kWaiting;
+    if (waiting && !sequence.held && waits_for_adapter(sequence, contested)) continue;
     if (waiting && sequence.loadable.tokens > 0) {
       if (!admit(sequence, reserved_pages, admitted)) break;
     } else {
       reserved_pages = sum_of(std::move(reserved_pages), sequence.pages.shortfall());
       reserved_slots += waiting ? 1 : 0;
+      contested |= waiting && !sequence.held && !sequence.adapter.empty() && !adapter_slots_.in_use(sequence.adapter);
     }
   }
   return admitted;
@@ -208,6 +218,13 @@ bool Scheduler::make_room(const PageCounts& pages) {
   return true;
 }
 
+// `contested` is carried from the more urgent sequences to the less urgent.
+bool Scheduler::waits_for_adapter(const Sequence& sequence, bool& contested) const {
+  if (sequence.adapter.empty() || adapter_slots_.find(sequence.adapter, sequence.id, contested)) return false;
+  contested = true;
+  return true;
+}
+
 bool Scheduler::admit(Sequence& sequence, const PageCounts& reserved, std::vector<Admission>& admitted) {
   const std::optional<Start> start = sequence.pages.admit(
       sequence.loadable, [&](const PageCounts& pages) { return make_room(sum_of(pages, reserved)); });
@@ -216,6 +233,10 @@ bool Scheduler::admit(Sequence& sequence, const PageCounts& reserved, std::vecto
   sequence.loadable.tokens = start->load.end;
   sequence.stage = start->load.empty() ? Stage::kRunning : Stage::kLoading;
   ++admitted_;
+  if (!sequence.adapter.empty()) {
+    sequence.adapter_slot = adapter_slots_.find(sequence.adapter, sequence.id, /*contested=*/false);
+    adapter_slots_.take(sequence.adapter_slot.value(), sequence.adapter, latest_id_);
+  }
   admitted.push_back({.id = sequence.id, .cached = start->cached, .load = start->load});
   return true;
 }
@@ -245,7 +266,12 @@ void Scheduler::preempt(Sequence& sequence) {
   sequence.pages.release();
   sequence.scheduled = 0;
   sequence.stage = Stage::kWaiting;
+  end_admission(sequence);
+}
+
+void Scheduler::end_admission(Sequence& sequence) {
   --admitted_;
+  if (const std::optional<int> slot = std::exchange(sequence.adapter_slot, std::nullopt)) adapter_slots_.release(*slot);
 }
 
 int Scheduler::schedule_chunk(Sequence& sequence, int most, Pacer::Allowance& allowance,

@@ -6,11 +6,13 @@
 #include <limits>
 #include <map>
 #include <optional>
+#include <string>
 #include <unordered_map>
 #include <utility>
 #include <vector>
 
 #include "cache/sequence_pages.h"
+#include "scheduler/adapter_slots.h"
 #include "scheduler/pacer.h"
 
 namespace estafet {
@@ -23,6 +25,7 @@ struct SchedulerOptions {
   int match_unit = 0;        // see CachePolicy
   bool overlap = false;      // a step is planned while the one before it runs; not in a pipeline
   int rows_ahead = 0;        // past a stream's chunk, for which a drafting head would like pages
+  int max_adapters = 0;      // among the admitted sequences
 
   int steps_in_flight() const { return overlap ? 2 : steps_at_once; }
   // The most tokens of one sequence that are scheduled and not yet computed.
@@ -38,6 +41,7 @@ struct SequenceSpec {
   TokenChain chain;
   CacheUse use;
   Loadable loadable;
+  std::string adapter;  // its digest, or empty for the base model
 };
 
 // A waiting sequence has been given its pages.
@@ -53,6 +57,8 @@ struct Chunk {
   ChunkPlan plan;
   int drafted = 0;                     // how many of the tokens are guesses past the known ones
   std::optional<TokenId> placeholder;  // if its one token is only expected
+  std::optional<int> adapter_slot;
+  bool loads_adapter = false;  // the slot does not have the sequence's adapter yet
 };
 
 struct Schedule {
@@ -122,6 +128,8 @@ class Scheduler {
     int scheduled = 0;   // of the known and expected tokens
     int correction = 0;  // of the end of the chunk that retires next
     TokenId placeholder = 0;
+    std::string adapter;
+    std::optional<int> adapter_slot;  // while it is admitted
 
     int unscheduled() const { return pages.length() - scheduled; }
     bool in_flight() const { return scheduled > pages.computed(); }
@@ -140,10 +148,12 @@ class Scheduler {
   void schedule_prompts(int& budget, bool admitting, const MaySample& may_sample, Schedule& schedule);
   int add_draft(Chunk& chunk, int wanted);
   bool make_room(const PageCounts& pages);
+  bool waits_for_adapter(const Sequence& sequence, bool& contested) const;
   bool admit(Sequence& sequence, const PageCounts& reserved, std::vector<Admission>& admitted);
   bool grow(Sequence& sequence, std::vector<SequenceId>& preempted);
   Sequence* find_victim(const Sequence& claimant);
   void preempt(Sequence& sequence);
+  void end_admission(Sequence& sequence);
   int schedule_chunk(Sequence& sequence, int most, Pacer::Allowance& allowance, std::vector<Chunk>& chunks) const;
 
   SchedulerOptions options_;
@@ -154,6 +164,8 @@ class Scheduler {
   std::unordered_map<SequenceId, int> priorities_;
   std::deque<StepInFlight> in_flight_;
   Pacer pacer_;
+  AdapterSlots adapter_slots_{options_.max_adapters};
+  SequenceId latest_id_ = 0;
   int admitted_ = 0;
 };
 

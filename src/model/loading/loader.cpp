@@ -9,6 +9,16 @@
 #include "model/loading/sources.h"
 
 namespace estafet {
+namespace {
+
+WeightOrigin origin_in(std::string module, int outputs, std::span<const Range> rows) {
+  WeightOrigin origin{std::move(module), outputs};
+  origin.rows.reserve(rows.size());
+  for (const Range piece : rows) origin.rows.emplace_back(piece.begin, piece.end);
+  return origin;
+}
+
+}  // namespace
 
 Loader Loader::under(std::string_view name) const {
   Loader inner = *this;
@@ -127,6 +137,7 @@ LinearSource Loader::sources(std::initializer_list<RowSelection> projections, in
     if (!whole) whole = transposed(tensor(key, {inputs, outputs}));
     source.weights.push_back(join_rows(*whole, rows));
     source.wholes.push_back(*whole);
+    source.origins.push_back(origin_in(prefix_ + name, outputs, rows));
     if (bias) source.biases.push_back(join_columns(tensor(name + ".bias", {outputs}), rows));
   }
   return source;
@@ -137,6 +148,7 @@ LinearSource Loader::fused_sources(const RowSelection& fused, int inputs, bool b
   LinearSource source{.wholes = whole.wholes};
   for (const Range rows : fused.rows) {
     source.weights.push_back(slice_rows(whole.weights.front(), rows));
+    source.origins.push_back(origin_in(prefix_ + fused.name, fused.outputs, {&rows, 1}));
     if (bias) source.biases.push_back(join_columns(whole.biases.front(), {rows}));
   }
   return source;
@@ -151,7 +163,9 @@ std::unique_ptr<Linear> Loader::linear(const LinearSource& source) const {
   const Gating& gating = source.gating;
   if (source.gated) record(gating.slope, gating.cubic, gating.limit, gating.up_offset);
   if (source.activation != Activation::kNone) record(static_cast<int>(source.activation), gating.slope, gating.cubic);
-  return backend_ != nullptr ? backend_->load_linear(source) : nullptr;
+  std::unique_ptr<Linear> loaded = backend_ != nullptr ? backend_->load_linear(source) : nullptr;
+  record_->adapter_sites->add(source, loaded.get(), backend_);
+  return loaded;
 }
 
 std::unique_ptr<Linear> Loader::whole_linear(const std::string& name, int outputs, int inputs, bool sensitive) const {

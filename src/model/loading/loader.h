@@ -14,6 +14,7 @@
 #include "base/types.h"
 #include "checkpoint/weights.h"
 #include "model/cost.h"
+#include "model/loading/adapter_sites.h"
 #include "model/parallel.h"
 
 namespace estafet {
@@ -37,6 +38,7 @@ struct LoadRecord {
   std::string fingerprint;  // the settings that the weights' names and shapes do not already fix
   std::vector<std::pair<RopeTable, std::shared_ptr<const Rope>>> ropes;
   int block_multiple = 1;  // a cache page of a multiple of so many tokens holds whole pooled rows
+  std::shared_ptr<AdapterSites> adapter_sites = std::make_shared<AdapterSites>();
 };
 
 // The rows of one projection that a rank loads.
@@ -119,6 +121,8 @@ class Loader {
   }
   void record_pooling(int tokens_per_row) const;
   ModelCost& cost() const { return record_->cost; }
+  // Of the linears that have been loaded or surveyed.
+  std::shared_ptr<const AdapterSites> adapter_sites() const { return record_->adapter_sites; }
 
  private:
   [[noreturn]] void refuse(std::string_view what) const;

@@ -45,12 +45,14 @@ struct LinearCall {
   Tensor input;
   const int* input_rows;
   ThreadPool::Sweep next;
+  const float* const* addends;
 
   void run_apart(Scratch& scratch, std::span<const PackedMatrix> parts, Tensor output, bool accumulate) const {
     int done = 0;
     for (const PackedMatrix& part : parts) {
       auto* packed = scratch.reserve<std::byte>(LinearProduct::packed_bytes(machine, part, output.rows));
-      const LinearProduct product(machine, part, packed, output.slice_columns(done, part.outputs), accumulate);
+      const LinearProduct product(machine, part, packed, output.slice_columns(done, part.outputs), accumulate,
+                                  {addends, done});
       machine.pool.run(product.tiles(),
                        [&](int tile, int /*thread*/) { product.pack_tile(tile, input, norm, input_rows); });
       machine.pool.expect(&part == &parts.back() ? next : sweep_of(*(&part + 1)));
@@ -67,7 +69,8 @@ struct LinearCall {
     products.reserve(parts.size());
     int done = 0;
     for (const PackedMatrix& part : parts) {
-      products.emplace_back(machine, part, packed, output.slice_columns(done, part.outputs), accumulate);
+      products.emplace_back(machine, part, packed, output.slice_columns(done, part.outputs), accumulate,
+                            Addends{addends, done});
       packed += LinearProduct::packed_bytes(machine, part, output.rows);
       done += part.outputs;
     }
@@ -113,10 +116,11 @@ void join_gated_parts(Machine& machine, const Gating& gating, Tensor parts, Tens
 }  // namespace
 
 void run_linear(Machine& machine, Scratch& scratch, const PackedLinear& weights, const NormWeights* norm, Tensor input,
-                Tensor output, bool accumulate, const int* input_rows, ThreadPool::Sweep next) {
+                Tensor output, bool accumulate, const int* input_rows, ThreadPool::Sweep next,
+                const float* const* addends) {
   ESTAFET_CHECK((input_rows != nullptr || input.rows == output.rows) && output.columns == weights.outputs);
   ESTAFET_CHECK(norm == nullptr || count_of(norm->gains) == input.columns);
-  const LinearCall call{machine, norm, input, input_rows, next};
+  const LinearCall call{machine, norm, input, input_rows, next, addends};
   if (!weights.late_gating) {
     call.run(scratch, weights.parts, output, accumulate);
     return;

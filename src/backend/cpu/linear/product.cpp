@@ -88,7 +88,7 @@ int64_t LinearProduct::packed_bytes(const Machine& machine, const PackedMatrix& 
 }
 
 LinearProduct::LinearProduct(const Machine& machine, const PackedMatrix& weights, std::byte* packed, Tensor output,
-                             bool accumulate)
+                             bool accumulate, Addends addends)
     : machine_(machine),
       products_(machine.products_for(weights.dtype)),
       integers_(integer_kernels_for(machine, weights)),
@@ -96,6 +96,7 @@ LinearProduct::LinearProduct(const Machine& machine, const PackedMatrix& weights
       weights_(weights),
       output_(output),
       accumulate_(accumulate),
+      addends_(addends),
       row_block_bytes_(packed_block_bytes(machine, weights)),
       row_bytes_(packed_row_bytes(machine, weights)),
       packed_(packed),
@@ -317,10 +318,29 @@ void LinearProduct::prefetch_output(Range rows, int pair) const {
   for (int row = rows.begin; row < rows.end; ++row) {
     __builtin_prefetch(output_at(row, pair), 1);
     if (!weights_.gated) __builtin_prefetch(output_at(row, pair) + kPanelColumns, 1);
+    if (addends_.rows == nullptr || addends_.rows[row] == nullptr) continue;
+    const float* addends = addends_.rows[row] + addends_.first + pair * weights_.outputs_per_pair();
+    __builtin_prefetch(addends);
+    __builtin_prefetch(addends + (weights_.gated ? weights_.outputs : kPanelColumns));
   }
 }
 
-void LinearProduct::store(const float* sums, Range rows, int pair) const {
+void LinearProduct::add_addends(float* sums, Range rows, int pair) const {
+  const int first = pair * weights_.outputs_per_pair();
+  const int columns = std::min(weights_.outputs_per_pair(), weights_.outputs - first);
+  const auto add = [&](const float* addends, float* to) {
+    machine_.kernels().scale(addends, columns, 1, nullptr, to, /*accumulate=*/true);
+  };
+  for (int row = rows.begin; row < rows.end; ++row, sums += kTileColumns) {
+    if (addends_.rows[row] == nullptr) continue;
+    const float* addends = addends_.rows[row] + addends_.first + first;
+    add(addends, sums);
+    if (weights_.gated) add(addends + weights_.outputs, sums + kPanelColumns);
+  }
+}
+
+void LinearProduct::store(float* sums, Range rows, int pair) const {
+  if (addends_.rows != nullptr) add_addends(sums, rows, pair);
   const int width = weights_.outputs_per_pair();
   machine_.kernels().store_tile({.sums = sums,
                                  .rows = rows.size(),

@@ -8,6 +8,12 @@
 
 namespace estafet::cpu {
 
+// What adapters add to a matrix's sums. A gated matrix has those of its gate, and then those of its up part.
+struct Addends {
+  const float* const* rows = nullptr;  // for each row of the output, and null where nothing is added
+  int first = 0;                       // the column where this matrix's begin
+};
+
 // One matrix times some rows, in pieces that any threads may run: first every tile is packed, then every task is run.
 // Consecutive tasks read consecutive weights. It is cheap to make and to copy, and owns nothing.
 class LinearProduct {
@@ -16,7 +22,8 @@ class LinearProduct {
   static int64_t packed_bytes(const Machine& machine, const PackedMatrix& weights, int rows);
 
   // `packed` starts on a cache line, and has packed_bytes() for the output's rows.
-  LinearProduct(const Machine& machine, const PackedMatrix& weights, std::byte* packed, Tensor output, bool accumulate);
+  LinearProduct(const Machine& machine, const PackedMatrix& weights, std::byte* packed, Tensor output, bool accumulate,
+                Addends addends = {});
 
   // A tile may count as several here, or few rows would occupy only one thread.
   int tiles() const { return tiles_.count() * tile_parts_; }
@@ -50,7 +57,8 @@ class LinearProduct {
   void multiply(Range rows, const Stretch& stretch, float* sums, int turn, int64_t fetch_bytes) const;
   float* output_at(int row, int pair) const;
   void prefetch_output(Range rows, int pair) const;
-  void store(const float* sums, Range rows, int pair) const;
+  void add_addends(float* sums, Range rows, int pair) const;
+  void store(float* sums, Range rows, int pair) const;
 
   const Machine& machine_;
   const ProductKernels& products_;
@@ -59,6 +67,7 @@ class LinearProduct {
   const PackedMatrix& weights_;
   Tensor output_;
   bool accumulate_;
+  Addends addends_;
   int row_block_bytes_;
   int64_t row_bytes_;
   std::byte* packed_;

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "backend/adapter.h"
 #include "backend/attention.h"
 #include "backend/batch.h"
 #include "backend/cache_memory.h"
@@ -74,6 +75,8 @@ class Backend : public StepQueue {
   // Turns elements i and i + n by position * inverse_frequencies[i], for n frequencies. `scale` multiplies the cosine
   // and the sine.
   virtual std::unique_ptr<Rope> load_rope(std::span<const float> inverse_frequencies, float scale) = 0;
+  // Between steps. Every adapter of a backend is given the same linears in the same order, with or without updates.
+  virtual std::unique_ptr<LoadedAdapter> load_adapter(std::span<const LinearUpdates> linears) = 0;
   // Of the matrices loaded so far.
   virtual int64_t weight_bytes() const = 0;
 

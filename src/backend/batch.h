@@ -10,6 +10,8 @@
 
 namespace estafet {
 
+class LoadedAdapter;
+
 // A placeholder stands for the token that a sample of the backend's previous step chose, which the host has not seen.
 constexpr TokenId placeholder_for(int sample) { return -1 - sample; }
 constexpr bool is_placeholder(TokenId token) { return token < 0; }
@@ -43,6 +45,7 @@ struct BatchEntry {
   // So many leading pages of each table are as in the last step that had this key, apart from those that a window has
   // left behind.
   int kept_pages = 0;
+  const LoadedAdapter* adapter = nullptr;  // null for the base model
 
   // Only a drafter's entries have these two. Attention keeps to both, and latent attention and its indexer to the
   // first.

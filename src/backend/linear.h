@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <limits>
 #include <optional>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "backend/quantization.h"
@@ -46,6 +48,13 @@ struct InputClues {
   std::vector<TensorSource> writers;
 };
 
+// Which rows of a checkpoint's module a weight has, so that an adapter's update of the module can be cut alike.
+struct WeightOrigin {
+  std::string module;
+  int outputs = 0;                        // of the whole module
+  std::vector<std::pair<int, int>> rows;  // each from a first row to below a second
+};
+
 struct LinearSource {
   // Each has a row for each output. Their outputs are laid side by side, as for a fused query, key and value.
   std::vector<TensorSource> weights;
@@ -61,6 +70,7 @@ struct LinearSource {
   std::optional<ExpertRole> expert;  // if it is one of an ExpertBank
   std::vector<TensorSource> wholes;  // the checkpoint's matrices that the weights were cut from, where that is known
   InputClues clues;
+  std::vector<WeightOrigin> origins;  // of the first weights, where that is known
 
   // What --quantization does to one of the weights. Integer codes that are as narrow as was asked for keep their
   // values.

@@ -106,6 +106,7 @@ void GpuBackend::plan(const Batch& batch) {
   heads_.launch();
   sampler_.check_tokens(batch.tokens);
   plan_.start(batch, cache_ ? &*cache_ : nullptr);
+  adapters_.start_step();
   heads_.start_step();
   hidden_->start_step(batch, cache_ ? &*cache_ : nullptr);
   attention_.start_step();
@@ -162,7 +163,8 @@ void GpuBackend::linear(const Linear& weights, Tensor input, Tensor output, cons
     input = elementwise_.normalized(*layer_norm, input);
     rest.input_norm = nullptr;
   }
-  products_.run(static_cast<const DeviceLinear&>(weights), input, output, rest);
+  const auto& matrices = static_cast<const DeviceLinear&>(weights);
+  if (!adapters_.run(matrices, input, output, rest)) products_.run(matrices, input, output, rest);
 }
 
 void GpuBackend::normalize(const Norm& norm, Tensor input, Tensor output, bool accumulate) {

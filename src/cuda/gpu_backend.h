@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "cuda/adapters.h"
 #include "cuda/attention.h"
 #include "cuda/collectives.h"
 #include "cuda/cuda_backend.h"
@@ -33,6 +34,9 @@ class GpuBackend final : public Backend {
   std::unique_ptr<Norm> load_norm(const TensorSource& weight, const NormForm& form) override;
   std::unique_ptr<Values> load_values(const TensorSource& source) override { return loader_.load_values(source); }
   std::unique_ptr<Rope> load_rope(std::span<const float> inverse_frequencies, float scale) override;
+  std::unique_ptr<LoadedAdapter> load_adapter(std::span<const LinearUpdates> linears) override {
+    return adapters_.load(linears);
+  }
   int64_t weight_bytes() const override { return loader_.matrices().loaded_bytes(); }
 
   std::vector<Part> cache_parts(const Attention& attention) const override {
@@ -94,6 +98,7 @@ class GpuBackend final : public Backend {
   WeightLoader loader_;
   Products products_;
   StepPlan plan_{queue_};
+  Adapters adapters_{*this, queue_, copier_, plan_, products_};
   HeadPass heads_{queue_, plan_};
   AttentionPlanner attention_{queue_, plan_};
   std::unique_ptr<GpuHiddenOps> hidden_ = std::make_unique<GpuHiddenOps>(*this, queue_);

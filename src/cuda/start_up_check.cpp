@@ -8,6 +8,7 @@
 #include "backend/cpu/cpu_backend.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "cuda/adapter_trial.h"
 #include "cuda/gpu_backend.h"
 #include "cuda/mixers/trial.h"
 #include "cuda/trial.h"
@@ -107,6 +108,12 @@ void check_experts(Backend& gpu, Backend& reference) {
     require_close(together, MixtureTrial(reference, shape).run(tokens), "the mixture of experts");
     require_same(trial.run(1), together, "the mixture of experts");
   }
+}
+
+void check_adapters(Backend& gpu, Backend& reference) {
+  const std::vector<float> mixed = run_adapter_trial(gpu, 3);
+  require_close(mixed, run_adapter_trial(reference, 3), "the product with adapters");
+  require_same(run_adapter_trial(gpu, 1), mixed, "the product beside adapters");
 }
 
 // These grow with the GPU, so that the library's blocks take several tiles each.
@@ -212,6 +219,7 @@ CudaOptions check_kernels(CudaOptions options, Backend& reference) {
     check_codes(gpu, reference);
     if (options.quantization != Quantization::kNone) check_rounding(options);
     check_experts(gpu, reference);
+    check_adapters(gpu, reference);
     check_sampling(gpu, reference);
     attended = check_attention(gpu, reference);
     check_mixers(plain);

@@ -11,6 +11,7 @@
 #include "backend/cpu/attention/kv_cache.h"
 #include "backend/cpu/context.h"
 #include "backend/cpu/elementwise.h"
+#include "backend/cpu/linear/adapters.h"
 #include "backend/cpu/linear/linear.h"
 #include "backend/cpu/linear/weights.h"
 #include "backend/cpu/machine/cores.h"
@@ -83,6 +84,10 @@ class CpuBackend final : public Backend {
     return rope;
   }
 
+  std::unique_ptr<LoadedAdapter> load_adapter(std::span<const LinearUpdates> linears) override {
+    return adapters_.load(linears);
+  }
+
   int64_t weight_bytes() const override { return loader_.allocated_bytes(); }
 
   std::vector<Part> cache_parts(const Attention& attention) const override {
@@ -99,6 +104,7 @@ class CpuBackend final : public Backend {
     rotator_.start_step(step_.positions, step_.output_rows);
     attender_.start_step();
     linear_order_.start_step();
+    adapters_.start_step(step_);
     if (!context_.allocated_cache) return;
     for (const BatchEntry& entry : batch.entries) context_.cache().check_pages(entry);
   }
@@ -144,7 +150,7 @@ class CpuBackend final : public Backend {
     }
     const auto& packed = static_cast<const PackedLinear&>(weights);
     run_linear(machine_, context_.scratch, packed, norm, input, output, options.accumulate, /*input_rows=*/nullptr,
-               linear_order_.advance(packed));
+               linear_order_.advance(packed), adapters_.addends(packed, norm, input));
   }
 
   void normalize(const Norm& norm, Tensor input, Tensor output, bool accumulate) override {
@@ -230,6 +236,7 @@ class CpuBackend final : public Backend {
   Scratch normed_input_;
   Attender attender_;
   LinearOrder linear_order_;
+  Adapters adapters_{machine_};
   std::vector<Sample> samples_;
   std::vector<TokenId> previous_tokens_;  // of the previous step's samples
   std::unique_ptr<ExpertOps> experts_ = make_expert_ops(context_);

@@ -14,6 +14,7 @@
 #include "checkpoint/gguf/file_names.h"
 #include "checkpoint/hub/listing.h"
 #include "checkpoint/hub/snapshot.h"
+#include "checkpoint/peft_adapter.h"
 #include "checkpoint/safetensors/scheme.h"
 #include "checkpoint/weight_files.h"
 
@@ -101,10 +102,15 @@ void fetch_weights(hub::Snapshot& snapshot) {
   }
 }
 
-FoundModel fetch_model(const ModelRequest& request, const HubModel& model, bool whole_gguf) {
+hub::Environment environment_for_downloads(const std::string& download_dir) {
   hub::Environment environment = hub::read_environment();
-  if (!request.download_dir.empty()) environment.cache = request.download_dir;
+  if (!download_dir.empty()) environment.cache = download_dir;
   if (environment.cache.empty()) fail(ErrorKind::kInvalid, "there is no home folder for downloads; set HF_HOME");
+  return environment;
+}
+
+FoundModel fetch_model(const ModelRequest& request, const HubModel& model, bool whole_gguf) {
+  const hub::Environment environment = environment_for_downloads(request.download_dir);
   const std::string revision = request.revision.empty() ? "main" : request.revision;
   if (!stays_inside(revision)) fail(ErrorKind::kInvalid, "--revision {} is not a branch, tag or commit", revision);
 
@@ -165,6 +171,31 @@ FoundModel locate_model(const ModelRequest& request, bool whole_gguf) {
 
 std::filesystem::path resolve_model(const ModelRequest& request) {
   return locate_model(request, /*whole_gguf=*/true).path;
+}
+
+std::filesystem::path resolve_adapter(const std::string& adapter, const std::string& download_dir) {
+  std::error_code unknown;
+  const std::filesystem::file_status status = std::filesystem::status(adapter, unknown);
+  if (std::filesystem::is_directory(status)) return adapter;
+  if (std::filesystem::exists(status)) {
+    fail(ErrorKind::kInvalid, "{} is a file; name the folder that holds {}", adapter, kAdapterConfigFile);
+  }
+  if (!is_hub_id(adapter)) {
+    fail(ErrorKind::kNotFound, "\"{}\" is neither a folder ({}) nor a hub id of the form OWNER/NAME", adapter,
+         unknown.message());
+  }
+  const hub::Environment environment = environment_for_downloads(download_dir);
+  const std::vector<std::string> files{kAdapterConfigFile, kAdapterWeightsFile};
+  try {
+    hub::Snapshot snapshot(environment, adapter, "main", std::span(files).first(1));
+    for (const std::string& file : files) {
+      if (!snapshot.fetch(file)) snapshot.fail_missing(file);
+    }
+    snapshot.publish(/*with_weights=*/true);
+    return snapshot.folder();
+  } catch (const std::filesystem::filesystem_error& error) {
+    fail(ErrorKind::kUnavailable, "cannot use {}: {}", error.path1().string(), error.code().message());
+  }
 }
 
 FoundModel find_model(const ModelRequest& request) {

@@ -27,6 +27,9 @@ struct ModelRequest {
 // A GGUF model is fetched whole, whatever the request asks for.
 std::filesystem::path resolve_model(const ModelRequest& request);
 
+// The folder of a peft adapter, which `adapter` names as a folder or as an id on the hub.
+std::filesystem::path resolve_adapter(const std::string& adapter, const std::string& download_dir);
+
 struct FoundModel {
   std::filesystem::path path;              // as resolve_model() gives it
   std::shared_ptr<const gguf::File> gguf;  // null for a folder

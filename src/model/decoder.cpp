@@ -39,6 +39,7 @@ class Decoder final : public Model {
   }
 
   StepQueue& queue() override { return backend_; }
+  const AdapterSites* adapter_sites() const override { return weights_.adapter_sites.get(); }
 
   bool forward(const Batch& batch, const LayerObserver& observer) override {
     backend_.plan(batch);

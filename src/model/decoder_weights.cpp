@@ -67,7 +67,7 @@ DecoderWeights load_decoder_weights(const Blueprint& blueprint, const Loader& lo
     return at.linear(at.sources({at.own_rows(name, spec.vocabulary_size, /*sensitive=*/true)}, spec.hidden_size));
   };
 
-  DecoderWeights weights;
+  DecoderWeights weights{.adapter_sites = loader.adapter_sites()};
   if (spec.tied_embeddings && !(spec.stored_head_unties && loader.has(head + ".weight"))) {
     // Of two tied tensors, a checkpoint may have kept either.
     weights.head = weights.embedding = table(loader.spelling({embedding, head}), first || last);

@@ -15,6 +15,7 @@ struct DecoderWeights {
   std::unique_ptr<Connection> exit;  // only with strands
   std::unique_ptr<Norm> final_norm;
   std::shared_ptr<Linear> head;  // the embedding, if they are tied
+  std::shared_ptr<const AdapterSites> adapter_sites;
 };
 
 // In these `loader` is at the checkpoint's root.

@@ -11,6 +11,7 @@
 
 namespace estafet {
 
+class AdapterSites;
 class DraftHead;
 
 // Called once the device has been told to write a step's rows for every layer up to `layer`. StepQueue::record() tells
@@ -39,6 +40,8 @@ class Model {
 
   // Null unless one was loaded with the model.
   virtual DraftHead* draft_head() { return nullptr; }
+  // Null if it takes no adapters.
+  virtual const AdapterSites* adapter_sites() const { return nullptr; }
 };
 
 }  // namespace estafet

@@ -71,6 +71,7 @@ class HeadedModel final : public Model, private ResidualReader, private DraftHea
   void sample(std::span<const SampleRow> rows) override { decoder_->sample(rows); }
   std::vector<float> hidden_states() override { return decoder_->hidden_states(); }
   DraftHead* draft_head() override { return this; }
+  const AdapterSites* adapter_sites() const override { return decoder_->adapter_sites(); }
 
  private:
   int last_layer() const override { return head_->tapped_layers().back(); }

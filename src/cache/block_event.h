@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "base/types.h"
@@ -21,6 +22,8 @@ struct BlockEvent {
   // Of blocks that are stored in pages, which follow one another.
   std::optional<uint64_t> parent;
   std::vector<TokenId> tokens;
+  std::string adapter_name;  // empty for the base model
+  int64_t adapter_number = 0;
 
   bool operator==(const BlockEvent&) const = default;
 };

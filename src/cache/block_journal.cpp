@@ -15,7 +15,7 @@ BlockJournal::BlockJournal(PagePools& pools, BlockEventSink sink) : pools_(pools
 }
 
 // A prompt is searched from its start, since a load may have brought what no chunk computed.
-void BlockJournal::on_computed(const SequencePages& sequence, int chunk_begin) {
+void BlockJournal::on_computed(const SequencePages& sequence, int chunk_begin, const Adapter* adapter) {
   if (!pool_ || sequence.use().scope != 0) return;
   const int size = pools_.layout().block_size;
   const TokenChain& chain = sequence.chain();
@@ -32,6 +32,10 @@ void BlockJournal::on_computed(const SequencePages& sequence, int chunk_begin) {
     }
     if (!is_new) continue;
     BlockEvent& event = batch_.back();
+    if (adapter != nullptr) {
+      event.adapter_name = adapter->name;
+      event.adapter_number = adapter->number;
+    }
     event.blocks.push_back(hash.low);
     event.tokens.insert(event.tokens.end(), chain.tokens().begin() + begin, chain.tokens().begin() + begin + size);
   }

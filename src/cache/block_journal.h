@@ -4,6 +4,7 @@
 #include <unordered_set>
 #include <vector>
 
+#include "base/adapter.h"
 #include "cache/block_event.h"
 #include "cache/sequence_pages.h"
 
@@ -17,8 +18,8 @@ class BlockJournal {
   BlockJournal& operator=(const BlockJournal&) = delete;
   ~BlockJournal() { pools_.watch({}); }
 
-  // After the sequence has retired a chunk that began there.
-  void on_computed(const SequencePages& sequence, int chunk_begin);
+  // After the sequence has retired a chunk that began there. `adapter` is null for the base model.
+  void on_computed(const SequencePages& sequence, int chunk_begin, const Adapter* adapter);
   // Before the pools unpublish everything.
   void on_cleared();
   void on_host_block(uint64_t block, BlockEvent::Kind kind);

@@ -15,12 +15,14 @@ ESTAFET_FIELDS(FinishedTransfer, bytes, descriptors, post_time, total_time)
 ESTAFET_FIELDS(FetchEnded, fetch, statistics, failure, lost_link, mixed_arithmetic)
 
 ESTAFET_FIELDS(PartShare, part, heads)
+ESTAFET_FIELDS(AdaptableModule, name, outputs, inputs)
 ESTAFET_FIELDS(PageGeometry, block_size, pages, order, budget)
 ESTAFET_FIELDS(UcxTransportOptions, host, port, allowed_peers, secret, link_timeout, device_memory)
 ESTAFET_FIELDS(CellSelection, tables, slices)
 
 ESTAFET_FIELDS(control::Join, terms, rank, address)
-ESTAFET_FIELDS(control::Loaded, identity, arithmetic, shares, weight_bytes, host, available_bytes, borrowed_bytes)
+ESTAFET_FIELDS(control::Loaded, identity, arithmetic, shares, weight_bytes, host, available_bytes, borrowed_bytes,
+               adaptable_modules)
 ESTAFET_FIELDS(control::Start, geometry, staging, transport, idle_link_duration, overlap)
 ESTAFET_FIELDS(control::Addresses, bytes)
 ESTAFET_FIELDS(control::Started, courier)

@@ -18,7 +18,7 @@
 namespace estafet::control {
 
 // One of the terms. Raise it with any change to the messages below.
-inline constexpr int kProtocolVersion = 5;
+inline constexpr int kProtocolVersion = 6;
 
 // Settings that every rank must share, by name.
 using Terms = std::vector<std::pair<std::string, std::string>>;
@@ -40,6 +40,7 @@ struct Loaded {
   int host = 0;                 // the first rank that was started together with it
   int64_t available_bytes = 0;  // there, before loading
   int64_t borrowed_bytes = 0;   // of the weights, that other ranks or instances account for
+  std::vector<AdaptableModule> adaptable_modules;
 };
 
 struct Start {
@@ -99,8 +100,8 @@ struct Farewell {
 };
 
 using ToHead = std::variant<Join, Farewell, Loaded, Addresses, Started, StepDone, CourierReport, Cells, Ping>;
-using ToWorker =
-    std::variant<Welcome, Farewell, Start, Addresses, Step, CourierOrder, CellRequest, Discard, Ping, Masks, Collect>;
+using ToWorker = std::variant<Welcome, Farewell, Start, Addresses, Step, CourierOrder, CellRequest, Discard, Ping,
+                              Masks, Collect, AdapterLoad>;
 
 std::string encode_for_head(ToHead message);
 std::string encode_for_worker(ToWorker message);

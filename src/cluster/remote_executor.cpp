@@ -18,7 +18,12 @@ void RemoteExecutor::launch(std::span<const Step> steps) {
     const std::scoped_lock lock(mutex_);
     answers_.push_back({std::vector<StepResult>(steps.size()), count_of(answered_)});
   }
-  for (int index = 0; index < count_of(steps); ++index) group_.send(ranks_of(index), steps[index]);
+  for (int index = 0; index < count_of(steps); ++index) {
+    Step step = steps[index];
+    // Several adapters may be too much for one message.
+    for (AdapterLoad& load : std::exchange(step.adapter_loads, {})) group_.send(ranks_of(index), std::move(load));
+    group_.send(ranks_of(index), std::move(step));
+  }
 }
 
 void RemoteExecutor::sample(std::span<const Step> steps, std::vector<StepMasks> masks) {

@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "engine/courier/courier.h"
+#include "model/loading/adapter_sites.h"
 #include "net/route.h"
 
 namespace estafet {
@@ -82,6 +83,7 @@ Worker::Worker(WorkerOptions options)
 }
 
 void Worker::serve(Model& model, CollectiveOps& collectives, Drafter* drafter, control::Loaded loaded) {
+  if (const AdapterSites* sites = model.adapter_sites()) loaded.adaptable_modules = sites->modules();
   send(std::move(loaded));
   auto start = std::get<control::Start>(inbox_.take().value());
   shard_.emplace(model, start.geometry, start.staging, drafter);
@@ -121,6 +123,8 @@ void Worker::run_steps(bool overlap) {
       if (next_stage_) drop_outputs(*step);
       shard_->launch(in_flight.emplace_back(std::move(*step)), {});
       if (!in_flight.back().has_masks()) sample({});
+    } else if (const auto* load = std::get_if<AdapterLoad>(&message)) {
+      shard_->load_adapter(*load);
     } else if (std::holds_alternative<control::Collect>(message)) {
       collect();
     } else {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,8 @@ struct EngineStatus {
   double usage = 0;
   double host_usage = 0;
   int leases = 0;
+  std::set<std::string> running_adapters;  // by name
+  std::set<std::string> waiting_adapters;
   std::optional<TierStatistics> tiers;  // of one rank
   // No request is left, and no prompt waits to be collected.
   bool drained = true;

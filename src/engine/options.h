@@ -35,6 +35,7 @@ struct EngineOptions {
   bool prefix_caching = true;
   int prefix_match_unit = 0;  // divides the block size; 0 is the block size
   int pipeline_stages = 1;
+  int max_adapters = 0;    // see SchedulerOptions
   bool overlap = false;    // see SchedulerOptions
   std::string trace_file;  // empty for none
   std::optional<TransferOptions> transfer;
@@ -49,7 +50,8 @@ struct EngineOptions {
             .steps_at_once = pipeline_stages,
             .match_unit = prefix_match_unit,
             .overlap = overlap,
-            .rows_ahead = speculation ? speculation->rows_ahead : 0};
+            .rows_ahead = speculation ? speculation->rows_ahead : 0,
+            .max_adapters = max_adapters};
   }
 
   // With no pages, if there is no staging pool.

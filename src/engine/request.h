@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/adapter.h"
 #include "base/error.h"
 #include "base/types.h"
 #include "sampling/sampler.h"
@@ -35,7 +36,8 @@ struct Request {
   std::optional<int> prompt_logprobs;
   int priority = 0;  // lower runs first
   std::string cache_salt;
-  std::optional<int> rank;  // the data-parallel rank that must run it
+  std::shared_ptr<const Adapter> adapter;  // null for the base model
+  std::optional<int> rank;                 // the data-parallel rank that must run it
   // By choice, output that another instance already produced. It counts towards max_tokens and is not reported
   // again. A choice that it completes is reported as finished, with no token.
   std::vector<std::vector<TokenId>> resumed_output;

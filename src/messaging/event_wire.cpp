@@ -25,9 +25,9 @@ Json event_to_json(const BlockEvent& event) {
           {"parent_block_hash", event.parent ? Json(*event.parent) : Json()},
           {"token_ids", event.tokens},
           {"block_size", event.block_size},
-          {"lora_id", nullptr},
+          {"lora_id", event.adapter_name.empty() ? Json() : Json(event.adapter_number)},
           {"medium", medium},
-          {"lora_name", nullptr}};
+          {"lora_name", event.adapter_name.empty() ? Json() : Json(event.adapter_name)}};
 }
 
 template <typename Enum>

@@ -7,6 +7,7 @@ namespace estafet {
 std::vector<uint64_t> prefix_keys(const Request& request, int block_size) {
   std::vector<uint64_t> keys(request.prompt.size() / block_size);
   uint64_t chain = checksum(request.cache_salt.data(), request.cache_salt.size());
+  if (request.adapter) chain = checksum(request.adapter->digest.data(), request.adapter->digest.size(), chain);
   for (size_t block = 0; block < keys.size(); ++block) {
     chain = checksum(&request.prompt[block * block_size], block_size * sizeof(TokenId), chain);
     keys[block] = chain;

@@ -112,7 +112,7 @@ void Fetcher::on_message(LinkId link, const wire::Ready& message, Time now) {
       matching > fetch.tokens.tokens) {
     abandon(entry, "the holder broke the protocol", now);
   } else if (fetch.request.handover == Handover::kPrompt && matching < fetch.tokens.tokens) {
-    abandon(entry, "token mismatch: the holder computed another prompt, or used another cache_salt", now);
+    abandon(entry, "token mismatch: the holder computed another prompt, or used another cache_salt or adapter", now);
   } else {
     fetch.stage = Stage::kReady;
     fetch.grant = message.grant;

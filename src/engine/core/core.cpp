@@ -24,6 +24,14 @@ void drop_what_cannot_apply(Request& request, const EngineOptions& options) {
   }
 }
 
+void add_adapter_names(const Jobs& jobs, EngineStatus& status) {
+  for (const auto& [id, job] : jobs.all()) {
+    if (!job.request().adapter) continue;
+    const bool runs = job.has_run(job.lead().value_or(id));
+    (runs ? status.running_adapters : status.waiting_adapters).insert(job.request().adapter->name);
+  }
+}
+
 }  // namespace
 
 Core::Core(const EngineOptions& options, const CacheLayout& layout, DiscardPages discard, MaskMaker& masks,
@@ -42,6 +50,7 @@ Core::Core(const EngineOptions& options, const CacheLayout& layout, DiscardPages
 RequestId Core::submit(Request request, OutputSink sink) {
   drop_what_cannot_apply(request, options_);
   check_room(request);
+  if (request.adapter) request.cache_salt = salt_with_adapter(request.adapter->digest, request.cache_salt);
   unfinished_choices_ += request.choices;
   Job& job = jobs_.add(std::move(request), options_, std::move(sink), observer_, now_());
   const RequestId id = job.id();
@@ -131,6 +140,7 @@ EngineStatus Core::status() const {
                       .usage = pools_.usage(),
                       .drained = jobs_.empty(),
                       .failure = failure_};
+  if (options_.max_adapters > 0) add_adapter_names(jobs_, status);
   tiers_.add_to(status);
   peers_.add_to(status);
   return status;
@@ -173,7 +183,7 @@ void Core::finish_entry(const StepEntry& entry, EntryResult result) {
   const int choice = job.choice_of(entry.sequence);
   job.on_scored(entry.scored, std::move(result.scores));
   peers_.on_computed(entry.sequence, std::min(entry.chunk.end - entry.drafted, pages.computed()));
-  journal_.on_computed(pages, entry.chunk.begin);
+  journal_.on_computed(pages, entry.chunk.begin, job.request().adapter.get());
   tiers_.save(job, entry.sequence, /*last=*/false);
   if (pages.computed() < pages.chain().size()) return;
 

@@ -34,6 +34,7 @@ Job::Job(RequestId id, Request request, const EngineOptions& options, OutputSink
 SequenceSpec Job::spec(int choice) const {
   SequenceSpec spec{.id = sequence_of(choice), .priority = request_.priority, .chain = prompt_};
   if (reason_to_finish(choice) == FinishReason::kNone) spec.chain.append(request_.resumed_output[choice]);
+  if (request_.adapter) spec.adapter = request_.adapter->digest;
   // With prefix caching off a request still shares pages with itself: among its choices, and after a preemption.
   spec.use = {.prompt_length = prompt_.size(),
               .scope = scope(),

@@ -101,6 +101,7 @@ class Jobs {
   Job* of_sequence(SequenceId sequence);
   Job* oldest() { return jobs_.empty() ? nullptr : &jobs_.begin()->second; }
   bool empty() const { return jobs_.empty(); }
+  const std::map<RequestId, Job>& all() const { return jobs_; }
 
  private:
   std::map<RequestId, Job> jobs_;

@@ -56,12 +56,14 @@ Step StepPlanner::make_step(std::vector<Chunk> chunks, Time now) {
   StepInFlight& record = in_flight_.emplace_back();
   step.entries.reserve(chunks.size());
   int rows = 0;
-  for (auto& [id, tokens, plan, drafted, placeholder] : chunks) {
+  for (auto& [id, tokens, plan, drafted, placeholder, adapter_slot, loads_adapter] : chunks) {
     StepEntry& entry = step.entries.emplace_back(
         StepEntry{.sequence = id, .chunk = tokens, .plan = std::move(plan), .drafted = drafted});
     if (placeholder) entry.pending = {*placeholder};
     Job& job = *jobs_.of_sequence(id);
     job.describe(entry, now);
+    entry.adapter_slot = adapter_slot;
+    if (loads_adapter) step.adapter_loads.push_back({adapter_slot.value(), job.request().adapter});
     rows += entry.output_rows();
     if (options_.overlap && entry.samples) record.samples.emplace_back(id, rows - 1);
     if (!job.offers(Handover::kPrompt)) continue;

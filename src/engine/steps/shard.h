@@ -21,6 +21,7 @@ class Shard final : public CellAccess {
   Shard& operator=(const Shard&) = delete;
 
   // As a StepRunner's. They also stage and draft what the step says.
+  void load_adapter(const AdapterLoad& load) { runner_.load_adapter(load); }
   void launch(const Step& step, const LayerObserver& observer);
   void sample(const Step& step, const StepMasks& masks) { runner_.sample(step, masks); }
   std::vector<EntryResult> collect(const Step& step);

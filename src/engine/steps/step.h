@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/adapter.h"
 #include "cache/sequence_pages.h"
 #include "sampling/sampler.h"
 #include "transfer/staging_pool.h"
@@ -45,18 +46,26 @@ struct StepEntry {
   Range scored;  // the positions whose next token is scored
   int top_scores = 0;
   DraftOrder next_draft;
+  std::optional<int> adapter_slot;
 
   // Its scored rows come before its sampled ones.
   int sampled_rows() const { return samples ? drafted + 1 : 0; }
   int output_rows() const { return scored.size() + sampled_rows(); }
 };
 
+// The ranks put an adapter in a slot, in place of what that had.
+struct AdapterLoad {
+  int slot = 0;
+  std::shared_ptr<const Adapter> adapter;
+};
+
 // It shares nothing that changes, so it runs without the engine's lock. An idle data-parallel rank gets an empty one.
 struct Step {
   std::vector<StepEntry> entries;
-  std::vector<SequenceId> ended;  // since the last step, so the ranks can forget them
-  std::vector<Staging> staging;   // after the forward pass
-  bool reports_layers = false;    // a push or a trace wants to know as each is in the cache
+  std::vector<SequenceId> ended;           // since the last step, so the ranks can forget them
+  std::vector<Staging> staging;            // after the forward pass
+  bool reports_layers = false;             // a push or a trace wants to know as each is in the cache
+  std::vector<AdapterLoad> adapter_loads;  // before the forward pass
 
   bool has_masks() const { return std::ranges::any_of(entries, &StepEntry::masked); }
 };

@@ -31,9 +31,12 @@ ESTAFET_FIELDS(ChunkPlan, afresh, new_tokens, table_changes, state, saves, copie
 ESTAFET_FIELDS(SequenceSetup, sampling, prompt_length, choice, salt)
 ESTAFET_FIELDS(DraftOrder, tokens, scope)
 ESTAFET_FIELDS(StepEntry, sequence, chunk, plan, setup, pending, drafted, samples, masked, scored, top_scores,
-               next_draft)
+               next_draft, adapter_slot)
 ESTAFET_FIELDS(Staging, source, destination, settled, total)
-ESTAFET_FIELDS(Step, entries, ended, staging, reports_layers)
+ESTAFET_FIELDS(ModuleUpdate, module, rank, down, up)
+ESTAFET_FIELDS(Adapter, name, number, digest, dtype, updates)
+ESTAFET_FIELDS(AdapterLoad, slot, adapter)
+ESTAFET_FIELDS(Step, entries, ended, staging, reports_layers, adapter_loads)
 
 ESTAFET_FIELDS(RankedToken, token, logprob, rank)
 ESTAFET_FIELDS(TokenScore, chosen, top)

@@ -4,6 +4,8 @@
 #include <limits>
 #include <utility>
 
+#include "model/loading/adapter_sites.h"
+
 namespace estafet {
 namespace {
 
@@ -30,8 +32,15 @@ void drop_rejected(const StepEntry& entry, std::vector<Sample>& samples) {
 
 }  // namespace
 
+// What the slot had goes first, so a device needs no room for both.
+void StepRunner::load_adapter(const AdapterLoad& load) {
+  adapters_.erase(load.slot);
+  adapters_[load.slot] = model_.adapter_sites()->load(*load.adapter);
+}
+
 bool StepRunner::forward(const Step& step, const LayerObserver& observer) {
   for (const SequenceId sequence : step.ended) sequences_.erase(sequence);
+  for (const AdapterLoad& load : step.adapter_loads) load_adapter(load);
   batch_.tokens.clear();
   batch_.entries.clear();
   batch_.output_rows.clear();
@@ -70,6 +79,7 @@ void StepRunner::add_to_batch(const StepEntry& entry) {
                             .saves = entry.plan.saves,
                             .sequence = entry.sequence,
                             .kept_pages = kept_pages});
+  if (entry.adapter_slot) batch_.entries.back().adapter = adapters_.at(*entry.adapter_slot).get();
 }
 
 void StepRunner::sample(const Step& step, const StepMasks& masks) {

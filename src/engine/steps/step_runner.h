@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "backend/adapter.h"
 #include "engine/steps/step.h"
 #include "model/model.h"
 
@@ -24,6 +25,7 @@ class StepRunner {
  public:
   StepRunner(Model& model, CacheMemory& cache) : model_(model), cache_(cache) {}
 
+  void load_adapter(const AdapterLoad& load);
   // False if the observer abandoned the step.
   bool forward(const Step& step, const LayerObserver& observer);
   void sample(const Step& step, const StepMasks& masks);
@@ -48,6 +50,7 @@ class StepRunner {
   Model& model_;
   CacheMemory& cache_;
   std::unordered_map<SequenceId, SequenceCopy> sequences_;
+  std::unordered_map<int, std::unique_ptr<LoadedAdapter>> adapters_;  // by slot
   Batch batch_;
   std::vector<SampleRow> rows_;
   std::deque<Launched> launched_;

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <utility>
 
+#include "api/adapters.h"
 #include "api/compilations.h"
 #include "api/generation.h"
 #include "api/identity.h"
@@ -40,6 +41,7 @@ class Api::Routes {
     add_conversion("/v1/messages/count_tokens", api::count_message_tokens);
     add_conversion("/tokenize", api::tokenize);
     add_conversion("/detokenize", api::detokenize);
+    api::add_adapter_routes(table_, options.adapters, adapter_loads_);
     table_.add_answer("GET", "/v1/models", [this] { return json_response(models()); });
     table_.add_answer("GET", "/health", [this] { return health(); });
     for (const char* method : {"GET", "POST"}) table_.add_answer(method, "/ping", [this] { return health(); });
@@ -87,6 +89,7 @@ class Api::Routes {
                                                   .pinned_rank = http::find_pinned_rank(request.headers),
                                                   .cache_scope = std::string(http::find_cache_scope(request.headers)),
                                                   .draining = draining_});
+    intake->adapter_digest = http::find_header(request.headers, http::kAdapterHeader).value_or("");
     ++being_read_;
     context_.background.read_body(
         intake->body.size(), [intake, model = model_] { intake->read(model); },
@@ -133,6 +136,7 @@ class Api::Routes {
                        {"max_model_len", options.max_model_len},
                        {"permission", Json::array()}});
     }
+    if (options.adapters) options.adapters->add_cards(cards);
     return {{"object", "list"}, {"data", std::move(cards)}};
   }
 
@@ -154,6 +158,7 @@ class Api::Routes {
   std::shared_ptr<const api::ServedModel> model_;
   api::GenerationContext context_;
   api::Compilations compilations_{context_.loop};
+  api::Background adapter_loads_{context_.loop};
   http::RouteTable table_;
   std::time_t started_ = std::time(nullptr);
   bool draining_ = false;
@@ -182,6 +187,11 @@ http::ModelCard Api::card() const {
           .weights = options.kv_identity,
           .identity = api::identity_of(model),
           .max_model_len = options.max_model_len};
+}
+
+http::AdapterDigests Api::adapter_digests() const {
+  const std::shared_ptr<api::Adapters>& adapters = routes_->model().options.adapters;
+  return adapters ? adapters->digests() : http::AdapterDigests();
 }
 
 void Api::begin_drain() { routes_->begin_drain(); }

@@ -32,6 +32,7 @@ class Api {
   void handle(http::Request request, const http::ReplyPtr& reply);
 
   http::ModelCard card() const;
+  http::AdapterDigests adapter_digests() const;
 
   // From now on /health and new generation requests get 503. Running ones finish, and the other routes still answer.
   void begin_drain();

@@ -27,6 +27,7 @@ Request engine_request(const GenerationRequest& request, int prompt) {
                  .prompt_logprobs = request.prompt_scores,
                  .priority = request.priority,
                  .cache_salt = request.cache_salt,
+                 .adapter = request.adapter,
                  .rank = request.rank,
                  .fetch = request.transfer.fetch(prompt),
                  .offer = request.transfer.offer(prompt),

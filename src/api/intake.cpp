@@ -60,7 +60,7 @@ void Intake::read(std::shared_ptr<const ServedModel> model) {
     refuse(http::kRankHeader, fmt::format("must be from 0 to {}, as --data-parallel-size is {}", ranks - 1, ranks));
   }
   request->rank = pinned_rank;
-  request->model->check_name(fields);
+  request->adapter = request->model->find_adapter(fields, adapter_digest);
   request->id = fmt::format("{}{}", dialect.names().id_prefix, request_id ? *request_id : random_hex(32));
   request->created = std::time(nullptr);
 

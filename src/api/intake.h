@@ -26,6 +26,7 @@ struct Intake {
   std::optional<std::string> request_id;  // X-Request-Id, or once it is read the body's
   std::optional<int> pinned_rank;
   std::string cache_scope;
+  std::string adapter_digest;  // that a router insists on, or empty
   // Only what is needed to decline the request's transfers is read.
   bool draining = false;
 

@@ -1,5 +1,6 @@
 #include "api/metrics.h"
 
+#include <fmt/ranges.h>
 #include <prometheus/counter.h>
 #include <prometheus/gauge.h>
 #include <prometheus/histogram.h>
@@ -37,6 +38,13 @@ class SeriesRegistry {
 
   Gauge& gauge(const char* name, const char* help, const Labels& labels = {}) {
     return prometheus::BuildGauge().Name(name).Help(help).Register(registry_).Add(with_own(labels));
+  }
+
+  // For one whose labels change. `latest` may be null.
+  void replace_gauge(Gauge*& latest, const char* name, const char* help, const Labels& labels) {
+    auto& family = prometheus::BuildGauge().Name(name).Help(help).Register(registry_);
+    if (latest != nullptr) family.Remove(latest);
+    latest = &family.Add(with_own(labels));
   }
 
   Histogram& histogram(const char* name, const char* help, const Buckets& buckets) {
@@ -124,6 +132,7 @@ struct Metrics::Series final : EngineObserver {
   std::multimap<EngineCounter, Counter*> counters = make_engine_counters(registry);
   std::map<FinishReason, Counter*> finished = make_finish_counters(registry);
   std::vector<Counter*> accepted_by_position;  // grows under the engine's lock
+  Gauge* adapters = nullptr;
 
   Histogram& first_token = registry.histogram("vllm:time_to_first_token_seconds", "From arrival to the first token.",
                                               api::first_token_buckets());
@@ -231,10 +240,12 @@ void Metrics::Series::set_gauges(const EngineStatus& status) {
               {"num_gpu_blocks", std::to_string(status.total_pages)},
               {"enable_prefix_caching", options.prefix_caching ? "True" : "False"}})
       .Set(1);
-  registry
-      .gauge("vllm:lora_requests_info", "LoRA adapters in use, as labels, at the time of this value.",
-             {{"max_lora", "0"}, {"running_lora_adapters", ""}, {"waiting_lora_adapters", ""}})
-      .SetToCurrentTime();
+  registry.replace_gauge(adapters, "vllm:lora_requests_info",
+                         "LoRA adapters in use, as labels, at the time of this value.",
+                         {{"max_lora", std::to_string(options.max_adapters)},
+                          {"running_lora_adapters", fmt::format("{}", fmt::join(status.running_adapters, ","))},
+                          {"waiting_lora_adapters", fmt::format("{}", fmt::join(status.waiting_adapters, ","))}});
+  adapters->SetToCurrentTime();
 }
 
 struct Metrics::AllSeries {

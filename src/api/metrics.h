@@ -22,6 +22,7 @@ struct MetricsOptions {
   int max_model_len = 0;
   int block_size = 16;
   bool prefix_caching = true;
+  int max_adapters = 0;
   int ranks = 1;                           // of data parallelism
   std::vector<EventOutlet> event_outlets;  // by rank, or none
 };

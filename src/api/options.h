@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -8,6 +9,10 @@
 #include "base/types.h"
 
 namespace estafet {
+
+namespace api {
+class Adapters;
+}
 
 // What a request gets for each setting that it leaves out: the checkpoint's generation config, where it has one.
 struct SamplingDefaults {
@@ -38,6 +43,7 @@ struct ApiOptions {
   int max_logprobs = 20;  // -1 allows the whole vocabulary
   // --seed: fixes the series of seeds given to requests that bring none. Without it the series is random.
   std::optional<uint64_t> seed;
+  std::shared_ptr<api::Adapters> adapters;  // null without --enable-lora
 
   std::string default_chat_template_kwargs = "{}";  // the text of a JSON object
   bool trust_request_chat_template = false;

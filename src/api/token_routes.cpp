@@ -33,7 +33,7 @@ Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json
 }  // namespace
 
 Json tokenize(const Field& body, const ServedModel& model) {
-  model.check_name(body);
+  model.find_adapter(body);
   const bool with_spellings = body.flag("return_token_strs");
   const std::vector<TokenId> tokens = encode_prompt_or_messages(body, model);
   WrittenList spellings;
@@ -47,13 +47,13 @@ Json tokenize(const Field& body, const ServedModel& model) {
 }
 
 Json count_message_tokens(const Field& body, const ServedModel& model) {
-  model.check_name(body);
+  model.find_adapter(body);
   const Json chat = translation::messages_prompt(body);
   return {{"input_tokens", encode_prompt_or_messages(Field(chat), model).size()}};
 }
 
 Json detokenize(const Field& body, const ServedModel& model) {
-  model.check_name(body);
+  model.find_adapter(body);
   const Tokenizer& tokenizer = model.tokenizer_for("tokens");
   const int vocabulary_size = std::max(model.options.vocabulary_size, tokenizer.vocabulary_size());
   const std::vector<TokenId> tokens = body.require("tokens").tokens(vocabulary_size, kMaxDetokenizeTokens);

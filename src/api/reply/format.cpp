@@ -31,7 +31,7 @@ Json usage_json(const Usage& usage) {
 }
 
 Json in_envelope(const GenerationRequest& request, std::string_view object, Json members) {
-  Json reply = {{"id", request.id}, {"object", object}, {"created", request.created}, {"model", request.model->name()}};
+  Json reply = {{"id", request.id}, {"object", object}, {"created", request.created}, {"model", request.model_name()}};
   // An ordered object copies its members when it grows, and the choices can be large.
   reply.get_ref<Json::object_t&>().reserve(reply.size() + members.size() + 2);
   for (auto& [name, value] : members.get_ref<Json::object_t&>()) reply[name] = std::move(value);

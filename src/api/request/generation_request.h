@@ -51,6 +51,7 @@ struct ReplyOptions {
 // A validated request to generate, from whichever route. Choice c of prompt p has the index p * choices_per_prompt + c.
 struct GenerationRequest {
   std::shared_ptr<const ServedModel> model;
+  std::shared_ptr<const Adapter> adapter;  // null for the base model
   std::string id;
   int64_t created = 0;
 
@@ -74,6 +75,7 @@ struct GenerationRequest {
   // Empty, or by index: the tokens that the client already has from another instance, for each choice that has begun.
   std::vector<std::optional<std::vector<TokenId>>> resumed;
 
+  const std::string& model_name() const { return adapter ? adapter->name : model->name(); }
   int choice_count() const { return count_of(prompts) * choices_per_prompt; }
   const Prompt& prompt_of(int index) const { return prompts[index / choices_per_prompt]; }
 };

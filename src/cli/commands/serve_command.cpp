@@ -31,7 +31,9 @@ class ServeLifecycle {
     on_stop_signal(loop_, [this] { drain(); });
     http::ModelCard card = stack_.api->card();
     card.separates_keys = door_.has_several_keys();
-    door_.open(http::with_model_card(std::bind_front(&Api::handle, stack_.api.get()), card), instance_status());
+    door_.open(http::with_model_card(std::bind_front(&Api::handle, stack_.api.get()), card,
+                                     [this] { return stack_.api->adapter_digests(); }),
+               instance_status());
     loop_.post([this] { watch(); });
     log_info("Ready on {}", door_.url());
     loop_.run();

@@ -37,6 +37,8 @@ constexpr RouteDescription kRouteDescriptions[] = {
     {"/v1/messages", "Answer in the form of Anthropic's Messages API", "Object", "MessagesRequest", true},
     {"/v1/messages/count_tokens", "Count the tokens of a Messages request", "Object", "MessagesRequest"},
     {"/v1/models", "List the served model's names", "ModelList"},
+    {"/v1/load_lora_adapter", "Load or replace a LoRA adapter", nullptr, "Object"},
+    {"/v1/unload_lora_adapter", "Unload a LoRA adapter", nullptr, "Object"},
     {"/tokenize", "Turn a prompt or messages into token ids", "Tokens", "TokenizeRequest"},
     {"/detokenize", "Turn token ids into text", "Object", "DetokenizeRequest"},
     {"/tokenizer_info", "Show the special tokens and the chat template", "Object"},

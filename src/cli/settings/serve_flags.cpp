@@ -5,6 +5,7 @@
 
 #include "cli/settings/api_flags.h"
 #include "cli/settings/device_settings.h"
+#include "cli/settings/lora_flags.h"
 #include "cli/settings/parallel_settings.h"
 #include "cli/settings/parser_flags.h"
 #include "cli/settings/quantization_flag.h"
@@ -105,11 +106,11 @@ FlagTable engine_flags() {
 
 FlagTable serve_flags() {
   return combine(combine(combine(model_flags(), engine_flags()), parallel_flags()),
-                 combine(combine(api_flags(), parser_flags()), inactive_vllm_flags()));
+                 combine(combine(combine(api_flags(), parser_flags()), lora_flags()), inactive_vllm_flags()));
 }
 
 FlagTable head_flags() {
-  FlagTable table = combine(api_flags(), parser_flags());
+  FlagTable table = combine(combine(api_flags(), parser_flags()), lora_flags());
   for (const Flag& flag : combine(model_flags(), engine_flags())) {
     if (std::ranges::count(kHeadSettings, flag.name) > 0) table.push_back(flag);
   }

@@ -10,6 +10,7 @@
 #include "cli/settings/connectors.h"
 #include "cli/settings/device_settings.h"
 #include "cli/settings/event_config.h"
+#include "cli/settings/lora_flags.h"
 #include "cli/settings/parser_flags.h"
 
 namespace estafet {
@@ -164,6 +165,7 @@ ServeSettings read_serve_settings(const Flags& flags) {
   settings.speculation = speculation.empty() ? default_speculation(settings.gpu.has_value())
                                              : read_speculative_config(speculation, settings.notices);
   if (settings.speculation) settings.engine.speculation = settings.speculation->engine_options();
+  settings.engine.max_adapters = read_max_adapters(flags, settings.notices);
   settings.events = read_event_config(flags, settings.notices);
   const Connectors connectors = read_connectors(flags, settings.notices);
   settings.tiers = connectors.tiers;

@@ -79,8 +79,6 @@ void add_refused_flags(FlagTable& table) {
   refuse("an fp8 cache always has a scale for each token and head", {{"calculate-kv-scales", kSwitch}});
   refuse("routes are served over TCP, at the root, as they are", {{"uds"}, {"root-path"}, {"middleware", kList}});
   refuse("only the built-in parsers can be used", {{"tool-parser-plugin"}, {"reasoning-parser-plugin"}});
-  refuse("adapters are not loaded; merge them into the checkpoint",
-         {{"enable-lora", kSwitch}, {"lora-modules", kList}, {"max-loras"}, {"max-lora-rank"}});
   refuse("logprobs always come from the raw logits", {{"logprobs-mode", kText, "raw_logprobs"}});
   refuse("only config.json is read",
          {{.name = "config-format", .default_value = "auto", .harmless = {"hf"}}, {"hf-config-path"}});

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/system_memory.h"
 #include "cli/settings/device_settings.h"
+#include "cli/stack/adapter_loading.h"
 #include "cli/stack/drafter_loading.h"
 #include "cli/stack/head_files.h"
 #include "cli/stack/model_files.h"
@@ -64,6 +65,7 @@ void resolve_model_flags(Flags& flags) {
   if (uses_gpu(flags)) require_gpu(0);
   const ModelFiles files = find_model_files(flags);
   load_model_text(flags, files);  // only to refuse a tokenizer or a template before the long download
+  flags = with_adapters_fetched(flags);
   fetch_weights(flags);
   pin_draft_model(flags);
   if (!flags.given("served-model-name")) flags.set("served-model-name", flags.text("model"));

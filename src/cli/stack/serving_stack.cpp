@@ -10,6 +10,7 @@
 #include "checkpoint/weights.h"
 #include "cli/flags/environment.h"
 #include "cli/settings/event_config.h"
+#include "cli/stack/adapter_loading.h"
 #include "cli/stack/device.h"
 #include "cli/stack/generation_defaults.h"
 #include "cli/stack/model_files.h"
@@ -18,6 +19,7 @@
 #include "cli/stack/weight_placement.h"
 #include "cli/stack/weight_sharing.h"
 #include "engine/local_engine.h"
+#include "model/loading/adapter_sites.h"
 #include "net/route.h"
 #include "net/ucx_transport.h"
 
@@ -46,6 +48,7 @@ void load_here(const Flags& flags, const ModelFiles& files, ServeSettings& setti
   stack.drafting = load_drafter(flags, settings, *stack.model);
   memory.weight_bytes = backend_bytes(*stack.backend, files.summary.cost, settings) + stack.drafting.bytes -
                         settle_shared_weights(settings);
+  memory.weight_bytes += load_adapters(flags, stack.model->adapter_sites()->modules(), settings);
   memory.parts = stack.model->cache_parts();
   log_info("Kernels: {}, {}, threads: {}, weights: {}", stack.backend->arithmetic(),
            describe_precision(settings.backend), settings.backend.threads,
@@ -105,6 +108,7 @@ ServingStack start_serving_stack(const Flags& flags, ServeSettings settings, htt
   ModelText text = load_model_text(flags, files);
   apply_generation_config(flags, files, text, settings.api);
   check_draft_model(flags, settings, files, text);
+  with_adapters_fetched(flags);  // only to refuse one before the long download
 
   LoadedRanks ranks;
   if (has_workers) {
@@ -118,6 +122,7 @@ ServingStack start_serving_stack(const Flags& flags, ServeSettings settings, htt
                                                            .max_model_len = settings.api.max_model_len,
                                                            .block_size = settings.cache.block_size,
                                                            .prefix_caching = settings.engine.prefix_caching,
+                                                           .max_adapters = settings.engine.max_adapters,
                                                            .ranks = replicas,
                                                            .event_outlets = outlets_of(stack)});
   stack.engine = has_workers ? start_ranks(std::move(ranks.members), settings, *stack.metrics, std::move(transport))

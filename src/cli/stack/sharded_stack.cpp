@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/log.h"
+#include "cli/stack/adapter_loading.h"
 #include "cli/stack/device.h"
 #include "cli/stack/local_ranks.h"
 #include "cli/stack/model_loading.h"
@@ -101,6 +102,8 @@ LoadedRanks load_ranks(const Flags& flags, const ModelFiles& files, ServeSetting
            ranks.members.size(), to_seconds(Clock::now() - start));
   log_info("Kernels: {}, {}, weights of rank 0: {}", first.arithmetic, describe_precision(settings.backend),
            format_bytes(first.weight_bytes));
+  const int64_t for_adapters = load_adapters(flags, first.adaptable_modules, settings);
+  for (Member& member : ranks.members) member.loaded->weight_bytes += for_adapters;
   settle_cache(flags, memory_of_hosts(ranks.members, settings.cache.block_size), first.identity, first.arithmetic,
                settings);
   return ranks;

@@ -101,7 +101,7 @@ TEST(FlagsTest, MistakesAreNamed) {
       {{"--hf-overrides..a", "1"}, "none of them empty"},
       {{"m", "n"}, "unexpected argument 'n'"},
       {{"-dcp", "2"}, "--decode-context-parallel-size 2 is not supported"},
-      {{"--enable-lora"}, "--enable-lora is not supported"},
+      {{"--calculate-kv-scales"}, "--calculate-kv-scales is not supported"},
   };
   for (const auto& [words, message] : mistakes) EXPECT_THAT(complaint_about(words), HasSubstr(message));
 }

@@ -25,7 +25,9 @@ struct DenseCache {
   PagePools pools;
 };
 
-auto chunk_is(SequenceId id, int begin, int end) { return FieldsAre(id, Range{begin, end}, testing::_, 0, testing::_); }
+auto chunk_is(SequenceId id, int begin, int end) {
+  return FieldsAre(id, Range{begin, end}, testing::_, 0, testing::_, std::nullopt, false);
+}
 
 // Runs a step, and gives a token to each sequence that earned one.
 Schedule step(Scheduler& scheduler) {

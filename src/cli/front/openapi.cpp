@@ -42,6 +42,8 @@ constexpr RouteDescription kRouteDescriptions[] = {
     {"/v1/chat/completions/render", "Show the tokens and settings of a conversation", "Object", "ChatRequest"},
     {"/v1/responses/render", "The same for a Responses request", "Object", "ResponsesRequest"},
     {"/v1/messages/render", "The same for a Messages request", "Object", "MessagesRequest"},
+    {"/v1/load_lora_adapter", "Load or replace a LoRA adapter", nullptr, "Object"},
+    {"/v1/unload_lora_adapter", "Unload a LoRA adapter", nullptr, "Object"},
     {"/tokenize", "Turn a prompt or messages into token ids", "Tokens", "TokenizeRequest"},
     {"/detokenize", "Turn token ids into text", "Object", "DetokenizeRequest"},
     {"/tokenizer_info", "Show the special tokens and the chat template", "Object"},

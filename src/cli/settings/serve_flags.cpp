@@ -5,6 +5,7 @@
 
 #include "cli/settings/api_flags.h"
 #include "cli/settings/device_settings.h"
+#include "cli/settings/lora_flags.h"
 #include "cli/settings/parallel_settings.h"
 #include "cli/settings/parser_flags.h"
 #include "cli/settings/quantization_flag.h"
@@ -104,12 +105,16 @@ FlagTable engine_flags() {
 }  // namespace
 
 FlagTable serve_flags() {
-  return with_vllm_flags(
-      combine(combine(combine(model_flags(), engine_flags()), parallel_flags()), combine(api_flags(), parser_flags())));
+  FlagTable table;
+  for (const auto part : {model_flags, engine_flags, parallel_flags, api_flags, parser_flags, pooling_flags, lora_flags,
+                          image_flags}) {
+    table = combine(std::move(table), part());
+  }
+  return with_vllm_flags(std::move(table));
 }
 
 FlagTable head_flags() {
-  FlagTable table = combine(api_flags(), parser_flags());
+  FlagTable table = combine(combine(api_flags(), parser_flags()), lora_flags());
   for (const Flag& flag : combine(model_flags(), engine_flags())) {
     if (std::ranges::count(kHeadSettings, flag.name) > 0) table.push_back(flag);
   }

@@ -29,6 +29,7 @@ RecurrentOps& Backend::recurrent() const { refuse_operations(*this, "recurrent l
 SparseOps& Backend::sparse() const { refuse_operations(*this, "sparse attention"); }
 HyperOps& Backend::hyper() const { refuse_operations(*this, "hyper-connections"); }
 HiddenOps& Backend::hidden() const { refuse_operations(*this, "a drafter's hidden states"); }
+EncoderOps& Backend::encoder() const { refuse_operations(*this, "encoders"); }
 CollectiveOps& Backend::collectives() const { refuse_operations(*this, "a model that is divided among ranks"); }
 std::span<const TokenId> Backend::step_tokens() { refuse_operations(*this, "token ids on the host"); }
 

@@ -18,6 +18,7 @@
 namespace estafet {
 
 class CollectiveOps;
+class EncoderOps;
 class ExpertOps;
 class HiddenOps;
 class HyperOps;
@@ -132,6 +133,7 @@ class Backend : public StepQueue {
   virtual SparseOps& sparse() const;
   virtual HyperOps& hyper() const;
   virtual HiddenOps& hidden() const;
+  virtual EncoderOps& encoder() const;
   virtual CollectiveOps& collectives() const;
   // With collectives: the step's tokens without placeholders.
   virtual std::span<const TokenId> step_tokens();

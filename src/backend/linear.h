@@ -19,15 +19,17 @@ struct Gating {
   float cubic = 0;
   float limit = std::numeric_limits<float>::infinity();
   float up_offset = 0;
+  bool normal = false;  // the standard normal distribution of g takes the place of the sigmoid
 };
 
 // GELU in its tanh form: the slope is 2 * sqrt(2 / pi).
 inline constexpr Gating kGeluGating{.slope = 1.5957691216F, .cubic = 1.5957691216F * 0.044715F};
+inline constexpr Gating kExactGeluGating{.normal = true};
 
 // A function of each output x of a projection that is not gated. It comes after the bias and before any accumulation.
 enum class Activation : uint8_t {
   kNone,
-  kSmooth,       // x * sigmoid(slope * x + cubic * x^3), with those two of a Gating: SiLU, or GELU's tanh form
+  kSmooth,       // what a Gating does to its gate, without the limit: SiLU, or GELU in either form
   kSquaredRelu,  // max(x, 0)^2. NaN stays NaN
 };
 

@@ -8,6 +8,7 @@
 #include "cuda/collectives.h"
 #include "cuda/cuda_backend.h"
 #include "cuda/elementwise.h"
+#include "cuda/encoder_ops.h"
 #include "cuda/experts.h"
 #include "cuda/head_pass.h"
 #include "cuda/hidden_ops.h"
@@ -55,6 +56,7 @@ class GpuBackend final : public Backend {
   void attend(const Attention& attention, Rows rows, Tensor queries, Tensor output) override;
   ExpertOps& experts() const override { return experts_; }
   HiddenOps& hidden() const override { return *hidden_; }
+  EncoderOps& encoder() const override { return encoder_; }
   void gather_outputs(Tensor input, Tensor output) override;
   void sample(Tensor logits, std::span<const SampleRow> rows) override;
 
@@ -98,6 +100,7 @@ class GpuBackend final : public Backend {
   AttentionPlanner attention_{queue_, plan_};
   std::unique_ptr<GpuHiddenOps> hidden_ = std::make_unique<GpuHiddenOps>(*this, queue_);
   Elementwise elementwise_{queue_, plan_, heads_};
+  mutable GpuEncoderOps encoder_{queue_, heads_};
   Sampler sampler_{queue_};
   mutable Mixers mixers_{{queue_, plan_, heads_, products_, sampler_, format_}};
   mutable DeviceCollectives collectives_;

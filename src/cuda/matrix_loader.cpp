@@ -57,7 +57,8 @@ void set_shape(const LinearSource& source, DeviceLinear& linear) {
          columns, kLongestSide);
   }
   linear.epilogue = epilogue_of(source);
-  linear.gate = {source.gating.slope, source.gating.cubic, source.gating.limit, source.gating.up_offset};
+  linear.gate = {source.gating.slope, source.gating.cubic, source.gating.limit, source.gating.up_offset,
+                 source.gating.normal};
   linear.inputs = static_cast<int>(columns);
   linear.outputs = static_cast<int>(source.gated ? rows / 2 : rows);
 }

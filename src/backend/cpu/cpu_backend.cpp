@@ -16,6 +16,7 @@
 #include "backend/cpu/machine/cores.h"
 #include "backend/cpu/rotation.h"
 #include "backend/cpu/step.h"
+#include "backend/encoder_ops.h"
 #include "backend/expert_ops.h"
 #include "backend/hidden_ops.h"
 #include "backend/hyper_ops.h"
@@ -187,6 +188,7 @@ class CpuBackend final : public Backend {
   SparseOps& sparse() const override { return *sparse_; }
   HyperOps& hyper() const override { return *hyper_; }
   HiddenOps& hidden() const override { return *hidden_; }
+  EncoderOps& encoder() const override { return *encoder_; }
   CollectiveOps& collectives() const override { return *collectives_; }
 
   void gather_outputs(Tensor input, Tensor output) override {
@@ -238,6 +240,7 @@ class CpuBackend final : public Backend {
   std::unique_ptr<SparseOps> sparse_ = make_sparse_ops(context_);
   std::unique_ptr<HyperOps> hyper_ = make_hyper_ops(context_);
   std::unique_ptr<HiddenOps> hidden_ = make_hidden_ops(context_);
+  std::unique_ptr<EncoderOps> encoder_ = make_encoder_ops(context_);
   std::unique_ptr<CollectiveOps> collectives_ = make_host_collectives(*this);
 };
 

@@ -105,6 +105,7 @@ struct GateForm {
   float cubic = 0;
   float limit = 0;
   float up_offset = 0;
+  int64_t normal = 0;
 };
 
 // For each token, `pairs` cosines and then as many sines.

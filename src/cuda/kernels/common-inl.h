@@ -70,11 +70,17 @@ ESTAFET_DEVICE void store(const Matrix& matrix, int64_t row, int column, float v
 
 ESTAFET_DEVICE float sigmoid(float value) { return reciprocal(1 + power_of_two(-kLog2E * value)); }
 
+ESTAFET_DEVICE float smooth_ramp(const GateForm& form, float value) {
+  constexpr float kRootOfHalf = 0.70710678118654752440F;
+  if (form.normal) return 0.5F * value * (1 + erff(value * kRootOfHalf));
+  return value * sigmoid(value * fmaf(form.cubic * value, value, form.slope));
+}
+
 // The sums are rounded to bfloat16 first, because that is how the library's product hands them over.
 ESTAFET_DEVICE float apply_gate(const GateForm& form, uint16_t gate_sum, uint16_t up_sum) {
   const float gate = lesser(from_bfloat16(gate_sum), form.limit);
   const float up = greater(lesser(from_bfloat16(up_sum), form.limit), -form.limit);
-  return gate * sigmoid(gate * fmaf(form.cubic * gate, gate, form.slope)) * (up + form.up_offset);
+  return smooth_ramp(form, gate) * (up + form.up_offset);
 }
 
 ESTAFET_DEVICE float inverse_rms(float sum_of_squares, const RowNorm& norm) {

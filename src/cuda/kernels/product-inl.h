@@ -238,7 +238,7 @@ class Product {
 
   static ESTAFET_DEVICE float activate(const Arguments& arguments, float value) {
     if (arguments.epilogue == Epilogue::kSquaredRelu) return value < 0 ? 0 : value * value;
-    return value * sigmoid(value * fmaf(arguments.gate.cubic * value, value, arguments.gate.slope));
+    return smooth_ramp(arguments.gate, value);
   }
 
   // One output of each of this lane's tokens. All loads come before the first store, so that they overlap.

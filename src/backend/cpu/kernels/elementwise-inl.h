@@ -17,7 +17,20 @@
 HWY_BEFORE_NAMESPACE();
 namespace estafet::cpu::HWY_NAMESPACE {
 
+// max(x, 0) - |x| * the normal distribution's tail from |x| on, to within 3e-7. The tail's logarithm is a fitted
+// polynomial, which needs no division. From 6 on, the tail is too small to matter.
+HWY_INLINE Floats exact_gelu(Floats x) {
+  const Floats size = hn::Min(hn::Abs(x), hn::Set(kFloats, 6.0F));
+  Floats logarithm = hn::Set(kFloats, 2.65847427e-5F);
+#pragma unroll
+  for (const float term : {-7.11101741e-4F, 7.88592890e-3F, -5.31055307e-2F, -4.59001664e-1F, -1.15112771F, -1.0F}) {
+    logarithm = hn::MulAdd(logarithm, size, hn::Set(kFloats, term));
+  }
+  return hn::NegMulAdd(size, power_of_two(logarithm), hn::IfThenZeroElse(hn::Lt(x, hn::Zero(kFloats)), x));
+}
+
 HWY_INLINE Floats smooth_ramp(const Gating& curve, Floats x) {
+  if (curve.normal) return exact_gelu(x);
   const Floats slope = hn::MulAdd(hn::Mul(x, hn::Set(kFloats, curve.cubic)), x, hn::Set(kFloats, curve.slope));
   return times_sigmoid(x, hn::Mul(slope, x));
 }

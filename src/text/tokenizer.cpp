@@ -10,6 +10,7 @@
 #include "base/json.h"
 #include "base/utf8.h"
 #include "text/bpe/added_tokens.h"
+#include "text/bpe/bert_rules.h"
 #include "text/bpe/decoder.h"
 #include "text/bpe/normalizer.h"
 #include "text/bpe/post_processor.h"
@@ -25,6 +26,7 @@ namespace estafet {
 namespace {
 
 constexpr const char* kTiktokenFile = "tiktoken.model";
+constexpr const char* kBertVocabularyFile = "vocab.txt";
 
 // Puts `context` in front of the message of whatever `build` throws.
 template <typename Build>
@@ -39,9 +41,9 @@ auto with_error_context(std::string_view context, const Build& build) {
   }
 }
 
-template <typename Component, typename... Extra>
-Component read_section(const Json& tree, const char* name, Extra&... extra) {
-  return with_error_context(name, [&] { return Component(tree.value(name, Json()), extra...); });
+template <typename Component>
+Component read_section(const Json& tree, const char* name) {
+  return with_error_context(name, [&] { return Component(tree.value(name, Json())); });
 }
 
 }  // namespace
@@ -53,17 +55,17 @@ struct Tokenizer::Pipeline {
   };
 
   explicit Pipeline(bpe::TokenizerFile file)
-      : words(read_section<bpe::WordEncoder>(file.tree, "model", file)),
+      : words(with_error_context("model", [&] { return bpe::make_word_encoder(file.tree.value("model", Json()), file); })),
         normalizer(read_section<bpe::Normalizer>(file.tree, "normalizer")),
         pre_tokenizer(read_section<bpe::PreTokenizer>(file.tree, "pre_tokenizer")),
         post_processor(read_section<bpe::PostProcessor>(file.tree, "post_processor")),
         decoder(read_section<bpe::Decoder>(file.tree, "decoder")),
         added(with_error_context(
             "added_tokens",
-            [&] { return bpe::read_added_tokens(file.tree["added_tokens"], words.vocabulary(), normalizer); })),
+            [&] { return bpe::read_added_tokens(file.tree["added_tokens"], words->vocabulary(), normalizer); })),
         added_in_raw_text(added, /*normalized=*/false),
         added_in_normalized_text(added, /*normalized=*/true),
-        facts(words.vocabulary().id_limit()) {
+        facts(words->vocabulary().id_limit()) {
     for (const auto& [content, token] : added) {
       if (token.id >= count_of(facts)) facts.resize(token.id + 1);
       facts[token.id].added = &token;
@@ -88,10 +90,10 @@ struct Tokenizer::Pipeline {
   std::string_view spelling(TokenId token) const {
     const bpe::AddedToken* added_token = facts_of(token).added;
     if (added_token != nullptr) return added_token->spelling;
-    return words.vocabulary().spelling(token);
+    return words->vocabulary().spelling(token);
   }
 
-  bpe::WordEncoder words;
+  std::unique_ptr<bpe::WordEncoder> words;
   bpe::Normalizer normalizer;
   bpe::PreTokenizer pre_tokenizer;
   bpe::PostProcessor post_processor;
@@ -148,9 +150,9 @@ class Tokenizer::Encoding {
 
   void add_word(std::string_view word) {
     constexpr size_t kLongWordBytes = 4096;
-    expect_room_for(word.size() > kLongWordBytes ? pipeline_.words.fewest_tokens(word) : 0);
+    expect_room_for(word.size() > kLongWordBytes ? pipeline_.words->fewest_tokens(word) : 0);
     const auto start = std::ssize(tokens_);
-    pipeline_.words.append_tokens(word, tokens_);
+    pipeline_.words->append_tokens(word, tokens_);
     if (std::none_of(tokens_.begin() + start, tokens_.end(), [this](TokenId token) { return is_control(token); })) {
       return;
     }
@@ -159,8 +161,8 @@ class Tokenizer::Encoding {
     const std::vector<TokenId> merged(tokens_.begin() + start, tokens_.end());
     tokens_.resize(start);
     for (const TokenId token : merged) {
-      if (is_control(token) && !pipeline_.words.stands_in_for_text(token)) {
-        pipeline_.words.append_characters(pipeline_.words.vocabulary().spelling(token), tokens_);
+      if (is_control(token) && !pipeline_.words->stands_in_for_text(token)) {
+        pipeline_.words->append_characters(pipeline_.words->vocabulary().spelling(token), tokens_);
       } else {
         tokens_.push_back(token);
       }
@@ -177,7 +179,7 @@ Tokenizer::Tokenizer(std::shared_ptr<const Pipeline> pipeline) : pipeline_(std::
 
 std::optional<std::filesystem::path> Tokenizer::find_file(const std::filesystem::path& folder) {
   std::error_code ignored;
-  for (const char* name : {"tokenizer.json", kTiktokenFile}) {
+  for (const char* name : {"tokenizer.json", kTiktokenFile, kBertVocabularyFile}) {
     if (std::filesystem::exists(folder / name, ignored)) return folder / name;
   }
   return std::nullopt;
@@ -185,10 +187,10 @@ std::optional<std::filesystem::path> Tokenizer::find_file(const std::filesystem:
 
 Tokenizer Tokenizer::load(const std::filesystem::path& file) {
   const std::string text = read_text_file(file);
-  if (file.filename() != kTiktokenFile) return parse(text, file.string());
+  if (file.filename() != kTiktokenFile && file.filename() != kBertVocabularyFile) return parse(text, file.string());
   const Json config = read_json_file(file.parent_path() / "tokenizer_config.json");
-  return Tokenizer(with_error_context(
-      file.string(), [&] { return std::make_shared<Pipeline>(bpe::read_tiktoken_file(text, config)); }));
+  const auto read = file.filename() == kTiktokenFile ? bpe::read_tiktoken_file : bpe::read_bert_vocabulary;
+  return Tokenizer(with_error_context(file.string(), [&] { return std::make_shared<Pipeline>(read(text, config)); }));
 }
 
 Tokenizer Tokenizer::parse(std::string_view json, std::string_view source) {
@@ -221,6 +223,16 @@ std::optional<std::vector<TokenId>> Tokenizer::encode_within(std::string_view te
   return tokens;
 }
 
+TypedTokens Tokenizer::join_pair(std::span<const TokenId> first, std::span<const TokenId> second) const {
+  TypedTokens joined;
+  for (const auto& [text, token, type] : pipeline_->post_processor.pair) {
+    const std::span<const TokenId> either = text == 0 ? first : second;
+    std::ranges::copy(text < 0 ? std::span<const TokenId>(&token, 1) : either, std::back_inserter(joined.tokens));
+    joined.types.resize(joined.tokens.size(), type);
+  }
+  return joined;
+}
+
 std::string Tokenizer::decode(std::span<const TokenId> tokens, bool skip_special) const {
   Detokenizer detokenizer(*this, {}, skip_special);
   std::string text;
@@ -247,7 +259,7 @@ bool Tokenizer::is_fallback_byte(TokenId token) const { return pipeline_->facts_
 
 std::optional<TokenId> Tokenizer::find_token(std::string_view spelling) const {
   if (const auto added = pipeline_->added.find(spelling); added != pipeline_->added.end()) return added->second.id;
-  const TokenId token = pipeline_->words.vocabulary().find(spelling);
+  const TokenId token = pipeline_->words->vocabulary().find(spelling);
   return token == bpe::kNoToken ? std::nullopt : std::optional(token);
 }
 

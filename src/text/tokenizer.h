@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <limits>
 #include <memory>
@@ -25,12 +26,18 @@ struct EncodeOptions {
   size_t max_tokens = std::numeric_limits<size_t>::max();
 };
 
-// A BPE tokenizer, with the same ids as Hugging Face's `tokenizers`. It is immutable, so any number of threads may
-// share it, and copies are cheap. Every method accepts any id: one that names no token is an ordinary token without
-// text.
+// A token's type tells BERT which text of a pair it belongs to.
+struct TypedTokens {
+  std::vector<TokenId> tokens;
+  std::vector<uint8_t> types;
+};
+
+// A BPE, WordPiece or Unigram tokenizer, with the same ids as Hugging Face's `tokenizers`. It is immutable, so any
+// number of threads may share it, and copies are cheap. Every method accepts any id: one that names no token is an
+// ordinary token without text.
 class Tokenizer {
  public:
-  // The folder's tokenizer.json, or else Kimi's tiktoken.model, for load().
+  // The folder's tokenizer.json, or else Kimi's tiktoken.model or BERT's vocab.txt, for load().
   static std::optional<std::filesystem::path> find_file(const std::filesystem::path& folder);
 
   // Each throws an Error that names the file (or `source`) and the component at fault.
@@ -43,6 +50,9 @@ class Tokenizer {
   std::vector<TokenId> encode(std::string_view text, bool add_special_tokens) const;
   // Gives nothing, and stops early, if the text has more than `max_tokens`.
   std::optional<std::vector<TokenId>> encode_within(std::string_view text, const EncodeOptions& options) const;
+
+  // Two encoded texts, with the special tokens of a pair.
+  TypedTokens join_pair(std::span<const TokenId> first, std::span<const TokenId> second) const;
 
   // Always valid UTF-8.
   std::string decode(std::span<const TokenId> tokens, bool skip_special) const;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,6 +16,8 @@ std::vector<const Json*> flatten_sequence(const Json& section, const char* list_
 std::string component_type(const Json& component);
 
 [[noreturn]] void refuse_component(const Json& component, std::string_view supported);
+
+std::optional<std::string> from_base64(std::string_view text);
 
 // SentencePiece's way to write spaces, shared by a pre-tokenizer and a decoder.
 struct Metaspace {

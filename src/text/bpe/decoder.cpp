@@ -1,5 +1,6 @@
 #include "text/bpe/decoder.h"
 
+#include <array>
 #include <optional>
 #include <utility>
 
@@ -45,10 +46,30 @@ Decoder::Step strip_step(const Json& config, bool fused) {
   };
 }
 
+// A piece that continues a word loses its mark, and any other follows a space.
+Decoder::Step word_piece_step(const Json& config) {
+  static constexpr auto kCleanups = std::to_array<std::pair<std::string_view, std::string_view>>({
+      {" .", "."}, {" ?", "?"}, {" !", "!"}, {" ,", ","}, {" ' ", "'"}, {" n't", "n't"}, {" 'm", "'m"}, {" do not", " don't"}, {" 's", "'s"}, {" 've", "'ve"}, {" 're", "'re"},
+  });
+  return [prefix = config.value("prefix", "##"), cleans = config.value("cleanup", true)](DecodedToken& token) {
+    if (!token.first && token.bytes.starts_with(prefix)) {
+      token.bytes.erase(0, prefix.size());
+    } else {
+      separate_with_space(token);
+    }
+    if (!cleans) return;
+    for (const auto& [spaced, closed] : kCleanups) {
+      if (token.bytes.find(spaced) == std::string::npos) continue;
+      token.bytes = Pattern::literal(std::string(spaced)).replace_all(token.bytes, closed);
+    }
+  };
+}
+
 Decoder::Step token_step(const Json& config) {
   const std::string type = component_type(config);
   if (type == "ByteLevel") return decode_byte_level;
   if (type == "ByteFallback") return decode_fallback_byte;
+  if (type == "WordPiece") return word_piece_step(config);
   if (type == "Replace") {
     const auto content = config.at("content").get<std::string>();
     return replace_step(Pattern::from_json(config.at("pattern")), content, content);
@@ -57,7 +78,7 @@ Decoder::Step token_step(const Json& config) {
     const Metaspace metaspace(config);
     return replace_step(Pattern::literal(metaspace.replacement), " ", metaspace.prepend_to_first ? "" : " ");
   }
-  refuse_component(config, "ByteLevel, ByteFallback, Metaspace, Replace, Fuse and Strip");
+  refuse_component(config, "ByteLevel, ByteFallback, Metaspace, WordPiece, Replace, Fuse and Strip");
 }
 
 }  // namespace

@@ -1,12 +1,25 @@
 #include "text/bpe/normalizer.h"
 
+#include <utility>
+
+#include "base/error.h"
 #include "base/json.h"
+#include "text/bpe/bert_rules.h"
+#include "text/bpe/character_map.h"
 #include "text/bpe/components.h"
 #include "text/bpe/pattern.h"
 #include "text/bpe/unicode.h"
 
 namespace estafet::bpe {
 namespace {
+
+// For a rule that treats the ends of a text like the rest.
+template <typename Rule>
+Normalizer::Step anywhere(Rule rule) {
+  return [rule = std::move(rule)](std::string_view text, bool /*is_first*/, bool /*is_last*/) {
+    return rule.apply(text);
+  };
+}
 
 Normalizer::Step normalizer_step(const Json& config) {
   const std::string type = component_type(config);
@@ -34,7 +47,15 @@ Normalizer::Step normalizer_step(const Json& config) {
       return std::string(right && is_last ? trim_end(text) : text);
     };
   }
-  refuse_component(config, "NFC, NFD, NFKC, NFKD, Lowercase, Prepend, Replace and Strip");
+  if (type == "BertNormalizer") return anywhere(BertNormalizer(config));
+  if (type == "Precompiled") {
+    const Json& map = config.at("precompiled_charsmap");
+    const std::optional<std::string> bytes = from_base64(map.is_null() ? "" : map.get<std::string>());
+    if (!bytes) fail(ErrorKind::kInvalid, "precompiled_charsmap is not base64");
+    return anywhere(CharacterMap(*bytes));
+  }
+  refuse_component(config,
+                   "NFC, NFD, NFKC, NFKD, Lowercase, Prepend, Replace, Strip, BertNormalizer and Precompiled");
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/utf8.h"
+#include "text/bpe/bert_rules.h"
 #include "text/bpe/byte_alphabet.h"
 #include "text/bpe/components.h"
 #include "text/bpe/pattern.h"
@@ -127,8 +128,10 @@ void PreTokenizer::add(const Json& config) {
     steps_.push_back(split_step(words, SplitBehavior::kRemoved, /*invert=*/true));
   } else if (type == "WhitespaceSplit") {
     steps_.push_back(split_step(Pattern::regex(R"(\s+)"), SplitBehavior::kRemoved));
+  } else if (type == "BertPreTokenizer") {
+    steps_.emplace_back(split_as_bert);
   } else {
-    refuse_component(config, "ByteLevel, Metaspace, Split, Digits, Whitespace and WhitespaceSplit");
+    refuse_component(config, "ByteLevel, Metaspace, Split, Digits, Whitespace, WhitespaceSplit and BertPreTokenizer");
   }
 }
 

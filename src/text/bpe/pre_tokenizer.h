@@ -19,7 +19,7 @@ struct Piece {
 // A piece's text is never empty, and lives only during the call.
 using OnPiece = std::function<void(Piece)>;
 
-// Cuts text into the words that merges stay within.
+// Cuts text into the words that tokens stay within.
 class PreTokenizer {
  public:
   using Step = std::function<void(Piece, const OnPiece&)>;

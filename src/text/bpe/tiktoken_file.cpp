@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "text/bpe/byte_alphabet.h"
+#include "text/bpe/components.h"
 #include "text/bpe/conversion.h"
 
 namespace estafet::bpe {
@@ -16,23 +17,6 @@ namespace {
 // The file holds only tokens. The pattern and the reserved ids belong to the checkpoint's Python class.
 constexpr std::string_view kKimiClass = "TikTokenTokenizer";
 constexpr int kKimiReservedTokens = 256;
-
-std::optional<std::string> from_base64(std::string_view text) {
-  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  std::string bytes;
-  uint32_t bits = 0;
-  unsigned bit_count = 0;
-  for (const char digit : text.substr(0, text.find_last_not_of('=') + 1)) {
-    const size_t value = kDigits.find(digit);
-    if (value == std::string_view::npos) return std::nullopt;
-    bits = (bits << 6U) | value;
-    bit_count += 6;
-    if (bit_count < 8) continue;
-    bit_count -= 8;
-    bytes += static_cast<char>(bits >> bit_count);
-  }
-  return bytes;
-}
 
 void add_next_token(std::string_view spelling, TokenizerFile& file) {
   if (count_of(file.ids) == kMaxVocabularySize) fail(ErrorKind::kTooLarge, "more than {} tokens", kMaxVocabularySize);

@@ -1,6 +1,9 @@
 #include "text/bpe/tokenizer_file.h"
 
+#include <algorithm>
+#include <cmath>
 #include <cstdint>
+#include <iterator>
 #include <string>
 #include <utility>
 
@@ -11,14 +14,30 @@ namespace {
 
 [[noreturn]] void refuse_merge() { fail(ErrorKind::kInvalid, "an entry of model.merges is not two tokens"); }
 
+[[noreturn]] void refuse_scored_piece() {
+  fail(ErrorKind::kInvalid, "an entry of model.vocab is not a piece and its score");
+}
+
+// `tokenizers` rounds a number's digits before it divides them by a power of ten. The last bit that it may lose
+// decides between cuts whose sums would tie, such as those of "00000".
+double rounded_twice(double value, std::string_view text) {
+  constexpr size_t kMostDigits = 19;
+  const size_t point = text.find('.');
+  if (point == std::string_view::npos || text.find_first_of("eE") != std::string_view::npos) return value;
+  std::string digits;
+  std::ranges::copy_if(text, std::back_inserter(digits), [](char digit) { return digit >= '0'; });
+  if (digits.size() > kMostDigits) return value;
+  double divisor = 1;
+  for (size_t at = point + 1; at < text.size(); ++at) divisor *= 10;
+  return std::copysign(static_cast<double>(std::stoull(digits)) / divisor, value);
+}
+
 class FileReader final : public Json::json_sax_t {
  public:
   explicit FileReader(TokenizerFile& file) : file_(file) {}
 
   bool null() override { return add_value(nullptr); }
   bool boolean(bool value) override { return add_value(value); }
-  bool number_integer(number_integer_t value) override { return add_value(value); }
-  bool number_float(number_float_t value, const string_t& /*text*/) override { return add_value(value); }
   bool binary(binary_t& /*value*/) override { return add_value(nullptr); }
   bool start_object(size_t /*size*/) override { return open(Json::object()); }
   bool end_object() override { return close(); }
@@ -28,7 +47,16 @@ class FileReader final : public Json::json_sax_t {
     return true;
   }
 
+  bool number_integer(number_integer_t value) override {
+    return place_ == Place::kScoredPiece ? add_score(static_cast<double>(value)) : add_value(value);
+  }
+
+  bool number_float(number_float_t value, const string_t& text) override {
+    return place_ == Place::kScoredPiece ? add_score(rounded_twice(value, text)) : add_value(value);
+  }
+
   bool number_unsigned(number_unsigned_t value) override {
+    if (place_ == Place::kScoredPiece) return add_score(static_cast<double>(value));
     if (place_ != Place::kVocabulary || std::cmp_greater_equal(value, kMaxVocabularySize)) return add_value(value);
     file_.spellings.push_back(key_);
     file_.ids.push_back(static_cast<TokenId>(value));
@@ -40,6 +68,8 @@ class FileReader final : public Json::json_sax_t {
       file_.merges.push_back(value);
     } else if (place_ == Place::kMerges) {
       file_.add_merge_line(value);
+    } else if (place_ == Place::kScoredPiece) {
+      file_.spellings.push_back(value);
     } else {
       add_value(value);
     }
@@ -47,6 +77,10 @@ class FileReader final : public Json::json_sax_t {
   }
 
   bool start_array(size_t /*size*/) override {
+    if (place_ == Place::kScoredPieces) {
+      place_ = Place::kScoredPiece;
+      return true;
+    }
     if (place_ != Place::kMerges) return open(Json::array());
     place_ = Place::kMergePair;
     pair_start_ = file_.merges.size();
@@ -54,6 +88,7 @@ class FileReader final : public Json::json_sax_t {
   }
 
   bool end_array() override {
+    if (place_ == Place::kScoredPiece) return close_scored_piece();
     if (place_ != Place::kMergePair) return close();
     if (file_.merges.size() != pair_start_ + 2) refuse_merge();
     place_ = Place::kMerges;
@@ -65,12 +100,27 @@ class FileReader final : public Json::json_sax_t {
   }
 
  private:
-  enum class Place : uint8_t { kTree, kVocabulary, kMerges, kMergePair };
+  enum class Place : uint8_t { kTree, kVocabulary, kScoredPieces, kScoredPiece, kMerges, kMergePair };
+
+  bool add_score(double score) {
+    file_.scores.push_back(score);
+    return true;
+  }
+
+  bool close_scored_piece() {
+    const TokenId token = count_of(file_.ids);
+    if (token == kMaxVocabularySize) fail(ErrorKind::kTooLarge, "model.vocab has more than {} pieces", token);
+    file_.ids.push_back(token);
+    if (file_.spellings.size() != file_.ids.size() || file_.scores.size() != file_.ids.size()) refuse_scored_piece();
+    place_ = Place::kScoredPieces;
+    return true;
+  }
 
   Json& insert(Json value) {
     if (place_ == Place::kVocabulary) {
       fail(ErrorKind::kInvalid, "model.vocab needs an id from 0 to {} for '{}'", kMaxVocabularySize - 1, key_);
     }
+    if (place_ == Place::kScoredPieces || place_ == Place::kScoredPiece) refuse_scored_piece();
     if (place_ != Place::kTree) refuse_merge();
     if (++values_ > kLimits.max_values) fail(ErrorKind::kTooLarge, "more than {} values", kLimits.max_values);
     if (open_.empty()) return file_.tree = std::move(value);
@@ -93,6 +143,7 @@ class FileReader final : public Json::json_sax_t {
     if (open_.size() == 1) in_model_ = key_ == "model";
     if (open_.size() == 2 && in_model_) {
       if (key_ == "vocab" && opened.is_object()) place_ = Place::kVocabulary;
+      if (key_ == "vocab" && opened.is_array()) place_ = Place::kScoredPieces;
       if (key_ == "merges" && opened.is_array()) place_ = Place::kMerges;
     }
     open_.push_back(&opened);

@@ -31,12 +31,6 @@ bool is_after_unicode_9(char32_t point) {
   return range != kAfterUnicode9.end() && range->first <= point;
 }
 
-bool is_white_space(char32_t point) {
-  if ((point >= '\t' && point <= '\r') || point == 0x85) return true;
-  const utf8proc_category_t category = utf8proc_category(static_cast<int32_t>(point));
-  return category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP;
-}
-
 void append_decomposed(std::vector<int32_t>& points, char32_t point, NormalForm form) {
   std::array<int32_t, 18> parts{};  // U+FDFA has the longest decomposition
   const auto options = static_cast<utf8proc_option_t>(UTF8PROC_DECOMPOSE | (form.compatibility ? UTF8PROC_COMPAT : 0));
@@ -104,6 +98,12 @@ std::string to_lowercase(std::string_view text) {
     if (point == kCapitalIWithDot) append_utf8(result, kCombiningDot);
   }
   return result;
+}
+
+bool is_white_space(char32_t point) {
+  if ((point >= '\t' && point <= '\r') || point == 0x85) return true;
+  const utf8proc_category_t category = utf8proc_category(static_cast<int32_t>(point));
+  return category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP;
 }
 
 bool is_numeric(char32_t point) {

@@ -18,6 +18,7 @@ struct NormalForm {
 std::string to_normal_form(std::string_view text, NormalForm form);
 std::string to_lowercase(std::string_view text);
 
+bool is_white_space(char32_t point);
 bool is_numeric(char32_t point);
 
 std::string_view trim_start(std::string_view text);

@@ -1,15 +1,12 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
-#include <optional>
-#include <string>
+#include <memory>
 #include <string_view>
 #include <vector>
 
 #include "base/json_fwd.h"
 #include "base/types.h"
-#include "text/bpe/merges.h"
 #include "text/bpe/vocabulary.h"
 
 namespace estafet::bpe {
@@ -20,40 +17,36 @@ struct TokenizerFile;
 class WordEncoder {
  public:
   // Takes the vocabulary out of `file`.
-  WordEncoder(const Json& config, TokenizerFile& file);
+  explicit WordEncoder(TokenizerFile& file);
+  virtual ~WordEncoder() = default;
 
-  void append_tokens(std::string_view word, std::vector<TokenId>& tokens) const;
-  // Without merging its characters.
-  void append_characters(std::string_view word, std::vector<TokenId>& tokens) const;
+  virtual void append_tokens(std::string_view word, std::vector<TokenId>& tokens) const = 0;
+  // Without joining its characters.
+  virtual void append_characters(std::string_view word, std::vector<TokenId>& tokens) const;
 
-  // The word needs at least this many tokens, if the vocabulary has its characters. Far quicker than merging them.
-  size_t fewest_tokens(std::string_view word) const;
+  // The word needs at least this many tokens, if the vocabulary has its characters. Far quicker than finding them.
+  virtual size_t fewest_tokens(std::string_view word) const;
 
-  // Whether it is unk_token or a fallback byte, which stand for other text than their spelling.
-  bool stands_in_for_text(TokenId token) const;
+  // Whether it is the unknown token or a fallback byte, which stand for other text than their spelling.
+  virtual bool stands_in_for_text(TokenId token) const = 0;
 
   const Vocabulary& vocabulary() const { return vocabulary_; }
 
+ protected:
+  size_t longest_spelling() const { return longest_spelling_; }
+
  private:
-  struct Options {
-    explicit Options(const Json& config);
-
-    std::optional<std::string> unknown;
-    bool fuse_unknown = false;
-    bool byte_fallback = false;
-    bool ignore_merges = false;
-  };
-
-  bool append_fallback_bytes(std::string_view character, std::vector<TokenId>& tokens) const;
-  TokenId unknown_token() const;
-
-  Options options_;
   Vocabulary vocabulary_;
-  Merges merges_;
-  std::array<TokenId, 512> low_characters_{};  // by code point; covers the byte-level alphabet
-  std::array<TokenId, 256> fallback_bytes_{};
+  size_t longest_spelling_ = 0;
   // For each two bytes, the longest spelling that has them side by side.
   std::vector<uint32_t> longest_with_pair_;
 };
+
+// One of the three below, as `config` says.
+std::unique_ptr<WordEncoder> make_word_encoder(const Json& config, TokenizerFile& file);
+
+std::unique_ptr<WordEncoder> make_byte_pair_encoder(const Json& config, TokenizerFile& file);
+std::unique_ptr<WordEncoder> make_word_piece_encoder(const Json& config, TokenizerFile& file);
+std::unique_ptr<WordEncoder> make_unigram_encoder(const Json& config, TokenizerFile& file);
 
 }  // namespace estafet::bpe

@@ -9,6 +9,7 @@
 #include "api/generation.h"
 #include "api/identity.h"
 #include "api/intake.h"
+#include "api/pooling/routes.h"
 #include "api/reply/written_list.h"
 #include "api/served_model.h"
 #include "api/token_routes.h"
@@ -59,7 +60,7 @@ class Api::Routes {
   void handle(http::Request request, const http::ReplyPtr& reply) const { table_.dispatch(std::move(request), reply); }
   const api::ServedModel& model() const { return *model_; }
   void begin_drain() { draining_ = true; }
-  int active_requests() const { return being_read_ + count_of(context_.running); }
+  int active_requests() const { return being_read_ + count_of(context_.running) + pooling_.active_requests(); }
 
  private:
   using Conversion = Json (*)(const api::Field& body, const api::ServedModel& model);
@@ -158,6 +159,7 @@ class Api::Routes {
   std::time_t started_ = std::time(nullptr);
   bool draining_ = false;
   int being_read_ = 0;
+  api::PoolingRoutes pooling_{context_, model_, draining_, table_};
 };
 
 Api::Api(http::EventLoop& loop, Engine& engine, Metrics& metrics, ApiOptions options,
@@ -181,7 +183,8 @@ http::ModelCard Api::card() const {
   return {.names = options.served_names,
           .weights = options.kv_identity,
           .identity = api::identity_of(model),
-          .max_model_len = options.max_model_len};
+          .max_model_len = options.max_model_len,
+          .pools = options.pooling.has_value()};
 }
 
 void Api::begin_drain() { routes_->begin_drain(); }

@@ -5,6 +5,7 @@
 #include <ctime>
 #include <utility>
 
+#include "api/pooling/calls.h"
 #include "api/request/answer_form.h"
 #include "api/request/common_fields.h"
 #include "base/error.h"
@@ -61,6 +62,7 @@ void Intake::read(std::shared_ptr<const ServedModel> model) {
   }
   request->rank = pinned_rank;
   request->model->check_name(fields);
+  if (request->model->options.pooling) refuse_route(*request->model);
   request->id = fmt::format("{}{}", dialect.names().id_prefix, request_id ? *request_id : random_hex(32));
   request->created = std::time(nullptr);
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "api/pooling/options.h"
 #include "base/types.h"
 
 namespace estafet {
@@ -38,6 +39,7 @@ struct ApiOptions {
   int max_logprobs = 20;  // -1 allows the whole vocabulary
   // --seed: fixes the series of seeds given to requests that bring none. Without it the series is random.
   std::optional<uint64_t> seed;
+  std::optional<PoolingOptions> pooling;  // if the model gives vectors, and no text
 
   std::string default_chat_template_kwargs = "{}";  // the text of a JSON object
   bool trust_request_chat_template = false;

@@ -15,6 +15,7 @@
 #include "checkpoint/hub/listing.h"
 #include "checkpoint/hub/snapshot.h"
 #include "checkpoint/safetensors/scheme.h"
+#include "checkpoint/sentence_modules.h"
 #include "checkpoint/weight_files.h"
 
 namespace estafet {
@@ -121,13 +122,14 @@ FoundModel fetch_model(const ModelRequest& request, const HubModel& model, bool 
   // for a checkpoint that lacks the optional ones.
   snapshot.fetch("generation_config.json");
   snapshot.fetch(kModelOptFile);
+  fetch_sentence_modules(snapshot.folder(), request.weights, [&](const auto& name) { return snapshot.fetch(name); });
   snapshot.fetch("config.json");
   if (request.tokenizer) {
     for (const char* name :
          {"tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja", "chat_template.json"}) {
       snapshot.fetch(name);
     }
-    if (!snapshot.fetch("tokenizer.json")) snapshot.fetch("tiktoken.model");
+    if (!snapshot.fetch("tokenizer.json") && !snapshot.fetch("tiktoken.model")) snapshot.fetch("vocab.txt");
   }
   if (request.weights) fetch_weights(snapshot);
   snapshot.publish(request.weights);

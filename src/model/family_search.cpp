@@ -24,6 +24,9 @@ constexpr auto kAdvice = std::to_array<std::pair<std::string_view, std::string_v
 // Endings of the names of models that give vectors, scores or labels.
 constexpr auto kOtherTasks = std::to_array<std::string_view>(
     {"Classification", "ForMaskedLM", "ForQuestionAnswering", "ForRetrieval", "Embedding", "RewardModel", "Model"});
+constexpr std::string_view kOtherTaskRefusal =
+    "embeddings and scores come only from BERT, RoBERTa, XLM-RoBERTa, ModernBERT and the decoders that run, with no "
+    "head or one for sequence classification";
 
 // Shorter beginnings are shared by chance.
 constexpr size_t kLeastSharedLetters = 3;
@@ -56,7 +59,7 @@ std::string advise(const Settings& settings, std::string_view name, const std::s
   const auto ends_name = [&](std::string_view ending) { return name.ends_with(ending); };
   const bool other_task =
       std::ranges::any_of(kOtherTasks, ends_name) && !ends_name("HeadModel") && !ends_name("ChatModel");
-  const std::string_view reason = other_task ? "only models that generate text are supported" : "that is not supported";
+  const std::string_view reason = other_task ? kOtherTaskRefusal : "that is not supported";
   const auto text = std::ranges::find(families, settings.text(kTextModelTypeKey).value_or(""), &Family::model_type);
   const std::string_view nearest = text != families.end() ? text->architecture : nearest_name(name, known);
   if (nearest.empty()) return fmt::format("{}; those that run are {}", reason, fmt::join(known, ", "));

@@ -7,6 +7,7 @@
 #include "cli/settings/device_settings.h"
 #include "cli/settings/parallel_settings.h"
 #include "cli/settings/parser_flags.h"
+#include "cli/settings/pooling_flags.h"
 #include "cli/settings/quantization_flag.h"
 #include "cli/settings/vllm_flags.h"
 
@@ -105,7 +106,7 @@ FlagTable engine_flags() {
 
 FlagTable serve_flags() {
   return combine(combine(combine(model_flags(), engine_flags()), parallel_flags()),
-                 combine(combine(api_flags(), parser_flags()), inactive_vllm_flags()));
+                 combine(combine(combine(api_flags(), parser_flags()), pooling_flags()), inactive_vllm_flags()));
 }
 
 FlagTable head_flags() {

@@ -7,8 +7,10 @@
 #include "base/json.h"
 #include "checkpoint/gguf/model.h"
 #include "checkpoint/hub.h"
+#include "cli/settings/pooling_flags.h"
 #include "cli/settings/quantization_flag.h"
 #include "cli/stack/device.h"
+#include "model/pooling/loading.h"
 #include "text/chat/built_in_templates.h"
 #include "text/chat_template_files.h"
 #include "text/gguf_text.h"
@@ -60,16 +62,21 @@ ModelFiles find_model_files(const Flags& flags) {
   const Json overrides = flags.json("hf-overrides");
   const int64_t length = flags.integer("max-model-len");
   // No other setting is the reason that a model of an unknown architecture does not run.
-  if (!file) check_architecture(read_model_settings(path, overrides));
+  if (!file) {
+    const Settings settings = read_model_settings(path, overrides);
+    if (!is_pooling_architecture(settings)) check_architecture(settings);
+  }
   ModelConfig config = file ? read_model_config(*file, overrides, length) : read_model_config(path, overrides, length);
   check_named_format(flags, config.scheme, file != nullptr);
   const Capabilities device = device_capabilities(flags);
-  ModelSummary summary = check_model_config(config, {}, &device);
+  std::optional<PoolingPlan> pooling = plan_pooling(path, config.settings, read_pooling_settings(flags).wishes);
+  ModelSummary summary =
+      pooling ? check_pooling_config(*pooling, config, device) : check_model_config(config, {}, &device);
   if (file && file->is_remote() && flags.text("load-format") != "dummy") {
     check_model_tensors(config, *gguf::open_weights(file));
   }
   std::optional<std::filesystem::path> tokenizer = find_tokenizer(flags, file ? std::optional(path) : std::nullopt);
-  return {std::move(path), std::move(file), std::move(tokenizer), std::move(config), std::move(summary)};
+  return {std::move(path), std::move(file), std::move(tokenizer), std::move(config), std::move(summary), std::move(pooling)};
 }
 
 void note_unused_revisions(const Flags& flags) {

@@ -8,6 +8,7 @@
 #include "checkpoint/config.h"
 #include "checkpoint/weights.h"
 #include "cli/flags/flags.h"
+#include "model/pooling/plan.h"
 #include "model/registry.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
@@ -20,6 +21,7 @@ struct ModelFiles {
   std::optional<std::filesystem::path> tokenizer_path;  // as `path`; none with --skip-tokenizer-init
   ModelConfig config;
   ModelSummary summary;
+  std::optional<PoolingPlan> pooling;  // if it gives vectors, and no text
 };
 
 struct ModelText {

@@ -14,6 +14,7 @@
 #include "cli/stack/generation_defaults.h"
 #include "cli/stack/model_files.h"
 #include "cli/stack/model_loading.h"
+#include "cli/stack/pooling_stack.h"
 #include "cli/stack/sharded_stack.h"
 #include "cli/stack/weight_placement.h"
 #include "cli/stack/weight_sharing.h"
@@ -100,6 +101,10 @@ ServingStack start_serving_stack(const Flags& flags, ServeSettings settings, htt
   note_unused_revisions(flags);
   const ModelFiles files = find_model_files(flags);
   fit_block_size(flags, files.summary.block_multiple, settings);
+  if (files.pooling) return start_pooling_stack(flags, files, std::move(settings), std::move(stack), loop);
+  if (flags.given("pooler-config") || flags.given("override-pooler-config")) {
+    log_warning("--pooler-config has no effect: the model generates text, unless --runner pooling is given");
+  }
   settings.cache.max_model_len = requested_model_length(flags, files.config.context_length);
   settings.api.vocabulary_size = files.summary.vocabulary_size;
   ModelText text = load_model_text(flags, files);

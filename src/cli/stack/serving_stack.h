@@ -12,14 +12,16 @@
 #include "engine/engine.h"
 #include "http/event_loop.h"
 #include "model/model.h"
+#include "model/pooling/pooling_model.h"
 
 namespace estafet {
 
 // The objects of one `estafet serve`. Each refers only to those above it.
 struct ServingStack {
-  std::unique_ptr<LocalWorkers> workers;  // or else the next three
+  std::unique_ptr<LocalWorkers> workers;  // or else the next four
   std::unique_ptr<Backend> backend;
   std::unique_ptr<Model> model;
+  std::unique_ptr<PoolingModel> pooling_model;  // in place of `model`
   LoadedDrafter drafting;
   std::vector<std::unique_ptr<messaging::EventPublisher>> publishers;
   std::unique_ptr<Metrics> metrics;

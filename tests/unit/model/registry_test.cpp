@@ -233,8 +233,8 @@ TEST(Architecture, AnUnknownOneIsRefusedWithTheNearestThatRuns) {
   using testing::EndsWith;
   using testing::HasSubstr;
   EXPECT_THAT(refusal("Qwen3OmniMoeForConditionalGeneration"), EndsWith("the nearest that runs is Qwen3ForCausalLM"));
-  EXPECT_THAT(refusal("LlamaForSequenceClassification"),
-              EndsWith("only models that generate text are supported; the nearest that runs is LlamaForCausalLM"));
+  EXPECT_THAT(refusal("LlamaForTokenClassification"),
+              EndsWith("one for sequence classification; the nearest that runs is LlamaForCausalLM"));
   EXPECT_THAT(refusal("InternVLChatModel", "qwen2"),
               EndsWith("not supported; the nearest that runs is Qwen2ForCausalLM, the kind of its text model"));
   EXPECT_THAT(refusal("ChatGLMModel"), HasSubstr("GlmForCausalLM"));

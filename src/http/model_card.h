@@ -23,6 +23,8 @@ struct ModelCard {
   int max_model_len = 0;
   // It has several keys, each with a cache scope of its own.
   bool separates_keys = false;
+  // It embeds or scores, and does not generate.
+  bool pools = false;
 
   bool operator==(const ModelCard&) const = default;
   bool may_serve(std::string_view name) const;

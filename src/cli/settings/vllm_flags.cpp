@@ -87,9 +87,7 @@ void add_refused_flags(FlagTable& table) {
   refuse("set it with --hf-overrides", {{"rope-scaling", kJson}, {"rope-theta"}, {"disable-sliding-window", kSwitch}});
   refuse("set the variable HF_TOKEN instead", {{"hf-token"}});
   refuse("models only generate text from tokens",
-         {{.name = "runner", .default_value = "auto", .harmless = {"generate"}},
-          {.name = "task", .default_value = "auto", .harmless = {"generate"}},
-          {"enable-prompt-embeds", kSwitch}});
+         {{"enable-prompt-embeds", kSwitch}});
   refuse("a reply's role is always assistant", {{"response-role", kText, "assistant"}});
   refuse("ask for it in each request",
          {{"return-tokens-as-token-ids", kSwitch}, {"enable-force-include-usage", kSwitch}});

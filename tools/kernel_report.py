@@ -19,6 +19,7 @@ PARKED = {"RowAttention": 8}
 EXPECTED = {
     "Product": "HMMA",
     "PagedAttention": "HMMA",
+    "PackedAttention": "HMMA",
     "RowAttention": "HMMA",
     "ScoreRows": "HMMA",
     "CUTLASS": "HGMMA",

@@ -244,8 +244,7 @@ def split_on(pattern):
 @pytest.mark.parametrize(
     ("change", "named"),
     [
-        ({"model": {"type": "Unigram", "vocab": [["a", 0.0]]}}, "model: type 'Unigram'"),
-        ({"model": {"type": "WordPiece", "vocab": {"a": 0}}}, "model: type 'WordPiece'"),
+        ({"model": {"type": "WordLevel", "vocab": {"a": 0}}}, "model: type 'WordLevel'"),
         ({"model": None}, "model: merges is missing"),
         ({"model": MODEL | {"dropout": 0.1}}, "dropout"),
         ({"model": MODEL | {"end_of_word_suffix": "</w>"}}, "end_of_word_suffix"),
@@ -257,11 +256,11 @@ def split_on(pattern):
         ({"model": MODEL | {"merges": [[["a", "a"]]]}}, "model.merges is not two tokens"),
         ({"normalizer": {"type": "Sequence", "normalizers": [{"type": "Nmt"}]}}, "normalizer: type 'Nmt'"),
         ({"normalizer": {"type": "Prepend"}}, "normalizer: key 'prepend'"),
-        ({"pre_tokenizer": {"type": "BertPreTokenizer"}}, "pre_tokenizer: type 'BertPreTokenizer'"),
+        ({"pre_tokenizer": {"type": "UnicodeScripts"}}, "pre_tokenizer: type 'UnicodeScripts'"),
         (split_on({"Regex": "("}), "does not compile"),
         (split_on({"Regex": r"\h"}), r"'\h'"),
         (split_on({"String": ""}), "empty string"),
-        ({"post_processor": {"type": "RobertaProcessing"}}, "post_processor: type 'RobertaProcessing'"),
+        ({"post_processor": {"type": "RobertaProcessing"}}, "post_processor: key 'cls'"),
         ({"post_processor": json.loads(BOS_AND_EOS.__getstate__())}, "post_processor: the id 2"),
         ({"decoder": {"type": "CTC"}}, "decoder: type 'CTC'"),
         ({"decoder": {"type": "Sequence", "decoders": [{"type": "Fuse"}, {"type": "ByteLevel"}]}}, "after Fuse"),

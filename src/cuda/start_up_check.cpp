@@ -8,6 +8,7 @@
 #include "backend/cpu/cpu_backend.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "cuda/encoder_trial.h"
 #include "cuda/gpu_backend.h"
 #include "cuda/mixers/trial.h"
 #include "cuda/trial.h"
@@ -208,6 +209,7 @@ CudaOptions check_kernels(CudaOptions options, Backend& reference) {
   try {
     require_close(run_row_trial(gpu), run_row_trial(reference), "work on rows");
     require_close(run_elementwise_trial(gpu), run_elementwise_trial(reference), "work on elements");
+    require_close(run_encoder_trial(gpu), run_encoder_trial(reference), "work for encoders");
     check_products(gpu, reference);
     check_codes(gpu, reference);
     if (options.quantization != Quantization::kNone) check_rounding(options);

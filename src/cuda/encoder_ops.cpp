@@ -28,18 +28,18 @@ void GpuEncoderOps::attend(const SegmentAttention& attention, std::span<const Ra
   }
   const auto* padded = std::ranges::lower_bound(kSegmentHeadSizes, attention.head_size);
   heads_.launch();
-  queue_.launch(kSegmentAttention + static_cast<int>(padded - kSegmentHeadSizes.begin()),
-                count_of(tiles) * attention.heads, segment_shared_bytes(*padded),
-                SegmentAttentionArguments{
-                    .queries = matrix_of(queries),
-                    .keys = matrix_of(keys),
-                    .values = matrix_of(values),
-                    .output = matrix_of(output),
-                    .tiles = queue_.upload<SegmentTile>(tiles, CommandQueue::Upload::kVarying),
-                    .heads = attention.heads,
-                    .head_size = attention.head_size,
-                    .reach = attention.reach == 0 ? output.rows : std::min(attention.reach, output.rows),
-                    .scale = attention.scale * std::numbers::log2e_v<float>});
+  queue_.launch(
+      kSegmentAttention + static_cast<int>(padded - kSegmentHeadSizes.begin()), count_of(tiles) * attention.heads,
+      segment_shared_bytes(*padded),
+      SegmentAttentionArguments{.queries = matrix_of(queries),
+                                .keys = matrix_of(keys),
+                                .values = matrix_of(values),
+                                .output = matrix_of(output),
+                                .tiles = queue_.upload<SegmentTile>(tiles, CommandQueue::Upload::kVarying),
+                                .heads = attention.heads,
+                                .head_size = attention.head_size,
+                                .reach = attention.reach == 0 ? output.rows : std::min(attention.reach, output.rows),
+                                .scale = attention.scale * std::numbers::log2e_v<float>});
 }
 
 void GpuEncoderOps::rotate(int head_size, Tensor turns, Tensor heads) {

@@ -108,7 +108,8 @@ PoolingEngine::Packing PoolingEngine::pack_step() {
     for (; task.started < count_of(task.request.inputs); ++task.started) {
       const PoolingInput& input = task.request.inputs[task.started];
       const int tokens = count_of(input.tokens);
-      const bool fits = packing.tokens + tokens <= limits_.step_tokens && count_of(packing.inputs) < limits_.step_inputs;
+      const bool fits =
+          packing.tokens + tokens <= limits_.step_tokens && count_of(packing.inputs) < limits_.step_inputs;
       if (!fits && !packing.inputs.empty()) break;
       if (task.started == 0) task.result.queued = Clock::now() - task.arrival;
       task.waiting_tokens -= tokens;

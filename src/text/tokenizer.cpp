@@ -55,7 +55,8 @@ struct Tokenizer::Pipeline {
   };
 
   explicit Pipeline(bpe::TokenizerFile file)
-      : words(with_error_context("model", [&] { return bpe::make_word_encoder(file.tree.value("model", Json()), file); })),
+      : words(with_error_context("model",
+                                 [&] { return bpe::make_word_encoder(file.tree.value("model", Json()), file); })),
         normalizer(read_section<bpe::Normalizer>(file.tree, "normalizer")),
         pre_tokenizer(read_section<bpe::PreTokenizer>(file.tree, "pre_tokenizer")),
         post_processor(read_section<bpe::PostProcessor>(file.tree, "post_processor")),

@@ -52,7 +52,11 @@ def test_the_cross_encoder():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "texts", "least"),
-    [(["--dtype", "bfloat16"], TEXTS, 0.9999), (["-q", "int8"], TEXTS, 0.999), (["--device", "cuda"], TEXTS[:3], 0.9999)],
+    [
+        (["--dtype", "bfloat16"], TEXTS, 0.9999),
+        (["-q", "int8"], TEXTS, 0.999),
+        (["--device", "cuda"], TEXTS[:3], 0.9999),
+    ],
     ids=["bfloat16", "int8", "gpu"],
 )
 def test_other_precisions(flags, texts, least):

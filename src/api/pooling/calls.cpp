@@ -25,7 +25,9 @@ double dot_product(std::span<const float> left, std::span<const float> right) {
   return sum;
 }
 
-double length_of(std::span<const float> vector) { return std::max(std::sqrt(dot_product(vector, vector)), kLeastLength); }
+double length_of(std::span<const float> vector) {
+  return std::max(std::sqrt(dot_product(vector, vector)), kLeastLength);
+}
 
 std::vector<double> label_scores(std::span<const float> logits, const PoolingOptions& options, bool activates) {
   std::vector<double> scores;
@@ -236,9 +238,8 @@ PoolingCall read_embeddings_call(const Field& body, const ServedModel& model) {
 PoolingCall read_classify_call(const Field& body, const ServedModel& model) {
   const PoolingOptions& options = *model.options.pooling;
   if (options.embeds()) refuse_route(model);
-  return {read_single_inputs(body, model),
-          [options, activates = read_activation(body, options)](const ReplyHeading& heading,
-                                                                std::span<const float> logits) {
+  return {read_single_inputs(body, model), [options, activates = read_activation(body, options)](
+                                               const ReplyHeading& heading, std::span<const float> logits) {
             const size_t size = options.labels.size();
             Json reply = list_reply(heading);
             for (size_t index = 0; index * size < logits.size(); ++index) {
@@ -258,8 +259,8 @@ PoolingCall read_score_call(const Field& body, const ServedModel& model) {
   const std::vector<Field> queries = one_or_many(first);
   const std::vector<Field> documents = one_or_many(second);
   if (queries.size() != 1 && queries.size() != documents.size()) {
-    first.refuse(fmt::format("must have one text, or {} as {} has, not {}", documents.size(), second.path(),
-                             queries.size()));
+    first.refuse(
+        fmt::format("must have one text, or {} as {} has, not {}", documents.size(), second.path(), queries.size()));
   }
   Scoring scoring = read_pairs(body, model, queries, documents);
   return {std::move(scoring.inputs),

@@ -24,8 +24,8 @@ MarkedText render_pair(const Field& body, const ServedModel& model, const std::s
   Json variables = Json::object();
   if (const auto field = body.find("instruction")) variables["instruction"] = field->text();
   if (const auto field = body.find("chat_template_kwargs")) variables.update(field->object());
-  const Json messages = Json::array(
-      {Json{{"role", "query"}, {"content", query}}, Json{{"role", "document"}, {"content", document}}});
+  const Json messages =
+      Json::array({Json{{"role", "query"}, {"content", query}}, Json{{"role", "document"}, {"content", document}}});
   try {
     return model.chat_template.render_marked(messages,
                                              {.add_generation_prompt = defaults.value("add_generation_prompt", false),
@@ -94,8 +94,8 @@ void InputBuilder::add_pair(const PairText& query, const PairText& document) {
     const auto [first, second] = share_room(query.tokens.size(), document.tokens.size(), room);
     const std::span<const TokenId> asked = kept(query.tokens, first);
     const std::span<const TokenId> offered = kept(document.tokens, second);
-    PoolingInput input = as_text ? PoolingInput{join_as_text(text_of(query, asked), text_of(document, offered))}
-                                 : join(asked, offered);
+    PoolingInput input =
+        as_text ? PoolingInput{join_as_text(text_of(query, asked), text_of(document, offered))} : join(asked, offered);
     const int excess = count_of(input.tokens) - kept_tokens_.value_or(kMaxInt);
     if (excess <= 0) return push(std::move(input), document.path);
     if (first + second == 0) {
@@ -112,9 +112,10 @@ std::vector<TokenId> InputBuilder::encode(const Field& field, const std::string&
   if (std::optional<std::vector<TokenId>> tokens = tokenizer.encode_within(text, {.max_tokens = most})) {
     return *std::move(tokens);
   }
-  field.refuse(fmt::format("has {} bytes of text, too many for this model's maximum context length of {} tokens. "
-                           "Shorten it, or set truncate_prompt_tokens",
-                           text.size(), model_.options.max_model_len));
+  field.refuse(
+      fmt::format("has {} bytes of text, too many for this model's maximum context length of {} tokens. "
+                  "Shorten it, or set truncate_prompt_tokens",
+                  text.size(), model_.options.max_model_len));
 }
 
 void InputBuilder::add_framed(std::vector<TokenId> tokens, bool with_special_tokens, const std::string& path) {

@@ -89,8 +89,9 @@ void PoolingRoutes::accept(const PoolingDialect& dialect, http::Request request,
     reply->send(http::error_response(503, "the server is shutting down; send the request to another instance"));
     return;
   }
-  const auto exchange = std::make_shared<Exchange>(Exchange{
-      .reply = std::move(reply), .body = std::move(request.body), .request_id = http::find_request_id(request.headers)});
+  const auto exchange = std::make_shared<Exchange>(Exchange{.reply = std::move(reply),
+                                                            .body = std::move(request.body),
+                                                            .request_id = http::find_request_id(request.headers)});
   exchanges_.insert(exchange);
   context_.background.read_body(
       exchange->body.size(), [exchange, &dialect, model = model_] { exchange->read(dialect, *model); },

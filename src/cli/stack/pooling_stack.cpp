@@ -70,7 +70,8 @@ int pooling_model_length(const Flags& flags, const ModelFiles& files) {
 void find_label_tokens(const ModelText& text, PoolingPlan& plan) {
   for (const std::string& spelling : plan.label_spellings) {
     const std::optional<TokenId> token = text.tokenizer ? text.tokenizer->find_token(spelling) : std::nullopt;
-    if (!token) fail(ErrorKind::kInvalid, "classifier_from_token has '{}', which is no token of the tokenizer", spelling);
+    if (!token)
+      fail(ErrorKind::kInvalid, "classifier_from_token has '{}', which is no token of the tokenizer", spelling);
     plan.label_tokens.push_back(*token);
   }
 }
@@ -93,12 +94,13 @@ LabelActivation read_label_activation(const Settings& settings, const SentenceMo
 }
 
 // A decoder's own template is one for chats, unless sentence-transformers says that it takes messages.
-PairForm choose_pair_form(const Flags& flags, const Settings& settings, const PoolingPlan& plan, const ModelText& text) {
+PairForm choose_pair_form(const Flags& flags, const Settings& settings, const PoolingPlan& plan,
+                          const ModelText& text) {
   const std::optional<Settings> modalities = plan.files.transformer.object("modality_config");
   const bool takes_messages = flags.given("chat-template") || (modalities && modalities->has("message"));
   if (takes_messages && text.chat_template.has_template()) return PairForm::kTemplate;
-  const bool separates = settings.flag("use_sep_token").value_or(
-      settings.flag("use_pad_token").value_or(!plan.has_token_labels()));
+  const bool separates =
+      settings.flag("use_sep_token").value_or(settings.flag("use_pad_token").value_or(!plan.has_token_labels()));
   return separates ? PairForm::kSeparated : PairForm::kJoined;
 }
 
@@ -147,9 +149,9 @@ std::string summarize(const PoolingPlan& plan, const PoolingOptions& options) {
 
 // All that changes an answer beside the model's own identity.
 std::string digest_of(const PoolingOptions& options) {
-  return to_hex(sha256(dump_json({options.labels, options.activates, options.lower_case, options.dimensions,
-                                  options.allowed_dimensions, options.activation, options.logit_mean,
-                                  options.logit_sigma, options.pair_form})));
+  return to_hex(sha256(
+      dump_json({options.labels, options.activates, options.lower_case, options.dimensions, options.allowed_dimensions,
+                 options.activation, options.logit_mean, options.logit_sigma, options.pair_form})));
 }
 
 // Halves a length that nobody asked for until a decoder's cache fits.

@@ -67,10 +67,11 @@ class PooledDecoder final : public PoolingModel {
   // Each input may leave most of a page empty.
   PageCounts pages_for(const PoolingLimits& limits) const {
     const int inputs = most_inputs(limits);
-    const int of_rows = std::max(ceil_div(limits.input_tokens, shape_.block_size),
-                                 limits.step_tokens / shape_.block_size + inputs);
+    const int of_rows =
+        std::max(ceil_div(limits.input_tokens, shape_.block_size), limits.step_tokens / shape_.block_size + inputs);
     PageCounts counts;
-    for (const PoolLayout& pool : shape_.pools) counts.push_back(pool.retention == Retention::kState ? inputs : of_rows);
+    for (const PoolLayout& pool : shape_.pools)
+      counts.push_back(pool.retention == Retention::kState ? inputs : of_rows);
     return counts;
   }
 

@@ -49,7 +49,17 @@ Decoder::Step strip_step(const Json& config, bool fused) {
 // A piece that continues a word loses its mark, and any other follows a space.
 Decoder::Step word_piece_step(const Json& config) {
   static constexpr auto kCleanups = std::to_array<std::pair<std::string_view, std::string_view>>({
-      {" .", "."}, {" ?", "?"}, {" !", "!"}, {" ,", ","}, {" ' ", "'"}, {" n't", "n't"}, {" 'm", "'m"}, {" do not", " don't"}, {" 's", "'s"}, {" 've", "'ve"}, {" 're", "'re"},
+      {" .", "."},
+      {" ?", "?"},
+      {" !", "!"},
+      {" ,", ","},
+      {" ' ", "'"},
+      {" n't", "n't"},
+      {" 'm", "'m"},
+      {" do not", " don't"},
+      {" 's", "'s"},
+      {" 've", "'ve"},
+      {" 're", "'re"},
   });
   return [prefix = config.value("prefix", "##"), cleans = config.value("cleanup", true)](DecodedToken& token) {
     if (!token.first && token.bytes.starts_with(prefix)) {

@@ -16,9 +16,8 @@ namespace {
 // For a rule that treats the ends of a text like the rest.
 template <typename Rule>
 Normalizer::Step anywhere(Rule rule) {
-  return [rule = std::move(rule)](std::string_view text, bool /*is_first*/, bool /*is_last*/) {
-    return rule.apply(text);
-  };
+  return
+      [rule = std::move(rule)](std::string_view text, bool /*is_first*/, bool /*is_last*/) { return rule.apply(text); };
 }
 
 Normalizer::Step normalizer_step(const Json& config) {
@@ -54,8 +53,7 @@ Normalizer::Step normalizer_step(const Json& config) {
     if (!bytes) fail(ErrorKind::kInvalid, "precompiled_charsmap is not base64");
     return anywhere(CharacterMap(*bytes));
   }
-  refuse_component(config,
-                   "NFC, NFD, NFKC, NFKD, Lowercase, Prepend, Replace, Strip, BertNormalizer and Precompiled");
+  refuse_component(config, "NFC, NFD, NFKC, NFKD, Lowercase, Prepend, Replace, Strip, BertNormalizer and Precompiled");
 }
 
 }  // namespace

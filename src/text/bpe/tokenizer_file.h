@@ -22,9 +22,9 @@ struct TokenizerFile {
 
   Json tree;  // model.vocab and model.merges are empty
   StringList spellings;
-  std::vector<TokenId> ids;  // of each spelling
+  std::vector<TokenId> ids;    // of each spelling
   std::vector<double> scores;  // of each spelling, in a Unigram model
-  StringList merges;         // left, right, left, right...
+  StringList merges;           // left, right, left, right...
 };
 
 }  // namespace estafet::bpe

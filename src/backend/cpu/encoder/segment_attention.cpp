@@ -63,8 +63,8 @@ class SegmentHead {
         key_panels_(scratch),
         value_panels_(key_panels_ + call.panels_bytes),
         packed_queries_(value_panels_ + call.panels_bytes),
-        softmax_(PartialSoftmax::at(reinterpret_cast<float*>(packed_queries_ + call.queries_bytes),
-                                    task.queries.size(), call.padded_size)),
+        softmax_(PartialSoftmax::at(reinterpret_cast<float*>(packed_queries_ + call.queries_bytes), task.queries.size(),
+                                    call.padded_size)),
         tiles_(task.queries.size(), call.products.max_rows) {}
 
   void attend() {
@@ -147,12 +147,12 @@ class SegmentHead {
     const int blocks = ceil_div(keys.size(), kBlockTerms);
     const auto multiply = call_.products.multiply[rows.size()];
     for (int block = 0; block < blocks; block += 2) {
-      multiply({.rows = packed_tile(rows),
-                .columns = {{key_panel(first_block + block), key_panel(first_block + block + 1)},
-                            call_.panel_block_bytes},
-                .blocks = call_.head_blocks,
-                .sums = &scores_[block * kBlockTerms],
-                .sums_stride = kSegmentSpanKeys});
+      multiply(
+          {.rows = packed_tile(rows),
+           .columns = {{key_panel(first_block + block), key_panel(first_block + block + 1)}, call_.panel_block_bytes},
+           .blocks = call_.head_blocks,
+           .sums = &scores_[block * kBlockTerms],
+           .sums_stride = kSegmentSpanKeys});
     }
     mask(rows, keys.begin, blocks * kBlockTerms);
     const PartialSoftmax running = softmax_.from_row(rows.begin);
@@ -166,13 +166,13 @@ class SegmentHead {
                                  .sums = running.sums,
                                  .sums_stride = running.stride});
     for (int panel = 0; panel * kPanelColumns < call_.padded_size; panel += 2) {
-      multiply({.rows = weights_.data(),
-                .columns = {{value_block(panel, first_block), value_block(panel + 1, first_block)},
-                            call_.panel_block_bytes},
-                .blocks = blocks,
-                .sums = running.sums + panel * kPanelColumns,
-                .sums_stride = running.stride,
-                .resume = true});
+      multiply(
+          {.rows = weights_.data(),
+           .columns = {{value_block(panel, first_block), value_block(panel + 1, first_block)}, call_.panel_block_bytes},
+           .blocks = blocks,
+           .sums = running.sums + panel * kPanelColumns,
+           .sums_stride = running.stride,
+           .resume = true});
     }
   }
 
@@ -210,8 +210,8 @@ void attend_segments(Machine& machine, Scratch& scratch, const SegmentAttention&
     ESTAFET_CHECK(tensor.rows == output.rows && tensor.columns == heads * attention.head_size);
   }
   const int threads = machine.pool.size();
-  const int task_queries = std::clamp(output.rows * heads / (kSegmentTasksPerThread * threads), kLeastTaskQueries,
-                                      kMostTaskQueries);
+  const int task_queries =
+      std::clamp(output.rows * heads / (kSegmentTasksPerThread * threads), kLeastTaskQueries, kMostTaskQueries);
   std::vector<SegmentTask> tasks;
   for (const Range segment : segments) {
     ESTAFET_CHECK(segment.begin >= 0 && segment.end <= output.rows);

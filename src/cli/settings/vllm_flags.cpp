@@ -86,8 +86,7 @@ void add_refused_flags(FlagTable& table) {
          {{.name = "config-format", .default_value = "auto", .harmless = {"hf"}}, {"hf-config-path"}});
   refuse("set it with --hf-overrides", {{"rope-scaling", kJson}, {"rope-theta"}, {"disable-sliding-window", kSwitch}});
   refuse("set the variable HF_TOKEN instead", {{"hf-token"}});
-  refuse("models only generate text from tokens",
-         {{"enable-prompt-embeds", kSwitch}});
+  refuse("models only generate text from tokens", {{"enable-prompt-embeds", kSwitch}});
   refuse("a reply's role is always assistant", {{"response-role", kText, "assistant"}});
   refuse("ask for it in each request",
          {{"return-tokens-as-token-ids", kSwitch}, {"enable-force-include-usage", kSwitch}});

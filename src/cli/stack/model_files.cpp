@@ -76,7 +76,8 @@ ModelFiles find_model_files(const Flags& flags) {
     check_model_tensors(config, *gguf::open_weights(file));
   }
   std::optional<std::filesystem::path> tokenizer = find_tokenizer(flags, file ? std::optional(path) : std::nullopt);
-  return {std::move(path), std::move(file), std::move(tokenizer), std::move(config), std::move(summary), std::move(pooling)};
+  return {std::move(path),   std::move(file),    std::move(tokenizer),
+          std::move(config), std::move(summary), std::move(pooling)};
 }
 
 void note_unused_revisions(const Flags& flags) {

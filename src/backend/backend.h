@@ -19,6 +19,7 @@
 namespace estafet {
 
 class CollectiveOps;
+class EncoderOps;
 class ExpertOps;
 class HiddenOps;
 class HyperOps;
@@ -135,6 +136,7 @@ class Backend : public StepQueue {
   virtual SparseOps& sparse() const;
   virtual HyperOps& hyper() const;
   virtual HiddenOps& hidden() const;
+  virtual EncoderOps& encoder() const;
   virtual CollectiveOps& collectives() const;
   // With collectives: the step's tokens without placeholders.
   virtual std::span<const TokenId> step_tokens();

@@ -8,6 +8,7 @@
 #include "cli/settings/lora_flags.h"
 #include "cli/settings/parallel_settings.h"
 #include "cli/settings/parser_flags.h"
+#include "cli/settings/pooling_flags.h"
 #include "cli/settings/quantization_flag.h"
 #include "cli/settings/vllm_flags.h"
 

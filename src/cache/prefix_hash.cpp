@@ -23,4 +23,12 @@ PrefixHash extend_hash(const PrefixHash& prefix, std::span<const TokenId> tokens
   return hash_of_bytes(bytes);
 }
 
+PrefixHash insert_into_hash(const PrefixHash& prefix, int position, const PrefixHash& content) {
+  std::string bytes = "I";
+  bytes.append(reinterpret_cast<const char*>(&prefix), sizeof prefix);
+  bytes.append(reinterpret_cast<const char*>(&position), sizeof position);
+  bytes.append(reinterpret_cast<const char*>(&content), sizeof content);
+  return hash_of_bytes(bytes);
+}
+
 }  // namespace estafet

@@ -27,5 +27,7 @@ PrefixHash hash_of_bytes(std::string_view bytes);
 PrefixHash root_hash(std::string_view salt);
 
 PrefixHash extend_hash(const PrefixHash& prefix, std::span<const TokenId> tokens);
+// For content that stands at `position` of the prefix. No tokens give the same hash.
+PrefixHash insert_into_hash(const PrefixHash& prefix, int position, const PrefixHash& content);
 
 }  // namespace estafet

@@ -51,6 +51,7 @@ class Decoder final : public Model {
     for (int index = own_layers_.begin; index < own_layers_.end; ++index) {
       const Layer& layer = *weights_.layers[index];
       slots_.release_unkept();
+      if (index > 0) put_given_rows(batch, index, residual);
       if (reader_ != nullptr) reader_->read(index, residual, slots_);
       Tensor carried = layer.write_cache(pass_, residual);
       if (observer && !observer(index)) return false;
@@ -116,16 +117,30 @@ class Decoder final : public Model {
     const Tensor embedded = residual.slice_columns(0, spec_.hidden_size);
     pass_.ranks().embed(*weights_.embedding, spec_.vocabulary_size, embedded);
     if (spec_.embedding_scale != 1) backend_.scale(embedded, spec_.embedding_scale, embedded, /*accumulate=*/false);
-    for (const auto& [row, values] : batch.embeddings) {
-      const int count = count_of(values) / spec_.hidden_size;
-      ESTAFET_CHECK(count * spec_.hidden_size == count_of(values) && row >= 0 && row + count <= embedded.rows);
-      backend_.upload(values.data(), embedded.slice_rows(row, count));
-    }
+    put_given_rows(batch, 0, residual);
     if (weights_.entry) weights_.entry->run(pass_, residual);
     for (int strand = 1; spec_.strands && strand < spec_.strands->count; ++strand) {
       backend_.scale(embedded, 1, spec_.strands->one(residual, strand), /*accumulate=*/false);
     }
     return residual;
+  }
+
+  void put_given_rows(const Batch& batch, int layer, Tensor residual) {
+    for (const GivenEmbeddings& given : batch.embeddings) {
+      if (given.layer != layer) continue;
+      const int count = count_of(given.values) / spec_.hidden_size;
+      ESTAFET_CHECK(count * spec_.hidden_size == count_of(given.values));
+      ESTAFET_CHECK(given.row >= 0 && given.row + count <= residual.rows);
+      const Tensor rows = residual.slice_columns(0, spec_.hidden_size).slice_rows(given.row, count);
+      if (layer == 0) {
+        backend_.upload(given.values.data(), rows);
+        continue;
+      }
+      const Tensor added = pass_.buffer(count, spec_.hidden_size);
+      backend_.upload(given.values.data(), added);
+      backend_.scale(added, 1, rows, /*accumulate=*/true);
+      slots_.release_unkept();
+    }
   }
 
   Tensor output_rows_of(const Batch& batch, Tensor all) {

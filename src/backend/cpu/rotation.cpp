@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "backend/cpu/host_values.h"
+#include "backend/rope_axis.h"
 #include "base/error.h"
 
 namespace estafet::cpu {
@@ -21,13 +22,21 @@ float factor_at(const Temperature& temperature, int position) {
 }  // namespace
 
 void RopeFrequencies::tabulate(int position, float* turns) const {
-  const size_t pairs = inverse_frequencies.size();
-  for (size_t i = 0; i < pairs; ++i) {
-    // The angle is rounded to float32, as it was in training.
-    const double angle = static_cast<float>(position) * inverse_frequencies[i];
-    turns[i] = static_cast<float>(std::cos(angle)) * scale;
-    turns[pairs + i] = static_cast<float>(std::sin(angle)) * scale;
+  for (int pair = 0; pair < count_of(inverse_frequencies); ++pair) tabulate_pair(pair, position, turns);
+}
+
+void RopeFrequencies::tabulate(const RopeGrid& grid, int row, float* turns) const {
+  for (int pair = 0; pair < count_of(inverse_frequencies); ++pair) {
+    const int axis = rope_axis(pair, grid.sections[0], grid.sections[1]);
+    tabulate_pair(pair, grid.positions[row * RopeGrid::kAxes + axis], turns);
   }
+}
+
+void RopeFrequencies::tabulate_pair(int pair, int position, float* turns) const {
+  // The angle is rounded to float32, as it was in training.
+  const double angle = static_cast<float>(position) * inverse_frequencies[pair];
+  turns[pair] = static_cast<float>(std::cos(angle)) * scale;
+  turns[inverse_frequencies.size() + pair] = static_cast<float>(std::sin(angle)) * scale;
 }
 
 void rotate_head(const Kernels& kernels, const Rotation& rotation, const float* turns, float* head) {
@@ -64,7 +73,9 @@ void BoundRotation::apply(int row, Range columns) const {
   kernels.scale(values, columns.size(), factor, nullptr, values, /*accumulate=*/false);
 }
 
-void Rotator::start_step(std::span<const int> positions, std::span<const int> output_rows) {
+void Rotator::start_step(std::span<const int> positions, std::span<const int> output_rows, const RopeGrid& grid) {
+  ESTAFET_CHECK(grid.positions.empty() || grid.positions.size() == RopeGrid::kAxes * positions.size());
+  grid_ = grid.positions.empty() ? nullptr : &grid;
   positions_ = positions;
   output_rows_ = output_rows;
   for (auto& [rope, turns] : turns_) turns.clear();
@@ -94,8 +105,13 @@ const float* Rotator::turns_of(ThreadPool& pool, const RopeFrequencies& rope) {
   if (turns.empty()) {
     const size_t size = 2 * rope.inverse_frequencies.size();
     turns.resize(positions_.size() * size);
-    pool.run(count_of(positions_),
-             [&](int row, int /*thread*/) { rope.tabulate(positions_[row], &turns[row * size]); });
+    pool.run(count_of(positions_), [&](int row, int /*thread*/) {
+      if (grid_ != nullptr) {
+        rope.tabulate(*grid_, row, &turns[row * size]);
+      } else {
+        rope.tabulate(positions_[row], &turns[row * size]);
+      }
+    });
   }
   return turns.data();
 }

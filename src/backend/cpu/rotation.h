@@ -15,6 +15,10 @@ struct RopeFrequencies final : Rope {
 
   // Writes the cosines, then the sines.
   void tabulate(int position, float* turns) const;
+  void tabulate(const RopeGrid& grid, int row, float* turns) const;
+
+ private:
+  void tabulate_pair(int pair, int position, float* turns) const;
 };
 
 // `turns` is from the rotation's rope, if it has one.
@@ -37,7 +41,7 @@ struct BoundRotation {
 // Applies rotary embeddings, and keeps a step's cosines and sines from one layer to the next.
 class Rotator {
  public:
-  void start_step(std::span<const int> positions, std::span<const int> output_rows);
+  void start_step(std::span<const int> positions, std::span<const int> output_rows, const RopeGrid& grid);
   BoundRotation bind(Machine& machine, const Rotation& rotation, Tensor heads);
   void rotate(Machine& machine, const Rotation& rotation, Tensor heads);
 
@@ -46,6 +50,7 @@ class Rotator {
 
   std::span<const int> positions_;
   std::span<const int> output_rows_;
+  const RopeGrid* grid_ = nullptr;                              // null if the step has none
   std::map<const RopeFrequencies*, std::vector<float>> turns_;  // row by row; empty until the step needs them
 };
 

@@ -14,8 +14,20 @@ Blueprint describe_llama(const ModelConfig& config) {
   return pre_norm_decoder(spec, {plan_windows(settings, spec.layers, attention, /*window=*/0), plan_gated_mlp(mlp)});
 }
 
+// Its text model is a Llama.
+Blueprint describe_smolvlm(const ModelConfig& config) {
+  config.settings.require_text(kTextModelTypeKey, {"llama"});
+  Blueprint blueprint = describe_llama(config);
+  blueprint.spec.names.body = "model.text_model";
+  return blueprint;
+}
+
 }  // namespace
 
-std::vector<Family> llama_families() { return {{"LlamaForCausalLM", "llama", describe_llama}}; }
+std::vector<Family> llama_families() {
+  return {{"LlamaForCausalLM", "llama", describe_llama},
+          {"Idefics3ForConditionalGeneration", "idefics3", describe_smolvlm},
+          {"SmolVLMForConditionalGeneration", "smolvlm", describe_smolvlm}};
+}
 
 }  // namespace estafet

@@ -5,7 +5,7 @@
 namespace estafet {
 namespace {
 
-// These are the text models. Every section of their rope has the same position for text, so it is a plain one.
+// These are the text models. Their rope is a plain one, until a batch with images brings a RopeGrid.
 
 // What transformers assumes for a key that is absent.
 constexpr std::string_view kQwen2VlDefaults = R"({

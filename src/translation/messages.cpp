@@ -15,10 +15,11 @@ using http::Field;
 
 // Claude Code opens with a block for Anthropic's accounts that changes each time, and would end every cached prefix.
 void add_system_text(const Field& system, Json& messages) {
-  Json content = text_content(system);
+  Json content = chat_content(system);
   if (content.is_array()) {
     std::erase_if(content.get_ref<Json::array_t&>(), [](const Json& part) {
-      return part["text"].get_ref<const std::string&>().starts_with("x-anthropic-billing-header");
+      return part.contains("text") &&
+             part["text"].get_ref<const std::string&>().starts_with("x-anthropic-billing-header");
     });
     if (content.empty()) return;
   }
@@ -38,6 +39,8 @@ void add_turn(const Field& turn, Json& messages) {
     const std::string& type = block.require("type").text();
     if (type == "text") {
       message["content"].push_back({{"type", "text"}, {"text", block.require("text").text()}});
+    } else if (type == "image") {
+      message["content"].push_back(image_part(block));
     } else if (type == "thinking") {
       reasoning += block.require("thinking").text();
     } else if (type == "tool_use") {
@@ -48,10 +51,11 @@ void add_turn(const Field& turn, Json& messages) {
       const std::optional<Field> result = block.find("content");
       messages.push_back({{"role", "tool"},
                           {"tool_call_id", block.require("tool_use_id").text()},
-                          {"content", result ? text_content(*result) : Json("")}});
+                          {"content", result ? chat_content(*result) : Json("")}});
       has_results = true;
     } else if (type != "redacted_thinking" && type != "tool_reference") {
-      block.refuse(fmt::format("has the type {}, but only text, thinking and tools are supported", http::quote(type)));
+      block.refuse(
+          fmt::format("has the type {}, but only text, images, thinking and tools are supported", http::quote(type)));
     }
   }
   if (!reasoning.empty()) message["reasoning"] = std::move(reasoning);
@@ -186,7 +190,7 @@ Json messages_prompt(const Field& body) {
   const bool prefilled = !messages.empty() && messages.back()["role"] == "assistant";
 
   Json chat = {{"messages", std::move(messages)}, {"continue_final_message", prefilled}};
-  copy_member(body, "model", chat);
+  for (const char* name : {"model", "mm_processor_kwargs"}) copy_member(body, name, chat);
   if (const auto tools = body.find("tools")) {
     for (const Field& tool : tools->items(kMaxItems)) chat["tools"].push_back(messages_tool(tool));
   }

@@ -26,7 +26,7 @@ void add_input_item(const Field& item, Json& messages) {
     const std::string& role = item.require("role").text();
     if (role != "assistant") messages.push_back({{"role", role}});
     Json& message = role == "assistant" ? answer_message(messages, /*may_have_text=*/false) : messages.back();
-    message["content"] = text_content(item.require("content"));
+    message["content"] = chat_content(item.require("content"));
   } else if (type == "function_call" || type == "custom_tool_call") {
     const Json function = {{"name", function_name_of(item)},
                            {"arguments", type == "function_call" ? item.require("arguments").text()
@@ -36,7 +36,7 @@ void add_input_item(const Field& item, Json& messages) {
   } else if (type == "function_call_output" || type == "custom_tool_call_output") {
     messages.push_back({{"role", "tool"},
                         {"tool_call_id", item.require("call_id").text()},
-                        {"content", text_content(item.require("output"))}});
+                        {"content", chat_content(item.require("output"))}});
   } else if (type == "reasoning") {
     const std::optional<Field> content = item.find("content");
     std::string text;

@@ -19,7 +19,7 @@ Json Translator::read_request(const Json& body) {
         "logit_bias", "allowed_token_ids", "bad_words", "structured_outputs"});
   copy({"min_tokens", "ignore_eos", "stop_token_ids", "include_stop_str_in_output", "skip_special_tokens"});
   copy({"thinking_token_budget", "repetition_detection", "watermarking", "vllm_xargs", "ec_transfer_params"});
-  copy({"model", "priority", "cache_salt", "request_id"});
+  copy({"model", "priority", "cache_salt", "request_id", "mm_processor_kwargs"});
   streams_ = fields.flag("stream");
   chat["stream"] = streams_;
   // The first chunk then has the length of the prompt.
@@ -108,7 +108,25 @@ void copy_member(const http::Field& from, std::string_view name, Json& to, std::
   if (const auto member = from.find(name)) to[new_name.empty() ? name : new_name] = member->json();
 }
 
-Json text_content(const http::Field& content) {
+Json image_part(const http::Field& part) {
+  const auto with_url = [](std::string url) -> Json {
+    return {{"type", "image_url"}, {"image_url", {{"url", std::move(url)}}}};
+  };
+  if (part.require("type").text() == "input_image") {
+    if (!part.find("image_url") && part.find("file_id"))
+      part.refuse("has a file_id, but no file is stored: send image_url");
+    const http::Field url = part.require("image_url");
+    return with_url(url.json().is_object() ? url.require("url").text() : url.text());
+  }
+  const http::Field source = part.require("source");
+  const http::Field kind = source.require("type");
+  if (kind.text() == "url") return with_url(source.require("url").text());
+  if (kind.text() != "base64") kind.expect("'base64' or 'url'");
+  // The file's own first bytes tell its format.
+  return with_url("data:;base64," + source.require("data").text());
+}
+
+Json chat_content(const http::Field& content) {
   if (content.json().is_string()) return content.json();
   if (!content.json().is_array()) content.expect("a string or a list of parts");
   Json parts = Json::array();
@@ -120,8 +138,12 @@ Json text_content(const http::Field& content) {
           {{"type", "text"}, {"text", fmt::format("Tool available: {}\n", part.require("tool_name").text())}});
       continue;
     }
+    if (type == "image" || type == "input_image") {
+      parts.push_back(image_part(part));
+      continue;
+    }
     if (type != "text" && !type.ends_with("_text") && type != "refusal") {
-      part.refuse(fmt::format("has the type {}, but only text is supported", http::quote(type)));
+      part.refuse(fmt::format("has the type {}, but only text and images are supported", http::quote(type)));
     }
     parts.push_back({{"type", "text"}, {"text", part.require(type == "refusal" ? type : "text").text()}});
   }

@@ -101,7 +101,9 @@ Json messages_prompt(const http::Field& body);
 
 // For translators: copies a member if it is there.
 void copy_member(const http::Field& from, std::string_view name, Json& to, std::string_view new_name = {});
-// For translators: a string, or the texts of a list of parts, as the content of a chat's message.
-Json text_content(const http::Field& content);
+// For translators: a string, or a list of texts and images, as the content of a chat's message.
+Json chat_content(const http::Field& content);
+// For translators: a chat's part for an image in either API's form.
+Json image_part(const http::Field& part);
 
 }  // namespace estafet::translation

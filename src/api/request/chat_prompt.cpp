@@ -14,29 +14,37 @@
 namespace estafet::api {
 namespace {
 
-std::string_view read_content_part(const Field& part) {
+std::string_view read_text_part(const Field& part, const ApiOptions& options) {
   if (part.json().is_string()) return part.text();
+  const char* supported = options.images ? "only text and images are supported" : "only text parts are supported";
   // vLLM also takes these without a type.
-  for (const char* medium : {"image_url", "audio_url", "input_audio", "video_url", "image_embeds"}) {
-    if (part.find(medium)) part.refuse(fmt::format("has {}, but only text parts are supported", medium));
+  for (const char* medium : {"audio_url", "input_audio", "video_url", "image_embeds"}) {
+    if (part.find(medium)) part.refuse(fmt::format("has {}, but {}", medium, supported));
   }
   const std::string& type = part.require("type").text();
   if (type == "text" || type == "input_text" || type == "output_text") return part.require("text").text();
   if (type == "refusal" || type == "thinking") return part.require(type).text();
-  part.refuse(fmt::format("has the type {}, but only text parts are supported", quote(type)));
+  part.refuse(fmt::format("has the type {}, but {}", quote(type), supported));
 }
 
-// A string, or a list of text parts.
-Json read_content(const Field& message, std::string_view role) {
+// An image has its markup as its text, so it keeps its place where parts are joined for a template that wants a string.
+Json read_content_part(const Field& part, const ApiOptions& options) {
+  if (!is_image_part(part.json())) return {{"type", "text"}, {"text", read_text_part(part, options)}};
+  if (!options.images) {
+    part.refuse(fmt::format("is an image, but only text parts are supported: {}", options.why_no_images));
+  }
+  return {{"type", "image"}, {"text", fenced(options.images->processor().markup())}};
+}
+
+// A string, or a list of parts.
+Json read_content(const Field& message, std::string_view role, const ApiOptions& options) {
   const bool optional = role == "assistant" || role == "tool" || message.json().contains("content");
   const std::optional<Field> content = optional ? message.find("content") : message.require("content");
   if (!content) return "";
   if (content->json().is_string()) return content->json();
   if (!content->json().is_array()) content->expect("a string or a list of parts");
   Json parts = Json::array();
-  for (const Field& part : content->items(kMaxContentParts)) {
-    parts.push_back({{"type", "text"}, {"text", read_content_part(part)}});
-  }
+  for (const Field& part : content->items(kMaxContentParts)) parts.push_back(read_content_part(part, options));
   return parts.empty() ? Json("") : parts;
 }
 
@@ -64,13 +72,13 @@ Json read_tool_calls(const Field& field) {
   return calls;
 }
 
-Json read_message(const Field& item) {
+Json read_message(const Field& item, const ApiOptions& options) {
   const std::string& role = item.require("role").nonempty_text(kMaxNameBytes);
   for (const char* name : {"function_call", "audio", "tools"}) {
     if (const auto field = item.find(name); field && !field->json().empty()) field->refuse("is not supported");
   }
   Json message = {{"role", role}};
-  message["content"] = read_content(item, role);
+  message["content"] = read_content(item, role, options);
   for (const char* name : {"name", "tool_call_id"}) {
     if (const auto field = item.find(name)) message[name] = field->text();
   }
@@ -131,9 +139,24 @@ MarkedText render_request(const ChatTemplate& chat_template, const Json& message
   }
 }
 
+// Some templates know no images, or pass over those of some roles. They still print the markup as text.
+MarkedText render_with_images(const ServedModel& model, Json messages, const ChatRenderOptions& options,
+                              const ChatImages& images) {
+  MarkedText prompt = render_request(model.chat_template, messages, options);
+  if (fill_image_slots(prompt, images, model)) return prompt;
+  for (Json& message : messages) {
+    if (!message["content"].is_array()) continue;
+    for (Json& part : message["content"]) part["type"] = "text";
+  }
+  prompt = render_request(model.chat_template, messages, options);
+  if (fill_image_slots(prompt, images, model)) return prompt;
+  refuse("messages",
+         fmt::format("has {} images, but the chat template does not print each of them once", images.size()));
+}
+
 }  // namespace
 
-ChatPrompt render_chat_prompt(const Field& body, const ServedModel& model) {
+ChatPrompt render_chat_prompt(const Field& body, const ServedModel& model, const ChatImages& images) {
   const std::vector<Field> items = body.require("messages").items(kMaxMessages);
   if (items.empty()) refuse("messages", "must not be empty");
   model.tokenizer_for("messages");
@@ -149,12 +172,15 @@ ChatPrompt render_chat_prompt(const Field& body, const ServedModel& model) {
   }
 
   Json messages = Json::array();
-  for (const Field& item : items) messages.push_back(read_message(item));
+  for (const Field& item : items) messages.push_back(read_message(item, model.options));
+  if (images.empty() && has_images_to_read(body.json(), model)) refuse("messages", "has an image where none is taken");
 
-  ChatPrompt prompt{.marked = render_request(model.chat_template, messages, options)};
+  ChatPrompt prompt{.marked = images.empty() ? render_request(model.chat_template, messages, options)
+                                             : render_with_images(model, messages, options, images)};
   const std::string_view last_role = role_of(messages.back());
   prompt.answer_role = options.add_generation_prompt ? "assistant" : last_role;
   if (last_role == prompt.answer_role) prompt.answer_start = content_text(messages.back());
+  std::erase(prompt.answer_start, kOwnTextFence);
   return prompt;
 }
 

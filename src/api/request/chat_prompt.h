@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "api/request/chat_images.h"
 #include "api/request/fields.h"
 #include "api/served_model.h"
 #include "base/types.h"
@@ -19,8 +20,9 @@ struct ChatPrompt {
   std::string answer_start;
 };
 
-// The body's messages, tools and template settings through the chat template.
-ChatPrompt render_chat_prompt(const Field& body, const ServedModel& model);
+// The body's messages, tools and template settings through the chat template. `images` are the body's, and the text
+// has the image token once for each of their tiles.
+ChatPrompt render_chat_prompt(const Field& body, const ServedModel& model, const ChatImages& images = {});
 
 // Adds the tokenizer's special tokens if the body asks for them, but never a second BOS. Gives nothing past
 // `max_tokens`.

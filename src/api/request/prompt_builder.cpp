@@ -40,26 +40,40 @@ std::vector<TokenId> PromptBuilder::tokenize(size_t bytes, const Encode& encode,
                            context));
 }
 
-Prompt PromptBuilder::build(std::vector<TokenId> tokens, std::string_view path, bool has_special_tokens) const {
+Prompt PromptBuilder::build(std::vector<TokenId> tokens, std::string_view path, bool has_special_tokens,
+                            const ChatImages& images) const {
   if (tokens.empty()) refuse(path, "must not be empty");
-  truncate(tokens, has_special_tokens);
+  std::vector<PromptImage> tiles = expand_image_tokens(tokens, images, model_);
+  truncate(tokens, tiles, has_special_tokens);
+  if (tokens.empty()) refuse("truncate_prompt_tokens", "leaves nothing of the prompt, since an image is not cut");
   // A tokenizer may know added tokens for which the model has no embedding.
   if (const TokenId highest = std::ranges::max(tokens); highest >= model_.options.vocabulary_size) {
     refuse(path, fmt::format("holds token {}, which is outside the model's vocabulary of {}", highest,
                              model_.options.vocabulary_size));
   }
   const int max_tokens = fit_output(count_of(tokens), path);
-  return {.tokens = std::move(tokens), .max_tokens = max_tokens};
+  return {.tokens = std::move(tokens), .max_tokens = max_tokens, .images = std::move(tiles)};
 }
 
-void PromptBuilder::truncate(std::vector<TokenId>& tokens, bool has_special_tokens) const {
+void PromptBuilder::truncate(std::vector<TokenId>& tokens, std::vector<PromptImage>& tiles,
+                             bool has_special_tokens) const {
   if (!kept_tokens_ || count_of(tokens) <= *kept_tokens_) return;
   int before = has_special_tokens ? count_of(model_.tokenizer->prefix_tokens()) : 0;
   int after = has_special_tokens ? count_of(model_.tokenizer->suffix_tokens()) : 0;
   if (before + after > *kept_tokens_) before = after = 0;
   const int dropped = count_of(tokens) - *kept_tokens_;
-  const auto first = keep_start_ ? tokens.end() - after - dropped : tokens.begin() + before;
-  tokens.erase(first, first + dropped);
+  const int first = keep_start_ ? count_of(tokens) - after - dropped : before;
+  Range cut{first, first + dropped};
+  std::erase_if(tiles, [&](const PromptImage& tile) {
+    // Nor may a tile end the prompt, whose last token runs apart from the others in a split or under a grammar.
+    if (tile.tokens.begin >= cut.end || tile.tokens.end + (keep_start_ ? 1 : 0) <= first) return false;
+    cut = {std::min(cut.begin, tile.tokens.begin), std::max(cut.end, tile.tokens.end)};
+    return true;
+  });
+  for (PromptImage& tile : tiles) {
+    if (tile.tokens.begin >= cut.end) tile.tokens = {tile.tokens.begin - cut.size(), tile.tokens.end - cut.size()};
+  }
+  tokens.erase(tokens.begin() + cut.begin, tokens.begin() + cut.end);
   tokens.shrink_to_fit();
 }
 

@@ -28,11 +28,12 @@ class PromptBuilder {
   using Encode = std::function<std::optional<std::vector<TokenId>>(size_t max_tokens)>;
   std::vector<TokenId> tokenize(size_t bytes, const Encode& encode, std::string_view path) const;
 
-  // With `has_special_tokens`, truncation keeps those that the tokenizer added.
-  Prompt build(std::vector<TokenId> tokens, std::string_view path, bool has_special_tokens = false) const;
+  // With `has_special_tokens`, truncation keeps those that the tokenizer added. It never cuts through a tile.
+  Prompt build(std::vector<TokenId> tokens, std::string_view path, bool has_special_tokens = false,
+               const ChatImages& images = {}) const;
 
  private:
-  void truncate(std::vector<TokenId>& tokens, bool has_special_tokens) const;
+  void truncate(std::vector<TokenId>& tokens, std::vector<PromptImage>& tiles, bool has_special_tokens) const;
   int fit_output(int prompt_tokens, std::string_view path) const;
 
   const ServedModel& model_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <span>
 #include <vector>
 
@@ -49,14 +50,31 @@ struct BatchEntry {
   int first_seen = 0;       // no token sees the positions before this one, apart from its own
   bool sees_ahead = false;  // each token also sees the entry's later ones
 
+  // In order: runs of positions whose tokens all see each other. The entry does not end inside one.
+  std::span<const Range> mutual;
+
   // The positions that the token at `own` attends to, unless a window narrows them.
-  Range seen_from(int own) const { return {std::min(first_seen, own), sees_ahead ? position + count : own + 1}; }
+  Range seen_from(int own) const {
+    const auto run = std::ranges::upper_bound(mutual, own, {}, &Range::end);
+    const int end = run != mutual.end() && run->begin <= own ? run->end : own + 1;
+    return {std::min(first_seen, own), sees_ahead ? position + count : end};
+  }
 };
 
 // Consecutive rows that enter the first layer as these values, in place of their tokens' embeddings.
 struct GivenEmbeddings {
   int row = 0;
   std::span<const float> values;
+  int layer = 0;  // past the first, they are added to the residual that enters it
+};
+
+// For a rope that follows the rows and columns of images. Where a token's three positions agree, it gives the bits of
+// the plain rope.
+struct RopeGrid {
+  static constexpr int kAxes = 3;
+
+  std::array<int, 2> sections{};  // see rope_axis()
+  std::vector<int> positions;     // for each row its time, row and column; empty if they are all its position
 };
 
 // One step's input. Rows are the entries' tokens, entry after entry.
@@ -65,6 +83,7 @@ struct Batch {
   std::vector<BatchEntry> entries;
   std::vector<int> output_rows;  // ascending: the rows whose logits or hidden states are wanted
   std::vector<GivenEmbeddings> embeddings;
+  RopeGrid rope_grid;
 };
 
 }  // namespace estafet

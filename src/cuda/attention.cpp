@@ -26,6 +26,23 @@ int spans_of(const QueryTile& tile, int group, const Attention& attention) {
          first_seen_from(first_position, tile, attention.window, attention.chunked) / kSpanKeys + 1;
 }
 
+// The queries of a tile share how far they see ahead, so a run is cut where tokens begin or cease to see each other.
+std::vector<TokenRun> cut_at_mutual_runs(const StepPlan& plan, Rows rows) {
+  std::vector<TokenRun> pieces;
+  for (TokenRun run : plan.runs(rows)) {
+    for (const Range mutual : plan.entry_of(run).mutual) {
+      for (const int edge : {mutual.begin, mutual.end}) {
+        const int before = edge - run.position;
+        if (before <= 0 || before >= run.count) continue;
+        pieces.push_back({run.entry, run.row, run.position, before});
+        run = {run.entry, run.row + before, edge, run.count - before};
+      }
+    }
+    pieces.push_back(run);
+  }
+  return pieces;
+}
+
 }  // namespace
 
 void AttentionPlanner::attend(const Attention& attention, Rows rows, Tensor queries, Tensor output) {
@@ -75,14 +92,15 @@ AttentionPlanner::Work AttentionPlanner::make_work(const Attention& attention, R
   std::vector<QueryTile> few;
   std::vector<QueryTile> many;
   int64_t partials = 0;
-  for (const TokenRun& run : plan_.runs(rows)) {
+  for (const TokenRun& run : cut_at_mutual_runs(plan_, rows)) {
     const int queries = run.count * group;
     const bool is_few = queries <= kMostFewQueries;
     const int size = kAttentionTiles.at(is_few ? variant : variant + 1).queries();
     for (int first = 0; first < queries; first += size) {
       QueryTile tile{run.entry, run.row, run.position, first, std::min(size, queries - first)};
       tile.first_seen = plan_.entry_of(run).first_seen;
-      tile.last_seen = plan_.entry_of(run).seen_from(0).end - 1;
+      const int last_seen = plan_.entry_of(run).seen_from(run.position).end - 1;
+      tile.last_seen = last_seen > run.position ? last_seen : 0;
       const int spans = spans_of(tile, group, attention);
       const int64_t needed = int64_t{spans} * attention.kv_heads * tile.queries;
       if (is_few && spans > 1 && (partials + needed) * partial_bytes <= kMostPartialBytes) {

@@ -93,9 +93,14 @@ Global<const float> HeadPass::turns_of(const DeviceRope& rope, int lag) {
   if (!std::exchange(turns.current, true)) {
     const int tokens = plan_.rows(Rows::kAll);
     queue_.reserve(turns.memory, sizeof(float) * 2 * tokens * rope.pairs);
-    queue_.launch(KernelId::kRopeTable, tokens, 0,
-                  RopeTableArguments{rope.inverse_frequencies.as<const float>(), plan_.positions(),
-                                     turns.memory.as<float>(), rope.pairs, rope.scale, lag});
+    RopeTableArguments arguments{rope.inverse_frequencies.as<const float>(),
+                                 plan_.positions(),
+                                 turns.memory.as<float>(),
+                                 rope.pairs,
+                                 rope.scale,
+                                 lag};
+    plan_.follow_rope_grid(arguments);
+    queue_.launch(KernelId::kRopeTable, tokens, 0, arguments);
   }
   return turns.memory.as<const float>();
 }

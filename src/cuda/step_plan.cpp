@@ -28,9 +28,19 @@ void StepPlan::start(const Batch& batch, const DeviceCache* cache) {
   ESTAFET_CHECK(count_of(positions) == token_count_);
   tokens_ = queue_.upload<int32_t>(batch.tokens, kSteady);
   positions_ = queue_.upload<int32_t>(positions, kSteady);
+  grid_positions_ = queue_.upload<int32_t>(batch.rope_grid.positions, kSteady);
+  grid_sections_ = batch.rope_grid.sections;
   places_ = queue_.upload<TokenPlace>(places, kSteady);
   output_rows_ = queue_.upload<int32_t>(batch.output_rows, kSteady);
   if (cache_ != nullptr) upload_tables(batch);
+}
+
+void StepPlan::follow_rope_grid(RopeTableArguments& arguments) const {
+  if (!grid_positions_) return;
+  arguments.positions = grid_positions_;
+  arguments.axes = RopeGrid::kAxes;
+  arguments.row_section = grid_sections_[0];
+  arguments.column_section = grid_sections_[1];
 }
 
 CellGrid StepPlan::cells(int layer, std::string_view name) const {

@@ -33,6 +33,8 @@ class StepPlan {
 
   Global<const int32_t> tokens() const { return tokens_; }
   Global<const int32_t> positions() const { return positions_; }
+  // Changes nothing unless the batch has a RopeGrid.
+  void follow_rope_grid(RopeTableArguments& arguments) const;
   Global<const TokenPlace> places() const { return places_; }
   Global<const int32_t> output_rows() const { return output_rows_; }
   // Null unless the cache has state parts.
@@ -59,6 +61,8 @@ class StepPlan {
   std::vector<TokenRun> output_runs_;
   Global<const int32_t> tokens_;
   Global<const int32_t> positions_;
+  Global<const int32_t> grid_positions_;
+  std::array<int, 2> grid_sections_{};
   Global<const TokenPlace> places_;
   Global<const int32_t> output_rows_;
   Global<const StateRun> states_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -8,6 +9,7 @@
 #include "backend/cache_memory.h"
 #include "backend/sample_row.h"
 #include "backend/step_queue.h"
+#include "model/vision/image_encoder.h"
 
 namespace estafet {
 
@@ -39,6 +41,8 @@ class Model {
 
   // Null unless one was loaded with the model.
   virtual DraftHead* draft_head() { return nullptr; }
+
+  std::unique_ptr<ImageEncoder> image_encoder;  // null unless it takes images
 };
 
 }  // namespace estafet

@@ -40,6 +40,7 @@ struct LoadedModel {
   // the spelling of the configuration do not change it.
   std::string identity;
   bool has_unused_head = false;  // the checkpoint has an MTP head, and no head was asked for
+  std::string tower_identity;    // empty unless the model has been given an image encoder
 };
 
 // `backend` must outlive the model. `weights` need not. A `head` does not change the identity.

@@ -97,7 +97,7 @@ class CpuBackend final : public Backend {
 
   void plan(const Batch& batch) override {
     step_ = Step(batch, previous_tokens_);
-    rotator_.start_step(step_.positions, step_.output_rows);
+    rotator_.start_step(step_.positions, step_.output_rows, batch.rope_grid);
     attender_.start_step();
     linear_order_.start_step();
     if (!context_.allocated_cache) return;

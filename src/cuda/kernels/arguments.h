@@ -116,6 +116,10 @@ struct RopeTableArguments {
   int32_t pairs = 0;
   float scale = 1;
   int64_t lag = 0;  // is taken from each position
+  // As in RopeGrid. With 1 axis the sections are 0.
+  int64_t axes = 1;
+  int32_t row_section = 0;
+  int32_t column_section = 0;
 };
 
 // One part of the cache, as a Placement gives it.

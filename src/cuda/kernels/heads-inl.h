@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/float8_code.h"
+#include "backend/rope_axis.h"
 #include "cuda/kernels/common-inl.h"
 
 // What happens to queries, keys and values between their product and attention.
@@ -14,9 +15,10 @@ struct RopeTable {
   static ESTAFET_DEVICE void run(const Arguments& arguments) {
     const Global<float> turns = arguments.turns + int64_t{2} * block_index() * arguments.pairs;
     for (int pair = thread_index(); pair < arguments.pairs; pair += kThreads) {
+      const int axis = rope_axis(pair, arguments.row_section, arguments.column_section);
+      const int position = arguments.positions[block_index() * arguments.axes + axis];
       // The angle is rounded to float32, as it was in training.
-      const double angle =
-          static_cast<float>(arguments.positions[block_index()] - arguments.lag) * arguments.inverse_frequencies[pair];
+      const double angle = static_cast<float>(position - arguments.lag) * arguments.inverse_frequencies[pair];
       turns[pair] = static_cast<float>(cos(angle)) * arguments.scale;
       turns[arguments.pairs + pair] = static_cast<float>(sin(angle)) * arguments.scale;
     }

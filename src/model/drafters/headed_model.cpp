@@ -61,7 +61,7 @@ class HeadedModel final : public Model, private ResidualReader, private DraftHea
     if (!decoder_->forward(batch, observer)) return false;
     if (peers_.next_stage == nullptr) {
       Pass pass = head_pass();
-      if (tapped_.rows > 0) head_->write_cache(pass, *slots_, batch, tapped_);
+      if (tapped_.rows > 0) head_->write_cache(pass, *slots_, as_plain_text(batch), tapped_);
     } else if (const Tensor gathered = tapped_before(own_layers_.end); gathered.columns > 0) {
       backend_.collectives().send(*peers_.next_stage, gathered);
     }
@@ -104,6 +104,15 @@ class HeadedModel final : public Model, private ResidualReader, private DraftHea
         0, static_cast<int>(std::ranges::lower_bound(layers, layer) - layers.begin()) * hidden_size_);
   }
 
+  // A head's own steps know no images, and its rows must lie at the positions that those count by.
+  const Batch& as_plain_text(const Batch& batch) {
+    if (batch.rope_grid.positions.empty()) return batch;
+    plain_batch_ = batch;
+    plain_batch_.rope_grid = {};
+    backend_.plan(plain_batch_);
+    return plain_batch_;
+  }
+
   Pass head_pass() const { return {backend_, *slots_, {.tensor = tensor_}, {.tensor = peers_.tensor}}; }
 
   std::unique_ptr<HeadNetwork> head_;
@@ -116,6 +125,7 @@ class HeadedModel final : public Model, private ResidualReader, private DraftHea
   std::unique_ptr<Model> decoder_;
   BufferSlots* slots_ = nullptr;  // the decoder's, from its first step on
   Tensor tapped_;
+  Batch plain_batch_;
 };
 
 LoadRecord record_for_head(Weights& weights, const HeadSource& source, const LoadRecord& model) {

@@ -20,7 +20,8 @@ ESTAFET_FIELDS(UcxTransportOptions, host, port, allowed_peers, secret, link_time
 ESTAFET_FIELDS(CellSelection, tables, slices)
 
 ESTAFET_FIELDS(control::Join, terms, rank, address)
-ESTAFET_FIELDS(control::Loaded, identity, arithmetic, shares, weight_bytes, host, available_bytes, borrowed_bytes)
+ESTAFET_FIELDS(control::Loaded, identity, tower_identity, arithmetic, shares, weight_bytes, host, available_bytes,
+               borrowed_bytes)
 ESTAFET_FIELDS(control::Start, geometry, staging, transport, idle_link_duration, overlap)
 ESTAFET_FIELDS(control::Addresses, bytes)
 ESTAFET_FIELDS(control::Started, courier)

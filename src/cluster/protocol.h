@@ -18,7 +18,7 @@
 namespace estafet::control {
 
 // One of the terms. Raise it with any change to the messages below.
-inline constexpr int kProtocolVersion = 5;
+inline constexpr int kProtocolVersion = 6;
 
 // Settings that every rank must share, by name.
 using Terms = std::vector<std::pair<std::string, std::string>>;
@@ -34,6 +34,7 @@ struct Welcome {};
 
 struct Loaded {
   std::string identity;
+  std::string tower_identity;  // empty if it takes no images
   std::string arithmetic;
   std::vector<PartShare> shares;
   int64_t weight_bytes = 0;

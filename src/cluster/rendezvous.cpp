@@ -134,6 +134,9 @@ void Rendezvous::compare_weights() {
       send_away(member, fmt::format("it has other weights or another config.json: their digest is {:.16}, but {:.16} "
                                     "on rank 0",
                                     member.loaded->identity, first.identity));
+    } else if (member.loaded->tower_identity != first.tower_identity) {
+      send_away(member,
+                "its vision tower differs from rank 0's; give all hosts the same files and --language-model-only");
     } else if (member.loaded->arithmetic != first.arithmetic) {
       send_away(member, fmt::format("it computes with {}, but rank 0 with {}; cap both with ESTAFET_CPU_ISA",
                                     member.loaded->arithmetic, first.arithmetic));

@@ -31,6 +31,7 @@ struct EngineOptions {
   int max_batched_tokens = 512;
   int max_sequences = 256;
   int long_prefill_threshold = 0;  // the most tokens of one sequence in a step; 0 for no limit of its own
+  int longest_whole_run = 0;       // see SchedulerOptions
   int max_waiting = 4096;          // choices that wait for their turn; more are refused
   bool prefix_caching = true;
   int prefix_match_unit = 0;  // divides the block size; 0 is the block size
@@ -49,7 +50,8 @@ struct EngineOptions {
             .steps_at_once = pipeline_stages,
             .match_unit = prefix_match_unit,
             .overlap = overlap,
-            .rows_ahead = speculation ? speculation->rows_ahead : 0};
+            .rows_ahead = speculation ? speculation->rows_ahead : 0,
+            .longest_whole_run = longest_whole_run};
   }
 
   // With no pages, if there is no staging pool.

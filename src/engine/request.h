@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/types.h"
+#include "engine/prompt_image.h"
 #include "sampling/sampler.h"
 #include "transfer/ticket.h"
 
@@ -26,6 +27,7 @@ struct TierCaps {
 // fit the context.
 struct Request {
   std::vector<TokenId> prompt;
+  std::vector<PromptImage> images;  // in order
   int choices = 1;
   int max_tokens = 16;               // 0 only scores the prompt
   std::vector<TokenId> stop_tokens;  // generation ends with any of these

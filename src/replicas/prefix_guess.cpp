@@ -7,7 +7,11 @@ namespace estafet {
 std::vector<uint64_t> prefix_keys(const Request& request, int block_size) {
   std::vector<uint64_t> keys(request.prompt.size() / block_size);
   uint64_t chain = checksum(request.cache_salt.data(), request.cache_salt.size());
-  for (size_t block = 0; block < keys.size(); ++block) {
+  auto image = request.images.begin();
+  for (int block = 0; block < count_of(keys); ++block) {
+    for (; image != request.images.end() && image->tokens.begin / block_size == block; ++image) {
+      chain = checksum(image->digest.data(), image->digest.size(), chain);
+    }
     chain = checksum(&request.prompt[block * block_size], block_size * sizeof(TokenId), chain);
     keys[block] = chain;
   }

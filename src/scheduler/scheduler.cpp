@@ -253,11 +253,12 @@ int Scheduler::schedule_chunk(Sequence& sequence, int most, Pacer::Allowance& al
   int count = std::min(sequence.pages.covered() - sequence.scheduled, most);
   if (options_.max_chunk_tokens > 0) count = std::min(count, options_.max_chunk_tokens);
   count = allowance.take({sequence.scheduled, sequence.scheduled + count});
-  if (count == 0) return 0;
+  count = sequence.pages.chain().end_of_chunk(sequence.scheduled, sequence.scheduled + count) - sequence.scheduled;
+  if (count == 0 || sequence.scheduled + count > sequence.pages.covered()) return 0;
   chunks.push_back({.id = sequence.id, .tokens = {sequence.scheduled, sequence.scheduled + count}});
   sequence.scheduled += count;
   if (sequence.scheduled > sequence.pages.chain().size()) chunks.back().placeholder = sequence.placeholder;
-  return count;
+  return std::min(count, most);
 }
 
 }  // namespace estafet

@@ -24,11 +24,14 @@ struct SchedulerOptions {
   bool overlap = false;      // a step is planned while the one before it runs; not in a pipeline
   int rows_ahead = 0;        // past a stream's chunk, for which a drafting head would like pages
 
+  int longest_whole_run = 0;  // of a ChainInsert. It runs as one chunk, even past the limits above
+
   int steps_in_flight() const { return overlap ? 2 : steps_at_once; }
   // The most tokens of one sequence that are scheduled and not yet computed.
   int lookahead() const {
     const int chunk = max_chunk_tokens > 0 ? std::min(max_chunk_tokens, max_batched_tokens) : max_batched_tokens;
-    return static_cast<int>(std::min<int64_t>(int64_t{chunk} * steps_in_flight(), std::numeric_limits<int>::max()));
+    const int64_t longest = std::max(chunk, longest_whole_run);
+    return static_cast<int>(std::min<int64_t>(longest * steps_in_flight(), std::numeric_limits<int>::max()));
   }
 };
 

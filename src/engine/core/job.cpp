@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/steps/step_images.h"
+
 namespace estafet {
 
 Job::Job(RequestId id, Request request, const EngineOptions& options, OutputSink sink, EngineObserver& observer,
@@ -10,7 +12,7 @@ Job::Job(RequestId id, Request request, const EngineOptions& options, OutputSink
     : id_(id),
       request_(std::move(request)),
       sampling_(std::make_shared<SamplingParams>(request_.sampling)),
-      prompt_(request_.prompt, request_.cache_salt),
+      prompt_(request_.prompt, request_.cache_salt, chain_inserts(request_.images)),
       prefix_caching_(options.prefix_caching),
       has_tiers_(options.tiers.has_value()),
       sink_(std::move(sink)),
@@ -52,6 +54,7 @@ void Job::describe(StepEntry& entry, Time now) {
   const int prompt_length = prompt_.size();
   Choice& choice = choices_[index];
   if (entry.plan.afresh) entry.setup = {sampling_, prompt_length, index, prompt_.hash(0).low};
+  entry.images = images_to_tell(request_.images, entry);
   entry.samples = entry.chunk.end >= prompt_length + choice.generated && reason_to_finish(index) == FinishReason::kNone;
   entry.masked = entry.samples && !request_.constraints.empty();
   if (scores_prompt(entry.sequence) && entry.chunk.begin < prompt_length) {

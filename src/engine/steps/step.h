@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cache/sequence_pages.h"
+#include "engine/prompt_image.h"
 #include "sampling/sampler.h"
 #include "transfer/staging_pool.h"
 
@@ -36,6 +37,7 @@ struct StepEntry {
   Range chunk;
   ChunkPlan plan;
   std::optional<SequenceSetup> setup;  // if the plan starts afresh
+  std::vector<PromptImage> images;     // see images_to_tell()
 
   std::vector<TokenId> pending;  // the chunk's tokens past the known ones: a draft, or a placeholder
   int drafted = 0;               // how many of them are a draft

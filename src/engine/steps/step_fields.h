@@ -29,8 +29,11 @@ ESTAFET_FIELDS(PageCopy, pool, from, to)
 ESTAFET_FIELDS(TableChange, pool, first, pages)
 ESTAFET_FIELDS(ChunkPlan, afresh, new_tokens, table_changes, state, saves, copies, rows_ahead)
 ESTAFET_FIELDS(SequenceSetup, sampling, prompt_length, choice, salt)
+ESTAFET_FIELDS(PictureSize, width, height)
+ESTAFET_FIELDS(Picture, size, bytes)
+ESTAFET_FIELDS(PromptImage, tokens, columns, is_mutual, digest, picture)
 ESTAFET_FIELDS(DraftOrder, tokens, scope)
-ESTAFET_FIELDS(StepEntry, sequence, chunk, plan, setup, pending, drafted, samples, masked, scored, top_scores,
+ESTAFET_FIELDS(StepEntry, sequence, chunk, plan, setup, images, pending, drafted, samples, masked, scored, top_scores,
                next_draft)
 ESTAFET_FIELDS(Staging, source, destination, settled, total)
 ESTAFET_FIELDS(Step, entries, ended, staging, reports_layers)

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/steps/step.h"
+#include "engine/steps/step_images.h"
 #include "model/model.h"
 
 namespace estafet {
@@ -48,6 +49,7 @@ class StepRunner {
   Model& model_;
   CacheMemory& cache_;
   std::unordered_map<SequenceId, SequenceCopy> sequences_;
+  StepImages images_;
   Batch batch_;
   std::vector<SampleRow> rows_;
   std::deque<Launched> launched_;

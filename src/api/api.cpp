@@ -8,6 +8,7 @@
 #include "api/compilations.h"
 #include "api/generation.h"
 #include "api/identity.h"
+#include "api/image_threads.h"
 #include "api/intake.h"
 #include "api/reply/written_list.h"
 #include "api/served_model.h"
@@ -95,6 +96,11 @@ class Api::Routes {
 
   void on_read(const std::shared_ptr<api::Intake>& intake, const http::ReplyPtr& reply, const std::exception* error) {
     const bool wanted = error == nullptr && reply->is_open();
+    if (wanted && intake->body_with_images) {
+      return reply->on_client_gone(image_threads_.start(
+          intake->body_bytes, [intake](const std::atomic<bool>& abandoned) { intake->read_images(abandoned); },
+          [this, intake, reply](const std::exception* failure) { on_read(intake, reply, failure); }));
+    }
     if (wanted && intake->needs_compiling()) {
       http::Task abandon = compilations_.start(
           [intake](const std::atomic<bool>& abandoned) { intake->compile(abandoned); },
@@ -109,14 +115,24 @@ class Api::Routes {
 
   void convert(Conversion conversion, std::string body, const http::ReplyPtr& reply) {
     const auto text = std::make_shared<std::string>(std::move(body));
+    const auto with_images = std::make_shared<Json>();
+    const auto run = [conversion, text, model = model_](const Json& json) {
+      *text = api::dump_with_lists(conversion(api::Field(json), *model));
+    };
+    const auto answer = [text, reply](const std::exception* error) {
+      reply->send(error != nullptr ? http::error_response(*error) : http::Response{.body = std::move(*text)});
+    };
     context_.background.read_body(
         text->size(),
-        [conversion, text, model = model_] {
-          const Json json = parse_json(*text, "the request body");
-          *text = api::dump_with_lists(conversion(api::Field(json), *model));
+        [run, text, with_images, model = model_] {
+          Json json = parse_json(*text, "the request body");
+          if (!api::has_images_to_read(json, *model)) return run(json);
+          *with_images = std::move(json);
         },
-        [text, reply](const std::exception* error) {
-          reply->send(error != nullptr ? http::error_response(*error) : http::Response{.body = std::move(*text)});
+        [this, run, answer, text, with_images](const std::exception* error) {
+          if (with_images->is_null()) return answer(error);
+          image_threads_.start(
+              text->size(), [run, with_images](const std::atomic<bool>& /*abandoned*/) { run(*with_images); }, answer);
         });
   }
 
@@ -154,6 +170,7 @@ class Api::Routes {
   std::shared_ptr<const api::ServedModel> model_;
   api::GenerationContext context_;
   api::Compilations compilations_{context_.loop};
+  api::ImageThreads image_threads_{context_.loop};
   http::RouteTable table_;
   std::time_t started_ = std::time(nullptr);
   bool draining_ = false;

@@ -75,13 +75,13 @@ class ChatDialect final : public Dialect {
                                 {.field = body.find("max_completion_tokens") ? "max_completion_tokens" : "max_tokens",
                                  .is_ceiling = body.flag(translation::kMaxTokensIsCeiling)});
 
-    ChatPrompt chat = render_chat_prompt(body, *request.model);
+    ChatPrompt chat = render_chat_prompt(body, *request.model, request.images);
     const std::string& text = chat.marked.text;
     const auto encode = [&](size_t max_tokens) {
       return encode_chat_prompt(body, *request.model, chat.marked, max_tokens);
     };
-    request.prompts.push_back(
-        builder.build(builder.tokenize(text.size(), encode, "messages"), "messages", body.flag("add_special_tokens")));
+    request.prompts.push_back(builder.build(builder.tokenize(text.size(), encode, "messages"), "messages",
+                                            body.flag("add_special_tokens"), request.images));
     read_chat_form(body, text, request);
     if (body.flag("return_prompt_text")) request.reply.prompt_text = text;
     request.reply.role = std::move(chat.answer_role);

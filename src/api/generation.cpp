@@ -20,6 +20,7 @@ constexpr size_t kMostWorkOfASmallJob = 32768;
 
 Request engine_request(const GenerationRequest& request, int prompt) {
   Request result{.prompt = request.prompts[prompt].tokens,
+                 .images = request.prompts[prompt].images,
                  .choices = request.choices_per_prompt,
                  .max_tokens = request.prompts[prompt].max_tokens,
                  .stop_tokens = request.stop.tokens,

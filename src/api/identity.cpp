@@ -2,6 +2,7 @@
 
 #include "base/hash.h"
 #include "base/json.h"
+#include "images/reader.h"
 
 namespace estafet::api {
 namespace {
@@ -30,7 +31,9 @@ std::string identity_of(const ServedModel& model) {
                       {defaults.temperature, defaults.top_k, defaults.top_p, defaults.min_p,
                        defaults.repetition_penalty, defaults.presence_penalty, defaults.frequency_penalty,
                        defaults.skip_special_tokens, defaults.max_tokens.value_or(-1)}};
-  return to_hex(sha256(dump_json(parts)));
+  const std::string of_images =
+      options.images ? options.images->tower_identity() + options.images->processor().describe() : "";
+  return to_hex(sha256(dump_json(parts) + of_images));
 }
 
 }  // namespace estafet::api

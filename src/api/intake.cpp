@@ -66,6 +66,22 @@ void Intake::read(std::shared_ptr<const ServedModel> model) {
 
   read_settings(fields, *request);
   request->cache_salt = http::salt_in_scope(cache_scope, request->cache_salt);
+  if (&dialect == &chat_dialect() && has_images_to_read(json, *request->model)) {
+    body_with_images = std::make_shared<const Json>(std::move(json));
+  } else {
+    read_prompts(fields);
+  }
+}
+
+void Intake::read_images(const std::atomic<bool>& abandoned) {
+  const std::shared_ptr<const Json> json = std::move(body_with_images);
+  const Field fields(*json);
+  const bool truncates = fields.find("truncate_prompt_tokens").has_value();
+  request->images = read_chat_images(fields, *request->model, request->cache_salt, truncates, abandoned);
+  read_prompts(fields);
+}
+
+void Intake::read_prompts(const Field& fields) {
   dialect.read(fields, *request);
   finish_request(fields, *request);
   choices.reserve(request->choice_count());

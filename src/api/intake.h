@@ -38,6 +38,11 @@ struct Intake {
   // any other reason can be declined.
   void read(std::shared_ptr<const ServedModel> model);
 
+  // Reading stops short at a body's images, which may take long. This reads them and the rest.
+  std::shared_ptr<const Json> body_with_images;
+  size_t body_bytes = body.size();
+  void read_images(const std::atomic<bool>& abandoned);
+
   // After reading: whether the request has a grammar that is not in the cache.
   bool needs_compiling() const { return request->grammar && matchers.empty(); }
   // Gives up once `abandoned` is set.
@@ -45,6 +50,7 @@ struct Intake {
 
  private:
   void read_transfer(const Field& fields);
+  void read_prompts(const Field& fields);
 };
 
 }  // namespace estafet::api

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -8,6 +9,10 @@
 #include "base/types.h"
 
 namespace estafet {
+
+namespace images {
+class Reader;
+}
 
 // What a request gets for each setting that it leaves out: the checkpoint's generation config, where it has one.
 struct SamplingDefaults {
@@ -48,6 +53,9 @@ struct ApiOptions {
   std::string reasoning_parser;
   std::optional<bool> auto_tool_choice;
   bool fixed_json_spacing = false;  // vLLM's disable_any_whitespace
+
+  std::shared_ptr<images::Reader> images;  // null if only text is served
+  std::string why_no_images = "this model has no vision tower";
 
   bool prompt_tokens_details = false;
   bool tokenizer_info_endpoint = false;

@@ -21,11 +21,15 @@ std::vector<TokenId> encode_prompt_or_messages(const Field& body, const ServedMo
                                                 body.flag("add_special_tokens", true));
   }
   if (!body.find("messages")) refuse("prompt", "or messages is required");
-  const MarkedText prompt = render_chat_prompt(body, model).marked;
+  const ChatImages images =
+      read_chat_images(body, model, /*cache_salt=*/std::nullopt, /*may_be_long=*/true, /*abandoned=*/false);
+  const MarkedText prompt = render_chat_prompt(body, model, images).marked;
   if (prompt.text.size() > kMaxLooseTextBytes) {
     refuse("messages", fmt::format("has {} bytes of text; the limit is {}", prompt.text.size(), kMaxLooseTextBytes));
   }
-  return *encode_chat_prompt(body, model, prompt, http::kAnySize);
+  std::vector<TokenId> tokens = *encode_chat_prompt(body, model, prompt, http::kAnySize);
+  expand_image_tokens(tokens, images, model);
+  return tokens;
 }
 
 Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "api/request/chat_images.h"
 #include "api/request/transfer_params.h"
 #include "api/served_model.h"
 #include "base/types.h"
@@ -18,6 +19,7 @@ namespace estafet::api {
 struct Prompt {
   std::vector<TokenId> tokens;
   int max_tokens = 0;
+  std::vector<PromptImage> images;
   // With `echo`: the text that each choice starts with, and the character at which each token starts in it.
   std::string echo;
   std::vector<int> echo_offsets;
@@ -54,6 +56,7 @@ struct GenerationRequest {
   std::string id;
   int64_t created = 0;
 
+  ChatImages images;  // they are read before the prompt
   std::vector<Prompt> prompts;
   int choices_per_prompt = 1;
   SamplingParams sampling;

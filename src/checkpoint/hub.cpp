@@ -10,11 +10,13 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "checkpoint/gguf/file.h"
 #include "checkpoint/gguf/file_names.h"
 #include "checkpoint/hub/listing.h"
 #include "checkpoint/hub/snapshot.h"
 #include "checkpoint/safetensors/scheme.h"
+#include "checkpoint/vision_config.h"
 #include "checkpoint/weight_files.h"
 
 namespace estafet {
@@ -121,7 +123,10 @@ FoundModel fetch_model(const ModelRequest& request, const HubModel& model, bool 
   // for a checkpoint that lacks the optional ones.
   snapshot.fetch("generation_config.json");
   snapshot.fetch(kModelOptFile);
-  snapshot.fetch("config.json");
+  if (snapshot.fetch("config.json") &&
+      read_text_file(snapshot.folder() / "config.json").find("\"vision_config\"") != std::string::npos) {
+    for (const char* name : kProcessorFiles) snapshot.fetch(name);
+  }
   if (request.tokenizer) {
     for (const char* name :
          {"tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja", "chat_template.json"}) {

@@ -55,6 +55,7 @@ CpuOptions backend_of_rank(CpuOptions options, Range local_ranks, int rank) {
   try {
     worker.serve(*loaded.model, backend->collectives(), drafting.drafter.get(),
                  {.identity = loaded.identity,
+                  .tower_identity = loaded.tower_identity,
                   .arithmetic = backend->arithmetic(),
                   .shares = loaded.model->cache_parts(),
                   .weight_bytes = backend_bytes(*backend, files.summary.cost, settings) + drafting.bytes,

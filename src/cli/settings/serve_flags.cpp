@@ -5,6 +5,7 @@
 
 #include "cli/settings/api_flags.h"
 #include "cli/settings/device_settings.h"
+#include "cli/settings/image_flags.h"
 #include "cli/settings/parallel_settings.h"
 #include "cli/settings/parser_flags.h"
 #include "cli/settings/quantization_flag.h"
@@ -27,7 +28,10 @@ constexpr std::array kHeadSettings{"served-model-name",
                                    "trace-file",
                                    "kv-transfer-config",
                                    "kv-offloading-size",
-                                   "kv-events-config"};
+                                   "kv-events-config",
+                                   "allowed-media-domains",
+                                   "mm-processor-kwargs",
+                                   "mm-processor-cache-gb"};
 
 FlagTable model_flags() {
   using enum FlagKind;
@@ -53,7 +57,6 @@ FlagTable model_flags() {
        .default_value = "auto",
        .help = "dummy makes up the weights, and needs only config.json",
        .choices = {"auto", "safetensors", "gguf", "dummy"}},
-      {"language-model-only", kSwitch, "", "Load only the text model of a multimodal checkpoint, as is always done"},
       {"hf-overrides", kJson, "", "Values that replace those of config.json"},
       {"max-model-len", kSize, "",
        "The most tokens of prompt plus reply; -1 or auto fits the cache (default: the model's)", -1, kLongestContext},
@@ -104,13 +107,13 @@ FlagTable engine_flags() {
 }  // namespace
 
 FlagTable serve_flags() {
-  return combine(combine(combine(model_flags(), engine_flags()), parallel_flags()),
+  return combine(combine(combine(model_flags(), engine_flags()), combine(parallel_flags(), image_flags())),
                  combine(combine(api_flags(), parser_flags()), inactive_vllm_flags()));
 }
 
 FlagTable head_flags() {
   FlagTable table = combine(api_flags(), parser_flags());
-  for (const Flag& flag : combine(model_flags(), engine_flags())) {
+  for (const Flag& flag : combine(combine(model_flags(), engine_flags()), image_flags())) {
     if (std::ranges::count(kHeadSettings, flag.name) > 0) table.push_back(flag);
   }
   return table;

@@ -10,6 +10,7 @@
 #include "cli/settings/connectors.h"
 #include "cli/settings/device_settings.h"
 #include "cli/settings/event_config.h"
+#include "cli/settings/image_flags.h"
 #include "cli/settings/parser_flags.h"
 
 namespace estafet {
@@ -135,9 +136,6 @@ std::vector<std::string> settings_notices(const Flags& flags, const CacheSetting
                        "--skip-tokenizer-init is set", notices);
   }
   if (flags.given("chat-template")) flags.note_ignored({"tokenizer-mode"}, "--chat-template is set", notices);
-  if (flags.given("language-model-only") && !flags.on("language-model-only")) {
-    notices.emplace_back("--no-language-model-only has no effect: only text is served");
-  }
   note_variable("VLLM_CPU_OMP_THREADS_BIND", "use --threads and taskset");
   note_variable("VLLM_NIXL_ABORT_REQUEST_TIMEOUT", "kv_lease_duration sets how long KV is kept");
   return notices;
@@ -164,6 +162,7 @@ ServeSettings read_serve_settings(const Flags& flags) {
   settings.speculation = speculation.empty() ? default_speculation(settings.gpu.has_value())
                                              : read_speculative_config(speculation, settings.notices);
   if (settings.speculation) settings.engine.speculation = settings.speculation->engine_options();
+  settings.images = read_image_options(flags, settings.notices);
   settings.events = read_event_config(flags, settings.notices);
   const Connectors connectors = read_connectors(flags, settings.notices);
   settings.tiers = connectors.tiers;

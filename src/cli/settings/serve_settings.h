@@ -14,6 +14,7 @@
 #include "cli/settings/transfer_config.h"
 #include "cuda/cuda_backend.h"
 #include "engine/options.h"
+#include "images/reader.h"
 #include "messaging/event_publisher.h"
 
 namespace estafet {
@@ -30,6 +31,8 @@ struct ServeSettings {
   std::optional<TierConfig> tiers;
   std::optional<messaging::PublisherOptions> events;
   ApiOptions api;
+  images::ReaderOptions images;
+  std::string tower_identity;        // empty if the ranks have loaded no vision tower
   int weight_sharers = 1;            // the instances that divide the cost of shared weights
   std::vector<std::string> notices;  // of settings that have no effect, or not the usual one
 };

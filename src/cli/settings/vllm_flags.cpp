@@ -43,8 +43,7 @@ void add_ignored_flags(FlagTable& table) {
   ignore("recurrent state is always float32", {{"mamba-cache-dtype"}, {"mamba-ssm-cache-dtype"}});
   ignore("each kind of cache always has a pool of its own",
          {{"disable-hybrid-kv-cache-manager", kSwitch}, {"mamba-block-size", kInteger}});
-  ignore("only text is served",
-         {{"limit-mm-per-prompt"}, {"mm-processor-cache-gb", kNumber}, {"skip-mm-profiling", kSwitch}});
+  ignore("there is no profiling run", {{"skip-mm-profiling", kSwitch}});
   ignore("a checkpoint's code is never run", {{"trust-remote-code", kSwitch}, {"model-impl"}});
   ignore("weights have one loader", {{"safetensors-load-strategy"}, {"use-tqdm-on-load", kSwitch}});
   ignore("a preempted request is recomputed", {{"swap-space", kNumber}, {"preemption-mode"}});

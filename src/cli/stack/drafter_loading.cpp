@@ -8,6 +8,7 @@
 #include "checkpoint/weight_files.h"
 #include "cli/stack/device.h"
 #include "cli/stack/head_files.h"
+#include "cli/stack/image_loading.h"
 #include "cli/stack/model_loading.h"
 #include "engine/drafting/head_drafter.h"
 #include "engine/drafting/model_drafter.h"
@@ -120,8 +121,10 @@ LoadedModel load_served_model(const Flags& flags, const ServeSettings& settings,
         flags.text("load-format") == "dummy" ? make_dummy_weights() : open_safetensors(folder, head->config->scheme);
     head->weights = head_weights.get();
   }
-  return load_model(files.config, *open_chosen_weights(flags, files), backend, sharding, peers,
-                    head ? &*head : nullptr);
+  LoadedModel loaded =
+      load_model(files.config, *open_chosen_weights(flags, files), backend, sharding, peers, head ? &*head : nullptr);
+  load_image_encoder(flags, settings, files, backend, sharding, loaded);
+  return loaded;
 }
 
 LoadedDrafter load_drafter(const Flags& flags, const ServeSettings& settings, Model& served, bool reports_tokens) {

@@ -12,6 +12,7 @@
 #include "cli/settings/event_config.h"
 #include "cli/stack/device.h"
 #include "cli/stack/generation_defaults.h"
+#include "cli/stack/image_loading.h"
 #include "cli/stack/model_files.h"
 #include "cli/stack/model_loading.h"
 #include "cli/stack/sharded_stack.h"
@@ -43,6 +44,7 @@ void load_here(const Flags& flags, const ModelFiles& files, ServeSettings& setti
   MemoryFacts memory{.available_bytes = device_memory_bytes(settings)};
   LoadedModel loaded = load_chosen_weights(flags, settings, files, *stack.backend);
   stack.model = std::move(loaded.model);
+  settings.tower_identity = loaded.tower_identity;
   stack.drafting = load_drafter(flags, settings, *stack.model);
   memory.weight_bytes = backend_bytes(*stack.backend, files.summary.cost, settings) + stack.drafting.bytes -
                         settle_shared_weights(settings);
@@ -105,6 +107,7 @@ ServingStack start_serving_stack(const Flags& flags, ServeSettings settings, htt
   ModelText text = load_model_text(flags, files);
   apply_generation_config(flags, files, text, settings.api);
   check_draft_model(flags, settings, files, text);
+  std::optional<images::Processor> image_processor = prepare_for_images(flags, files, text, settings);
 
   LoadedRanks ranks;
   if (has_workers) {
@@ -113,6 +116,7 @@ ServingStack start_serving_stack(const Flags& flags, ServeSettings settings, htt
   } else {
     load_here(flags, files, settings, stack);
   }
+  settle_images(flags, std::move(image_processor), settings);
 
   stack.metrics = std::make_unique<Metrics>(MetricsOptions{.model_name = settings.api.served_names.front(),
                                                            .max_model_len = settings.api.max_model_len,

@@ -97,6 +97,7 @@ LoadedRanks load_ranks(const Flags& flags, const ModelFiles& files, ServeSetting
     }
   });
   const control::Loaded& first = *ranks.members.front().loaded;
+  settings.tower_identity = first.tower_identity;
   log_info("Loaded {} ({}) on {} ranks in {:.1f} s", flags.text("model"), files.summary.architecture,
            ranks.members.size(), to_seconds(Clock::now() - start));
   log_info("Kernels: {}, {}, weights of rank 0: {}", first.arithmetic, describe_precision(settings.backend),

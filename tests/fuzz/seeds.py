@@ -1,5 +1,6 @@
 """Small valid inputs, for each fuzzer to start from."""
 
+import io
 import json
 import struct
 import tempfile
@@ -10,6 +11,7 @@ import gguf
 import msgpack
 import numpy as np
 import safetensors.numpy
+from PIL import Image
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
 import jinja_cases
@@ -71,6 +73,17 @@ def templates() -> Iterator[bytes]:
     yield from (case.encode() for case in jinja_cases.TEMPLATES)
 
 
+def image_files() -> Iterator[bytes]:
+    yield b"data:image/png;base64,iVBO%52w0K"
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    for kind, modes in {"PNG": ("RGBA", "P", "1"), "JPEG": ("RGB", "L", "CMYK"), "WEBP": ("RGB", "RGBA")}.items():
+        for mode in modes:
+            file = io.BytesIO()
+            Image.radial_gradient("L").resize((9, 5)).convert(mode).save(file, kind, exif=exif, progressive=mode == "L")
+            yield file.getvalue()
+
+
 def messages() -> Iterator[bytes]:
     yield from (bytes([kind]) + bytes(length) for kind in range(9) for length in range(0, 64, 4))
     yield msgpack.packb({"type": "P", "http_address": "127.0.0.1:1", "zmq_address": "a", "transfer_mode": "WRITE"})
@@ -114,6 +127,7 @@ SEEDS: dict[str, Callable[[], Iterator[bytes]]] = {
     "safetensors": safetensors_files,
     "gguf": gguf_files,
     "tokenizer": tokenizer_files,
+    "image_file": image_files,
     "jinja": templates,
     "wire": messages,
     "disk_entry": damage_to_entries,

@@ -14,6 +14,9 @@ namespace estafet {
 namespace api {
 class Adapters;
 }
+namespace images {
+class Reader;
+}
 
 // What a request gets for each setting that it leaves out: the checkpoint's generation config, where it has one.
 struct SamplingDefaults {
@@ -57,6 +60,9 @@ struct ApiOptions {
   std::optional<bool> auto_tool_choice;
   bool hide_tools_if_unused = false;  // from the prompt, when tool_choice is "none"
   bool fixed_json_spacing = false;    // vLLM's disable_any_whitespace
+
+  std::shared_ptr<images::Reader> images;  // null if only text is served
+  std::string why_no_images = "this model has no vision tower";
 
   bool prompt_tokens_details = false;
   bool always_stream_usage = false;

@@ -34,6 +34,7 @@ struct Welcome {};
 
 struct Loaded {
   std::string identity;
+  std::string tower_identity;  // empty if it takes no images
   std::string arithmetic;
   std::vector<PartShare> shares;
   int64_t weight_bytes = 0;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -8,6 +9,7 @@
 #include "backend/cache_memory.h"
 #include "backend/sample_row.h"
 #include "backend/step_queue.h"
+#include "model/vision/image_encoder.h"
 
 namespace estafet {
 
@@ -42,6 +44,8 @@ class Model {
   virtual DraftHead* draft_head() { return nullptr; }
   // Null if it takes no adapters.
   virtual const AdapterSites* adapter_sites() const { return nullptr; }
+
+  std::unique_ptr<ImageEncoder> image_encoder;  // null unless it takes images
 };
 
 }  // namespace estafet

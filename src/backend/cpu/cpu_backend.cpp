@@ -102,7 +102,7 @@ class CpuBackend final : public Backend {
 
   void plan(const Batch& batch) override {
     step_ = Step(batch, previous_tokens_);
-    rotator_.start_step(step_.positions, step_.output_rows);
+    rotator_.start_step(step_.positions, step_.output_rows, batch.rope_grid);
     attender_.start_step();
     linear_order_.start_step();
     adapters_.start_step(step_);

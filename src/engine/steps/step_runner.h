@@ -7,6 +7,7 @@
 
 #include "backend/adapter.h"
 #include "engine/steps/step.h"
+#include "engine/steps/step_images.h"
 #include "model/model.h"
 
 namespace estafet {
@@ -51,6 +52,7 @@ class StepRunner {
   CacheMemory& cache_;
   std::unordered_map<SequenceId, SequenceCopy> sequences_;
   std::unordered_map<int, std::unique_ptr<LoadedAdapter>> adapters_;  // by slot
+  StepImages images_;
   Batch batch_;
   std::vector<SampleRow> rows_;
   std::deque<Launched> launched_;

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/log.h"
-#include "router/fleet/fleet.h"
+#include "router/context.h"
 
 namespace estafet::router {
 namespace {
@@ -26,8 +26,6 @@ void add_sample(MetricFamily& to, int64_t value, std::vector<prometheus::ClientM
   sample.label = std::move(labels);
   sample.counter.value = sample.gauge.value = static_cast<double>(value);
 }
-
-}  // namespace
 
 std::string render_metrics(const Counters& counters, const Fleet& fleet, int running_requests) {
   std::vector<MetricFamily> families;
@@ -59,6 +57,14 @@ std::string render_metrics(const Counters& counters, const Fleet& fleet, int run
   families.push_back(std::move(load));
   families.push_back(std::move(blocks));
   return prometheus::TextSerializer().Serialize(families);
+}
+
+}  // namespace
+
+void add_metrics_routes(http::RouteTable& routes, Context& context) {
+  routes.add_answer("GET", "/metrics", [&context] {
+    return http::metrics_response(render_metrics(context.counters, context.fleet, context.running_requests));
+  });
 }
 
 }  // namespace estafet::router

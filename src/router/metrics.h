@@ -1,11 +1,15 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
+#include <utility>
+
+#include "http/routes.h"
 
 namespace estafet::router {
 
-class Fleet;
+struct Context;
 
 struct Counters {
   int64_t requests = 0;
@@ -16,9 +20,10 @@ struct Counters {
   int64_t retries = 0;
   int64_t resumed_streams = 0;
   int64_t released_tickets = 0;
+  // By the names of the instance that computed them and of the one that received them.
+  std::map<std::pair<std::string, std::string>, int64_t> kv_tokens;
 };
 
-// In Prometheus's text format.
-std::string render_metrics(const Counters& counters, const Fleet& fleet, int running_requests);
+void add_metrics_routes(http::RouteTable& routes, Context& context);
 
 }  // namespace estafet::router

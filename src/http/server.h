@@ -15,6 +15,7 @@
 namespace estafet::http {
 
 class TlsServer;
+struct RequestRecord;
 
 struct ServerLimits {
   size_t max_header_bytes = size_t{64} << 10U;  // 431 past it
@@ -66,6 +67,9 @@ class Reply {
   // False once the reply has ended or the client has gone.
   virtual bool is_open() const = 0;
   virtual bool is_streaming() const = 0;
+
+  // For a handler to fill in before the reply ends. Never null: a reply that is not logged gives a new one each time.
+  virtual std::shared_ptr<RequestRecord> record() const;
 
   // Server-sent events.
   void begin_events(const Headers& headers = {});

@@ -24,6 +24,7 @@ class WrappedReply : public Reply {
   void on_client_gone(Task callback) override { inner_->on_client_gone(std::move(callback)); }
   bool is_open() const override { return inner_->is_open(); }
   bool is_streaming() const override { return inner_->is_streaming(); }
+  std::shared_ptr<RequestRecord> record() const override { return inner_->record(); }
 
  private:
   ReplyPtr inner_;

@@ -80,7 +80,8 @@ class Forward : public Job, public std::enable_shared_from_this<Forward> {
     if (!instance) return finish();
     needs_.avoid.push_back(instance);
     leg_.emplace(context_, instance, request_,
-                 http::CallHandlers{.on_done = [this](http::CallResult result) { on_done(std::move(result)); }});
+                 http::CallHandlers{.on_done = [this](http::CallResult result) { on_done(std::move(result)); }},
+                 LegPurpose{reply_->record()});
   }
 
   void on_done(http::CallResult result) {

@@ -6,9 +6,17 @@
 
 namespace estafet::router {
 
-Leg::Leg(Context& context, InstancePtr instance, http::Request request, http::CallHandlers handlers)
-    : context_(context), claim_(std::move(instance)), on_done_(std::move(handlers.on_done)), deadline_(context.loop) {
+Leg::Leg(Context& context, InstancePtr instance, http::Request request, http::CallHandlers handlers, LegPurpose purpose)
+    : context_(context),
+      claim_(std::move(instance)),
+      recorder_(std::move(purpose), context.counters, *claim_.instance(), request),
+      on_done_(std::move(handlers.on_done)),
+      deadline_(context.loop) {
   context_.legs.insert(this);
+  handlers.on_head = [this, on_head = std::move(handlers.on_head)](const http::Response& head) {
+    recorder_.on_head(head);
+    return on_head && on_head(head);
+  };
   handlers.on_data = [this, on_data = std::move(handlers.on_data)](std::string_view bytes) {
     claim_.instance()->on_heard();
     on_data(bytes);
@@ -34,6 +42,7 @@ void Leg::give_up_after(Duration delay) {
 void Leg::finish(http::CallResult result) {
   using enum http::CallFailure;
   deadline_.cancel();
+  recorder_.on_done(result);
   const bool cut = result.failure == kUnreachable || result.failure == kBroken;
   if (cut) context_.monitor.set_health(*instance(), Health::kDown, result.error);
   if (cut || result.response.status >= 500 || result.response.status == 404) context_.monitor.check_now(*instance());

@@ -4,6 +4,7 @@
 
 #include "http/client.h"
 #include "router/context.h"
+#include "router/leg_recorder.h"
 
 namespace estafet::router {
 
@@ -11,7 +12,8 @@ namespace estafet::router {
 // An instance whose identity is no longer the one on its card refuses it. Its handlers may destroy it.
 class Leg {
  public:
-  Leg(Context& context, InstancePtr instance, http::Request request, http::CallHandlers handlers);
+  Leg(Context& context, InstancePtr instance, http::Request request, http::CallHandlers handlers,
+      LegPurpose purpose = {});
   ~Leg();
 
   const InstancePtr& instance() const { return claim_.instance(); }
@@ -24,6 +26,7 @@ class Leg {
 
   Context& context_;
   Claim claim_;
+  LegRecorder recorder_;
   std::function<void(http::CallResult)> on_done_;
   http::Call call_;
   http::Timer deadline_;

@@ -62,9 +62,7 @@ Router::Router(http::EventLoop& loop, const Options& options)
   for (const char* method : {"GET", "POST"}) routes_.add_answer(method, "/ping", [this] { return health(); });
   routes_.add_answer("GET", "/load",
                      [&context] { return http::json_response({{"server_load", context.running_requests}}); });
-  routes_.add_answer("GET", "/metrics", [&context] {
-    return http::metrics_response(render_metrics(context.counters, context.fleet, context.running_requests));
-  });
+  add_metrics_routes(routes_, context);
   for (const char* method : {"GET", "POST", "DELETE"}) {
     routes_.add(method, "/instances", [&context](const http::Request& request, const http::ReplyPtr& reply) {
       reply->send(handle_instances(context, request));
@@ -89,7 +87,9 @@ http::Response Router::health() const {
   return {.content_type = "text/plain"};
 }
 
-void Router::add_instance(const http::Url& url, Role role) { context_->add_instance(url, role); }
+void Router::add_instance(const http::Url& url, Role role, const std::string& lasting_name) {
+  if (const InstancePtr instance = context_->add_instance(url, role)) instance->lasting_name = lasting_name;
+}
 
 void Router::remove_instance(const http::Url& url) { context_->fleet.remove(url); }
 

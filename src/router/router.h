@@ -25,7 +25,8 @@ class Router {
 
   void handle(http::Request request, http::ReplyPtr reply) { routes_.dispatch(std::move(request), std::move(reply)); }
 
-  void add_instance(const http::Url& url, Role role);
+  // See Instance::lasting_name.
+  void add_instance(const http::Url& url, Role role, const std::string& lasting_name = {});
   // Its running requests go on.
   void remove_instance(const http::Url& url);
   // Empty until it has been up.

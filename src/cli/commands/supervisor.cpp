@@ -55,7 +55,7 @@ void Supervisor::launch(Slot& slot) {
   command.args.insert(command.args.end(), {"--port", std::to_string(slot.url.endpoint.port)});
   pass_weight_store(weights_.get(), command);
   slot.process.emplace(command);
-  router_.add_instance(slot.url, slot.plan.role);
+  router_.add_instance(slot.url, slot.plan.role, slot.plan.name);
   log_info("Started {} as process {}, for {}", slot.plan.name, slot.process->pid(), slot.url.to_string());
   start_check_.start(kPollInterval, [this] { await_start(); });
 }

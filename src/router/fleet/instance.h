@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -32,6 +33,8 @@ class Instance {
   Instance(http::Url url, Role role);
 
   const http::Url& url() const { return url_; }
+  // For logs and labels.
+  std::string name() const { return lasting_name.empty() ? url_.to_string() : lasting_name; }
   Role role() const { return role_; }
   Health health() const { return health_; }
   // The latest that it showed, even if it is down now.
@@ -64,6 +67,8 @@ class Instance {
   // The ticket of the latest turn that `key` continues, or null. Each is given once.
   Json take_conversation(const PromptKey& key, double unix_time);
 
+  // One that `estafet up` gives to each process that takes this place, such as decode-0. Empty otherwise.
+  std::string lasting_name;
   // Requests that it has, or that are on their way to it.
   int load = 0;
   uint64_t last_chosen = 0;

@@ -27,12 +27,13 @@ Prefill::Outcome outcome_of(const http::CallResult& result) {
 Prefill::Prefill(Context& context, InstancePtr instance, std::shared_ptr<const ClientRequest> request)
     : context_(context), instance_(std::move(instance)), request_(std::move(request)) {}
 
-void Prefill::start(const std::string& leg_id, std::function<void(Outcome)> on_outcome) {
+void Prefill::start(const std::string& leg_id, http::RecordPtr record, std::function<void(Outcome)> on_outcome) {
   context_.jobs.insert(shared_from_this());
   on_outcome_ = std::move(on_outcome);
   const Json conversation = context_.fleet.take_conversation(request_->key(), unix_time(), instance_->card().weights);
   leg_.emplace(context_, instance_, request_->prefill_leg(leg_id, conversation, instance_->ranks),
-               http::CallHandlers{.on_done = [this](const http::CallResult& result) { on_reply(result); }});
+               http::CallHandlers{.on_done = [this](const http::CallResult& result) { on_reply(result); }},
+               LegPurpose{std::move(record), http::LegKind::kPrefill});
 }
 
 Json Prefill::promise_ticket(const std::string& leg_id) {

@@ -25,7 +25,7 @@ class Prefill final : public Job, public std::enable_shared_from_this<Prefill> {
 
   Prefill(Context& context, InstancePtr instance, std::shared_ptr<const ClientRequest> request);
 
-  void start(const std::string& leg_id, std::function<void(Outcome)> on_outcome);
+  void start(const std::string& leg_id, http::RecordPtr record, std::function<void(Outcome)> on_outcome);
 
   const InstancePtr& instance() const { return instance_; }
   // Null until kDone.

@@ -76,7 +76,7 @@ void Relay::attempt() {
   if (!helper) return start_decode(nullptr);
 
   prefill_ = std::make_shared<Prefill>(context_, helper, request_);
-  prefill_->start(leg_id_, [this](Prefill::Outcome outcome) { on_prefill(outcome); });
+  prefill_->start(leg_id_, record_, [this](Prefill::Outcome outcome) { on_prefill(outcome); });
   const bool at_once = context_.options.push || helper->registered_as_writer;
   const Json ticket = at_once ? prefill_->promise_ticket(leg_id_) : Json();
   if (!ticket.is_null()) return start_decode(ticket);
@@ -126,11 +126,11 @@ void Relay::start_decode(const Json& ticket) {
   if (!ticket.is_null()) transcript_->cap_cached_tokens(cached_tokens_.value_or(0));
   leg_identity_ = server_->card().identity;
   events_ = http::SseParser();
-  decode_.emplace(
-      context_, server_, request_->decode_leg(leg_id_, ticket, resume),
-      http::CallHandlers{.on_head = [this](const http::Response& head) { return on_decode_head(head); },
-                         .on_data = [this](std::string_view bytes) { on_decode_data(bytes); },
-                         .on_done = [this](http::CallResult result) { on_decode_done(std::move(result)); }});
+  decode_.emplace(context_, server_, request_->decode_leg(leg_id_, ticket, resume),
+                  http::CallHandlers{.on_head = [this](const http::Response& head) { return on_decode_head(head); },
+                                     .on_data = [this](std::string_view bytes) { on_decode_data(bytes); },
+                                     .on_done = [this](http::CallResult result) { on_decode_done(std::move(result)); }},
+                  LegPurpose{record_, http::LegKind::kDecode});
 }
 
 bool Relay::on_decode_head(const http::Response& head) {
@@ -168,6 +168,7 @@ bool Relay::on_event(const std::string& data) {
   const int64_t tokens = transcript_->tokens();
   needs_.identity = leg_identity_;
   if (const auto text = transcript_->pass_chunk(std::move(chunk))) write_event(*text);
+  record_->streamed_tokens = transcript_->tokens();
   server_->remember_conversation(request_->key(), transcript_->take_ticket());
   if (transcript_->tokens() > tokens) {
     budget_.on_progress();
@@ -251,6 +252,7 @@ void Relay::fail_with(http::Response error) {
     reply_->send(std::move(error));
     return retire();
   }
+  record_->stream_error = error.status;
   const bool well_formed = !member(http::parse_reply(error.body), "error").is_null();
   write_event(well_formed ? error.body : http::error_response(502, "no instance could continue the stream").body);
   end_stream();

@@ -52,6 +52,7 @@ class Relay final : public Job, public std::enable_shared_from_this<Relay> {
 
   Context& context_;
   http::ReplyPtr reply_;
+  http::RecordPtr record_ = reply_->record();
   size_t body_bytes_;
   std::shared_ptr<const ClientRequest> request_;
   KeyResolver resolver_;

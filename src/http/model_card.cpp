@@ -13,6 +13,11 @@ bool ModelCard::may_serve(std::string_view name) const {
   return names.empty() || std::ranges::find(names, name) != names.end();
 }
 
+std::string ModelCard::adapter_digest(const std::string& name) const {
+  const auto found = adapters.find(name);
+  return found != adapters.end() ? found->second : std::string();
+}
+
 ModelCard read_model_card(std::string_view body) {
   if (body.empty()) return {};
   try {
@@ -22,19 +27,23 @@ ModelCard read_model_card(std::string_view body) {
             .weights = card.at("weights").get<std::string>(),
             .identity = card.at("identity").get<std::string>(),
             .max_model_len = card.at("max_model_len").get<int>(),
-            .separates_keys = card.at("separates_keys").get<bool>()};
+            .separates_keys = card.at("separates_keys").get<bool>(),
+            .adapters = card.value("adapters", AdapterDigests())};
   } catch (const std::exception&) {
     return {};
   }
 }
 
-Handler with_model_card(Handler handler, const ModelCard& card) {
-  const Response shown{.content_type = kModelCardType,
-                       .body = dump_json({{"names", card.names},
-                                          {"weights", card.weights},
-                                          {"identity", card.identity},
-                                          {"max_model_len", card.max_model_len},
-                                          {"separates_keys", card.separates_keys}})};
+Handler with_model_card(Handler handler, const ModelCard& card, std::function<AdapterDigests()> adapters) {
+  const auto shown = [card, adapters = std::move(adapters)] {
+    return Response{.content_type = kModelCardType,
+                    .body = dump_json({{"names", card.names},
+                                       {"weights", card.weights},
+                                       {"identity", card.identity},
+                                       {"max_model_len", card.max_model_len},
+                                       {"separates_keys", card.separates_keys},
+                                       {"adapters", adapters ? adapters() : card.adapters}})};
+  };
   return [handler = std::move(handler), identity = card.identity, shown](Request request, ReplyPtr reply) {
     if (request.header(kIdentityHeader).value_or(identity) != identity) {
       return reply->send(error_response(503, "this instance has another model than the request is meant for"));
@@ -43,7 +52,7 @@ Handler with_model_card(Handler handler, const ModelCard& card) {
       return handler(std::move(request), std::move(reply));
     }
     const Response health = ask_handler(handler, std::move(request));
-    reply->send(health.status == 200 ? shown : health);
+    reply->send(health.status == 200 ? shown() : health);
   };
 }
 

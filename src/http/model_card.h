@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,6 +14,11 @@ namespace estafet::http {
 inline constexpr const char* kModelCardType = "application/vnd.estafet.model+json";
 // An instance answers 503 to a request that names another identity than its own.
 inline constexpr const char* kIdentityHeader = "X-Estafet-Identity";
+// The same for the digest of the adapter that a request's `model` names.
+inline constexpr const char* kAdapterHeader = "X-Estafet-Adapter";
+
+// The digest of each adapter's content, by name.
+using AdapterDigests = std::map<std::string, std::string>;
 
 // What an instance tells a router about its model. All is empty for a server that does not say.
 struct ModelCard {
@@ -23,15 +30,19 @@ struct ModelCard {
   int max_model_len = 0;
   // It has several keys, each with a cache scope of its own.
   bool separates_keys = false;
+  // Only these change while an instance runs.
+  AdapterDigests adapters;
 
   bool operator==(const ModelCard&) const = default;
   bool may_serve(std::string_view name) const;
+  // Empty if it has no adapter of that name.
+  std::string adapter_digest(const std::string& name) const;
 };
 
 // An empty card unless `body` is one.
 ModelCard read_model_card(std::string_view body);
 
 // `handler`, which now shows its card and refuses what is meant for another identity. Its /health answers at once.
-Handler with_model_card(Handler handler, const ModelCard& card);
+Handler with_model_card(Handler handler, const ModelCard& card, std::function<AdapterDigests()> adapters = {});
 
 }  // namespace estafet::http

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/endpoint.h"
+#include "base/step_costs.h"
 #include "engine/request.h"
 #include "tiers/statistics.h"
 
@@ -21,6 +22,7 @@ struct EngineStatus {
   double host_usage = 0;
   int leases = 0;
   std::optional<TierStatistics> tiers;  // of one rank
+  std::optional<StepCosts> costs;       // of one rank
   // No request is left, and no prompt waits to be collected.
   bool drained = true;
   // Why the engine can no longer serve, or empty.

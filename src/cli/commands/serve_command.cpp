@@ -8,6 +8,7 @@
 #include "cli/commands/commands.h"
 #include "cli/front/front_door.h"
 #include "cli/front/front_flags.h"
+#include "cli/front/router_capacity.h"
 #include "cli/settings/serve_flags.h"
 #include "cli/settings/serve_settings.h"
 #include "cli/stack/head_files.h"
@@ -26,12 +27,13 @@ class ServeLifecycle {
   ServeLifecycle(http::EventLoop& loop, FrontDoor& door, ServingStack& stack, std::optional<Duration> drain_limit)
       : loop_(loop), door_(door), stack_(stack), drain_limit_(drain_limit), watch_(loop), deadline_(loop) {}
 
-  int run(std::unique_ptr<messaging::Announcer> announcer) {
+  int run(std::unique_ptr<messaging::Announcer> announcer, const ServeSettings& settings) {
     announcer_ = std::move(announcer);
     on_stop_signal(loop_, [this] { drain(); });
     http::ModelCard card = stack_.api->card();
     card.separates_keys = door_.has_several_keys();
-    door_.open(http::with_model_card(std::bind_front(&Api::handle, stack_.api.get()), card), instance_status());
+    const http::Handler routes = http::with_model_card(std::bind_front(&Api::handle, stack_.api.get()), card);
+    door_.open(with_capacity(routes, *stack_.engine, settings), instance_status());
     loop_.post([this] { watch(); });
     log_info("Ready on {}", door_.url());
     loop_.run();
@@ -154,7 +156,7 @@ int run_serve(std::span<const std::string> args) {
       announcer = register_with_proxy(*proxy, settings.api, door.server().endpoint(), address->holder);
     }
   }
-  return ServeLifecycle(loop, door, stack, read_drain_limit(*flags)).run(std::move(announcer));
+  return ServeLifecycle(loop, door, stack, read_drain_limit(*flags)).run(std::move(announcer), settings);
 }
 
 }  // namespace estafet

@@ -116,6 +116,9 @@ bool Core::is_wanted(const Step& step) const {
 void Core::finish_step(const Step& step, std::vector<EntryResult> results, Duration duration) {
   ESTAFET_CHECK(!results.empty() || !is_wanted(step));
   planner_.retire(step, results, duration);
+  StepShape shape;
+  for (const StepEntry& entry : step.entries) shape.add_chunk(entry.chunk.begin, entry.chunk.end);
+  if (!results.empty()) cost_meter_.observe(shape, to_seconds(duration));
   peers_.on_step_finished();
   for (size_t index = 0; index < results.size(); ++index) {
     const StepEntry& entry = step.entries[index];
@@ -129,6 +132,7 @@ EngineStatus Core::status() const {
                       .held_pages = pools_.held(),
                       .total_pages = std::ranges::max(pools_.layout().pools, {}, &PoolLayout::pages).pages,
                       .usage = pools_.usage(),
+                      .costs = cost_meter_.costs(),
                       .drained = jobs_.empty(),
                       .failure = failure_};
   tiers_.add_to(status);

@@ -64,6 +64,7 @@ class Core final : private ConnectorListener {
   TierConnector tiers_;
   PeerConnector peers_;
   StepPlanner planner_;
+  CostMeter cost_meter_;
   int longest_sequence_;
   int unfinished_choices_ = 0;
   int last_held_pages_ = 0;

@@ -28,7 +28,8 @@ ModelCard read_model_card(std::string_view body) {
             .identity = card.at("identity").get<std::string>(),
             .max_model_len = card.at("max_model_len").get<int>(),
             .separates_keys = card.at("separates_keys").get<bool>(),
-            .adapters = card.value("adapters", AdapterDigests())};
+            .adapters = card.value("adapters", AdapterDigests()),
+            .pools = card.value("pools", false)};
   } catch (const std::exception&) {
     return {};
   }
@@ -42,6 +43,7 @@ Handler with_model_card(Handler handler, const ModelCard& card, std::function<Ad
                                        {"identity", card.identity},
                                        {"max_model_len", card.max_model_len},
                                        {"separates_keys", card.separates_keys},
+                                       {"pools", card.pools},
                                        {"adapters", adapters ? adapters() : card.adapters}})};
   };
   return [handler = std::move(handler), identity = card.identity, shown](Request request, ReplyPtr reply) {

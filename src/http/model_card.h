@@ -32,6 +32,8 @@ struct ModelCard {
   bool separates_keys = false;
   // Only these change while an instance runs.
   AdapterDigests adapters;
+  // It embeds or scores, and does not generate.
+  bool pools = false;
 
   bool operator==(const ModelCard&) const = default;
   bool may_serve(std::string_view name) const;

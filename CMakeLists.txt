@@ -54,6 +54,7 @@ set_property(SOURCE src/base/checksum_simd.cpp APPEND PROPERTY COMPILE_OPTIONS -
 set_property(SOURCE src/base/version.cpp APPEND PROPERTY COMPILE_DEFINITIONS ESTAFET_VERSION="${PROJECT_VERSION}")
 if(ESTAFET_TESTS)
   target_compile_definitions(tiers_test PRIVATE ESTAFET_TIER_SAMPLE="${PROJECT_SOURCE_DIR}/tests/unit/tiers/sample")
+  target_link_libraries(role_simulator PRIVATE estafet_scheduler)
 endif()
 
 include(cmake/Cuda.cmake)

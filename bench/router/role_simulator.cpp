@@ -1,8 +1,10 @@
 // Free roles beside the best fixed split and beside unsplit instances, in simulated time.
 //
-//   role_simulator [SITE [LOAD [SEED [SHARE]]]]   100 instances. SITE is cpu, gpu, mixed or all. LOAD is swing,
-//                                                 prompts, replies, chat or all. SHARE is of the fleet's capacity.
-//   role_simulator replay < TRACE                 the instances and the requests that bench/roles.py writes
+//   role_simulator [--free-only] [SITE [LOAD [SEED [SHARE]]]]
+//       100 instances. SITE is cpu, gpu, mixed or all. LOAD is swing, prompts, replies, chat or all. SHARE is of the
+//       fleet's capacity.
+//   role_simulator replay < TRACE
+//       The instances and the requests that bench/roles.py writes.
 //
 // It prints a line of JSON for each result.
 
@@ -174,7 +176,12 @@ class Contest {
   std::vector<int> ideal_prefills_;
 };
 
-bool compare(const std::string& site_name, const std::string& load_name, uint64_t seed, double share) {
+void print_baseline(const char* name, const Best& best) {
+  std::printf(R"(, "%s": %d, "%s_by": "%s")", name, best.good, name, best.layout.by_costs ? "costs" : "requests");
+  if (best.layout.prefills > 0) std::printf(R"(, "prefills": %d)", best.layout.prefills);
+}
+
+bool compare(const std::string& site_name, const std::string& load_name, uint64_t seed, double share, bool free_only) {
   bool found = false;
   for (const Site& site : make_sites()) {
     const std::vector<std::pair<std::string, std::vector<Lengths>>> loads = {
@@ -186,15 +193,13 @@ bool compare(const std::string& site_name, const std::string& load_name, uint64_
       if ((site_name != "all" && site_name != site.name) || (load_name != "all" && load_name != name)) continue;
       found = true;
       const Contest contest(site, phases, seed, share);
-      const Best fixed = contest.fixed_split();
-      const Best unsplit = contest.unsplit();
-      const auto balancing = [](const Best& best) { return best.layout.by_costs ? "costs" : "requests"; };
-      std::printf(
-          R"({"site": "%s", "load": "%s", "requests": %d, "free": %d, "fixed": %d, "unsplit": %d, "fixed_prefills": %d, )"
-          R"("fixed_by": "%s", "unsplit_by": "%s"})"
-          "\n",
-          site.name.c_str(), name.c_str(), contest.requests(), contest.good({}), fixed.good, unsplit.good,
-          fixed.layout.prefills, balancing(fixed), balancing(unsplit));
+      std::printf(R"({"site": "%s", "load": "%s", "requests": %d, "free": %d)", site.name.c_str(), name.c_str(),
+                  contest.requests(), contest.good({}));
+      if (!free_only) {
+        print_baseline("fixed", contest.fixed_split());
+        print_baseline("unsplit", contest.unsplit());
+      }
+      std::puts("}");
       std::fflush(stdout);
     }
   }
@@ -229,10 +234,12 @@ bool replay() {
 
 int main(int argc, char** argv) {
   using namespace estafet::router::simulation;
-  const auto argument = [&](int index, const char* usual) { return std::string(index < argc ? argv[index] : usual); };
+  std::vector<std::string> words(argv, argv + argc);
+  const bool free_only = std::erase(words, "--free-only") > 0;
+  const auto argument = [&](size_t index, const char* usual) { return index < words.size() ? words[index] : usual; };
   const uint64_t seed = std::strtoull(argument(3, "1").c_str(), nullptr, 10);
   const double share = std::strtod(argument(4, "0.85").c_str(), nullptr);
-  if (argument(1, "") == "replay" ? replay() : share > 0 && compare(argument(1, "all"), argument(2, "all"), seed, share)) {
+  if (argument(1, "") == "replay" ? replay() : share > 0 && compare(argument(1, "all"), argument(2, "all"), seed, share, free_only)) {
     return 0;
   }
   std::fputs("usage: role_simulator [cpu|gpu|mixed|all [swing|prompts|replies|chat|all [SEED [SHARE]]]], or replay\n",

@@ -33,10 +33,19 @@ http::Url read_instance_url(const Json& body) {
 }
 
 Role read_instance_role(const Json& body) {
-  for (const Role role : {Role::kPrefill, Role::kDecode}) {
+  for (const Role role : {Role::kPrefill, Role::kDecode, Role::kAny}) {
     if (member(body, "role") == name_of(role)) return role;
   }
-  fail_field("role", "role must be prefill or decode");
+  fail_field("role", "role must be prefill, decode or any");
+}
+
+Json describe_costs(const std::optional<StepCosts>& costs) {
+  if (!costs) return nullptr;
+  return {{"step", costs->step},
+          {"stream", costs->stream},
+          {"context_token", costs->context_token},
+          {"prompt_token", costs->prompt_token},
+          {"attended_token", costs->attended_token}};
 }
 
 void change_instances(Context& context, const http::Request& request) {
@@ -87,10 +96,14 @@ http::Response handle_instances(Context& context, const http::Request& request) 
   Json instances = Json::array();
   for (const InstancePtr& instance : context.fleet.members()) {
     instances.push_back({{"url", instance->url().to_string()},
+                         {"name", instance->name()},
                          {"role", name_of(instance->role())},
+                         {"present_role", name_of(instance->present_role())},
+                         {"costs", describe_costs(instance->ledger.capacity().costs)},
                          {"health", name_of(instance->health())},
                          {"requests", instance->load},
                          {"models", instance->card().names},
+                         {"adapters", instance->card().adapters},
                          {"identity", instance->card().identity},
                          {"standby", context.fleet.stands_by(*instance)}});
   }

@@ -9,17 +9,20 @@ namespace estafet::router {
 Context::Context(http::EventLoop& event_loop, const Options& router_options)
     : loop(event_loop),
       options(router_options),
-      fleet(options.one_model),
-      monitor(loop, options, fleet, [this](const Instance& lost) {
-        for (Leg* leg : legs) {
-          if (leg->instance().get() == &lost) leg->give_up_after({});
-        }
-        if (on_lost) on_lost(lost.url());
-      }) {}
+      fleet(options),
+      monitor(
+          loop, options, fleet, [this](const InstancePtr& instance) { adapter_loads.repeat_on(*this, instance); },
+          [this](const InstancePtr& lost) {
+            for (Leg* leg : legs) {
+              if (leg->instance() == lost) leg->give_up_after({});
+            }
+            if (on_lost) on_lost(lost->url());
+          }) {}
 
 InstancePtr Context::add_instance(const http::Url& url, Role role) {
-  InstancePtr instance = fleet.add(url, role);
-  if (instance) monitor.watch(instance);
+  InstancePtr instance = std::make_shared<Instance>(url, role);
+  if (!fleet.add(instance)) return nullptr;
+  monitor.watch(instance);
   return instance;
 }
 

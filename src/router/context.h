@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "http/event_loop.h"
+#include "router/adapter_loads.h"
 #include "router/fleet/fleet.h"
 #include "router/fleet/monitor.h"
 #include "router/metrics.h"
@@ -36,6 +37,7 @@ struct Context {
   Fleet fleet;
   Monitor monitor;
   Counters counters;
+  AdapterLoads adapter_loads;
   int running_requests = 0;
   size_t held_body_bytes = 0;
   std::function<void(const http::Url&)> on_lost;  // see Router::on_instance_lost

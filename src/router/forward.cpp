@@ -3,13 +3,16 @@
 #include <algorithm>
 #include <memory>
 #include <optional>
+#include <ranges>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "http/error_response.h"
 #include "router/json_members.h"
 #include "router/leg.h"
 #include "router/relay/client_request.h"
+#include "router/relay/retry_policy.h"
 
 namespace estafet::router {
 namespace {
@@ -35,13 +38,14 @@ class Forward : public Job, public std::enable_shared_from_this<Forward> {
     reply_->on_client_gone([weak = weak_from_this()] {
       if (const auto self = weak.lock()) self->context_.jobs.erase(self);
     });
-    const auto text = std::make_shared<std::string>(request_.body);
+    const auto names = std::make_shared<Names>();
     context_.run_json_work(
-        text->size(), [text] { *text = model_in_body(*text); },
-        [text, weak = weak_from_this()] {
+        request_.body.size(), [names, body = request_.body] { *names = names_in(body); },
+        [names, weak = weak_from_this()] {
           const auto self = weak.lock();
           if (!self) return;
-          self->needs_.model = std::move(*text);
+          self->needs_.model = std::move(names->model);
+          self->adapter_ = std::move(names->adapter);
           self->try_next();
         });
   }
@@ -61,15 +65,29 @@ class Forward : public Job, public std::enable_shared_from_this<Forward> {
     return nullptr;
   }
 
+  virtual void finish() {
+    reply_->send(std::move(answer_));
+    context_.jobs.erase(shared_from_this());
+  }
+
   Context& context_;
+  http::Request request_;
   Needs needs_;
+  std::string adapter_;  // that it loads or unloads
   http::Response answer_ = no_instance_response();
 
  private:
+  struct Names {
+    std::string model;
+    std::string adapter;
+  };
+
   // It is for an instance to say what is wrong with a body.
-  static std::string model_in_body(const std::string& body) {
+  static Names names_in(const std::string& text) {
     try {
-      return body.empty() ? "" : model_named_in(parse_json(body, "the request body"));
+      const Json body = text.empty() ? Json() : parse_json(text, "the request body");
+      const Json& adapter = member(body, "lora_name");
+      return {model_named_in(body), adapter.is_string() ? adapter.get<std::string>() : ""};
     } catch (const std::exception&) {
       return {};
     }
@@ -77,11 +95,22 @@ class Forward : public Job, public std::enable_shared_from_this<Forward> {
 
   void try_next() {
     const InstancePtr instance = next_instance();
-    if (!instance) return finish();
+    if (!instance) return wait_or_finish();
     needs_.avoid.push_back(instance);
     leg_.emplace(context_, instance, request_,
                  http::CallHandlers{.on_done = [this](http::CallResult result) { on_done(std::move(result)); }},
                  LegPurpose{reply_->record()});
+  }
+
+  // An instance that is being restarted is waited for.
+  void wait_or_finish() {
+    leg_.reset();
+    needs_.avoid.clear();
+    const Fleet& fleet = context_.fleet;
+    const bool may_return = answer_.status == 503 && context_.options.instances_return && fleet.candidates(needs_).empty();
+    const auto delay = may_return ? budget_.next_wait(Clock::now(), /*refused=*/false, fleet.is_replacing()) : std::nullopt;
+    if (!delay) return finish();
+    pause_.start(*delay, [this] { try_next(); });
   }
 
   void on_done(http::CallResult result) {
@@ -91,14 +120,10 @@ class Forward : public Job, public std::enable_shared_from_this<Forward> {
     take(*needs_.avoid.back(), std::move(response)) ? try_next() : finish();
   }
 
-  void finish() {
-    reply_->send(std::move(answer_));
-    context_.jobs.erase(shared_from_this());
-  }
-
-  http::Request request_;
   http::ReplyPtr reply_;
   std::optional<Leg> leg_;
+  RetryBudget budget_{context_.options};
+  http::Timer pause_{context_.loop};
 };
 
 class ForwardToAny final : public Forward {
@@ -112,13 +137,67 @@ class ForwardToAny final : public Forward {
   }
 };
 
+// Roles mean nothing to a model that only pools.
+class ForwardToPooling final : public Forward {
+  using Forward::Forward;
+
+  InstancePtr next_instance() override {
+    needs_.pools = true;
+    return context_.fleet.choose(Role::kAny, {}, needs_);
+  }
+
+  bool take(Instance& /*instance*/, http::Response response) override {
+    answer_ = std::move(response);
+    return answer_.status >= 500 || answer_.status == 429;
+  }
+};
+
+// An instance that refuses because it is as the request wants does not count, so a change that half failed can be
+// sent again.
+class AdapterChange final : public Forward {
+  using Forward::Forward;
+
+  InstancePtr next_instance() override {
+    const std::vector<InstancePtr> left = context_.fleet.candidates(needs_);
+    if (left.empty()) return nullptr;
+    had_adapter_ = left.front()->card().adapters.contains(adapter_);
+    return left.front();
+  }
+
+  bool take(Instance& instance, http::Response response) override {
+    if (response.status == 200) {
+      context_.adapter_loads.note(instance, adapter_, request_);
+      changed_.push_back(needs_.avoid.back());
+    } else if (had_adapter_ != (request_.path == kLoadAdapterPath) || response.status >= 500) {
+      answer_ = std::move(response);
+      return false;
+    }
+    if (response.status == 200 || changed_.empty()) answer_ = std::move(response);
+    return true;
+  }
+
+  void finish() override {
+    if (changed_.empty()) return Forward::finish();
+    const InstancePtr instance = std::move(changed_.back());
+    changed_.pop_back();
+    context_.monitor.refresh(*instance, [this, weak = weak_from_this()] {
+      if (const auto self = weak.lock()) finish();
+    });
+  }
+
+  bool had_adapter_ = false;
+  std::vector<InstancePtr> changed_;
+};
+
 class ModelListing final : public Forward {
   using Forward::Forward;
 
   InstancePtr next_instance() override {
     InstancePtr usual = list_.is_null() ? context_.fleet.choose_server({}, needs_) : nullptr;
     return usual ? usual : first_untried([this](const Instance& instance) {
-      return !std::ranges::all_of(instance.card().names, [this](const std::string& name) { return lists(name); });
+      const auto is_listed = [this](const std::string& name) { return lists(name); };
+      return !std::ranges::all_of(instance.card().names, is_listed) ||
+             !std::ranges::all_of(std::views::keys(instance.card().adapters), is_listed);
     });
   }
 
@@ -166,6 +245,17 @@ class CacheReset final : public Forward {
 
 void forward_to_any(Context& context, const http::Request& request, http::ReplyPtr reply) {
   std::make_shared<ForwardToAny>(context, request, std::move(reply))->start();
+}
+
+void forward_to_pooling(Context& context, const http::Request& request, http::ReplyPtr reply) {
+  std::make_shared<ForwardToPooling>(context, request, std::move(reply))->start();
+}
+
+void change_adapters(Context& context, const http::Request& request, http::ReplyPtr reply) {
+  if (request.has_first_key == false) {
+    return reply->send(http::error_response(403, "only the first API key may change the adapters"));
+  }
+  std::make_shared<AdapterChange>(context, request, std::move(reply))->start();
 }
 
 void list_models(Context& context, const http::Request& request, http::ReplyPtr reply) {

@@ -50,6 +50,12 @@ void Leg::finish(http::CallResult result) {
   std::exchange(on_done_, nullptr)(std::move(result));
 }
 
+http::Request with_adapter_header(http::Request request, const Instance& instance, const std::string& model) {
+  const std::string digest = instance.card().adapter_digest(model);
+  if (!digest.empty()) request.headers.emplace_back(http::kAdapterHeader, digest);
+  return request;
+}
+
 http::Response failure_response(const http::CallResult& result) {
   if (result.failure == http::CallFailure::kExhausted) {
     return http::error_response(503, "the router is out of file descriptors; retry later, or raise its `ulimit -n`");

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <string>
 
 #include "http/client.h"
 #include "router/context.h"
@@ -31,6 +32,9 @@ class Leg {
   http::Call call_;
   http::Timer deadline_;
 };
+
+// `request`, which `instance` will refuse if `model` names an adapter that is no longer the one on its card.
+http::Request with_adapter_header(http::Request request, const Instance& instance, const std::string& model);
 
 // What a client is told when its last leg failed, and when there was nowhere to send one.
 http::Response failure_response(const http::CallResult& result);

@@ -55,6 +55,13 @@ Router::Router(http::EventLoop& loop, const Options& options)
   const http::Handler forward = forwarding(context, forward_to_any);
   for (const char* path : {"/v1/messages/count_tokens", "/tokenize", "/detokenize"}) routes_.add("POST", path, forward);
   for (const char* path : {"/tokenizer_info", "/version"}) routes_.add("GET", path, forward);
+  for (const char* path :
+       {"/v1/embeddings", "/rerank", "/v1/rerank", "/v2/rerank", "/score", "/v1/score", "/classify"}) {
+    routes_.add("POST", path, forwarding(context, forward_to_pooling));
+  }
+  for (const char* path : {kLoadAdapterPath, kUnloadAdapterPath}) {
+    routes_.add("POST", path, forwarding(context, change_adapters));
+  }
   routes_.add("GET", "/v1/models", forwarding(context, list_models));
   routes_.add("POST", "/reset_prefix_cache", forwarding(context, reset_prefix_caches));
 
@@ -83,22 +90,16 @@ void Router::generate(http::Request request, http::ReplyPtr reply) {
 
 http::Response Router::health() const {
   if (starting_) return http::error_response(503, "the instances are still starting");
-  if (!context_->fleet.can_serve()) return no_instance_response();
+  // Requests wait for an instance that is being replaced.
+  if (!context_->fleet.can_serve() && !context_->fleet.is_replacing()) return no_instance_response();
   return {.content_type = "text/plain"};
 }
 
-void Router::add_instance(const http::Url& url, Role role, const std::string& lasting_name) {
-  if (const InstancePtr instance = context_->add_instance(url, role)) instance->lasting_name = lasting_name;
-}
+void Router::add_instance(const http::Url& url, Role role) { context_->add_instance(url, role); }
 
-void Router::remove_instance(const http::Url& url) { context_->fleet.remove(url); }
+void Router::watch(InstancePtr instance) { context_->monitor.watch(std::move(instance)); }
 
-std::optional<std::string> Router::identity_of(const http::Url& url) const {
-  for (const InstancePtr& instance : context_->fleet.members()) {
-    if (instance->url() == url && instance->has_been_up()) return instance->card().identity;
-  }
-  return std::nullopt;
-}
+Fleet& Router::fleet() { return context_->fleet; }
 
 void Router::on_instance_lost(std::function<void(const http::Url&)> callback) {
   context_->on_lost = std::move(callback);

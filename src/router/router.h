@@ -3,13 +3,12 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <optional>
-#include <string>
 #include <utility>
 
 #include "http/event_loop.h"
 #include "http/routes.h"
 #include "http/url.h"
+#include "router/fleet/fleet.h"
 #include "router/options.h"
 
 namespace estafet::router {
@@ -25,12 +24,10 @@ class Router {
 
   void handle(http::Request request, http::ReplyPtr reply) { routes_.dispatch(std::move(request), std::move(reply)); }
 
-  // See Instance::lasting_name.
-  void add_instance(const http::Url& url, Role role, const std::string& lasting_name = {});
-  // Its running requests go on.
-  void remove_instance(const http::Url& url);
-  // Empty until it has been up.
-  std::optional<std::string> identity_of(const http::Url& url) const;
+  void add_instance(const http::Url& url, Role role);
+  // Checks its health until it is removed from the fleet. It gets requests only while it is a member.
+  void watch(InstancePtr instance);
+  Fleet& fleet();
   // `callback` is told each time that an instance has been silent for the health timeout.
   void on_instance_lost(std::function<void(const http::Url&)> callback);
 

@@ -18,19 +18,15 @@ std::vector<std::string> name_gpus(const std::optional<std::string>& visible, in
   return names;
 }
 
-std::vector<GpuShare> deal_gpus(const std::vector<std::string>& gpus, int instances, int each) {
-  const int count = count_of(gpus);
-  ESTAFET_CHECK(count > 0);
-  each = std::min(each, count);
-  const int cards = instances * each;
-  std::vector<GpuShare> shares(instances);
-  for (int card = 0; card < cards; ++card) {
-    GpuShare& share = shares[card / each];
-    const int gpu = card % count;
-    share.gpus.push_back(gpus[gpu]);
-    share.sharers = std::max(share.sharers, ceil_div(cards - gpu, count));
+std::vector<std::vector<std::string>> deal_gpus(const std::vector<std::string>& gpus, const std::vector<int>& ranks) {
+  ESTAFET_CHECK(!gpus.empty());
+  std::vector<std::vector<std::string>> dealt;
+  size_t next = 0;
+  for (const int wanted : ranks) {
+    std::vector<std::string>& own = dealt.emplace_back(std::min(wanted, count_of(gpus)));
+    for (std::string& gpu : own) gpu = gpus[next++ % gpus.size()];
   }
-  return shares;
+  return dealt;
 }
 
 }  // namespace estafet

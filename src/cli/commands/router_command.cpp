@@ -14,12 +14,13 @@ namespace estafet {
 namespace {
 
 std::vector<http::Url> read_instance_urls(const Flags& flags, router::Role role) {
+  const char* name = role == router::Role::kAny ? "instance" : name_of(role);
   std::vector<http::Url> urls;
-  for (const std::string& text : flags.list(name_of(role))) {
+  for (const std::string& text : flags.list(name)) {
     try {
       urls.push_back(http::parse_url(text));
     } catch (const Error& error) {
-      fail(error.kind(), "--{}: {}", name_of(role), error.what());
+      fail(error.kind(), "--{}: {}", name, error.what());
     }
   }
   return urls;
@@ -36,22 +37,25 @@ std::string read_instance_key(const Flags& flags) {
 }  // namespace
 
 int run_router(std::span<const std::string> args) {
-  const FlagTable instances = {{"prefill", FlagKind::kList, "", "The URL of a prefill instance; repeat it for more"},
+  const FlagTable instances = {{"instance", FlagKind::kList, "", "The URL of an instance whose role follows the load; repeat it for more"},
+                               {"prefill", FlagKind::kList, "", "The URL of a prefill instance; repeat it for more"},
                                {"decode", FlagKind::kList, "", "The URL of a decode instance; repeat it for more"},
                                {"instance-api-key", FlagKind::kText, "",
                                 "The instances' key (default: ESTAFET_INSTANCE_API_KEY, or else the client's)"}};
-  const auto flags = parse_flags({.usage = "estafet router --prefill URL --decode URL [FLAGS]",
+  const auto flags = parse_flags({.usage = "estafet router [--instance URL | --prefill URL --decode URL] [FLAGS]",
                                   .summary = "Makes prefill and decode instances look like one server.",
                                   .flags = combine(instances, router_flags())},
                                  args);
   if (!flags) return EXIT_SUCCESS;
-  if (!flags->given("prefill") && !flags->given("decode") && !flags->given("discovery-address")) {
-    log_warning("No --prefill or --decode is given: nothing is served until POST /instances adds an instance");
+  if (!flags->given("instance") && !flags->given("prefill") && !flags->given("decode") && !flags->given("discovery-address")) {
+    log_warning("No --instance, --prefill or --decode is given: nothing is served until POST /instances adds an instance");
+  } else if (!flags->given("instance")) {
+    note_unused_targets(*flags, "it needs an --instance, or one that /instances adds with the role `any`");
   }
 
   http::EventLoop loop;
   RouterService service(loop, *flags, read_router_options(*flags), read_instance_key(*flags));
-  for (const router::Role role : {router::Role::kPrefill, router::Role::kDecode}) {
+  for (const router::Role role : {router::Role::kPrefill, router::Role::kDecode, router::Role::kAny}) {
     for (const http::Url& url : read_instance_urls(*flags, role)) service.router().add_instance(url, role);
   }
   loop.post([&] { service.announce(); });

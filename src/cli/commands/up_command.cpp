@@ -1,4 +1,7 @@
+#include <algorithm>
+#include <csignal>
 #include <cstdlib>
+#include <optional>
 
 #include "backend/cpu/cpu_backend.h"
 #include "cli/commands/commands.h"
@@ -16,25 +19,35 @@
 namespace estafet {
 
 int run_up(std::span<const std::string> args) {
-  auto flags = parse_flags({.usage = "estafet up MODEL [--prefill N] [--decode M] [FLAGS]",
-                            .summary = "Runs prefill and decode instances and their router on this machine.",
+  auto flags = parse_flags({.usage = "estafet up MODEL [--instances N | --prefill N --decode M] [FLAGS]",
+                            .summary = "Runs instances and their router on this machine. SIGHUP replaces the instances.",
                             .flags = up_flags(),
                             .positional = "model"},
                            args);
   if (!flags) return EXIT_SUCCESS;
-  settle_up_flags(*flags);
+  std::vector<UpModel> models = read_up_models(*flags);
 
   http::EventLoop loop;
   router::Options options = read_router_options(*flags);
-  options.one_model = options.instances_return = true;
+  options.instances_return = true;
+  options.push =
+      std::ranges::any_of(models, [](const UpModel& model) { return model.flags.text("kv-transfer-mode") == "push"; });
   RouterService service(loop, *flags, options, instance_key(*flags));
-  resolve_model_flags(*flags);
+  std::optional<Supervisor> supervisor;
+  // Before the downloads, so that an early signal only waits for the loop.
+  loop.on_signals({SIGHUP}, [&](int /*signal*/) { supervisor->begin_rolling_restart(); });
+  for (UpModel& model : models) {
+    resolve_model_flags(model.flags);
+    service.router().fleet().add_group(model.flags.list("served-model-name"));
+  }
   Machine machine{
       .cpus = processors_by_core(), .threads = default_thread_count(), .numa_nodes = numa_nodes_of_processors()};
-  if (uses_gpu(*flags)) machine.gpus = name_gpus(environment_text(kVisibleGpusVariable), cuda_device_count());
-  Supervisor supervisor(loop, service.router(), plan_instances(*flags, machine), make_weight_store(),
-                        [&] { service.announce(); });
-  service.run([&] { supervisor.stop_restarting(); });
+  if (std::ranges::any_of(models, uses_gpu, &UpModel::flags)) {
+    machine.gpus = name_gpus(environment_text(kVisibleGpusVariable), cuda_device_count());
+  }
+  supervisor.emplace(loop, service.router(), plan_instances(models, machine), make_weight_store(),
+                     read_drain_limit(*flags), [&] { service.announce(); });
+  service.run([&] { supervisor->stop_restarting(); });
   return EXIT_SUCCESS;
 }
 

@@ -4,17 +4,16 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <optional>
 #include <set>
+#include <utility>
 
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/json.h"
-#include "base/log.h"
 #include "cli/commands/gpu_dealing.h"
 #include "cli/front/front_flags.h"
-#include "cli/front/router_flags.h"
 #include "cli/settings/connectors.h"
-#include "cli/settings/device_settings.h"
 #include "cli/settings/event_config.h"
 #include "cli/settings/serve_flags.h"
 #include "cli/settings/serve_settings.h"
@@ -43,81 +42,119 @@ void divide_cores(const Machine& machine, int index, int count, int ranks, Flags
                       machine.cpus.begin() + part_start(cpus, machine.threads, last));
 }
 
-void divide_memory(const CacheSettings& cache, int count, Flags& serve) {
-  if (cache.pages || cache.bytes || count == 1) return;
-  const double share = cache.share_given ? cache.share : kDefaultShareOfAll;
-  serve.set("gpu-memory-utilization", fmt::format("{}", share / count));
-}
+// An instance, while its command is worked out.
+struct InstanceDraft {
+  PlannedInstance plan;
+  Flags serve;
+  ServeSettings settings;
+  bool has_own_share = false;
+  std::vector<std::string> memories;  // its GPUs, or one empty name for the host
+};
 
-void give_gpus(const GpuShare& share, const CacheSettings& cache, Flags& serve, ChildOptions& command) {
-  command.environment[kVisibleGpusVariable] = fmt::to_string(fmt::join(share.gpus, ","));
-  if (cache.pages || cache.bytes || share.sharers == 1) return;
-  serve.set("gpu-memory-utilization", fmt::format("{}", cache.share / share.sharers));
-}
-
-// Instances on GPUs divide those, and the others divide the cores and the host's memory.
-void divide_machine(const Machine& machine, std::vector<Flags>& serves, std::vector<PlannedInstance>& instances) {
-  const auto on_gpus = static_cast<int>(std::ranges::count_if(serves, uses_gpu));
-  const int on_cpus = count_of(serves) - on_gpus;
-  if (on_gpus > 0 && machine.gpus.empty()) {
+// Instances on GPUs divide those, and the others divide the cores.
+void divide_processors(const Machine& machine, std::vector<InstanceDraft>& drafts) {
+  std::vector<int> gpu_ranks;
+  for (const InstanceDraft& draft : drafts) {
+    if (draft.settings.gpu) gpu_ranks.push_back(draft.settings.parallel.topology.ranks());
+  }
+  if (!gpu_ranks.empty() && machine.gpus.empty()) {
     fail(ErrorKind::kUnavailable, "the device cuda is asked for, but no GPU is visible");
   }
+  const auto dealt = gpu_ranks.empty() ? std::vector<std::vector<std::string>>() : deal_gpus(machine.gpus, gpu_ranks);
   int next_on_gpu = 0;
   int next_on_cpu = 0;
-  for (int index = 0; index < count_of(serves); ++index) {
-    Flags& serve = serves[index];
-    ChildOptions& command = instances[index].command;
-    const ServeSettings settings = read_serve_settings(serve);
-    const Topology& topology = settings.parallel.topology;
-    if (uses_gpu(serve)) {
-      give_gpus(deal_gpus(machine.gpus, on_gpus, topology.ranks())[next_on_gpu++], settings.cache, serve, command);
+  for (InstanceDraft& draft : drafts) {
+    ChildOptions& command = draft.plan.command;
+    if (draft.settings.gpu) {
+      draft.memories = dealt[next_on_gpu++];
+      command.environment[kVisibleGpusVariable] = fmt::to_string(fmt::join(draft.memories, ","));
     } else {
-      divide_cores(machine, next_on_cpu++, on_cpus, topology.ranks(), serve, command);
-      divide_memory(settings.cache, on_cpus, serve);
+      draft.memories = {""};
+      divide_cores(machine, next_on_cpu++, count_of(drafts) - count_of(dealt), draft.settings.parallel.topology.ranks(),
+                   draft.serve, command);
     }
   }
 }
 
-// Instances on the same NUMA nodes use one copy of the weights, and each counts an equal part of it.
-void divide_weights(const Machine& machine, const std::vector<Flags>& serves, std::vector<PlannedInstance>& instances) {
-  std::map<std::set<int>, std::vector<ChildOptions*>> by_nodes;
-  for (int index = 0; index < count_of(serves); ++index) {
-    if (uses_gpu(serves[index])) continue;
-    ChildOptions& command = instances[index].command;
+// A model's own share goes to its instances, and what such shares leave goes to the others. Empty if it is alone there.
+std::optional<double> share_of_memory(const InstanceDraft& draft, const std::string& memory,
+                                      const std::vector<InstanceDraft>& drafts) {
+  std::map<int, double> claims;  // by model
+  int users = 0;
+  int sharers = 0;
+  for (const InstanceDraft& other : drafts) {
+    if (std::ranges::count(other.memories, memory) == 0) continue;
+    ++users;
+    if (other.has_own_share) claims[other.plan.model] = other.settings.cache.share;
+    if (draft.has_own_share ? other.plan.model == draft.plan.model : !other.has_own_share) ++sharers;
+  }
+  if (users == 1) return std::nullopt;
+  const CacheSettings& cache = draft.settings.cache;
+  double claimed = 0;
+  for (const auto& [model, share] : claims) claimed += share;
+  const double all = cache.share_given || cache.on_gpu ? cache.share : kDefaultShareOfAll;
+  if (draft.has_own_share ? claimed > 1 + 1e-9 : claimed >= all && !claims.empty()) {
+    fail(ErrorKind::kInvalid, "the models' own values of `gpu-memory-utilization` add up to {:g}, which leaves no room for {}",
+         claimed, draft.plan.name);
+  }
+  return (draft.has_own_share ? cache.share : all - claimed) / sharers;
+}
+
+void divide_memory(std::vector<InstanceDraft>& drafts) {
+  for (InstanceDraft& draft : drafts) {
+    if (draft.settings.cache.pages || draft.settings.cache.bytes) continue;
+    std::optional<double> least;
+    for (const std::string& memory : draft.memories) {
+      if (const auto share = share_of_memory(draft, memory, drafts)) least = std::min(*share, least.value_or(1));
+    }
+    if (least) draft.serve.set("gpu-memory-utilization", fmt::format("{}", *least));
+  }
+}
+
+// A model's instances on the same NUMA nodes use one copy of its weights, and each counts an equal part of it.
+void divide_weights(const Machine& machine, std::vector<InstanceDraft>& drafts) {
+  std::map<std::pair<int, std::set<int>>, std::vector<ChildOptions*>> by_copy;
+  for (InstanceDraft& draft : drafts) {
+    if (draft.settings.gpu) continue;
     std::set<int> nodes;
-    for (const int cpu : command.cpus) {
+    for (const int cpu : draft.plan.command.cpus) {
       if (machine.numa_nodes.contains(cpu)) nodes.insert(machine.numa_nodes.at(cpu));
     }
-    by_nodes[nodes].push_back(&command);
+    by_copy[{draft.plan.model, nodes}].push_back(&draft.plan.command);
   }
-  for (const auto& [nodes, sharers] : by_nodes) {
+  for (const auto& [copy, sharers] : by_copy) {
     for (ChildOptions* command : sharers) command->environment[kWeightSharersVariable] = std::to_string(sharers.size());
   }
 }
 
-std::string device_flag_of(router::Role role) { return fmt::format("{}-device", name_of(role)); }
-
-Flag role_device_flag(router::Role role) {
-  return {.name = device_flag_of(role),
-          .help = fmt::format("What runs the model on {} instances (default: --device)", name_of(role)),
-          .choices = device_flag().choices};
-}
-
-// Each role's flag gets its device. --device becomes the GPU if any instance has one, since that refuses more models
-// and settings, and these are checked once, before anything starts.
-void settle_devices(Flags& flags) {
-  if (!flags.given("prefill-device") && !flags.given("decode-device")) return;
-  for (const char* name : {"prefill-device", "decode-device"}) {
-    if (!flags.given(name)) flags.set(name, flags.text("device"));
+// A model's instances, each with its name, role and device.
+void add_drafts(const UpModel& model, int place, bool is_only_model, std::vector<InstanceDraft>& drafts) {
+  const Flags& flags = model.flags;
+  const auto add = [&](router::Role role, const std::string& word, int count) {
+    for (int index = 0; index < count; ++index) {
+      const std::string name = fmt::format("{}-{}", word, index);
+      Flags serve = flags;
+      if (role != router::Role::kAny && flags.given(word + "-device")) serve.set("device", flags.text(word + "-device"));
+      if (flags.given("gpu-instances")) serve.set("device", index < flags.integer("gpu-instances") ? "cuda" : "cpu");
+      ServeSettings settings = read_serve_settings(serve);
+      drafts.push_back({{is_only_model ? name : fmt::format("m{}-{}", place + 1, name), place, role},
+                        std::move(serve),
+                        std::move(settings),
+                        model.has_own_share});
+    }
+  };
+  if (flags.given("instances")) return add(router::Role::kAny, "instance", flags.integer("instances"));
+  for (const router::Role role : {router::Role::kPrefill, router::Role::kDecode}) {
+    add(role, name_of(role), flags.integer(name_of(role)));
   }
-  flags.set("device", flags.text("prefill-device"));
-  if (flags.integer("prefill") == 0 || !uses_gpu(flags)) flags.set("device", flags.text("decode-device"));
 }
 
 void set_transfer_config(const PlannedInstance& instance, Flags& serve) {
   Json whole = serve.json("kv-transfer-config");
   Json& config = transfer_connector_in(whole);
-  config["kv_role"] = instance.role == router::Role::kPrefill ? "kv_producer" : "kv_consumer";
+  if (instance.role != router::Role::kAny) {
+    config["kv_role"] = instance.role == router::Role::kPrefill ? "kv_producer" : "kv_consumer";
+  }
   if (config.contains("engine_id") && config["engine_id"].is_string()) {
     config["engine_id"] = config["engine_id"].get<std::string>() + "-" + instance.name;
   }
@@ -136,90 +173,49 @@ void pass_front_settings(const Flags& flags, ChildOptions& command) {
 
 }  // namespace
 
-FlagTable up_flags() {
-  using enum FlagKind;
-  const FlagTable own = {
-      {"prefill", kInteger, "1", "The number of prefill instances", 0, 256},
-      {"decode", kInteger, "1", "The number of decode instances", 1, 256},
-      role_device_flag(router::Role::kPrefill),
-      role_device_flag(router::Role::kDecode),
-      {"threads", kInteger, "", "Compute threads of each rank (default: its part of the cores)", 0, 1024},
-      {"gpu-memory-utilization", kNumber, "",
-       "The share of the host's memory, or a GPU's, for all instances on it (default: 0.8, or as `serve` on a GPU)", 0,
-       1},
-  };
-  return combine(combine(own, router_flags()), serve_flags());
-}
-
 std::string instance_key(const Flags& flags) {
   const std::vector<std::string> keys = read_api_keys(flags);
   return keys.empty() ? "" : keys.front();
 }
 
-void settle_up_flags(Flags& flags) {
-  if (flags.given("prefill-device") && flags.integer("prefill") == 0) {
-    log_warning("--prefill-device has no effect: --prefill is 0");
-  }
-  settle_devices(flags);
-  Json whole = flags.json("kv-transfer-config");
-  Json& config = transfer_connector_in(whole);
-  Json& connector = config["kv_connector"];
-  const bool asks_for_push = flags.text("kv-transfer-mode") == "push";
-  if (connector.is_null()) connector = asks_for_push ? "NixlPushConnector" : "NixlConnector";
-  const std::string connector_name = dump_json(connector);
-  config["kv_role"] = "kv_both";
-  flags.set("kv-transfer-config", dump_json(whole));
-  const ServeSettings settings = read_serve_settings(flags);
-  if (settings.parallel.spans_hosts()) {
-    fail(ErrorKind::kInvalid,
-         "`estafet up` runs every rank on this machine; for several hosts, start `estafet serve` on each");
-  }
-  const bool pushes = settings.transfer->mode == TransferMode::kPush;
-  if (flags.given("kv-transfer-mode") && pushes != asks_for_push) {
-    fail(ErrorKind::kInvalid, "--kv-transfer-mode {} does not go with the kv_connector {}; leave out one of them",
-         flags.text("kv-transfer-mode"), connector_name);
-  }
-  flags.set("kv-transfer-mode", pushes ? "push" : "pull");
-}
-
-std::vector<PlannedInstance> plan_instances(const Flags& flags, const Machine& machine) {
-  const ServeSettings settings = read_serve_settings(flags);
-  const std::string& given_secret = settings.transfer->transport.secret;
-  const std::string secret = given_secret.empty() ? random_hex(64) : given_secret;
-  const int first_side_channel_port = settings.transfer->transport.port;
-  const int prefills = flags.integer("prefill");
-  const int count = prefills + flags.integer("decode");
-
-  std::vector<PlannedInstance> instances(count);
-  std::vector<Flags> serves(count, flags);
-  for (int index = 0; index < count; ++index) {
-    PlannedInstance& instance = instances[index];
-    instance.role = index < prefills ? router::Role::kPrefill : router::Role::kDecode;
-    instance.name = fmt::format("{}-{}", name_of(instance.role), index < prefills ? index : index - prefills);
-    instance.command.environment[kSecretVariable] = secret;
-    if (first_side_channel_port != 0) {
-      instance.command.environment[kSideChannelPortVariable] = std::to_string(first_side_channel_port + index);
+std::vector<PlannedInstance> plan_instances(std::span<const UpModel> models, const Machine& machine) {
+  std::vector<InstanceDraft> drafts;
+  for (int place = 0; place < count_of(models); ++place) add_drafts(models[place], place, models.size() == 1, drafts);
+  const std::string spare_secret = random_hex(64);
+  int event_ports = 0;
+  for (int index = 0; index < count_of(drafts); ++index) {
+    PlannedInstance& instance = drafts[index].plan;
+    Flags& serve = drafts[index].serve;
+    const ServeSettings& settings = drafts[index].settings;
+    instance.may_overlap = !settings.gpu && !settings.events && !serve.given("trace-file");
+    if (settings.transfer) {
+      const auto& transport = settings.transfer->transport;
+      instance.command.environment[kSecretVariable] = transport.secret.empty() ? spare_secret : transport.secret;
+      if (transport.port != 0) {
+        instance.command.environment[kSideChannelPortVariable] = std::to_string(transport.port + index);
+        instance.may_overlap = false;
+      }
+      set_transfer_config(instance, serve);
     }
-
-    Flags& serve = serves[index];
-    if (const std::string name = device_flag_of(instance.role); flags.given(name)) {
-      serve.set("device", flags.text(name));
-    }
-    shift_event_ports(serve, index * settings.parallel.topology.replicas);
+    shift_event_ports(serve, event_ports);
+    event_ports += settings.parallel.topology.replicas;
     serve.erase("host");
     serve.erase("port");
     // With one seed, two instances would give the same samples to different requests.
-    if (flags.given("seed")) serve.set("seed", std::to_string(mix64(flags.size("seed") + index + 1) >> 11U));
-    if (std::filesystem::path trace = flags.text("trace-file"); !trace.empty()) {
+    if (serve.given("seed")) serve.set("seed", std::to_string(mix64(serve.size("seed") + index + 1) >> 11U));
+    if (std::filesystem::path trace = serve.text("trace-file"); !trace.empty()) {
       serve.set("trace-file", trace.replace_extension(instance.name + trace.extension().string()).string());
     }
-    set_transfer_config(instance, serve);
   }
-  divide_machine(machine, serves, instances);
-  divide_weights(machine, serves, instances);
-  for (int index = 0; index < count; ++index) {
-    ChildOptions& command = instances[index].command;
-    command.args = serves[index].to_arguments(serve_flags());
+  divide_processors(machine, drafts);
+  divide_memory(drafts);
+  divide_weights(machine, drafts);
+  std::vector<PlannedInstance> instances;
+  for (InstanceDraft& draft : drafts) {
+    PlannedInstance& instance = instances.emplace_back(std::move(draft.plan));
+    const Flags& flags = models[instance.model].flags;
+    ChildOptions& command = instance.command;
+    command.args = draft.serve.to_arguments(serve_flags());
     command.args.insert(command.args.begin(), "serve");
     pass_front_settings(flags, command);
   }

@@ -1,20 +1,24 @@
 #pragma once
 
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "base/child_process.h"
-#include "cli/flags/flags.h"
+#include "cli/commands/up_models.h"
 #include "router/options.h"
 
 namespace estafet {
 
 // One instance of `estafet up`. The command lacks only its --port.
 struct PlannedInstance {
-  std::string name;  // "decode-0"
+  std::string name;  // "decode-0", or with several models "m1-decode-0"
+  int model = 0;
   router::Role role = router::Role::kDecode;
   ChildOptions command;
+  // Two processes of it can run at once: it has no GPU, port or file to itself.
+  bool may_overlap = false;
 };
 
 struct Machine {
@@ -25,17 +29,9 @@ struct Machine {
   std::map<int, int> numa_nodes;  // of each CPU
 };
 
-// Those of `router` and of `serve`, with --prefill and --decode as counts.
-FlagTable up_flags();
-
-// Makes --kv-transfer-mode and the connector in --kv-transfer-config agree, and checks all that needs no model.
-// Throws an Error that names the flag.
-void settle_up_flags(Flags& flags);
-
 // The key that the instances ask for: the first of the router's own, or none.
 std::string instance_key(const Flags& flags);
 
-// Takes settled flags.
-std::vector<PlannedInstance> plan_instances(const Flags& flags, const Machine& machine);
+std::vector<PlannedInstance> plan_instances(std::span<const UpModel> models, const Machine& machine);
 
 }  // namespace estafet

@@ -5,9 +5,12 @@
 
 namespace estafet {
 
-// The flags that `router` and `up` share: all but --prefill and --decode.
+// The flags that `router` and `up` share: all but those that name or count the instances.
 FlagTable router_flags();
 
 router::Options read_router_options(const Flags& flags);
+
+// Logs that each target that is given has no effect.
+void note_unused_targets(const Flags& flags, std::string_view reason);
 
 }  // namespace estafet

@@ -1,6 +1,7 @@
 #include "router/fleet/fleet.h"
 
 #include <algorithm>
+#include <functional>
 #include <tuple>
 #include <utility>
 
@@ -13,11 +14,36 @@ constexpr size_t kMaxInstances = 1024;
 // An instance that caches the whole prompt is preferred until it has this many requests more than another.
 constexpr double kWorthOfFullHit = 4;
 
+bool answers_to(const http::ModelCard& card, const std::string& name) {
+  return card.may_serve(name) || card.adapters.contains(name);
+}
+
 bool meets(const InstancePtr& instance, const Needs& needs) {
   const http::ModelCard& card = instance->card();
   return instance->takes_requests() && (!needs.identity || needs.identity == card.identity) &&
-         (!needs.weights || needs.weights == card.weights) && needs.context_beyond < card.max_model_len &&
-         std::ranges::find(needs.avoid, instance) == needs.avoid.end();
+         (!needs.weights || needs.weights == card.weights) &&
+         (!needs.adapter || needs.adapter == card.adapter_digest(needs.model)) &&
+         needs.context_beyond < card.max_model_len && std::ranges::find(needs.avoid, instance) == needs.avoid.end();
+}
+
+bool counts_as(const Instance& instance, Role role) {
+  return role == Role::kAny || (instance.role() == Role::kPrefill) == (role == Role::kPrefill);
+}
+
+// What another instance needs to exchange KV with `partner`.
+Needs pairing_with(const Instance& partner, Needs needs) {
+  needs.weights = partner.card().weights;
+  needs.adapter = partner.card().adapter_digest(needs.model);
+  return needs;
+}
+
+// Leaves out the instances that are late, unless all are.
+std::vector<Candidate> for_dispatcher(std::vector<InstancePtr>& instances, const PromptKey& key) {
+  if (!std::ranges::all_of(instances, &Instance::is_late)) std::erase_if(instances, std::mem_fn(&Instance::is_late));
+  std::vector<Candidate> candidates;
+  candidates.reserve(instances.size());
+  for (const InstancePtr& instance : instances) candidates.push_back({&instance->ledger, instance->cached_tokens(key)});
+  return candidates;
 }
 
 // The least is the best.
@@ -28,10 +54,28 @@ std::tuple<bool, double, uint64_t> rank_of(const Instance& instance, const Promp
 
 }  // namespace
 
-InstancePtr Fleet::add(const http::Url& url, Role role) {
-  if (find(url, role)) return nullptr;
+int Fleet::add_group(std::vector<std::string> names) {
+  groups_.push_back({.card = {.names = std::move(names)}});
+  return count_of(groups_) - 1;
+}
+
+void Fleet::set_replacing(bool replacing) {
+  replacing_ = replacing;
+  for (Group& group : groups_) group.identities.clear();
+  for (const InstancePtr& member : members_) note_identity(*member);
+}
+
+void Fleet::note_identity(const Instance& member) {
+  if (!member.group || replacing_ || !member.has_been_up()) return;
+  std::vector<std::string>& identities = groups_[*member.group].identities;
+  if (std::ranges::count(identities, member.card().identity) == 0) identities.push_back(member.card().identity);
+}
+
+bool Fleet::add(const InstancePtr& instance) {
+  if (find(instance->url(), instance->role())) return false;
   if (members_.size() == kMaxInstances) fail(ErrorKind::kInvalid, "a router takes at most {} instances", kMaxInstances);
-  return members_.emplace_back(std::make_shared<Instance>(url, role));
+  members_.push_back(instance);
+  return true;
 }
 
 bool Fleet::remove(const http::Url& url) {
@@ -51,48 +95,100 @@ InstancePtr Fleet::find(const http::Url& url, Role role) const {
 }
 
 void Fleet::set_card(Instance& member, http::ModelCard card) {
-  if (one_model_ && std::ranges::find(identities_, card.identity) == identities_.end()) {
-    identities_.push_back(card.identity);
-  }
+  if (member.group) groups_[*member.group].card = card;
   member.set_card(std::move(card));
+  note_identity(member);
 }
 
 bool Fleet::has_model(const std::string& name) const {
-  return std::ranges::any_of(members_, [&](const InstancePtr& instance) {
-    return instance->has_been_up() && instance->card().may_serve(name);
-  });
+  return std::ranges::any_of(groups_, [&](const Group& group) { return answers_to(group.card, name); }) ||
+         std::ranges::any_of(members_, [&](const InstancePtr& instance) {
+           return instance->has_been_up() && answers_to(instance->card(), name);
+         });
 }
 
 bool Fleet::stands_by(const Instance& instance) const {
-  const std::string* served = served_identity();
-  return served != nullptr && instance.takes_requests() && instance.card().identity != *served;
+  if (!instance.group || !instance.takes_requests()) return false;
+  for (const std::string& identity : groups_[*instance.group].identities) {
+    if (identity == instance.card().identity) break;
+    const auto has_it = [&](const InstancePtr& other) {
+      return other->group == instance.group && other->takes_requests() && other->card().identity == identity;
+    };
+    if (std::ranges::any_of(members_, has_it)) return true;
+  }
+  return false;
 }
 
 std::vector<InstancePtr> Fleet::candidates(const Needs& needs) const {
   const bool is_bound = needs.identity || needs.weights;
   const bool by_name = !needs.model.empty() && has_model(needs.model);
-  const http::ModelCard* usual = needs.model.empty() && !is_bound ? default_card() : nullptr;
-  const std::string* served = is_bound ? nullptr : served_identity();
+  const http::ModelCard* usual = by_name || is_bound ? nullptr : default_card(needs.pools);
+  const auto is_wanted = [&](const http::ModelCard& card) {
+    if (by_name) return answers_to(card, needs.model);
+    if (usual == nullptr) return true;
+    if (!needs.model.empty()) return card.pools == usual->pools;
+    return card.weights == usual->weights || card.may_serve(usual->names.front());
+  };
   std::vector<InstancePtr> found;
   for (const InstancePtr& instance : members_) {
-    const http::ModelCard& card = instance->card();
-    if (!meets(instance, needs) || (by_name && !card.may_serve(needs.model))) continue;
-    if (usual != nullptr && card.weights != usual->weights && !card.may_serve(usual->names.front())) continue;
-    if (served == nullptr || card.identity == *served) found.push_back(instance);
+    if (meets(instance, needs) && is_wanted(instance->card()) && (is_bound || !stands_by(*instance))) {
+      found.push_back(instance);
+    }
   }
   return found;
 }
 
 bool Fleet::has(Role role, const Needs& needs) const {
-  return std::ranges::count(candidates(needs), role, &Instance::role) > 0;
+  return std::ranges::any_of(candidates(needs), [&](const InstancePtr& instance) { return counts_as(*instance, role); });
 }
 
 bool Fleet::can_serve() const { return std::ranges::any_of(members_, &Instance::takes_requests); }
 
+Route Fleet::route(const PromptKey& key, const RequestSize& size, const Needs& needs) {
+  std::vector<InstancePtr> instances = candidates(needs);
+  if (std::ranges::count(instances, Role::kAny, &Instance::role) > 0) {
+    return route_by_costs(std::move(instances), key, size, needs);
+  }
+  InstancePtr server = choose_server(key, needs);
+  return {server, server && size.may_split ? choose_prefill(key, *server, options_.split_threshold, needs) : nullptr};
+}
+
+Route Fleet::route_by_costs(std::vector<InstancePtr> instances, const PromptKey& key, const RequestSize& size,
+                            const Needs& needs) {
+  const std::vector<std::string>& names = instances.front()->card().names;
+  const auto now = [] { return to_seconds(Clock::now().time_since_epoch()); };
+  Dispatcher& dispatcher = dispatchers_.try_emplace(names.empty() ? "" : names.front(), options_, now).first->second;
+  const auto place = [&](bool has_all) {
+    const auto [server, prefill] = dispatcher.place_request(for_dispatcher(instances, key), size, has_all);
+    return Route{instances[server], prefill ? instances[*prefill] : nullptr, &dispatcher};
+  };
+  Route route = place(/*has_all=*/needs.avoid.empty() && !needs.identity && !needs.context_beyond);
+  // One name may stand for several sets of weights, as during an update.
+  if (const Needs pairing = pairing_with(*route.server, needs); route.prefill && !meets(route.prefill, pairing)) {
+    std::erase_if(instances, [&](const InstancePtr& instance) { return !meets(instance, pairing); });
+    route = place(/*has_all=*/false);
+  }
+  if (route.prefill && route.prefill->url() == route.server->url()) route.prefill = nullptr;
+  return route;
+}
+
+// Health, models and loads may all have changed while the prompt was computed.
+InstancePtr Fleet::choose_fetcher(const Route& route, const PromptKey& key, const RequestSize& size, Needs needs) {
+  needs = pairing_with(*route.prefill, std::move(needs));
+  std::vector<InstancePtr> instances = candidates(needs);
+  if (route.dispatcher == nullptr) {
+    return std::ranges::count(instances, route.server) > 0 ? route.server : choose(Role::kDecode, key, needs);
+  }
+  std::erase_if(instances, [&](const InstancePtr& instance) { return instance->url() == route.prefill->url(); });
+  if (instances.empty()) return nullptr;
+  const int index = route.dispatcher->place_stream(for_dispatcher(instances, key), size);
+  return instances[index];
+}
+
 InstancePtr Fleet::choose(Role role, const PromptKey& key, const Needs& needs) {
   InstancePtr best;
   for (const InstancePtr& instance : candidates(needs)) {
-    if (instance->role() == role && (!best || rank_of(*instance, key) < rank_of(*best, key))) best = instance;
+    if (counts_as(*instance, role) && (!best || rank_of(*instance, key) < rank_of(*best, key))) best = instance;
   }
   if (best) best->last_chosen = ++choices_;
   return best;
@@ -106,33 +202,28 @@ InstancePtr Fleet::choose_server(const PromptKey& key, const Needs& needs) {
 InstancePtr Fleet::choose_prefill(const PromptKey& key, const Instance& server, int split_threshold,
                                   const Needs& needs) {
   if (server.role() == Role::kPrefill || key.tokens - server.cached_tokens(key) < split_threshold) return nullptr;
-  InstancePtr prefill =
-      choose(Role::kPrefill, key, {.model = needs.model, .weights = server.card().weights, .avoid = needs.avoid});
+  InstancePtr prefill = choose(Role::kPrefill, key, pairing_with(server, {.model = needs.model, .avoid = needs.avoid}));
   return prefill && !prefill->is_late() && prefill->url() != server.url() ? prefill : nullptr;
 }
 
 // Whether or not it is up, so that an outage does not change the model that such requests get.
-const http::ModelCard* Fleet::default_card() const {
+const http::ModelCard* Fleet::default_card(bool pools) const {
+  const http::ModelCard* best = nullptr;
+  const auto consider = [&](const http::ModelCard& card) {
+    if (!card.names.empty() && (best == nullptr || (card.pools == pools && best->pools != pools))) best = &card;
+  };
+  for (const Group& group : groups_) consider(group.card);
   for (const Role role : {Role::kDecode, Role::kPrefill}) {
     for (const InstancePtr& instance : members_) {
-      if (instance->role() == role && !instance->card().names.empty()) return &instance->card();
+      if (counts_as(*instance, role)) consider(instance->card());
     }
   }
-  return nullptr;
-}
-
-const std::string* Fleet::served_identity() const {
-  for (const std::string& identity : identities_) {
-    for (const InstancePtr& instance : members_) {
-      if (instance->takes_requests() && instance->card().identity == identity) return &identity;
-    }
-  }
-  return nullptr;
+  return best;
 }
 
 Json Fleet::take_conversation(const PromptKey& key, double unix_time, const std::string& weights) {
   for (const InstancePtr& instance : members_) {
-    if (instance->role() != Role::kDecode || instance->card().weights != weights) continue;
+    if (!counts_as(*instance, Role::kDecode) || instance->card().weights != weights) continue;
     if (Json ticket = instance->take_conversation(key, unix_time); !ticket.is_null()) return ticket;
   }
   return nullptr;

@@ -28,11 +28,17 @@ const char* name_of(Health health) {
 }
 
 Instance::Instance(http::Url url, Role role)
-    : url_(std::move(url)),
+    : ledger(role),
+      url_(std::move(url)),
       role_(role),
       blocks_(kMaxCacheTokens / kKeyBlockTokens),
       unreported_blocks_(kMaxUnreportedBlocks),
       conversations_(kMaxConversations) {}
+
+std::string Instance::title() const {
+  const std::string role = role_ == Role::kAny ? "" : name_of(role_) + std::string(" ");
+  return "The " + role + "instance " + url_.to_string();
+}
 
 void Instance::set_health(Health health) {
   health_ = health;
@@ -44,6 +50,8 @@ void Instance::set_health(Health health) {
 }
 
 void Instance::set_card(http::ModelCard card) {
+  card_.adapters = card.adapters;
+  if (card_ == card) return;
   card_ = std::move(card);
   forget_process();
 }

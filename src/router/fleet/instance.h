@@ -16,6 +16,7 @@
 #include "router/fleet/block_index.h"
 #include "router/fleet/prompt_key.h"
 #include "router/options.h"
+#include "router/roles/dispatcher.h"
 
 namespace estafet::router {
 
@@ -35,16 +36,21 @@ class Instance {
   const http::Url& url() const { return url_; }
   // For logs and labels.
   std::string name() const { return lasting_name.empty() ? url_.to_string() : lasting_name; }
+  // To begin a sentence.
+  std::string title() const;
   Role role() const { return role_; }
+  // Never kAny.
+  Role present_role() const { return ledger.present_role(); }
   Health health() const { return health_; }
   // The latest that it showed, even if it is down now.
   const http::ModelCard& card() const { return card_; }
   bool has_been_up() const { return has_been_up_; }
-  bool takes_requests() const { return health_ == Health::kUp && !leaving; }
+  bool takes_requests() const { return health_ == Health::kUp && !leaving && !loads_adapters; }
+  bool is_draining() const { return health_ == Health::kUnready || leaving; }
 
   // Anything but kUp forgets what it held, since it may come back as another process.
   void set_health(Health health);
-  // Forgets what it held.
+  // Forgets what it held, unless only the adapters have changed.
   void set_card(http::ModelCard card);
   void on_heard() { silence_ = {}; }
   // Adds to the time that it has been waited for, and returns the total.
@@ -69,11 +75,17 @@ class Instance {
 
   // One that `estafet up` gives to each process that takes this place, such as decode-0. Empty otherwise.
   std::string lasting_name;
+  std::optional<int> group;  // see Fleet::add_group
+  Ledger ledger;
   // Requests that it has, or that are on their way to it.
   int load = 0;
   uint64_t last_chosen = 0;
   // It has been removed, and is watched only until its requests end.
   bool leaving = false;
+  // It is being given those that were loaded before it started.
+  bool loads_adapters = false;
+  // Held by a stream that is moving from here. They go one at a time, so that none waits for the others' prompts.
+  std::weak_ptr<const void> handover;
   // Where it pushes KV from, or null if that is not known.
   Json push_source;
   bool registered_as_writer = false;  // so its legs run at once, whatever the router's own mode

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/log.h"
+#include "http/capacity_header.h"
 #include "router/fleet/instance_metrics.h"
 #include "router/json_members.h"
 
@@ -31,9 +32,8 @@ std::string describe_refusal(const http::Response& response) {
 
 }  // namespace
 
-Monitor::Monitor(http::EventLoop& loop, const Options& options, Fleet& fleet,
-                 std::function<void(const Instance&)> on_lost)
-    : loop_(loop), options_(options), fleet_(fleet), on_lost_(std::move(on_lost)) {}
+Monitor::Monitor(http::EventLoop& loop, const Options& options, Fleet& fleet, Callback on_up, Callback on_lost)
+    : loop_(loop), options_(options), fleet_(fleet), on_up_(std::move(on_up)), on_lost_(std::move(on_lost)) {}
 
 void Monitor::watch(InstancePtr instance) { probe(watches_.emplace_back(loop_, std::move(instance))); }
 
@@ -43,14 +43,27 @@ void Monitor::check_now(const Instance& instance) {
   }
 }
 
+void Monitor::refresh(const Instance& instance, http::Task done) {
+  const auto watch = std::ranges::find(watches_, &instance, [](const Watch& each) { return each.instance.get(); });
+  if (watch == watches_.end()) return loop_.post(std::move(done));
+  watch->waiting_for_probe.push_back(std::move(done));
+  watch->probe.cancel();
+  probe(*watch);
+}
+
+void Monitor::release_waiting(Watch& watch) {
+  for (http::Task& done : std::exchange(watch.waiting_for_probe, {})) loop_.post(std::move(done));
+}
+
 void Monitor::set_health(Instance& instance, Health health, std::string_view reason) {
   if (instance.health() == health) return;
   instance.set_health(health);
   if (health == Health::kUp) {
-    log_info("The {} instance {} is up", name_of(instance.role()), instance.url().to_string());
+    log_info("{} is up", instance.title());
+  } else if (!instance.has_been_up() || instance.leaving) {
+    log_info("{} is {}: {}", instance.title(), name_of(health), reason);
   } else {
-    log_warning("The {} instance {} is {}: {}", name_of(instance.role()), instance.url().to_string(), name_of(health),
-                reason);
+    log_warning("{} is {}: {}", instance.title(), name_of(health), reason);
   }
 }
 
@@ -73,6 +86,7 @@ void Monitor::probe(Watch& watch) {
 
 void Monitor::on_probe_done(Watch& watch, const http::CallResult& result) {
   Instance& instance = *watch.instance;
+  release_waiting(watch);
   watch.could_probe = result.failure != http::CallFailure::kExhausted;
   if (!watch.could_probe) {
     on_exhausted(result);
@@ -82,8 +96,7 @@ void Monitor::on_probe_done(Watch& watch, const http::CallResult& result) {
   if (result.failed()) {
     set_health(instance, Health::kDown, result.error);
     if (watch.failed_probes == kSilentProbes && !instance.has_been_up()) {
-      log_warning("The {} instance {} has not come up: {}", name_of(instance.role()), instance.url().to_string(),
-                  result.error);
+      log_warning("{} has not come up: {}", instance.title(), result.error);
     }
   } else if (result.response.status != 200) {
     instance.on_heard();
@@ -91,10 +104,14 @@ void Monitor::on_probe_done(Watch& watch, const http::CallResult& result) {
   } else {
     instance.on_heard();
     set_health(instance, Health::kUp, {});
-    if (http::ModelCard card = http::read_model_card(result.response.body); card != instance.card()) {
-      is_new = true;
-      on_new_card(instance, std::move(card));
-    }
+    instance.ledger.set_capacity(http::read_capacity_header(result.response.headers).value_or(Capacity{}));
+    http::ModelCard card = http::read_model_card(result.response.body);
+    http::ModelCard known = instance.card();
+    known.adapters = card.adapters;
+    const bool has_changed = card != known;
+    fleet_.set_card(instance, std::move(card));
+    if (has_changed) warn_of_namesakes(instance);
+    is_new = is_new || has_changed;
   }
   const bool up = instance.health() == Health::kUp;
   watch.failed_probes = up ? 0 : std::min(watch.failed_probes + 1, kQuickProbes);
@@ -103,10 +120,9 @@ void Monitor::on_probe_done(Watch& watch, const http::CallResult& result) {
   if (up && is_new) on_came_up(watch);
 }
 
-void Monitor::on_new_card(Instance& instance, http::ModelCard card) {
-  fleet_.set_card(instance, std::move(card));
+void Monitor::warn_of_namesakes(const Instance& instance) const {
   const http::ModelCard& own = instance.card();
-  if (own.names.empty() || options_.one_model) return;
+  if (own.names.empty() || instance.group) return;
   for (const InstancePtr& other : fleet_.members()) {
     const http::ModelCard& theirs = other->card();
     if (theirs.names.empty() || !theirs.may_serve(own.names.front()) || theirs.identity == own.identity) continue;
@@ -119,6 +135,7 @@ void Monitor::on_new_card(Instance& instance, http::ModelCard card) {
 }
 
 void Monitor::on_came_up(Watch& watch) {
+  on_up_(watch.instance);
   const auto size_index = [this, &watch](const http::CallResult& result) {
     subscribe(watch, read_event_sources(result.response.body, watch.instance->url().endpoint.host));
     const std::vector<int64_t> tokens = read_cache_tokens(result.response.body);
@@ -160,6 +177,7 @@ void Monitor::tick_after(Watch& watch, Duration delay) {
 void Monitor::tick(Watch& watch, Duration waited) {
   Instance& instance = *watch.instance;
   if (instance.leaving && instance.load == 0) {
+    release_waiting(watch);
     watches_.remove_if([gone = &watch](const Watch& other) { return &other == gone; });
     return;
   }
@@ -168,7 +186,8 @@ void Monitor::tick(Watch& watch, Duration waited) {
     set_health(instance, Health::kDown, fmt::format("no answer for {} s", to_seconds(options_.health_timeout)));
     instance.on_heard();
     watch.probe.cancel();
-    on_lost_(instance);
+    release_waiting(watch);
+    on_lost_(watch.instance);
   }
   if (watch.probe.is_running()) return tick_after(watch, kQuickInterval);
   probe(watch);

@@ -28,11 +28,24 @@ std::string prompt_bytes(const Json& prompt) {
   return {reinterpret_cast<const char*>(ids.data()), ids.size() * sizeof(TokenId)};
 }
 
-std::string message_bytes(const Json& message) {
+// What stands for an image: its checksum, repeated to the length of a usual image's tokens.
+std::string image_bytes(const Json& image) {
+  constexpr size_t kImageTokens = 256;
+  const std::string text = text_of(image.is_object() ? member(image, "url") : image);
+  const std::vector<uint64_t> sums(kImageTokens * kBytesPerToken / sizeof(uint64_t), checksum(text.data(), text.size()));
+  return {reinterpret_cast<const char*>(sums.data()), sums.size() * sizeof(uint64_t)};
+}
+
+std::string message_bytes(const Json& message, int& images) {
+  // A body of many tiny parts must not swell. No context holds more.
+  constexpr int kMostImages = 4096;
   std::string bytes = text_of(member(message, "role")) + '\n';
   const Json& content = member(message, "content");
   if (content.is_array()) {
-    for (const Json& part : content) bytes += text_of(member(part, "text"));
+    for (const Json& part : content) {
+      const Json& image = member(part, "image_url");
+      bytes += !image.is_null() && ++images <= kMostImages ? image_bytes(image) : text_of(member(part, "text"));
+    }
   } else {
     bytes += text_of(content);
   }
@@ -82,8 +95,9 @@ PromptKey make_prompt_key(const Json& body, std::string_view cache_scope) {
   const Json& prompt = member(body, "prompt");
   if (const Json& messages = member(body, "messages"); messages.is_array() && prompt.is_null()) {
     builder.add(text_of(member(body, "tools")), /*open_end=*/false);
-    for (const Json& message : messages) builder.add(message_bytes(message), /*open_end=*/false);
-    builder.key.is_one_text = true;
+    int images = 0;
+    for (const Json& message : messages) builder.add(message_bytes(message, images), /*open_end=*/false);
+    builder.key.is_one_text = images == 0;
   } else if (prompt.is_array() && !prompt.empty() && !prompt.front().is_number()) {
     builder.add(prompt_bytes(prompt.front()), /*open_end=*/true);
     for (size_t index = 1; index < prompt.size(); ++index) builder.key.tokens += tokens_in(prompt_bytes(prompt[index]));

@@ -1,5 +1,6 @@
 #include "router/relay/client_request.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
@@ -40,7 +41,13 @@ ClientRequest::ClientRequest(const http::Request& request, uint64_t spare_seed, 
   const Json& token_ids = member(body, "return_token_ids");
   wants_token_ids_ = !token_ids.is_null() && token_ids != false;
 
-  if (member(body, "stream") == true) {
+  // It is for an instance to refuse too many.
+  constexpr double kMostChoices = 16384;
+  const Json& each = member(body, "n");
+  choices_ = static_cast<int>(std::clamp((each.is_number() ? each.get<double>() : 1) * key_.prompts, 1.0, kMostChoices));
+
+  is_streamed_ = member(body, "stream") == true;
+  if (is_streamed_) {
     decode_members_["estafet_output_token_ids"] = true;
     body["estafet_spare_seed"] = spare_seed >> 1U;
   }

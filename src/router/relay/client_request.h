@@ -28,6 +28,9 @@ class ClientRequest {
   // The id that the client chose, if any.
   const std::optional<std::string>& id() const { return id_; }
   bool wants_token_ids() const { return wants_token_ids_; }
+  bool is_streamed() const { return is_streamed_; }
+  // Of all its prompts.
+  int choices() const { return choices_; }
   // Scores of the prompt need all of it computed where the reply is made.
   bool can_be_split() const { return can_be_split_; }
 
@@ -48,6 +51,8 @@ class ClientRequest {
   std::optional<int> rank_;
   bool wants_token_ids_ = false;
   bool can_be_split_ = true;
+  bool is_streamed_ = false;
+  int choices_ = 1;
   // The body is written out once: the members that all legs share, as an object's text, and the rest.
   std::string shared_text_;
   Json decode_members_ = Json::object();

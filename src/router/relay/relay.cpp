@@ -66,27 +66,40 @@ void Relay::begin(std::shared_ptr<const ClientRequest> request) {
 
 void Relay::attempt() {
   drop_legs();
-  Fleet& fleet = context_.fleet;
-  server_ = fleet.choose_server(resolver_.key(), needs_);
-  if (!server_) return wait_for_instance();
+  route_ = context_.fleet.route(resolver_.key(), size(), needs_);
+  if (!route_.server) return wait_for_instance();
   // New for each attempt: it names the lease, and an old lease may still be on its way out.
   leg_id_ = random_hex(32);
-  const InstancePtr helper =
-      may_split_ ? fleet.choose_prefill(resolver_.key(), *server_, context_.options.split_threshold, needs_) : nullptr;
-  if (!helper) return start_decode(nullptr);
+  if (!route_.prefill) return start_decode(nullptr);
 
-  prefill_ = std::make_shared<Prefill>(context_, helper, request_);
+  book(prefill_booking_, *route_.prefill, Booking::Kind::kPrompt);
+  prefill_ = std::make_shared<Prefill>(context_, route_.prefill, request_);
   prefill_->start(leg_id_, record_, [this](Prefill::Outcome outcome) { on_prefill(outcome); });
-  const bool at_once = context_.options.push || helper->registered_as_writer;
+  const bool at_once = context_.options.push || route_.prefill->registered_as_writer;
   const Json ticket = at_once ? prefill_->promise_ticket(leg_id_) : Json();
   if (!ticket.is_null()) return start_decode(ticket);
-  reservation_.emplace(server_);
+  reservation_.emplace(route_.server);
+}
+
+// A stream that resumes has its reply so far to compute again too, and where it goes on.
+RequestSize Relay::size() const {
+  const PromptKey& key = request_->key();
+  const auto resumed = static_cast<int>(transcript_->tokens() / request_->choices());
+  return {key.tokens + resumed, key.prompts, request_->choices(), may_split_ && resumed < std::max(key.tokens, 1)};
+}
+
+void Relay::book(std::optional<Booking>& booking, Instance& instance, Booking::Kind kind) {
+  if (route_.dispatcher == nullptr) return;
+  const Candidate place{&instance.ledger, instance.cached_tokens(resolver_.key())};
+  booking.emplace(*route_.dispatcher, place, kind, size(), request_->is_streamed());
 }
 
 void Relay::wait_for_instance() {
   needs_.avoid.clear();
   const bool refused = !context_.fleet.candidates(needs_).empty();
-  if (const auto delay = budget_.next_wait(Clock::now(), refused)) return pause_.start(*delay, [this] { attempt(); });
+  if (const auto delay = budget_.next_wait(Clock::now(), refused, context_.fleet.is_replacing())) {
+    return pause_.start(*delay, [this] { attempt(); });
+  }
   if (!refused && needs_.identity && context_.fleet.can_serve()) {
     return fail_with(http::error_response(503, "no instance that is up has the weights that began this stream"));
   }
@@ -94,6 +107,7 @@ void Relay::wait_for_instance() {
 }
 
 void Relay::on_prefill(Prefill::Outcome outcome) {
+  prefill_booking_.reset();
   if (outcome == Prefill::Outcome::kDone) {
     cached_tokens_ = std::min(prefill_->cached_tokens(), cached_tokens_.value_or(prefill_->cached_tokens()));
     transcript_->cap_cached_tokens(*cached_tokens_);
@@ -108,13 +122,8 @@ void Relay::on_prefill(Prefill::Outcome outcome) {
   }
   if (decode_) return;
   reservation_.reset();
-  // Its health and its model may have changed meanwhile.
-  Needs pairing = needs_;
-  pairing.weights = prefill_->instance()->card().weights;
-  if (std::ranges::count(context_.fleet.candidates(pairing), server_) == 0) {
-    server_ = context_.fleet.choose(Role::kDecode, resolver_.key(), pairing);
-  }
-  if (!server_) return attempt();
+  route_.server = context_.fleet.choose_fetcher(route_, resolver_.key(), size(), needs_);
+  if (!route_.server) return attempt();
   start_decode(prefill_->ticket());
 }
 
@@ -124,9 +133,12 @@ void Relay::start_decode(const Json& ticket) {
   if (!resume.is_null()) ++context_.counters.resumed_streams;
   transcript_->begin_leg(leg_id_);
   if (!ticket.is_null()) transcript_->cap_cached_tokens(cached_tokens_.value_or(0));
-  leg_identity_ = server_->card().identity;
+  leg_identity_ = route_.server->card().identity;
+  leg_adapter_ = route_.server->card().adapter_digest(needs_.model);
   events_ = http::SseParser();
-  decode_.emplace(context_, server_, request_->decode_leg(leg_id_, ticket, resume),
+  const Booking::Kind split = prefill_booking_ ? Booking::Kind::kPushed : Booking::Kind::kFetched;
+  book(decode_booking_, *route_.server, ticket.is_null() ? Booking::Kind::kWhole : split);
+  decode_.emplace(context_, route_.server, with_adapter_header(request_->decode_leg(leg_id_, ticket, resume), *route_.server, needs_.model),
                   http::CallHandlers{.on_head = [this](const http::Response& head) { return on_decode_head(head); },
                                      .on_data = [this](std::string_view bytes) { on_decode_data(bytes); },
                                      .on_done = [this](http::CallResult result) { on_decode_done(std::move(result)); }},
@@ -138,7 +150,7 @@ bool Relay::on_decode_head(const http::Response& head) {
   if (head.status != 200) return false;
   accepted_ = true;
   if (prefill_) prefill_->on_collected();
-  server_->remember_prompt(request_->key());
+  route_.server->remember_prompt(request_->key());
   return head.content_type.starts_with("text/event-stream");
 }
 
@@ -149,13 +161,31 @@ void Relay::on_decode_data(std::string_view bytes) {
       if (!on_event(data)) return;
     }
   } catch (const std::exception& error) {
-    retry(http::error_response(502, fmt::format("{} sent a bad stream: {}", server_->url().to_string(), error.what())),
+    return retry(http::error_response(502, fmt::format("{} sent a bad stream: {}", route_.server->url().to_string(), error.what())),
           /*interrupted=*/true);
   }
+  if (decode_ && route_.server->is_draining()) consider_handover();
+}
+
+// A stream that would hold up a drain goes on elsewhere, as after a failure. With nowhere to go, it stays.
+void Relay::consider_handover() {
+  const Time now = Clock::now();
+  if (!draining_since_) draining_since_ = now;
+  Instance& server = *route_.server;
+  if (now - *draining_since_ < context_.options.handover_delay || !server.handover.expired()) return;
+  if (transcript_->tokens() == 0 || transcript_->has_usage() || !transcript_->can_resume()) return;
+  Needs needs = needs_;
+  needs.context_beyond = server.card().max_model_len - 1;
+  if (context_.fleet.candidates(needs).empty()) return;
+  log_info("Handing a stream over from {} after {} tokens", server.name(), transcript_->tokens());
+  server.handover = handover_ = std::make_shared<const bool>();
+  needs_ = std::move(needs);
+  attempt();
 }
 
 bool Relay::on_event(const std::string& data) {
   if (data == http::kDoneEvent) {
+    if (decode_booking_) decode_booking_->on_reply_complete();
     end_stream();
     return false;
   }
@@ -167,10 +197,13 @@ bool Relay::on_event(const std::string& data) {
   }
   const int64_t tokens = transcript_->tokens();
   needs_.identity = leg_identity_;
+  needs_.adapter = leg_adapter_;
   if (const auto text = transcript_->pass_chunk(std::move(chunk))) write_event(*text);
   record_->streamed_tokens = transcript_->tokens();
-  server_->remember_conversation(request_->key(), transcript_->take_ticket());
+  route_.server->remember_conversation(request_->key(), transcript_->take_ticket());
   if (transcript_->tokens() > tokens) {
+    if (decode_booking_) decode_booking_->on_token();
+    if (std::exchange(handover_, nullptr)) needs_.context_beyond.reset();
     budget_.on_progress();
     needs_.avoid.clear();
     failed_.clear();
@@ -191,13 +224,14 @@ void Relay::on_decode_done(http::CallResult result) {
   result.response.headers = reply_headers_;
   if (result.response.status != 200) return on_refusal(std::move(result.response));
   if (reply_->is_streaming() || result.response.body.empty()) {
-    return retry(http::error_response(502, server_->url().to_string() + " ended its reply early"),
+    return retry(http::error_response(502, route_.server->url().to_string() + " ended its reply early"),
                  /*interrupted=*/true);
   }
   pass_whole(std::move(result.response));
 }
 
 void Relay::pass_whole(http::Response response) {
+  if (decode_booking_) decode_booking_->on_reply_complete();
   drop_legs();
   struct Whole {
     Transcript transcript;
@@ -209,7 +243,7 @@ void Relay::pass_whole(http::Response response) {
       [whole, weak = weak_from_this()] {
         const auto self = weak.lock();
         if (!self) return;
-        self->server_->remember_conversation(self->request_->key(), whole->transcript.take_ticket());
+        self->route_.server->remember_conversation(self->request_->key(), whole->transcript.take_ticket());
         self->reply_->send(std::move(whole->response));
         self->retire();
       });
@@ -218,21 +252,21 @@ void Relay::pass_whole(http::Response response) {
 void Relay::on_refusal(http::Response response) {
   const Fleet& fleet = context_.fleet;
   const bool streaming = reply_->is_streaming();
-  needs_.avoid.push_back(server_);
+  needs_.avoid.push_back(route_.server);
   if (!streaming && response.status == 404 && !needs_.model.empty() && !fleet.has_model(needs_.model)) {
     return fail_with(std::move(response));
   }
   // What makes a request invalid on one instance does so on all, but for the length of their contexts.
-  if (!streaming && response.status == 400) needs_.context_beyond = server_->card().max_model_len;
+  if (!streaming && response.status == 400) needs_.context_beyond = route_.server->card().max_model_len;
   const bool broke = response.status >= 500 && response.status != 503;
   if (!should_retry({.status = response.status,
                      .stream_began = streaming,
-                     .repeated = std::ranges::count(failed_, server_) > 0,
+                     .repeated = std::ranges::count(failed_, route_.server) > 0,
                      .other_decode = fleet.has(Role::kDecode, needs_),
                      .other_server = !fleet.candidates(needs_).empty()})) {
     return fail_with(std::move(response));
   }
-  if (broke) failed_.push_back(server_);
+  if (broke) failed_.push_back(route_.server);
   retry(std::move(response), /*interrupted=*/accepted_ || broke);
 }
 
@@ -242,7 +276,7 @@ void Relay::retry(http::Response error, bool interrupted) {
   ++context_.counters.retries;
   if (reply_->is_streaming()) log_info("Resuming a stream after {} tokens", transcript_->tokens());
   last_error_ = std::move(error);
-  needs_.avoid.push_back(server_);
+  needs_.avoid.push_back(route_.server);
   attempt();
 }
 
@@ -271,6 +305,9 @@ void Relay::end_stream() {
 }
 
 void Relay::drop_legs() {
+  prefill_booking_.reset();
+  decode_booking_.reset();
+  draining_since_.reset();
   if (prefill_) std::exchange(prefill_, nullptr)->leave();
   decode_.reset();
   reservation_.reset();

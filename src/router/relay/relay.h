@@ -31,9 +31,12 @@ class Relay final : public Job, public std::enable_shared_from_this<Relay> {
  private:
   void begin(std::shared_ptr<const ClientRequest> request);
   void attempt();
+  RequestSize size() const;
+  void book(std::optional<Booking>& booking, Instance& instance, Booking::Kind kind);
   void wait_for_instance();
   void on_prefill(Prefill::Outcome outcome);
   void start_decode(const Json& ticket);
+  void consider_handover();
 
   bool on_decode_head(const http::Response& head);
   void on_decode_data(std::string_view bytes);
@@ -65,17 +68,22 @@ class Relay final : public Job, public std::enable_shared_from_this<Relay> {
   bool may_split_ = true;
   std::optional<http::Response> last_error_;
   http::Timer pause_;
+  std::shared_ptr<const void> handover_;  // see Instance::handover
 
   // The current attempt.
   std::string leg_id_;
-  InstancePtr server_;
+  Route route_;
   std::string leg_identity_;
+  std::string leg_adapter_;
   std::optional<Claim> reservation_;  // of the server, while the prefill leg runs first
   std::shared_ptr<Prefill> prefill_;
   std::optional<Leg> decode_;
   bool accepted_ = false;
   http::Headers reply_headers_;
   http::SseParser events_;
+  std::optional<Booking> prefill_booking_;
+  std::optional<Booking> decode_booking_;
+  std::optional<Time> draining_since_;
 };
 
 }  // namespace estafet::router

@@ -23,11 +23,15 @@ bool RetryBudget::spend_retry(bool interrupted) {
   return ++retries_ <= max_retries_;
 }
 
-std::optional<Duration> RetryBudget::next_wait(Time now, bool refused) {
+std::optional<Duration> RetryBudget::next_wait(Time now, bool refused, bool replacing) {
   // A request that nobody has begun waits only for the health checks to catch up.
   constexpr Duration kGrace = std::chrono::seconds(2);
   constexpr Duration kPause = std::chrono::milliseconds(50);
   constexpr int kMostDoublings = 6;
+  if (replacing && !refused) {
+    waiting_since_.reset();
+    return kPause;
+  }
   if (!waiting_since_) waiting_since_ = now;
   const bool is_patient = interrupted_ || (instances_return_ && !refused);
   const Duration left = *waiting_since_ + (is_patient ? patience_ : std::min(patience_, kGrace)) - now;

@@ -30,8 +30,9 @@ class RetryBudget {
   // False if the request should fail. `interrupted` says that an instance had begun work on it.
   bool spend_retry(bool interrupted);
   // The pause before looking for an instance again, or nothing if the request should fail. `refused` says that there
-  // are instances, and that they have all just turned it down.
-  std::optional<Duration> next_wait(Time now, bool refused);
+  // are instances, and that they have all just turned it down. If there are none, the time of a rolling restart
+  // does not count.
+  std::optional<Duration> next_wait(Time now, bool refused, bool replacing = false);
   void on_progress();
 
  private:

@@ -14,9 +14,8 @@ using testing::HasSubstr;
 using testing::IsEmpty;
 
 std::vector<PlannedInstance> plan_for(const std::vector<std::string>& arguments, const Machine& machine) {
-  Flags flags = parse_flags({.flags = up_flags(), .positional = "model"}, arguments).value();
-  settle_up_flags(flags);
-  return plan_instances(flags, machine);
+  const Flags flags = parse_flags({.flags = up_flags(), .positional = "model"}, arguments).value();
+  return plan_instances(read_up_models(flags), machine);
 }
 
 TEST(UpPlan, GivesEachInstanceItsOwnCoresAndShareOfMemory) {
@@ -83,8 +82,53 @@ TEST(UpPlan, TheRouterPushesWhereTheConnectorDoes) {
   Flags flags(up_flags());
   flags.set("model", "m");
   flags.set("kv-transfer-config", R"({"kv_connector": "MoRIIOConnector"})");
-  settle_up_flags(flags);
-  EXPECT_EQ(flags.text("kv-transfer-mode"), "push");
+  EXPECT_EQ(read_up_models(flags).front().flags.text("kv-transfer-mode"), "push");
+}
+
+TEST(UpPlan, SomeInstancesWithoutRolesMayBeOnGpus) {
+  const auto plans = plan_for({"m", "--instances=2", "--gpu-instances=1"}, {.gpus = {"0"}});
+  ASSERT_EQ(plans.size(), 2U);
+  EXPECT_EQ(plans[1].name, "instance-1");
+  EXPECT_EQ(plans[1].role, router::Role::kAny);
+  EXPECT_THAT(plans[0].command.args, Contains("--device=cuda"));
+  EXPECT_THAT(plans[1].command.args, Contains("--device=cpu"));
+  EXPECT_THAT(plans[1].command.args, Contains(HasSubstr("kv_both")));
+  EXPECT_FALSE(plans[0].may_overlap);
+  EXPECT_TRUE(plans[1].may_overlap);
+}
+
+TEST(UpPlan, EachModelLaysItsFlagsOverTheCommonOnes) {
+  const auto plans = plan_for({"--max-model-len=64", "--gpu-memory-utilization=0.75", "--models",
+                               R"({"model": "a", "decode": 1, "max_model_len": 32, "served-model-name": ["x", "y"]})",
+                               R"({"model": "b", "gpu-memory-utilization": 0.25})"},
+                              {.cpus = {0, 1, 2}, .threads = 3});
+  ASSERT_EQ(plans.size(), 3U);
+  EXPECT_EQ(plans[1].name, "m1-decode-0");
+  EXPECT_THAT(plans[1].command.args, testing::IsSupersetOf({"--model=a", "--max-model-len=32", "--served-model-name=y",
+                                                            "--gpu-memory-utilization=0.25"}));
+  EXPECT_EQ(plans[2].name, "m2-instance-0");
+  EXPECT_THAT(plans[2].command.cpus, ElementsAre(2));
+  EXPECT_THAT(plans[2].command.args,
+              testing::IsSupersetOf({"--model=b", "--max-model-len=64", "--gpu-memory-utilization=0.25"}));
+  EXPECT_THAT(plans[2].command.args, testing::Not(Contains(HasSubstr("kv-transfer-config"))));
+  EXPECT_EQ(plans[2].command.environment.at("ESTAFET_WEIGHT_SHARERS"), "1");
+}
+
+TEST(UpPlan, MistakesInRolesAndModelsAreNamed) {
+  const std::vector<std::pair<std::vector<std::string>, std::string>> cases = {
+      {{"m", "--instances=2", "--decode=1"}, "does not go with --decode"},
+      {{"m", "--gpu-instances=1"}, "needs --instances"},
+      {{"m", "--instances=1", "--gpu-instances=2"}, "more than --instances"},
+      {{"m", "--models", "a"}, "beside `models`"},
+      {{"--models", "a", "a"}, "entry 2 of `models`: an earlier model is called a"},
+      {{"--models", R"({"instances": 2})"}, "no `model`"},
+      {{"--models", R"({"model": "a", "port": 1})"}, "`port` is for all models"},
+      {{"--models", R"({"model": "a", "instanses": 1})"}, "--instances"},
+      {{"--models", R"({"model": ["a", "b"]})"}, "may have a list"},
+      {{"--models", "a", R"({"model": "b", "gpu-memory-utilization": 0.9})"}, "no room for m1-instance-0"}};
+  for (const auto& mistake : cases) {
+    EXPECT_THAT([&] { plan_for(mistake.first, {}); }, testing::ThrowsMessage<std::exception>(HasSubstr(mistake.second)));
+  }
 }
 
 TEST(UpPlan, EventsAndTheirReplayStayWhereTheRouterLooks) {

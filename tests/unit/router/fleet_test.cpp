@@ -32,7 +32,9 @@ PromptKey key_of_chat(const std::vector<std::string>& contents) {
 class FleetTest : public testing::Test {
  protected:
   InstancePtr add(Role role) {
-    InstancePtr instance = fleet.add({{"127.0.0.1", ++port}}, role);
+    auto instance = std::make_shared<Instance>(http::Url{{"127.0.0.1", ++port}}, role);
+    instance->group = group;
+    fleet.add(instance);
     instance->set_health(Health::kUp);
     return instance;
   }
@@ -45,6 +47,7 @@ class FleetTest : public testing::Test {
 
   Fleet fleet;
   int port = 0;
+  std::optional<int> group;
 };
 
 TEST(PromptKey, CountsIdsExactlyAndEstimatesText) {
@@ -58,6 +61,17 @@ TEST(PromptKey, CountsIdsExactlyAndEstimatesText) {
 TEST(PromptKey, ReadsTextPartsAsTheirText) {
   const Json parts = Json::parse(R"({"messages": [{"role": "user", "content": [{"type": "text", "text": "hi"}]}]})");
   EXPECT_EQ(make_prompt_key(parts).blocks.back().hash, key_of_chat({"hi"}).blocks.back().hash);
+}
+
+TEST(PromptKey, TellsImagesApartAndCountsEachAsUsualTokens) {
+  const auto key_of_image = [](const std::string& url) {
+    const Json part = {{"type", "image_url"}, {"image_url", {{"url", url}}}};
+    return make_prompt_key({{"messages", Json::array({{{"role", "user"}, {"content", Json::array({part})}}})}});
+  };
+  const PromptKey key = key_of_image("data:" + std::string(100000, 'a'));
+  EXPECT_EQ(key.tokens, 258);
+  EXPECT_FALSE(key.is_one_text);
+  EXPECT_NE(key.blocks.front().hash, key_of_image("data:b").blocks.front().hash);
 }
 
 TEST(PromptKey, TakesBodiesOfAnyShape) {
@@ -139,7 +153,7 @@ TEST_F(FleetTest, APrefillInstanceServesAloneWhenNoDecodeInstanceIsLeft) {
   const InstancePtr prefill = add(Role::kPrefill);
   add(Role::kPrefill);
   const InstancePtr decode = add(Role::kDecode);
-  EXPECT_EQ(fleet.add(decode->url(), Role::kDecode), nullptr);
+  EXPECT_FALSE(fleet.add(std::make_shared<Instance>(decode->url(), Role::kDecode)));
   EXPECT_TRUE(fleet.remove(decode->url()));
   EXPECT_FALSE(fleet.remove(decode->url()));
   EXPECT_FALSE(decode->takes_requests());
@@ -188,8 +202,8 @@ TEST_F(FleetTest, ARequestThatWasTooLongGoesOnlyToALongerContext) {
   EXPECT_THAT(fleet.candidates({.context_beyond = 100}), ElementsAre(longer));
 }
 
-TEST_F(FleetTest, WithOneModelLaterWeightsStandBy) {
-  fleet = Fleet(/*one_model=*/true);
+TEST_F(FleetTest, InAGroupLaterWeightsStandBy) {
+  group = fleet.add_group({"a"});
   const InstancePtr early = add(Role::kPrefill, "a", "1");
   const InstancePtr late = add(Role::kDecode, "a", "2");
   EXPECT_TRUE(fleet.stands_by(*late));
@@ -199,6 +213,51 @@ TEST_F(FleetTest, WithOneModelLaterWeightsStandBy) {
   EXPECT_THAT(fleet.candidates({}), ElementsAre(late));
   early->set_health(Health::kUp);
   EXPECT_THAT(fleet.candidates({.identity = late->card().identity}), ElementsAre(late));
+  fleet.set_replacing(true);
+  EXPECT_THAT(fleet.candidates({}), ElementsAre(early, late));
+}
+
+TEST_F(FleetTest, AGroupKeepsItsNameAndItsKindWithoutMembers) {
+  group = fleet.add_group({"embedder"});
+  const InstancePtr embedder = add(Role::kAny);
+  fleet.set_card(*embedder, {.names = {"embedder"}, .weights = "1", .identity = "1", .pools = true});
+  group = fleet.add_group({"chat"});
+  const InstancePtr chat = add(Role::kAny, "chat", "2");
+  EXPECT_THAT(fleet.candidates({}), ElementsAre(chat));
+  EXPECT_THAT(fleet.candidates({.model = "nobody's"}), ElementsAre(chat));
+  EXPECT_THAT(fleet.candidates({.pools = true}), ElementsAre(embedder));
+  fleet.remove(*embedder);
+  EXPECT_THAT(fleet.candidates({.model = "embedder"}), IsEmpty());
+  EXPECT_THAT(fleet.candidates({.pools = true}), IsEmpty());
+}
+
+TEST_F(FleetTest, AnAdaptersRequestStaysWithItsContent) {
+  const auto give = [&](const InstancePtr& instance, const std::string& digest) {
+    http::ModelCard card = instance->card();
+    card.adapters = {{"tuned", digest}};
+    fleet.set_card(*instance, card);
+    return instance;
+  };
+  const InstancePtr decode = add(Role::kDecode, "a", "1");
+  decode->remember_prompt(key_of_ids(64));
+  give(decode, "x");
+  EXPECT_EQ(decode->cached_tokens(key_of_ids(64)), 64);
+  add(Role::kPrefill, "a", "1");
+  give(add(Role::kPrefill, "a", "1"), "y");
+  EXPECT_THAT(fleet.candidates({.model = "tuned"}), SizeIs(2));
+  EXPECT_EQ(fleet.choose_prefill(key_of_ids(999), *decode, 0, {.model = "tuned"}), nullptr);
+  const InstancePtr alike = give(add(Role::kPrefill, "a", "1"), "x");
+  EXPECT_EQ(fleet.choose_prefill(key_of_ids(999), *decode, 0, {.model = "tuned"}), alike);
+}
+
+TEST_F(FleetTest, WithoutRolesKvStillStaysWithItsWeights) {
+  fleet = Fleet({.split_threshold = 0});
+  for (const char* weights : {"1", "2", "2", "1"}) add(Role::kAny, "a", weights)->ledger.set_capacity({.transfers = true});
+  const Route route = fleet.route(key_of_ids(99), {.tokens = 99}, {.model = "a"});
+  ASSERT_NE(route.prefill, nullptr);
+  EXPECT_NE(route.prefill, route.server);
+  EXPECT_EQ(route.prefill->card().weights, route.server->card().weights);
+  EXPECT_EQ(fleet.choose_fetcher(route, key_of_ids(99), {.tokens = 99}, {.model = "a"}), route.server);
 }
 
 TEST_F(FleetTest, GuessesDoNotCrossCacheScopes) {

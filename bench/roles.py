@@ -131,7 +131,9 @@ def measure(layouts: list[str], seconds: float, share: float, seed: int) -> None
         targets = targets_for(mean)
         arrivals = draw_arrivals(mean, seconds, share, seed)
         report("Costs in ms: " + ", ".join(f"{name} {cost * 1000:.3g}" for name, cost in mean.items()))
-        report(f"{len(arrivals)} requests; targets of {targets.first_token:.2f} s and {targets.token_gap * 1000:.0f} ms")
+        report(
+            f"{len(arrivals)} requests; targets of {targets.first_token:.2f} s and {targets.token_gap * 1000:.0f} ms"
+        )
         report("| Roles | Within the targets | Split | Median first token | Median gap |\n|---|---|---|---|---|")
         flags = ["--ttft-target-ms", targets.first_token * 1000, "--tpot-target-ms", targets.token_gap * 1000]
         for layout in layouts:

@@ -53,8 +53,8 @@ std::vector<Site> make_sites() {
   const Hardware cpu{kTypicalCpuCosts, {.cache_tokens = 150'000}, 60e-6};
   const Hardware gpu{kTypicalGpuCosts, {.on_gpu = true, .step_tokens = 2048, .cache_tokens = 380'000}, 6e-6};
   // A small card for the CPUs' model, with 4 times their bandwidth and 16 times their arithmetic.
-  const Hardware card = slowed({cpu.costs, {.on_gpu = true, .step_tokens = 2048, .cache_tokens = 100'000}, 60e-6},
-                               1.0 / 4, 1.0 / 16);
+  const Hardware card =
+      slowed({cpu.costs, {.on_gpu = true, .step_tokens = 2048, .cache_tokens = 100'000}, 60e-6}, 1.0 / 4, 1.0 / 16);
   std::vector<Hardware> mixed(kInstances, cpu);
   std::fill_n(mixed.begin(), kInstances / 10, card);
   return {{"cpu", std::vector(kInstances, cpu), {30, 0.1}, 600, {2048, 64}, {128, 512}, {512, 128}},
@@ -74,9 +74,9 @@ std::pair<double, int> ideal_rate(const Site& site, const Lengths& lengths) {
   std::vector<std::pair<double, double>> rates;
   double replies = 0;
   for (const auto& [costs, capacity, transfer] : site.hardware) {
-    const double streams = std::min({(site.targets.token_gap - costs.step) / (costs.stream + costs.context_token * context),
-                                     static_cast<double>(capacity.max_streams),
-                                     static_cast<double>(capacity.cache_tokens) / context});
+    const double streams =
+        std::min({(site.targets.token_gap - costs.step) / (costs.stream + costs.context_token * context),
+                  static_cast<double>(capacity.max_streams), static_cast<double>(capacity.cache_tokens) / context});
     rates.emplace_back(1 / (costs.of_prompts(prompt) + costs.step * prompt.tokens / capacity.step_tokens),
                        streams / costs.of_streams(streams, streams * context) / reply);
     replies += rates.back().second;
@@ -130,7 +130,8 @@ class Contest {
 
   int good(const Layout& layout) const {
     const std::vector<Timing> timings = SimulatedFleet(site_.hardware, layout, site_.targets, seed_).run(arrivals_);
-    return static_cast<int>(std::ranges::count_if(timings, [&](const Timing& own) { return own.meets(site_.targets); }));
+    return static_cast<int>(
+        std::ranges::count_if(timings, [&](const Timing& own) { return own.meets(site_.targets); }));
   }
 
   Best unsplit() const {
@@ -151,7 +152,8 @@ class Contest {
       };
       for (int prefills : ideal_prefills_) {
         for (int stride = 4; stride > 0;) {
-          const int better = score(prefills - stride) > score(prefills + stride) ? prefills - stride : prefills + stride;
+          const int better =
+              score(prefills - stride) > score(prefills + stride) ? prefills - stride : prefills + stride;
           if (score(better) > score(prefills)) {
             prefills = better;
           } else {
@@ -215,7 +217,8 @@ bool replay() {
   if (!(std::cin >> kind >> targets.first_token >> targets.token_gap >> instances) || instances < 2) return false;
   std::vector<Hardware> hardware(instances);
   for (auto& [costs, capacity, transfer] : hardware) {
-    std::cin >> costs.step >> costs.stream >> costs.context_token >> costs.prompt_token >> costs.attended_token >> transfer;
+    std::cin >> costs.step >> costs.stream >> costs.context_token >> costs.prompt_token >> costs.attended_token >>
+        transfer;
   }
   std::vector<Arrival> arrivals;
   for (Arrival next; std::cin >> next.time >> next.prompt_tokens >> next.reply_tokens;) arrivals.push_back(next);
@@ -239,7 +242,9 @@ int main(int argc, char** argv) {
   const auto argument = [&](size_t index, const char* usual) { return index < words.size() ? words[index] : usual; };
   const uint64_t seed = std::strtoull(argument(3, "1").c_str(), nullptr, 10);
   const double share = std::strtod(argument(4, "0.85").c_str(), nullptr);
-  if (argument(1, "") == "replay" ? replay() : share > 0 && compare(argument(1, "all"), argument(2, "all"), seed, share, free_only)) {
+  if (argument(1, "") == "replay"
+          ? replay()
+          : share > 0 && compare(argument(1, "all"), argument(2, "all"), seed, share, free_only)) {
     return 0;
   }
   std::fputs("usage: role_simulator [cpu|gpu|mixed|all [swing|prompts|replies|chat|all [SEED [SHARE]]]], or replay\n",

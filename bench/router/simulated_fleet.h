@@ -170,7 +170,8 @@ class SimulatedFleet {
   void send(Call& call, int index, Booking::Kind kind) {
     call.server = index;
     ++servers_[index].requests;
-    if (layout_.by_costs) call.booking.emplace(dispatcher_, everyone_[index], kind, call.size(), call.arrival.is_streamed);
+    if (layout_.by_costs)
+      call.booking.emplace(dispatcher_, everyone_[index], kind, call.size(), call.arrival.is_streamed);
   }
 
   void hand_over(Call& call) {
@@ -187,9 +188,8 @@ class SimulatedFleet {
       index = least_busy(layout_.prefills, count_of(servers_));
     }
     send(call, index, Booking::Kind::kFetched);
-    const double seconds =
-        call.arrival.prompt_tokens * std::max(servers_[holder].hardware.transfer_seconds_per_token,
-                                              servers_[index].hardware.transfer_seconds_per_token);
+    const double seconds = call.arrival.prompt_tokens * std::max(servers_[holder].hardware.transfer_seconds_per_token,
+                                                                 servers_[index].hardware.transfer_seconds_per_token);
     // A CPU copies with the cores that it computes on.
     for (const int side : {holder, index}) {
       if (!servers_[side].hardware.capacity.on_gpu) servers_[side].copying_seconds += seconds / 2;
@@ -266,7 +266,8 @@ class SimulatedFleet {
     }
     for (Call* call : server.starting) on_first_token(*call);
     server.starting.clear();
-    while (!server.prompts.empty() && server.prompts.front()->computed == server.prompts.front()->arrival.prompt_tokens) {
+    while (!server.prompts.empty() &&
+           server.prompts.front()->computed == server.prompts.front()->arrival.prompt_tokens) {
       Call& call = *server.prompts.front();
       server.prompts.pop_front();
       --server.prompts_held;

@@ -38,7 +38,9 @@ struct StepCosts {
     return prompt_token * work.tokens + attended_token * work.attended;
   }
   double of_streams(double streams, double context) const { return step + stream * streams + context_token * context; }
-  double of(const StepShape& shape) const { return of_streams(shape.streams, shape.context) + of_prompts(shape.prompts); }
+  double of(const StepShape& shape) const {
+    return of_streams(shape.streams, shape.context) + of_prompts(shape.prompts);
+  }
 };
 
 // Qwen3-0.6B on two cores, fitted to docs/performance.md.

@@ -107,8 +107,10 @@ class Forward : public Job, public std::enable_shared_from_this<Forward> {
     leg_.reset();
     needs_.avoid.clear();
     const Fleet& fleet = context_.fleet;
-    const bool may_return = answer_.status == 503 && context_.options.instances_return && fleet.candidates(needs_).empty();
-    const auto delay = may_return ? budget_.next_wait(Clock::now(), /*refused=*/false, fleet.is_replacing()) : std::nullopt;
+    const bool may_return =
+        answer_.status == 503 && context_.options.instances_return && fleet.candidates(needs_).empty();
+    const auto delay =
+        may_return ? budget_.next_wait(Clock::now(), /*refused=*/false, fleet.is_replacing()) : std::nullopt;
     if (!delay) return finish();
     pause_.start(*delay, [this] { try_next(); });
   }

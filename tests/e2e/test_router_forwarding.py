@@ -69,7 +69,11 @@ def test_embeddings_go_to_every_instance_of_the_model_that_pools():
 
 
 def test_adapters_are_loaded_everywhere_and_requests_follow_them():
-    with StandIn("a") as first, StandIn("a") as second, Router([], [first, second], "--health-interval", 1000) as router:
+    with (
+        StandIn("a") as first,
+        StandIn("a") as second,
+        Router([], [first, second], "--health-interval", 1000) as router,
+    ):
 
         def servers():
             replies = [router.post_ok(COMPLETIONS, {"model": "tuned", "prompt": "a"}) for _ in range(4)]

@@ -46,7 +46,9 @@ def steady_requests(*actions):
 
 def asking(server, body, *answers):
     def ask():
-        assert server.post_ok(COMPLETIONS, {**body, "cache_salt": uncached_request()["cache_salt"]})["choices"] in answers
+        assert (
+            server.post_ok(COMPLETIONS, {**body, "cache_salt": uncached_request()["cache_salt"]})["choices"] in answers
+        )
 
     return ask
 

@@ -37,18 +37,21 @@ std::string read_instance_key(const Flags& flags) {
 }  // namespace
 
 int run_router(std::span<const std::string> args) {
-  const FlagTable instances = {{"instance", FlagKind::kList, "", "The URL of an instance whose role follows the load; repeat it for more"},
-                               {"prefill", FlagKind::kList, "", "The URL of a prefill instance; repeat it for more"},
-                               {"decode", FlagKind::kList, "", "The URL of a decode instance; repeat it for more"},
-                               {"instance-api-key", FlagKind::kText, "",
-                                "The instances' key (default: ESTAFET_INSTANCE_API_KEY, or else the client's)"}};
+  const FlagTable instances = {
+      {"instance", FlagKind::kList, "", "The URL of an instance whose role follows the load; repeat it for more"},
+      {"prefill", FlagKind::kList, "", "The URL of a prefill instance; repeat it for more"},
+      {"decode", FlagKind::kList, "", "The URL of a decode instance; repeat it for more"},
+      {"instance-api-key", FlagKind::kText, "",
+       "The instances' key (default: ESTAFET_INSTANCE_API_KEY, or else the client's)"}};
   const auto flags = parse_flags({.usage = "estafet router [--instance URL | --prefill URL --decode URL] [FLAGS]",
                                   .summary = "Makes prefill and decode instances look like one server.",
                                   .flags = combine(instances, router_flags())},
                                  args);
   if (!flags) return EXIT_SUCCESS;
-  if (!flags->given("instance") && !flags->given("prefill") && !flags->given("decode") && !flags->given("discovery-address")) {
-    log_warning("No --instance, --prefill or --decode is given: nothing is served until POST /instances adds an instance");
+  if (!flags->given("instance") && !flags->given("prefill") && !flags->given("decode") &&
+      !flags->given("discovery-address")) {
+    log_warning(
+        "No --instance, --prefill or --decode is given: nothing is served until POST /instances adds an instance");
   } else if (!flags->given("instance")) {
     note_unused_targets(*flags, "it needs an --instance, or one that /instances adds with the role `any`");
   }

@@ -101,7 +101,8 @@ void Supervisor::await_start() {
     }
   }
   // Until then, one that is loading may yet ask for what none has.
-  if (!successor_ && std::ranges::all_of(slots_, [](const Slot& slot) { return slot.process && slot.process->was_up; })) {
+  if (!successor_ &&
+      std::ranges::all_of(slots_, [](const Slot& slot) { return slot.process && slot.process->was_up; })) {
     drop_unused_weights();
   }
   if (!on_started_ || !std::ranges::all_of(slots_, &Slot::has_been_up)) return;

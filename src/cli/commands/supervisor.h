@@ -77,7 +77,7 @@ class Supervisor {
   std::shared_ptr<SharedStore> weights_;
   std::optional<Duration> drain_limit_;
   std::list<Slot> slots_;
-  http::Task on_started_;                   // null once it has been called
+  http::Task on_started_;                  // null once it has been called
   std::map<int, std::string> identities_;  // that each model should have
   http::Timer start_check_;
   bool restarts_ = true;

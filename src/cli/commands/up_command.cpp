@@ -19,11 +19,12 @@
 namespace estafet {
 
 int run_up(std::span<const std::string> args) {
-  auto flags = parse_flags({.usage = "estafet up MODEL [--instances N | --prefill N --decode M] [FLAGS]",
-                            .summary = "Runs instances and their router on this machine. SIGHUP replaces the instances.",
-                            .flags = up_flags(),
-                            .positional = "model"},
-                           args);
+  auto flags =
+      parse_flags({.usage = "estafet up MODEL [--instances N | --prefill N --decode M] [FLAGS]",
+                   .summary = "Runs instances and their router on this machine. SIGHUP replaces the instances.",
+                   .flags = up_flags(),
+                   .positional = "model"},
+                  args);
   if (!flags) return EXIT_SUCCESS;
   std::vector<UpModel> models = read_up_models(*flags);
 

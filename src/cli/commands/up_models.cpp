@@ -95,7 +95,9 @@ void settle_model(Flags& flags) {
 // An entry is a model's name, or the JSON text of its flags.
 std::vector<std::string> arguments_of_entry(const std::string& entry) {
   if (!entry.starts_with('{')) return {"--model=" + entry};
-  const auto word_of = [](const Json& value) { return value.is_string() ? value.get<std::string>() : dump_json(value); };
+  const auto word_of = [](const Json& value) {
+    return value.is_string() ? value.get<std::string>() : dump_json(value);
+  };
   const Json members = parse_json(entry, "the entry");
   std::vector<std::string> arguments;
   for (const auto& [key, value] : members.items()) {

@@ -94,8 +94,9 @@ std::optional<double> share_of_memory(const InstanceDraft& draft, const std::str
   for (const auto& [model, share] : claims) claimed += share;
   const double all = cache.share_given || cache.on_gpu ? cache.share : kDefaultShareOfAll;
   if (draft.has_own_share ? claimed > 1 + 1e-9 : claimed >= all && !claims.empty()) {
-    fail(ErrorKind::kInvalid, "the models' own values of `gpu-memory-utilization` add up to {:g}, which leaves no room for {}",
-         claimed, draft.plan.name);
+    fail(ErrorKind::kInvalid,
+         "the models' own values of `gpu-memory-utilization` add up to {:g}, which leaves no room for {}", claimed,
+         draft.plan.name);
   }
   return (draft.has_own_share ? cache.share : all - claimed) / sharers;
 }
@@ -134,7 +135,8 @@ void add_drafts(const UpModel& model, int place, bool is_only_model, std::vector
     for (int index = 0; index < count; ++index) {
       const std::string name = fmt::format("{}-{}", word, index);
       Flags serve = flags;
-      if (role != router::Role::kAny && flags.given(word + "-device")) serve.set("device", flags.text(word + "-device"));
+      if (role != router::Role::kAny && flags.given(word + "-device"))
+        serve.set("device", flags.text(word + "-device"));
       if (flags.given("gpu-instances")) serve.set("device", index < flags.integer("gpu-instances") ? "cuda" : "cpu");
       ServeSettings settings = read_serve_settings(serve);
       drafts.push_back({{is_only_model ? name : fmt::format("m{}-{}", place + 1, name), place, role},

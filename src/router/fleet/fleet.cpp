@@ -139,7 +139,8 @@ std::vector<InstancePtr> Fleet::candidates(const Needs& needs) const {
 }
 
 bool Fleet::has(Role role, const Needs& needs) const {
-  return std::ranges::any_of(candidates(needs), [&](const InstancePtr& instance) { return counts_as(*instance, role); });
+  return std::ranges::any_of(candidates(needs),
+                             [&](const InstancePtr& instance) { return counts_as(*instance, role); });
 }
 
 bool Fleet::can_serve() const { return std::ranges::any_of(members_, &Instance::takes_requests); }

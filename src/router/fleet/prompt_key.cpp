@@ -32,7 +32,8 @@ std::string prompt_bytes(const Json& prompt) {
 std::string image_bytes(const Json& image) {
   constexpr size_t kImageTokens = 256;
   const std::string text = text_of(image.is_object() ? member(image, "url") : image);
-  const std::vector<uint64_t> sums(kImageTokens * kBytesPerToken / sizeof(uint64_t), checksum(text.data(), text.size()));
+  const std::vector<uint64_t> sums(kImageTokens * kBytesPerToken / sizeof(uint64_t),
+                                   checksum(text.data(), text.size()));
   return {reinterpret_cast<const char*>(sums.data()), sums.size() * sizeof(uint64_t)};
 }
 

@@ -44,7 +44,8 @@ ClientRequest::ClientRequest(const http::Request& request, uint64_t spare_seed, 
   // It is for an instance to refuse too many.
   constexpr double kMostChoices = 16384;
   const Json& each = member(body, "n");
-  choices_ = static_cast<int>(std::clamp((each.is_number() ? each.get<double>() : 1) * key_.prompts, 1.0, kMostChoices));
+  choices_ =
+      static_cast<int>(std::clamp((each.is_number() ? each.get<double>() : 1) * key_.prompts, 1.0, kMostChoices));
 
   is_streamed_ = member(body, "stream") == true;
   if (is_streamed_) {

@@ -31,12 +31,15 @@ void Prefill::start(const std::string& leg_id, http::RecordPtr record, std::func
   context_.jobs.insert(shared_from_this());
   on_outcome_ = std::move(on_outcome);
   // A turn that this instance wrote itself is in its own cache.
-  const bool is_own_turn = instance_->role() == Role::kAny && !instance_->take_conversation(request_->key(), unix_time()).is_null();
+  const bool is_own_turn =
+      instance_->role() == Role::kAny && !instance_->take_conversation(request_->key(), unix_time()).is_null();
   const Json conversation =
       is_own_turn ? Json() : context_.fleet.take_conversation(request_->key(), unix_time(), instance_->card().weights);
-  leg_.emplace(context_, instance_, with_adapter_header(request_->prefill_leg(leg_id, conversation, instance_->ranks), *instance_, request_->model()),
-               http::CallHandlers{.on_done = [this](const http::CallResult& result) { on_reply(result); }},
-               LegPurpose{std::move(record), http::LegKind::kPrefill});
+  leg_.emplace(
+      context_, instance_,
+      with_adapter_header(request_->prefill_leg(leg_id, conversation, instance_->ranks), *instance_, request_->model()),
+      http::CallHandlers{.on_done = [this](const http::CallResult& result) { on_reply(result); }},
+      LegPurpose{std::move(record), http::LegKind::kPrefill});
 }
 
 Json Prefill::promise_ticket(const std::string& leg_id) {

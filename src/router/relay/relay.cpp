@@ -138,7 +138,8 @@ void Relay::start_decode(const Json& ticket) {
   events_ = http::SseParser();
   const Booking::Kind split = prefill_booking_ ? Booking::Kind::kPushed : Booking::Kind::kFetched;
   book(decode_booking_, *route_.server, ticket.is_null() ? Booking::Kind::kWhole : split);
-  decode_.emplace(context_, route_.server, with_adapter_header(request_->decode_leg(leg_id_, ticket, resume), *route_.server, needs_.model),
+  decode_.emplace(context_, route_.server,
+                  with_adapter_header(request_->decode_leg(leg_id_, ticket, resume), *route_.server, needs_.model),
                   http::CallHandlers{.on_head = [this](const http::Response& head) { return on_decode_head(head); },
                                      .on_data = [this](std::string_view bytes) { on_decode_data(bytes); },
                                      .on_done = [this](http::CallResult result) { on_decode_done(std::move(result)); }},
@@ -161,8 +162,9 @@ void Relay::on_decode_data(std::string_view bytes) {
       if (!on_event(data)) return;
     }
   } catch (const std::exception& error) {
-    return retry(http::error_response(502, fmt::format("{} sent a bad stream: {}", route_.server->url().to_string(), error.what())),
-          /*interrupted=*/true);
+    return retry(http::error_response(
+                     502, fmt::format("{} sent a bad stream: {}", route_.server->url().to_string(), error.what())),
+                 /*interrupted=*/true);
   }
   if (decode_ && route_.server->is_draining()) consider_handover();
 }

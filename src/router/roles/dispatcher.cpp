@@ -163,7 +163,8 @@ void Booking::on_token() {
     return;
   }
   dispatcher_.transferred_tokens_ += fetched_tokens_;
-  dispatcher_.transfer_seconds_ += dispatcher_.now_() - start_ - 1.5 * state.costs.of_streams(load.streams, load.context);
+  dispatcher_.transfer_seconds_ +=
+      dispatcher_.now_() - start_ - 1.5 * state.costs.of_streams(load.streams, load.context);
 }
 
 void Booking::on_reply_complete() {

@@ -39,7 +39,8 @@ double reachable_gap(const Situation& situation) {
 
 // The share of the arriving prompts that an instance could compute if it did nothing else.
 double prompt_supply(const InstanceState& instance, const PromptWork& per_second) {
-  return prompt_time_share(instance.costs, instance.capacity, {}) / std::max(instance.costs.of_prompts(per_second), 1e-9);
+  return prompt_time_share(instance.costs, instance.capacity, {}) /
+         std::max(instance.costs.of_prompts(per_second), 1e-9);
 }
 
 // The time between the tokens of an instance's streams, if prompts of `pause` seconds come between them.
@@ -58,7 +59,8 @@ class Prices {
     const PromptWork whole = request.work(0);
     for (const InstanceState& instance : situation.instances) {
       fastest = std::min(fastest, instance.costs.step + instance.costs.of_prompts(whole));
-      if (instance.present_role == Role::kPrefill) supply += prompt_supply(instance, situation.traffic.prompts_per_second);
+      if (instance.present_role == Role::kPrefill)
+        supply += prompt_supply(instance, situation.traffic.prompts_per_second);
     }
     first_token_target_ = std::max(situation.targets.first_token, kLeastHeadroom * fastest);
     prefill_idle_share_ = supply > 1 ? 1 - 1 / supply : 0;
@@ -109,7 +111,8 @@ class Prices {
     }
     const double fill = std::max(streams / instance.capacity.max_streams,
                                  context / static_cast<double>(instance.capacity.cache_tokens));
-    return streams * price_of(std::max(gap_with(instance, step, pause, reply_tokens) / gap_target_, fill / kUsableShare));
+    return streams *
+           price_of(std::max(gap_with(instance, step, pause, reply_tokens) / gap_target_, fill / kUsableShare));
   }
 
   const Situation& situation_;
@@ -153,7 +156,8 @@ double stream_supply(const InstanceState& instance, double context, double gap_t
 
 PromptWork RequestSize::work(int cached_tokens) const {
   const double each = static_cast<double>(tokens) / prompts;
-  return PromptWork::between(std::min<double>(cached_tokens, each), each) + PromptWork::between(0, each) * (prompts - 1);
+  return PromptWork::between(std::min<double>(cached_tokens, each), each) +
+         PromptWork::between(0, each) * (prompts - 1);
 }
 
 double prompt_time_share(const StepCosts& costs, const Capacity& capacity, const Load& load) {
@@ -246,7 +250,7 @@ std::vector<Role> assign_roles(const Situation& situation) {
   for (int index = 0; index < count_of(instances); ++index) {
     const InstanceState& instance = instances[index];
     Supply own{index, prompt_supply(instance, prompt_demand),
-                  stream_supply(instance, context, gap_target) / stream_demand};
+               stream_supply(instance, context, gap_target) / stream_demand};
     if (instance.role == Role::kPrefill) {
       roles[index] = Role::kPrefill;
       for_prompts += own.for_prompts;

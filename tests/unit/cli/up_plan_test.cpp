@@ -127,7 +127,8 @@ TEST(UpPlan, MistakesInRolesAndModelsAreNamed) {
       {{"--models", R"({"model": ["a", "b"]})"}, "may have a list"},
       {{"--models", "a", R"({"model": "b", "gpu-memory-utilization": 0.9})"}, "no room for m1-instance-0"}};
   for (const auto& mistake : cases) {
-    EXPECT_THAT([&] { plan_for(mistake.first, {}); }, testing::ThrowsMessage<std::exception>(HasSubstr(mistake.second)));
+    EXPECT_THAT([&] { plan_for(mistake.first, {}); },
+                testing::ThrowsMessage<std::exception>(HasSubstr(mistake.second)));
   }
 }
 

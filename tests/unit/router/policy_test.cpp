@@ -12,9 +12,8 @@ namespace {
 class PolicyTest : public testing::Test {
  protected:
   InstanceState& add(const StepCosts& costs, double streams = 0) {
-    return instances.emplace_back(InstanceState{.costs = costs,
-                                                .capacity = {.transfers = true},
-                                                .load = {streams, streams, streams * 200}});
+    return instances.emplace_back(
+        InstanceState{.costs = costs, .capacity = {.transfers = true}, .load = {streams, streams, streams * 200}});
   }
 
   Situation situation() const { return {targets, 32, traffic, instances}; }

@@ -12,6 +12,8 @@ namespace {
 constexpr double kShareLeftUntilSeen = 0.1;
 // The rate of prompts is taken over this many times the first token's target.
 constexpr double kTargetsInWindow = 1;
+// A lull in the streams is not believed before this many.
+constexpr double kTargetsInPeak = 4;
 constexpr double kRepliesInMean = 64;
 // A link that has proved too slow is tried again after some such times.
 constexpr double kTransferMemorySeconds = 300;
@@ -100,6 +102,7 @@ Situation Dispatcher::survey(std::span<const Candidate> candidates) {
   const double elapsed = now - std::exchange(time_, now);
   const double window = kTargetsInWindow * targets_.first_token;
   recent_prompts_ = recent_prompts_ * std::exp(-elapsed / window);
+  peak_tokens_per_second_ *= std::exp(-elapsed / (kTargetsInPeak * targets_.first_token));
   const double kept = std::exp(-elapsed / kTransferMemorySeconds);
   transferred_tokens_ *= kept;
   transfer_seconds_ *= kept;
@@ -112,9 +115,11 @@ Situation Dispatcher::survey(std::span<const Candidate> candidates) {
 }
 
 Placement Dispatcher::place_request(std::span<const Candidate> candidates, const RequestSize& request, bool has_all) {
-  const Situation situation = survey(candidates);
+  Situation situation = survey(candidates);
   if (has_all && ++placed_since_review_ > count_of(candidates) / kInstancesPerReview) {
     placed_since_review_ = 0;
+    peak_tokens_per_second_ = std::max(peak_tokens_per_second_, tokens_per_second(situation));
+    situation.traffic.tokens_per_second = peak_tokens_per_second_;
     for (size_t index = 0; const Role role : assign_roles(situation)) {
       candidates[index].ledger->state_.present_role = states_[index].present_role = role;
       ++index;

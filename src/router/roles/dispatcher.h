@@ -74,7 +74,8 @@ class Dispatcher {
   std::vector<InstanceState> states_;
   int placed_since_review_ = 0;
   double time_ = 0;
-  // These three sums fade with time.
+  // These four fade with time.
+  double peak_tokens_per_second_ = 0;
   PromptWork recent_prompts_;
   double transferred_tokens_ = 0;
   double transfer_seconds_ = 0;

@@ -1,8 +1,10 @@
 #include "router/roles/policy.h"
 
 #include <algorithm>
+#include <array>
 #include <functional>
 #include <limits>
+#include <utility>
 
 namespace estafet::router {
 namespace {
@@ -13,15 +15,33 @@ constexpr double kLeastHeadroom = 1.5;
 // Streams grow, so an instance counts as full a little early.
 constexpr double kUsableShare = 0.95;
 // Short replies suffer most from a pause, so it is spread over this share of a usual one.
-constexpr double kShortReplyShare = 0.5;
+constexpr double kShortReplyShare = 0.7;
 // Work that a cache would have saved also delays the requests that come later.
-constexpr double kPriceOfWork = 0.2;
+constexpr double kPriceOfWork = 0.1;
 // An instance takes up prefill when this share of it is needed there, and keeps to it down to the second.
 constexpr double kShareToBegin = 0.8;
 constexpr double kShareToStay = 0.5;
 
-// The price of a time that is `share` of its target. It is steep near the target, and far below it the faster wins.
-double price_of(double share) { return share * (0.05 + share * share * share); }
+// Streams come in whole numbers and by chance, so roles are planned for gaps of this share of the target.
+constexpr double kPlannedGapShare = 0.9;
+// Prompts that would wait beyond half their target are to be worked off within this many targets.
+constexpr double kTargetsToCatchUp = 4;
+// A request that will be late anyway leaves the short queues to others, but waits no more than this many targets for it.
+constexpr double kMostLateness = 4;
+// Only a clear lack of room for prompts disturbs the streams of another instance.
+constexpr double kLackToBegin = 1.4;
+
+// These price a time that is `share` of its target. They are steep near it, and far below it the faster wins.
+double price_of_gap(double share) {
+  const double fourth = share * share * share * share;
+  return 0.05 * share + fourth * std::min(fourth, 4.0);
+}
+
+double price_of_wait(double share) {
+  if (share <= 1) return share * (0.05 + 0.95 * share * share * share);
+  const double beyond = share - kMostLateness;
+  return 1 + (beyond < 0 ? -0.02 * beyond : beyond * beyond);
+}
 
 // How long a step's prompts take. Beside streams this follows the scheduler's Pacer.
 double chunk_seconds(const StepCosts& costs, const Capacity& capacity, bool beside_streams) {
@@ -56,12 +76,19 @@ class Prices {
       : situation_(situation), request_(request), gap_target_(reachable_gap(situation)) {
     double fastest = kNever;
     double supply = 0;
+    int servers = 0;
     const PromptWork whole = request.work(0);
     for (const InstanceState& instance : situation.instances) {
       fastest = std::min(fastest, instance.costs.step + instance.costs.of_prompts(whole));
-      if (instance.present_role == Role::kPrefill)
+      if (instance.present_role == Role::kPrefill) {
         supply += prompt_supply(instance, situation.traffic.prompts_per_second);
+      } else {
+        ++servers;
+        usual_.streams += instance.load.streams;
+        usual_.context += instance.load.context;
+      }
     }
+    usual_ = {.streams = usual_.streams / std::max(servers, 1), .context = usual_.context / std::max(usual_.streams, 1.0)};
     first_token_target_ = std::max(situation.targets.first_token, kLeastHeadroom * fastest);
     prefill_idle_share_ = supply > 1 ? 1 - 1 / supply : 0;
   }
@@ -73,9 +100,12 @@ class Prices {
     const double own = costs.of_prompts(request_.work(instance.cached_tokens));
     const double wait = (costs.of_prompts(load.queued) + own) / prompt_time_share(costs, instance.capacity, load) +
                         costs.of_streams(load.running_streams, 0) + later;
-    const double price = price_of(wait / first_token_target_) + kPriceOfWork * own / first_token_target_;
-    if (load.streams == 0) return price;
-    return price + of_streams(instance, 0, 0, own) - of_streams(instance, 0, 0, 0);
+    const double price = price_of_wait(wait / first_token_target_) + kPriceOfWork * own / first_token_target_;
+    // A decode instance with few streams is about to get more.
+    const double coming =
+        instance.present_role == Role::kDecode ? std::max(usual_.streams - load.streams, 0.0) : 0;
+    const double context = coming * usual_.context;
+    return price + of_streams(instance, coming, context, own) - of_streams(instance, coming, context, 0);
   }
 
   // Of the reply: to itself, and to the streams that it joins.
@@ -91,7 +121,7 @@ class Prices {
   }
 
   double of_fetched_reply(const InstanceState& server) const {
-    return of_reply(server) + price_of(handover_seconds(server) / first_token_target_);
+    return of_reply(server) + price_of_wait(handover_seconds(server) / first_token_target_);
   }
 
  private:
@@ -112,7 +142,7 @@ class Prices {
     const double fill = std::max(streams / instance.capacity.max_streams,
                                  context / static_cast<double>(instance.capacity.cache_tokens));
     return streams *
-           price_of(std::max(gap_with(instance, step, pause, reply_tokens) / gap_target_, fill / kUsableShare));
+           price_of_gap(std::max(gap_with(instance, step, pause, reply_tokens) / gap_target_, fill / kUsableShare));
   }
 
   const Situation& situation_;
@@ -120,6 +150,7 @@ class Prices {
   double gap_target_;
   double first_token_target_ = 0;
   double prefill_idle_share_ = 0;
+  Load usual_;  // the streams of a decode instance, and the context of one of them
 };
 
 // The two least of some prices.
@@ -149,7 +180,7 @@ double stream_supply(const InstanceState& instance, double context, double gap_t
   const double streams = std::min({(gap_target - costs.step) / (costs.stream + costs.context_token * context),
                                    kUsableShare * instance.capacity.max_streams,
                                    kUsableShare * static_cast<double>(instance.capacity.cache_tokens) / context});
-  return streams < 1 ? 0 : streams / costs.of_streams(streams, streams * context);
+  return streams <= 0 ? 0 : streams / costs.of_streams(streams, streams * context);
 }
 
 }  // namespace
@@ -217,19 +248,31 @@ int place_stream(const Situation& situation, const RequestSize& request) {
   return std::max(fetchers.first.index, 0);
 }
 
+double tokens_per_second(const Situation& situation) {
+  const double gap_target = reachable_gap(situation);
+  double rate = 0;
+  for (const InstanceState& instance : situation.instances) {
+    const Load& load = instance.load;
+    const double gap = gap_with(instance, instance.costs.of_streams(load.streams, load.context),
+                                instance.costs.of_prompts(load.beside_streams), situation.traffic.reply_tokens);
+    rate += load.running_streams / std::min(gap, gap_target);
+  }
+  return rate;
+}
+
 std::vector<Role> assign_roles(const Situation& situation) {
   const std::span<const InstanceState> instances = situation.instances;
   const double gap_target = reachable_gap(situation);
   PromptWork prompt_demand = situation.traffic.prompts_per_second;
-  double stream_demand = 1e-9;  // tokens a second
+  const double stream_demand = std::max(situation.traffic.tokens_per_second, 1e-9);
   double streams = 0;
   double context = 0;
   for (const auto& instance : instances) {
     const Load& load = instance.load;
-    prompt_demand = prompt_demand + load.queued * (0.25 / situation.targets.first_token);
-    const double gap = gap_with(instance, instance.costs.of_streams(load.streams, load.context),
-                                instance.costs.of_prompts(load.beside_streams), situation.traffic.reply_tokens);
-    stream_demand += load.running_streams / std::min(gap, gap_target);
+    const double target = situation.targets.first_token;
+    if (const double queue = instance.costs.of_prompts(load.queued); queue > target / 2) {
+      prompt_demand = prompt_demand + load.queued * ((1 - target / 2 / queue) / (kTargetsToCatchUp * target));
+    }
     streams += load.streams;
     context += load.context;
   }
@@ -243,6 +286,7 @@ std::vector<Role> assign_roles(const Situation& situation) {
     double fitness = 0;
   };
   std::vector<Supply> movable;
+  std::array<Supply, 2> devices{};  // all the CPUs, and all the GPUs
   std::vector<Role> roles(instances.size(), Role::kDecode);
   double for_prompts = 0;
   double for_streams = 0;
@@ -250,7 +294,7 @@ std::vector<Role> assign_roles(const Situation& situation) {
   for (int index = 0; index < count_of(instances); ++index) {
     const InstanceState& instance = instances[index];
     Supply own{index, prompt_supply(instance, prompt_demand),
-               stream_supply(instance, context, gap_target) / stream_demand};
+               stream_supply(instance, context, kPlannedGapShare * gap_target) / stream_demand};
     if (instance.role == Role::kPrefill) {
       roles[index] = Role::kPrefill;
       for_prompts += own.for_prompts;
@@ -259,18 +303,26 @@ std::vector<Role> assign_roles(const Situation& situation) {
     for_streams += own.for_streams;
     ++servers;
     if (instance.role != Role::kAny || !instance.capacity.transfers) continue;
-    // Those go first that are best at prompts for what they could do for streams, as a GPU is beside a CPU. Among
-    // like instances, it is those that prefill already, and then those with the fewest streams to disturb.
+    // Among like instances, those go first that prefill already, and then those with the fewest streams to disturb.
     const double crowding = instance.load.streams * count_of(instances) / std::max(streams, 1.0);
     own.fitness = own.for_prompts / std::max(own.for_streams, 1e-30) *
                   (instance.present_role == Role::kPrefill ? 2 : 1) / (1 + std::min(crowding, 2.0));
     movable.push_back(own);
+    Supply& device = devices[instance.capacity.on_gpu ? 1 : 0];
+    device.for_prompts += own.for_prompts;
+    device.for_streams += own.for_streams;
   }
-  std::ranges::stable_sort(movable, std::greater(), &Supply::fitness);
+  // The kind of device goes first that is better at prompts for what it could do for streams.
+  const auto& [cpus, gpus] = devices;
+  const bool gpus_first = gpus.for_prompts * cpus.for_streams >= cpus.for_prompts * gpus.for_streams;
+  std::ranges::stable_sort(movable, std::greater(), [&](const Supply& own) {
+    return std::pair(instances[own.index].capacity.on_gpu == gpus_first, own.fitness);
+  });
   for (const Supply& next : movable) {
     const double share = instances[next.index].present_role == Role::kPrefill ? kShareToStay : kShareToBegin;
     if (servers == 1 || prompt_demand.tokens <= 0) break;
-    if (for_prompts + share * next.for_prompts >= for_streams - share * next.for_streams) break;
+    const double lack = instances[next.index].present_role == Role::kPrefill ? 1 : kLackToBegin;
+    if (lack * (for_prompts + share * next.for_prompts) >= for_streams - share * next.for_streams) break;
     roles[next.index] = Role::kPrefill;
     for_prompts += next.for_prompts;
     for_streams -= next.for_streams;

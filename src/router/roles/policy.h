@@ -33,6 +33,7 @@ struct Traffic {
   PromptWork prompts_per_second;
   double reply_tokens = 0;
   double transfer_seconds_per_token = 0;
+  double tokens_per_second = 0;  // a recent peak of the function of that name
 };
 
 struct Situation {
@@ -62,6 +63,9 @@ Placement place_request(const Situation& situation, const RequestSize& request);
 
 // The instance to fetch a computed prompt and write its reply. The prompt's holder is not among the instances.
 int place_stream(const Situation& situation, const RequestSize& request);
+
+// What the running streams get, or would get if none were slower than the target.
+double tokens_per_second(const Situation& situation);
 
 // Each instance's present role, so that prompts and streams have the same room to spare.
 std::vector<Role> assign_roles(const Situation& situation);

@@ -18,7 +18,11 @@ class PolicyTest : public testing::Test {
 
   Situation situation() const { return {targets, 32, traffic, instances}; }
   Placement place(int tokens) const { return place_request(situation(), {.tokens = tokens}); }
-  int64_t prefills() const { return std::ranges::count(assign_roles(situation()), Role::kPrefill); }
+  std::vector<Role> roles() {
+    traffic.tokens_per_second = tokens_per_second(situation());
+    return assign_roles(situation());
+  }
+  int64_t prefills() { return std::ranges::count(roles(), Role::kPrefill); }
 
   Targets targets{30, 0.1};
   Traffic traffic{.reply_tokens = 100, .transfer_seconds_per_token = 60e-6};
@@ -53,9 +57,9 @@ TEST_F(PolicyTest, NothingIsSplitOverASlowLinkOrWithoutOne) {
 TEST_F(PolicyTest, AGpuIsTheFirstToPrefillAndGetsPromptsThatACpuCouldNotFinishInTime) {
   for (int index = 0; index < 40; ++index) add(kTypicalCpuCosts, 8);
   const StepCosts& cpu = kTypicalCpuCosts;
-  add({cpu.step / 4, cpu.stream / 4, cpu.context_token / 4, cpu.prompt_token / 16, cpu.attended_token / 16}, 8);
+  add({cpu.step / 4, cpu.stream / 4, cpu.context_token / 4, cpu.prompt_token / 16, cpu.attended_token / 16}, 8).capacity.on_gpu = true;
   traffic.prompts_per_second = PromptWork::between(0, 2000) * 2;
-  EXPECT_EQ(assign_roles(situation()).back(), Role::kPrefill);
+  EXPECT_EQ(roles().back(), Role::kPrefill);
   EXPECT_EQ(prefills(), 1);
   instances.back().load = {.queued = PromptWork::between(0, 8000)};
   const Placement placement = place(10000);

@@ -28,6 +28,8 @@ constexpr double kPlannedGapShare = 0.9;
 constexpr double kTargetsToCatchUp = 4;
 // A request that will be late anyway leaves the short queues to others, but waits no more than this many targets for it.
 constexpr double kMostLateness = 4;
+// Streams that are left on a prefill instance are spared while there is room elsewhere, and no longer.
+constexpr double kMostPriceOfSparing = 0.5;
 // Only a clear lack of room for prompts disturbs the streams of another instance.
 constexpr double kLackToBegin = 1.4;
 
@@ -105,7 +107,9 @@ class Prices {
     const double coming =
         instance.present_role == Role::kDecode ? std::max(usual_.streams - load.streams, 0.0) : 0;
     const double context = coming * usual_.context;
-    return price + of_streams(instance, coming, context, own) - of_streams(instance, coming, context, 0);
+    const double harm = of_streams(instance, coming, context, own, /*foresees=*/false) -
+                        of_streams(instance, coming, context, 0, /*foresees=*/false);
+    return price + (instance.present_role == Role::kPrefill ? std::min(harm, kMostPriceOfSparing) : harm);
   }
 
   // Of the reply: to itself, and to the streams that it joins.
@@ -125,8 +129,8 @@ class Prices {
   }
 
  private:
-  // Of all an instance's streams, once so much has been added.
-  double of_streams(const InstanceState& instance, double more_streams, double more_context, double more_pause) const {
+  // Of all an instance's streams, once so much has been added. It `foresees` the prompts that a role will bring.
+  double of_streams(const InstanceState& instance, double more_streams, double more_context, double more_pause, bool foresees = true) const {
     const Load& load = instance.load;
     const double streams = load.streams + more_streams;
     if (streams == 0) return 0;
@@ -134,7 +138,7 @@ class Prices {
     const double step = instance.costs.of_streams(streams, context);
     const double reply_tokens = situation_.traffic.reply_tokens;
     double pause = instance.costs.of_prompts(load.queued + load.beside_streams) + more_pause;
-    if (instance.present_role == Role::kPrefill) {
+    if (foresees && instance.present_role == Role::kPrefill) {
       // More prompts will come, and leave the streams only the time between them.
       const double coming = step / std::max(prefill_idle_share_, 1e-3) - step;
       pause = std::max(pause, coming * kShortReplyShare * reply_tokens);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/endpoint.h"
+#include "base/step_costs.h"
 #include "engine/request.h"
 #include "tiers/statistics.h"
 
@@ -24,6 +25,7 @@ struct EngineStatus {
   std::set<std::string> running_adapters;  // by name
   std::set<std::string> waiting_adapters;
   std::optional<TierStatistics> tiers;  // of one rank
+  std::optional<StepCosts> costs;       // of one rank
   // No request is left, and no prompt waits to be collected.
   bool drained = true;
   // Why the engine can no longer serve, or empty.

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <functional>
+#include <string>
 
 #include "http/client.h"
 #include "router/context.h"
+#include "router/leg_recorder.h"
 
 namespace estafet::router {
 
@@ -11,7 +13,8 @@ namespace estafet::router {
 // An instance whose identity is no longer the one on its card refuses it. Its handlers may destroy it.
 class Leg {
  public:
-  Leg(Context& context, InstancePtr instance, http::Request request, http::CallHandlers handlers);
+  Leg(Context& context, InstancePtr instance, http::Request request, http::CallHandlers handlers,
+      LegPurpose purpose = {});
   ~Leg();
 
   const InstancePtr& instance() const { return claim_.instance(); }
@@ -24,10 +27,14 @@ class Leg {
 
   Context& context_;
   Claim claim_;
+  LegRecorder recorder_;
   std::function<void(http::CallResult)> on_done_;
   http::Call call_;
   http::Timer deadline_;
 };
+
+// `request`, which `instance` will refuse if `model` names an adapter that is no longer the one on its card.
+http::Request with_adapter_header(http::Request request, const Instance& instance, const std::string& model);
 
 // What a client is told when its last leg failed, and when there was nowhere to send one.
 http::Response failure_response(const http::CallResult& result);

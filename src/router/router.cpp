@@ -59,6 +59,13 @@ Router::Router(http::EventLoop& loop, const Options& options)
     routes_.add("POST", path, forward);
   }
   for (const char* path : {"/tokenizer_info", "/version"}) routes_.add("GET", path, forward);
+  for (const char* path :
+       {"/v1/embeddings", "/rerank", "/v1/rerank", "/v2/rerank", "/score", "/v1/score", "/classify"}) {
+    routes_.add("POST", path, forwarding(context, forward_to_pooling));
+  }
+  for (const char* path : {kLoadAdapterPath, kUnloadAdapterPath}) {
+    routes_.add("POST", path, forwarding(context, change_adapters));
+  }
   routes_.add("GET", "/v1/models", forwarding(context, list_models));
   routes_.add("POST", "/reset_prefix_cache", forwarding(context, reset_prefix_caches));
 
@@ -66,9 +73,7 @@ Router::Router(http::EventLoop& loop, const Options& options)
   for (const char* method : {"GET", "POST"}) routes_.add_answer(method, "/ping", [this] { return health(); });
   routes_.add_answer("GET", "/load",
                      [&context] { return http::json_response({{"server_load", context.running_requests}}); });
-  routes_.add_answer("GET", "/metrics", [&context] {
-    return http::metrics_response(render_metrics(context.counters, context.fleet, context.running_requests));
-  });
+  add_metrics_routes(routes_, context);
   for (const char* method : {"GET", "POST", "DELETE"}) {
     routes_.add(method, "/instances", [&context](const http::Request& request, const http::ReplyPtr& reply) {
       reply->send(handle_instances(context, request));
@@ -89,20 +94,16 @@ void Router::generate(http::Request request, http::ReplyPtr reply) {
 
 http::Response Router::health() const {
   if (starting_) return http::error_response(503, "the instances are still starting");
-  if (!context_->fleet.can_serve()) return no_instance_response();
+  // Requests wait for an instance that is being replaced.
+  if (!context_->fleet.can_serve() && !context_->fleet.is_replacing()) return no_instance_response();
   return {.content_type = "text/plain"};
 }
 
 void Router::add_instance(const http::Url& url, Role role) { context_->add_instance(url, role); }
 
-void Router::remove_instance(const http::Url& url) { context_->fleet.remove(url); }
+void Router::watch(InstancePtr instance) { context_->monitor.watch(std::move(instance)); }
 
-std::optional<std::string> Router::identity_of(const http::Url& url) const {
-  for (const InstancePtr& instance : context_->fleet.members()) {
-    if (instance->url() == url && instance->has_been_up()) return instance->card().identity;
-  }
-  return std::nullopt;
-}
+Fleet& Router::fleet() { return context_->fleet; }
 
 void Router::on_instance_lost(std::function<void(const http::Url&)> callback) {
   context_->on_lost = std::move(callback);

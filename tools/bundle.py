@@ -16,6 +16,8 @@ MODULES = [
     *(f"ucx/libuct_{name}.so.0" for name in ("cma", "cuda", "ib", "ib_efa", "ib_mlx5", "rdmacm")),
     *(f"ucc/libucc_{name}.so" for name in ("cl_basic", "cl_hier", "ec_cpu", "mc_cpu", "tl_self", "tl_ucp")),
 ]
+# The program loads it from its ../lib for --otlp-traces-endpoint. With gRPC and Protobuf it takes 30 MB.
+TRACES_MODULE = "lib/libestafet_otlp.so"
 # These must match the kernel's drivers. Where the system lacks them, UCX skips the modules that need them.
 LEFT_TO_THE_SYSTEM = re.compile(r"lib(ibverbs|rdmacm|mlx5|efa|cuda|nvidia-ml)\.so")
 # Packages whose code is compiled into the program.
@@ -83,12 +85,15 @@ def copy_xgrammar_licences(folder: Path) -> None:
     (folder / "LICENSE.picojson").write_bytes(opening_comment)
 
 
-def make_bundle(program: Path, folder: Path, *others: Path) -> None:
+def make_bundle(program: Path, folder: Path, *others: Path, traces: bool = False) -> None:
     """Fills `folder` with bin/, lib/ and share/. `others` are programs that go beside it."""
-    for each in (program, *others):
+    targets = {each: folder / "bin" / each.name for each in (program, *others)}
+    if traces:
+        targets[program.resolve().parents[1] / TRACES_MODULE] = folder / TRACES_MODULE
+    for each, target in targets.items():
         (search_path,) = (entry.encode() for entry in dynamic_entries(each, "RUNPATH|RPATH"))
-        copy_binary(each, folder / "bin" / each.name, {search_path: b"$ORIGIN/../lib".ljust(len(search_path), b"\0")})
-    libraries = needed_libraries(program, *others)
+        copy_binary(each, target, {search_path: b"$ORIGIN/../lib".ljust(len(search_path), b"\0")})
+    libraries = needed_libraries(*targets)
     prefix = bytes(ENVIRONMENT.resolve())
     for name in libraries:
         copy_binary(

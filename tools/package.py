@@ -111,7 +111,7 @@ def build_wheel(wheel_directory: str, config_settings: object = None, metadata_d
     variables = {name: value for name, value in os.environ.items() if not name.startswith(private)}
     subprocess.run(["make", "build"], cwd=ROOT, env=variables, check=True)
     with tempfile.TemporaryDirectory() as scratch:
-        make_bundle(PROGRAM, Path(scratch))
+        make_bundle(PROGRAM, Path(scratch), traces=True)
         return write_wheel(Path(scratch), Path(wheel_directory)).name
 
 
@@ -133,7 +133,7 @@ def main() -> None:
         parser.error("give --output or --prefix")
     with tempfile.TemporaryDirectory() as scratch:
         bundle = Path(scratch) / "estafet"
-        make_bundle(options.program, bundle)
+        make_bundle(options.program, bundle, traces=True)
         if options.output:
             options.output.mkdir(parents=True, exist_ok=True)
             print(write_archive(bundle, options.output))

@@ -54,6 +54,12 @@ Generation::Generation(GenerationContext& context, Intake&& intake, http::ReplyP
 
 void Generation::start() {
   context_.running.insert(shared_from_this());
+  record_->id = request_->id;
+  record_->model = request_->model->name();
+  record_->settings = {.max_tokens = request_->prompts.front().max_tokens,
+                       .choices = request_->choices_per_prompt,
+                       .temperature = request_->sampling.temperature,
+                       .top_p = request_->sampling.top_p};
   reply_->on_client_gone([weak = weak_from_this()] {
     if (const auto self = weak.lock()) self->cancel();
   });
@@ -86,6 +92,7 @@ void Generation::submit_more() {
 
 void Generation::cancel() {
   if (retired_) return;
+  record_work();
   for (const PromptRun& run : runs_) context_.engine.abort(run.id);
   request_->transfer.decline(context_.engine, count_of(request_->prompts), count_of(runs_));
   retire();
@@ -100,8 +107,10 @@ void Generation::submit(int prompt) {
     const auto own = std::span(matchers_).subspan(prompt * request.choices, request.choices);
     request.constraints.assign(own.begin(), own.end());
   }
+  auto progress = std::make_shared<RequestProgress>();
+  request.progress = progress;
   const RequestId id = context_.engine.submit(std::move(request), sink_for(prompt));
-  runs_.push_back({.id = id, .open_choices = request_->choices_per_prompt});
+  runs_.push_back({.id = id, .open_choices = request_->choices_per_prompt, .progress = std::move(progress)});
 }
 
 OutputSink Generation::sink_for(int prompt) {
@@ -203,6 +212,27 @@ ReplySummary Generation::summarize() const {
   return summary;
 }
 
+// The times are the first prompt's. Any others count as its decoding, for as long as they outlast it.
+void Generation::record_work() {
+  using enum RequestProgress::Stage;
+  http::Work& work = record_->work.emplace();
+  work.phases.read = started_ - record_->start;
+  for (const Prompt& prompt : request_->prompts) work.tokens.prompt += count_of(prompt.tokens);
+  for (const Choice& choice : choices_) work.tokens.output += choice.generated();
+  for (const PromptRun& run : runs_) {
+    const RequestProgress::Reuse reuse = run.progress->reuse();
+    work.tokens.cached += reuse.cached;
+    work.tokens.transferred += reuse.transferred;
+  }
+  if (runs_.empty()) return;
+  const RequestProgress& first = *runs_.front().progress;
+  const Time now = Clock::now();
+  work.phases.queue = first.time_in(kQueue, now);
+  work.phases.transfer = first.time_in(kTransfer, now);
+  work.phases.prefill = first.time_in(kPrefill, now);
+  work.phases.decode = first.time_in(kDecode, now);
+}
+
 // When all replies together are too large, the largest gives way, so that small ones never suffer for it.
 void Generation::hold(int64_t entries) {
   held_entries_ += entries;
@@ -255,6 +285,7 @@ void Generation::send(std::string text, bool last) {
     cancel();
     return;
   }
+  if (last || !reply_->is_streaming()) record_work();
   if (request_->reply.stream) {
     if (!reply_->is_streaming()) reply_->begin_events();
     reply_->write(text);
@@ -269,6 +300,7 @@ void Generation::fail_with(const std::exception& error) {
   if (retired_) return;
   cancel();
   if (reply_->is_streaming()) {
+    record_->stream_error = http::error_response(error).status;
     reply_->write(format_error_events(error));
     reply_->end();
   } else {

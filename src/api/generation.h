@@ -18,6 +18,7 @@
 #include "api/reply/format.h"
 #include "engine/engine.h"
 #include "http/event_loop.h"
+#include "http/request_record.h"
 #include "http/server.h"
 
 namespace estafet::api {
@@ -51,6 +52,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
     int open_choices = 0;
     int cached_tokens = 0;
     std::shared_ptr<const std::vector<TokenScore>> scores;
+    std::shared_ptr<const RequestProgress> progress;
   };
 
   // The only state that the engine's threads touch.
@@ -66,6 +68,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
   void apply(int prompt, Output output);
   void end_choice(int prompt, int rank);
   ReplySummary summarize() const;
+  void record_work();
 
   void hold(int64_t entries);
   void flush();
@@ -79,6 +82,8 @@ class Generation : public std::enable_shared_from_this<Generation> {
   std::vector<Choice> choices_;
   std::vector<std::shared_ptr<grammar::Matcher>> matchers_;
   http::ReplyPtr reply_;
+  http::RecordPtr record_ = reply_->record();
+  Time started_ = Clock::now();
   std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
 
   std::vector<PromptRun> runs_;  // of the prompts that have been submitted

@@ -222,6 +222,8 @@ void Metrics::Series::set_gauges(const EngineStatus& status) {
   registry.gauge("vllm:num_requests_waiting", "Sequences that wait for their turn or their KV.").Set(status.waiting);
   registry.gauge("vllm:kv_cache_usage_perc", "The share of pages that a request or a lease holds, from 0 to 1.")
       .Set(status.usage);
+  registry.gauge("estafet:kv_cache_kept_perc", "The share of the cache that is free but keeps a prefix, from 0 to 1.")
+      .Set(status.kept);
   registry.gauge("estafet:host_kv_cache_usage_perc", "The share of host staging pages that are held, from 0 to 1.")
       .Set(status.host_usage);
   registry.gauge("estafet:kv_leases", "Leases on KV that is kept for a peer.").Set(status.leases);

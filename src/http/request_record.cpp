@@ -2,26 +2,13 @@
 
 #include <fmt/format.h>
 
-#include <array>
 #include <iterator>
-#include <utility>
 
 #include "base/strings.h"
 #include "http/server.h"
 
 namespace estafet::http {
 namespace {
-
-constexpr std::array<std::pair<const char*, Duration Phases::*>, 5> kTimedEntries{{{"read", &Phases::read},
-                                                                                   {"queue", &Phases::queue},
-                                                                                   {"transfer", &Phases::transfer},
-                                                                                   {"prefill", &Phases::prefill},
-                                                                                   {"decode", &Phases::decode}}};
-constexpr std::array<std::pair<const char*, int64_t TokenCounts::*>, 4> kCountedEntries{
-    {{"prompt_tokens", &TokenCounts::prompt},
-     {"cached_tokens", &TokenCounts::cached},
-     {"transferred_tokens", &TokenCounts::transferred},
-     {"output_tokens", &TokenCounts::output}}};
 
 // The number in "NAME;PARAMETER=NUMBER". The bound keeps sums of them from overflowing.
 std::optional<double> find_timing_entry(std::string_view value, const char* name, const char* parameter) {
@@ -40,10 +27,10 @@ RecordPtr Reply::record() const { return std::make_shared<RequestRecord>(); }
 
 std::string format_timing_header(const Work& work) {
   std::string value;
-  for (const auto& [name, phase] : kTimedEntries) {
+  for (const auto& [name, phase] : kPhaseNames) {
     fmt::format_to(std::back_inserter(value), "{};dur={:.3f}, ", name, 1000 * to_seconds(work.phases.*phase));
   }
-  for (const auto& [name, count] : kCountedEntries) {
+  for (const auto& [name, count] : kTokenCountNames) {
     fmt::format_to(std::back_inserter(value), "{};desc={}, ", name, work.tokens.*count);
   }
   value.resize(value.size() - 2);
@@ -52,12 +39,12 @@ std::string format_timing_header(const Work& work) {
 
 std::optional<Work> parse_timing_header(std::string_view value) {
   Work work;
-  for (const auto& [name, phase] : kTimedEntries) {
+  for (const auto& [name, phase] : kPhaseNames) {
     const std::optional<double> milliseconds = find_timing_entry(value, name, "dur");
     if (!milliseconds) return std::nullopt;
     work.phases.*phase = from_seconds(*milliseconds / 1000);
   }
-  for (const auto& [name, count] : kCountedEntries) {
+  for (const auto& [name, count] : kTokenCountNames) {
     const std::optional<double> tokens = find_timing_entry(value, name, "desc");
     if (!tokens) return std::nullopt;
     work.tokens.*count = static_cast<int64_t>(*tokens);

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/types.h"
@@ -29,6 +31,18 @@ struct TokenCounts {
   int64_t transferred = 0;  // of the prompt, received from a peer or from a tier
   int64_t output = 0;
 };
+
+// The names that headers, log lines, labels and spans all use.
+inline constexpr std::array<std::pair<const char*, Duration Phases::*>, 5> kPhaseNames{{{"read", &Phases::read},
+                                                                                   {"queue", &Phases::queue},
+                                                                                   {"transfer", &Phases::transfer},
+                                                                                   {"prefill", &Phases::prefill},
+                                                                                   {"decode", &Phases::decode}}};
+inline constexpr std::array<std::pair<const char*, int64_t TokenCounts::*>, 4> kTokenCountNames{
+    {{"prompt_tokens", &TokenCounts::prompt},
+     {"cached_tokens", &TokenCounts::cached},
+     {"transferred_tokens", &TokenCounts::transferred},
+     {"output_tokens", &TokenCounts::output}}};
 
 // What one instance did for a request.
 struct Work {
@@ -67,6 +81,14 @@ struct LegRecord {
   std::optional<Work> work;
 };
 
+// Those that vLLM's spans show.
+struct GenerationSettings {
+  int max_tokens = 0;
+  int choices = 1;
+  float temperature = 1;
+  float top_p = 1;
+};
+
 struct RequestRecord {
   Time start = Clock::now();
   // The id and the model that the reply itself names replace these.
@@ -77,6 +99,7 @@ struct RequestRecord {
 
   // On an instance.
   std::optional<Work> work;
+  std::optional<GenerationSettings> settings;
 
   // On a router.
   std::vector<LegRecord> legs;

@@ -24,6 +24,7 @@ struct Counters {
   std::map<std::pair<std::string, std::string>, int64_t> kv_tokens;
 };
 
+// /metrics, and /overview for the page. `/metrics?instances=false` has only the router's series, and answers at once.
 void add_metrics_routes(http::RouteTable& routes, Context& context);
 
 }  // namespace estafet::router

@@ -70,7 +70,8 @@ StatusLog::StatusLog(http::EventLoop& loop, http::Handler routes, std::span<cons
 }
 
 std::vector<double> StatusLog::read_columns() const {
-  const std::vector<std::string> lines = split(http::ask_handler(routes_, {.path = "/metrics"}).body, '\n');
+  const http::Response metrics = http::ask_handler(routes_, {.path = "/metrics", .query = "instances=false"});
+  const std::vector<std::string> lines = split(metrics.body, '\n');
   std::vector<double> values;
   values.reserve(columns_.size());
   for (const StatusColumn& column : columns_) values.push_back(read_column(column, lines));

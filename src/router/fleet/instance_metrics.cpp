@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <iterator>
 #include <limits>
+#include <map>
 
 #include "base/strings.h"
 #include "http/message.h"
@@ -39,6 +41,38 @@ std::vector<std::string_view> series_named(std::string_view metrics, std::string
   return series;
 }
 
+// Each whole line, with its line break. A text that was cut off loses its last.
+std::string_view take_metrics_line(std::string_view& text) {
+  const size_t end = text.find('\n');
+  const std::string_view line = text.substr(0, end == std::string_view::npos ? 0 : end + 1);
+  text.remove_prefix(line.size());
+  return line;
+}
+
+// A name may be a URL, with any path.
+std::string escape_label_value(std::string_view value) {
+  std::string escaped;
+  for (const char byte : value) {
+    if (byte == '"' || byte == '\\') escaped += '\\';
+    escaped += byte;
+  }
+  return escaped;
+}
+
+void append_with_labels(std::string& text, std::string_view sample, std::string_view labels) {
+  const size_t name_end = sample.find_first_of("{ ");
+  if (name_end == std::string_view::npos) return;
+  const bool has_labels = sample[name_end] == '{';
+  fmt::format_to(std::back_inserter(text), "{}{{{}{}{}", sample.substr(0, name_end), labels, has_labels ? "," : "}",
+                 sample.substr(name_end + (has_labels ? 1 : 0)));
+}
+
+struct MergedFamily {
+  std::string_view help;
+  std::string_view type;
+  std::string samples;
+};
+
 }  // namespace
 
 std::vector<int64_t> read_cache_tokens(std::string_view metrics) {
@@ -61,6 +95,30 @@ std::vector<messaging::EventSource> read_event_sources(std::string_view metrics,
     }
   }
   return sources;
+}
+
+std::string merge_scrapes(std::span<const InstanceScrape> scrapes, std::span<const std::string_view> only) {
+  std::map<std::string_view, MergedFamily> families;
+  for (const InstanceScrape& scrape : scrapes) {
+    const std::string labels =
+        fmt::format(R"(instance_name="{}",role="{}")", escape_label_value(scrape.name), scrape.role);
+    MergedFamily* current = nullptr;
+    std::string_view rest = scrape.text;
+    for (std::string_view line = take_metrics_line(rest); !line.empty(); line = take_metrics_line(rest)) {
+      const bool is_help = line.starts_with("# HELP ");
+      if (is_help || line.starts_with("# TYPE ")) {
+        const std::string_view words = line.substr(std::string_view("# HELP ").size());
+        const std::string_view name = words.substr(0, words.find_first_of(" \n"));
+        current = only.empty() || std::ranges::count(only, name) > 0 ? &families[name] : nullptr;
+        if (current != nullptr) (is_help ? current->help : current->type) = line;
+      } else if (current != nullptr && !line.starts_with('#')) {
+        append_with_labels(current->samples, line, labels);
+      }
+    }
+  }
+  std::string text;
+  for (const auto& [name, merged] : families) text.append(merged.help).append(merged.type).append(merged.samples);
+  return text;
 }
 
 }  // namespace estafet::router

@@ -11,6 +11,7 @@ namespace {
 
 ChildOptions serve_on(const Endpoint& endpoint, const std::vector<std::string>& arguments) {
   ChildOptions options{.args = {"serve", "--host", endpoint.host, "--port", std::to_string(endpoint.port)}};
+  options.args.emplace_back("--disable-uvicorn-access-log");
   options.args.insert(options.args.end(), arguments.begin(), arguments.end());
   return options;
 }

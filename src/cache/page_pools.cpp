@@ -26,6 +26,14 @@ double PagePools::usage() const {
   return bytes == 0 ? 0 : std::max(fullest, static_cast<double>(bytes) / static_cast<double>(layout_.budget));
 }
 
+double PagePools::kept() const {
+  int64_t bytes = 0;
+  for (size_t pool = 0; pool < pools_.size(); ++pool) {
+    bytes += std::ssize(pools_[pool].evictable) * layout_.pools[pool].page_bytes;
+  }
+  return bytes == 0 ? 0 : static_cast<double>(bytes) / static_cast<double>(layout_.budget);
+}
+
 bool PagePools::has_room(PageCounts wanted) const {
   for (size_t pool = 0; pool < pools_.size(); ++pool) wanted[pool] += pools_[pool].held;
   return layout_.fits(wanted);

@@ -35,6 +35,8 @@ class PagePools {
   int held() const;
   // The share of the budget that is held, or of the fullest pool if that is more.
   double usage() const;
+  // The share of the budget in published pages that nothing references.
+  double kept() const;
   // Published pages that nothing references count as room: they are evicted on demand.
   bool has_room(PageCounts wanted) const;
   bool has_room_in(int pool) const;

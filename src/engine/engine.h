@@ -19,6 +19,7 @@ struct EngineStatus {
   // The shares of the cache and of the staging pool that held pages take, from 0 to 1.
   double usage = 0;
   double host_usage = 0;
+  double kept = 0;  // the share of the cache that only the prefix cache has
   int leases = 0;
   std::optional<TierStatistics> tiers;  // of one rank
   // No request is left, and no prompt waits to be collected.

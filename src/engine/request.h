@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/types.h"
+#include "engine/progress.h"
 #include "sampling/sampler.h"
 #include "transfer/ticket.h"
 
@@ -45,6 +46,7 @@ struct Request {
   // Keep this request's KV for a peer.
   std::optional<OfferRequest> offer;
   TierCaps tier_caps;
+  std::shared_ptr<RequestProgress> progress;  // null if the caller does not ask
 };
 
 enum class FinishReason : uint8_t { kNone, kStop, kLength, kAbort, kError };

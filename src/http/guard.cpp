@@ -140,6 +140,7 @@ class Guard {
 }  // namespace
 
 bool is_public_path(std::string_view path) {
+  if (path == "/") return true;  // the page, which holds no data and asks for the key
   if (path.ends_with('/')) path.remove_suffix(1);
   return path == "/health" || path == "/version" || path == "/metrics";
 }

@@ -24,6 +24,7 @@ class Server::Listener {
         tls_(options.tls),
         acceptor_(loop, {host_, options.port}),
         shut_down_timer_(loop) {
+    context_->on_refusal = options.on_refusal;
     context_->on_closed = [this](ServerConnection& connection) {
       connections_.erase(&connection);
       finish_shutting_down();
@@ -34,6 +35,7 @@ class Server::Listener {
     context_->on_closed = nullptr;
     for (const auto& [key, connection] : connections_) connection->discard();
     context_->handler = nullptr;
+    context_->on_refusal = nullptr;
   }
 
   Endpoint endpoint() const { return {host_, acceptor_.port()}; }

@@ -41,6 +41,8 @@ struct ServerOptions {
   ServerLimits limits;
   // Null for plain HTTP.
   std::shared_ptr<TlsServer> tls;
+  // Told of each request that is refused before a handler sees it, with as much of its head as has come.
+  std::function<void(const Request&, const Response&)> on_refusal;
 };
 
 // The answer to one request: either send(), or begin_stream(), any number of write() and end(). Use it on the loop's

@@ -141,10 +141,18 @@ void ServerConnection::dispatch() {
 }
 
 void ServerConnection::refuse(int status, std::string_view message) {
+  const Response response = error_response(status, message);
+  if (const ParsedMessage& head = parser_.message(); context_->on_refusal) {
+    context_->on_refusal({.method = head.method,
+                          .path = head.target.substr(0, head.target.find('?')),
+                          .headers = head.headers,
+                          .peer_address = socket_.peer_address()},
+                         response);
+  }
   count_body(0);
   parser_.start_next_message();
   input_skipped_ = true;
-  send(error_response(status, message));
+  send(response);
 }
 
 void ServerConnection::send(const Response& response) {

@@ -20,6 +20,7 @@ struct ServerContext {
   EventLoop& loop;
   ServerLimits limits;
   Handler handler;
+  std::function<void(const Request&, const Response&)> on_refusal;
   std::function<void(ServerConnection&)> on_closed;
   size_t buffered_body_bytes = 0;
   bool shutting_down = false;

@@ -28,6 +28,7 @@ void add_status(EngineStatus& sum, const EngineStatus& rank) {
   sum.held_host_pages += rank.held_host_pages;
   sum.usage = std::max(sum.usage, rank.usage);
   sum.host_usage = std::max(sum.host_usage, rank.host_usage);
+  sum.kept = std::max(sum.kept, rank.kept);
   sum.leases += rank.leases;
   sum.drained = sum.drained && rank.drained;
   if (sum.failure.empty()) sum.failure = rank.failure;

@@ -13,6 +13,7 @@
 #include "cli/commands/gpu_dealing.h"
 #include "cli/front/front_flags.h"
 #include "cli/front/router_flags.h"
+#include "cli/front/telemetry_flags.h"
 #include "cli/settings/connectors.h"
 #include "cli/settings/device_settings.h"
 #include "cli/settings/event_config.h"
@@ -222,6 +223,7 @@ std::vector<PlannedInstance> plan_instances(const Flags& flags, const Machine& m
     command.args = serves[index].to_arguments(serve_flags());
     command.args.insert(command.args.begin(), "serve");
     pass_front_settings(flags, command);
+    pass_telemetry_flags(flags, instances[index].name, command);
   }
   return instances;
 }

@@ -11,15 +11,18 @@
 #include "cli/flags/environment.h"
 #include "cli/front/front_flags.h"
 #include "cli/front/openapi.h"
+#include "cli/front/telemetry_flags.h"
 #include "http/url.h"
 #include "net/ip_address.h"
 #include "net/open_port.h"
+#include "telemetry/page.h"
 
 namespace estafet {
 namespace {
 
-http::ServerOptions read_server_options(const Flags& flags) {
+http::ServerOptions read_server_options(const Flags& flags, const std::shared_ptr<telemetry::RequestObserver>& observer) {
   http::ServerOptions options{.host = flags.text("host"), .port = flags.integer("port")};
+  options.on_refusal = std::bind_front(&telemetry::RequestObserver::on_refusal, observer);
   std::optional<http::TlsOptions> tls = read_tls_options(flags);
   try {
     if (tls) options.tls = std::make_shared<http::TlsServer>(std::move(*tls));
@@ -36,11 +39,13 @@ std::optional<Duration> read_status_interval(const Flags& flags) {
 
 }  // namespace
 
-FrontDoor::FrontDoor(http::EventLoop& loop, const Flags& flags, const std::string& onward_key)
+FrontDoor::FrontDoor(http::EventLoop& loop, const Flags& flags, const std::string& onward_key, telemetry::Front front)
     : loop_(loop),
       describes_routes_(!flags.on("disable-fastapi-docs")),
       status_interval_(read_status_interval(flags)),
-      options_(read_server_options(flags)),
+      front_(front),
+      observer_(std::make_shared<telemetry::RequestObserver>(read_observer_options(flags, front))),
+      options_(read_server_options(flags, observer_)),
       server_(loop, options_) {
   const bool on_loopback =
       std::ranges::all_of(net::resolve_host(server_.endpoint().host), &net::IpAddress::is_loopback);
@@ -53,7 +58,8 @@ FrontDoor::FrontDoor(http::EventLoop& loop, const Flags& flags, const std::strin
 }
 
 void FrontDoor::open(const http::Handler& routes, std::span<const StatusColumn> status) {
-  server_.start(http::guard(describes_routes_ ? with_openapi_route(routes) : routes, guard_));
+  const http::Handler all = telemetry::with_page(routes, front_);
+  server_.start(observer_->observe(http::guard(describes_routes_ ? with_openapi_route(all) : all, guard_)));
   if (status_interval_) status_log_.emplace(loop_, routes, status, server_.endpoint().to_string(), *status_interval_);
 }
 

@@ -8,6 +8,7 @@
 #include "cli/front/status_log.h"
 #include "http/guard.h"
 #include "http/server.h"
+#include "telemetry/request_observer.h"
 
 namespace estafet {
 
@@ -15,7 +16,8 @@ namespace estafet {
 class FrontDoor {
  public:
   // Checks the flags, loads the certificate and binds the port. Throws Error. See GuardOptions for `onward_key`.
-  FrontDoor(http::EventLoop& loop, const Flags& flags, const std::string& onward_key = {});
+  FrontDoor(http::EventLoop& loop, const Flags& flags, const std::string& onward_key = {},
+            telemetry::Front front = telemetry::Front::kInstance);
 
   // Starts to serve `routes`, and to log their status.
   void open(const http::Handler& routes, std::span<const StatusColumn> status);
@@ -28,6 +30,8 @@ class FrontDoor {
   http::EventLoop& loop_;
   bool describes_routes_;
   std::optional<Duration> status_interval_;
+  telemetry::Front front_;
+  std::shared_ptr<telemetry::RequestObserver> observer_;
   http::ServerOptions options_;
   http::Server server_;
   http::GuardOptions guard_;

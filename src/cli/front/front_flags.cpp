@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "cli/flags/environment.h"
+#include "cli/front/telemetry_flags.h"
 
 namespace estafet {
 namespace {
@@ -49,7 +50,7 @@ void note_idle_flags(const Flags& flags, std::initializer_list<const char*> name
 
 FlagTable front_flags() {
   using enum FlagKind;
-  return {
+  FlagTable own = {
       {"api-key", kList, "", "Keys for all routes but /health, /version and /metrics (default: VLLM_API_KEY)"},
       {"ssl-certfile", kText, "", "A PEM certificate chain: serve HTTPS in place of HTTP"},
       {"ssl-keyfile", kText, "", "Its private key (default: the one in --ssl-certfile)"},
@@ -70,6 +71,7 @@ FlagTable front_flags() {
       {"disable-log-stats", kSwitch, "", "Leave out the periodic status line"},
       {"disable-fastapi-docs", kSwitch, "", "Leave out /openapi.json"},
   };
+  return combine(std::move(own), telemetry_flags());
 }
 
 FlagTable without_front_door(FlagTable table) {

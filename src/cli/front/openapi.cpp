@@ -47,6 +47,7 @@ constexpr RouteDescription kRouteDescriptions[] = {
     {"/load", "Count the generation requests in progress", "Object"},
     {"/version", "Show the release", "Object"},
     {"/metrics", "Show the metrics, for Prometheus"},
+    {"/overview", "Show the metrics that the page draws"},
     {kOpenApiPath, "Show this description", "Object"},
 };
 

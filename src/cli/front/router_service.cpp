@@ -29,7 +29,7 @@ void start_discovery(router::Router& router, const std::string& text) {
 RouterService::RouterService(http::EventLoop& loop, const Flags& flags, const router::Options& options,
                              const std::string& instance_key)
     : loop_(loop),
-      door_(loop, flags, instance_key),
+      door_(loop, flags, instance_key, telemetry::Front::kRouter),
       router_(loop, options),
       drain_limit_(read_drain_limit(flags)),
       idle_check_(loop),

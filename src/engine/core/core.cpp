@@ -129,6 +129,7 @@ EngineStatus Core::status() const {
                       .held_pages = pools_.held(),
                       .total_pages = std::ranges::max(pools_.layout().pools, {}, &PoolLayout::pages).pages,
                       .usage = pools_.usage(),
+                      .kept = pools_.kept(),
                       .drained = jobs_.empty(),
                       .failure = failure_};
   tiers_.add_to(status);

@@ -58,6 +58,7 @@ void Job::describe(StepEntry& entry, Time now) {
     entry.scored = {entry.chunk.begin, std::min(entry.chunk.end, prompt_length - 1)};
     entry.top_scores = *request_.prompt_logprobs;
   }
+  if (!choice.first_step) enter(RequestProgress::Stage::kPrefill);
   if (!choice.first_step) choice.first_step = now;
   // A first token does not wait for the drafter.
   if (entry.samples && choice.first_token && request_.speculates) {
@@ -82,6 +83,8 @@ void Job::on_admitted(const Admission& admission) {
   if (admission.id != lead_ || has_run(admission.id)) return;
   cached_ = std::min(admission.cached, count_of(request_.prompt));
   transferred_ = std::min(admission.load.size(), count_of(request_.prompt) - cached_);
+  if (request_.progress) request_.progress->set_reuse({cached_, transferred_});
+  if (transferred_ > 0) enter(RequestProgress::Stage::kTransfer);
 }
 
 void Job::on_scored(Range positions, std::vector<TokenScore> scores) {
@@ -113,6 +116,7 @@ void Job::on_token(int choice, TokenId token, Time now) {
     observer_.on_next_token(now - state.last_token_time);
   } else {
     state.first_token = now;
+    enter(RequestProgress::Stage::kDecode);
     observer_.on_first_token(now - arrival_);
   }
   state.last_token_time = now;

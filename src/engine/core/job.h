@@ -44,6 +44,9 @@ class Job {
   // The part of a draft that would not end the choice, so only a step's last token ever does.
   std::span<const TokenId> usable_part(int choice, std::span<const TokenId> draft) const;
 
+  void enter(RequestProgress::Stage stage) const {
+    if (request_.progress) request_.progress->enter(stage);
+  }
   void on_admitted(const Admission& admission);
   void on_scored(Range positions, std::vector<TokenScore> scores);
   void on_prompt_done();

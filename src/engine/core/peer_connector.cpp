@@ -70,6 +70,7 @@ bool PeerConnector::start_fetch(const Job& job) {
     exchange_->fetcher.release(*request.fetch, now_());
     return false;
   }
+  job.enter(RequestProgress::Stage::kTransfer);
   exchange_->fetcher.start(*job.lead(), *request.fetch, handed_over_tokens(job), now_());
   return true;
 }
@@ -168,6 +169,7 @@ void PeerConnector::unschedule(SequenceId sequence) {
 void PeerConnector::handle(const FetchReady& event) {
   const Job* job = jobs_.of_sequence(event.sequence);
   if (job == nullptr) return;
+  job->enter(RequestProgress::Stage::kQueue);
   if (event.tokens == 0) exchange_->fetcher.cancel(event.sequence, now_());
   scheduler_.add(spec_with_load(*job, event.tokens));
   if (event.tokens == 0) tiers_.search(event.sequence);
@@ -179,6 +181,7 @@ void PeerConnector::handle(const FetchFailed& event) {
   Job* job = jobs_.of_sequence(event.sequence);
   if (job == nullptr) return;
   observer_.count(EngineCounter::kFailedTransfers, 1);
+  job->enter(RequestProgress::Stage::kQueue);
   // An earlier turn is only ever a saving, so its loss fails no request.
   if (options_.transfer->recompute_on_failure || job->request().fetch->handover == Handover::kConversation) {
     log_warning("{}; computing the prompt here", event.reason);
@@ -193,6 +196,7 @@ void PeerConnector::handle(const FetchFailed& event) {
 
 void PeerConnector::handle(const FetchDone& event) {
   scheduler_.finish_load(event.sequence);
+  if (const Job* job = jobs_.of_sequence(event.sequence)) job->enter(RequestProgress::Stage::kQueue);
   if (event.foreign_arithmetic) listener_.on_foreign_arithmetic();
 }
 

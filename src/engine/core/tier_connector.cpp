@@ -61,6 +61,7 @@ void TierConnector::handle(SequenceId sequence, const TierFound& event) {
 
 void TierConnector::handle(SequenceId sequence, const TierLoaded& event) {
   scheduler_.finish_load(sequence);
+  if (const Job* job = jobs_.of_sequence(sequence)) job->enter(RequestProgress::Stage::kQueue);
   if (event.foreign_arithmetic) listener_.on_foreign_arithmetic();
 }
 

@@ -36,6 +36,7 @@ class Instance {
   // For logs and labels.
   std::string name() const { return lasting_name.empty() ? url_.to_string() : lasting_name; }
   Role role() const { return role_; }
+  Role present_role() const { return role_; }
   Health health() const { return health_; }
   // The latest that it showed, even if it is down now.
   const http::ModelCard& card() const { return card_; }

@@ -62,10 +62,7 @@ void add_ignored_flags(FlagTable& table) {
          {{"disable-log-requests", kSwitch},
           {"enable-log-outputs", kSwitch},
           {"uvicorn-log-level"},
-          {"disable-uvicorn-access-log", kSwitch},
-          {"disable-access-log-for-endpoints"},
-          {"enable-server-load-tracking", kSwitch},
-          {"otlp-traces-endpoint"}});
+          {"enable-server-load-tracking", kSwitch}});
 }
 
 void add_refused_flags(FlagTable& table) {

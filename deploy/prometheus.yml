@@ -1,4 +1,4 @@
-# For grafana-dashboard.json, which tells prefill from decode by the job's name.
+# For grafana-dashboard.json. `estafet up` needs only the first job, since its router has its instances' series.
 global:
   scrape_interval: 5s
 scrape_configs:

@@ -160,7 +160,7 @@ class Scraper : public std::enable_shared_from_this<Scraper> {
 
   void finish_round(const std::string& text) {
     for (const http::ReplyPtr& reply : std::exchange(served_, {})) reply->send(http::metrics_response(text));
-    if (!waiting_.empty()) start_round();
+    if (served_.empty() && !waiting_.empty()) start_round();
   }
 
   static std::span<const std::string_view> page_series() {

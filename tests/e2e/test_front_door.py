@@ -174,6 +174,7 @@ def test_requests_and_replies_fit_the_description(door):
 
 
 def test_every_metric_and_label_of_the_dashboard_exists(doors):
+    doors["up"].post_ok(COMPLETIONS, uncached_request(), headers=bearer(KEYS[0]))
     texts = [server.get("/metrics").text for server in doors.values()]
     samples = [sample for text in texts for family in text_string_to_metric_families(text) for sample in family.samples]
     labels = {sample.name: {*sample.labels, "job", "instance"} for sample in samples}

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from harness import ROOT, Server, binary
+from harness import ROOT, Server, binary, free_port
 from harness.split import ROUTE, answer, random_prompt, request_for
 
 pytestmark = pytest.mark.slow
@@ -36,7 +36,8 @@ def pip_install(folder, requirement):
 def check_serves(programs, home, model, monkeypatch):
     """`home` is the folder that the installed files are in."""
     monkeypatch.setenv("ESTAFET_BIN_DIR", str(programs))
-    with Server("up", model, "--tensor-parallel-size", 2, "--kv-cache-memory-bytes", "64M") as server:
+    flags = ["--kv-cache-memory-bytes", "64M", "--otlp-traces-endpoint", f"127.0.0.1:{free_port()}"]
+    with Server("up", model, "--tensor-parallel-size", 2, *flags, env={"no_proxy": "127.0.0.1"}) as server:
         body = request_for(random_prompt(70, seed=1))
         assert answer(server.post_ok(ROUTE, body)) == answer(server.post_ok(ROUTE, {**body, "cache_salt": "again"}))
         assert server.metric("estafet_router_split_legs_total") == 2

@@ -21,7 +21,8 @@
 namespace estafet {
 namespace {
 
-http::ServerOptions read_server_options(const Flags& flags, const std::shared_ptr<telemetry::RequestObserver>& observer) {
+http::ServerOptions read_server_options(const Flags& flags,
+                                        const std::shared_ptr<telemetry::RequestObserver>& observer) {
   http::ServerOptions options{.host = flags.text("host"), .port = flags.integer("port")};
   options.on_refusal = std::bind_front(&telemetry::RequestObserver::on_refusal, observer);
   std::optional<http::TlsOptions> tls = read_tls_options(flags);

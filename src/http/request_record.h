@@ -34,10 +34,10 @@ struct TokenCounts {
 
 // The names that headers, log lines, labels and spans all use.
 inline constexpr std::array<std::pair<const char*, Duration Phases::*>, 5> kPhaseNames{{{"read", &Phases::read},
-                                                                                   {"queue", &Phases::queue},
-                                                                                   {"transfer", &Phases::transfer},
-                                                                                   {"prefill", &Phases::prefill},
-                                                                                   {"decode", &Phases::decode}}};
+                                                                                        {"queue", &Phases::queue},
+                                                                                        {"transfer", &Phases::transfer},
+                                                                                        {"prefill", &Phases::prefill},
+                                                                                        {"decode", &Phases::decode}}};
 inline constexpr std::array<std::pair<const char*, int64_t TokenCounts::*>, 4> kTokenCountNames{
     {{"prompt_tokens", &TokenCounts::prompt},
      {"cached_tokens", &TokenCounts::cached},

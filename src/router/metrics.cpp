@@ -138,7 +138,8 @@ class Scraper : public std::enable_shared_from_this<Scraper> {
         if (--open_calls_ == 0) merge();
       };
       scrapes_.push_back({.name = instance->name(), .role = name_of(instance->role())});
-      calls_.push_back(http::Call(context_.loop, instance->url(), {.path = "/metrics"}, {.on_done = on_done}, kOptions));
+      calls_.push_back(
+          http::Call(context_.loop, instance->url(), {.path = "/metrics"}, {.on_done = on_done}, kOptions));
     }
     open_calls_ = count_of(calls_);
     if (open_calls_ == 0) merge();
@@ -151,7 +152,8 @@ class Scraper : public std::enable_shared_from_this<Scraper> {
     context_.run_json_work(
         bytes,
         [text, scrapes = std::exchange(scrapes_, {}), scope = scope_] {
-          *text += merge_scrapes(scrapes, scope == Scope::kOverview ? page_series() : std::span<const std::string_view>());
+          *text +=
+              merge_scrapes(scrapes, scope == Scope::kOverview ? page_series() : std::span<const std::string_view>());
         },
         [text, weak = weak_from_this()] {
           if (const auto self = weak.lock()) self->finish_round(*text);
@@ -164,9 +166,9 @@ class Scraper : public std::enable_shared_from_this<Scraper> {
   }
 
   static std::span<const std::string_view> page_series() {
-    static constexpr std::string_view kNames[] = {
-        "vllm:num_requests_running",    "vllm:num_requests_waiting",    "vllm:kv_cache_usage_perc",
-        "estafet:kv_cache_kept_perc",   "vllm:generation_tokens_total", "vllm:prompt_tokens_by_source_total"};
+    static constexpr std::string_view kNames[] = {"vllm:num_requests_running",    "vllm:num_requests_waiting",
+                                                  "vllm:kv_cache_usage_perc",     "estafet:kv_cache_kept_perc",
+                                                  "vllm:generation_tokens_total", "vllm:prompt_tokens_by_source_total"};
     return kNames;
   }
 

@@ -39,7 +39,8 @@ class LogFields {
     constexpr size_t kMostBytes = 400;
     if (value.empty()) return;
     const auto is_plain = [](unsigned char byte) {
-      return std::isalnum(byte) != 0 || std::string_view("-_./:,@+").find(static_cast<char>(byte)) != std::string_view::npos;
+      return std::isalnum(byte) != 0 ||
+             std::string_view("-_./:,@+").find(static_cast<char>(byte)) != std::string_view::npos;
     };
     const std::string shown = std::string(value.substr(0, kMostBytes)) + (value.size() > kMostBytes ? "..." : "");
     add(name, std::ranges::all_of(shown, is_plain)
@@ -83,10 +84,21 @@ std::optional<Duration> EndedRequest::time_to_first_token() const {
 }
 
 std::string_view route_label(std::string_view path) {
-  static constexpr std::string_view kRoutes[] = {
-      "/v1/completions", "/v1/chat/completions", "/v1/responses", "/v1/messages", "/v1/messages/count_tokens",
-      "/v1/embeddings",  "/v1/rerank",           "/v2/rerank",    "/rerank",      "/v1/score",
-      "/score",          "/classify",            "/pooling",      "/tokenize",    "/detokenize"};
+  static constexpr std::string_view kRoutes[] = {"/v1/completions",
+                                                 "/v1/chat/completions",
+                                                 "/v1/responses",
+                                                 "/v1/messages",
+                                                 "/v1/messages/count_tokens",
+                                                 "/v1/embeddings",
+                                                 "/v1/rerank",
+                                                 "/v2/rerank",
+                                                 "/rerank",
+                                                 "/v1/score",
+                                                 "/score",
+                                                 "/classify",
+                                                 "/pooling",
+                                                 "/tokenize",
+                                                 "/detokenize"};
   if (path.ends_with('/')) path.remove_suffix(1);
   const auto* found = std::ranges::find(kRoutes, path);
   return found == std::end(kRoutes) ? "other" : *found;

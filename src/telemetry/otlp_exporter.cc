@@ -62,9 +62,8 @@ std::unique_ptr<sdk::trace::SpanExporter> make_exporter(const OtlpOptions& optio
 }
 
 sdk::resource::Resource describe_process(const OtlpOptions& options) {
-  const sdk::resource::ResourceAttributes defaults{{"service.name", options.service_name},
-                                                   {"service.version", options.version},
-                                                   {"process.pid", int64_t{getpid()}}};
+  const sdk::resource::ResourceAttributes defaults{
+      {"service.name", options.service_name}, {"service.version", options.version}, {"process.pid", int64_t{getpid()}}};
   return sdk::resource::Resource::Create(defaults).Merge(sdk::resource::OTELResourceDetector().Detect());
 }
 

@@ -44,11 +44,11 @@ http::Response page_response() {
       "default-src 'none'; script-src 'nonce-{0}'; style-src 'nonce-{0}'; connect-src 'self'; img-src data:; "
       "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'",
       nonce);
-  return {.content_type = "text/html; charset=utf-8",
-          .body = std::move(page),
-          .headers = {{"Content-Security-Policy", policy},
-                      {"X-Content-Type-Options", "nosniff"},
-                      {"Cache-Control", "no-store"}}};
+  return {
+      .content_type = "text/html; charset=utf-8",
+      .body = std::move(page),
+      .headers = {
+          {"Content-Security-Policy", policy}, {"X-Content-Type-Options", "nosniff"}, {"Cache-Control", "no-store"}}};
 }
 
 }  // namespace

@@ -23,9 +23,8 @@ struct RequestMetrics::Families {
   }
 
   static void observe(Latencies& family, const prometheus::Labels& labels, Duration time) {
-    static const prometheus::Histogram::BucketBoundaries buckets{0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1,
-                                                                 0.25,  0.5,    1,     2.5,  5,     10,   20,
-                                                                 40,    80,     160,   640,  2560};
+    static const prometheus::Histogram::BucketBoundaries buckets{
+        0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 640, 2560};
     family.Add(labels, buckets).Observe(to_seconds(time));
   }
 

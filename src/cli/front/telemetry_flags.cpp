@@ -31,8 +31,10 @@ std::string read_otlp_url(std::string text, OtlpOptions::Protocol protocol) {
   }
   http::Url url = http::parse_url(text);
   if (is_grpc && !url.path.empty()) {
-    log_warning("Traces go by gRPC, which has no use for the path {}; for HTTP, set "
-                "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL=http/protobuf", url.path);
+    log_warning(
+        "Traces go by gRPC, which has no use for the path {}; for HTTP, set "
+        "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL=http/protobuf",
+        url.path);
     url.path.clear();
   }
   if (!is_grpc && url.path.empty()) url.path = "/v1/traces";

@@ -48,7 +48,8 @@ class Reading {
   }
 
   promptRate(source, isWanted = () => true) {
-    return this.sum("vllm:prompt_tokens_by_source_total", (labels) => labels.source === source && isWanted(labels), "rate");
+    const isOfSource = (labels) => labels.source === source && isWanted(labels);
+    return this.sum("vllm:prompt_tokens_by_source_total", isOfSource, "rate");
   }
 
   get isRouter() {
@@ -56,14 +57,15 @@ class Reading {
   }
 
   instances() {
-    const names = this.isRouter ? this.samples("estafet_router_instance_up").map(({ labels }) => labels.instance_name) : [ALONE];
+    const members = this.samples("estafet_router_instance_up");
+    const names = this.isRouter ? members.map(({ labels }) => labels.instance_name) : [ALONE];
     return [...new Set(names)].sort((a, b) => a.localeCompare(b, "en", { numeric: true })).map((name) => {
       const own = (labels) => (labels.instance_name ?? ALONE) === name;
-      const [{ labels } = { labels: {} }] = this.samples("estafet_router_instance_up", own);
+      const role = members.find(({ labels }) => own(labels))?.labels.role;
       return {
         name,
         up: !this.isRouter || this.sum("estafet_router_instance_up", own) > 0,
-        prefills: labels.role === "prefill" || this.sum("estafet_router_instance_prefills", own) > 0,
+        prefills: role === "prefill" || this.sum("estafet_router_instance_prefills", own) > 0,
         model: this.samples("vllm:num_requests_running", own)[0]?.labels.model_name ?? "",
         running: this.sum("vllm:num_requests_running", own),
         waiting: this.sum("vllm:num_requests_waiting", own),
@@ -98,8 +100,9 @@ function drawTile(id, value) {
 function drawOutcomes(reading, instances) {
   const name = reading.isRouter ? "estafet_router_responses_total" : "estafet:responses_total";
   const count = (isWanted) => reading.sum(name, ({ route, status }) => route !== "other" && isWanted(Number(status)));
+  const [alone] = instances;
   const counts = {
-    running: reading.isRouter ? reading.sum("estafet_router_requests_running") : instances[0].running + instances[0].waiting,
+    running: reading.isRouter ? reading.sum("estafet_router_requests_running") : alone.running + alone.waiting,
     answered: count((status) => status < 400),
     refused: count((status) => status >= 400 && status < 499),
     abandoned: count((status) => status === 499),
@@ -125,9 +128,11 @@ function drawCard(instance, showsModel) {
   card.classList.toggle("down", !instance.up);
   card.classList.toggle("busy", instance.running > 0 || rate > 0);
   set(".name", { textContent: instance.name.replace(/^http:\/\//, ""), title: instance.name });
-  set(".activity", { textContent: !instance.up ? "down" : rate > 0 ? `${formatCount(rate)} tok/s` : instance.running ? "busy" : "idle" });
+  const activity = rate > 0 ? `${formatCount(rate)} tok/s` : instance.running ? "busy" : "idle";
+  set(".activity", { textContent: instance.up ? activity : "down" });
   set(".model", { textContent: instance.model, hidden: !showsModel });
-  set(".load", { textContent: `${instance.running} running` + (instance.waiting ? `, ${instance.waiting} waiting` : "") });
+  const waiting = instance.waiting ? `, ${instance.waiting} waiting` : "";
+  set(".load", { textContent: `${instance.running} running${waiting}` });
   set(".share", { textContent: `${formatShare(Math.min(instance.held + instance.kept, 1))} full` });
   // However little there is of either, it gets a cell.
   const held = Math.ceil(CACHE_CELLS * instance.held);
@@ -161,7 +166,8 @@ function drawInstances(instances, isRouter) {
     });
     column.hidden = own.length === 0;
   }
-  byId("receivers").firstElementChild.textContent = byId("senders").hidden ? (isRouter ? "Instances" : "Instance") : "Decode";
+  const unsplit = isRouter ? "Instances" : "Instance";
+  byId("receivers").firstElementChild.textContent = byId("senders").hidden ? unsplit : "Decode";
   byId("fleet").classList.toggle("crowded", instances.length > MOST_INSTANCES_IN_FULL);
 }
 
@@ -177,15 +183,18 @@ function curveBetween(from, to) {
   const [start, end] = [from, to].map((card) => {
     const box = card.getBoundingClientRect();
     const isLeft = card.parentElement.id === "senders";
-    return { x: (isLeft ? box.right : box.left) - area.left, y: box.top + box.height / 2 - area.top, side: isLeft ? 1 : -1 };
+    const x = (isLeft ? box.right : box.left) - area.left;
+    return { x, y: box.top + box.height / 2 - area.top, side: isLeft ? 1 : -1 };
   });
   const reach = Math.max(Math.abs(end.x - start.x) / 2, 24);
-  return `M${start.x},${start.y} C${start.x + reach * start.side},${start.y} ${end.x + reach * end.side},${end.y} ${end.x},${end.y}`;
+  const handle = ({ x, y, side }) => `${x + reach * side},${y}`;
+  return `M${start.x},${start.y} C${handle(start)} ${handle(end)} ${end.x},${end.y}`;
 }
 
 function drawLinks(reading) {
   const isShown = (sample) => sample.rate > 0 || cards.size <= MOST_INSTANCES_IN_FULL;
-  const flows = reading.samples("estafet_router_kv_tokens_total", ({ from, to }) => cards.has(from) && cards.has(to)).filter(isShown);
+  const joinsCards = ({ from, to }) => cards.has(from) && cards.has(to);
+  const flows = reading.samples("estafet_router_kv_tokens_total", joinsCards).filter(isShown);
   keepOnly(links, flows.map(({ id }) => id));
   for (const { id, labels, rate } of flows) {
     if (!links.has(id)) {
@@ -194,7 +203,8 @@ function drawLinks(reading) {
     }
     const link = links.get(id);
     link.classList.toggle("active", rate > 0);
-    for (const path of link.children) path.setAttribute("d", curveBetween(cards.get(labels.from), cards.get(labels.to)));
+    const curve = curveBetween(cards.get(labels.from), cards.get(labels.to));
+    for (const path of link.children) path.setAttribute("d", curve);
   }
 }
 

@@ -76,9 +76,9 @@ TEST(TraceContext, FollowsTheRulesOfW3C) {
   EXPECT_TRUE(read("00" + ids + "0b").sampled);
   EXPECT_FALSE(read("00" + ids + "02").sampled);
   EXPECT_FALSE(read("01" + ids + "01-later").trace_id.empty());
-  for (const std::string& bad : {"ff" + ids + "01", "00" + ids + "01-later", "00" + ids + "0G", "00" + ids + "1",
-                                 "00-" + std::string(32, '0') + "-fedcba9876543210-01",
-                                 "00-" + std::string(32, 'A') + "-fedcba9876543210-01"}) {
+  for (const std::string& bad :
+       {"ff" + ids + "01", "00" + ids + "01-later", "00" + ids + "0G", "00" + ids + "1",
+        "00-" + std::string(32, '0') + "-fedcba9876543210-01", "00-" + std::string(32, 'A') + "-fedcba9876543210-01"}) {
     EXPECT_EQ(read(bad).trace_id, "") << bad;
   }
 }

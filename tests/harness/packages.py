@@ -16,6 +16,7 @@ LLAMA_CPP = "llama-cpp-python==0.3.38"
 MODEL_OPTIMIZER = ("nvidia-modelopt==0.49.0", "omegaconf==2.4.0", "pulp==3.3.2")
 # Its converter is of the same weeks as the programs in tests/llama-cpp-environment.yml.
 LLAMA_CPP_AS_BUILT = "llama-cpp-python==0.3.23"
+OTLP = ("opentelemetry-proto==1.45.2", "grpcio==1.85.1", "protobuf==7.36.2")
 PLAYWRIGHT = ("playwright==1.65.2", "greenlet==3.5.6", "pyee==16.0.1")
 TRL = "trl==1.20.0"
 VLLM = "vllm==0.36.0"

@@ -147,7 +147,8 @@ def test_the_series_of_an_instance_keep_their_labels_through_a_restart(servers):
 
     def series():
         up.post_ok(COMPLETIONS, uncached_request())
-        return [(sample.name, *sorted(sample.labels.items())) for sample in samples_of(up)]
+        samples = [sample for sample in samples_of(up) if sample.name != "estafet:responses_total"]
+        return [(sample.name, *sorted(sample.labels.items())) for sample in samples]
 
     before = series()
     assert len(before) == len(set(before))

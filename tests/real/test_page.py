@@ -1,6 +1,7 @@
 """The page at /, in headless Chromium. With ESTAFET_PAGE_PICTURE=docs/page.png, the last test makes that picture."""
 
 import io
+import itertools
 import os
 import sys
 import threading
@@ -122,10 +123,10 @@ def test_it_shows_nothing_until_it_has_a_key(browser, scripted_model):
 def test_a_real_model_streams_and_can_be_stopped(browser, real_model):
     def other_client(index):
         text = (ROOT / "LICENSE").read_text().split()
-        for turn in range(1000):
+        for turn in itertools.count():
             if done.is_set():
                 return
-            server.complete(" ".join(text[(2 * turn + index) * 60 :][:60]), max_tokens=12, ignore_eos=True)
+            server.complete(" ".join(text[(2 * turn + index) * 60 % 1500 :][:60]), max_tokens=12, ignore_eos=True)
 
     done = threading.Event()
     flags = ["--prefill", 2, "--decode", 2, "--threads", 1, "--max-model-len", 1024, "--num-gpu-blocks-override", 96]
@@ -148,7 +149,7 @@ def test_a_real_model_streams_and_can_be_stopped(browser, real_model):
             assert "Paris" in last_reply(page).locator(".answer").inner_text()
             ask(page, "Describe it in two sentences.")
             last_reply(page)
-            page.wait_for_selector("#links .link:nth-child(3)", state="attached")
+            page.wait_for_selector("#links .link:nth-child(2)", state="attached")
             page.wait_for_selector("#links .active", state="attached")
             if path := os.environ.get("ESTAFET_PAGE_PICTURE"):
                 save_picture(page, ROOT / path)

@@ -45,7 +45,7 @@ def scripted_model(tmp_path_factory):
 @contextmanager
 def opened(browser, server, **options):
     """The page must raise no error, break no rule of its own policy, and ask only for its own routes."""
-    page = browser.new_page(viewport={"width": 1200, "height": 640}, **options)
+    page = browser.new_page(viewport={"width": 1200, "height": 600}, **options)
     page.set_default_timeout(120_000)
     asked, errors = set(), []
     page.on("request", lambda request: asked.add(request.url))
@@ -86,7 +86,8 @@ def test_text_stays_text_in_a_chat_through_a_split(browser, scripted_model):
             assert f"{line['output_tokens']} out" in reply.locator(".totals").inner_text()
             assert reply.locator(".phases .transfer").count() == 1
             page.wait_for_selector("#links .active", state="attached")
-        assert "reused" in reply.locator(".totals").inner_text()
+        first, second = (int(line["prompt_tokens"]) for line in request_lines(server))
+        assert second > first
         assert (page.title(), page.input_value("#model")) == ("Estafet", name)
         assert page.locator("body img, body script, #model b").count() == 0
         assert page.locator("#senders .name").all_inner_texts() == ["prefill-0"]
@@ -94,8 +95,12 @@ def test_text_stays_text_in_a_chat_through_a_split(browser, scripted_model):
         page.wait_for_selector("#answered:text-is('2')")
 
         decode = psutil.Process(int(server.wait_for_log(r"Started decode-0 as process (\d+)")[1]))
-        decode.suspend()
-        page.wait_for_selector("#receivers .instance.down")
+        away = scripted_model.rename(scripted_model.with_name("away"))  # so that it stays down
+        try:
+            decode.kill()
+            page.wait_for_selector("#receivers .instance.down")
+        finally:
+            away.rename(scripted_model)
         page.wait_for_selector("#state:text-is('2 of 2 instances up')")
 
 
@@ -126,10 +131,11 @@ def test_a_real_model_streams_and_can_be_stopped(browser, real_model):
         for turn in itertools.count():
             if done.is_set():
                 return
-            server.complete(" ".join(text[(2 * turn + index) * 60 % 1500 :][:60]), max_tokens=12, ignore_eos=True)
+            prompt = " ".join(text[(2 * turn + index) * 60 % 1500 :][:60])
+            server.complete(prompt, max_tokens=24, ignore_eos=True, cache_salt=str(turn))
 
     done = threading.Event()
-    flags = ["--prefill", 2, "--decode", 2, "--threads", 1, "--max-model-len", 1024, "--num-gpu-blocks-override", 96]
+    flags = ["--prefill", 2, "--decode", 2, "--threads", 1, "--max-model-len", 1024, "--num-gpu-blocks-override", 192]
     flags += ["--override-generation-config", {"temperature": 0}, "--split-threshold", 0]
     with (
         Server("up", real_model, *flags) as server,
@@ -148,7 +154,7 @@ def test_a_real_model_streams_and_can_be_stopped(browser, real_model):
             ask(page, "What is the capital of France?")
             assert "Paris" in last_reply(page).locator(".answer").inner_text()
             ask(page, "Describe it in two sentences.")
-            last_reply(page)
+            assert "reused" in last_reply(page).locator(".totals").inner_text()
             page.wait_for_selector("#links .link:nth-child(2)", state="attached")
             page.wait_for_selector("#links .active", state="attached")
             if path := os.environ.get("ESTAFET_PAGE_PICTURE"):
@@ -162,5 +168,7 @@ def test_a_real_model_streams_and_can_be_stopped(browser, real_model):
 def save_picture(page, path):
     from PIL import Image
 
+    page.wait_for_timeout(20_000)  # for the charts to fill
+    page.wait_for_selector("#links .active", state="attached")
     picture = Image.open(io.BytesIO(page.screenshot(animations="disabled"))).convert("RGB")
-    picture.quantize(128, Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE).save(path, optimize=True)
+    picture.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=1, dither=Image.Dither.NONE).save(path, optimize=True)

@@ -129,7 +129,8 @@ function drawCard(instance, showsModel) {
   card.classList.toggle("busy", instance.running > 0 || rate > 0);
   set(".name", { textContent: instance.name.replace(/^http:\/\//, ""), title: instance.name });
   const activity = rate > 0 ? `${formatCount(rate)} tok/s` : instance.running ? "busy" : "idle";
-  set(".activity", { textContent: instance.up ? activity : "down" });
+  // One that is up but has not answered the scrape has no series, and so no model.
+  set(".activity", { textContent: !instance.up ? "down" : instance.model ? activity : "no answer" });
   set(".model", { textContent: instance.model, hidden: !showsModel });
   const waiting = instance.waiting ? `, ${instance.waiting} waiting` : "";
   set(".load", { textContent: `${instance.running} running${waiting}` });

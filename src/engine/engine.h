@@ -21,6 +21,7 @@ struct EngineStatus {
   // The shares of the cache and of the staging pool that held pages take, from 0 to 1.
   double usage = 0;
   double host_usage = 0;
+  double kept = 0;  // the share of the cache that only the prefix cache has
   int leases = 0;
   std::set<std::string> running_adapters;  // by name
   std::set<std::string> waiting_adapters;

@@ -25,6 +25,7 @@ class Server::Listener {
         acceptor_(options.socket_path.empty() ? Acceptor(loop, Endpoint{host_, options.port})
                                               : Acceptor(loop, options.socket_path)),
         shut_down_timer_(loop) {
+    context_->on_refusal = options.on_refusal;
     context_->on_closed = [this](ServerConnection& connection) {
       connections_.erase(&connection);
       finish_shutting_down();
@@ -35,6 +36,7 @@ class Server::Listener {
     context_->on_closed = nullptr;
     for (const auto& [key, connection] : connections_) connection->discard();
     context_->handler = nullptr;
+    context_->on_refusal = nullptr;
   }
 
   Endpoint endpoint() const { return {host_, acceptor_.port()}; }

@@ -13,6 +13,7 @@
 #include "base/json.h"
 #include "cli/commands/gpu_dealing.h"
 #include "cli/front/front_flags.h"
+#include "cli/front/telemetry_flags.h"
 #include "cli/settings/connectors.h"
 #include "cli/settings/event_config.h"
 #include "cli/settings/serve_flags.h"
@@ -220,6 +221,7 @@ std::vector<PlannedInstance> plan_instances(std::span<const UpModel> models, con
     command.args = draft.serve.to_arguments(serve_flags());
     command.args.insert(command.args.begin(), "serve");
     pass_front_settings(flags, command);
+    pass_telemetry_flags(flags, instances[index].name, command);
   }
   return instances;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <csignal>
 #include <cstdlib>
+#include <functional>
 #include <memory>
 #include <thread>
 #include <utility>
@@ -13,22 +14,26 @@
 #include "cli/flags/environment.h"
 #include "cli/front/front_flags.h"
 #include "cli/front/openapi.h"
+#include "cli/front/telemetry_flags.h"
 #include "http/error_response.h"
 #include "http/routes.h"
 #include "http/url.h"
 #include "net/ip_address.h"
 #include "net/open_port.h"
+#include "telemetry/page.h"
 
 namespace estafet {
 namespace {
 
-http::ServerOptions read_server_options(const Flags& flags) {
+http::ServerOptions read_server_options(const Flags& flags,
+                                        const std::shared_ptr<telemetry::RequestObserver>& observer) {
   http::ServerOptions options{
       .host = flags.text("host"), .port = flags.integer("port"), .socket_path = flags.text("uds")};
   for (const char* name : {"host", "port"}) {
     if (options.socket_path.empty() || !flags.given(name)) continue;
     log_warning("--{} has no effect on HTTP: --uds is set", name);
   }
+  options.on_refusal = std::bind_front(&telemetry::RequestObserver::on_refusal, observer);
   std::optional<http::TlsOptions> tls = read_tls_options(flags);
   try {
     if (tls) options.tls = std::make_shared<http::TlsServer>(std::move(*tls));
@@ -65,12 +70,14 @@ class LoopThread {
 
 }  // namespace
 
-FrontDoor::FrontDoor(http::EventLoop& loop, const Flags& flags, const std::string& onward_key)
+FrontDoor::FrontDoor(http::EventLoop& loop, const Flags& flags, const std::string& onward_key, telemetry::Front front)
     : loop_(loop),
       root_path_(read_root_path(flags)),
       describes_routes_(!flags.on("disable-fastapi-docs")),
       status_interval_(read_status_interval(flags)),
-      options_(read_server_options(flags)),
+      front_(front),
+      observer_(std::make_shared<telemetry::RequestObserver>(read_observer_options(flags, front))),
+      options_(read_server_options(flags, observer_)),
       server_(loop, options_) {
   // No web page reaches a Unix socket, so any host name will do there.
   const bool on_tcp = options_.socket_path.empty();
@@ -120,8 +127,8 @@ void FrontDoor::take_requests(const http::Handler& handler) {
 }
 
 void FrontDoor::open(const http::Handler& routes, std::span<const StatusColumn> status) {
-  const http::Handler api = http::with_model_lookup(routes);
-  take_requests(http::guard(describes_routes_ ? with_openapi_route(api, root_path_) : api, guard_));
+  const http::Handler all = telemetry::with_page(http::with_model_lookup(routes), front_);
+  take_requests(observer_->observe(http::guard(describes_routes_ ? with_openapi_route(all, root_path_) : all, guard_)));
   const std::string name = options_.socket_path.empty() ? server_.endpoint().to_string() : url();
   if (status_interval_) status_log_.emplace(loop_, routes, status, name, *status_interval_);
 }

@@ -10,6 +10,7 @@
 #include "cli/front/status_log.h"
 #include "http/guard.h"
 #include "http/server.h"
+#include "telemetry/request_observer.h"
 
 namespace estafet {
 
@@ -17,7 +18,8 @@ namespace estafet {
 class FrontDoor {
  public:
   // Checks the flags, loads the certificate and binds the port. Throws Error. See GuardOptions for `onward_key`.
-  FrontDoor(http::EventLoop& loop, const Flags& flags, const std::string& onward_key = {});
+  FrontDoor(http::EventLoop& loop, const Flags& flags, const std::string& onward_key = {},
+            telemetry::Front front = telemetry::Front::kInstance);
 
   // Calls `load`, and meanwhile runs the loop on another thread: /health and /ping answer 503, and other requests wait
   // for open(). So `load` must give the loop no work of its own.
@@ -40,6 +42,8 @@ class FrontDoor {
   std::string root_path_;
   bool describes_routes_;
   std::optional<Duration> status_interval_;
+  telemetry::Front front_;
+  std::shared_ptr<telemetry::RequestObserver> observer_;
   http::ServerOptions options_;
   http::Server server_;
   http::GuardOptions guard_;

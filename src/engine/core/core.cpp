@@ -141,6 +141,7 @@ EngineStatus Core::status() const {
                       .held_pages = pools_.held(),
                       .total_pages = std::ranges::max(pools_.layout().pools, {}, &PoolLayout::pages).pages,
                       .usage = pools_.usage(),
+                      .kept = pools_.kept(),
                       .costs = cost_meter_.costs(),
                       .drained = jobs_.empty(),
                       .failure = failure_};

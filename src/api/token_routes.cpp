@@ -9,6 +9,7 @@
 
 #include "api/dialect.h"
 #include "api/reply/written_list.h"
+#include "api/pooling/calls.h"
 #include "api/request/chat_prompt.h"
 #include "api/request/common_fields.h"
 #include "api/request/limits.h"
@@ -43,12 +44,17 @@ Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json
 // Read as a request to generate is, so that its tokens are the same. Its kv_transfer_params are not acted on.
 GenerationRequest read_for_rendering(const Dialect& dialect, const Field& body, const ServedModel& model) {
   if (body.flag("return_token_offsets")) refuse("return_token_offsets", "is not supported");
-  model.check_name(body);
   // The caller keeps the model alive.
   GenerationRequest request{.model = std::shared_ptr<const ServedModel>(std::shared_ptr<void>(), &model)};
+  request.adapter = model.find_adapter(body);
+  if (model.options.pooling) refuse_route(model);
   const std::optional<Field> id = body.find("request_id");
   request.id = fmt::format("{}{}", dialect.names().id_prefix, id ? id->text(http::kMaxRequestIdBytes) : random_hex(32));
   read_settings(body, request);
+  if (&dialect == &chat_dialect()) {
+    request.images =
+        read_chat_images(body, model, /*cache_salt=*/std::nullopt, /*may_be_long=*/true, /*abandoned=*/false);
+  }
   dialect.read(body, request);
   finish_request(body, request);
   return request;

@@ -20,7 +20,7 @@ bool holds_image(const Json& holder, const char* name) {
   const auto list = holder.find(name);
   if (list == holder.end() || !list->is_array()) return false;
   return std::any_of(list->begin(), list->end(),
-                     [](const Json& item) { return is_image_part(item) || holds_image(item, "content"); });
+                     [](const Json& item) { return is_image_part(item) || holds_image(item, "content") || holds_image(item, "output"); });
 }
 
 images::ImageSource read_image_source(const Field& part) {
@@ -58,7 +58,7 @@ bool is_image_part(const Json& part) {
 }
 
 bool has_images_to_read(const Json& body, const ServedModel& model) {
-  return model.options.images && holds_image(body, "messages");
+  return model.options.images && holds_image(body, body.contains("messages") ? "messages" : "input");
 }
 
 ChatImages read_chat_images(const Field& body, const ServedModel& model, std::optional<std::string_view> cache_salt,

@@ -18,7 +18,7 @@ namespace estafet::api {
 using ChatImages = std::vector<images::SharedImage>;
 
 bool is_image_part(const Json& part);
-// Whether read_chat_images() has work to do, also for a body of /v1/messages. It may be invalid.
+// Whether read_chat_images() has work to do, also for a body of the other two APIs. It may be invalid.
 bool has_images_to_read(const Json& body, const ServedModel& model);
 
 // It may block for seconds: see ImageThreads. With `may_be_long`, the prompt need not fit the context as it is.

@@ -221,7 +221,7 @@ std::vector<PlannedInstance> plan_instances(std::span<const UpModel> models, con
     command.args = draft.serve.to_arguments(serve_flags());
     command.args.insert(command.args.begin(), "serve");
     pass_front_settings(flags, command);
-    pass_telemetry_flags(flags, instances[index].name, command);
+    pass_telemetry_flags(flags, instance.name, command);
   }
   return instances;
 }

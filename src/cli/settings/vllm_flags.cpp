@@ -60,11 +60,6 @@ void add_loading_flags(InactiveFlags& flags) {
                {.switches = "disable-sliding-window", .values = "hf-config-path"});
   flags.refuse("--quantization rounds all the linear layers alike", {.objects = "quantization-config"});
   flags.refuse("weights do not change once they are loaded", {.objects = "weight-transfer-config"});
-  flags.refuse("models only generate text, a token at a time",
-               {.objects = "pooler-config override-pooler-config",
-                .singles = {{.name = "runner", .default_value = "auto", .harmless = {"generate"}},
-                            {.name = "task", .default_value = "auto", .harmless = {"generate"}},
-                            {.name = "convert", .default_value = "auto", .harmless = {"none"}}}});
   flags.refuse("no diffusion model is supported",
                {.singles = {{.name = "diffusion-config", .kind = FlagKind::kJson, .short_name = "dc"}}});
 }
@@ -160,9 +155,6 @@ void add_cache_and_scheduler_flags(InactiveFlags& flags) {
 }
 
 void add_media_flags(InactiveFlags& flags) {
-  flags.ignore("only text is served", {.values = "mm-processor-cache-gb",
-                                       .lists = "allowed-media-domains",
-                                       .objects = "limit-mm-per-prompt mm-processor-kwargs"});
   flags.ignore("a request can never name a file of the server's", {.values = "allowed-local-media-path"});
   flags.ignore("video is not served", {.values = "video-pruning-rate video-pruning-method"});
   flags.ignore("it tunes how vLLM prepares, caches and encodes media",
@@ -182,8 +174,6 @@ void add_media_flags(InactiveFlags& flags) {
 }
 
 void add_adapter_flags(InactiveFlags& flags) {
-  flags.refuse("adapters are not loaded; merge them into the checkpoint",
-               {.switches = "enable-lora", .values = "max-loras max-lora-rank", .lists = "lora-modules"});
   flags.ignore("it tunes how vLLM stores and multiplies adapters",
                {.switches = "fully-sharded-loras specialize-active-lora",
                 .values = "max-cpu-loras lora-dtype lora-split-k-reduction lora-extra-vocab-size"});
@@ -242,16 +232,14 @@ void add_server_flags(InactiveFlags& flags) {
        .singles = {{"h11-max-incomplete-event-size", kText, "4194304"}, {"h11-max-header-count", kText, "256"}}});
   flags.ignore("--log-level, --enable-log-requests and ESTAFET_LOG_FORMAT set what is logged, and how",
                {.switches = "disable-log-requests enable-log-outputs enable-log-deltas log-error-stack "
-                            "disable-uvicorn-access-log aggregate-engine-logging enable-logging-iteration-details",
-                .values = "uvicorn-log-level disable-access-log-for-endpoints log-config-file",
+                            "aggregate-engine-logging enable-logging-iteration-details",
+                .values = "uvicorn-log-level log-config-file",
                 .objects = "logging-config"});
   flags.ignore("/metrics has a fixed set of series",
                {.switches = "kv-cache-metrics cudagraph-metrics enable-mfu-metrics",
                 .values = "kv-cache-metrics-sample show-hidden-metrics-for-version",
                 .objects = "custom-histogram-buckets"});
   flags.ignore("--trace-file records each step and its layers", {.switches = "enable-layerwise-nvtx-tracing",
-                                                                 .values = "otlp-traces-endpoint",
-                                                                 .lists = "collect-detailed-traces",
                                                                  .objects = "profiler-config"});
   flags.ignore("variables that Estafet does not read are not checked", {.switches = "fail-on-environ-validation"});
 }

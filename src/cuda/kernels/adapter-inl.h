@@ -112,7 +112,7 @@ struct AdapterUp {
     if (arguments.epilogue == Epilogue::kNone) return value;
     if (arguments.epilogue == Epilogue::kGate) return apply_gate(gate, to_bfloat16(value), to_bfloat16(up));
     if (arguments.epilogue == Epilogue::kSquaredRelu) return value < 0 ? 0 : value * value;
-    return value * sigmoid(value * fmaf(gate.cubic * value, value, gate.slope));
+    return smooth_ramp(gate, value);
   }
 };
 

@@ -21,12 +21,11 @@ constexpr double kPriceOfWork = 0.1;
 // An instance takes up prefill when this share of it is needed there, and keeps to it down to the second.
 constexpr double kShareToBegin = 0.8;
 constexpr double kShareToStay = 0.5;
-
 // Streams come in whole numbers and by chance, so roles are planned for gaps of this share of the target.
 constexpr double kPlannedGapShare = 0.9;
 // Prompts that would wait beyond half their target are to be worked off within this many targets.
 constexpr double kTargetsToCatchUp = 4;
-// A request that will be late anyway leaves the short queues to others, but waits no more than this many targets for it.
+// A request that will be late anyway leaves the short queues to others, if it then waits no more than so many targets.
 constexpr double kMostLateness = 4;
 // Streams that are left on a prefill instance are spared while there is room elsewhere, and no longer.
 constexpr double kMostPriceOfSparing = 0.5;
@@ -90,7 +89,8 @@ class Prices {
         usual_.context += instance.load.context;
       }
     }
-    usual_ = {.streams = usual_.streams / std::max(servers, 1), .context = usual_.context / std::max(usual_.streams, 1.0)};
+    usual_ = {.streams = usual_.streams / std::max(servers, 1),
+              .context = usual_.context / std::max(usual_.streams, 1.0)};
     first_token_target_ = std::max(situation.targets.first_token, kLeastHeadroom * fastest);
     prefill_idle_share_ = supply > 1 ? 1 - 1 / supply : 0;
   }
@@ -104,8 +104,7 @@ class Prices {
                         costs.of_streams(load.running_streams, 0) + later;
     const double price = price_of_wait(wait / first_token_target_) + kPriceOfWork * own / first_token_target_;
     // A decode instance with few streams is about to get more.
-    const double coming =
-        instance.present_role == Role::kDecode ? std::max(usual_.streams - load.streams, 0.0) : 0;
+    const double coming = instance.present_role == Role::kDecode ? std::max(usual_.streams - load.streams, 0.0) : 0;
     const double context = coming * usual_.context;
     const double harm = of_streams(instance, coming, context, own, /*foresees=*/false) -
                         of_streams(instance, coming, context, 0, /*foresees=*/false);
@@ -124,13 +123,19 @@ class Prices {
            1.5 * server.costs.of_streams(server.load.streams, server.load.context);
   }
 
+  bool can_fetch_in_time(const InstanceState& server) const {
+    return situation_.traffic.transfer_seconds_per_token * (request_.tokens - server.cached_tokens) <
+           first_token_target_;
+  }
+
   double of_fetched_reply(const InstanceState& server) const {
     return of_reply(server) + price_of_wait(handover_seconds(server) / first_token_target_);
   }
 
  private:
   // Of all an instance's streams, once so much has been added. It `foresees` the prompts that a role will bring.
-  double of_streams(const InstanceState& instance, double more_streams, double more_context, double more_pause, bool foresees = true) const {
+  double of_streams(const InstanceState& instance, double more_streams, double more_context, double more_pause,
+                    bool foresees = true) const {
     const Load& load = instance.load;
     const double streams = load.streams + more_streams;
     if (streams == 0) return 0;
@@ -211,6 +216,7 @@ Placement place_request(const Situation& situation, const RequestSize& request) 
   for (int index = 0; request.may_split && index < count_of(instances); ++index) {
     const InstanceState& instance = instances[index];
     if (instance.role == Role::kPrefill || !instance.capacity.transfers || !lacks_enough(instance)) continue;
+    if (situation.split_threshold > 0 && !prices.can_fetch_in_time(instance)) continue;
     fetchers.consider({index, prices.of_fetched_reply(instance)});
   }
 

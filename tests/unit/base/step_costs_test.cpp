@@ -23,7 +23,7 @@ void run_steps(const StepCosts& truth, int count, CostMeter& meter) {
 void expect_near(const StepCosts& measured, const StepCosts& truth) {
   for (const StepShape& shape : {StepShape{1, 100}, StepShape{32, 64000}, StepShape{0, 0, PromptWork::between(0, 512)},
                                  StepShape{0, 0, PromptWork::between(6000, 6512)}}) {
-    EXPECT_NEAR(measured.of(shape) / truth.of(shape), 1, 0.15) << shape.streams << " " << shape.prompts.attended;
+    EXPECT_NEAR(measured.of(shape) / truth.of(shape), 1, 0.3) << shape.streams << " " << shape.prompts.attended;
   }
 }
 

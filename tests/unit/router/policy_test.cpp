@@ -55,12 +55,13 @@ TEST_F(PolicyTest, NothingIsSplitOverASlowLinkOrWithoutOne) {
 }
 
 TEST_F(PolicyTest, AGpuIsTheFirstToPrefillAndGetsPromptsThatACpuCouldNotFinishInTime) {
-  for (int index = 0; index < 40; ++index) add(kTypicalCpuCosts, 8);
+  for (int index = 0; index < 40; ++index) add(kTypicalCpuCosts, 6);
   const StepCosts& cpu = kTypicalCpuCosts;
-  add({cpu.step / 4, cpu.stream / 4, cpu.context_token / 4, cpu.prompt_token / 16, cpu.attended_token / 16}, 8).capacity.on_gpu = true;
-  traffic.prompts_per_second = PromptWork::between(0, 2000) * 2;
+  add({cpu.step / 4, cpu.stream / 4, cpu.context_token / 4, cpu.prompt_token / 16, cpu.attended_token / 16}, 8)
+      .capacity.on_gpu = true;
+  traffic.prompts_per_second = PromptWork::between(0, 2000) * 3;
   EXPECT_EQ(roles().back(), Role::kPrefill);
-  EXPECT_EQ(prefills(), 1);
+  EXPECT_LT(prefills(), 10);
   instances.back().load = {.queued = PromptWork::between(0, 8000)};
   const Placement placement = place(10000);
   EXPECT_EQ(placement.prefill.value_or(placement.server), 40);

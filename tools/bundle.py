@@ -16,7 +16,7 @@ MODULES = [
     *(f"ucx/libuct_{name}.so.0" for name in ("cma", "cuda", "ib", "ib_efa", "ib_mlx5", "rdmacm")),
     *(f"ucc/libucc_{name}.so" for name in ("cl_basic", "cl_hier", "ec_cpu", "mc_cpu", "tl_self", "tl_ucp")),
 ]
-# The program loads it from its ../lib for --otlp-traces-endpoint. With gRPC and Protobuf it takes 30 MB.
+# The program loads it from its ../lib for --otlp-traces-endpoint. With gRPC and Protobuf it takes 33 MiB.
 TRACES_MODULE = "lib/libestafet_otlp.so"
 # These must match the kernel's drivers. Where the system lacks them, UCX skips the modules that need them.
 LEFT_TO_THE_SYSTEM = re.compile(r"lib(ibverbs|rdmacm|mlx5|efa|cuda|nvidia-ml)\.so")
@@ -90,15 +90,14 @@ def make_bundle(program: Path, folder: Path, *others: Path, traces: bool = False
     targets = {each: folder / "bin" / each.name for each in (program, *others)}
     if traces:
         targets[program.resolve().parents[1] / TRACES_MODULE] = folder / TRACES_MODULE
+    prefix = bytes(ENVIRONMENT.resolve())
+    neutral = {prefix: NEUTRAL_PREFIX.ljust(len(prefix), b"/")}
     for each, target in targets.items():
         (search_path,) = (entry.encode() for entry in dynamic_entries(each, "RUNPATH|RPATH"))
-        copy_binary(each, target, {search_path: b"$ORIGIN/../lib".ljust(len(search_path), b"\0")})
+        copy_binary(each, target, {search_path: b"$ORIGIN/../lib".ljust(len(search_path), b"\0"), **neutral})
     libraries = needed_libraries(*targets)
-    prefix = bytes(ENVIRONMENT.resolve())
     for name in libraries:
-        copy_binary(
-            ENVIRONMENT / "lib" / name, folder / "lib" / name, {prefix: NEUTRAL_PREFIX.ljust(len(prefix), b"/")}
-        )
+        copy_binary(ENVIRONMENT / "lib" / name, folder / "lib" / name, neutral)
     copy_licences({"ssl/cacert.pem", *(f"lib/{name}" for name in libraries)}, folder / "share/licenses")
     copy_xgrammar_licences(folder / "share/licenses/xgrammar")
     shutil.copyfile(ROOT / "LICENSE", folder / "share/licenses/LICENSE")

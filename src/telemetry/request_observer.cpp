@@ -164,9 +164,8 @@ EndedRequest RequestObserver::begin(const http::Request& request) const {
 void RequestObserver::report(const EndedRequest& request) {
   const auto is_route = [&](std::string_view route) { return is_path(request.path, route); };
   const bool only_looked = request.method == "GET" || request.method == "OPTIONS";
-  if ((only_looked && (request.status < 400 || request.status == kClientLeft)) || is_route("/health") ||
-      is_route("/ping"))
-    return;
+  if (only_looked && (request.status < 400 || request.status == kClientLeft)) return;
+  if (is_route("/health") || is_route("/ping")) return;
   metrics_.add(request);
   if (options_.logs && std::ranges::none_of(options_.unlogged_paths, is_route)) {
     log_info("Request ended: {}", describe(request));

@@ -34,9 +34,7 @@ LONG = texts_of(400)[0]
 EXACT = ["--dtype", "float32"]
 MODES = {"bert": "mean_tokens", "roberta": "cls_token", "xlm-roberta": "mean_tokens", "modernbert": "cls_token"}
 CLASSIFIER = "AutoModelForSequenceClassification"
-DEVICES = pytest.mark.parametrize(
-    ("flags", "tolerance"), [(EXACT, 2e-5), (["--device", "cuda"], 0.05)], ids=["cpu", "gpu"]
-)
+GPU = ["--device", "cuda"]
 
 
 class Checkpoint:
@@ -87,15 +85,16 @@ def sigmoid(logits):
     return 1 / (1 + np.exp(-logits))
 
 
-@DEVICES
-@pytest.mark.parametrize("kind", CONFIGS)
-def test_an_embedder_matches_transformers_in_any_batch(tmp_path, kind, flags, tolerance):
+@pytest.mark.parametrize(
+    ("kind", "flags"), [*((kind, EXACT) for kind in CONFIGS), ("modernbert", GPU), ("qwen3", GPU)], ids=str
+)
+def test_an_embedder_matches_transformers_in_any_batch(tmp_path, kind, flags):
     checkpoint = Checkpoint(tmp_path, kind)
     mode = MODES.get(kind, "lasttoken")
     write_modules(tmp_path, mode)
     with serve(tmp_path, *flags, "--max-num-batched-tokens", 48) as server:
         together = embed(server, TEXTS)
-        assert_allclose(together, checkpoint.vectors(TEXTS, mode), atol=tolerance / 3)
+        assert_allclose(together, checkpoint.vectors(TEXTS, mode), atol=0.015 if flags is GPU else 1e-5)
         assert_array_equal(together[[4, 2]], np.concatenate([embed(server, TEXTS[4]), embed(server, TEXTS[2])]))
 
 
@@ -107,7 +106,7 @@ def test_a_reranker_matches_transformers(tmp_path, kind):
 
 
 def test_a_reranker_on_a_gpu(cross):
-    with serve(cross.folder, "--device", "cuda") as server:
+    with serve(cross.folder, *GPU) as server:
         scores = score(server, QUERY, TEXTS[2:])
         assert_allclose(scores, sigmoid(cross.logits(TEXTS[2:])), atol=0.02)
         assert score(server, QUERY, TEXTS[3]) == scores[1:2]

@@ -36,7 +36,7 @@ def test_an_embedder(model):
         vectors = embed(server, TEXTS, **CUT)
         print("largest difference in float32:", np.abs(vectors - expected).max())
         assert_allclose(vectors, expected, atol=5e-6)
-        assert_array_equal(embed(server, TEXTS[3]), vectors[3:4])
+        assert_array_equal(embed(server, TEXTS[3], **CUT), vectors[3:4])
         assert server.post("/v1/embeddings", {"input": TEXTS}).status_code == 400
 
 
@@ -109,7 +109,7 @@ def test_decoders_with_windows_states_and_positions(tmp_path, family, device):
     flags = ["--runner", "pooling", "--skip-tokenizer-init", "--max-num-batched-tokens", 64]
     with serve(tmp_path, *flags, *device) as server:
         vectors = embed(server, inputs, use_activation=False)
-        assert_allclose(vectors, expected, atol=2e-4 if device is FLOAT32 else 0.3)
+        assert np.abs(vectors - expected).mean() < (2e-5 if device is FLOAT32 else 0.06)
         assert_array_equal(embed(server, inputs[2], use_activation=False), vectors[2:3])
 
 

@@ -142,7 +142,8 @@ PoolingOptions describe_pooling(const Flags& flags, const Settings& settings, co
 }
 
 std::string summarize(const PoolingPlan& plan, const PoolingOptions& options) {
-  if (!options.embeds()) return fmt::format("{} pooling, {} labels", name_of(plan.type), options.labels.size());
+  if (!options.embeds())
+    return fmt::format("{} pooling, {} label{}", name_of(plan.type), options.size, options.size == 1 ? "" : "s");
   return fmt::format("{} pooling, {} dimensions, {}normalised", name_of(plan.type), options.size,
                      options.activates ? "" : "not ");
 }

@@ -72,6 +72,7 @@ class SegmentHead {
     const int count = task_.queries.size();
     const float factor = call_.attention.scale * std::numbers::log2e_v<float>;
     const auto query_at = [&](int row) { return head_in(call_.queries, task_.queries.begin + row); };
+    fetch(call_.queries, task_.queries);
     for (int tile = 0; tile < tiles_.count(); ++tile) {
       call_.products.pack_tile(tiles_[tile], size, factor, packed_tile(tiles_[tile]), query_at);
     }
@@ -82,6 +83,7 @@ class SegmentHead {
       call_.products.panel_dtype == DType::kFloat32 ? pack_span<float>() : pack_span<uint16_t>();
       for (int tile = 0; tile < tiles_.count(); ++tile) fold_tile(tiles_[tile]);
     }
+    fetch(call_.output, task_.queries);
     for (int row = 0; row < count; ++row) {
       const PartialSoftmax one = softmax_.from_row(row);
       call_.kernels.divide_by_total(one.sums, one.totals, size, head_in(call_.output, task_.queries.begin + row));
@@ -90,6 +92,13 @@ class SegmentHead {
 
  private:
   float* head_in(Tensor tensor, int position) const { return tensor.row(task_.segment.begin + position) + column_; }
+  // The processor does not see a short piece of the next row coming.
+  void fetch(Tensor tensor, Range positions) const {
+    for (int position = positions.begin; position < positions.end; ++position) {
+      const float* head = head_in(tensor, position);
+      for (int i = 0; i < call_.attention.head_size; i += kPanelColumns) __builtin_prefetch(head + i, 0, 2);
+    }
+  }
   std::byte* packed_tile(Range rows) const {
     return packed_queries_ + rows.begin * call_.products.row_bytes(call_.head_blocks);
   }
@@ -121,6 +130,8 @@ class SegmentHead {
     const int size = call_.attention.head_size;
     const int blocks = round_up(span_.size(), kTileColumns) / kBlockTerms;
     const int first_padded = size % kTileColumns == 0 ? span_.size() / kBlockTerms : 0;
+    fetch(call_.keys, span_);
+    fetch(call_.values, span_);
     std::fill(key_panel(first_padded), key_panel(blocks), std::byte{0});
     for (int panel = 0; panel * kPanelColumns < call_.padded_size; ++panel) {
       std::fill(value_block(panel, first_padded), value_block(panel, blocks), std::byte{0});
@@ -132,6 +143,10 @@ class SegmentHead {
       const Element* value = elements_of<Element>(head_in(call_.values, span_.begin + token));
       for (int first = 0; first < size; first += kPanelColumns) {
         std::byte* line = value_block(first / kPanelColumns, 0) + panel_offset<Element>(token, 0);
+        if (std::is_same_v<Element, float> && first + kPanelColumns <= size) {
+          std::memcpy(line, value + first, kLineBytes);
+          continue;
+        }
         for (int i = 0; i < std::min(kPanelColumns, size - first); ++i) {
           std::memcpy(line + i * kWordBytes, value + first + i, sizeof(Element));
         }

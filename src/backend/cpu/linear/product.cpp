@@ -115,6 +115,11 @@ void LinearProduct::pack_tile(int index, Tensor input, const NormWeights* norm, 
   std::vector<float> sorted_gains;
   std::vector<float> sorted_values;
   const float* gains = in_term_order(norm != nullptr ? norm->gains.data() : nullptr, weights_, sorted_gains);
+  // Rows take turns within a tile, and the processor does not fetch ahead of such writes.
+  if (bands_.count() > 1 && tile_parts_ == 1) {
+    const std::byte* tile = packed_block(rows, 0);
+    for (int64_t at = 0; at < rows.size() * row_bytes_; at += kLineBytes) __builtin_prefetch(tile + at, 1);
+  }
   for (int row = first; row < end; ++row) {
     const float* values = input.row(input_rows != nullptr ? input_rows[row] : row);
     const RowToPack source{

@@ -136,7 +136,7 @@ def llama_server(kind: str, threads: int, slots: int, attention: str) -> Iterato
     flags = ["--model", converted(kind), "--host", "127.0.0.1", "--port", port, "--offline", "--embeddings"]
     flags += ["--threads", threads, "--parallel", slots, "--ctx-size", MOST_TOKENS * slots, "--flash-attn", attention]
     flags += ["--batch-size", 512, "--ubatch-size", 512, "--cache-ram", 0, "--log-disable"]
-    command = [llama_cpp_program("llama-server"), *map(str, flags)]
+    command = [str(llama_cpp_program("llama-server")), *map(str, flags)]
     with (
         httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False) as client,
         subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server,
@@ -180,14 +180,16 @@ def compare(precision: str, options: argparse.Namespace, texts: list[str], exact
         flags = ["--quantization", "int8"] if quantized else ["--dtype", "float32"]
         server = stack.enter_context(serve(MODEL, "--threads", threads, *flags))
         llama = partial(llama_server, "q8_0" if quantized else "f32", threads)
-        engines = {
+        engines: dict[str, Settings] = {
             "Estafet": {" ".join(flags): partial(embed, server)},
             "ONNX Runtime": onnx_runtime_settings(threads, quantized),
             "llama.cpp": {
                 f"{slots} slots, flash attention {attention}": stack.enter_context(llama(slots, attention))
                 for slots, attention in ((1, "off"), (4, "off"), (4, "on"))
             },
-        } | ({} if quantized else {"sentence-transformers": exact})
+        }
+        if not quantized:
+            engines["sentence-transformers"] = exact
         best = {name: max(tried.items(), key=lambda item: rate(item[1])) for name, tried in engines.items()}
         turns = [{name: rate(embedder) for name, (_, embedder) in best.items()} for _ in range(options.rounds)]
         report(f"{precision}: {len(texts)} texts, {tokens} tokens, {threads} threads, medians of {len(turns)} turns")

@@ -29,7 +29,7 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
-@pytest.mark.parametrize("model", [MINILM, "intfloat/e5-small-v2"])
+@pytest.mark.parametrize("model", [MINILM, slow("intfloat/e5-small-v2")])
 def test_an_embedder(model):
     expected = SentenceTransformer(model, device="cpu").encode(TEXTS, batch_size=1)
     with serve(model, *FLOAT32) as server:

@@ -53,7 +53,7 @@ def test_truncated_weights(folder, kept):
     ("changes", "texts"),
     [
         ({"architectures": ["OtherForCausalLM"]}, ["architectures", "OtherForCausalLM", "Qwen3ForCausalLM"]),
-        ({"architectures": ["LlamaForSequenceClassification"]}, ["LlamaForSequenceClassification"]),
+        ({"architectures": ["LlamaForTokenClassification"]}, ["LlamaForTokenClassification"]),
         ({"quantization_config": {"quant_method": "hqq"}}, ["quantization_config", "hqq"]),
         ({"hidden_act": "gelu"}, ["hidden_act", "gelu"]),
         ({"rope_scaling": {"rope_type": "spiral"}}, ["rope_scaling.rope_type", "spiral"]),

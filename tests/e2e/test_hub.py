@@ -98,7 +98,8 @@ def test_shards_come_from_the_index(hub, home, server, tmp_path):
 @pytest.mark.parametrize("refusal", [(401, {}), (403, {}), (404, {"X-Error-Code": "RepoNotFound"})], ids=str)
 def test_only_not_found_means_that_a_file_is_absent(hub, server, name, refusal):
     hub.missing = refusal
-    hub.files["hf_quant_config.json"] = b"{}"  # or it would be the first to be refused
+    hub.files |= {"hf_quant_config.json": b"{}", "modules.json": b"[]"}  # or they would be the first to be refused
+    hub.files |= {"sentence_bert_config.json": b"{}", "config_sentence_transformers.json": b"{}"}
     del hub.files[name]
     expect_startup_failure(server(), name, f"HTTP {refusal[0]}")
 

@@ -14,7 +14,7 @@ from harness.packages import LLAMA_CPP_AS_BUILT, llama_cpp_program, llama_cpp_so
 from harness.process import DEADLINE, ROOT, free_port, wait_until
 
 
-def convert_all(requirement: str, jobs: list[dict]) -> None:
+def convert_all(requirement: str, jobs: list[dict[str, object]]) -> None:
     """In one process, as its imports are slow and it has its own `gguf`. harness/conversion.py describes a job."""
     source = llama_cpp_source(requirement)
     search_path = [source / "gguf-py", source, ROOT / "tests"]
@@ -25,7 +25,7 @@ def convert_all(requirement: str, jobs: list[dict]) -> None:
 
 
 def run_program(name: str, *arguments: object, timeout: float = DEADLINE) -> str:
-    command = [llama_cpp_program(name), *map(str, arguments)]
+    command = [str(llama_cpp_program(name)), *map(str, arguments)]
     result = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=timeout)
     assert result.returncode == 0, result.stderr[-3000:]
     return result.stdout

@@ -48,7 +48,7 @@ struct ApiOptions {
   // --seed: fixes the series of seeds given to requests that bring none. Without it the series is random.
   std::optional<uint64_t> seed;
   std::shared_ptr<api::Adapters> adapters;  // null without --enable-lora
-  std::optional<PoolingOptions> pooling;  // if the model gives vectors, and no text
+  std::optional<PoolingOptions> pooling;    // if the model gives vectors, and no text
 
   std::string default_chat_template_kwargs = "{}";  // the text of a JSON object
   bool trust_request_chat_template = false;

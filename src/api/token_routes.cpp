@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "api/dialect.h"
-#include "api/reply/written_list.h"
 #include "api/pooling/calls.h"
+#include "api/reply/written_list.h"
 #include "api/request/chat_prompt.h"
 #include "api/request/common_fields.h"
 #include "api/request/limits.h"

@@ -56,7 +56,8 @@ def test_the_archive(packaged, tiny_model, tmp_path, monkeypatch):
     home = next(tmp_path.iterdir()).rename(tmp_path / "moved elsewhere")
     check_serves(home / "bin", home, tiny_model, monkeypatch)
     environment = os.fsencode((ROOT / ".env").resolve())
-    assert not [path for path in home.glob("lib/**/*.so*") if "_cuda" in path.name or environment in path.read_bytes()]
+    assert not [path for path in home.glob("lib/**/*.so*") if environment in path.read_bytes()]
+    assert not list(home.glob("lib/**/libcuda*")), "NVIDIA's libraries are the system's"
     assert (home / "share/licenses/ucx/LICENSE").exists() and (home / "share/cacert.pem").exists()
 
 

@@ -19,8 +19,9 @@ constexpr int64_t kContextsOfALongPrompt = 4;
 bool holds_image(const Json& holder, const char* name) {
   const auto list = holder.find(name);
   if (list == holder.end() || !list->is_array()) return false;
-  return std::any_of(list->begin(), list->end(),
-                     [](const Json& item) { return is_image_part(item) || holds_image(item, "content") || holds_image(item, "output"); });
+  return std::any_of(list->begin(), list->end(), [](const Json& item) {
+    return is_image_part(item) || holds_image(item, "content") || holds_image(item, "output");
+  });
 }
 
 images::ImageSource read_image_source(const Field& part) {

@@ -110,8 +110,8 @@ FlagTable engine_flags() {
 
 FlagTable serve_flags() {
   FlagTable table;
-  for (const auto part : {model_flags, engine_flags, parallel_flags, api_flags, parser_flags, pooling_flags, lora_flags,
-                          image_flags}) {
+  for (const auto part :
+       {model_flags, engine_flags, parallel_flags, api_flags, parser_flags, pooling_flags, lora_flags, image_flags}) {
     table = combine(std::move(table), part());
   }
   return with_vllm_flags(std::move(table));

@@ -239,8 +239,8 @@ void add_server_flags(InactiveFlags& flags) {
                {.switches = "kv-cache-metrics cudagraph-metrics enable-mfu-metrics",
                 .values = "kv-cache-metrics-sample show-hidden-metrics-for-version",
                 .objects = "custom-histogram-buckets"});
-  flags.ignore("--trace-file records each step and its layers", {.switches = "enable-layerwise-nvtx-tracing",
-                                                                 .objects = "profiler-config"});
+  flags.ignore("--trace-file records each step and its layers",
+               {.switches = "enable-layerwise-nvtx-tracing", .objects = "profiler-config"});
   flags.ignore("variables that Estafet does not read are not checked", {.switches = "fail-on-environ-validation"});
 }
 

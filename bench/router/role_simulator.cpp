@@ -99,9 +99,11 @@ std::vector<Arrival> draw_arrivals(const Site& site, const std::vector<Lengths>&
   std::vector<Arrival> arrivals;
   for (double begin = 0; const Lengths& lengths : phases) {
     std::exponential_distribution pause(share * ideal_rate(site, lengths).first);
-    for (double time = begin + pause(random); time < begin + site.phase_seconds; time += pause(random)) {
+    double time = begin + pause(random);
+    while (time < begin + site.phase_seconds) {
       arrivals.push_back({time, draw(lengths.prompt, kPromptSpread), draw(lengths.reply, kReplySpread),
                           std::bernoulli_distribution(kStreamedShare)(random)});
+      time += pause(random);
     }
     begin += site.phase_seconds;
   }

@@ -170,8 +170,9 @@ class SimulatedFleet {
   void send(Call& call, int index, Booking::Kind kind) {
     call.server = index;
     ++servers_[index].requests;
-    if (layout_.by_costs)
+    if (layout_.by_costs) {
       call.booking.emplace(dispatcher_, everyone_[index], kind, call.size(), call.arrival.is_streamed);
+    }
   }
 
   void hand_over(Call& call) {

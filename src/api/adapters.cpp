@@ -48,6 +48,9 @@ void start_loading(const std::shared_ptr<Adapters>& adapters, Background& backgr
 template <typename Action>
 http::Handler adapter_route(Action action) {
   return [action = std::move(action)](const http::Request& request, const http::ReplyPtr& reply) {
+    if (request.has_first_key == false) {
+      return reply->send(http::error_response(403, "only the first API key may change the adapters"));
+    }
     try {
       const Json body = parse_adapter_request(request.body);
       action(Field(body), reply);

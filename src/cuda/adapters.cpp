@@ -63,8 +63,9 @@ class AdapterImage {
       const std::vector<uint16_t> values = read_as_bfloat16(up, 0, up.rows);
       std::vector<uint16_t> turned(values.size());
       for (int64_t row = 0; row < up.rows; ++row) {
-        for (int64_t rank = 0; rank < up.columns; ++rank)
+        for (int64_t rank = 0; rank < up.columns; ++rank) {
           turned[rank * up.rows + row] = values[row * up.columns + rank];
+        }
       }
       added.push_back(
           {add<uint16_t>(turned), first, static_cast<int>(up.rows), linear.ranks, static_cast<int>(down.rows)});

@@ -42,7 +42,7 @@ class Reader::HeldBytes {
 
   void add(int64_t bytes) {
     bytes_ += bytes;
-    if ((*room_ -= bytes) < 0) fail(ErrorKind::kOverloaded, "too many images are waiting; retry later");
+    if (room_->fetch_sub(bytes) < bytes) fail(ErrorKind::kOverloaded, "too many images are waiting; retry later");
   }
 
  private:

@@ -46,9 +46,10 @@ std::vector<Taps> find_taps(int inputs, int outputs, Filter filter) {
   for (int output = 0; output < outputs; ++output) {
     const double centre = (output + 0.5) * step;
     Taps& taps = all[output];
-    taps.first = std::max(static_cast<int>(centre - reach + 0.5), 0);
+    taps.first = std::max(static_cast<int>(std::floor(centre - reach + 0.5)), 0);
     weights.clear();
-    for (int input = taps.first; input < std::min(static_cast<int>(centre + reach + 0.5), inputs); ++input) {
+    const int end = std::min(static_cast<int>(std::floor(centre + reach + 0.5)), inputs);
+    for (int input = taps.first; input < end; ++input) {
       weights.push_back(filter_at(filter, (input - centre + 0.5) * (1 / stretch)));
     }
     const double total = std::accumulate(weights.begin(), weights.end(), 0.0);

@@ -41,8 +41,9 @@ void LegRecorder::on_head(const http::Response& head) {
   const auto source = std::ranges::find_if(record_->legs, [&](const http::LegRecord& other) {
     return other.kind == http::LegKind::kPrefill && other.id == own.id;
   });
-  if (source != record_->legs.end())
+  if (source != record_->legs.end()) {
     counters_.kv_tokens[{source->instance, own.instance}] += own.work->tokens.transferred;
+  }
 }
 
 void LegRecorder::on_done(const http::CallResult& result) {

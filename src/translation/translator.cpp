@@ -113,8 +113,9 @@ Json image_part(const http::Field& part) {
     return {{"type", "image_url"}, {"image_url", {{"url", std::move(url)}}}};
   };
   if (part.require("type").text() == "input_image") {
-    if (!part.find("image_url") && part.find("file_id"))
+    if (!part.find("image_url") && part.find("file_id")) {
       part.refuse("has a file_id, but no file is stored: send image_url");
+    }
     const http::Field url = part.require("image_url");
     return with_url(url.json().is_object() ? url.require("url").text() : url.text());
   }

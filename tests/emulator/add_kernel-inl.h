@@ -7,7 +7,7 @@
 namespace estafet::cuda {
 
 template <typename Kernel>
-void add_kernel(KernelId id) {
+void add_kernel(KernelId id) noexcept {
   using Arguments = typename Kernel::Arguments;
   const auto run = [](const void* arguments) { Kernel::run(*static_cast<const Arguments*>(arguments)); };
   emulator::add_host_kernel(id, {run, Kernel::kThreads, sizeof(Arguments)});

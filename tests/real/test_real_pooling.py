@@ -19,7 +19,8 @@ from harness.tokenizer_probe import assert_same_as_library, generated_texts
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 QUERY = "How does a stream outlive a worker that dies?"
-PARAGRAPHS = (ROOT / "docs/architecture.md").read_text().split("\n\n")
+LINES = (ROOT / "tests/real/perplexity_text.txt").read_text().splitlines()
+PARAGRAPHS = ["\n".join(LINES[start : start + 4]) for start in range(0, len(LINES), 4)]
 TEXTS = ["", "Ünïcode: 你好, ﬁne — isn't it? [SEP] 😀", *PARAGRAPHS[:40:5], " ".join(PARAGRAPHS[:12])]
 CUT = {"truncate_prompt_tokens": -1}
 FLOAT32 = ["--dtype", "float32"]

@@ -11,6 +11,7 @@
 #include "base/json.h"
 #include "http/error_response.h"
 #include "http/request_headers.h"
+#include "http/request_record.h"
 
 namespace estafet::api {
 namespace {
@@ -134,6 +135,12 @@ void PoolingRoutes::write(const ExchangePtr& exchange) {
 
 void PoolingRoutes::answer(const ExchangePtr& exchange, const std::exception* error) {
   exchanges_.erase(exchange);
+  if (error == nullptr) {
+    const http::RecordPtr record = exchange->reply->record();
+    record->model = exchange->heading.model;
+    record->work = http::Work{.phases = {.queue = exchange->result.queued, .prefill = exchange->result.computing},
+                              .tokens = {.prompt = exchange->heading.prompt_tokens}};
+  }
   exchange->reply->send(error != nullptr ? http::error_response(*error)
                                          : http::Response{.body = std::move(exchange->body)});
 }

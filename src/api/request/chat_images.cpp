@@ -135,8 +135,9 @@ std::vector<PromptImage> expand_image_tokens(std::vector<TokenId>& tokens, const
     }
   }
   copy_text();
-  if (next != tokens.end())
+  if (next != tokens.end()) {
     refuse("messages", "has more image tokens than images; do not spell that token in the text");
+  }
   tokens = std::move(expanded);
   return placed;
 }

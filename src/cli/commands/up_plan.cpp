@@ -136,8 +136,9 @@ void add_drafts(const UpModel& model, int place, bool is_only_model, std::vector
     for (int index = 0; index < count; ++index) {
       const std::string name = fmt::format("{}-{}", word, index);
       Flags serve = flags;
-      if (role != router::Role::kAny && flags.given(word + "-device"))
+      if (role != router::Role::kAny && flags.given(word + "-device")) {
         serve.set("device", flags.text(word + "-device"));
+      }
       if (flags.given("gpu-instances")) serve.set("device", index < flags.integer("gpu-instances") ? "cuda" : "cpu");
       ServeSettings settings = read_serve_settings(serve);
       drafts.push_back({{is_only_model ? name : fmt::format("m{}-{}", place + 1, name), place, role},

@@ -89,8 +89,9 @@ Flags with_adapters_fetched(Flags flags) {
 
 int64_t load_adapters(const Flags& flags, std::vector<AdaptableModule> modules, ServeSettings& settings) {
   if (settings.engine.max_adapters == 0) return 0;
-  if (modules.empty())
+  if (modules.empty()) {
     fail(ErrorKind::kUnsupported, "--enable-lora: this model has nothing that an adapter can change");
+  }
   const int rank = flags.integer("max-lora-rank");
   const int64_t room = room_for_adapters(modules, rank, settings);
   const bool at_run_time = environment_switch(kRuntimeLoraVariable);
@@ -105,8 +106,9 @@ int64_t load_adapters(const Flags& flags, std::vector<AdaptableModule> modules, 
   log_info("LoRA: --max-loras {} at --max-lora-rank {}, for which each rank keeps {}", settings.engine.max_adapters,
            rank, format_bytes(room));
   if (at_run_time) {
-    log_warning("{} is set: every client can load, replace and unload adapters, from this host's files or the hub",
-                kRuntimeLoraVariable);
+    log_warning(
+        "{} is set: clients with the first key, or all if there is none, can load adapters from this host or the hub",
+        kRuntimeLoraVariable);
   }
   return room;
 }

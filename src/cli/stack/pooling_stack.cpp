@@ -70,8 +70,9 @@ int pooling_model_length(const Flags& flags, const ModelFiles& files) {
 void find_label_tokens(const ModelText& text, PoolingPlan& plan) {
   for (const std::string& spelling : plan.label_spellings) {
     const std::optional<TokenId> token = text.tokenizer ? text.tokenizer->find_token(spelling) : std::nullopt;
-    if (!token)
+    if (!token) {
       fail(ErrorKind::kInvalid, "classifier_from_token has '{}', which is no token of the tokenizer", spelling);
+    }
     plan.label_tokens.push_back(*token);
   }
 }
@@ -142,8 +143,9 @@ PoolingOptions describe_pooling(const Flags& flags, const Settings& settings, co
 }
 
 std::string summarize(const PoolingPlan& plan, const PoolingOptions& options) {
-  if (!options.embeds())
+  if (!options.embeds()) {
     return fmt::format("{} pooling, {} label{}", name_of(plan.type), options.size, options.size == 1 ? "" : "s");
+  }
   return fmt::format("{} pooling, {} dimensions, {}normalised", name_of(plan.type), options.size,
                      options.activates ? "" : "not ");
 }

@@ -7,11 +7,11 @@
 namespace estafet::cuda {
 
 template <typename Kernel>
-void add_kernel(KernelId id);
+void add_kernel(KernelId id) noexcept;
 
 // Adds Kernel<0> as `first`, Kernel<1> as `first + 1`, and so on.
 template <template <int> typename Kernel, int kCount, int kIndex = 0>
-void add_kernels(KernelId first) {
+void add_kernels(KernelId first) noexcept {
   if constexpr (kIndex < kCount) {
     add_kernel<Kernel<kIndex>>(first + kIndex);
     add_kernels<Kernel, kCount, kIndex + 1>(first);

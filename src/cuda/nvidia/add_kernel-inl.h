@@ -21,7 +21,7 @@ __global__ void __launch_bounds__(Kernel::kThreads, least_blocks<Kernel>())
 }
 
 template <typename Kernel>
-void add_kernel(KernelId id) {
+void add_kernel(KernelId id) noexcept {
   add_entry_point(id, {reinterpret_cast<const void*>(&run<Kernel>), Kernel::kThreads});
 }
 

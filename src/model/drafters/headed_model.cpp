@@ -61,7 +61,9 @@ class HeadedModel final : public Model, private ResidualReader, private DraftHea
     if (!decoder_->forward(batch, observer)) return false;
     if (peers_.next_stage == nullptr) {
       Pass pass = head_pass();
-      if (tapped_.rows > 0) head_->write_cache(pass, *slots_, as_plain_text(batch), tapped_);
+      if (tapped_.rows > 0) {
+        head_->write_cache(pass, *slots_, batch.rope_grid.positions.empty() ? batch : as_plain_text(batch), tapped_);
+      }
     } else if (const Tensor gathered = tapped_before(own_layers_.end); gathered.columns > 0) {
       backend_.collectives().send(*peers_.next_stage, gathered);
     }
@@ -107,7 +109,6 @@ class HeadedModel final : public Model, private ResidualReader, private DraftHea
 
   // A head's own steps know no images, and its rows must lie at the positions that those count by.
   const Batch& as_plain_text(const Batch& batch) {
-    if (batch.rope_grid.positions.empty()) return batch;
     plain_batch_ = batch;
     plain_batch_.rope_grid = {};
     backend_.plan(plain_batch_);

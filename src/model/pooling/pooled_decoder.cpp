@@ -70,8 +70,9 @@ class PooledDecoder final : public PoolingModel {
     const int of_rows =
         std::max(ceil_div(limits.input_tokens, shape_.block_size), limits.step_tokens / shape_.block_size + inputs);
     PageCounts counts;
-    for (const PoolLayout& pool : shape_.pools)
+    for (const PoolLayout& pool : shape_.pools) {
       counts.push_back(pool.retention == Retention::kState ? inputs : of_rows);
+    }
     return counts;
   }
 

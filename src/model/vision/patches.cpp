@@ -34,8 +34,9 @@ Patches::Patches(const TowerConfig& config, const Picture& picture)
   places_.reserve(rows_ * columns_);
   for (int top = 0; top < rows_; top += merge) {
     for (int left = 0; left < columns_; left += merge) {
-      for (int index = 0; index < merge * merge; ++index)
+      for (int index = 0; index < merge * merge; ++index) {
         places_.push_back({top + index / merge, left + index % merge});
+      }
     }
   }
 }

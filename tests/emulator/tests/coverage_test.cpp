@@ -16,7 +16,7 @@ class KernelCoverage : public testing::Environment {
 };
 
 const bool kChecksCoverage = []() noexcept {
-  return testing::AddGlobalTestEnvironment(new KernelCoverage) != nullptr;
+  return testing::AddGlobalTestEnvironment(new (std::nothrow) KernelCoverage) != nullptr;
 }();
 
 }  // namespace

@@ -20,31 +20,33 @@ QuantizedForm k_quant(CodeKind kind, int bits, int group, FactorType factors = F
   return {kind, bits, group, factors, 256, FactorType::kFloat16};
 }
 
-const std::vector<NamedForm> kPublishedForms{{"FP8 in blocks", {kFloat8, 8, 128}, 8.25},
-                                             {"FP8 by row", {kFloat8, 8, kCodedInputs, FactorType::kBFloat16}, 8.02},
-                                             {"MXFP8", {kFloat8, 8, 32, FactorType::kExponent}, 8.25},
-                                             {"W8A8", {kSigned, 8, kCodedInputs}, 8.03},
-                                             {"AWQ", {kZeroPoint, 4, 128, FactorType::kFloat16}, 4.25},
-                                             {"GPTQ of 8 bits", {kZeroPoint, 8, 96, FactorType::kBFloat16}, 9},
-                                             {"NVFP4", {kFloat4, 4, 16, FactorType::kFloat8, kCodedInputs}, 4.53},
-                                             {"MXFP4", {kFloat4, 4, 32, FactorType::kExponent}, 4.25},
-                                             {"Q4_0", {kSigned, 4, 32, FactorType::kFloat16}, 4.5},
-                                             {"Q5_1", {kOffset, 5, 32, FactorType::kFloat16}, 7},
-                                             {"Q5_0", {kSigned, 5, 32, FactorType::kFloat16}, 6.5},
-                                             {"the widest factors", {kOffset, 4, 16}, 8},
-                                             {"Q2_K", k_quant(kOffset, 2, 16, FactorType::kUint4), 5.25},
-                                             {"Q3_K", k_quant(kSigned, 3, 16), 4.63},
-                                             {"Q4_K", k_quant(kOffset, 4, 32), 4.75},
-                                             {"Q6_K", k_quant(kSigned, 6, 16), 6.63},
-                                             {"a table",
-                                              {kTable,
-                                               4,
-                                               32,
-                                               FactorType::kFloat16,
-                                               0,
-                                               FactorType::kFloat32,
-                                               {-127, -90, -70, -50, -33, -20, -9, -2, 1, 7, 18, 30, 47, 66, 88, 120}},
-                                              4.5}};
+std::vector<NamedForm> published_forms() {
+  return {{"FP8 in blocks", {kFloat8, 8, 128}, 8.25},
+          {"FP8 by row", {kFloat8, 8, kCodedInputs, FactorType::kBFloat16}, 8.02},
+          {"MXFP8", {kFloat8, 8, 32, FactorType::kExponent}, 8.25},
+          {"W8A8", {kSigned, 8, kCodedInputs}, 8.03},
+          {"AWQ", {kZeroPoint, 4, 128, FactorType::kFloat16}, 4.25},
+          {"GPTQ of 8 bits", {kZeroPoint, 8, 96, FactorType::kBFloat16}, 9},
+          {"NVFP4", {kFloat4, 4, 16, FactorType::kFloat8, kCodedInputs}, 4.53},
+          {"MXFP4", {kFloat4, 4, 32, FactorType::kExponent}, 4.25},
+          {"Q4_0", {kSigned, 4, 32, FactorType::kFloat16}, 4.5},
+          {"Q5_1", {kOffset, 5, 32, FactorType::kFloat16}, 7},
+          {"Q5_0", {kSigned, 5, 32, FactorType::kFloat16}, 6.5},
+          {"the widest factors", {kOffset, 4, 16}, 8},
+          {"Q2_K", k_quant(kOffset, 2, 16, FactorType::kUint4), 5.25},
+          {"Q3_K", k_quant(kSigned, 3, 16), 4.63},
+          {"Q4_K", k_quant(kOffset, 4, 32), 4.75},
+          {"Q6_K", k_quant(kSigned, 6, 16), 6.63},
+          {"a table",
+           {kTable,
+            4,
+            32,
+            FactorType::kFloat16,
+            0,
+            FactorType::kFloat32,
+            {-127, -90, -70, -50, -33, -20, -9, -2, 1, 7, 18, 30, 47, 66, 88, 120}},
+           4.5}};
+}
 
 int inputs_for(const QuantizedForm& form) { return form.block_size == 256 ? kBlockedInputs : kCodedInputs; }
 
@@ -68,7 +70,7 @@ void expect_same_from_every_kernel(GpuBackend& gpu, const LinearSource& source, 
 TEST(GpuCodes, EveryFormatGivesTheBitsOfItsValuesInBfloat16) {
   GpuBackend gpu({});
   const auto cpu = reference_backend(DType::kFloat32);
-  for (bool gated = false; const auto& [name, form, bits] : kPublishedForms) {
+  for (bool gated = false; const auto& [name, form, bits] : published_forms()) {
     SCOPED_TRACE(name);
     const int inputs = inputs_for(form);
     const LinearSource source{
@@ -83,7 +85,7 @@ TEST(GpuCodes, EveryFormatGivesTheBitsOfItsValuesInBfloat16) {
 TEST(GpuCodes, StaySmallAndEmbedExactly) {
   GpuBackend gpu({});
   const auto cpu = reference_backend(DType::kFloat32);
-  for (const auto& [name, form, bits] : kPublishedForms) {
+  for (const auto& [name, form, bits] : published_forms()) {
     const TensorSource table = random_codes(form, 48, inputs_for(form), 3);
     const int64_t before = gpu.weight_bytes();
     const std::vector<float> embedded = run_embedding(gpu, table);

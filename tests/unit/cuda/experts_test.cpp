@@ -29,17 +29,19 @@ Routed route_rows(Backend& backend, const Routing& routing, int experts, const s
   return routed;
 }
 
-const std::vector<std::pair<int, Routing>> kRoutings{
-    {128, {.chosen = 8, .normalize = true}},
-    {256, {.chosen = 8, .scoring = Scoring::kSigmoid, .groups = 8, .kept_groups = 4, .normalize = true, .scale = 2.5}},
-    {160, {.chosen = 6, .groups = 40, .kept_groups = 3, .group_leaders = 1}},
-    {1024, {.chosen = 64, .scoring = Scoring::kRootOfSoftplus}},
-    {5, {.chosen = 5, .scoring = Scoring::kSigmoid, .by_logits = true}}};
+std::vector<std::pair<int, Routing>> trial_routings() {
+  return {{128, {.chosen = 8, .normalize = true}},
+          {256,
+           {.chosen = 8, .scoring = Scoring::kSigmoid, .groups = 8, .kept_groups = 4, .normalize = true, .scale = 2.5}},
+          {160, {.chosen = 6, .groups = 40, .kept_groups = 3, .group_leaders = 1}},
+          {1024, {.chosen = 64, .scoring = Scoring::kRootOfSoftplus}},
+          {5, {.chosen = 5, .scoring = Scoring::kSigmoid, .by_logits = true}}};
+}
 
 TEST(GpuRouting, ChoosesAndWeighsAsTheCpuDoes) {
   GpuBackend gpu({});
   const auto cpu = reference_backend();
-  for (const auto& [experts, routing] : kRoutings) {
+  for (const auto& [experts, routing] : trial_routings()) {
     const std::vector<float> logits = random_values(size_t{6} * experts, 1, 4);
     const Routed actual = route_rows(gpu, routing, experts, logits, !routing.by_logits);
     const Routed expected = route_rows(*cpu, routing, experts, logits, !routing.by_logits);
@@ -51,7 +53,7 @@ TEST(GpuRouting, ChoosesAndWeighsAsTheCpuDoes) {
 TEST(GpuRouting, TiesAndNansGoToTheLowestExperts) {
   GpuBackend gpu({});
   const auto cpu = reference_backend();
-  for (const auto& [experts, routing] : kRoutings) {
+  for (const auto& [experts, routing] : trial_routings()) {
     std::vector<float> logits = random_values(size_t{4} * experts, 2, 1.4F);
     for (float& logit : logits) logit = std::round(logit);
     std::fill_n(logits.begin(), experts, std::numeric_limits<float>::quiet_NaN());
@@ -71,16 +73,18 @@ TensorSource mxfp4_matrix(int /*expert*/, int rows, int columns, uint64_t seed) 
   return random_codes({CodeKind::kFloat4, 4, 32, FactorType::kExponent}, rows, columns, seed);
 }
 
-const std::vector<Shape> kMixtureShapes{
-    {.experts = 7, .width = 72, .size = 21, .routing = {.chosen = 3, .normalize = true}},
-    {.experts = 3, .width = 64, .size = 32, .routing = {.chosen = 2}, .extras = true, .matrix = mxfp4_matrix},
-    {.experts = 6, .width = 64, .size = 32, .routing = {.chosen = 3}, .by_table = true, .matrix = one_of_each_kind},
-    {.experts = 2,
-     .width = 130,
-     .size = 16,
-     .routing = {.chosen = 1, .scoring = Scoring::kSigmoid, .by_logits = true},
-     .weighs_inputs = true,
-     .activation = Activation::kSquaredRelu}};
+std::vector<Shape> mixture_shapes() {
+  return {
+      {.experts = 7, .width = 72, .size = 21, .routing = {.chosen = 3, .normalize = true}},
+      {.experts = 3, .width = 64, .size = 32, .routing = {.chosen = 2}, .extras = true, .matrix = mxfp4_matrix},
+      {.experts = 6, .width = 64, .size = 32, .routing = {.chosen = 3}, .by_table = true, .matrix = one_of_each_kind},
+      {.experts = 2,
+       .width = 130,
+       .size = 16,
+       .routing = {.chosen = 1, .scoring = Scoring::kSigmoid, .by_logits = true},
+       .weighs_inputs = true,
+       .activation = Activation::kSquaredRelu}};
+}
 
 void expect_same_in_any_batch(GpuBackend& gpu, const MixtureTrial& trial, std::span<const float> all, int width) {
   for (int tile = -1; tile < count_of(kProductTiles); ++tile) {
@@ -96,7 +100,7 @@ void expect_same_in_any_batch(GpuBackend& gpu, const MixtureTrial& trial, std::s
 TEST(GpuExperts, AgreeWithTheCpuAndGiveATokenTheSameBitsInAnyBatch) {
   GpuBackend gpu({});
   const auto cpu = reference_backend(DType::kFloat32);
-  for (const Shape& shape : kMixtureShapes) {
+  for (const Shape& shape : mixture_shapes()) {
     SCOPED_TRACE(shape.experts);
     const MixtureTrial trial(gpu, shape);
     const std::vector<float> all = trial.run(140);
@@ -106,7 +110,7 @@ TEST(GpuExperts, AgreeWithTheCpuAndGiveATokenTheSameBitsInAnyBatch) {
 }
 
 TEST(GpuExperts, AreRoundedAsTheCpuRoundsThem) {
-  const Shape& shape = kMixtureShapes.front();
+  const Shape shape = mixture_shapes().front();
   GpuBackend gpu({.quantization = Quantization::kInt4});
   const auto cpu = make_cpu_backend({.threads = 1, .dtype = DType::kFloat32, .quantization = Quantization::kInt4});
   const MixtureTrial trial(gpu, shape);
@@ -147,7 +151,7 @@ TEST(GpuExperts, GiveEachRowTheBitsOfAPlainProduct) {
 
 TEST(GpuExperts, OnTheHostTakeNoMemoryAndNameTheirPlace) {
   const auto cpu = reference_backend();
-  for (const Shape& shape : {kMixtureShapes[0], kMixtureShapes[3]}) {
+  for (const Shape& shape : {mixture_shapes()[0], mixture_shapes()[3]}) {
     GpuBackend gpu({});
     const std::string alone = gpu.arithmetic();
     place_experts(gpu, {.on_host = 1, .mixtures = 1}, {.threads = 2});

@@ -252,8 +252,9 @@ TEST_F(FleetTest, AnAdaptersRequestStaysWithItsContent) {
 
 TEST_F(FleetTest, WithoutRolesKvStillStaysWithItsWeights) {
   fleet = Fleet({.split_threshold = 0});
-  for (const char* weights : {"1", "2", "2", "1"})
+  for (const char* weights : {"1", "2", "2", "1"}) {
     add(Role::kAny, "a", weights)->ledger.set_capacity({.transfers = true});
+  }
   const Route route = fleet.route(key_of_ids(99), {.tokens = 99}, {.model = "a"});
   ASSERT_NE(route.prefill, nullptr);
   EXPECT_NE(route.prefill, route.server);

@@ -89,6 +89,7 @@ TEST(Dispatcher, SpreadsABurstOverInstancesThatHaveNoCostsYetAndForgetsWhatHasEn
   Dispatcher dispatcher({}, [&] { return now; });
   std::deque<Ledger> ledgers(4, Ledger(Role::kAny));
   std::vector<Candidate> candidates;
+  candidates.reserve(ledgers.size());
   for (Ledger& ledger : ledgers) candidates.push_back({&ledger});
   for (int round = 0; round < 2; ++round) {
     std::deque<Booking> bookings;

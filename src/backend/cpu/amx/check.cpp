@@ -65,8 +65,9 @@ class BFloat16Check {
     }
     for (const int count : kCheckedRowCounts) {
       const Sums resumed = product(tiles_, CheckedRows::last(count), kCheckedTerms, {{0, 2}, {2, kCheckedBlocks}});
-      if (!ends_with_bits_of(whole, resumed))
+      if (!ends_with_bits_of(whole, resumed)) {
         return fmt::format("its bfloat16 products change at a row count of {}", count);
+      }
     }
     // Attention counts on terms of weight zero to change nothing.
     if (!ends_with_bits_of(product(tiles_, all, 3 * kBlockTerms, {{0, 3}}),
@@ -133,8 +134,9 @@ class IntegerCheck {
       }
       Sums sums(count * kTileColumns);
       (expanded_ ? tiles_.multiply_expanded : tiles_.multiply)(product(packed.data(), sums.data()), count);
-      if (!ends_with_bits_of(expected, sums))
+      if (!ends_with_bits_of(expected, sums)) {
         return fmt::format("its integer products are wrong at a row count of {}", count);
+      }
     }
     return {};
   }

@@ -49,7 +49,7 @@ void fault_unless(bool allowed, const char* rule) {
     auto totals = sums[m];
     for (int k = 0; k < words; ++k) {
       for (unsigned shift = 0; shift < 32; shift += 8) {
-        const auto term = static_cast<uint32_t>(static_cast<int8_t>(rows[m][k] >> shift));
+        const auto term = static_cast<uint32_t>(static_cast<int32_t>(rows[m][k] << (24 - shift)) >> 24);
         for (int n = 0; n < kRegisterWords; ++n) totals[n] += term * ((columns[k][n] >> shift) & 0xffU);
       }
     }

@@ -143,7 +143,8 @@ def test_guesses_are_the_same_after_a_tier_load(case):
 
 
 def test_only_an_unused_head_is_mentioned(case):
-    assert ('{"method": "mtp"}' in case.plain.log) == (case.head.method == "mtp")
+    with serve(case.head.model, *PLAIN, default_drafter=True) as unasked:
+        assert ('{"method": "mtp"}' in unasked.log) == (case.head.method == "mtp")
     assert '{"method": "mtp"}' not in case.small.log
 
 

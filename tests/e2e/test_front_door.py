@@ -26,6 +26,8 @@ def doors(tiny_model):
     flags = ["--api-key", *KEYS, "--allowed-origins", json.dumps([PAGE]), "--allowed-headers", "authorization"]
     flags += ["--allowed-methods", "POST", "--enable-request-id-headers", "--enable-tokenizer-info-endpoint"]
     env = {**OPTIONAL_ROUTES, "ESTAFET_LOG_FORMAT": "json", "VLLM_LOG_STATS_INTERVAL": 0.25}
+    flags += ["--enable-lora"]
+    env |= {"VLLM_ALLOW_RUNTIME_LORA_UPDATING": 1}
     alone = serve(tiny_model, *flags, env={**env, "VLLM_API_KEY": "overridden"})
     split = Server("up", tiny_model, *flags, "--kv-cache-memory-bytes", "64M", env=env)
     with start_all(alone, split):

@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from harness import Process, expect_startup_failure, free_port, serve, start_all, wait_until
+from harness.measuring import NO_DRAFTS
 from harness.split import ROUTE, answer, failures, instance, pair_of, random_prompt, request_for, wait_until_idle
 from make_tiny_checkpoint import make_checkpoint
 from router_support import Router, by_choice
@@ -32,7 +33,7 @@ def two_nodes():
 
 
 def second_node(model, *flags):
-    return Process("serve", model, *flags, "--node-rank", 1, "--threads", 1)
+    return Process("serve", model, *flags, *NO_DRAFTS, "--node-rank", 1, "--threads", 1)
 
 
 @pytest.mark.parametrize(

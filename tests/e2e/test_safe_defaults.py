@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 from harness import Process, Server, binary, expect_startup_failure, free_port, serve, start_all, wait_until
+from harness.measuring import NO_DRAFTS
 from harness.split import cached_tokens, failures, instance, pair_of, random_prompt, request_for
 from harness.tiers import offloading, serve_tiers, wait_until_stored
 from router_support import COMPLETIONS, uncached_request
@@ -165,7 +166,7 @@ def test_the_secret_guards_the_port_for_workers(tiny_model):
     flags = ["-tp", 2, "--nnodes", 2, "--master-addr", "127.0.0.1", "--master-port", free_port(), "--threads", 1]
 
     def second_node(secret):
-        return Process("serve", tiny_model, *flags, "--node-rank", 1, env={"ESTAFET_KV_SECRET": secret})
+        return Process("serve", tiny_model, *flags, *NO_DRAFTS, "--node-rank", 1, env={"ESTAFET_KV_SECRET": secret})
 
     with closing(serve(tiny_model, *flags, env={"ESTAFET_KV_SECRET": "right"})) as head:
         head.launch()

@@ -45,7 +45,7 @@ def expect_refusal(decoders, reference):
         reply = lenient.post_ok(ROUTE, {**body, "kv_transfer_params": make_ticket(body)})
         assert answer(reply) == answer(reference.post_ok(ROUTE, body))
         assert (failures(lenient), transferred(lenient)) == (before[0] + 1, before[1])
-        assert reason in lenient.log.splitlines()[-1]
+        assert reason in [line for line in lenient.log.splitlines() if "Request ended" not in line][-1]
 
         body = request_for(random_prompt(50))
         response = strict.post(ROUTE, {**body, "kv_transfer_params": make_ticket(body)})

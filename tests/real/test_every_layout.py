@@ -7,6 +7,7 @@ from harness import Process, serve
 from harness.families import all_families
 from harness.hosts import NoNamespaces, network_of
 from harness.layouts import SPLITS, check_layout, check_split, write_model
+from harness.measuring import NO_DRAFTS
 from harness.split import ROUTE, answer, random_prompt, request_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
@@ -50,7 +51,7 @@ def test_two_hosts_without_shared_memory(tiny_model):
             flags = f"-tp 2 -pp 2 --nnodes 2 --master-addr {first.address} --max-num-batched-tokens 2K".split()
             env = {"UCX_TLS": "tcp"}
             with (
-                Process("serve", tiny_model, *flags, "--node-rank", 1, prefix=second.prefix, env=env),
+                Process("serve", tiny_model, *flags, *NO_DRAFTS, "--node-rank", 1, prefix=second.prefix, env=env),
                 serve(tiny_model, *flags, host=first.address, prefix=first.prefix, env=env) as head,
             ):
                 assert answer(head.post_ok(ROUTE, body)) == answer(alone.post_ok(ROUTE, body))

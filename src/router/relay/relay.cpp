@@ -85,7 +85,9 @@ void Relay::attempt() {
 RequestSize Relay::size() const {
   const PromptKey& key = request_->key();
   const auto resumed = static_cast<int>(transcript_->tokens() / request_->choices());
-  return {key.tokens + resumed, key.prompts, request_->choices(), may_split_ && resumed < std::max(key.tokens, 1)};
+  const bool has_fixed_roles = std::ranges::count(context_.fleet.members(), Role::kAny, &Instance::role) == 0;
+  const bool may_split = may_split_ && (has_fixed_roles || resumed < std::max(key.tokens, 1));
+  return {key.tokens + resumed, key.prompts, request_->choices(), may_split};
 }
 
 void Relay::book(std::optional<Booking>& booking, Instance& instance, Booking::Kind kind) {

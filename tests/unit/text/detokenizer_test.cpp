@@ -22,7 +22,8 @@ Tokenizer euro_byte_fallback() {
     "added_tokens": [{"content": "<s>", "special": true}],
     "model": {"vocab": {"▁a": 0, "<0xE2>": 1, "<0x82>": 2, "<0xAC>": 3, "<s>": 4, "▁": 5}, "merges": [],
               "byte_fallback": true},
-    "post_processor": {"type": "TemplateProcessing", "single": [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {}}],
+    "post_processor": {"type": "TemplateProcessing",
+                       "single": [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {"id": "A"}}],
                        "special_tokens": {"<s>": {"ids": [4]}}},
     "decoder": {"type": "Sequence", "decoders": [
       {"type": "Replace", "pattern": {"String": "▁"}, "content": " "}, {"type": "ByteFallback"}, {"type": "Fuse"},

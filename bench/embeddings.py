@@ -30,7 +30,7 @@ from tokenizers import Tokenizer
 from harness import ROOT, free_port, serve, wait_until
 from harness.llama_cpp import convert_all
 from harness.measuring import logs_only_on_failure, report
-from harness.packages import LLAMA_CPP_AS_BUILT, llama_cpp_program
+from harness.packages import LLAMA_CPP_AS_BUILT
 from harness.pooling import embed
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -131,12 +131,12 @@ def converted(kind: str) -> Path:
 
 
 @contextmanager
-def llama_server(kind: str, threads: int, slots: int, attention: str) -> Iterator[Embedder]:
+def llama_server(program: Path, kind: str, threads: int, slots: int, attention: str) -> Iterator[Embedder]:
     port = free_port()
     flags = ["--model", converted(kind), "--host", "127.0.0.1", "--port", port, "--offline", "--embeddings"]
     flags += ["--threads", threads, "--parallel", slots, "--ctx-size", MOST_TOKENS * slots, "--flash-attn", attention]
     flags += ["--batch-size", 512, "--ubatch-size", 512, "--cache-ram", 0, "--log-disable"]
-    command = [str(llama_cpp_program("llama-server")), *map(str, flags)]
+    command = [str(program), *map(str, flags)]
     with (
         httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False) as client,
         subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server,
@@ -179,15 +179,16 @@ def compare(precision: str, options: argparse.Namespace, texts: list[str], exact
     with ExitStack() as stack:
         flags = ["--quantization", "int8"] if quantized else ["--dtype", "float32"]
         server = stack.enter_context(serve(MODEL, "--threads", threads, *flags))
-        llama = partial(llama_server, "q8_0" if quantized else "f32", threads)
         engines: dict[str, Settings] = {
             "Estafet": {" ".join(flags): partial(embed, server)},
             "ONNX Runtime": onnx_runtime_settings(threads, quantized),
-            "llama.cpp": {
+        }
+        if options.llama_server:
+            llama = partial(llama_server, options.llama_server, "q8_0" if quantized else "f32", threads)
+            engines["llama.cpp"] = {
                 f"{slots} slots, flash attention {attention}": stack.enter_context(llama(slots, attention))
                 for slots, attention in ((1, "off"), (4, "off"), (4, "on"))
-            },
-        }
+            }
         if not quantized:
             engines["sentence-transformers"] = exact
         best = {name: max(tried.items(), key=lambda item: rate(item[1])) for name, tried in engines.items()}
@@ -210,6 +211,10 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--precisions", nargs="+", choices=["float32", "int8"], default=["float32", "int8"])
     parser.add_argument("--processor-time", action="store_true", help="count CPU time, and not the clock's")
+    # conda-forge's build has no AVX2 kernels, so it would flatter us.
+    parser.add_argument(
+        "--llama-server", type=Path, help="that program, built for this CPU; without it, it is left out"
+    )
     arguments = parser.parse_args()
     with logs_only_on_failure():
         settings = sentence_transformers_settings(arguments.threads)

@@ -7,9 +7,9 @@ from html import escape
 from pathlib import Path
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
-HEADER = "| Weights | Server |"
-COLOURS = {"ceiling": "#d0d0d0", "Estafet": "#1b6ca8", "llama.cpp": "#e08a1e"}
-LEFT, TOP, PANEL_WIDTH, BAR_WIDTH, BAR_HEIGHT, GAP = 150, 34, 150, 105, 16, 14
+HEADER = "| File | Server |"
+COLOURS = {"Estafet": "#1b6ca8", "llama.cpp": "#e08a1e", "ik_llama.cpp": "#8a8a8a"}
+LEFT, TOP, PANEL_WIDTH, BAR_WIDTH, BAR_HEIGHT, GAP = 170, 34, 190, 145, 16, 14
 
 type Rows = dict[str, dict[str, list[float]]]
 
@@ -41,7 +41,7 @@ def draw(workloads: list[str], rows: Rows) -> str:
             shapes.append(text(78, y + 12, server))
             for column, figure in enumerate(figures):
                 x = LEFT + column * PANEL_WIDTH
-                width = BAR_WIDTH * figure / servers["ceiling"][column]
+                width = BAR_WIDTH * figure / max(each[column] for each in servers.values())
                 size = f'width="{width:.0f}" height="{BAR_HEIGHT - 2}"'
                 shapes.append(f'<rect x="{x}" y="{y}" {size} fill="{COLOURS[server]}"/>')
                 shapes.append(text(x + width + 4, y + 12, f"{figure:g}"))

@@ -42,7 +42,7 @@ constexpr int kBlockSize = 16;
 constexpr int kPages = 2048;
 constexpr int kRuns = 3;
 
-// What is assumed of the larger machine. docs/performance.md gives the reasons.
+// What is assumed of the larger machine.
 struct Socket {
   int threads = 64;
   double barrier_seconds = 5e-6;

@@ -15,9 +15,11 @@ class KernelCoverage : public testing::Environment {
   }
 };
 
-const bool kChecksCoverage = []() noexcept {
+bool add_coverage_check() noexcept {
   return testing::AddGlobalTestEnvironment(new (std::nothrow) KernelCoverage) != nullptr;
-}();
+}
+
+const bool kChecksCoverage = add_coverage_check();
 
 }  // namespace
 }  // namespace estafet::emulator

@@ -46,7 +46,8 @@ LAYOUTS = {
 }
 # With their numbers of ranks. The emulator takes long for each.
 ON_A_GPU = [("dflash", 1)]
-if os.environ.get("ESTAFET_TEST_DEVICE") == "cuda":
+TESTS_A_GPU = os.environ.get("ESTAFET_TEST_DEVICE") == "cuda"
+if TESTS_A_GPU:
     ON_A_GPU += [("eagle-two-layers", 2), ("deepseek_v32", 1)]
 # With so few tokens to choose from, a random head is sometimes right.
 FEW_TOKENS = [20, 21, 22]
@@ -81,6 +82,7 @@ def head_named(tmp_path_factory):
     return make
 
 
+@pytest.mark.skipif(TESTS_A_GPU, reason="the probe runs on the CPU")
 @pytest.mark.parametrize("name", [*HEADS, *MTP])
 def test_guesses_are_the_references(head_named, name):
     """The long chunks pass an indexer's budget."""

@@ -5,7 +5,7 @@ set -euo pipefail
 
 packages=(libstdc++-14-dev libbenchmark-dev libboost-context1.88-dev libcurl4-openssl-dev libfmt-dev libgmock-dev
   libhwloc-dev libhwy-dev libpcre2-dev libspdlog-dev libssl-dev libucx-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev
-  libzmq3-dev nlohmann-json3-dev prometheus-cpp-dev)
+  libzmq3-dev nlohmann-json3-dev prometheus-cpp-dev libedit-dev libexif-dev libjpeg62-turbo-dev libpng-dev libwebp-dev)
 # These are large, and only tools and UCX's module for AMD's GPUs ask for them.
 unused='perl|llvm|libz3|libamd|libhsa|san[0-9]$'
 keyring=/usr/share/keyrings/debian-archive-keyring.gpg

@@ -92,7 +92,9 @@ void settle_cache(const Flags& flags, std::vector<MemoryFacts> hosts, const std:
   settings.engine.geometry.budget = size.cache.budget;
   apply_snapshot_mode(flags, memory.parts, settings.engine);
   settings.api.max_model_len = size.max_model_len;
-  const std::string kv_identity = fmt::format("{}-{}", identity, describe_precision(settings.backend));
+  // Another way of rounding gives other weights, whose KV must not pass for that of other arithmetic.
+  const char* rounding = settings.backend.quantization == Quantization::kInt4 ? "-rounding-2" : "";
+  const std::string kv_identity = fmt::format("{}-{}{}", identity, describe_precision(settings.backend), rounding);
   settings.api.kv_identity = kv_identity;
   if (std::optional<TierOptions>& tiers = settings.engine.tiers) {
     tiers->identity = kv_identity;

@@ -11,9 +11,9 @@ namespace {
 // A prompt whose end will be seen keeps this share of its work until then, and holds up those behind it.
 constexpr double kShareLeftUntilSeen = 0.1;
 // The rate of prompts is taken over this many times the first token's target.
-constexpr double kTargetsInWindow = 1;
+constexpr double kTargetsInWindow = 0.5;
 // A lull in the streams is not believed before this many.
-constexpr double kTargetsInPeak = 4;
+constexpr double kTargetsInPeak = 2;
 constexpr double kRepliesInMean = 64;
 // A link that has proved too slow is tried again after some such times.
 constexpr double kTransferMemorySeconds = 300;

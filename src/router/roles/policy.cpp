@@ -14,28 +14,30 @@ constexpr double kNever = std::numeric_limits<double>::infinity();
 constexpr double kLeastHeadroom = 1.5;
 // Streams grow, so an instance counts as full a little early.
 constexpr double kUsableShare = 0.95;
-// Short replies suffer most from a pause, so it is spread over this share of a usual one.
-constexpr double kShortReplyShare = 0.7;
+// The price of a stream that a pause pushes past its target, where a late first token costs 1.
+constexpr double kPriceOfSlowStream = 3;
+// The rate of prompts lags when it rises, so a stream on a prefill instance must expect this many times as many.
+constexpr double kPromptSurge = 1.6;
 // Work that a cache would have saved also delays the requests that come later.
 constexpr double kPriceOfWork = 0.1;
 // An instance takes up prefill when this share of it is needed there, and keeps to it down to the second.
 constexpr double kShareToBegin = 0.8;
 constexpr double kShareToStay = 0.5;
 // Streams come in whole numbers and by chance, so roles are planned for gaps of this share of the target.
-constexpr double kPlannedGapShare = 0.9;
+constexpr double kPlannedGapShare = 0.78;
 // Prompts that would wait beyond half their target are to be worked off within this many targets.
-constexpr double kTargetsToCatchUp = 4;
+constexpr double kTargetsToCatchUp = 8;
 // A request that will be late anyway leaves the short queues to others, if it then waits no more than so many targets.
-constexpr double kMostLateness = 4;
+constexpr double kMostLateness = 10;
 // Streams that are left on a prefill instance are spared while there is room elsewhere, and no longer.
-constexpr double kMostPriceOfSparing = 0.5;
+constexpr double kMostPriceOfSparing = 0.4;
 // Only a clear lack of room for prompts disturbs the streams of another instance.
 constexpr double kLackToBegin = 1.4;
 
 // These price a time that is `share` of its target. They are steep near it, and far below it the faster wins.
 double price_of_gap(double share) {
   const double fourth = share * share * share * share;
-  return 0.05 * share + fourth * std::min(fourth, 4.0);
+  return 0.02 * share + 0.4 * fourth * std::min(fourth, 4.0);
 }
 
 double price_of_wait(double share) {
@@ -66,8 +68,18 @@ double prompt_supply(const InstanceState& instance, const PromptWork& per_second
 
 // The time between the tokens of an instance's streams, if prompts of `pause` seconds come between them.
 double gap_with(const InstanceState& instance, double step, double pause, double reply_tokens) {
-  return step + std::min(pause / (kShortReplyShare * reply_tokens),
-                         chunk_seconds(instance.costs, instance.capacity, /*beside_streams=*/true));
+  const double chunk = chunk_seconds(instance.costs, instance.capacity, /*beside_streams=*/true);
+  return step + std::min(pause / reply_tokens, chunk);
+}
+
+// The share of an instance's streams that miss the target, if each of their steps has `slack` seconds to spare. Those
+// miss that are too short to make up for the pause. Lengths are taken to be log-logistic about the usual one.
+double share_too_slow(const InstanceState& instance, double slack, double pause, double reply_tokens) {
+  if (slack <= 0) return 1;
+  if (chunk_seconds(instance.costs, instance.capacity, /*beside_streams=*/true) <= slack) return 0;
+  const double replies_to_make_up = pause / slack / reply_tokens;
+  const double odds = replies_to_make_up * replies_to_make_up;
+  return odds / (1 + odds);
 }
 
 // Prices what one request would do to each instance.
@@ -92,7 +104,7 @@ class Prices {
     usual_ = {.streams = usual_.streams / std::max(servers, 1),
               .context = usual_.context / std::max(usual_.streams, 1.0)};
     first_token_target_ = std::max(situation.targets.first_token, kLeastHeadroom * fastest);
-    prefill_idle_share_ = supply > 1 ? 1 - 1 / supply : 0;
+    prefill_idle_share_ = supply > kPromptSurge ? 1 - kPromptSurge / supply : 0;
   }
 
   // Of a prompt whose first token comes `later` than its last step: to itself, and to the streams beside it.
@@ -146,12 +158,13 @@ class Prices {
     if (foresees && instance.present_role == Role::kPrefill) {
       // More prompts will come, and leave the streams only the time between them.
       const double coming = step / std::max(prefill_idle_share_, 1e-3) - step;
-      pause = std::max(pause, coming * kShortReplyShare * reply_tokens);
+      pause = std::max(pause, coming * reply_tokens);
     }
     const double fill = std::max(streams / instance.capacity.max_streams,
                                  context / static_cast<double>(instance.capacity.cache_tokens));
-    return streams *
-           price_of_gap(std::max(gap_with(instance, step, pause, reply_tokens) / gap_target_, fill / kUsableShare));
+    const double usual_gap = gap_with(instance, step, pause, reply_tokens);
+    return streams * (price_of_gap(std::max(usual_gap / gap_target_, fill / kUsableShare)) +
+                      kPriceOfSlowStream * share_too_slow(instance, gap_target_ - step, pause, reply_tokens));
   }
 
   const Situation& situation_;

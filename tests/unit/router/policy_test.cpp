@@ -76,6 +76,19 @@ TEST_F(PolicyTest, RolesFollowTheLoadAndOneInstanceAlwaysDecodes) {
   EXPECT_EQ(prefills(), 9);
 }
 
+TEST_F(PolicyTest, ALateRequestLeavesTheShortQueueToOthersWithinTenTargets) {
+  const auto queue_of = [&](double targets_to_wait) {
+    return PromptWork{.tokens = targets_to_wait * targets.first_token / kTypicalCpuCosts.prompt_token};
+  };
+  add(kTypicalCpuCosts).load.queued = queue_of(1.5);
+  add(kTypicalCpuCosts).load.queued = queue_of(8);
+  add(kTypicalCpuCosts).load.queued = queue_of(12);
+  for (InstanceState& instance : instances) instance.capacity.transfers = false;
+  EXPECT_EQ(place(100).server, 1);
+  instances[1].load.queued = queue_of(11);
+  EXPECT_EQ(place(100).server, 0);
+}
+
 TEST_F(PolicyTest, FixedRolesHoldBesideFreeOnes) {
   add(kTypicalCpuCosts).role = Role::kPrefill;
   add(kTypicalCpuCosts).role = Role::kDecode;

@@ -14,7 +14,7 @@
 #include "base/version.h"
 #include "cli/commands/commands.h"
 #include "cli/flags/environment.h"
-#include "cli/flags/suggestion.h"
+#include "cli/flags/text_parsing.h"
 
 namespace estafet {
 namespace {

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "backend/cpu/roofline.h"
-#include "bench/comparison.h"
 #include "bench/statistics.h"
+#include "bench/workloads.h"
 
 namespace estafet::bench {
 

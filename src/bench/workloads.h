@@ -2,7 +2,10 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
+#include <span>
 #include <string_view>
+#include <vector>
 
 #include "bench/ceiling.h"
 #include "bench/load.h"
@@ -60,5 +63,21 @@ double measured_tokens_per_second(const Workload& workload, const LoadTrace& tra
 
 // Throws if a request fails or comes back short.
 LoadTrace run_workload(const Workload& workload, const Target& target, PromptSource& prompts);
+
+// One workload on several servers.
+struct Comparison {
+  std::string_view workload;
+  std::vector<std::vector<double>> runs;  // tokens a second, by server and then by round
+
+  // A server's speed over the first's, in each round.
+  std::vector<double> ratios(size_t server) const;
+};
+
+// Each round measures every server, in the opposite order to the round before, so that a drift favours none.
+std::vector<std::vector<double>> take_turns(int servers, int rounds, const std::function<double(int server)>& measure);
+
+// Warms the servers up first. No prompt is sent twice. Throws if a server fails a workload several times running.
+std::vector<Comparison> compare_servers(std::span<const Target> servers, std::span<const Workload> workloads,
+                                        int rounds, PromptSource& prompts);
 
 }  // namespace estafet::bench

@@ -10,20 +10,17 @@
 #include "backend/cpu/cpu_backend.h"
 #include "base/error.h"
 #include "base/log.h"
-#include "bench/comparison.h"
-#include "bench/local_server.h"
 #include "bench/report.h"
 #include "bench/workloads.h"
 #include "cli/commands/client_target.h"
 #include "cli/commands/commands.h"
 #include "cli/flags/environment.h"
-#include "cli/flags/flag_value.h"
 #include "cli/flags/flags.h"
+#include "cli/flags/text_parsing.h"
 #include "cli/front/front_flags.h"
 #include "cli/settings/device_settings.h"
 #include "cli/settings/serve_flags.h"
 #include "cli/settings/serve_settings.h"
-#include "cli/split.h"
 #include "cli/stack/model_files.h"
 #include "cli/stack/model_loading.h"
 #include "cuda/roofline.h"
@@ -240,7 +237,7 @@ std::vector<bench::Workload> select_workloads(Flags& flags, int context_length) 
 
 std::vector<bench::WorkloadResult> measure_workloads(const Flags& flags, std::span<const bench::Workload> workloads,
                                                      int vocabulary_size) {
-  const bench::LocalServer server(flags.to_arguments(without_front_door(serve_flags())));
+  const LocalServer server(flags.to_arguments(without_front_door(serve_flags())));
   const bench::Target target{.url = server.url(),
                              .model = flags.list("served-model-name").front(),
                              .headers = bearer_header(environment_text("VLLM_API_KEY").value_or(""))};

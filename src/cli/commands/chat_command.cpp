@@ -13,7 +13,6 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/strings.h"
-#include "bench/local_server.h"
 #include "cli/commands/client_target.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/line_editor.h"
@@ -152,7 +151,7 @@ bool names_a_server(std::string_view word) {
 }
 
 // Sorts the bare argument into --url or --model-name. Starts a server for a model if none runs at the default address.
-std::optional<bench::LocalServer> settle_chat_target(Flags& flags) {
+std::optional<LocalServer> settle_chat_target(Flags& flags) {
   const std::string word = flags.text("model");
   if (word.empty()) return std::nullopt;
   const char* meaning = names_a_server(word) && !flags.given("url") ? "url" : "model-name";
@@ -164,8 +163,7 @@ std::optional<bench::LocalServer> settle_chat_target(Flags& flags) {
     return std::nullopt;
   }
   log_info("No server answers at {}, so `estafet serve {}` runs until this chat ends", url.to_string(), word);
-  return std::optional<bench::LocalServer>(std::in_place,
-                                           std::vector<std::string>{"--model=" + word, "--log-level=warning"});
+  return std::optional<LocalServer>(std::in_place, std::vector<std::string>{"--model=" + word, "--log-level=warning"});
 }
 
 class Conversation {
@@ -290,7 +288,7 @@ bool converse(Conversation& conversation) {
 int run_chat(std::span<const std::string> args) {
   auto flags = parse_flags(chat_command(), args);
   if (!flags) return EXIT_SUCCESS;
-  const std::optional<bench::LocalServer> own_server = settle_chat_target(*flags);
+  const std::optional<LocalServer> own_server = settle_chat_target(*flags);
   if (own_server) flags->set("url", own_server->url().to_string());
   Conversation conversation(*flags);
   if (flags->given("quick")) return conversation.say(flags->text("quick")) ? EXIT_SUCCESS : EXIT_FAILURE;

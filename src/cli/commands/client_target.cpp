@@ -1,5 +1,8 @@
 #include "cli/commands/client_target.h"
 
+#include <chrono>
+#include <thread>
+
 #include "base/error.h"
 #include "base/json.h"
 #include "cli/flags/environment.h"
@@ -32,6 +35,13 @@ std::string default_key_for(const http::Url& url) {
   return may_have_it ? environment_text("OPENAI_API_KEY").value_or("") : "";
 }
 
+ChildOptions serve_on(const Endpoint& endpoint, const std::vector<std::string>& arguments) {
+  ChildOptions options{.args = {"serve", "--host", endpoint.host, "--port", std::to_string(endpoint.port)}};
+  options.args.emplace_back("--disable-uvicorn-access-log");
+  options.args.insert(options.args.end(), arguments.begin(), arguments.end());
+  return options;
+}
+
 }  // namespace
 
 Flag client_key_flag() {
@@ -56,6 +66,16 @@ bench::Target find_client_target(const Flags& flags, const std::string& url, std
   if (target.url.path.ends_with(kVersion)) target.url.path.resize(target.url.path.size() - kVersion.size());
   if (target.model.empty()) target.model = first_served_model(target, model_flag);
   return target;
+}
+
+LocalServer::LocalServer(const std::vector<std::string>& serve_arguments)
+    : url_{.endpoint = {"127.0.0.1", free_loopback_port()}}, process_(serve_on(url_.endpoint, serve_arguments)) {
+  while (http::fetch(url_, {.path = "/health"}, {.timeout = std::chrono::seconds(5)}).response.status != 200) {
+    if (const auto status = process_.poll()) {
+      fail(ErrorKind::kUnavailable, "the server {} before it was ready", status->to_string());
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  }
 }
 
 }  // namespace estafet

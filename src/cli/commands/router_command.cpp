@@ -7,7 +7,6 @@
 #include "cli/commands/commands.h"
 #include "cli/flags/environment.h"
 #include "cli/front/front_flags.h"
-#include "cli/front/router_flags.h"
 #include "cli/front/router_service.h"
 
 namespace estafet {

@@ -1,26 +1,84 @@
+#include <algorithm>
 #include <chrono>
 #include <cstdlib>
 #include <functional>
+#include <limits>
+#include <memory>
 #include <optional>
 #include <utility>
+#include <vector>
 
+#include "base/endpoint.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "cli/commands/commands.h"
 #include "cli/front/front_door.h"
 #include "cli/front/front_flags.h"
-#include "cli/front/router_capacity.h"
 #include "cli/settings/serve_flags.h"
 #include "cli/settings/serve_settings.h"
-#include "cli/stack/head_files.h"
-#include "cli/stack/local_ranks.h"
-#include "cli/stack/proxy_registration.h"
+#include "cli/stack/drafter_loading.h"
 #include "cli/stack/serving_stack.h"
+#include "cli/stack/sharded_stack.h"
+#include "engine/engine.h"
+#include "http/capacity_header.h"
 #include "http/event_loop.h"
+#include "http/server.h"
+#include "messaging/announcer.h"
+#include "net/ip_address.h"
 #include "net/open_port.h"
 
 namespace estafet {
 namespace {
+
+// Data-parallel ranks count as one engine that divides each step's work among them.
+Capacity capacity_of(const std::vector<EngineStatus>& ranks, const ServeSettings& settings) {
+  const double count = count_of(ranks);
+  const auto of_all = [&](int each) {
+    return static_cast<int>(std::min<double>(each * count, std::numeric_limits<int>::max()));
+  };
+  Capacity capacity{.on_gpu = settings.gpu.has_value(),
+                    .transfers = settings.transfer.has_value(),
+                    .step_tokens = of_all(settings.engine.max_batched_tokens),
+                    .max_streams = of_all(settings.engine.max_sequences),
+                    .cache_tokens = 0};
+  for (const EngineStatus& rank : ranks) {
+    capacity.cache_tokens += int64_t{rank.total_pages} * settings.engine.geometry.block_size;
+    if (const auto& own = rank.costs; own && !capacity.costs) {
+      capacity.costs = {own->step, own->stream / count, own->context_token / count, own->prompt_token / count,
+                        own->attended_token / count};
+    }
+  }
+  return capacity;
+}
+
+// Keeps an instance that is ready to serve registered with its proxy, for as long as the result lives. `http` and
+// `side_channel` are the addresses that it bound.
+std::unique_ptr<messaging::Announcer> register_with_proxy(const ProxyConfig& proxy, const ApiOptions& api,
+                                                          Endpoint http, const Endpoint& side_channel) {
+  const auto bound = net::IpAddress::parse(http.host);
+  const auto proxy_address = net::IpAddress::parse(proxy.endpoint.host);
+  if (bound && bound->is_wildcard()) http.host = side_channel.host;
+  if (bound && bound->is_loopback() && proxy_address && !proxy_address->is_loopback()) {
+    log_warning("A proxy on another machine cannot reach {}; set --host", http.to_string());
+  }
+  if (proxy.http_port != 0 && proxy.http_port != http.port) {
+    log_warning("The proxy is told of http_port {}, though --port is {}", proxy.http_port, http.port);
+    http.port = proxy.http_port;
+  }
+
+  std::vector<messaging::Registration> registrations;
+  for (const bool prefill : {true, false}) {
+    if (!(prefill ? proxy.as_prefill : proxy.as_decode)) continue;
+    registrations.push_back({.registrant = {.prefill = prefill,
+                                            .writes = api.transfer_mode == TransferMode::kPush,
+                                            .http_address = http.to_string()},
+                             .handshake = side_channel,
+                             .notify_port = proxy.notify_port != 0 ? proxy.notify_port : side_channel.port,
+                             .data_parallel_size = api.data_parallel_size,
+                             .tensor_parallel_size = api.tensor_parallel_size});
+  }
+  return std::make_unique<messaging::Announcer>(proxy.endpoint, registrations);
+}
 
 // Serves until a signal's drain has ended, or the engine has failed.
 class ServeLifecycle {
@@ -35,7 +93,8 @@ class ServeLifecycle {
     card.separates_keys = door_.has_several_keys();
     const http::Handler routes = http::with_model_card(std::bind_front(&Api::handle, stack_.api.get()), card,
                                                        [this] { return stack_.api->adapter_digests(); });
-    door_.open(with_capacity(routes, *stack_.engine, settings), instance_status());
+    const auto capacity = [this, &settings] { return capacity_of(stack_.engine->rank_statuses(), settings); };
+    door_.open(http::with_capacity_header(routes, capacity), instance_status());
     loop_.post([this] { watch(); });
     log_info("Ready on {}", door_.url());
     loop_.run();

@@ -5,11 +5,9 @@
 
 #include "backend/cpu/cpu_backend.h"
 #include "cli/commands/commands.h"
-#include "cli/commands/gpu_dealing.h"
 #include "cli/commands/supervisor.h"
 #include "cli/commands/up_plan.h"
 #include "cli/flags/environment.h"
-#include "cli/front/router_flags.h"
 #include "cli/front/router_service.h"
 #include "cli/settings/device_settings.h"
 #include "cli/stack/model_loading.h"

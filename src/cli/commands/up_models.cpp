@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
-#include "cli/front/router_flags.h"
+#include "cli/front/router_service.h"
 #include "cli/settings/connectors.h"
 #include "cli/settings/device_settings.h"
 #include "cli/settings/serve_flags.h"

@@ -6,14 +6,15 @@
 #include <filesystem>
 #include <optional>
 #include <set>
+#include <sstream>
 #include <utility>
 
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/json.h"
-#include "cli/commands/gpu_dealing.h"
+#include "base/types.h"
+#include "cli/flags/environment.h"
 #include "cli/front/front_flags.h"
-#include "cli/front/telemetry_flags.h"
 #include "cli/settings/connectors.h"
 #include "cli/settings/event_config.h"
 #include "cli/settings/serve_flags.h"
@@ -169,13 +170,41 @@ void set_transfer_config(const PlannedInstance& instance, Flags& serve) {
   serve.set("kv-transfer-config", dump_json(whole));
 }
 
-// The router does all else that front_flags() ask for.
-void pass_front_settings(const Flags& flags, ChildOptions& command) {
+// The router does all else that front_flags() ask for, and it logs the line that ends each request.
+void pass_front_settings(const Flags& flags, const std::string& instance_name, ChildOptions& command) {
   command.environment["VLLM_API_KEY"] = instance_key(flags);
   if (flags.on("disable-log-stats")) command.args.emplace_back("--disable-log-stats");
+  command.args.emplace_back("--disable-uvicorn-access-log");
+  const std::string endpoint = flags.text("otlp-traces-endpoint");
+  if (endpoint.empty()) return;
+  command.args.push_back("--otlp-traces-endpoint=" + endpoint);
+  constexpr const char* kVariable = "OTEL_RESOURCE_ATTRIBUTES";
+  const std::optional<std::string> given = environment_text(kVariable);
+  command.environment[kVariable] = fmt::format("{}service.instance.id={}", given ? *given + "," : "", instance_name);
 }
 
 }  // namespace
+
+// CUDA stops at the first name that it does not know, so those that it has found come first.
+std::vector<std::string> name_gpus(const std::optional<std::string>& visible, int count) {
+  std::vector<std::string> names(count);
+  std::istringstream listed(visible.value_or(""));
+  for (int index = 0; index < count; ++index) {
+    if (!std::getline(listed >> std::ws, names[index], ',')) names[index] = std::to_string(index);
+  }
+  return names;
+}
+
+std::vector<std::vector<std::string>> deal_gpus(const std::vector<std::string>& gpus, const std::vector<int>& ranks) {
+  ESTAFET_CHECK(!gpus.empty());
+  std::vector<std::vector<std::string>> dealt;
+  size_t next = 0;
+  for (const int wanted : ranks) {
+    std::vector<std::string>& own = dealt.emplace_back(std::min(wanted, count_of(gpus)));
+    for (std::string& gpu : own) gpu = gpus[next++ % gpus.size()];
+  }
+  return dealt;
+}
 
 std::string instance_key(const Flags& flags) {
   const std::vector<std::string> keys = read_api_keys(flags);
@@ -221,8 +250,7 @@ std::vector<PlannedInstance> plan_instances(std::span<const UpModel> models, con
     ChildOptions& command = instance.command;
     command.args = draft.serve.to_arguments(serve_flags());
     command.args.insert(command.args.begin(), "serve");
-    pass_front_settings(flags, command);
-    pass_telemetry_flags(flags, instance.name, command);
+    pass_front_settings(flags, instance.name, command);
   }
   return instances;
 }

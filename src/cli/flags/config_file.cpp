@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/json.h"
-#include "cli/flags/flag_value.h"
+#include "cli/flags/text_parsing.h"
 
 namespace estafet {
 namespace {

@@ -8,9 +8,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "cli/flags/flag_value.h"
-#include "cli/flags/suggestion.h"
-#include "cli/split.h"
+#include "cli/flags/text_parsing.h"
 
 namespace estafet {
 

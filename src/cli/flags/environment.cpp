@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/strings.h"
-#include "cli/flags/flag_value.h"
+#include "cli/flags/text_parsing.h"
 
 namespace estafet {
 

@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "base/strings.h"
-#include "cli/split.h"
+#include "cli/flags/text_parsing.h"
 
 namespace estafet {
 namespace {

@@ -11,10 +11,8 @@
 #include "cli/flags/config_file.h"
 #include "cli/flags/environment.h"
 #include "cli/flags/flag_help.h"
-#include "cli/flags/flag_value.h"
 #include "cli/flags/flags.h"
-#include "cli/flags/suggestion.h"
-#include "cli/split.h"
+#include "cli/flags/text_parsing.h"
 
 namespace estafet {
 namespace {

@@ -58,6 +58,9 @@ struct Flag {
   std::string variable;  // of the environment, which the flag sets for this process and its children
 };
 
+// The one spelling that Flags keeps for a value. Throws an Error that names the flag and says what it takes.
+std::string canonical_value(const Flag& flag, std::string_view text);
+
 using FlagTable = std::vector<Flag>;
 
 // Both tables in one. Where they share a name, the flag of `first` is kept, unless only the other works.

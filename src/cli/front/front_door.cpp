@@ -14,7 +14,6 @@
 #include "cli/flags/environment.h"
 #include "cli/front/front_flags.h"
 #include "cli/front/openapi.h"
-#include "cli/front/telemetry_flags.h"
 #include "http/error_response.h"
 #include "http/routes.h"
 #include "http/url.h"

@@ -7,6 +7,7 @@
 #include "cli/flags/flags.h"
 #include "http/guard.h"
 #include "http/tls.h"
+#include "telemetry/request_observer.h"
 
 namespace estafet {
 
@@ -26,5 +27,8 @@ void check_api_key(const std::string& key, const char* source);
 http::GuardOptions read_guard_options(const Flags& flags, bool on_loopback);
 std::string read_root_path(const Flags& flags);  // as http::also_below() takes it
 std::optional<http::TlsOptions> read_tls_options(const Flags& flags);
+
+// Loads the exporter if traces are asked for. Throws an Error that names the flag or the variable.
+telemetry::ObserverOptions read_observer_options(const Flags& flags, telemetry::Front front);
 
 }  // namespace estafet

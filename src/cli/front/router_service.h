@@ -6,9 +6,18 @@
 #include "cli/flags/flags.h"
 #include "cli/front/front_door.h"
 #include "http/event_loop.h"
+#include "router/options.h"
 #include "router/router.h"
 
 namespace estafet {
+
+// The flags that `router` and `up` share: all but those that name or count the instances.
+FlagTable router_flags();
+
+router::Options read_router_options(const Flags& flags);
+
+// Logs that each target that is given has no effect.
+void note_unused_targets(const Flags& flags, std::string_view reason);
 
 // A router on its port, from the flags of router_flags().
 class RouterService {

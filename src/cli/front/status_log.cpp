@@ -3,8 +3,7 @@
 #include <utility>
 
 #include "base/log.h"
-#include "cli/flags/flag_value.h"
-#include "cli/split.h"
+#include "cli/flags/text_parsing.h"
 #include "http/local_call.h"
 
 namespace estafet {

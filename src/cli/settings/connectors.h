@@ -1,14 +1,30 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "cli/flags/flags.h"
-#include "cli/settings/tier_config.h"
 #include "cli/settings/transfer_config.h"
+#include "tiers/options.h"
 
 namespace estafet {
+
+struct FolderConfig {
+  std::string root;
+  std::optional<int64_t> max_bytes;
+};
+
+struct TierConfig {
+  TierOptions options;  // less the disks, the threads, and what depends on the model
+  std::vector<FolderConfig> folders;
+  int read_threads = 0;
+  int write_threads = 0;
+};
+
+// Opens the folders. The options are those of each of so many data-parallel ranks.
+TierOptions open_tiers(const TierConfig& config, int replicas);
 
 struct Connectors {
   std::optional<TransferConfig> transfer;

@@ -4,9 +4,12 @@
 #include <string>
 #include <vector>
 
+#include "backend/cpu/cpu_backend.h"
+#include "checkpoint/safetensors/scheme.h"
 #include "cli/flags/flags.h"
 #include "cuda/cuda_backend.h"
 
+// The device, and the number formats of its weights and its cache.
 namespace estafet {
 
 // vLLM's default for --gpu-memory-utilization.
@@ -23,5 +26,14 @@ CudaOptions default_cuda_options();
 
 // None for the CPU. Throws an Error that names a flag which the GPU does not support yet.
 std::optional<CudaOptions> read_gpu_options(const Flags& flags, std::vector<std::string>& notices);
+
+// --threads, --dtype, --quantization and --kv-cache-dtype. A GPU takes its number formats from these too.
+CpuOptions read_backend_options(const Flags& flags);
+
+// --quantization either rounds weights as they load or, as in vLLM, names the format that a checkpoint already has.
+std::vector<std::string> quantization_choices();
+
+// Throws if the flag names a format that the checkpoint does not declare.
+void check_named_format(const Flags& flags, const QuantizationScheme& scheme, bool is_gguf);
 
 }  // namespace estafet

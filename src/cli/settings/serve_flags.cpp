@@ -3,15 +3,12 @@
 #include <algorithm>
 #include <array>
 
-#include "cli/settings/api_flags.h"
+#include "cli/settings/api_settings.h"
 #include "cli/settings/device_settings.h"
 #include "cli/settings/image_flags.h"
 #include "cli/settings/lora_flags.h"
 #include "cli/settings/parallel_settings.h"
-#include "cli/settings/parser_flags.h"
 #include "cli/settings/pooling_flags.h"
-#include "cli/settings/quantization_flag.h"
-#include "cli/settings/vllm_flags.h"
 
 namespace estafet {
 namespace {

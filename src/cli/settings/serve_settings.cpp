@@ -7,21 +7,17 @@
 #include "base/hash.h"
 #include "base/json.h"
 #include "cli/flags/environment.h"
+#include "cli/settings/api_settings.h"
 #include "cli/settings/connectors.h"
 #include "cli/settings/device_settings.h"
 #include "cli/settings/event_config.h"
 #include "cli/settings/image_flags.h"
 #include "cli/settings/lora_flags.h"
-#include "cli/settings/parser_flags.h"
 
 namespace estafet {
 namespace {
 
 constexpr int kBlockSizeUnit = 16;
-
-DType running_dtype(std::string_view name) {
-  return name == "float32" || name == "float" ? DType::kFloat32 : DType::kBFloat16;
-}
 
 void check_combinations(const Flags& flags) {
   if (flags.text("model").empty()) {
@@ -39,22 +35,6 @@ void check_combinations(const Flags& flags) {
   if (flags.given("max-model-len") && flags.integer("max-model-len") == 0) {
     fail(ErrorKind::kInvalid, "--max-model-len must be positive, or -1 or auto to fit the cache");
   }
-}
-
-CpuOptions read_backend_options(const Flags& flags) {
-  const std::string cache_dtype = flags.text("kv-cache-dtype");
-  CpuOptions backend{.threads = flags.integer("threads"),
-                     .dtype = running_dtype(flags.text("dtype")),
-                     .float8_cache = cache_dtype == "fp8" || cache_dtype == "fp8_e4m3"};
-  if (!backend.float8_cache && cache_dtype != "auto" && cache_dtype != name_of(backend.dtype)) {
-    fail(ErrorKind::kUnsupported,
-         "--kv-cache-dtype {} is not supported: choose auto, fp8, fp8_e4m3 or the type of --dtype, here {}",
-         cache_dtype, name_of(backend.dtype));
-  }
-  for (const Quantization quantization : {Quantization::kInt8, Quantization::kInt4}) {
-    if (flags.text("quantization") == name_of(quantization)) backend.quantization = quantization;
-  }
-  return backend;
 }
 
 CacheSettings read_cache_settings(const Flags& flags) {
@@ -98,25 +78,6 @@ EngineOptions read_engine_options(const Flags& flags) {
     }
   }
   return engine;
-}
-
-ApiOptions read_api_options(const Flags& flags) {
-  ApiOptions api{.served_names = flags.list(flags.given("served-model-name") ? "served-model-name" : "model"),
-                 .model_root = flags.text("model"),
-                 .block_size = flags.integer("block-size"),
-                 .max_logprobs = flags.integer("max-logprobs"),
-                 .default_chat_template_kwargs = dump_json(flags.json("default-chat-template-kwargs")),
-                 .trust_request_chat_template = flags.on("trust-request-chat-template"),
-                 .trust_request_control_tokens = flags.on("trust-request-control-tokens"),
-                 .prompt_tokens_details = flags.on("enable-prompt-tokens-details"),
-                 .always_stream_usage = flags.on("enable-force-include-usage"),
-                 .tokens_as_ids = flags.on("return-tokens-as-token-ids"),
-                 .tokenizer_info_endpoint = flags.on("enable-tokenizer-info-endpoint"),
-                 .dev_mode = environment_switch("VLLM_SERVER_DEV_MODE")};
-  if (std::ranges::count(api.served_names, "") > 0) fail(ErrorKind::kInvalid, "--served-model-name must not be empty");
-  if (flags.given("seed")) api.seed = flags.size("seed");
-  read_parser_flags(flags, api);
-  return api;
 }
 
 std::vector<std::string> settings_notices(const Flags& flags, const CacheSettings& cache) {

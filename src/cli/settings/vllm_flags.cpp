@@ -1,11 +1,10 @@
-#include "cli/settings/vllm_flags.h"
-
 #include <algorithm>
 #include <initializer_list>
 #include <string_view>
 #include <utility>
 
-#include "cli/split.h"
+#include "cli/flags/text_parsing.h"
+#include "cli/settings/serve_flags.h"
 
 namespace estafet {
 namespace {

@@ -70,21 +70,6 @@ int64_t device_memory_bytes(const ServeSettings& settings) {
   return gpu.free_bytes;
 }
 
-// Without this check the kernel would end a CPU's process during the load, with no message.
-void check_weights_fit(int64_t parameters, const CpuOptions& stored, const ServeSettings& settings,
-                       std::optional<double> known_bytes) {
-  const int64_t available =
-      settings.gpu ? describe_gpu(settings.gpu->device).free_bytes : host_memory_for_weights(settings);
-  const double parameter_bytes = known_bytes.value_or(bytes_per_weight(stored, /*sensitive=*/false));
-  if (static_cast<double>(parameters) * parameter_bytes > static_cast<double>(available)) {
-    fail(ErrorKind::kTooLarge,
-         "the model's {} parameters take {:.2g} bytes each with --dtype {} and --quantization {}, and only {} of "
-         "{}memory is available",
-         parameters, parameter_bytes, name_of(stored.dtype), name_of(stored.quantization), format_bytes(available),
-         settings.gpu ? "the GPU's " : "");
-  }
-}
-
 int64_t backend_bytes(const Backend& backend, const ModelCost& cost, const ServeSettings& settings) {
   return backend.weight_bytes() +
          (settings.gpu ? cuda_working_bytes(backend, settings.engine.max_batched_tokens, cost.mixer_values) : 0);

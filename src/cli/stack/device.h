@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
 
 #include "backend/backend.h"
 #include "cli/flags/flags.h"
@@ -32,11 +31,6 @@ std::unique_ptr<Backend> make_backend(const ServeSettings& settings);
 
 // What --gpu-memory-utilization is a share of, before any weights are loaded. Throws if a GPU has less free than that.
 int64_t device_memory_bytes(const ServeSettings& settings);
-
-// Throws kTooLarge unless the device has the memory now. `stored` has the quantisation of the checkpoint, which gives
-// the size of a parameter unless `known_bytes` does.
-void check_weights_fit(int64_t parameters, const CpuOptions& stored, const ServeSettings& settings,
-                       std::optional<double> known_bytes = std::nullopt);
 
 // What a backend that has loaded its model takes of that memory, beside its cache.
 int64_t backend_bytes(const Backend& backend, const ModelCost& cost, const ServeSettings& settings);

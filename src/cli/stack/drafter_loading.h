@@ -9,8 +9,12 @@
 #include "cli/stack/model_files.h"
 #include "engine/drafting/drafter.h"
 
-// Each of these does nothing where the settings ask for no speculation, or for none of its kind.
+// Draft models and drafting heads. Each function does nothing where the settings ask for no drafter of its kind.
 namespace estafet {
+
+// As in vLLM, a head in the speculators format may be served by its own name. The flags then serve the model that it
+// names, and draft with it.
+void follow_speculator(Flags& flags);
 
 struct LoadedDrafter {
   std::unique_ptr<Backend> backend;  // these two are a draft model's

@@ -9,7 +9,6 @@
 #include "cli/settings/device_settings.h"
 #include "cli/stack/adapter_loading.h"
 #include "cli/stack/drafter_loading.h"
-#include "cli/stack/head_files.h"
 #include "cli/stack/model_files.h"
 
 namespace estafet {

@@ -1,5 +1,3 @@
-#include "cli/stack/pooling_stack.h"
-
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -12,6 +10,7 @@
 #include "cli/settings/pooling_flags.h"
 #include "cli/stack/device.h"
 #include "cli/stack/model_loading.h"
+#include "cli/stack/serving_stack.h"
 #include "cli/stack/weight_placement.h"
 #include "cli/stack/weight_sharing.h"
 #include "engine/pooling_engine.h"

@@ -8,6 +8,7 @@
 #include "cli/flags/flags.h"
 #include "cli/settings/serve_settings.h"
 #include "cli/stack/drafter_loading.h"
+#include "cli/stack/model_files.h"
 #include "cluster/local_workers.h"
 #include "engine/engine.h"
 #include "http/event_loop.h"
@@ -31,5 +32,9 @@ struct ServingStack {
 
 // Picks the implementations, loads the model and starts the engine. Whatever can fail quickly is tried first.
 ServingStack start_serving_stack(const Flags& flags, ServeSettings settings, http::EventLoop& loop);
+
+// The rest of start_serving_stack() for a model that gives vectors. `stack` has its backend, and nothing else yet.
+ServingStack start_pooling_stack(const Flags& flags, const ModelFiles& files, ServeSettings settings,
+                                 ServingStack stack, http::EventLoop& loop);
 
 }  // namespace estafet

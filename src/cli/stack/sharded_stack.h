@@ -1,18 +1,25 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <vector>
 
 #include "api/metrics.h"
+#include "cli/flags/flags.h"
 #include "cli/settings/serve_settings.h"
 #include "cli/stack/model_files.h"
 #include "cluster/local_workers.h"
+#include "cluster/protocol.h"
 #include "cluster/rendezvous.h"
 #include "engine/engine.h"
 
-// The head of a server with several ranks.
+// A server with several ranks: its head, and the worker processes of each host.
 namespace estafet {
+
+// `estafet serve --headless`: runs this host's ranks until the head has gone, a rank has died or a signal comes.
+int run_headless(const Flags& flags, ServeSettings settings);
+
+// What every host must agree on.
+control::Terms group_terms(const Flags& flags, const ServeSettings& settings);
 
 struct LoadedRanks {
   std::unique_ptr<LocalWorkers> workers;

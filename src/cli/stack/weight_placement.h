@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "cli/stack/device.h"
 #include "cli/stack/model_files.h"
 
@@ -12,5 +14,10 @@ ExpertPlacement choose_expert_placement(const Flags& flags, const ModelFiles& fi
 // Throws kTooLarge unless this host's ranks have the memory now. It logs any experts that stay on the host.
 void check_model_fits(const Flags& flags, const ModelFiles& files, const ServeSettings& settings,
                       ExpertPlacement placement);
+
+// Throws kTooLarge unless the device has the memory now. `stored` has the quantisation of the checkpoint, which gives
+// the size of a parameter unless `known_bytes` does.
+void check_weights_fit(int64_t parameters, const CpuOptions& stored, const ServeSettings& settings,
+                       std::optional<double> known_bytes = std::nullopt);
 
 }  // namespace estafet

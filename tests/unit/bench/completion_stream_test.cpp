@@ -1,8 +1,8 @@
-#include "bench/completion_stream.h"
-
 #include <gmock/gmock.h>
 
 #include <initializer_list>
+
+#include "bench/load.h"
 
 namespace estafet::bench {
 namespace {

@@ -1,6 +1,6 @@
 #include "bench/statistics.h"
 
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include <algorithm>
 #include <set>
@@ -10,6 +10,8 @@
 
 namespace estafet::bench {
 namespace {
+
+using testing::ElementsAre;
 
 TEST(Statistics, QuantilesInterpolateBetweenRanks) {
   const Distribution distribution = distribution_of({40, 10, 30, 20});
@@ -65,6 +67,13 @@ TEST(Prompts, StartDifferentlyAndStayInTheVocabulary) {
     first_tokens.insert(prompt[0]);
   }
   EXPECT_EQ(first_tokens.size(), 50);
+}
+
+TEST(Comparison, ReversesTheOrderEachRoundAndPairsTheRunsOfARound) {
+  double turn = 0;
+  const Comparison comparison{.runs = take_turns(3, 2, [&](int /*server*/) { return ++turn; })};
+  EXPECT_THAT(comparison.runs, ElementsAre(ElementsAre(1, 6), ElementsAre(2, 5), ElementsAre(3, 4)));
+  EXPECT_THAT(comparison.ratios(2), ElementsAre(3, 4.0 / 6));
 }
 
 }  // namespace

@@ -1,9 +1,9 @@
-#include "cli/commands/up_plan.h"
-
 #include <gmock/gmock.h>
 
 #include <string>
 #include <vector>
+
+#include "cli/commands/up_plan.h"
 
 namespace estafet {
 namespace {
@@ -12,6 +12,20 @@ using testing::Contains;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
+
+TEST(GpuDealing, NamesAreTheVisibleOnesOrNumbers) {
+  EXPECT_THAT(name_gpus(std::nullopt, 2), ElementsAre("0", "1"));
+  EXPECT_THAT(name_gpus("3, GPU-8f2a,-1,5", 2), ElementsAre("3", "GPU-8f2a"));
+}
+
+TEST(GpuDealing, EachInstanceGetsItsOwnWhileTheyLast) {
+  EXPECT_THAT(deal_gpus({"a", "b", "c", "d", "e"}, {2, 1}), ElementsAre(ElementsAre("a", "b"), ElementsAre("c")));
+}
+
+TEST(GpuDealing, InstancesShareWhenThereAreTooFew) {
+  EXPECT_THAT(deal_gpus({"a", "b", "c"}, {2, 2}), ElementsAre(ElementsAre("a", "b"), ElementsAre("c", "a")));
+  EXPECT_THAT(deal_gpus({"a"}, {4, 4}), ElementsAre(ElementsAre("a"), ElementsAre("a")));
+}
 
 std::vector<PlannedInstance> plan_for(const std::vector<std::string>& arguments, const Machine& machine) {
   const Flags flags = parse_flags({.flags = up_flags(), .positional = "model"}, arguments).value();

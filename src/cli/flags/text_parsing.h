@@ -2,10 +2,10 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
-
-#include "cli/flags/flags.h"
+#include <vector>
 
 namespace estafet {
 
@@ -15,7 +15,10 @@ std::optional<int64_t> parse_integer(std::string_view text);
 std::optional<int64_t> parse_size(std::string_view text);
 std::optional<double> parse_number(std::string_view text);  // finite
 
-// The one spelling that Flags keeps for a value. Throws an Error that names the flag and says what it takes.
-std::string canonical_value(const Flag& flag, std::string_view text);
+// The pieces between separators, empty ones included, so there is always at least one.
+std::vector<std::string> split(std::string_view text, char separator);
+
+// "; did you mean X?" for the candidate most like `word`, or empty if none is close.
+std::string suggestion(std::string_view word, std::span<const std::string> candidates);
 
 }  // namespace estafet

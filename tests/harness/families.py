@@ -2,14 +2,13 @@
 
 import importlib
 import json
-import subprocess
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness.process import DEADLINE, ROOT, binary
+from harness.process import ROOT, run_job
 
 type Config = dict[str, Any]
 type Tensors = dict[str, Any]
@@ -94,8 +93,5 @@ def with_published_keys(config: Config) -> Config:
 
 def probe(folder: Path, tokens: list[int], **options: Any) -> list[float]:
     """Logprobs from the model alone, without an engine. tests/probes/model/model_probe.cpp lists the options."""
-    job = json.dumps({"folder": str(folder), "tokens": tokens, **options})
-    result = subprocess.run([binary("model_probe"), job], capture_output=True, text=True, timeout=DEADLINE)
-    assert result.returncode == 0, result.stderr
-    logprobs: list[float] = json.loads(result.stdout)["logprobs"]
+    logprobs: list[float] = run_job("model_probe", {"folder": str(folder), "tokens": tokens, **options})["logprobs"]
     return logprobs

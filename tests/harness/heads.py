@@ -1,7 +1,6 @@
 """Tiny random drafting heads in their published forms, with references for their guesses. Importing this is slow."""
 
 import json
-import subprocess
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -14,7 +13,7 @@ from safetensors.torch import load_file, save_file
 
 from harness.drafts import speculating
 from harness.families import COMMON, Family, make_model, with_published_keys
-from harness.process import DEADLINE, binary
+from harness.process import run_job
 
 HIDDEN = COMMON["hidden_size"]
 VOCABULARY = COMMON["vocab_size"]
@@ -38,11 +37,7 @@ class Head:
     def probe(self, tokens: list[int], chunk: int, guesses: int) -> list[list[int]]:
         job = {"folder": str(self.model), "method": self.method, "tokens": tokens, "chunk": chunk, "guesses": guesses}
         job |= {"head": str(self.folder)} if self.folder else {}
-        result = subprocess.run(
-            [binary("head_probe"), json.dumps(job)], capture_output=True, text=True, timeout=DEADLINE
-        )
-        assert result.returncode == 0, result.stderr
-        drafts: list[list[int]] = json.loads(result.stdout)
+        drafts: list[list[int]] = run_job("head_probe", job)
         return drafts
 
 

@@ -22,8 +22,8 @@ from harness.split import (
 )
 from make_tiny_checkpoint import write_tokenizer
 
-# Chunks are far shorter than prompts, so a pipeline has several of one sequence in flight.
 OVERLAP = {"ESTAFET_OVERLAP_STEPS": 1}
+# Chunks are far shorter than prompts, so a pipeline has several of one sequence in flight.
 SMALL_STEPS = ["--max-num-batched-tokens", 48]
 BODIES = [
     request_for(random_prompt(150, seed=1), prompt_logprobs=1),

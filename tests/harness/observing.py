@@ -6,14 +6,14 @@ import re
 import shutil
 import subprocess
 import tempfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
 
-from harness.process import ROOT, Process, wait_until
+from harness.packages import conda_program
+from harness.process import Process, wait_until
 
 
 def request_lines(server: Process) -> list[dict[str, str]]:
@@ -32,14 +32,7 @@ def line_of(server: Process, request_id: str) -> dict[str, str]:
 
 
 def monitoring_program(name: str) -> Path:
-    """From conda-forge's build. The environment cannot be moved, so a stamp says that it is whole."""
-    description = ROOT / "tests/monitoring-environment.yml"
-    folder = ROOT / "build/packages/monitoring"
-    stamp = folder / f".made-{zlib.crc32(description.read_bytes())}"
-    if not stamp.exists():
-        subprocess.run(["tools/create_environment.sh", description, folder.relative_to(ROOT)], cwd=ROOT, check=True)
-        stamp.touch()
-    return folder / "bin" / name
+    return conda_program("monitoring", "monitoring", name)
 
 
 def chromium() -> str:

@@ -63,15 +63,19 @@ def llama_cpp_source(requirement: str) -> Path:
     return tree
 
 
-def llama_cpp_program(name: str) -> Path:
-    """From conda-forge's build. The environment cannot be moved, so a stamp says that it is whole."""
-    description = ROOT / "tests/llama-cpp-environment.yml"
-    folder = ROOT / "build/packages/llama.cpp"
+def conda_program(environment: str, folder_name: str, name: str) -> Path:
+    """From tests/ENVIRONMENT-environment.yml. The environment cannot be moved, so a stamp says that it is whole."""
+    description = ROOT / f"tests/{environment}-environment.yml"
+    folder = ROOT / "build/packages" / folder_name
     stamp = folder / f".made-{zlib.crc32(description.read_bytes())}"
     if not stamp.exists():
         subprocess.run(["tools/create_environment.sh", description, folder.relative_to(ROOT)], cwd=ROOT, check=True)
         stamp.touch()
     return folder / "bin" / name
+
+
+def llama_cpp_program(name: str) -> Path:
+    return conda_program("llama-cpp", "llama.cpp", name)
 
 
 def published_templates() -> dict[str, str]:

@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Self
+from typing import IO, Any, Self
 
 import psutil
 
@@ -198,6 +198,13 @@ def run(
     )
     assert not _SANITIZER_REPORT.search(result.stderr), result.stderr
     return result
+
+
+def run_job(program: str, job: Mapping[str, object]) -> Any:
+    """For a probe that takes JSON as its argument, and prints JSON."""
+    result = subprocess.run([binary(program), json.dumps(job)], capture_output=True, text=True, timeout=DEADLINE)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
 
 
 def expect_startup_failure(process: Process, *texts: str) -> str:

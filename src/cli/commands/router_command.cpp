@@ -52,7 +52,8 @@ int run_router(std::span<const std::string> args) {
     log_warning(
         "No --instance, --prefill or --decode is given: nothing is served until POST /instances adds an instance");
   } else if (!flags->given("instance")) {
-    note_unused_targets(*flags, "it needs an --instance, or one that /instances adds with the role `any`");
+    flags->log_ignored({"ttft-target-ms", "tpot-target-ms"},
+                       "it needs an --instance, or one that /instances adds with the role `any`");
   }
 
   http::EventLoop loop;

@@ -176,14 +176,6 @@ void name_ports_of_ranks(const ParallelSettings& parallel) {
   }
 }
 
-void note_flags_for_the_head(const Flags& flags) {
-  std::vector<std::string> notices;
-  for (const Flag& flag : combine(head_flags(), front_flags())) {
-    flags.note_ignored({flag.name.c_str()}, "the head's applies", notices);
-  }
-  log_notices(notices);
-}
-
 }  // namespace
 
 int run_serve(std::span<const std::string> args) {
@@ -198,7 +190,9 @@ int run_serve(std::span<const std::string> args) {
   log_notices(settings.notices);
   name_ports_of_ranks(settings.parallel);
   if (settings.parallel.headless) {
-    note_flags_for_the_head(*flags);
+    for (const Flag& flag : combine(head_flags(), front_flags())) {
+      flags->log_ignored({flag.name.c_str()}, "the head's applies");
+    }
     return run_headless(*flags, std::move(settings));
   }
 

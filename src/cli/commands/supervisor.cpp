@@ -100,7 +100,7 @@ void Supervisor::await_start() {
       start_check_.start(kPollInterval, [this] { await_start(); });
     }
   }
-  // Until then, one that is loading may yet ask for what none has.
+  // Only when nothing is loading, since a loading process may yet want weights that no other uses.
   if (!successor_ &&
       std::ranges::all_of(slots_, [](const Slot& slot) { return slot.process && slot.process->was_up; })) {
     drop_unused_weights();
@@ -184,7 +184,7 @@ void Supervisor::begin_rolling_restart() {
   roll();
 }
 
-// One step of it. Where the two may overlap, the new process is up before the old one drains.
+// One step of the rolling restart. Where the two may overlap, the new process is up before the old one drains.
 void Supervisor::roll() {
   roll_check_.start(kPollInterval, [this] { roll(); });
   if (on_started_) return;
@@ -234,7 +234,7 @@ void Supervisor::retire(Slot& slot) {
            retired_->instance->load);
 }
 
-// It is told only when the router's requests have left it, as it would refuse one that was still on its way.
+// SIGTERM waits until the router has no request there, since a draining instance would refuse one that is on its way.
 void Supervisor::stop_retired() {
   const Time now = Clock::now();
   if (stopped_at_) {

@@ -195,7 +195,7 @@ std::vector<UpModel> read_up_models(const Flags& flags) {
     settle_model(models.emplace_back(UpModel{flags}).flags);
   }
   if (std::ranges::none_of(models, [](const UpModel& model) { return model.flags.integer("instances") > 1; })) {
-    note_unused_targets(flags, "it needs --instances 2 or more");
+    flags.log_ignored({"ttft-target-ms", "tpot-target-ms"}, "it needs --instances 2 or more");
   }
   return models;
 }

@@ -17,8 +17,8 @@ std::optional<std::string> environment_text(const char* name) {
   return value;
 }
 
-bool environment_switch(const char* name) {
-  const std::string text = environment_text(name).value_or("0");
+bool environment_switch(const char* name, bool if_unset) {
+  const std::string text = environment_text(name).value_or(if_unset ? "1" : "0");
   const auto value = parse_boolean(text);
   if (!value) fail(ErrorKind::kInvalid, "{} must be 0 or 1, not '{}'", name, text);
   return *value;

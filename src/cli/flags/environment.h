@@ -9,7 +9,7 @@ namespace estafet {
 std::optional<std::string> environment_text(const char* name);
 
 // These throw an Error that names the variable if its value is of another kind.
-bool environment_switch(const char* name);
+bool environment_switch(const char* name, bool if_unset = false);
 std::optional<int> environment_port(const char* name);
 std::optional<double> environment_positive(const char* name);  // 0 counts as unset
 

@@ -173,7 +173,7 @@ std::string value_or_stand_in(const Flag& flag, const std::string& value) {
 
 void apply_mention(Flags& flags, const Mention& mention) {
   const Flag& flag = *mention.flag;
-  // Nothing reads it, and vLLM has taken other forms than JSON for some.
+  // An ignored flag is not parsed, since some releases of vLLM take other forms than JSON for it.
   if (flag.support == FlagSupport::kIgnored && flag.kind == FlagKind::kJson) return flags.set(flag.name, "{}");
   if (mention.values.size() > 1 && flag.kind != FlagKind::kList && !mention.append) {
     fail(ErrorKind::kInvalid, "--{} takes one value, not a list", flag.name);

@@ -139,6 +139,12 @@ void Flags::note_ignored(std::initializer_list<const char*> names, std::string_v
   }
 }
 
+void Flags::log_ignored(std::initializer_list<const char*> names, std::string_view reason) const {
+  std::vector<std::string> notices;
+  note_ignored(names, reason, notices);
+  log_notices(notices);
+}
+
 std::vector<std::string> Flags::to_arguments(const FlagTable& table) const {
   std::vector<std::string> arguments;
   for (const Flag& flag : table) {

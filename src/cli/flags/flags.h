@@ -89,6 +89,8 @@ class Flags {
   // Adds "--NAME has no effect: REASON" for each of the flags that is given.
   void note_ignored(std::initializer_list<const char*> names, std::string_view reason,
                     std::vector<std::string>& notices) const;
+  // The same, but logs them at once.
+  void log_ignored(std::initializer_list<const char*> names, std::string_view reason) const;
 
   // The given flags that `table` names, as arguments that parse back to the same values. Left out are those that do
   // not work, whose notices have been logged, and those that set a variable.

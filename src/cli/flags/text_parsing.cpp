@@ -79,7 +79,7 @@ std::string suggestion(std::string_view word, std::span<const std::string> candi
   if (word.size() > kLongestWord) return {};
   const std::string_view stem = word.substr(std::min(word.find_first_not_of('-'), word.size()));
   const size_t tolerance = std::max<size_t>(2, stem.size() / 3);
-  // An abbreviation is as good as the worst misspelling that still counts.
+  // A candidate that contains the word always counts as close, but a near misspelling beats it.
   std::pair best_score{tolerance + 1, size_t{0}};
   std::string best;
   for (const std::string& candidate : candidates) {

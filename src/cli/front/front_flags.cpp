@@ -1,7 +1,6 @@
 #include "cli/front/front_flags.h"
 
 #include <algorithm>
-#include <initializer_list>
 #include <utility>
 
 #include "base/error.h"
@@ -40,12 +39,6 @@ std::vector<std::string> read_host_names(const Flags& flags) {
   }
   if (std::string own = http::host_name_in(flags.text("host")); !own.empty()) names.push_back(std::move(own));
   return names;
-}
-
-void note_idle_flags(const Flags& flags, std::initializer_list<const char*> names, std::string_view missing) {
-  std::vector<std::string> notices;
-  flags.note_ignored(names, fmt::format("it needs {}", missing), notices);
-  log_notices(notices);
 }
 
 using telemetry::OtlpOptions;
@@ -182,9 +175,9 @@ http::GuardOptions read_guard_options(const Flags& flags, bool on_loopback) {
   }
   if (flags.given("max-log-len")) options.max_logged_bytes = flags.size("max-log-len");
   if (options.cors.origins.empty()) {
-    note_idle_flags(flags, {"allowed-methods", "allowed-headers", "allow-credentials"}, "--allowed-origins");
+    flags.log_ignored({"allowed-methods", "allowed-headers", "allow-credentials"}, "it needs --allowed-origins");
   }
-  if (!options.log_requests) note_idle_flags(flags, {"max-log-len"}, "--enable-log-requests");
+  if (!options.log_requests) flags.log_ignored({"max-log-len"}, "it needs --enable-log-requests");
   return options;
 }
 
@@ -202,11 +195,11 @@ std::string read_root_path(const Flags& flags) {
 
 std::optional<http::TlsOptions> read_tls_options(const Flags& flags) {
   const bool checks_clients = flags.integer("ssl-cert-reqs") != 0;
-  if (!checks_clients) note_idle_flags(flags, {"ssl-ca-certs"}, "--ssl-cert-reqs 1 or 2");
+  if (!checks_clients) flags.log_ignored({"ssl-ca-certs"}, "it needs --ssl-cert-reqs 1 or 2");
   if (!flags.given("ssl-certfile")) {
     if (flags.given("ssl-keyfile")) fail(ErrorKind::kInvalid, "--ssl-keyfile needs --ssl-certfile");
     if (checks_clients) fail(ErrorKind::kInvalid, "--ssl-cert-reqs needs --ssl-certfile");
-    note_idle_flags(flags, {"ssl-ciphers", "enable-ssl-refresh"}, "--ssl-certfile");
+    flags.log_ignored({"ssl-ciphers", "enable-ssl-refresh"}, "it needs --ssl-certfile");
     return std::nullopt;
   }
   if (checks_clients && !flags.given("ssl-ca-certs")) fail(ErrorKind::kInvalid, "--ssl-cert-reqs needs --ssl-ca-certs");

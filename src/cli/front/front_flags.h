@@ -11,8 +11,8 @@
 
 namespace estafet {
 
-// The flags of whatever listens for HTTP, besides --host and --port. They are not among serve_flags(), which is what
-// a parent writes on its children's command lines.
+// The flags of whatever listens for HTTP, besides --host and --port. They are kept out of serve_flags(), so that
+// keys and certificates never reach a child's command line.
 FlagTable front_flags();
 
 // For a command that loads a model and takes no clients: `table` and front_flags(), where all that concerns listening

@@ -74,12 +74,6 @@ router::Options read_router_options(const Flags& flags) {
   return options;
 }
 
-void note_unused_targets(const Flags& flags, std::string_view reason) {
-  std::vector<std::string> notices;
-  flags.note_ignored({"ttft-target-ms", "tpot-target-ms"}, reason, notices);
-  log_notices(notices);
-}
-
 RouterService::RouterService(http::EventLoop& loop, const Flags& flags, const router::Options& options,
                              const std::string& instance_key)
     : loop_(loop),
@@ -90,8 +84,8 @@ RouterService::RouterService(http::EventLoop& loop, const Flags& flags, const ro
       deadline_(loop) {
   if (flags.given("discovery-address")) {
     start_discovery(router_, flags.text("discovery-address"));
-  } else if (flags.given("discovery-timeout")) {
-    log_warning("--discovery-timeout has no effect: it needs --discovery-address");
+  } else {
+    flags.log_ignored({"discovery-timeout"}, "it needs --discovery-address");
   }
 }
 

@@ -16,9 +16,6 @@ FlagTable router_flags();
 
 router::Options read_router_options(const Flags& flags);
 
-// Logs that each target that is given has no effect.
-void note_unused_targets(const Flags& flags, std::string_view reason);
-
 // A router on its port, from the flags of router_flags().
 class RouterService {
  public:

@@ -26,7 +26,7 @@ int64_t for_one_engine(int64_t bytes, const MemoryFacts& memory) {
 
 int64_t one_page_of_each(const CacheLayout& shape) { return shape.bytes_of(PageCounts(shape.pools.size(), 1)); }
 
-// On a GPU, pools that share their memory need some of it to move in.
+// The budget for pages. On a GPU, pools that share their memory keep some of it free for moving pages.
 int64_t for_pages(int64_t bytes, const CacheSettings& settings, const MemoryFacts& memory, const CacheLayout& shape) {
   const bool moves = settings.on_gpu && settings.pools_share && shape.pools.size() > 1;
   return for_one_engine(moves ? cuda::shared_pool_budget(shape, bytes) : bytes, memory);
@@ -70,7 +70,7 @@ PageGeometry cache_geometry(const CacheSettings& settings, const MemoryFacts& me
   };
   if (settings.pages) {
     check_pool_pages(*settings.pages, settings.block_size, settings.source);
-    // That many states could be far more than the machine has, so past one sequence's needs the share still counts.
+    // As many states as pages might not fit in the machine, so the share still bounds all but one sequence's needs.
     const int64_t least =
         CachePolicy(shape, 0, settings.lookahead).bytes_at_once(*settings.pages * settings.block_size);
     return {.block_size = settings.block_size, .pages = *settings.pages, .budget = std::max(least, share)};

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <initializer_list>
 #include <string_view>
 
 #include "base/error.h"
@@ -57,10 +56,9 @@ Flag device_flag() {
 bool uses_gpu(const Flags& flags) { return flags.text("device") == "cuda"; }
 
 CudaOptions default_cuda_options() {
-  const auto allowed = [](const char* name) { return !environment_text(name) || environment_switch(name); };
-  return {.library_products = allowed("ESTAFET_CUTLASS"),
-          .nccl = allowed("ESTAFET_NCCL"),
-          .direct_kv = allowed("ESTAFET_GPU_DIRECT")};
+  return {.library_products = environment_switch("ESTAFET_CUTLASS", /*if_unset=*/true),
+          .nccl = environment_switch("ESTAFET_NCCL", /*if_unset=*/true),
+          .direct_kv = environment_switch("ESTAFET_GPU_DIRECT", /*if_unset=*/true)};
 }
 
 std::optional<CudaOptions> read_gpu_options(const Flags& flags, std::vector<std::string>& notices) {
@@ -68,12 +66,10 @@ std::optional<CudaOptions> read_gpu_options(const Flags& flags, std::vector<std:
     flags.note_ignored({"enforce-eager", "cpu-offload-gb"}, "it concerns --device cuda", notices);
     return std::nullopt;
   }
-  const auto refuse = [&](const char* name, std::initializer_list<std::string_view> values) {
-    if (std::ranges::count(values, flags.text(name)) == 0) return;
-    fail(ErrorKind::kUnsupported, "--device cuda does not run --{} {} yet: leave it out, or use --device cpu", name,
-         flags.text(name));
-  };
-  refuse("dtype", {"float32", "float"});
+  if (const std::string dtype = flags.text("dtype"); running_dtype(dtype) == DType::kFloat32) {
+    fail(ErrorKind::kUnsupported, "--device cuda does not run --dtype {} yet: leave it out, or use --device cpu",
+         dtype);
+  }
   CudaOptions options = default_cuda_options();
   options.graphs = !flags.on("enforce-eager");
   return options;

@@ -43,8 +43,7 @@ images::FetchOptions read_fetch_options(const Flags& flags) {
   if (const auto seconds = environment_positive("VLLM_IMAGE_FETCH_TIMEOUT")) {
     options.timeout = from_seconds(std::min(*seconds, kLongestFetchSeconds));
   }
-  constexpr const char* kRedirects = "VLLM_MEDIA_URL_ALLOW_REDIRECTS";
-  options.follows_redirects = !environment_text(kRedirects) || environment_switch(kRedirects);
+  options.follows_redirects = environment_switch("VLLM_MEDIA_URL_ALLOW_REDIRECTS", /*if_unset=*/true);
   return options;
 }
 

@@ -4,8 +4,7 @@
 
 namespace estafet {
 
-// The flags of `estafet serve`. The positional one is "model". Those that a parent divides or replaces for its
-// children: "host", "port", "threads", "gpu-memory-utilization", "kv-cache-memory-bytes", "kv-transfer-config".
+// The flags of `estafet serve`, less front_flags(). A parent writes these on the command lines of its children.
 FlagTable serve_flags();
 
 // Those of them that a headless host has no use for.

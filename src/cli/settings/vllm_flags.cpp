@@ -3,6 +3,7 @@
 #include <string_view>
 #include <utility>
 
+#include "base/error.h"
 #include "cli/flags/text_parsing.h"
 #include "cli/settings/serve_flags.h"
 
@@ -265,7 +266,7 @@ FlagTable vllm_shorthands() {
 void add_stand_ins(FlagTable& table) {
   const auto run_as = [&](std::string_view name, std::string_view values, const char* replacement, const char* reason) {
     const auto flag = std::ranges::find(table, name, &Flag::name);
-    if (flag == table.end()) return;
+    ESTAFET_CHECK(flag != table.end());
     for (std::string& value : split(values, ' ')) flag->stand_ins.push_back({std::move(value), replacement, reason});
   };
   run_as("load-format", "hf fastsafetensors instanttensor runai_streamer", "auto", "weights have one loader");

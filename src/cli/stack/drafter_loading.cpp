@@ -145,7 +145,7 @@ void follow_speculator(Flags& flags) {
 
   Json config{{"model", name}, {"method", name_of(*method)}};
   if (flags.given("revision")) config["revision"] = flags.text("revision");
-  if (const Json given = flags.json("speculative-config"); given.is_object()) config.update(given);
+  config.update(flags.json("speculative-config"));
   log_info("{} is a drafting head, so {} is served with it", name, *served);
   if (!flags.given("served-model-name")) flags.set("served-model-name", name);
   flags.set("speculative-config", dump_json(config));

@@ -92,14 +92,12 @@ void settle_images(const Flags& flags, std::optional<images::Processor> processo
         std::make_shared<images::Reader>(*std::move(processor), settings.tower_identity, settings.images);
     return;
   }
-  std::vector<std::string> notices;
   const std::string& reason = settings.api.why_no_images;
   const std::string_view shown = reason == kTowerFailed ? "only text is served" : std::string_view(reason);
-  flags.note_ignored({"allowed-media-domains", "mm-processor-kwargs", "mm-processor-cache-gb"}, shown, notices);
+  flags.log_ignored({"allowed-media-domains", "mm-processor-kwargs", "mm-processor-cache-gb"}, shown);
   if (settings.images.most_images > 0 || flags.on("language-model-only")) {
-    flags.note_ignored({"limit-mm-per-prompt"}, shown, notices);
+    flags.log_ignored({"limit-mm-per-prompt"}, shown);
   }
-  log_notices(notices);
 }
 
 }  // namespace estafet

@@ -61,7 +61,7 @@ ModelFiles find_model_files(const Flags& flags) {
   auto [path, file] = find_model(configuration_request(flags));
   const Json overrides = flags.json("hf-overrides");
   const int64_t length = flags.integer("max-model-len");
-  // No other setting is the reason that a model of an unknown architecture does not run.
+  // First, so that an unknown architecture is reported as such, and not as one of its settings.
   if (!file) {
     const Settings settings = read_model_settings(path, overrides);
     if (!is_pooling_architecture(settings)) check_architecture(settings);
@@ -81,15 +81,13 @@ ModelFiles find_model_files(const Flags& flags) {
 }
 
 void note_unused_revisions(const Flags& flags) {
-  std::vector<std::string> notices;
   const auto note = [&](const char* revision, const char* source) {
     std::error_code unknown;
     if (!std::filesystem::exists(flags.text(source), unknown)) return;
-    flags.note_ignored({revision}, flags.text(source) + " is on this machine, not on the hub", notices);
+    flags.log_ignored({revision}, flags.text(source) + " is on this machine, not on the hub");
   };
   note("revision", "model");
   note("tokenizer-revision", flags.given("tokenizer") ? "tokenizer" : "model");
-  log_notices(notices);
 }
 
 void fetch_weights(const Flags& flags) {

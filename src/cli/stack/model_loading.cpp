@@ -9,7 +9,6 @@
 #include "cli/settings/device_settings.h"
 #include "cli/stack/adapter_loading.h"
 #include "cli/stack/drafter_loading.h"
-#include "cli/stack/model_files.h"
 
 namespace estafet {
 namespace {
@@ -79,6 +78,16 @@ std::string describe_precision(const CpuOptions& options) {
   return options.float8_cache ? text + "-kv-fp8" : text;
 }
 
+void log_load_time(const Flags& flags, const ModelFiles& files, Time start) {
+  log_info("Loaded {} ({}, {:.1f}M parameters) in {:.1f} s", flags.text("model"), files.summary.architecture,
+           static_cast<double>(files.summary.cost.parameters) / 1e6, to_seconds(Clock::now() - start));
+}
+
+void log_kernels(const Backend& backend, const CpuOptions& options, int64_t drafter_bytes) {
+  log_info("Kernels: {}, {}, threads: {}, weights: {}", backend.arithmetic(), describe_precision(options),
+           options.threads, format_bytes(backend.weight_bytes() + drafter_bytes));
+}
+
 void settle_cache(const Flags& flags, std::vector<MemoryFacts> hosts, const std::string& identity,
                   const std::string& arithmetic, ServeSettings& settings) {
   const int64_t host_bytes = available_memory_bytes() / 2 / std::max(settings.parallel.local_ranks.size(), 1);
@@ -91,7 +100,7 @@ void settle_cache(const Flags& flags, std::vector<MemoryFacts> hosts, const std:
   settings.engine.geometry.budget = size.cache.budget;
   apply_snapshot_mode(flags, memory.parts, settings.engine);
   settings.api.max_model_len = size.max_model_len;
-  // Another way of rounding gives other weights, whose KV must not pass for that of other arithmetic.
+  // The revision of int4's rounding. KV from weights that were rounded in another way must not match.
   const char* rounding = settings.backend.quantization == Quantization::kInt4 ? "-rounding-2" : "";
   const std::string kv_identity = fmt::format("{}-{}{}", identity, describe_precision(settings.backend), rounding);
   settings.api.kv_identity = kv_identity;

@@ -8,6 +8,7 @@
 #include "cli/flags/flags.h"
 #include "cli/settings/cache_size.h"
 #include "cli/settings/serve_settings.h"
+#include "cli/stack/model_files.h"
 
 // What comes before and after the loading of weights, wherever they are loaded.
 namespace estafet {
@@ -18,6 +19,10 @@ void resolve_model_flags(Flags& flags);
 
 // All settings that change the values in the cache.
 std::string describe_precision(const CpuOptions& options);
+
+// For a model that is loaded in this process: the lines "Loaded ..." and "Kernels: ...".
+void log_load_time(const Flags& flags, const ModelFiles& files, Time start);
+void log_kernels(const Backend& backend, const CpuOptions& options, int64_t drafter_bytes = 0);
 
 // Sizes the cache for the host in `hosts` that has the least room, and completes the engine's and the API's settings.
 void settle_cache(const Flags& flags, std::vector<MemoryFacts> hosts, const std::string& identity,

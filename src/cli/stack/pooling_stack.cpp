@@ -25,22 +25,20 @@ void check_pooling_flags(const Flags& flags, const ServeSettings& settings, cons
          "a pooling model runs on one rank: leave out -tp, -pp and -dp, and put several instances behind a router");
   }
   if (flags.on("enable-lora")) fail(ErrorKind::kUnsupported, "--enable-lora is not supported for a pooling model");
-  std::vector<std::string> notices;
-  flags.note_ignored({"kv-transfer-config", "kv-events-config", "kv-offloading-size", "enable-prefix-caching",
-                      "prefix-match-unit", "mamba-cache-mode", "num-gpu-blocks-override", "gpu-memory-utilization"},
-                     "a pooling model keeps no KV between steps", notices);
-  flags.note_ignored({"speculative-config", "generation-config", "override-generation-config", "max-logprobs", "seed",
-                      "enable-auto-tool-choice", "tool-call-parser", "reasoning-parser"},
-                     "a pooling model generates no text", notices);
-  flags.note_ignored({"long-prefill-token-threshold", "trace-file"}, "a pooling model has steps of its own", notices);
+  flags.log_ignored({"kv-transfer-config", "kv-events-config", "kv-offloading-size", "enable-prefix-caching",
+                     "prefix-match-unit", "mamba-cache-mode", "num-gpu-blocks-override", "gpu-memory-utilization"},
+                    "a pooling model keeps no KV between steps");
+  flags.log_ignored({"speculative-config", "generation-config", "override-generation-config", "max-logprobs", "seed",
+                     "enable-auto-tool-choice", "tool-call-parser", "reasoning-parser"},
+                    "a pooling model generates no text");
+  flags.log_ignored({"long-prefill-token-threshold", "trace-file"}, "a pooling model has steps of its own");
   if (plan.is_encoder) {
-    flags.note_ignored({"kv-cache-memory-bytes", "kv-cache-dtype", "block-size"}, "an encoder has no cache", notices);
+    flags.log_ignored({"kv-cache-memory-bytes", "kv-cache-dtype", "block-size"}, "an encoder has no cache");
   }
-  if (plan.task == PoolingTask::kEmbed) flags.note_ignored({"chat-template"}, "an embedder takes plain text", notices);
+  if (plan.task == PoolingTask::kEmbed) flags.log_ignored({"chat-template"}, "an embedder takes plain text");
   if (const auto name = plan.files.model.text("default_prompt_name")) {
-    notices.push_back(fmt::format("The checkpoint's default prompt '{}' is not added: put it before each text", *name));
+    log_warning("The checkpoint's default prompt '{}' is not added: put it before each text", *name);
   }
-  log_notices(notices);
 }
 
 // Rounding an encoder's weights would only cost precision on a CPU that cannot multiply bfloat16.
@@ -156,7 +154,7 @@ std::string digest_of(const PoolingOptions& options) {
                  options.activation, options.logit_mean, options.logit_sigma, options.pair_form})));
 }
 
-// Halves a length that nobody asked for until a decoder's cache fits.
+// Unless --max-model-len is given, halves the length until a decoder's cache fits.
 PoolingLimits fit_limits(const Flags& flags, const ServeSettings& settings, const PoolingModel& model,
                          int64_t free_bytes) {
   const int64_t budget = settings.cache.bytes.value_or(free_bytes);
@@ -183,7 +181,7 @@ ServingStack start_pooling_stack(const Flags& flags, const ModelFiles& files, Se
   PoolingPlan plan = *files.pooling;
   check_pooling_flags(flags, settings, plan);
   stack.publishers.clear();
-  // Instances on different CPUs that were started alike serve the same model.
+  // The identity has the precision that was asked for, so that instances with equal flags match on any CPU.
   const std::string precision = describe_precision(settings.backend);
   if (is_best_in_float32(flags, files, settings, *stack.backend)) {
     settings.backend.dtype = DType::kFloat32;
@@ -206,11 +204,9 @@ ServingStack start_pooling_stack(const Flags& flags, const ModelFiles& files, Se
   LoadedPoolingModel loaded = load_pooling_model(plan, files.config, settings.cache.block_size,
                                                  *open_chosen_weights(flags, files), *stack.backend);
   stack.pooling_model = std::move(loaded.model);
-  log_info("Loaded {} ({}, {:.1f}M parameters) in {:.1f} s", flags.text("model"), files.summary.architecture,
-           static_cast<double>(files.summary.cost.parameters) / 1e6, to_seconds(Clock::now() - start));
+  log_load_time(flags, files, start);
   const int64_t taken = backend_bytes(*stack.backend, files.summary.cost, settings) - settle_shared_weights(settings);
-  log_info("Kernels: {}, {}, threads: {}, weights: {}", stack.backend->arithmetic(),
-           describe_precision(settings.backend), settings.backend.threads, format_bytes(stack.backend->weight_bytes()));
+  log_kernels(*stack.backend, settings.backend);
 
   const PoolingLimits limits = fit_limits(flags, settings, *stack.pooling_model, memory - taken);
   api.max_model_len = limits.input_tokens;

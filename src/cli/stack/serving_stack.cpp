@@ -10,7 +10,6 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
-#include "checkpoint/weights.h"
 #include "cli/flags/environment.h"
 #include "cli/settings/event_config.h"
 #include "cli/stack/adapter_loading.h"
@@ -89,24 +88,17 @@ void apply_generation_config(const Flags& flags, const ModelFiles& files, const 
   std::erase_if(api.end_tokens, [&](TokenId id) { return id < 0 || id >= api.vocabulary_size; });
 }
 
-LoadedModel load_chosen_weights(const Flags& flags, const ServeSettings& settings, const ModelFiles& files,
-                                Backend& backend) {
-  fetch_weights(flags);
-  const Time start = Clock::now();
-  LoadedModel loaded = load_served_model(flags, settings, files, backend);
-  log_info("Loaded {} ({}, {:.1f}M parameters) in {:.1f} s", flags.text("model"), files.summary.architecture,
-           static_cast<double>(files.summary.cost.parameters) / 1e6, to_seconds(Clock::now() - start));
-  mention_unused_head(flags, loaded);
-  return loaded;
-}
-
 // The one rank, in this process.
 void load_here(const Flags& flags, const ModelFiles& files, ServeSettings& settings, ServingStack& stack) {
   const ExpertPlacement placement = choose_expert_placement(flags, files, settings);
   check_model_fits(flags, files, settings, placement);
   place_experts(*stack.backend, placement, settings.backend);
   MemoryFacts memory{.available_bytes = device_memory_bytes(settings)};
-  LoadedModel loaded = load_chosen_weights(flags, settings, files, *stack.backend);
+  fetch_weights(flags);
+  const Time start = Clock::now();
+  LoadedModel loaded = load_served_model(flags, settings, files, *stack.backend);
+  log_load_time(flags, files, start);
+  mention_unused_head(flags, loaded);
   stack.model = std::move(loaded.model);
   settings.tower_identity = loaded.tower_identity;
   stack.drafting = load_drafter(flags, settings, *stack.model);
@@ -114,9 +106,7 @@ void load_here(const Flags& flags, const ModelFiles& files, ServeSettings& setti
                         settle_shared_weights(settings);
   memory.weight_bytes += load_adapters(flags, stack.model->adapter_sites()->modules(), settings);
   memory.parts = stack.model->cache_parts();
-  log_info("Kernels: {}, {}, threads: {}, weights: {}", stack.backend->arithmetic(),
-           describe_precision(settings.backend), settings.backend.threads,
-           format_bytes(stack.backend->weight_bytes() + stack.drafting.bytes));
+  log_kernels(*stack.backend, settings.backend, stack.drafting.bytes);
   settle_cache(flags, {memory}, loaded.identity, stack.backend->arithmetic(), settings);
 }
 
@@ -176,7 +166,8 @@ ServingStack start_serving_stack(const Flags& flags, ServeSettings settings, htt
   ModelText text = load_model_text(flags, files);
   apply_generation_config(flags, files, text, settings.api);
   check_draft_model(flags, settings, files, text);
-  with_adapters_fetched(flags);  // only to refuse one before the long download
+  // To refuse a bad adapter before the long download. This reads its headers, and load_adapters() its values.
+  with_adapters_fetched(flags);
   std::optional<images::Processor> image_processor = prepare_for_images(flags, files, text, settings);
 
   LoadedRanks ranks;

@@ -26,7 +26,8 @@
 namespace estafet {
 namespace {
 
-// A head's method is left out, since only the first host may know yet that its model is one.
+// For comparing hosts. The method of a drafter with a checkpoint is left out, since a host that has not read the
+// checkpoint yet takes a drafting head for a draft model.
 std::string describe_drafting(const std::optional<SpeculativeConfig>& config) {
   if (!config) return "none";
   return config->model.empty() ? std::string(config->method_name()) : "a model";
@@ -112,7 +113,7 @@ std::vector<control::Start> starts_of(const ServeSettings& settings) {
   return starts;
 }
 
-// One of several, which has a side channel and a trace of its own.
+// Each of several data-parallel ranks has a side channel and a trace file of its own.
 ReplicaSetup setup_of_replica(int replica, const ServeSettings& settings, Metrics& metrics) {
   ReplicaSetup setup{.options = settings.engine, .observer = &metrics.rank(replica)};
   if (std::filesystem::path trace = setup.options.trace_file; !trace.empty()) {

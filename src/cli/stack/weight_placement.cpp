@@ -21,7 +21,7 @@ struct HeldWeights {
   double of_one_mixture = 0;  // its routed experts
 };
 
-// Only `distinct` of the ranks take memory for what the replicas have alike.
+// Replicas may share their equal weights, so only `distinct` of the `ranks` take memory for those.
 HeldWeights held_by(int ranks, int distinct, const ModelCost& cost, const Topology& topology) {
   const auto share_of = [&](int64_t parameters, int holders) {
     return static_cast<double>(parameters) * holders / topology.ranks_per_replica();
@@ -73,7 +73,7 @@ double stored_bytes_per_weight(const Flags& flags, const ModelFiles& files, cons
 double excess_bytes(double weight_bytes, const ServeSettings& settings) {
   // The runtime, a step's buffers and a small cache.
   constexpr double kLeastWorkingBytes = 3 * 0x1p30;
-  // Once experts must leave, a cache that serves several requests is worth some more of them.
+  // If experts must leave anyway, some more do, so that the cache can serve several requests.
   constexpr double kCacheShare = 0.125;
   const GpuFacts gpu = describe_gpu(settings.gpu->device);
   const CacheSettings& cache = settings.cache;

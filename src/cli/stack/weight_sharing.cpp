@@ -16,7 +16,6 @@
 namespace estafet {
 namespace {
 
-constexpr const char* kShareWeightsVariable = "ESTAFET_SHARE_WEIGHTS";
 constexpr const char* kWeightStoreVariable = "ESTAFET_WEIGHT_STORE";  // its descriptor
 
 std::optional<int> environment_count(const char* name) {
@@ -28,7 +27,7 @@ std::optional<int> environment_count(const char* name) {
 }  // namespace
 
 std::shared_ptr<SharedStore> make_weight_store() {
-  if (environment_text(kShareWeightsVariable) && !environment_switch(kShareWeightsVariable)) return nullptr;
+  if (!environment_switch("ESTAFET_SHARE_WEIGHTS", /*if_unset=*/true)) return nullptr;
   try {
     return SharedStore::create();
   } catch (const Error& error) {

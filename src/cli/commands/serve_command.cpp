@@ -31,7 +31,8 @@ namespace estafet {
 namespace {
 
 // Data-parallel ranks count as one engine that divides each step's work among them.
-Capacity capacity_of(const std::vector<EngineStatus>& ranks, const ServeSettings& settings) {
+Capacity capacity_of(const ServingStack& stack, const ServeSettings& settings) {
+  const std::vector<EngineStatus> ranks = stack.engine->rank_statuses();
   const double count = count_of(ranks);
   const auto of_all = [&](int each) {
     return static_cast<int>(std::min<double>(each * count, std::numeric_limits<int>::max()));
@@ -42,7 +43,7 @@ Capacity capacity_of(const std::vector<EngineStatus>& ranks, const ServeSettings
                     .max_streams = of_all(settings.engine.max_sequences),
                     .cache_tokens = 0};
   for (const EngineStatus& rank : ranks) {
-    capacity.cache_tokens += int64_t{rank.total_pages} * settings.engine.geometry.block_size;
+    capacity.cache_tokens += int64_t{rank.total_pages} * stack.block_size;
     if (const auto& own = rank.costs; own && !capacity.costs) {
       capacity.costs = {own->step, own->stream / count, own->context_token / count, own->prompt_token / count,
                         own->attended_token / count};
@@ -93,7 +94,7 @@ class ServeLifecycle {
     card.separates_keys = door_.has_several_keys();
     const http::Handler routes = http::with_model_card(std::bind_front(&Api::handle, stack_.api.get()), card,
                                                        [this] { return stack_.api->adapter_digests(); });
-    const auto capacity = [this, &settings] { return capacity_of(stack_.engine->rank_statuses(), settings); };
+    const auto capacity = [this, &settings] { return capacity_of(stack_, settings); };
     door_.open(http::with_capacity_header(routes, capacity), instance_status());
     loop_.post([this] { watch(); });
     log_info("Ready on {}", door_.url());

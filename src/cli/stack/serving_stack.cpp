@@ -157,6 +157,7 @@ ServingStack start_serving_stack(const Flags& flags, ServeSettings settings, htt
   note_unused_revisions(flags);
   const ModelFiles files = find_model_files(flags);
   fit_block_size(flags, files.summary.block_multiple, settings);
+  stack.block_size = settings.cache.block_size;
   if (files.pooling) return start_pooling_stack(flags, files, std::move(settings), std::move(stack), loop);
   if (flags.given("pooler-config") || flags.given("override-pooler-config")) {
     log_warning("--pooler-config has no effect: the model generates text, unless --runner pooling is given");

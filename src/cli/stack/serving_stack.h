@@ -28,6 +28,7 @@ struct ServingStack {
   std::unique_ptr<Metrics> metrics;
   std::unique_ptr<Engine> engine;
   std::unique_ptr<Api> api;
+  int block_size = 0;  // which the model may have raised
 };
 
 // Picks the implementations, loads the model and starts the engine. Whatever can fail quickly is tried first.

@@ -13,6 +13,7 @@
 #include "cli/commands/commands.h"
 #include "cli/front/front_flags.h"
 #include "cli/settings/serve_flags.h"
+#include "cli/stack/drafter_loading.h"
 #include "cli/stack/serving_stack.h"
 #include "http/local_call.h"
 
@@ -176,14 +177,15 @@ class BatchRun {
 }  // namespace
 
 int run_batch(std::span<const std::string> args) {
-  const auto flags = parse_flags(batch_command(), args);
+  auto flags = parse_flags(batch_command(), args);
   if (!flags) return EXIT_SUCCESS;
   check_batch_files(*flags);
+  follow_speculator(*flags);
   ServeSettings settings = read_serve_settings(*flags);
   require_head(settings.parallel, "run-batch");
   log_notices(settings.notices);
 
-  http::EventLoop loop;
+  http::EventLoop loop(Api::kBackgroundThreads);
   BatchRun batch(loop, *flags);
   const ServingStack stack = start_serving_stack(*flags, std::move(settings), loop);
   batch.run([&](http::Request request, const http::ReplyPtr& reply) { stack.api->handle(std::move(request), reply); });

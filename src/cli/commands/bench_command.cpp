@@ -21,6 +21,7 @@
 #include "cli/settings/device_settings.h"
 #include "cli/settings/serve_flags.h"
 #include "cli/settings/serve_settings.h"
+#include "cli/stack/drafter_loading.h"
 #include "cli/stack/model_files.h"
 #include "cli/stack/model_loading.h"
 #include "cuda/roofline.h"
@@ -275,6 +276,7 @@ std::optional<bench::StoredWeights> weights_as_stored(const Flags& flags, const 
 }
 
 int bench_workloads(Flags flags) {
+  follow_speculator(flags);
   // A ceiling is for one token a step, and replies to random prompts repeat themselves.
   if (!flags.given("speculative-config")) flags.set("speculative-config", R"({"method": "none"})");
   const std::vector<std::string> counts = thread_counts(flags);

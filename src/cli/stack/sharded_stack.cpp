@@ -171,11 +171,13 @@ control::Terms group_terms(const Flags& flags, const ServeSettings& settings) {
                        {"--speculative-config", describe_drafting(settings.speculation)},
                        {"--block-size", flags.text("block-size")}};
   // The head decides these, so another host may leave them out but not contradict it.
-  for (const std::string name : {"max-model-len", "max-num-seqs", "max-num-batched-tokens", "enable-prefix-caching"}) {
-    if (flags.given(name) || !settings.parallel.headless) {
-      terms.emplace_back("--" + name, flags.text(name).empty() ? "not given" : flags.text(name));
-    }
-  }
+  const auto add = [&](const std::string& name, const std::string& value) {
+    if (flags.given(name) || !settings.parallel.headless) terms.emplace_back("--" + name, value);
+  };
+  add("max-model-len", flags.given("max-model-len") ? flags.text("max-model-len") : "not given");
+  add("max-num-seqs", flags.text("max-num-seqs"));
+  add("max-num-batched-tokens", std::to_string(settings.engine.max_batched_tokens));  // its default is the device's
+  add("enable-prefix-caching", flags.text("enable-prefix-caching"));
   return terms;
 }
 

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from harness import Process, Server, expect_startup_failure, run, serve
+from make_tiny_checkpoint import COMMON_CONFIG
 
 NIXL = {"kv_connector": "NixlConnector", "kv_role": "kv_both"}
 LONG_REPLY = {"prompt": [5, 6, 7], "max_tokens": 1000, "ignore_eos": True, "temperature": 0}
@@ -186,6 +187,17 @@ def test_dummy_weights_need_only_a_config_and_the_tokenizer_may_be_elsewhere(tin
         assert server.complete([5, 6, 7], max_tokens=3, ignore_eos=True)["usage"]["completion_tokens"] == 3
     with serve(tmp_path, "--load-format", "dummy", "--tokenizer", tiny_model) as server:
         assert server.chat("Hello", max_tokens=3, ignore_eos=True)["usage"]["completion_tokens"] == 3
+
+
+def test_a_vision_tower_must_fit_beside_its_model(tmp_path):
+    """Each layer has four square matrices and two of the same size for its MLP: 256 * 6 * 2**32 * 2 bytes in all."""
+    tower = {"num_hidden_layers": 256, "hidden_size": 2**16, "intermediate_size": 2**16, "num_attention_heads": 1024}
+    config = {"model_type": "idefics3", "text_config": {"model_type": "llama", **COMMON_CONFIG}, "image_token_id": 5}
+    (tmp_path / "config.json").write_text(json.dumps(config | {"vision_config": tower, "scale_factor": 1}))
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps({"max_image_size": {"longest_edge": 224}}))
+    # There are no weights, so a check that missed the tower would fill no memory.
+    expect_startup_failure(serve(tmp_path, "--skip-tokenizer-init"), "its vision tower takes 12.0 TiB")
+    expect_startup_failure(serve(tmp_path, "--skip-tokenizer-init", "--language-model-only"), "--load-format dummy")
 
 
 def test_sampling_defaults_come_from_the_chosen_generation_config(tiny_model, tmp_path):

@@ -1,10 +1,14 @@
 #include "cli/stack/image_loading.h"
 
+#include <memory>
 #include <utility>
 
+#include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "model/loading/loader.h"
 #include "model/vision/tower.h"
+#include "model/vision/tower_weights.h"
 
 namespace estafet {
 namespace {
@@ -43,6 +47,19 @@ images::ImageTokens spell_image_tokens(const VisionConfig& config, const Tokeniz
 constexpr const char* kTowerFailed = "this server does not run the model's vision tower, and its log says why";
 
 }  // namespace
+
+int64_t vision_tower_bytes(const ModelFiles& files, const ServeSettings& settings) {
+  if (files.pooling || !reason_for_no_tower(settings, files).empty()) return 0;
+  const std::unique_ptr<Weights> weights = make_dummy_weights();
+  LoadRecord record{*weights};
+  try {
+    load_tower_weights(read_usable_vision_config(files), Loader(record, nullptr));
+  } catch (const Error&) {
+    return 0;
+  }
+  // --quantization leaves a tower as it is.
+  return record.cost.parameters * static_cast<int64_t>(size_of(settings.backend.dtype));
+}
 
 void load_image_encoder(const Flags& flags, const ServeSettings& settings, const ModelFiles& files, Backend& backend,
                         const Sharding& sharding, LoadedModel& loaded) {

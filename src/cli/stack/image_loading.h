@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -9,6 +10,9 @@
 
 // Whatever keeps a checkpoint's vision tower from running leaves its text model in service, and the log says why.
 namespace estafet {
+
+// What one copy of the tower will take, or 0 if none is to be loaded. Needs no weights.
+int64_t vision_tower_bytes(const ModelFiles& files, const ServeSettings& settings);
 
 // On a rank, after the text model. It gives the model its encoder and its tower's identity, if it can.
 void load_image_encoder(const Flags& flags, const ServeSettings& settings, const ModelFiles& files, Backend& backend,

@@ -10,6 +10,7 @@
 #include "base/types.h"
 #include "checkpoint/gguf/file.h"
 #include "checkpoint/gguf/tensor_types.h"
+#include "cli/stack/image_loading.h"
 #include "cli/stack/weight_sharing.h"
 
 namespace estafet {
@@ -42,6 +43,13 @@ HeldWeights held_on_device(const ModelCost& cost, const ServeSettings& settings)
   if (!settings.gpu) return held_on_host(cost, settings);
   const int ranks = ranks_sharing_memory(settings);
   return held_by(ranks, ranks, cost, settings.parallel.topology);
+}
+
+// Each rank of a pipeline's first stage has a whole vision tower. Ranks that share their weights may have only one.
+int64_t tower_bytes_on_device(const ModelFiles& files, const ServeSettings& settings) {
+  const bool shared = !settings.gpu && settings.backend.shared_weights;
+  const int towers = shared ? 1 : ceil_div(ranks_sharing_memory(settings), settings.parallel.topology.stages);
+  return towers * vision_tower_bytes(files, settings);
 }
 
 // A GGUF file mixes its types, and names each one. On a GPU a code has 4, 6 or 8 bits.
@@ -93,8 +101,9 @@ ExpertPlacement choose_expert_placement(const Flags& flags, const ModelFiles& fi
   if (!settings.gpu || cost.mixtures == 0) return {};
   const double weight_bytes = stored_bytes_per_weight(flags, files, settings);
   const HeldWeights held = held_on_device(cost, settings);
-  const double bytes = flags.given("cpu-offload-gb") ? flags.number("cpu-offload-gb") * 0x1p30
-                                                     : excess_bytes(held.all * weight_bytes, settings);
+  const double held_bytes = held.all * weight_bytes + static_cast<double>(tower_bytes_on_device(files, settings));
+  const double bytes =
+      flags.given("cpu-offload-gb") ? flags.number("cpu-offload-gb") * 0x1p30 : excess_bytes(held_bytes, settings);
   const double mixtures = std::ceil(bytes / (held.of_one_mixture * weight_bytes));
   return {static_cast<int>(std::clamp<double>(mixtures, 0, cost.mixtures)), cost.mixtures};
 }
@@ -109,7 +118,8 @@ void check_model_fits(const Flags& flags, const ModelFiles& files, const ServeSe
   const double weight_bytes = stored_bytes_per_weight(flags, files, settings);
   const HeldWeights held = held_on_device(cost, settings);
   check_weights_fit(std::llround(held.all - placement.on_host * held.of_one_mixture),
-                    with_stored_quantization(settings.backend, flags, files), settings, weight_bytes);
+                    with_stored_quantization(settings.backend, flags, files), settings, weight_bytes,
+                    tower_bytes_on_device(files, settings));
   if (placement.on_host == 0) return;
   const int64_t host_bytes =
       std::llround(placement.on_host * held_on_host(cost, settings).of_one_mixture * weight_bytes);
@@ -128,16 +138,20 @@ void check_model_fits(const Flags& flags, const ModelFiles& files, const ServeSe
 
 // Without this check the kernel would end a CPU's process during the load, with no message.
 void check_weights_fit(int64_t parameters, const CpuOptions& stored, const ServeSettings& settings,
-                       std::optional<double> known_bytes) {
+                       std::optional<double> known_bytes, int64_t tower_bytes) {
   const int64_t available =
       settings.gpu ? describe_gpu(settings.gpu->device).free_bytes : host_memory_for_weights(settings);
   const double parameter_bytes = known_bytes.value_or(bytes_per_weight(stored, /*sensitive=*/false));
-  if (static_cast<double>(parameters) * parameter_bytes > static_cast<double>(available)) {
+  if (static_cast<double>(parameters) * parameter_bytes > static_cast<double>(available - tower_bytes)) {
+    const std::string tower =
+        tower_bytes == 0
+            ? ""
+            : fmt::format(", its vision tower takes {} without --language-model-only", format_bytes(tower_bytes));
     fail(ErrorKind::kTooLarge,
-         "the model's {} parameters take {:.2g} bytes each with --dtype {} and --quantization {}, and only {} of "
+         "the model's {} parameters take {:.2g} bytes each with --dtype {} and --quantization {}{}, and only {} of "
          "{}memory is available",
-         parameters, parameter_bytes, name_of(stored.dtype), name_of(stored.quantization), format_bytes(available),
-         settings.gpu ? "the GPU's " : "");
+         parameters, parameter_bytes, name_of(stored.dtype), name_of(stored.quantization), tower,
+         format_bytes(available), settings.gpu ? "the GPU's " : "");
   }
 }
 

@@ -18,6 +18,6 @@ void check_model_fits(const Flags& flags, const ModelFiles& files, const ServeSe
 // Throws kTooLarge unless the device has the memory now. `stored` has the quantisation of the checkpoint, which gives
 // the size of a parameter unless `known_bytes` does.
 void check_weights_fit(int64_t parameters, const CpuOptions& stored, const ServeSettings& settings,
-                       std::optional<double> known_bytes = std::nullopt);
+                       std::optional<double> known_bytes = std::nullopt, int64_t tower_bytes = 0);
 
 }  // namespace estafet

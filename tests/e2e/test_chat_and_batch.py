@@ -134,6 +134,19 @@ def run_batch(model, folder, lines, *flags):
     return [json.loads(line) for line in (folder / "out.jsonl").read_bytes().splitlines()], result.stderr
 
 
+def test_a_batch_may_name_a_drafting_head_as_its_model(tiny_model, tmp_path):
+    layers = json.loads((tiny_model / "config.json").read_text()) | {"num_hidden_layers": 1}
+    config = {
+        "speculators_model_type": "eagle3",
+        "speculators_config": {"verifier": {"name_or_path": str(tiny_model)}},
+        "eagle_aux_hidden_state_layer_ids": [0, 2, 3],
+        "transformer_layer_config": layers,
+    }
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    (result,), log = run_batch(tmp_path, tmp_path, [entry(1)], "--load-format", "dummy")
+    assert result["response"]["status_code"] == 200 and "Drafting with the eagle3 head" in log
+
+
 def test_a_batch_gets_the_servers_answers_in_order_though_the_queue_is_short(tiny_model, reference, tmp_path):
     entries = [entry(number, max_tokens=1 + number * 7 % 11) for number in range(20)]
     entries.append(entry("chat", "/v1/chat/completions", messages=[said("user", "Hi")], logprobs=True))

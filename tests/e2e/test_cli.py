@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from harness import Process, Server, expect_startup_failure, run, serve
+from harness.families import COMMON, family_named
 from make_tiny_checkpoint import COMMON_CONFIG
 
 NIXL = {"kv_connector": "NixlConnector", "kv_role": "kv_both"}
@@ -198,6 +199,14 @@ def test_a_vision_tower_must_fit_beside_its_model(tmp_path):
     # There are no weights, so a check that missed the tower would fill no memory.
     expect_startup_failure(serve(tmp_path, "--skip-tokenizer-init"), "its vision tower takes 12.0 TiB")
     expect_startup_failure(serve(tmp_path, "--skip-tokenizer-init", "--language-model-only"), "--load-format dummy")
+
+
+def test_routers_are_told_the_size_of_a_cache_whose_blocks_the_model_has_enlarged(tmp_path):
+    config = COMMON | family_named("deepseek_v4").config | {"compress_rates": None}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with serve(tmp_path, "--load-format", "dummy", "--skip-tokenizer-init", "--num-gpu-blocks-override", 40) as server:
+        health = server.get("/health", headers={"Accept": "application/vnd.estafet.model+json"})
+        assert json.loads(health.headers["X-Estafet-Capacity"])["cache_tokens"] == 40 * 128
 
 
 def test_sampling_defaults_come_from_the_chosen_generation_config(tiny_model, tmp_path):

@@ -16,6 +16,7 @@
 #include "cli/stack/device.h"
 #include "cli/stack/image_loading.h"
 #include "cli/stack/model_loading.h"
+#include "cli/stack/weight_placement.h"
 #include "engine/drafting/head_drafter.h"
 #include "engine/drafting/model_drafter.h"
 #include "engine/drafting/ngram_drafter.h"

@@ -58,6 +58,9 @@ struct Flag {
   std::string variable;  // of the environment, which the flag sets for this process and its children
 };
 
+// The one spelling that Flags keeps for a value. Throws an Error that names the flag and says what it takes.
+std::string canonical_value(const Flag& flag, std::string_view text);
+
 using FlagTable = std::vector<Flag>;
 
 // Both tables in one. Where they share a name, the flag of `first` is kept, unless only the other works.
@@ -86,6 +89,8 @@ class Flags {
   // Adds "--NAME has no effect: REASON" for each of the flags that is given.
   void note_ignored(std::initializer_list<const char*> names, std::string_view reason,
                     std::vector<std::string>& notices) const;
+  // The same, but logs them at once.
+  void log_ignored(std::initializer_list<const char*> names, std::string_view reason) const;
 
   // The given flags that `table` names, as arguments that parse back to the same values. Left out are those that do
   // not work, whose notices have been logged, and those that set a variable.

@@ -1,10 +1,14 @@
 #include "cli/stack/image_loading.h"
 
+#include <memory>
 #include <utility>
 
+#include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "model/loading/loader.h"
 #include "model/vision/tower.h"
+#include "model/vision/tower_weights.h"
 
 namespace estafet {
 namespace {
@@ -43,6 +47,19 @@ images::ImageTokens spell_image_tokens(const VisionConfig& config, const Tokeniz
 constexpr const char* kTowerFailed = "this server does not run the model's vision tower, and its log says why";
 
 }  // namespace
+
+int64_t vision_tower_bytes(const ModelFiles& files, const ServeSettings& settings) {
+  if (files.pooling || !reason_for_no_tower(settings, files).empty()) return 0;
+  const std::unique_ptr<Weights> weights = make_dummy_weights();
+  LoadRecord record{*weights};
+  try {
+    load_tower_weights(read_usable_vision_config(files), Loader(record, nullptr));
+  } catch (const Error&) {
+    return 0;
+  }
+  // --quantization leaves a tower as it is.
+  return record.cost.parameters * static_cast<int64_t>(size_of(settings.backend.dtype));
+}
 
 void load_image_encoder(const Flags& flags, const ServeSettings& settings, const ModelFiles& files, Backend& backend,
                         const Sharding& sharding, LoadedModel& loaded) {
@@ -92,14 +109,12 @@ void settle_images(const Flags& flags, std::optional<images::Processor> processo
         std::make_shared<images::Reader>(*std::move(processor), settings.tower_identity, settings.images);
     return;
   }
-  std::vector<std::string> notices;
   const std::string& reason = settings.api.why_no_images;
   const std::string_view shown = reason == kTowerFailed ? "only text is served" : std::string_view(reason);
-  flags.note_ignored({"allowed-media-domains", "mm-processor-kwargs", "mm-processor-cache-gb"}, shown, notices);
+  flags.log_ignored({"allowed-media-domains", "mm-processor-kwargs", "mm-processor-cache-gb"}, shown);
   if (settings.images.most_images > 0 || flags.on("language-model-only")) {
-    flags.note_ignored({"limit-mm-per-prompt"}, shown, notices);
+    flags.log_ignored({"limit-mm-per-prompt"}, shown);
   }
-  log_notices(notices);
 }
 
 }  // namespace estafet

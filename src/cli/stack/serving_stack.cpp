@@ -1,22 +1,22 @@
 #include "cli/stack/serving_stack.h"
 
 #include <algorithm>
+#include <array>
 #include <functional>
+#include <system_error>
 #include <utility>
 
+#include "api/options.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
-#include "checkpoint/weights.h"
 #include "cli/flags/environment.h"
 #include "cli/settings/event_config.h"
 #include "cli/stack/adapter_loading.h"
 #include "cli/stack/device.h"
-#include "cli/stack/generation_defaults.h"
 #include "cli/stack/image_loading.h"
 #include "cli/stack/model_files.h"
 #include "cli/stack/model_loading.h"
-#include "cli/stack/pooling_stack.h"
 #include "cli/stack/sharded_stack.h"
 #include "cli/stack/weight_placement.h"
 #include "cli/stack/weight_sharing.h"
@@ -28,15 +28,64 @@
 namespace estafet {
 namespace {
 
-LoadedModel load_chosen_weights(const Flags& flags, const ServeSettings& settings, const ModelFiles& files,
-                                Backend& backend) {
-  fetch_weights(flags);
-  const Time start = Clock::now();
-  LoadedModel loaded = load_served_model(flags, settings, files, backend);
-  log_info("Loaded {} ({}, {:.1f}M parameters) in {:.1f} s", flags.text("model"), files.summary.architecture,
-           static_cast<double>(files.summary.cost.parameters) / 1e6, to_seconds(Clock::now() - start));
-  mention_unused_head(flags, loaded);
-  return loaded;
+bool names_generation_folder(const Flags& flags) {
+  return flags.text("generation-config") != "auto" && flags.text("generation-config") != "vllm";
+}
+
+GenerationConfig chosen_generation_config(const Flags& flags, const ModelFiles& files, const Json& overrides) {
+  const std::string source = flags.text("generation-config");
+  if (!names_generation_folder(flags)) {
+    return read_generation_config(files.path, files.config, overrides, source == "auto");
+  }
+  std::error_code unreadable;
+  if (!std::filesystem::exists(std::filesystem::path(source) / "generation_config.json", unreadable)) {
+    fail(ErrorKind::kNotFound,
+         "--generation-config takes auto, vllm or a folder with a generation_config.json, not '{}'", source);
+  }
+  return read_generation_config(source, files.config, overrides);
+}
+
+void note_unread_overrides(const Json& overrides) {
+  constexpr auto kRead = std::to_array<std::string_view>({"temperature", "top_k", "top_p", "min_p",
+                                                          "repetition_penalty", "presence_penalty", "frequency_penalty",
+                                                          "skip_special_tokens", "max_new_tokens", "eos_token_id"});
+  for (const auto& [key, value] : overrides.items()) {
+    if (std::ranges::count(kRead, key) == 0) {
+      log_warning("{} in --override-generation-config has no effect: it is not a default that requests can have", key);
+    }
+  }
+}
+
+SamplingDefaults sampling_defaults_of(const GenerationConfig& generation) {
+  SamplingDefaults sampling{.max_tokens = generation.max_new_tokens};
+  const auto take = []<typename T>(T& setting, const auto& given) {
+    setting = static_cast<T>(given.value_or(setting));
+  };
+  take(sampling.temperature, generation.temperature);
+  take(sampling.top_k, generation.top_k);
+  take(sampling.top_p, generation.top_p);
+  take(sampling.min_p, generation.min_p);
+  take(sampling.repetition_penalty, generation.repetition_penalty);
+  take(sampling.presence_penalty, generation.presence_penalty);
+  take(sampling.frequency_penalty, generation.frequency_penalty);
+  take(sampling.skip_special_tokens, generation.skip_special_tokens);
+  return sampling;
+}
+
+// Sets the sampling defaults and the end tokens, from the generation config that the flags choose.
+void apply_generation_config(const Flags& flags, const ModelFiles& files, const ModelText& text, ApiOptions& api) {
+  const Json overrides = flags.json("override-generation-config");
+  const GenerationConfig generation = chosen_generation_config(flags, files, overrides);
+  note_unread_overrides(overrides);
+  api.sampling = sampling_defaults_of(generation);
+  const bool overrides_length = overrides.contains("max_new_tokens") && !overrides["max_new_tokens"].is_null();
+  if (overrides_length || names_generation_folder(flags)) api.sampling.max_tokens_cap = generation.max_new_tokens;
+
+  api.end_tokens = generation.end_tokens;
+  const std::string eos = text.chat_template.eos_token();
+  const auto token = text.tokenizer && !eos.empty() ? text.tokenizer->find_token(eos) : std::nullopt;
+  if (token && std::ranges::count(api.end_tokens, *token) == 0) api.end_tokens.push_back(*token);
+  std::erase_if(api.end_tokens, [&](TokenId id) { return id < 0 || id >= api.vocabulary_size; });
 }
 
 // The one rank, in this process.
@@ -45,7 +94,11 @@ void load_here(const Flags& flags, const ModelFiles& files, ServeSettings& setti
   check_model_fits(flags, files, settings, placement);
   place_experts(*stack.backend, placement, settings.backend);
   MemoryFacts memory{.available_bytes = device_memory_bytes(settings)};
-  LoadedModel loaded = load_chosen_weights(flags, settings, files, *stack.backend);
+  fetch_weights(flags);
+  const Time start = Clock::now();
+  LoadedModel loaded = load_served_model(flags, settings, files, *stack.backend);
+  log_load_time(flags, files, start);
+  mention_unused_head(flags, loaded);
   stack.model = std::move(loaded.model);
   settings.tower_identity = loaded.tower_identity;
   stack.drafting = load_drafter(flags, settings, *stack.model);
@@ -53,9 +106,7 @@ void load_here(const Flags& flags, const ModelFiles& files, ServeSettings& setti
                         settle_shared_weights(settings);
   memory.weight_bytes += load_adapters(flags, stack.model->adapter_sites()->modules(), settings);
   memory.parts = stack.model->cache_parts();
-  log_info("Kernels: {}, {}, threads: {}, weights: {}", stack.backend->arithmetic(),
-           describe_precision(settings.backend), settings.backend.threads,
-           format_bytes(stack.backend->weight_bytes() + stack.drafting.bytes));
+  log_kernels(*stack.backend, settings.backend, stack.drafting.bytes);
   settle_cache(flags, {memory}, loaded.identity, stack.backend->arithmetic(), settings);
 }
 
@@ -106,6 +157,7 @@ ServingStack start_serving_stack(const Flags& flags, ServeSettings settings, htt
   note_unused_revisions(flags);
   const ModelFiles files = find_model_files(flags);
   fit_block_size(flags, files.summary.block_multiple, settings);
+  stack.block_size = settings.cache.block_size;
   if (files.pooling) return start_pooling_stack(flags, files, std::move(settings), std::move(stack), loop);
   if (flags.given("pooler-config") || flags.given("override-pooler-config")) {
     log_warning("--pooler-config has no effect: the model generates text, unless --runner pooling is given");
@@ -115,7 +167,8 @@ ServingStack start_serving_stack(const Flags& flags, ServeSettings settings, htt
   ModelText text = load_model_text(flags, files);
   apply_generation_config(flags, files, text, settings.api);
   check_draft_model(flags, settings, files, text);
-  with_adapters_fetched(flags);  // only to refuse one before the long download
+  // To refuse a bad adapter before the long download. This reads its headers, and load_adapters() its values.
+  with_adapters_fetched(flags);
   std::optional<images::Processor> image_processor = prepare_for_images(flags, files, text, settings);
 
   LoadedRanks ranks;

@@ -8,6 +8,7 @@
 #include "cli/flags/flags.h"
 #include "cli/settings/serve_settings.h"
 #include "cli/stack/drafter_loading.h"
+#include "cli/stack/model_files.h"
 #include "cluster/local_workers.h"
 #include "engine/engine.h"
 #include "http/event_loop.h"
@@ -27,9 +28,14 @@ struct ServingStack {
   std::unique_ptr<Metrics> metrics;
   std::unique_ptr<Engine> engine;
   std::unique_ptr<Api> api;
+  int block_size = 0;  // which the model may have raised
 };
 
 // Picks the implementations, loads the model and starts the engine. Whatever can fail quickly is tried first.
 ServingStack start_serving_stack(const Flags& flags, ServeSettings settings, http::EventLoop& loop);
+
+// The rest of start_serving_stack() for a model that gives vectors. `stack` has its backend, and nothing else yet.
+ServingStack start_pooling_stack(const Flags& flags, const ModelFiles& files, ServeSettings settings,
+                                 ServingStack stack, http::EventLoop& loop);
 
 }  // namespace estafet

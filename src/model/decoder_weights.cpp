@@ -52,8 +52,6 @@ bool is_spare_tensor(const std::string& name, const Settings& settings, const De
 
 DecoderWeights load_decoder_weights(const Blueprint& blueprint, const Loader& loader) {
   const DecoderSpec& spec = blueprint.spec;
-  if (spec.strands) loader.require(&Capabilities::hyper_connections, "hyper-connections");
-  if (spec.logit_softcap != 0) loader.require(&Capabilities::softcapping, "softcapping");
   const auto [stage, stages] = loader.sharding().stage;
   check_stages(spec, stages);
   const auto held_if = [](bool held, const Loader& at) { return held ? at : at.surveying(); };

@@ -27,7 +27,7 @@ struct ModelSummary {
 void check_architecture(const Settings& settings);
 
 // Throws an Error that names the architecture or the setting that Estafet cannot run, what `sharding` does not
-// divide, or what `device` lacks. Needs no weights. The cost is of the whole model only without sharding.
+// divide, or a size past a limit of `device`. Needs no weights. The cost is of the whole model only without sharding.
 ModelSummary check_model_config(const ModelConfig& config, const Sharding& sharding = {},
                                 const Capabilities* device = nullptr, const HeadSource* head = nullptr);
 

@@ -65,23 +65,11 @@ RowSelection Loader::own_rows(std::string name, int outputs, bool sensitive) con
   return {std::move(name), outputs, {place.share_of(outputs)}, sensitive};
 }
 
-void Loader::require(bool Capabilities::* group, std::string_view what) const {
-  if (record_->device != nullptr && !(record_->device->*group)) refuse(what);
-}
-
 void Loader::require_at_most(int Capabilities::* limit, int elements, std::string_view what) const {
   const int most = record_->device != nullptr ? record_->device->*limit : 0;
-  if (most > 0 && elements > most) refuse(fmt::format("{} of {} elements (over {})", what, elements, most));
-}
-
-void Loader::require_attention(const Attention& attention) const {
-  if (record_->device == nullptr || !record_->device->attention_refusal) return;
-  if (const std::string what = record_->device->attention_refusal(attention); !what.empty()) refuse(what);
-}
-
-void Loader::refuse(std::string_view what) const {
-  fail(ErrorKind::kUnsupported, "{} has {}, which --device {} does not run yet", record_->architecture, what,
-       record_->device->device);
+  if (most == 0 || elements <= most) return;
+  fail(ErrorKind::kUnsupported, "{} has {} of {} elements (over {}), which --device {} does not run yet",
+       record_->architecture, what, elements, most, record_->device->device);
 }
 
 bool Loader::has(std::string_view name) const { return record_->weights.contains(prefix_ + std::string(name)); }
@@ -175,7 +163,6 @@ std::unique_ptr<Linear> Loader::whole_linear(const std::string& name, int output
 std::unique_ptr<Norm> Loader::norm(std::string_view name, int size, const NormForm& form) const {
   const TensorSource weight = tensor(std::string(name) + ".weight", {size});
   if (form.kind == NormKind::kRms) return norm(weight, form);
-  require(&Capabilities::layer_norm, "LayerNorm");
   record("LayerNorm", form.epsilon, form.offset, form.scale);
   std::optional<TensorSource> biases;
   if (form.kind == NormKind::kBiasedLayer) biases = tensor(std::string(name) + ".bias", {size});

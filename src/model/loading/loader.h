@@ -76,10 +76,8 @@ class Loader {
   // This rank's share of a projection's outputs, as TensorRanks::own_columns() takes it.
   RowSelection own_rows(std::string name, int outputs, bool sensitive = false) const;
 
-  // These throw kUnsupported, naming `what` or the layer's fault, unless the device runs it.
-  void require(bool Capabilities::* group, std::string_view what) const;
+  // Throws kUnsupported, naming `what`, if `elements` is past that limit of the device.
   void require_at_most(int Capabilities::* limit, int elements, std::string_view what) const;
-  void require_attention(const Attention& attention) const;
 
   // Made-up weights have every name.
   bool has(std::string_view name) const;
@@ -125,8 +123,6 @@ class Loader {
   std::shared_ptr<const AdapterSites> adapter_sites() const { return record_->adapter_sites; }
 
  private:
-  [[noreturn]] void refuse(std::string_view what) const;
-
   LoadRecord* record_;
   Backend* backend_;
   std::string prefix_;

@@ -6,7 +6,6 @@
 #include <array>
 #include <numeric>
 #include <set>
-#include <tuple>
 
 #include "backend/cpu/cpu_backend.h"
 #include "base/json.h"
@@ -191,34 +190,13 @@ TEST(Forward, GivesTheHiddenStateThatTheHeadReads) {
   EXPECT_EQ(std::ranges::max_element(logits) - logits.begin(), model.continue_greedily({1, 7, 3}, 1).front());
 }
 
-TEST(Survey, RefusesByNameWhatTheDeviceLacks) {
-  const auto refusal = [](const char* text) { return testing::ThrowsMessage<Error>(testing::StrEq(text)); };
-  Capabilities device{.device = "plain"};
-  EXPECT_NO_THROW(DummyModel("").check_on(device));
-  EXPECT_THAT([&] { DummyModel(R"("model_type": "qwen3_moe")").check_on(device); },
-              refusal("Qwen3MoeForCausalLM has experts, which --device plain does not run yet"));
-  device.attention_refusal = [](const Attention& layer) { return fmt::format("heads of {}", layer.head_size); };
-  EXPECT_THAT([&] { DummyModel("").check_on(device); },
-              refusal("LlamaForCausalLM has heads of 16, which --device plain does not run yet"));
-}
-
-TEST(Survey, RefusesEachMechanismOfDenseLayersThatTheDeviceLacks) {
-  const std::vector<std::tuple<bool Capabilities::*, const char*, const char*>> cases{
-      {&Capabilities::sinks, "attention sinks", R"("model_type": "gpt_oss")"},
-      {&Capabilities::softcapping, "softcapping", R"("model_type": "gemma2", "final_logit_softcapping": null)"},
-      {&Capabilities::softcapping, "softcapping", R"("model_type": "gemma2", "attn_logit_softcapping": null)"},
-      {&Capabilities::chunked_attention, "chunked attention", R"("model_type": "llama4_text")"},
-      {&Capabilities::temperature, "an attention temperature", R"("model_type": "ministral3")"},
-      {&Capabilities::layer_norm, "LayerNorm", R"("model_type": "cohere")"},
-      {&Capabilities::learned_positions, "learned positions", R"("model_type": "gpt2", "n_positions": 8)"},
-      {&Capabilities::layer_embeddings, "per-layer embeddings",
-       R"("model_type": "gemma4_text", "vocab_size_per_layer_input": 1000)"}};
-  for (const auto& [mechanism, name, changes] : cases) {
-    Capabilities device = cpu_capabilities();
-    device.*mechanism = false;
-    EXPECT_THAT([&] { DummyModel(changes).check_on(device); },
-                testing::ThrowsMessage<Error>(testing::HasSubstr(fmt::format("has {}, which", name))));
-  }
+TEST(Survey, RefusesByNameWhatIsPastALimitOfTheDevice) {
+  const DummyModel model(R"("model_type": "deepseek_v3", "kv_lora_rank": 32, "qk_nope_head_dim": 16,
+      "qk_rope_head_dim": 8, "v_head_dim": 16, "q_lora_rank": 16)");
+  EXPECT_NO_THROW(model.check_on({.device = "small"}));
+  EXPECT_NO_THROW(model.check_on({.device = "small", .most_latent_elements = 40}));
+  EXPECT_THAT([&] { model.check_on({.device = "small", .most_latent_elements = 39}); },
+              fails_with("DeepseekV3ForCausalLM has latent keys of 40 elements (over 39), which --device small does"));
 }
 
 TEST(Architecture, AnUnknownOneIsRefusedWithTheNearestThatRuns) {

@@ -19,7 +19,6 @@ class CompressedAttention final : public Mixer {
   CompressedAttention(const Loader& loader, const CompressedAttentionSpec& spec, int layer)
       : spec_(spec), own_(loader.own_heads(spec.heads, "attention heads")), rope_(loader.rope(spec.rope)) {
     const int size = spec.head_size;
-    loader.require(&Capabilities::latent, "compressed attention");
     loader.require_at_most(&Capabilities::most_latent_value_elements, size, "attention heads");
     loader.record(spec.heads, spec.window);
     loader.cost().add_mixer(int64_t{2} * spec.heads * size);

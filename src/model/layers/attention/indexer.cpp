@@ -9,7 +9,6 @@ namespace estafet {
 Indexer::Indexer(const Loader& loader, const IndexerSpec& spec, Queries queries, CachedRows keys)
     : spec_(spec), queries_(std::move(queries)), keys_(std::move(keys)) {
   const double share = 1.0 / spec.group_size;
-  loader.require(&Capabilities::latent, "an indexer of attention");
   loader.require_at_most(&Capabilities::most_index_elements, spec.head_size, "index heads");
   loader.record(spec.kept);
   loader.record_pooling(spec.group_size);

@@ -16,7 +16,6 @@ class Mla final : public Mixer {
       : spec_(spec),
         own_(loader.own_heads(spec.heads, "attention heads")),
         part_{layer, "latent", spec.latent_size + spec.shared_key_size} {
-    loader.require(&Capabilities::latent, "latent attention");
     loader.require_at_most(&Capabilities::most_latent_value_elements, spec.latent_size, "latents");
     loader.require_at_most(&Capabilities::most_latent_elements, part_.size, "latent keys");
     loader.require_at_most(&Capabilities::most_latent_value_elements, key_size(), "attention heads");

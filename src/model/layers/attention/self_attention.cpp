@@ -10,23 +10,15 @@
 namespace estafet {
 namespace {
 
-// Only those that the layer has join the identity, so that a further mechanism changes no other model's.
-void declare_mechanisms(const Loader& loader, const AttentionSpec& spec) {
+// A mechanism joins the identity only if the layer has it, so adding a new one leaves other models' identities alone.
+void record_mechanisms(const Loader& loader, const AttentionSpec& spec) {
   if (spec.whole_norms) loader.record("whole norms");
   if (spec.interleaved_rope) loader.record("interleaved");
   if (spec.keys_as_values) loader.record("keys as values");
   if (spec.kv_layer) loader.record("KV of", *spec.kv_layer);
-  if (spec.sinks) loader.require(&Capabilities::sinks, "attention sinks");
-  if (spec.chunked) {
-    loader.require(&Capabilities::chunked_attention, "chunked attention");
-    loader.record("chunked");
-  }
-  if (spec.softcap != 0) {
-    loader.require(&Capabilities::softcapping, "softcapping");
-    loader.record("softcap", spec.softcap);
-  }
+  if (spec.chunked) loader.record("chunked");
+  if (spec.softcap != 0) loader.record("softcap", spec.softcap);
   if (const Temperature& temperature = spec.temperature; temperature.growth != 0) {
-    loader.require(&Capabilities::temperature, "an attention temperature");
     loader.record("temperature", temperature.growth, temperature.period, temperature.offset);
   }
 }
@@ -78,10 +70,9 @@ class SelfAttention final : public Mixer {
               .softcap = spec.softcap,
               .sinks = sinks_.get()};
     loader.record(spec.heads, spec.kv_heads, spec.scale, spec.window, spec.output_gate);
-    declare_mechanisms(loader, spec);
+    record_mechanisms(loader, spec);
     if (spec.rope) rope_ = loader.rope(*spec.rope);
     sparse_ = load_sparse_attention(loader, spec, own_kv_, rope_, layer);
-    loader.require_attention(shape_);
     const int most_tokens = sparse_ ? sparse_->most_tokens() : spec.window;
     loader.cost().contexts.push_back({2.0 * spec.heads * size, 2.0 * spec.kv_heads * size, most_tokens});
 

@@ -131,7 +131,6 @@ std::unique_ptr<SparseAttention> load_sparse_attention(const Loader& loader, con
                                                        Range own_kv_heads, const std::shared_ptr<const Rope>& rope,
                                                        int layer) {
   if (spec.index.head_size == 0 && !spec.group_index) return nullptr;
-  loader.require(&Capabilities::sparse, "sparse attention");
   loader.require_at_most(&Capabilities::most_index_elements, std::max(spec.index.head_size, spec.head_size),
                          "sparse attention heads");
   if (spec.index.head_size > 0) return std::make_unique<BlockSparse>(loader, spec, own_kv_heads);

@@ -20,7 +20,6 @@ LinearSource held_share(LinearSource source, Range outputs, ExpertRole role) {
 
 ExpertSet::ExpertSet(const Loader& loader, const MixtureSpec& spec, const MixtureTensors& tensors)
     : experts_(spec.experts), expert_size_(spec.expert_size), weighs_inputs_(spec.weighs_inputs) {
-  loader.require(&Capabilities::experts, "experts");
   const Place place = loader.sharding().expert;
   if (place.count > experts_) fail(ErrorKind::kInvalid, "{} ranks are more than the {} experts", place.count, experts_);
   const auto held_rows = [&](const char* name, int outputs) {

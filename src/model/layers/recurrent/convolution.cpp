@@ -24,7 +24,6 @@ std::array<ConvolutionSource, 3> ConvolutionSource::in_three(int first, int next
 CausalConvolution::CausalConvolution(const Loader& loader, const Convolution& whole, Range own,
                                      const ConvolutionSource& source)
     : share_{state_part(whole), own}, shape_(whole) {
-  loader.require(&Capabilities::recurrent, "recurrent layers");
   shape_.heads = own.size();
   loader.record(whole.heads, whole.dilation, whole.silu);
   loader.cost().state_values += static_cast<double>(whole.history()) * whole.heads * whole.head_size;

@@ -84,7 +84,6 @@ class LayerWithEmbedding final : public Layer {
 }  // namespace
 
 std::unique_ptr<ResidualEntry> load_layer_embeddings(const Loader& loader, const LayerEmbeddingSpec& spec) {
-  loader.require(&Capabilities::layer_embeddings, "per-layer embeddings");
   return std::make_unique<LayerEmbeddings>(loader, spec);
 }
 

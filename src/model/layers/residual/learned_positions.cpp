@@ -19,7 +19,6 @@ class LearnedPositions final : public ResidualEntry {
 
 std::unique_ptr<ResidualEntry> load_learned_positions(const Loader& loader, const std::string& name, int positions,
                                                       int hidden_size) {
-  loader.require(&Capabilities::learned_positions, "learned positions");
   return std::make_unique<LearnedPositions>(loader.values(loader.tensor(name + ".weight", {positions, hidden_size})));
 }
 

@@ -70,7 +70,7 @@ class DflashHead final : public HeadNetwork {
       AttentionSpec attention = layers.attention;
       attention.window = layers.windows[index];
       Blocks blocks =
-          BlockPlans{plan_self_attention(attention), plan_gated_mlp(layers.mlp)}.load(at, target.spec.layers + index);
+          BlockPlans{plan_self_attention(attention), plan_mlp(layers.mlp)}.load(at, target.spec.layers + index);
       mixers_.push_back(blocks.mixer.get());
       layers_.push_back(make_residual_layer({at.norm("input_layernorm", hidden_size_, layers.spec.norm)},
                                             {at.norm("post_attention_layernorm", hidden_size_, layers.spec.norm)},

@@ -17,7 +17,7 @@ std::unique_ptr<Layer> load_eagle_layer(const Loader& loader, const HeadLayers& 
   AttentionSpec attention = layers.attention;
   attention.window = layers.windows[index];
   attention.input_size = input_size;
-  const BlockPlans plans{plan_self_attention(attention), plan_gated_mlp(layers.mlp)};
+  const BlockPlans plans{plan_self_attention(attention), plan_mlp(layers.mlp)};
   Blocks blocks = plans.load(loader, first_layer + index);
   ResidualBranch mixer_branch{index > 0 ? loader.norm("input_layernorm", spec.hidden_size, spec.norm) : nullptr};
   return make_residual_layer(std::move(mixer_branch),

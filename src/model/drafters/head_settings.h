@@ -5,7 +5,7 @@
 
 #include "model/drafters/head_network.h"
 #include "model/layers/attention/self_attention.h"
-#include "model/layers/feed_forward/gated_mlp.h"
+#include "model/layers/feed_forward/mlp.h"
 
 namespace estafet {
 

@@ -27,7 +27,7 @@ AttentionSpec read_cohere_attention(const ModelConfig& config, const DecoderSpec
 
 Blueprint cohere_decoder(const Settings& settings, const DecoderSpec& spec, const Plan<Mixer>& attention) {
   require_silu(settings);
-  const BlockPlans plans{attention, plan_gated_mlp(read_mlp(settings, spec))};
+  const BlockPlans plans{attention, plan_mlp(read_mlp(settings, spec))};
   const auto load_layer = [=](const Loader& loader, int layer) {
     Blocks blocks = plans.load(loader, layer);
     return make_parallel_layer(loader.norm("input_layernorm", spec.hidden_size, spec.norm), std::move(blocks));

@@ -26,7 +26,7 @@ Blueprint describe_exaone(const ModelConfig& given) {
   AttentionSpec attention = read_rotary_attention(config, spec);
   attention.module = "attn.attention";
   attention.output = "out_proj";
-  const BlockPlans plans{plan_self_attention(attention), plan_gated_mlp(read_mlp(settings, spec))};
+  const BlockPlans plans{plan_self_attention(attention), plan_mlp(read_mlp(settings, spec))};
   const auto load_layer = [=](const Loader& loader, int layer) {
     ResidualBranch first{loader.norm("ln_1", spec.hidden_size, spec.norm)};
     ResidualBranch second{loader.norm("ln_2", spec.hidden_size, spec.norm)};

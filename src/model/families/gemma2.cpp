@@ -22,7 +22,7 @@ Blueprint describe_gemma2(const ModelConfig& given) {
   AttentionSpec sliding = full;
   sliding.window = read_sliding_window(settings);
   return gemma_decoder(spec, {plan_periodic_windows(settings, spec.layers, sliding, full, /*period=*/2),
-                              plan_gated_mlp(read_gemma_mlp(settings, spec))});
+                              plan_mlp(read_gemma_mlp(settings, spec))});
 }
 
 }  // namespace

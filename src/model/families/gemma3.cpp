@@ -63,7 +63,7 @@ Blueprint describe_gemma3(const ModelConfig& given) {
   DecoderSpec spec = read_gemma_spec(settings);
   spec.norm.offset = 1;
   const MlpSpec mlp = read_gemma_mlp(settings, spec);
-  return gemma_decoder(spec, {read_gemma3_attention(config, spec), plan_gated_mlp(mlp)});
+  return gemma_decoder(spec, {read_gemma3_attention(config, spec), plan_mlp(mlp)});
 }
 
 }  // namespace

@@ -63,7 +63,7 @@ Blueprint describe_gemma4(const ModelConfig& given) {
   const auto load_layer = [=](const Loader& loader, int layer) {
     const auto norm = [&](const char* name) { return loader.norm(name, spec.hidden_size, spec.norm); };
     Blocks blocks{load_self_attention(loader, attention[layer], layer),
-                  load_gated_mlp(loader.under("mlp"), attention[layer].kv_layer ? borrowers_mlp : mlp)};
+                  load_mlp(loader.under("mlp"), attention[layer].kv_layer ? borrowers_mlp : mlp)};
     ResidualBranch first{norm("input_layernorm"), norm("post_attention_layernorm")};
     ResidualBranch second{norm("pre_feedforward_layernorm"), norm("post_feedforward_layernorm")};
     if (experts) {

@@ -29,7 +29,7 @@ BlockPlans read_dense_glm_blocks(const ModelConfig& config, const DecoderSpec& s
   require_silu(config.settings);
   AttentionSpec attention = read_glm4_attention(config, spec, /*head_norms=*/false);
   attention.interleaved_rope = true;
-  return {plan_self_attention(attention), plan_gated_mlp(read_mlp(config.settings, spec))};
+  return {plan_self_attention(attention), plan_mlp(read_mlp(config.settings, spec))};
 }
 
 Blueprint describe_glm(const ModelConfig& given) {

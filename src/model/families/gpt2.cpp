@@ -52,7 +52,7 @@ Blueprint describe_gpt2(const ModelConfig& given) {
       .bias = true,
       .gating = read_gelu_or_silu(settings, "activation_function"),
       .activation = Activation::kSmooth};
-  const BlockPlans plans{read_gpt2_attention(settings, spec), plan_gated_mlp(mlp)};
+  const BlockPlans plans{read_gpt2_attention(settings, spec), plan_mlp(mlp)};
   const bool upright = settings.flag("gguf_upright_projections").value_or(false);
 
   const auto load_layer = [=](const Loader& loader, int layer) {

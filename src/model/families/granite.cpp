@@ -14,7 +14,7 @@ Blueprint describe_dense_granite(const ModelConfig& config) {
   attention.scale = settings.positive_float("attention_multiplier", 1);
   MlpSpec mlp = read_mlp(settings, spec);
   mlp.bias = settings.flag("mlp_bias").value_or(false);
-  return pre_norm_decoder(spec, {plan_self_attention(attention), plan_gated_mlp(mlp)},
+  return pre_norm_decoder(spec, {plan_self_attention(attention), plan_mlp(mlp)},
                           settings.positive_float("residual_multiplier", 1));
 }
 

@@ -29,7 +29,7 @@ Plan<Mixer> read_granite_mixers(const ModelConfig& config, const DecoderSpec& sp
 Plan<FeedForward> read_granite_feed_forward(const Settings& settings, const DecoderSpec& spec) {
   constexpr std::string_view kSharedKey = "shared_intermediate_size";
   require_silu(settings);
-  if (!has_experts(settings)) return plan_gated_mlp(read_mlp(settings, spec, kSharedKey), "shared_mlp");
+  if (!has_experts(settings)) return plan_mlp(read_mlp(settings, spec, kSharedKey), "shared_mlp");
   MixtureSpec defaults{.experts = 8, .routing = {.chosen = 2, .normalize = true}};
   if (settings.integer(kSharedKey) != 0) defaults.shared_size = settings.required_count(kSharedKey, kMaxMlpSize);
   return plan_mixture(read_mixture(settings, spec, defaults, "intermediate_size"));

@@ -60,7 +60,7 @@ Blueprint describe_lfm2(const ModelConfig& given) {
   spec.tied_embeddings = settings.flag("tie_embedding").value_or(spec.tied_embeddings);
   spec.final_norm = "embedding_norm";
   const BlockPlans plans{read_lfm2_mixers(config, spec),
-                         plan_gated_mlp({spec.hidden_size, read_lfm2_mlp_size(settings)}, "feed_forward")};
+                         plan_mlp({spec.hidden_size, read_lfm2_mlp_size(settings)}, "feed_forward")};
 
   const auto load_layer = [=](const Loader& loader, int layer) {
     const auto norm = [&](const char* name) { return loader.norm(name, spec.hidden_size, spec.norm); };

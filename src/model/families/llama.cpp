@@ -11,7 +11,7 @@ Blueprint describe_llama(const ModelConfig& config) {
   const AttentionSpec attention = read_rotary_attention(config, spec, {.reads_bias = true});
   MlpSpec mlp = read_mlp(settings, spec);
   mlp.bias = settings.flag("mlp_bias").value_or(false);
-  return pre_norm_decoder(spec, {plan_windows(settings, spec.layers, attention, /*window=*/0), plan_gated_mlp(mlp)});
+  return pre_norm_decoder(spec, {plan_windows(settings, spec.layers, attention, /*window=*/0), plan_mlp(mlp)});
 }
 
 // Its text model is a Llama.

@@ -62,7 +62,7 @@ Plan<FeedForward> read_llama4_feed_forward(const Settings& settings, const Decod
     sparse[layer] = settings.has("moe_layers") ? std::ranges::count(listed, layer) > 0 : (layer + 1) % step == 0;
   }
   return by_layer(sparse, plan_mixture(mixture),
-                  plan_gated_mlp(read_mlp(settings, spec, "intermediate_size_mlp"), "feed_forward"));
+                  plan_mlp(read_mlp(settings, spec, "intermediate_size_mlp"), "feed_forward"));
 }
 
 Blueprint describe_llama4(const ModelConfig& given) {

@@ -94,7 +94,7 @@ Plan<FeedForward> read_minimax_feed_forward(const Settings& settings, const Deco
     const std::vector<int> flags = read_layer_numbers(settings, spec.layers, "moe_layer_freq");
     return flags.empty() || flags[layer] != 0;
   };
-  return by_layer(read_sparse_layers(settings, spec.layers, flagged), plan_mixture(mixture), plan_gated_mlp(mlp));
+  return by_layer(read_sparse_layers(settings, spec.layers, flagged), plan_mixture(mixture), plan_mlp(mlp));
 }
 
 Blueprint describe_minimax_m3(const ModelConfig& given) {

@@ -18,7 +18,7 @@ constexpr std::string_view kMinistral3Defaults = R"({
 Blueprint mistral_decoder(const Settings& settings, const DecoderSpec& spec, const AttentionSpec& attention) {
   require_silu(settings);
   return pre_norm_decoder(spec, {plan_windows(settings, spec.layers, attention, read_sliding_window(settings)),
-                                 plan_gated_mlp(read_mlp(settings, spec))});
+                                 plan_mlp(read_mlp(settings, spec))});
 }
 
 Blueprint describe_mistral(const ModelConfig& given) {

@@ -75,7 +75,7 @@ Plan<FeedForward> read_nemotron_mlp(const Settings& settings, const DecoderSpec&
   MlpSpec mlp = read_mlp(settings, spec);
   mlp.bias = settings.flag("mlp_bias").value_or(false);
   mlp.activation = Activation::kSquaredRelu;
-  return plan_gated_mlp(mlp, "mixer");
+  return plan_mlp(mlp, "mixer");
 }
 
 Plan<FeedForward> read_nemotron_experts(const Settings& settings, const DecoderSpec& spec) {

@@ -21,7 +21,7 @@ AttentionSpec read_olmo_attention(const ModelConfig& config, const DecoderSpec& 
 // A block reads the residual as it is, and its result is normalised.
 Blueprint olmo_decoder(const Settings& settings, const DecoderSpec& spec, const Plan<Mixer>& attention) {
   require_silu(settings);
-  const BlockPlans plans{attention, plan_gated_mlp(read_mlp(settings, spec))};
+  const BlockPlans plans{attention, plan_mlp(read_mlp(settings, spec))};
   const auto load_layer = [=](const Loader& loader, int layer) {
     const auto norm = [&](const char* name) { return loader.norm(name, spec.hidden_size, spec.norm); };
     ResidualBranch first{.output_norm = norm("post_attention_layernorm")};

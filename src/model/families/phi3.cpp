@@ -23,7 +23,7 @@ Blueprint describe_phi3(const ModelConfig& given) {
   // Early configurations call longrope so.
   if (rope.scaling == RopeScaling::kYarn) rope.scaling = RopeScaling::kLongRope;
   attention.rope = make_partial_rope(config, rope, attention.head_size, /*default_share=*/1);
-  return pre_norm_decoder(spec, {plan_self_attention(attention), plan_gated_mlp(read_mlp(settings, spec))});
+  return pre_norm_decoder(spec, {plan_self_attention(attention), plan_mlp(read_mlp(settings, spec))});
 }
 
 }  // namespace

@@ -18,7 +18,7 @@ Plan<Mixer> read_qwen3_5_mixers(const ModelConfig& config, const DecoderSpec& sp
 Blueprint describe_qwen3_5(const ModelConfig& given) {
   const ModelConfig config = with_defaults(given, kQwen35Defaults);
   const DecoderSpec spec = read_qwen_decoder(config.settings);
-  return pre_norm_decoder(spec, {read_qwen3_5_mixers(config, spec), plan_gated_mlp(read_mlp(config.settings, spec))});
+  return pre_norm_decoder(spec, {read_qwen3_5_mixers(config, spec), plan_mlp(read_mlp(config.settings, spec))});
 }
 
 Blueprint describe_qwen3_5_moe(const ModelConfig& given) {

@@ -33,7 +33,7 @@ Blueprint describe_smollm3(const ModelConfig& given) {
   const DecoderSpec spec = read_decoder_spec(settings);
   MlpSpec mlp = read_mlp(settings, spec);
   mlp.bias = settings.flag("mlp_bias").value_or(false);
-  return pre_norm_decoder(spec, {read_smollm3_attention(config, spec), plan_gated_mlp(mlp)});
+  return pre_norm_decoder(spec, {read_smollm3_attention(config, spec), plan_mlp(mlp)});
 }
 
 }  // namespace

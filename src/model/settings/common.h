@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "model/family.h"
-#include "model/layers/feed_forward/gated_mlp.h"
+#include "model/layers/feed_forward/mlp.h"
 
 // This folder has the readers of config.json that families share, so the layers know no key. These serve every family.
 

@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "model/family.h"
-#include "model/layers/feed_forward/gated_mlp.h"
+#include "model/layers/feed_forward/mlp.h"
 
 // What the generations of Gemma share.
 

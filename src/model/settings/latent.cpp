@@ -121,7 +121,7 @@ Plan<FeedForward> read_deepseek_feed_forward(const Settings& settings, const Dec
   const LayerSet sparse = read_sparse_layers(settings, spec.layers, [&](int layer) { return layer >= first; });
   MlpSpec dense = read_mlp(settings, spec);
   dense.gating = kind.gating;
-  if (!any_layer(sparse)) return plan_gated_mlp(dense);
+  if (!any_layer(sparse)) return plan_mlp(dense);
 
   require_routing(settings, kind.routing.scoring);
   const bool corrected = kind.routing.scoring == Scoring::kSigmoid;
@@ -131,7 +131,7 @@ Plan<FeedForward> read_deepseek_feed_forward(const Settings& settings, const Dec
   read_routing(settings, mixture);
   read_shared_experts(settings, mixture, kind.shared_experts);
   if (mixture.routing.groups > 1) settings.require_flag("use_grouped_topk", true);
-  return by_layer(sparse, plan_mixture(mixture), plan_gated_mlp(dense));
+  return by_layer(sparse, plan_mixture(mixture), plan_mlp(dense));
 }
 
 HyperSpec read_hyper_connections(const Settings& settings, const DecoderSpec& spec) {

@@ -14,7 +14,7 @@ Blueprint dense_qwen(const Settings& settings, const DecoderSpec& spec, const At
   require_silu(settings);
   const int first = settings.integer("max_window_layers").value_or(28);
   return pre_norm_decoder(spec, {plan_windows(settings, spec.layers, attention, read_qwen_window(settings), first),
-                                 plan_gated_mlp(read_mlp(settings, spec))});
+                                 plan_mlp(read_mlp(settings, spec))});
 }
 
 }  // namespace
@@ -41,7 +41,7 @@ Plan<FeedForward> read_qwen_feed_forward(const Settings& settings, const Decoder
   require_silu(settings);
   if (!defaults.shared_gate) settings.require_number(kSharedKey, 0);
   const MlpSpec mlp = read_mlp(settings, spec);
-  if (!has_experts(settings)) return plan_gated_mlp(mlp);
+  if (!has_experts(settings)) return plan_mlp(mlp);
 
   if (defaults.shared_gate) defaults.shared_size = settings.required_count(kSharedKey, kMaxMlpSize);
   const MixtureSpec mixture = read_mixture(settings, spec, defaults);
@@ -51,7 +51,7 @@ Plan<FeedForward> read_qwen_feed_forward(const Settings& settings, const Decoder
   for (int layer = 0; layer < spec.layers; ++layer) {
     sparse[layer] = (layer + 1) % step == 0 && std::ranges::count(dense_layers, layer) == 0;
   }
-  return by_layer(sparse, plan_mixture(mixture), plan_gated_mlp(mlp));
+  return by_layer(sparse, plan_mixture(mixture), plan_mlp(mlp));
 }
 
 }  // namespace estafet

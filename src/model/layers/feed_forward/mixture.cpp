@@ -1,8 +1,8 @@
 #include "model/layers/feed_forward/mixture.h"
 
 #include "model/layers/feed_forward/expert_set.h"
-#include "model/layers/feed_forward/gated_mlp.h"
 #include "model/layers/feed_forward/mixture_tensors.h"
+#include "model/layers/feed_forward/mlp.h"
 #include "model/layers/projection.h"
 
 namespace estafet {
@@ -26,10 +26,10 @@ class Mixture final : public FeedForward {
       from_latent_ = Projection(tensors.block(), "fc2_latent_proj", spec.hidden_size, spec.latent_size);
     }
     if (spec.shared_size > 0) {
-      shared_ = load_gated_mlp(tensors.shared_expert(), {.hidden_size = spec.hidden_size,
-                                                         .size = spec.shared_size,
-                                                         .gating = spec.gating,
-                                                         .activation = spec.activation});
+      shared_ = load_mlp(tensors.shared_expert(), {.hidden_size = spec.hidden_size,
+                                                   .size = spec.shared_size,
+                                                   .gating = spec.gating,
+                                                   .activation = spec.activation});
     }
   }
 

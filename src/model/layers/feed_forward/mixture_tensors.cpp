@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "model/layers/feed_forward/gated_mlp.h"
+#include "model/layers/feed_forward/mlp.h"
 #include "model/loading/sources.h"
 
 namespace estafet {
@@ -98,7 +98,7 @@ ExpertSources MixtureTensors::expert(int index) const {
 
 Loader MixtureTensors::shared_expert() const {
   for (const Loader& at : {block_.under("shared_experts"), block_.under("shared_expert"), layer_.under("shared_mlp")}) {
-    if (has_gated_mlp(at)) return at;
+    if (has_mlp(at)) return at;
   }
   return block_.under("shared_experts");
 }

@@ -17,9 +17,9 @@ struct MlpSpec {
 
 // down(gating(gate(x), up(x))), or with an activation down(activation(up(x))). `loader` is at the block. The spelling
 // of the projections, and whether the first two are stored as one, are told from the tensors' names.
-std::unique_ptr<FeedForward> load_gated_mlp(const Loader& loader, const MlpSpec& spec);
-bool has_gated_mlp(const Loader& loader);
+std::unique_ptr<FeedForward> load_mlp(const Loader& loader, const MlpSpec& spec);
+bool has_mlp(const Loader& loader);
 
-Plan<FeedForward> plan_gated_mlp(const MlpSpec& spec, const std::string& name = "mlp");
+Plan<FeedForward> plan_mlp(const MlpSpec& spec, const std::string& name = "mlp");
 
 }  // namespace estafet

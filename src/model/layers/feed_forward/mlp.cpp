@@ -1,4 +1,4 @@
-#include "model/layers/feed_forward/gated_mlp.h"
+#include "model/layers/feed_forward/mlp.h"
 
 #include "model/layers/projection.h"
 #include "model/loading/sources.h"
@@ -26,9 +26,9 @@ std::vector<TensorSource> whole_parts(const LinearSource& source, int size) {
   return {slice_rows(source.wholes.front(), {0, size}), slice_rows(source.wholes.front(), {size, 2 * size})};
 }
 
-class GatedMlp final : public FeedForward {
+class Mlp final : public FeedForward {
  public:
-  GatedMlp(const Loader& loader, const MlpSpec& spec) : size_(spec.size) {
+  Mlp(const Loader& loader, const MlpSpec& spec) : size_(spec.size) {
     const bool gated = spec.activation == Activation::kNone;
     LinearSource source = gated ? gate_and_up_of(loader, spec)
                                 : loader.sources({loader.own_rows(loader.spelling({"up_proj", "c_fc"}), size_)},
@@ -38,7 +38,7 @@ class GatedMlp final : public FeedForward {
     source.gating = spec.gating;
     const std::vector<TensorSource> parts = whole_parts(source, size_);
     source.clues.reader = parts.back();
-    gate_and_up_ = Projection(loader, source);
+    inner_ = Projection(loader, source);
 
     LinearSource down = loader.sources({loader.own_rows(down_name(loader), spec.hidden_size)}, size_, spec.bias);
     down.clues = {.reader = down.wholes.front(), .writers = parts};
@@ -46,29 +46,29 @@ class GatedMlp final : public FeedForward {
   }
 
   void run(Pass& pass, BlockInput input, BlockOutput output) const override {
-    const Tensor gated = pass.product_input(input.values.rows, size_);
-    gate_and_up_.run(pass, input, {gated});
-    down_.run(pass, {gated}, output);
+    const Tensor activated = pass.product_input(input.values.rows, size_);
+    inner_.run(pass, input, {activated});
+    down_.run(pass, {activated}, output);
   }
 
  private:
   int size_;
-  Projection gate_and_up_;
+  Projection inner_;  // the gate and the up part, or without a gate the latter alone
   Projection down_;
 };
 
 }  // namespace
 
-std::unique_ptr<FeedForward> load_gated_mlp(const Loader& loader, const MlpSpec& spec) {
-  return std::make_unique<GatedMlp>(loader, spec);
+std::unique_ptr<FeedForward> load_mlp(const Loader& loader, const MlpSpec& spec) {
+  return std::make_unique<Mlp>(loader, spec);
 }
 
-bool has_gated_mlp(const Loader& loader) { return loader.has(down_name(loader) + ".weight"); }
+bool has_mlp(const Loader& loader) { return loader.has(down_name(loader) + ".weight"); }
 
-Plan<FeedForward> plan_gated_mlp(const MlpSpec& spec, const std::string& name) {
+Plan<FeedForward> plan_mlp(const MlpSpec& spec, const std::string& name) {
   return [spec, name](const Loader& loader, int /*layer*/) {
     // save_pretrained gives Kimi's dense MLP the name of its mixtures.
-    return load_gated_mlp(loader.under(loader.spelling({name, "block_sparse_moe"}, ".down_proj.weight")), spec);
+    return load_mlp(loader.under(loader.spelling({name, "block_sparse_moe"}, ".down_proj.weight")), spec);
   };
 }
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "backend/hidden_ops.h"
-#include "model/drafters/head_step.h"
+#include "model/drafters/head_network.h"
 
 namespace estafet {
 namespace {

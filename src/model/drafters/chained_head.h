@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "model/drafters/head_vocabulary.h"
+#include "model/drafters/head_network.h"
 #include "model/layers/projection.h"
 
 namespace estafet {

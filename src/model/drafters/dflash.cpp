@@ -2,9 +2,8 @@
 #include <optional>
 #include <utility>
 
+#include "model/drafters/head_network.h"
 #include "model/drafters/head_settings.h"
-#include "model/drafters/head_step.h"
-#include "model/drafters/head_vocabulary.h"
 #include "model/layers/projection.h"
 #include "model/layers/residual/residual_layer.h"
 

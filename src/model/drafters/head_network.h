@@ -1,9 +1,11 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <span>
 #include <vector>
 
+#include "backend/batch.h"
 #include "model/draft_head.h"
 #include "model/drafters/head_source.h"
 #include "model/family.h"
@@ -33,6 +35,49 @@ class HeadNetwork {
   // As DraftHead::guess().
   virtual std::vector<std::vector<TokenId>> guess(Pass& pass, BufferSlots& slots,
                                                   std::span<const GuessRequest> requests) const = 0;
+};
+
+// The batch of one of a head's own steps.
+class HeadStep {
+ public:
+  // `tokens` stand at `position` and after.
+  BatchEntry& add(const DraftPages& pages, int position, std::span<const TokenId> tokens) {
+    const StateSave& save = saves_.emplace_back(StateSave{position + count_of(tokens), pages.state});
+    batch.tokens.insert(batch.tokens.end(), tokens.begin(), tokens.end());
+    return batch.entries.emplace_back(BatchEntry{.position = position,
+                                                 .count = count_of(tokens),
+                                                 .tables = pages.tables,
+                                                 .state = pages.state,
+                                                 .saves = {&save, pages.state != kNoPage ? 1U : 0U}});
+  }
+
+  Batch batch;
+
+ private:
+  std::deque<StateSave> saves_;
+};
+
+// The way from tokens into a head, and out of it.
+class HeadVocabulary {
+ public:
+  // With the model's own tables.
+  explicit HeadVocabulary(const HeadTarget& target);
+  // With those that a head's checkpoint has. It can guess `guessable` tokens.
+  HeadVocabulary(const Loader& loader, const HeadTarget& target, int hidden_size, int guessable);
+
+  void embed(Pass& pass, Tensor output) const { pass.ranks().embed(*embedding_, tokens_, output); }
+  // Ends a step of the head's own, and waits for its guesses: one for each row of `states`. They follow each row's
+  // settings and random numbers, as the model's tokens will. A head with only some of the tokens takes the likeliest.
+  std::vector<TokenId> choose(Pass& pass, Tensor states, std::vector<SampleRow> rows) const;
+
+ private:
+  void load_ids(const Loader& loader);
+
+  int tokens_;
+  int guessable_;
+  std::shared_ptr<Linear> embedding_;
+  std::shared_ptr<Linear> head_;
+  std::vector<TokenId> ids_;  // of the guessable tokens, unless they are all
 };
 
 // In these `loader` is at the root of the head's checkpoint.

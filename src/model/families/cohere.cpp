@@ -1,6 +1,6 @@
 #include <utility>
 
-#include "model/layers/residual/parallel_layer.h"
+#include "model/layers/residual/residual_layer.h"
 #include "model/settings/attention.h"
 #include "model/settings/common.h"
 

@@ -1,4 +1,4 @@
-#include "model/layers/residual/selection_carrier.h"
+#include "model/layers/residual/residual_layer.h"
 #include "model/settings/common.h"
 #include "model/settings/latent.h"
 

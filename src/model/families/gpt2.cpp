@@ -1,6 +1,6 @@
 #include <utility>
 
-#include "model/layers/residual/learned_positions.h"
+#include "model/layers/residual/extra_embeddings.h"
 #include "model/layers/residual/residual_layer.h"
 #include "model/settings/attention.h"
 #include "model/settings/common.h"

@@ -3,7 +3,7 @@
 #include <numeric>
 #include <utility>
 
-#include "model/layers/recurrent/short_convolution.h"
+#include "model/layers/recurrent/convolution.h"
 #include "model/layers/residual/residual_layer.h"
 #include "model/settings/attention.h"
 #include "model/settings/common.h"

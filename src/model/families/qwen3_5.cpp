@@ -1,5 +1,5 @@
 #include "model/settings/common.h"
-#include "model/settings/qwen_hybrid.h"
+#include "model/settings/qwen.h"
 
 namespace estafet {
 namespace {
@@ -17,7 +17,7 @@ Plan<Mixer> read_qwen3_5_mixers(const ModelConfig& config, const DecoderSpec& sp
 
 Blueprint describe_qwen3_5(const ModelConfig& given) {
   const ModelConfig config = with_defaults(given, kQwen35Defaults);
-  const DecoderSpec spec = read_qwen_decoder(config.settings);
+  const DecoderSpec spec = read_qwen_hybrid_spec(config.settings);
   return pre_norm_decoder(spec, {read_qwen3_5_mixers(config, spec), plan_mlp(read_mlp(config.settings, spec))});
 }
 
@@ -25,7 +25,7 @@ Blueprint describe_qwen3_5_moe(const ModelConfig& given) {
   const ModelConfig config = with_defaults(given, kQwen35MoeDefaults);
   const Settings& settings = config.settings;
   settings.require_flag("norm_topk_prob", true);
-  const DecoderSpec spec = read_qwen_decoder(settings);
+  const DecoderSpec spec = read_qwen_hybrid_spec(settings);
   return pre_norm_decoder(spec, {read_qwen3_5_mixers(config, spec), plan_mixture(read_qwen_mixture(settings, spec))});
 }
 

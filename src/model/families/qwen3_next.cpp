@@ -1,6 +1,5 @@
 #include "model/settings/common.h"
 #include "model/settings/qwen.h"
-#include "model/settings/qwen_hybrid.h"
 
 namespace estafet {
 namespace {
@@ -15,7 +14,7 @@ Blueprint describe_qwen3_next(const ModelConfig& given) {
   const ModelConfig config = with_defaults(given, kQwen3NextDefaults);
   const Settings& settings = config.settings;
   settings.require_flag("use_sliding_window", false);
-  const DecoderSpec spec = read_qwen_decoder(settings);
+  const DecoderSpec spec = read_qwen_hybrid_spec(settings);
   QwenMixers mixers = read_qwen_mixers(config, spec, /*default_turned_share=*/0.25, {"full_attention"});
   mixers.delta_net.by_key_head = true;
   const Routing routing{.chosen = 10, .normalize = settings.flag("norm_topk_prob").value_or(true)};

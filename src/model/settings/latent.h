@@ -6,7 +6,7 @@
 #include "model/family.h"
 #include "model/layers/attention/mla.h"
 #include "model/layers/feed_forward/mixture.h"
-#include "model/layers/residual/hyper_connection.h"
+#include "model/layers/residual/strands.h"
 
 // Readers of the settings that DeepSeek's families, and those derived from them, spell alike.
 

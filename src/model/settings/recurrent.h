@@ -4,8 +4,7 @@
 #include <string_view>
 
 #include "model/family.h"
-#include "model/layers/recurrent/delta_net.h"
-#include "model/layers/recurrent/kda.h"
+#include "model/layers/recurrent/delta_rule.h"
 #include "model/layers/recurrent/mamba2.h"
 
 namespace estafet {

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "model/layers/attention/latent_queries.h"
+#include "model/layers/attention/mla.h"
 #include "model/layers/projection.h"
 #include "model/loading/sources.h"
 

@@ -3,7 +3,7 @@
 #include <span>
 
 #include "model/layers/attention/sparse_attention.h"
-#include "model/layers/attention/whole_norm.h"
+#include "model/layers/norms.h"
 #include "model/layers/projection.h"
 #include "model/loading/sources.h"
 

@@ -1,5 +1,9 @@
 #include "model/layers/feed_forward/mlp.h"
 
+#include <array>
+#include <utility>
+
+#include "base/error.h"
 #include "model/layers/projection.h"
 #include "model/loading/sources.h"
 
@@ -57,6 +61,24 @@ class Mlp final : public FeedForward {
   Projection down_;
 };
 
+class SummedBlocks final : public FeedForward {
+ public:
+  SummedBlocks(NormedBlock first, NormedBlock second) : blocks_{std::move(first), std::move(second)} {}
+
+  void run(Pass& pass, BlockInput input, BlockOutput output) const override {
+    ESTAFET_CHECK(input.norm == nullptr);
+    const Tensor result = pass.buffer(output.values.rows, output.values.columns);
+    for (const auto& [input_norm, block, output_norm] : blocks_) {
+      block->run(pass, {input.values, input_norm.get()}, {result});
+      pass.backend().normalize(*output_norm, result, output.values, output.accumulate);
+      output.accumulate = true;
+    }
+  }
+
+ private:
+  std::array<NormedBlock, 2> blocks_;
+};
+
 }  // namespace
 
 std::unique_ptr<FeedForward> load_mlp(const Loader& loader, const MlpSpec& spec) {
@@ -70,6 +92,10 @@ Plan<FeedForward> plan_mlp(const MlpSpec& spec, const std::string& name) {
     // save_pretrained gives Kimi's dense MLP the name of its mixtures.
     return load_mlp(loader.under(loader.spelling({name, "block_sparse_moe"}, ".down_proj.weight")), spec);
   };
+}
+
+std::unique_ptr<FeedForward> make_summed_blocks(NormedBlock first, NormedBlock second) {
+  return std::make_unique<SummedBlocks>(std::move(first), std::move(second));
 }
 
 }  // namespace estafet

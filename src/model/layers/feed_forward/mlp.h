@@ -22,4 +22,14 @@ bool has_mlp(const Loader& loader);
 
 Plan<FeedForward> plan_mlp(const MlpSpec& spec, const std::string& name = "mlp");
 
+// output_norm(block(input_norm(x)))
+struct NormedBlock {
+  std::unique_ptr<Norm> input_norm;
+  std::unique_ptr<FeedForward> block;
+  std::unique_ptr<Norm> output_norm;
+};
+
+// The sum of two blocks, as Gemma 4 has experts beside its MLP. Run it without BlockInput::norm, and not in place.
+std::unique_ptr<FeedForward> make_summed_blocks(NormedBlock first, NormedBlock second);
+
 }  // namespace estafet

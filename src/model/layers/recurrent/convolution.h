@@ -6,6 +6,7 @@
 #include <string>
 
 #include "backend/recurrent_ops.h"
+#include "model/layers/layer.h"
 #include "model/layers/pass.h"
 #include "model/loading/loader.h"
 
@@ -39,5 +40,15 @@ class CausalConvolution {
   std::unique_ptr<Values> taps_;
   std::unique_ptr<Values> bias_;  // may be null
 };
+
+struct ShortConvolutionSpec {
+  int hidden_size = 0;
+  int heads = 0;  // the equal groups of channels that ranks divide; they do not change the result
+  int taps = 0;
+  bool bias = false;
+};
+
+// out_proj(C * convolution(B * x)), where in_proj gives B, C and x.
+Plan<Mixer> plan_short_convolution(const ShortConvolutionSpec& spec);
 
 }  // namespace estafet

@@ -1,6 +1,6 @@
 #include "model/layers/recurrent/mamba2.h"
 
-#include "model/layers/grouped_norm.h"
+#include "model/layers/norms.h"
 #include "model/layers/projection.h"
 #include "model/layers/recurrent/recurrent_heads.h"
 #include "model/loading/sources.h"

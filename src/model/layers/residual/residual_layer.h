@@ -17,4 +17,14 @@ struct ResidualBranch {
 std::unique_ptr<Layer> make_residual_layer(ResidualBranch mixer_branch, ResidualBranch feed_forward_branch,
                                            Blocks blocks);
 
+// residual += mixer(norm(residual)) + feed_forward(norm(residual))
+std::unique_ptr<Layer> make_parallel_layer(std::unique_ptr<Norm> norm, Blocks blocks);
+
+// Runs `inner`, and then multiplies the hidden state, which is the start of the residual.
+std::unique_ptr<Layer> make_scaled_layer(std::unique_ptr<Layer> inner, int hidden_size, float factor);
+
+// Runs `layer` on the first `hidden_size` columns of the residual, and makes the rest its Pass::shared_selection(). So
+// a selection crosses pipeline stages, and narrows to the output rows, with the residual.
+std::unique_ptr<Layer> carry_selection(std::unique_ptr<Layer> layer, int hidden_size);
+
 }  // namespace estafet

@@ -2,12 +2,14 @@
 
 #include <memory>
 
+#include "backend/hyper_ops.h"
 #include "model/layers/layer.h"
 
 namespace estafet {
 
-// A residual of several strands, as hyper-connections have. Behind them come the columns in which layers leave values
-// for later use, which so cross pipeline stages and narrow to the output rows with the strands.
+// A residual of several strands, as hyper-connections have. A row is the strands, then the weights with which a block's
+// result joins them, then any shared selection. Being in the row, the last two cross pipeline stages and narrow to the
+// output rows with the strands.
 struct Strands {
   int count = 0;
   int size = 0;
@@ -36,18 +38,30 @@ class Connection {
   virtual Tensor read(Pass& pass, Tensor residual) const = 0;
 };
 
-enum class Reader : uint8_t { kBlock, kHead };
-
-// `strands` may be any tensor that starts with the strands.
-Tensor mean_of_strands(Pass& pass, const Strands& shape, Tensor strands);
+// The mean of the strands.
 std::unique_ptr<Connection> make_mean_connection(const Strands& strands);
 
-struct StrandBranch {
-  std::unique_ptr<Connection> connection;
-  std::unique_ptr<Norm> norm;  // of the block's input; it may be null
+// Manifold-constrained hyper-connections: each token weighs and mixes the strands by a projection of them all.
+struct HyperSpec {
+  Strands strands;
+  HyperForm form;
+  NormForm norm;
 };
 
-std::unique_ptr<Layer> make_strand_layer(const Strands& strands, StrandBranch mixer_branch,
-                                         StrandBranch feed_forward_branch, Blocks blocks);
+Plan<Layer> plan_hyper_layer(const HyperSpec& spec, const BlockPlans& plans);
+// `loader` is at the text model.
+std::unique_ptr<Connection> load_hyper_head(const Loader& loader, const HyperSpec& spec);
+
+// Gated connections: a block reads the mean of the normalised strands, after a low-rank projection of them has gated
+// each element. Every rank does all of it.
+struct GatedConnectionSpec {
+  Strands strands;
+  int rank = 0;
+  NormForm norm;
+};
+
+Plan<Layer> plan_gated_layer(const GatedConnectionSpec& spec, const BlockPlans& plans);
+// `loader` is at the text model.
+std::unique_ptr<Connection> load_gated_head(const Loader& loader, const GatedConnectionSpec& spec);
 
 }  // namespace estafet

@@ -1,4 +1,4 @@
-#include "model/layers/residual/layer_embeddings.h"
+#include "model/layers/residual/extra_embeddings.h"
 
 #include <cmath>
 #include <numbers>
@@ -8,6 +8,16 @@
 
 namespace estafet {
 namespace {
+
+class LearnedPositions final : public ResidualEntry {
+ public:
+  explicit LearnedPositions(std::unique_ptr<Values> table) : table_(std::move(table)) {}
+
+  void run(Pass& pass, Tensor residual) const override { pass.backend().add_positions(*table_, residual); }
+
+ private:
+  std::unique_ptr<Values> table_;
+};
 
 // Of each of an input's two parts, so that their sum keeps its variance.
 constexpr float kLayerInputShare = 1 / std::numbers::sqrt2_v<float>;
@@ -82,6 +92,11 @@ class LayerWithEmbedding final : public Layer {
 };
 
 }  // namespace
+
+std::unique_ptr<ResidualEntry> load_learned_positions(const Loader& loader, const std::string& name, int positions,
+                                                      int hidden_size) {
+  return std::make_unique<LearnedPositions>(loader.values(loader.tensor(name + ".weight", {positions, hidden_size})));
+}
 
 std::unique_ptr<ResidualEntry> load_layer_embeddings(const Loader& loader, const LayerEmbeddingSpec& spec) {
   return std::make_unique<LayerEmbeddings>(loader, spec);

@@ -1,14 +1,18 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
 #include "model/layers/layer.h"
 
-// Per-layer embeddings give each layer an input of its own for each token. The first stage makes them all, in columns
-// behind the hidden state, so they cross pipeline stages and narrow to the output rows with it.
-
 namespace estafet {
 
+// Adds a row of the table `name` to each token's embedding, by its position. Every tensor rank holds all of it.
+std::unique_ptr<ResidualEntry> load_learned_positions(const Loader& loader, const std::string& name, int positions,
+                                                      int hidden_size);
+
+// Per-layer embeddings give each layer an input of its own for each token. The first stage makes them all, in columns
+// behind the hidden state, so they cross pipeline stages and narrow to the output rows with it.
 struct LayerEmbeddingSpec {
   int hidden_size = 0;
   int layers = 0;

@@ -1,4 +1,4 @@
-#include "model/drafters/head_vocabulary.h"
+#include "model/drafters/head_network.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "model/layers/tensor_ranks.h"
+#include "model/layers/pass.h"
 
 #include <vector>
 

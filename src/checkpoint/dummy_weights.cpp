@@ -90,7 +90,7 @@ class DummyWeights final : public Weights {
 
   TensorSource tensor(const std::string& name, std::span<const int64_t> shape) override {
     ESTAFET_CHECK(!shape.empty() && shape.back() > 0);
-    const int64_t rows = std::accumulate(shape.begin(), shape.end() - 1, int64_t{1}, std::multiplies());
+    const int64_t rows = elements_in(shape.first(shape.size() - 1));
     const DummyTensor tensor(name, rows, shape.back());
     tensors_.insert_or_assign(name, tensor);
     return {DType::kBFloat16, rows, shape.back(), tensor};

@@ -28,30 +28,32 @@ constexpr auto kScalingNames = std::to_array<std::pair<std::string_view, RopeSca
     {"proportional", RopeScaling::kProportional},
 });
 
-// The sections of a multimodal rope all have the same position for text.
-constexpr auto kKnownRopeKeys = std::to_array<std::string_view>({"rope_type",
-                                                                 "type",
-                                                                 "rope_theta",
-                                                                 "factor",
-                                                                 "original_max_position_embeddings",
-                                                                 "partial_rotary_factor",
-                                                                 "low_freq_factor",
-                                                                 "high_freq_factor",
-                                                                 "attention_factor",
-                                                                 "attn_factor",
-                                                                 "gguf_attn_factor",
-                                                                 "beta_fast",
-                                                                 "beta_slow",
-                                                                 "mscale",
-                                                                 "mscale_all_dim",
-                                                                 "truncate",
-                                                                 "finetuned",
-                                                                 "short_factor",
-                                                                 "long_factor",
-                                                                 "llama_4_scaling_beta",
-                                                                 "max_position_embeddings",
-                                                                 "mrope_section",
-                                                                 "mrope_interleaved"});
+// The mrope keys change nothing for text, where all sections have the same position. vision_config.cpp reads them.
+constexpr auto kKnownRopeKeys = std::to_array<std::string_view>({
+    "rope_type",
+    "type",
+    "rope_theta",
+    "factor",
+    "original_max_position_embeddings",
+    "partial_rotary_factor",
+    "low_freq_factor",
+    "high_freq_factor",
+    "attention_factor",
+    "attn_factor",
+    "gguf_attn_factor",
+    "beta_fast",
+    "beta_slow",
+    "mscale",
+    "mscale_all_dim",
+    "truncate",
+    "finetuned",
+    "short_factor",
+    "long_factor",
+    "llama_4_scaling_beta",
+    "max_position_embeddings",
+    "mrope_section",
+    "mrope_interleaved",
+});
 
 // Also whether each type of layer has its own.
 std::pair<Settings, bool> find_rope_parameters(const Settings& config, std::string_view layer_type) {

@@ -122,6 +122,10 @@ std::optional<Settings> Settings::object(std::string_view key) const {
   return inner;
 }
 
+Settings Settings::object_or_empty(std::string_view key) const {
+  return object(key).value_or(Settings(Json::object(), origin_));
+}
+
 std::vector<int> Settings::integers(std::string_view key) const { return list(key, as_integer, "integers"); }
 std::vector<double> Settings::numbers(std::string_view key) const { return list(key, as_number, "numbers"); }
 std::vector<double> Settings::positives(std::string_view key) const {

@@ -41,6 +41,7 @@ class Settings {
   std::optional<double> positive(std::string_view key) const;
   std::optional<std::string> text(std::string_view key) const;
   std::optional<Settings> object(std::string_view key) const;
+  Settings object_or_empty(std::string_view key) const;
 
   // Empty if absent. A lone value is a list of one.
   std::vector<int> integers(std::string_view key) const;

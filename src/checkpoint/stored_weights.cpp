@@ -1,6 +1,8 @@
 #include "checkpoint/stored_weights.h"
 
 #include <algorithm>
+#include <functional>
+#include <numeric>
 #include <span>
 
 #include "base/error.h"
@@ -35,6 +37,10 @@ uint64_t StoredWeights::digest() {
 
 HashingReader& StoredWeights::hand_out(const std::string& name, const StoredRows& stored) {
   return readers_.try_emplace(name, stored).first->second;
+}
+
+int64_t elements_in(std::span<const int64_t> shape) {
+  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
 }
 
 TensorSource make_quantized_source(int64_t rows, int64_t columns, const QuantizedSource& codes) {

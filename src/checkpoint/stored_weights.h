@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -50,6 +51,8 @@ class StoredWeights : public Weights {
  private:
   std::map<std::string, HashingReader> readers_;
 };
+
+int64_t elements_in(std::span<const int64_t> shape);
 
 // A source that gives `codes` as they are, and as float32. Here the groups may have any size that divides the columns;
 // if the sizes are not those that QuantizedForm promises, it gives only float32.

@@ -162,8 +162,7 @@ VisionConfig read_qwen_vision_config(const Settings& given, const Settings& give
   tower.table_side = read_side_of_square(vision, "num_position_embeddings");
   tower.merge = vision.required_count("spatial_merge_size", kMaxMerge);
   tower.frames = vision.required_count("temporal_patch_size", kMaxFrames);
-  const std::optional<Settings> rope = vision.object("rope_parameters");
-  tower.rope_theta = rope ? rope->positive("rope_theta").value_or(1e4) : 1e4;
+  tower.rope_theta = vision.object_or_empty("rope_parameters").positive("rope_theta").value_or(1e4);
   if (!is_qwen3_5) tower.deep_layers = vision.integers("deepstack_visual_indexes");
   const std::vector<int>& deep = tower.deep_layers;
   const bool ascends = std::ranges::adjacent_find(deep, std::greater_equal()) == deep.end();

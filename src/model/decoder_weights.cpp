@@ -61,8 +61,7 @@ DecoderWeights load_decoder_weights(const Blueprint& blueprint, const Loader& lo
   const auto [prefix, embedding] = find_text_model(loader, spec.names);
   const std::string head = loader.spelling({"lm_head", "language_model.lm_head", "head"});
   const auto table = [&](const std::string& name, bool held) {
-    const Loader at = held_if(held, loader.used_by(0));
-    return at.linear(at.sources({at.own_rows(name, spec.vocabulary_size, /*sensitive=*/true)}, spec.hidden_size));
+    return held_if(held, loader.used_by(0)).token_table(name, spec.vocabulary_size, spec.hidden_size);
   };
 
   DecoderWeights weights{.adapter_sites = loader.adapter_sites()};

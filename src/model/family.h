@@ -60,6 +60,17 @@ struct Blueprint {
 // the residual, times `branch_scale`.
 Blueprint pre_norm_decoder(const DecoderSpec& spec, const BlockPlans& plans, float branch_scale = 1);
 
+// The norms before and after each block of a layer. An empty name is no norm.
+struct NormNames {
+  std::string_view before_mixer;
+  std::string_view after_mixer;
+  std::string_view before_feed_forward;
+  std::string_view after_feed_forward;
+};
+
+// The same with other norms.
+Blueprint decoder_with_norms(const DecoderSpec& spec, const BlockPlans& plans, const NormNames& names);
+
 // Each file families/NAME.cpp defines `std::vector<Family> NAME_families()`, and the build lists the files.
 struct Family {
   std::string_view architecture;

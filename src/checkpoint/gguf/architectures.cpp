@@ -149,7 +149,7 @@ void translate_qwen4(const ModelKeys& keys, Json& config) {
   config[kTextEndTokenKey] = keys.count_or_zero("ple.eos_token_id");
 }
 
-// Only the 27B models, which their depth gives away, scale attention by another size than a head's.
+// Only the 27B models scale attention by another size than a head's. They are known by their number of layers.
 void translate_gemma(const ModelKeys& keys, Json& config, int period, int layers_of_27b) {
   translate_windows(keys, config, period);
   config["query_pre_attn_scalar"] = keys.layers() == layers_of_27b ? keys.required_count("embedding_length") /
@@ -263,7 +263,7 @@ void translate_deepseek2(const ModelKeys& keys, Json& config) {
 
 void translate_glm_dsa(const ModelKeys& keys, Json& config) {
   translate_latent(keys, config);
-  // Its context gives away GLM-5.2, whose layers share indexers.
+  // Only GLM-5.2 has so long a context. Its layers share indexers, and the file must say which.
   if (!keys.has(kIndexersKey) && keys.required_count("context_length") >= 1 << 20) {
     keys.reject(kIndexersKey, "GLM-5.2 needs it; use a file from a newer converter");
   }

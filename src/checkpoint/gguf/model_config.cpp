@@ -80,7 +80,7 @@ void translate_attention(const Architecture& architecture, const ModelKeys& keys
   config["rope_scaling"] = translate_rope_scaling(keys, turned);
   if (architecture.has(kLatent)) return;
   config["head_dim"] = keys.head_size();
-  // The share is rounded down to whole elements again.
+  // The reader multiplies the share by the head's size and rounds down, so a quarter more keeps it from falling short.
   config["partial_rotary_factor"] = turned == keys.head_size() ? 1 : (turned + 0.25) / keys.head_size();
 }
 
@@ -116,7 +116,7 @@ constexpr auto kEndSpellings = std::to_array<std::string_view>(
 Json translate_config(const File& file) {
   const Architecture& architecture = find_architecture(file);
   const ModelKeys keys(file);
-  // Its weights are rotated, and are right only for activations that are rotated too.
+  // A file with this key has rotated weights, which are right only if the activations are rotated too.
   file.metadata().require_absent("prism.hadamard.version");
   refuse_other_layers(architecture, keys);
   for (const auto& [tensor, entry] : file.tensors()) file.type_of(tensor);

@@ -11,7 +11,7 @@
 namespace estafet::gguf {
 namespace {
 
-// Only keep arithmetic and lists small. The families have the real limits.
+// It only keeps sums from overflowing and lists short. The families have the real limits.
 constexpr int kMaxKeySize = 1 << 16;
 
 Settings keys_of_architecture(const Settings& metadata) {

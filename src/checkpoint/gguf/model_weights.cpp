@@ -2,9 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
 #include <map>
-#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -25,10 +23,6 @@ constexpr uint64_t kFirstGgufEncoding = 1U << 16U;
 
 using Undo = float (*)(float stored);
 
-int64_t count_values(std::span<const int64_t> shape) {
-  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
-}
-
 std::vector<int64_t> without_ones(std::span<const int64_t> shape) {
   std::vector<int64_t> sides(shape.begin(), shape.end());
   std::erase(sides, 1);
@@ -37,12 +31,12 @@ std::vector<int64_t> without_ones(std::span<const int64_t> shape) {
 
 // The first of `count` outputs among the stored ones, if the shapes fit. The converter adds and drops sides of 1 at
 // will, and folds some vectors.
-std::optional<int64_t> find_slice(const StoredTensor& tensor, std::span<const int64_t> stored,
+std::optional<int64_t> find_slice(const TensorMatch& tensor, std::span<const int64_t> stored,
                                   std::span<const int64_t> shape) {
   const Slice slice = tensor.rule->slice;
   const auto if_fits = [](bool fits, int64_t first) { return fits ? std::optional(first) : std::nullopt; };
   if (slice == Slice::kAll) {
-    return if_fits(shape.size() == 1 ? count_values(stored) == shape[0] : without_ones(stored) == without_ones(shape),
+    return if_fits(shape.size() == 1 ? elements_in(stored) == shape[0] : without_ones(stored) == without_ones(shape),
                    0);
   }
   const bool stacked = slice == Slice::kExpert || slice == Slice::kExpertGate || slice == Slice::kExpertUp;
@@ -68,28 +62,28 @@ class GgufWeights final : public StoredWeights {
   }
 
   TensorSource tensor(const std::string& model_name, std::span<const int64_t> shape) override {
-    const StoredTensor tensor = find(model_name, /*of_integers=*/false);
+    const TensorMatch tensor = find(model_name, /*of_integers=*/false);
     const std::vector<int64_t>& stored = file_->tensors().at(tensor.name).shape;
     const std::optional<int64_t> first = find_slice(tensor, stored, shape);
     const Undo undo = find_undo(tensor.name);
     const bool by_elements = shape.size() == 1 || undo != nullptr;
     int64_t columns = by_elements && stored.back() > 1 ? stored.back() : shape.back();
-    // The identity of stored KV has each element of such a bias as a row.
+    // The digest hashes row by row, and takes each element of such a bias as a row. Changing that changes the identity.
     if (shape.size() == 1 && has_rope_pairs(tensor)) columns = 1;
     if (!first || columns % file_->type_of(tensor.name).block_size != 0) fail_shape(tensor.name, shape);
 
     const int64_t output_size = by_elements ? 1 : columns;
     const bool shuffles_inputs = tensor.rule->shuffle == Shuffle::kTiledInputs;
-    Selection outputs{*first, count_values(shape) / output_size};
+    Selection outputs{*first, elements_in(shape) / output_size};
     Selection inputs{0, columns};
     Selection& shuffled = shuffles_inputs ? inputs : outputs;
-    const int64_t available = shuffles_inputs ? columns : count_values(stored) / output_size;
+    const int64_t available = shuffles_inputs ? columns : elements_in(stored) / output_size;
     shuffled.order = find_order(tensor.rule->shuffle, shuffled);
     const int64_t covered = shuffled.first + shuffled.count - shuffled.order.start;
     if (shuffled.order.start < 0 || shuffled.order.start + round_up(covered, shuffled.order.grid_size()) > available) {
       fail_shape(tensor.name, shape);
     }
-    used_values_[tensor.name][*first] = count_values(shape);
+    used_values_[tensor.name][*first] = elements_in(shape);
 
     const TensorType& type = file_->type_of(tensor.name);
     HashingReader& reader = reader_of(tensor, columns);
@@ -101,7 +95,7 @@ class GgufWeights final : public StoredWeights {
 
   IntegerSource integers(const std::string& model_name, std::span<const int64_t> shape, int64_t limit) override {
     const std::optional<std::string_view> key = find_stored_key(model_name);
-    const IntegerSource read = key ? integers_of_key(*key, count_values(shape)) : integers_of_tensor(model_name, shape);
+    const IntegerSource read = key ? integers_of_key(*key, elements_in(shape)) : integers_of_tensor(model_name, shape);
     return [=, this](int64_t first, int64_t count) {
       std::vector<int64_t> values = read(first, count);
       if (std::ranges::all_of(values, [&](int64_t value) { return value >= 0 && value < limit; })) return values;
@@ -110,7 +104,7 @@ class GgufWeights final : public StoredWeights {
     };
   }
 
-  // Also those whose slices do not add up.
+  // Also those of which only some slices were asked for.
   std::vector<std::string> unused() const override {
     std::vector<std::string> names;
     for (const auto& [name, entry] : file_->tensors()) {
@@ -118,14 +112,14 @@ class GgufWeights final : public StoredWeights {
       if (const auto slices = used_values_.find(name); slices != used_values_.end()) {
         for (const auto& [first, values] : slices->second) used += values;
       }
-      if (used != count_values(entry.shape) && !is_spare(name)) names.push_back(name);
+      if (used != elements_in(entry.shape) && !is_spare(name)) names.push_back(name);
     }
     return names;
   }
 
  private:
-  StoredTensor find(const std::string& model_name, bool of_integers) const {
-    const std::optional<StoredTensor> tensor = find_stored_tensor(*file_, model_name);
+  TensorMatch find(const std::string& model_name, bool of_integers) const {
+    const std::optional<TensorMatch> tensor = find_stored_tensor(*file_, model_name);
     if (!tensor) {
       fail(ErrorKind::kInvalid, "{} has no tensor {}, which its settings call for", file_->name(),
            usual_stored_name(model_name));
@@ -149,9 +143,9 @@ class GgufWeights final : public StoredWeights {
   }
 
   IntegerSource integers_of_tensor(const std::string& model_name, std::span<const int64_t> shape) {
-    const StoredTensor tensor = find(model_name, /*of_integers=*/true);
+    const TensorMatch tensor = find(model_name, /*of_integers=*/true);
     if (!std::ranges::equal(file_->tensors().at(tensor.name).shape, shape)) fail_shape(tensor.name, shape);
-    used_values_[tensor.name][0] = count_values(shape);
+    used_values_[tensor.name][0] = elements_in(shape);
     return [&reader = reader_of(tensor, /*columns=*/1)](int64_t first, int64_t count) {
       std::vector<int32_t> values(count);
       reader.read_rows(first, count, values.data());
@@ -188,16 +182,16 @@ class GgufWeights final : public StoredWeights {
     return {selection.first + selection.count - net.heads * unit, net.key_heads, share, unit};
   }
 
-  bool has_rope_pairs(const StoredTensor& tensor) const {
+  bool has_rope_pairs(const TensorMatch& tensor) const {
     return tensor.rule->shuffle == Shuffle::kRopePairs && architecture_.has(kRopePairs);
   }
 
-  HashingReader& reader_of(const StoredTensor& tensor, int64_t columns) {
+  HashingReader& reader_of(const TensorMatch& tensor, int64_t columns) {
     const TensorEntry& entry = file_->tensors().at(tensor.name);
     const TensorType& type = file_->type_of(tensor.name);
     const uint64_t head_size = has_rope_pairs(tensor) ? keys_.head_size() : 0;
     return hand_out(tensor.name,
-                    {entry.part, entry.offset, count_values(entry.shape) / columns,
+                    {entry.part, entry.offset, elements_in(entry.shape) / columns,
                      columns / type.block_size * type.block_bytes, kFirstGgufEncoding + type.id + (head_size << 32U)});
   }
 

@@ -231,8 +231,8 @@ std::optional<int> take_number(std::string& name, std::string_view mark) {
   return number;
 }
 
-void add_matches(std::span<const TensorRule> rules, std::string_view name, const StoredTensor& start,
-                 std::vector<StoredTensor>& matches) {
+void add_matches(std::span<const TensorRule> rules, std::string_view name, const TensorMatch& start,
+                 std::vector<TensorMatch>& matches) {
   for (const TensorRule& rule : rules) {
     if (!name.starts_with(rule.model)) continue;
     const std::string_view member = name.substr(rule.model.size());
@@ -242,14 +242,13 @@ void add_matches(std::span<const TensorRule> rules, std::string_view name, const
   }
 }
 
-std::vector<StoredTensor> possible_tensors(std::string name) {
-  std::vector<StoredTensor> matches;
+std::vector<TensorMatch> possible_tensors(std::string name) {
+  std::vector<TensorMatch> matches;
   const std::optional<int> layer = take_number(name, name.starts_with("transformer.") ? ".h." : ".layers.");
   if (layer) name.erase(0, name.find('#') + 2);
   add_matches(kOuterRules, name, {}, matches);
   if (!layer) return matches;
-  const StoredTensor start{.name = fmt::format("blk.{}.", *layer),
-                           .expert = take_number(name, ".experts.").value_or(0)};
+  const TensorMatch start{.name = fmt::format("blk.{}.", *layer), .expert = take_number(name, ".experts.").value_or(0)};
   for (const auto& [synonym, module] : kModuleSynonyms) {
     if (!name.starts_with(synonym)) continue;
     add_matches(kLayerRules, std::string(module).append(name, synonym.size()), start, matches);
@@ -259,8 +258,8 @@ std::vector<StoredTensor> possible_tensors(std::string name) {
 
 }  // namespace
 
-std::optional<StoredTensor> find_stored_tensor(const File& file, std::string_view model_name) {
-  for (StoredTensor& tensor : possible_tensors(std::string(model_name))) {
+std::optional<TensorMatch> find_stored_tensor(const File& file, std::string_view model_name) {
+  for (TensorMatch& tensor : possible_tensors(std::string(model_name))) {
     const std::string_view only = tensor.rule->architecture;
     if (!only.empty() && file.metadata().text("general.architecture") != only) continue;
     if (file.tensors().contains(tensor.name)) return std::move(tensor);
@@ -276,7 +275,7 @@ std::optional<std::string_view> find_stored_key(std::string_view model_name) {
 }
 
 std::string usual_stored_name(std::string_view model_name) {
-  const std::vector<StoredTensor> tensors = possible_tensors(std::string(model_name));
+  const std::vector<TensorMatch> tensors = possible_tensors(std::string(model_name));
   const auto usual = std::ranges::find_if(tensors, [](const auto& each) { return each.rule->architecture.empty(); });
   return usual == tensors.end() ? std::string(model_name) : usual->name;
 }

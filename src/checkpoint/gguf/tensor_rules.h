@@ -40,14 +40,15 @@ struct TensorRule {
   std::string_view architecture{};  // empty for all
 };
 
-struct StoredTensor {
+// Where one of the model's tensors is in the file.
+struct TensorMatch {
   std::string name;
   const TensorRule* rule = nullptr;
   int expert = 0;
 };
 
 // By the first rule that names a tensor of the file.
-std::optional<StoredTensor> find_stored_tensor(const File& file, std::string_view model_name);
+std::optional<TensorMatch> find_stored_tensor(const File& file, std::string_view model_name);
 
 // For the few tensors of integers that become one of the architecture's keys.
 std::optional<std::string_view> find_stored_key(std::string_view model_name);

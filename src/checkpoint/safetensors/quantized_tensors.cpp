@@ -5,9 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <functional>
 #include <initializer_list>
-#include <numeric>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -15,6 +13,7 @@
 #include "base/error.h"
 #include "base/types.h"
 #include "checkpoint/safetensors/scaled_matrix.h"
+#include "checkpoint/stored_weights.h"
 
 namespace estafet {
 namespace {
@@ -37,10 +36,6 @@ Shape with_columns(std::span<const int64_t> shape, int64_t columns) {
 Shape with_sides_swapped(Shape shape) {
   std::swap(shape[shape.size() - 2], shape.back());
   return shape;
-}
-
-int64_t elements_in(std::span<const int64_t> shape) {
-  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
 }
 
 // With its dot. Empty for a stack, which is no module's `weight`.
@@ -286,7 +281,7 @@ class MatrixOpener {
     if (list == nullptr) return;
     if (!list->is_integer() || list->shape != Shape{matrix_.columns}) refuse_shape(*list);
     std::vector<int64_t> blocks = read_all_integers(*list);
-    // That is how compressed-tensors leaves a list that it never filled in.
+    // compressed-tensors leaves all -1 in a list that it never filled in.
     if (std::ranges::count(blocks, -1) == matrix_.columns) return;
     const auto [least, most] = std::ranges::minmax(blocks);
     if (least < 0 || most >= matrix_.scales.columns) {

@@ -26,21 +26,20 @@ class ChainedHead final : public HeadNetwork {
   }
 
   // Every state goes through the cache, so a row is the same wherever its chunk began.
-  void write_cache(Pass& pass, BufferSlots& slots, const Batch& batch, Tensor tapped) override {
+  void write_cache(Pass& pass, const Batch& batch, Tensor tapped) override {
     const Tensor states = pass.buffer(tapped.rows, weights_.hidden_size);
     weights_.read_states(pass, tapped, states);
     pass.backend().hidden().write(states_, states);
-    // The rows of a single layer need no attention.
+    // Only a second layer's rows depend on attention, which must skip position 0.
     if (weights_.layers.size() > 1) {
       own_view_ = batch;
       for (BatchEntry& entry : own_view_.entries) entry.first_seen = 1;
       pass.backend().plan(own_view_);
     }
-    run_layers(pass, slots, tapped.rows, /*finishes=*/false);
+    run_layers(pass, tapped.rows, /*finishes=*/false);
   }
 
-  std::vector<std::vector<TokenId>> guess(Pass& pass, BufferSlots& slots,
-                                          std::span<const GuessRequest> requests) const override {
+  std::vector<std::vector<TokenId>> guess(Pass& pass, std::span<const GuessRequest> requests) const override {
     std::vector<std::vector<TokenId>> drafts(requests.size());
     const int longest = std::ranges::max(requests, {}, &GuessRequest::guesses).guesses;
     for (int round = 0; round < longest; ++round) {
@@ -55,21 +54,20 @@ class ChainedHead final : public HeadNetwork {
         step.add(pages, count_of(history.settled) - 1 + round, {&token, 1}).first_seen = 1;
         rows.emplace_back(history).pending = draft;
       }
-      const std::vector<TokenId> tokens = guess_once(pass, slots, step.batch, std::move(rows));
+      const std::vector<TokenId> tokens = guess_once(pass, step.batch, std::move(rows));
       for (size_t index = 0; index < places.size(); ++index) places[index]->push_back(tokens[index]);
     }
     return drafts;
   }
 
  private:
-  // The guess's state takes the place of the model's, until a step brings that.
-  std::vector<TokenId> guess_once(Pass& pass, BufferSlots& slots, const Batch& batch,
-                                  std::vector<SampleRow> rows) const {
+  // The head's own state goes into the cache for the next guess. The model's next step overwrites it with the real one.
+  std::vector<TokenId> guess_once(Pass& pass, const Batch& batch, std::vector<SampleRow> rows) const {
     Backend& backend = pass.backend();
     backend.plan(batch);
-    slots.release_all();
-    const Tensor residual = run_layers(pass, slots, count_of(rows), /*finishes=*/true);
-    slots.release_unkept();
+    pass.slots().release_all();
+    const Tensor residual = run_layers(pass, count_of(rows), /*finishes=*/true);
+    pass.slots().release_unkept();
     Tensor normed = residual;
     if (weights_.final_norm) {
       normed = pass.buffer(residual.rows, residual.columns);
@@ -80,13 +78,13 @@ class ChainedHead final : public HeadNetwork {
   }
 
   // Returns the residual. Unless it `finishes`, it stops once the cache is written.
-  Tensor run_layers(Pass& pass, BufferSlots& slots, int rows, bool finishes) const {
+  Tensor run_layers(Pass& pass, int rows, bool finishes) const {
     const Tensor residual = pass.buffer(rows, weights_.hidden_size);
     const Tensor pair = pass.buffer(rows, 2 * weights_.hidden_size);
-    slots.keep();
+    pass.slots().keep();
     enter(pass, pair, residual);
     for (const auto& layer : weights_.layers) {
-      slots.release_unkept();
+      pass.slots().release_unkept();
       const bool reads_pair = !weights_.join && layer == weights_.layers.front();
       const Tensor carried = layer->write_cache(pass, reads_pair ? pair : residual);
       if (finishes || layer != weights_.layers.back()) layer->finish(pass, carried, residual);
@@ -112,7 +110,7 @@ class ChainedHead final : public HeadNetwork {
 
   ChainedWeights weights_;
   HiddenPart states_;
-  Batch own_view_;  // of the model's running step
+  Batch own_view_;  // the model's running step, as the head attends
 };
 
 }  // namespace

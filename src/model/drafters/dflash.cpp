@@ -21,7 +21,7 @@ struct DflashForm {
 
 DflashForm read_dflash_form(const Settings& settings, const HeadTarget& target, HeadLayers& layers) {
   const bool speculators = settings.has("speculators_model_type");
-  const Settings own = speculators ? settings : object_or_empty(settings, "dflash_config");
+  const Settings own = speculators ? settings : settings.object_or_empty("dflash_config");
   own.require_flag("attention_sink_bias", false);
   own.require_flag("use_aux_hidden_state", true);
   own.require_absent("attention_value_scale");
@@ -85,19 +85,18 @@ class DflashHead final : public HeadNetwork {
     return shares;
   }
 
-  void write_cache(Pass& pass, BufferSlots& slots, const Batch& /*batch*/, Tensor tapped) override {
+  void write_cache(Pass& pass, const Batch& /*batch*/, Tensor tapped) override {
     const Tensor context = pass.buffer(tapped.rows, hidden_size_);
-    slots.keep();
+    pass.slots().keep();
     projection_.run(pass, {tapped}, {context});
     for (const Mixer* mixer : mixers_) {
-      slots.release_unkept();
+      pass.slots().release_unkept();
       mixer->write_cache(pass, {context, context_norm_.get()});
     }
   }
 
   // The block is whole however few guesses are wanted, since its tokens see each other.
-  std::vector<std::vector<TokenId>> guess(Pass& pass, BufferSlots& slots,
-                                          std::span<const GuessRequest> requests) const override {
+  std::vector<std::vector<TokenId>> guess(Pass& pass, std::span<const GuessRequest> requests) const override {
     HeadStep step;
     std::vector<std::vector<TokenId>> drafts(requests.size());
     std::vector<SampleRow> rows;
@@ -117,7 +116,7 @@ class DflashHead final : public HeadNetwork {
     }
     Batch seeing_ahead = step.batch;
     for (BatchEntry& entry : seeing_ahead.entries) entry.sees_ahead = true;
-    const Tensor states = run_block(pass, slots, step.batch, seeing_ahead);
+    const Tensor states = run_block(pass, step.batch, seeing_ahead);
     const std::vector<TokenId> tokens = vocabulary_.choose(pass, states, std::move(rows));
     for (auto next = tokens.begin(); std::vector<TokenId>& draft : drafts) {
       for (TokenId& token : draft) token = *next++;
@@ -134,20 +133,20 @@ class DflashHead final : public HeadNetwork {
   }
 
   // Returns the states of the output rows.
-  Tensor run_block(Pass& pass, BufferSlots& slots, const Batch& causal, const Batch& seeing_ahead) const {
+  Tensor run_block(Pass& pass, const Batch& causal, const Batch& seeing_ahead) const {
     Backend& backend = pass.backend();
-    slots.release_all();
+    pass.slots().release_all();
     const Tensor residual = pass.buffer(count_of(causal.tokens), hidden_size_);
-    slots.keep();
+    pass.slots().keep();
     for (size_t index = 0; index < layers_.size(); ++index) {
       if (index == 0 || form_.causal[index] != form_.causal[index - 1]) {
         backend.plan(form_.causal[index] ? causal : seeing_ahead);
       }
       if (index == 0) embed(pass, residual);
-      slots.release_unkept();
+      pass.slots().release_unkept();
       layers_[index]->finish(pass, layers_[index]->write_cache(pass, residual), residual);
     }
-    slots.release_unkept();
+    pass.slots().release_unkept();
     const Tensor states = pass.buffer(count_of(causal.output_rows), hidden_size_);
     backend.gather_outputs(residual, states);
     backend.normalize(*final_norm_, states, states, /*accumulate=*/false);

@@ -38,7 +38,7 @@ ChainedWeights start_eagle_weights(const Loader& loader, const HeadLayers& layer
 }
 
 std::vector<int> read_eagle3_layers(const Settings& settings, const HeadTarget& target) {
-  for (const Settings& place : {settings, object_or_empty(settings, "eagle_config")}) {
+  for (const Settings& place : {settings, settings.object_or_empty("eagle_config")}) {
     for (const char* key : {"eagle_aux_hidden_state_layer_ids", "layer_ids"}) {
       if (std::vector<int> layers = read_tapped_layers(place, key, target); !layers.empty()) return layers;
     }
@@ -76,7 +76,7 @@ void load_tap_projection(const Loader& loader, const Settings& settings, const D
   const int count = count_of(weights.tapped_layers);
   const int size = target.spec.hidden_size;
   TapProjection taps{std::make_shared<Projection>(loader, "fc", spec.hidden_size, count * size)};
-  const std::optional<bool> inner = object_or_empty(settings, "eagle_config").flag("norm_before_fc");
+  const std::optional<bool> inner = settings.object_or_empty("eagle_config").flag("norm_before_fc");
   if (inner.value_or(settings.flag("norm_before_fc").value_or(false))) {
     taps.norm_of_all = loader.norm("input_norm", count * size, spec.norm);
   }
@@ -112,7 +112,7 @@ std::unique_ptr<HeadNetwork> load_eagle3_head(const Loader& loader, const ModelC
   const HeadLayers layers = read_head_layers(config, target);
   const DecoderSpec& spec = layers.spec;
   ChainedWeights weights = start_eagle_weights(loader, layers, target);
-  if (object_or_empty(settings, "eagle_config").flag("use_aux_hidden_state").value_or(true)) {
+  if (settings.object_or_empty("eagle_config").flag("use_aux_hidden_state").value_or(true)) {
     load_tap_projection(loader, settings, spec, target, weights);
   } else {
     require_same_hidden_size(layers, target);

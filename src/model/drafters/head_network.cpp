@@ -12,17 +12,18 @@ HeadVocabulary::HeadVocabulary(const HeadTarget& target)
 HeadVocabulary::HeadVocabulary(const Loader& loader, const HeadTarget& target, int hidden_size, int guessable)
     : HeadVocabulary(target) {
   guessable_ = guessable;
-  const auto table = [&](const std::string& name, int rows) {
-    return loader.linear(loader.sources({loader.own_rows(name, rows, /*sensitive=*/true)}, hidden_size));
-  };
   const bool may_borrow = hidden_size == target.spec.hidden_size;
   const auto is_stored = [&](const char* name) { return !loader.made_up() && loader.has(name); };
-  if (!may_borrow || is_stored("embed_tokens.weight")) embedding_ = table("embed_tokens", tokens_);
-  if (!may_borrow || guessable_ < tokens_ || is_stored("lm_head.weight")) head_ = table("lm_head", guessable_);
+  if (!may_borrow || is_stored("embed_tokens.weight")) {
+    embedding_ = loader.token_table("embed_tokens", tokens_, hidden_size);
+  }
+  if (!may_borrow || guessable_ < tokens_ || is_stored("lm_head.weight")) {
+    head_ = loader.token_table("lm_head", guessable_, hidden_size);
+  }
   if (guessable_ < tokens_) load_ids(loader);
 }
 
-// d2t has how far each token's id lies behind its place among the guessable ones.
+// The id of guessable token i is i + d2t[i].
 void HeadVocabulary::load_ids(const Loader& loader) {
   const std::vector<int64_t> offsets = loader.integers("d2t", {guessable_}, tokens_ - guessable_ + 1)(0, guessable_);
   ids_.reserve(guessable_);

@@ -22,19 +22,18 @@ struct HeadTarget {
   const Norm* final_norm = nullptr;
 };
 
-// The layers of one kind of head. They number on from the model's. Its buffers come from `slots`, which `pass` has too.
+// The layers of one kind of head. Their numbers follow those of the model's layers.
 class HeadNetwork {
  public:
   virtual ~HeadNetwork() = default;
 
-  // The model's layers whose input it reads, in ascending order. The last layer's result enters one more.
+  // The model's layers whose input it reads, in ascending order. The number of layers stands for the last one's result.
   virtual const std::vector<int>& tapped_layers() const = 0;
   virtual std::vector<PartShare> cache_parts(const Backend& backend) const = 0;
   // Ends a forward pass of the model, whose tapped states lie side by side.
-  virtual void write_cache(Pass& pass, BufferSlots& slots, const Batch& batch, Tensor tapped) = 0;
+  virtual void write_cache(Pass& pass, const Batch& batch, Tensor tapped) = 0;
   // As DraftHead::guess().
-  virtual std::vector<std::vector<TokenId>> guess(Pass& pass, BufferSlots& slots,
-                                                  std::span<const GuessRequest> requests) const = 0;
+  virtual std::vector<std::vector<TokenId>> guess(Pass& pass, std::span<const GuessRequest> requests) const = 0;
 };
 
 // The batch of one of a head's own steps.
@@ -57,7 +56,7 @@ class HeadStep {
   std::deque<StateSave> saves_;
 };
 
-// The way from tokens into a head, and out of it.
+// A head's embedding and output projection, which may be the model's.
 class HeadVocabulary {
  public:
   // With the model's own tables.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/json.h"
 #include "model/settings/attention.h"
 #include "model/settings/common.h"
 
@@ -13,13 +12,12 @@ constexpr int kMostHeadLayers = 32;
 constexpr int kMostTappedLayers = 64;
 
 DecoderSpec read_head_sizes(const Settings& settings, const HeadTarget& target) {
-  constexpr int kMostHiddenSize = 1 << 16;
   if (settings.required_count("vocab_size") != target.spec.vocabulary_size) {
     settings.reject("vocab_size", fmt::format("the served model's is {}; choose a head that was trained for it",
                                               target.spec.vocabulary_size));
   }
   return {.vocabulary_size = target.spec.vocabulary_size,
-          .hidden_size = settings.required_count("hidden_size", kMostHiddenSize),
+          .hidden_size = settings.required_count("hidden_size", kMaxHiddenSize),
           .layers = settings.required_count("num_hidden_layers", kMostHeadLayers),
           .norm = {.epsilon = settings.positive_float("rms_norm_eps", 1e-6)}};
 }
@@ -71,10 +69,6 @@ std::vector<int> read_tapped_layers(const Settings& settings, std::string_view k
   }
   if (!std::ranges::is_sorted(layers)) settings.reject(key, "the layers must be in ascending order");
   return layers;
-}
-
-Settings object_or_empty(const Settings& settings, std::string_view key) {
-  return settings.object(key).value_or(Settings(Json::object(), settings.origin()));
 }
 
 }  // namespace estafet

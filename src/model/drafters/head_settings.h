@@ -27,7 +27,4 @@ HeadLayers read_head_layers(const ModelConfig& config, const HeadTarget& target)
 std::vector<int> read_tapped_layers(const Settings& settings, std::string_view key, const HeadTarget& target,
                                     int offset = 0);
 
-// The key's object, or an empty one.
-Settings object_or_empty(const Settings& settings, std::string_view key);
-
 }  // namespace estafet

@@ -62,7 +62,7 @@ class HeadedModel final : public Model, private ResidualReader, private DraftHea
     if (peers_.next_stage == nullptr) {
       Pass pass = head_pass();
       if (tapped_.rows > 0) {
-        head_->write_cache(pass, *slots_, batch.rope_grid.positions.empty() ? batch : as_plain_text(batch), tapped_);
+        head_->write_cache(pass, batch.rope_grid.positions.empty() ? batch : as_plain_text(batch), tapped_);
       }
     } else if (const Tensor gathered = tapped_before(own_layers_.end); gathered.columns > 0) {
       backend_.collectives().send(*peers_.next_stage, gathered);
@@ -82,7 +82,7 @@ class HeadedModel final : public Model, private ResidualReader, private DraftHea
     const std::vector<int>& layers = head_->tapped_layers();
     if (layer == own_layers_.begin) {
       slots_ = &slots;
-      tapped_ = slots.take(residual.rows, count_of(layers) * hidden_size_, DType::kFloat32);
+      tapped_ = slots.take(residual.rows, count_of(layers) * hidden_size_);
       slots.keep();
       if (const Tensor earlier = tapped_before(layer); earlier.columns > 0) {
         backend_.collectives().receive(*peers_.previous_stage, earlier);
@@ -98,7 +98,7 @@ class HeadedModel final : public Model, private ResidualReader, private DraftHea
 
   std::vector<std::vector<TokenId>> guess(std::span<const GuessRequest> requests) override {
     Pass pass = head_pass();
-    return head_->guess(pass, *slots_, requests);
+    return head_->guess(pass, requests);
   }
 
   Tensor tapped_before(int layer) const {
@@ -107,7 +107,7 @@ class HeadedModel final : public Model, private ResidualReader, private DraftHea
         0, static_cast<int>(std::ranges::lower_bound(layers, layer) - layers.begin()) * hidden_size_);
   }
 
-  // A head's own steps know no images, and its rows must lie at the positions that those count by.
+  // A head's own steps use the plain rope, so the rows that it writes in the model's steps must too, also with images.
   const Batch& as_plain_text(const Batch& batch) {
     plain_batch_ = batch;
     plain_batch_.rope_grid = {};
@@ -155,7 +155,7 @@ std::unique_ptr<HeadNetwork> load_head_network(const Loader& loader, const HeadS
   return load_dflash_head(loader, config, target);
 }
 
-// A tensor that nothing reads is of a variant that would guess badly, with nothing to show why.
+// A tensor that nothing reads means a variant that is not implemented. It would guess badly, and nothing would say why.
 void check_head_tensors_used(const HeadSource& source, const Weights& weights) {
   // The last two are what training compares with.
   constexpr auto kSpare =

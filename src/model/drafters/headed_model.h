@@ -8,7 +8,7 @@
 
 namespace estafet {
 
-// A model's own weights, which are loaded or surveyed with `record`, and which its last stage embeds.
+// A model whose own weights have been loaded or surveyed with `record`. A load needs DecoderSpec::last_stage_embeds.
 struct LoadedDecoder {
   const ModelConfig& config;
   const Family& family;

@@ -1,6 +1,3 @@
-#include <utility>
-
-#include "model/layers/residual/residual_layer.h"
 #include "model/settings/attention.h"
 #include "model/settings/common.h"
 
@@ -27,12 +24,7 @@ Blueprint describe_exaone(const ModelConfig& given) {
   attention.module = "attn.attention";
   attention.output = "out_proj";
   const BlockPlans plans{plan_self_attention(attention), plan_mlp(read_mlp(settings, spec))};
-  const auto load_layer = [=](const Loader& loader, int layer) {
-    ResidualBranch first{loader.norm("ln_1", spec.hidden_size, spec.norm)};
-    ResidualBranch second{loader.norm("ln_2", spec.hidden_size, spec.norm)};
-    return make_residual_layer(std::move(first), std::move(second), plans.load(loader, layer));
-  };
-  return {spec, load_layer};
+  return decoder_with_norms(spec, plans, {.before_mixer = "ln_1", .before_feed_forward = "ln_2"});
 }
 
 }  // namespace

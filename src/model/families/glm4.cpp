@@ -1,6 +1,3 @@
-#include <utility>
-
-#include "model/layers/residual/residual_layer.h"
 #include "model/settings/attention.h"
 #include "model/settings/common.h"
 #include "model/settings/latent.h"
@@ -42,13 +39,9 @@ Blueprint describe_glm(const ModelConfig& given) {
 Blueprint describe_glm4(const ModelConfig& given) {
   const ModelConfig config = with_defaults(given, kGlm4Defaults);
   const DecoderSpec spec = read_decoder_spec(config.settings);
-  const auto load_layer = [spec, plans = read_dense_glm_blocks(config, spec)](const Loader& loader, int layer) {
-    const auto norm = [&](const char* name) { return loader.norm(name, spec.hidden_size, spec.norm); };
-    ResidualBranch first{norm("input_layernorm"), norm("post_self_attn_layernorm")};
-    ResidualBranch second{norm("post_attention_layernorm"), norm("post_mlp_layernorm")};
-    return make_residual_layer(std::move(first), std::move(second), plans.load(loader, layer));
-  };
-  return {spec, load_layer};
+  return decoder_with_norms(
+      spec, read_dense_glm_blocks(config, spec),
+      {"input_layernorm", "post_self_attn_layernorm", "post_attention_layernorm", "post_mlp_layernorm"});
 }
 
 Blueprint describe_glm4_moe(const ModelConfig& given) {

@@ -1,6 +1,3 @@
-#include <utility>
-
-#include "model/layers/residual/residual_layer.h"
 #include "model/settings/attention.h"
 #include "model/settings/common.h"
 #include "model/settings/rope.h"
@@ -22,13 +19,8 @@ AttentionSpec read_olmo_attention(const ModelConfig& config, const DecoderSpec& 
 Blueprint olmo_decoder(const Settings& settings, const DecoderSpec& spec, const Plan<Mixer>& attention) {
   require_silu(settings);
   const BlockPlans plans{attention, plan_mlp(read_mlp(settings, spec))};
-  const auto load_layer = [=](const Loader& loader, int layer) {
-    const auto norm = [&](const char* name) { return loader.norm(name, spec.hidden_size, spec.norm); };
-    ResidualBranch first{.output_norm = norm("post_attention_layernorm")};
-    ResidualBranch second{.output_norm = norm("post_feedforward_layernorm")};
-    return make_residual_layer(std::move(first), std::move(second), plans.load(loader, layer));
-  };
-  return {spec, load_layer};
+  return decoder_with_norms(
+      spec, plans, {.after_mixer = "post_attention_layernorm", .after_feed_forward = "post_feedforward_layernorm"});
 }
 
 Blueprint describe_olmo2(const ModelConfig& given) {

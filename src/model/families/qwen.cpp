@@ -28,13 +28,10 @@ Plan<Mixer> read_qwen2_moe_attention(const ModelConfig& config, const DecoderSpe
   AttentionSpec full = read_rotary_attention(config, spec);
   full.qkv_bias = settings.flag("qkv_bias").value_or(true);
   AttentionSpec sliding = full;
-  sliding.window = read_qwen_window(settings);
+  sliding.window = read_optional_window(settings);
   const int end = sliding.window > 0 ? settings.integer("max_window_layers").value_or(28) : 0;
-  const LayerSet slides =
-      read_sliding_layers(settings, spec.layers, [&](int layer) { return layer % 2 == 0 && layer < end; });
-  if (sliding.window == 0 && any_layer(slides)) {
-    settings.reject("layer_types", "the configuration turns on no sliding_window");
-  }
+  const auto usually = [end](int layer) { return layer % 2 == 0 && layer < end; };
+  const LayerSet slides = read_sliding_layers(settings, spec.layers, sliding.window, usually);
   return by_layer(slides, plan_self_attention(sliding), plan_self_attention(full));
 }
 
@@ -54,7 +51,7 @@ Blueprint describe_qwen3_moe(const ModelConfig& given) {
   const DecoderSpec spec = read_decoder_spec(settings);
   AttentionSpec attention = read_rotary_attention(config, spec, {.reads_bias = true, .head_norms = true});
   // Unlike in the dense models, a window applies to every layer.
-  attention.window = read_qwen_window(settings);
+  attention.window = read_optional_window(settings);
   read_layer_types(settings, spec.layers, {attention.window > 0 ? "sliding_attention" : "full_attention"});
   const Routing routing{.chosen = 8, .normalize = settings.flag("norm_topk_prob").value_or(false)};
   const MixtureSpec experts{.experts = 128, .expert_size = 768, .routing = routing};

@@ -14,10 +14,8 @@ Plan<Mixer> read_smollm3_attention(const ModelConfig& config, const DecoderSpec&
   const Settings& settings = config.settings;
   const AttentionSpec attention = read_rotary_attention(config, spec, {.reads_bias = true});
   const LayerSet rotary = read_rotary_layers(settings, spec.layers);
-  const int window = settings.flag("use_sliding_window").value_or(false) ? read_sliding_window(settings) : 0;
-  const LayerSet slides =
-      read_sliding_layers(settings, spec.layers, [&](int layer) { return window > 0 && !rotary[layer]; });
-  if (window == 0 && any_layer(slides)) settings.reject("layer_types", "the configuration turns on no sliding_window");
+  const int window = read_optional_window(settings);
+  const LayerSet slides = read_sliding_layers(settings, spec.layers, window, [&](int layer) { return !rotary[layer]; });
   return [=](const Loader& loader, int layer) {
     AttentionSpec own = attention;
     if (!rotary[layer]) own.rope.reset();

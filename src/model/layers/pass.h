@@ -37,7 +37,15 @@ class BufferSlots {
  public:
   explicit BufferSlots(Backend& backend) : backend_(backend) {}
 
-  Tensor take(int rows, int columns, DType dtype) { return backend_.buffer(next_++, rows, columns, dtype); }
+  // A buffer with unspecified content.
+  Tensor take(int rows, int columns, DType dtype = DType::kFloat32) {
+    return backend_.buffer(next_++, rows, columns, dtype);
+  }
+  // The same for values that only feed a product, in the type to which that would round them.
+  Tensor take_product_input(int rows, int columns) {
+    return take(rows, columns, backend_.capabilities().product_input);
+  }
+
   // Those taken so far last until release_all().
   void keep() { kept_ = next_; }
   void release_unkept() { next_ = kept_; }
@@ -64,12 +72,13 @@ class Pass {
   const Peers& peers() const { return peers_; }
   const TensorRanks& ranks() const { return ranks_; }
 
-  // A buffer with unspecified content, valid until the layer ends.
+  // Only what runs the layers keeps and releases buffers. A layer takes them with the next two, and has them to its
+  // end.
+  BufferSlots& slots() const { return slots_; }
   Tensor buffer(int rows, int columns, DType dtype = DType::kFloat32) { return slots_.take(rows, columns, dtype); }
-  // The same for values that only feed a product, in the type to which that would round them.
-  Tensor product_input(int rows, int columns) { return buffer(rows, columns, backend_.capabilities().product_input); }
+  Tensor product_input(int rows, int columns) { return slots_.take_product_input(rows, columns); }
 
-  // The rows that tensors have at this point.
+  // Whether tensors have a row for each of the step's tokens at this point, or only for its outputs.
   Rows rows() const { return rows_; }
   void set_rows(Rows rows) { rows_ = rows; }
 

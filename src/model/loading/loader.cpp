@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/source_reading.h"
 #include "model/loading/sources.h"
 
 namespace estafet {
@@ -99,17 +100,7 @@ TensorSource Loader::elements(std::string_view name, int size, Range own) const 
   return join_columns(tensor(name, {size}), {own});
 }
 
-float Loader::number(std::string_view name) const {
-  const TensorSource source = tensor(name, {1});
-  if (source.dtype == DType::kFloat32) {
-    float value = 0;
-    source.read_rows(0, 1, &value);
-    return value;
-  }
-  uint16_t bits = 0;
-  source.read_rows(0, 1, &bits);
-  return source.dtype == DType::kBFloat16 ? bfloat16_to_float(bits) : float16_to_float(bits);
-}
+float Loader::number(std::string_view name) const { return read_as_float32(tensor(name, {1}), 0, 1).front(); }
 
 IntegerSource Loader::integers(std::string_view name, std::initializer_list<int64_t> shape, int64_t limit) const {
   return record_->weights.integers(prefix_ + std::string(name), shape, limit);
@@ -160,13 +151,22 @@ std::unique_ptr<Linear> Loader::whole_linear(const std::string& name, int output
   return linear(sources({all_rows(name, outputs, sensitive)}, inputs));
 }
 
+std::unique_ptr<Linear> Loader::token_table(const std::string& name, int tokens, int columns) const {
+  return linear(sources({own_rows(name, tokens, /*sensitive=*/true)}, columns));
+}
+
 std::unique_ptr<Norm> Loader::norm(std::string_view name, int size, const NormForm& form) const {
   const TensorSource weight = tensor(std::string(name) + ".weight", {size});
   if (form.kind == NormKind::kRms) return norm(weight, form);
   record("LayerNorm", form.epsilon, form.offset, form.scale);
   std::optional<TensorSource> biases;
   if (form.kind == NormKind::kBiasedLayer) biases = tensor(std::string(name) + ".bias", {size});
-  return backend_ != nullptr ? backend_->load_layer_norm(weight, biases ? &*biases : nullptr, form) : nullptr;
+  return layer_norm(weight, biases ? &*biases : nullptr, form);
+}
+
+std::unique_ptr<Norm> Loader::layer_norm(const TensorSource& weight, const TensorSource* biases,
+                                         const NormForm& form) const {
+  return backend_ != nullptr ? backend_->load_layer_norm(weight, biases, form) : nullptr;
 }
 
 std::unique_ptr<Norm> Loader::norm(const TensorSource& weight, const NormForm& form) const {

@@ -61,9 +61,10 @@ class Loader {
  public:
   Loader(LoadRecord& record, Backend* backend) : record_(&record), backend_(backend) {}
 
+  // Each of these gives a changed copy. This one is at the module `name`.
   Loader under(std::string_view name) const;
   Loader surveying() const;
-  // For weights that only this share of the tokens are multiplied by.
+  // For the cost of weights that only this share of the tokens are multiplied by: 0 for a table that is only looked up.
   Loader used_by(double share) const;
   // For projections that are stored with a row for each input, as GPT-2's are.
   Loader transposing() const;
@@ -104,19 +105,26 @@ class Loader {
   std::unique_ptr<Linear> linear(const LinearSource& source) const;
   // All of a projection without a bias, as every rank holds it.
   std::unique_ptr<Linear> whole_linear(const std::string& name, int outputs, int inputs, bool sensitive = false) const;
+  // An embedding or an output head, of which each tensor rank holds some tokens' rows.
+  std::unique_ptr<Linear> token_table(const std::string& name, int tokens, int columns) const;
   std::unique_ptr<Norm> norm(std::string_view name, int size, const NormForm& form) const;
   // Only an RMS norm.
   std::unique_ptr<Norm> norm(const TensorSource& weight, const NormForm& form) const;
+  // As Backend::load_layer_norm(). Unlike the others, it leaves it to the caller to record() the form.
+  std::unique_ptr<Norm> layer_norm(const TensorSource& weight, const TensorSource* biases, const NormForm& form) const;
   std::unique_ptr<Norm> unweighted_norm(int size, float epsilon) const;
   std::unique_ptr<Values> values(const TensorSource& source) const;
   // Equal tables share one rope.
   std::shared_ptr<const Rope> rope(const RopeTable& table) const;
 
   // Makes settings part of the model's identity. A layer passes all that affect its result, apart from shapes.
+  // Loading a norm, a rope or an activation records its settings too. The order counts, so a layer that loads its
+  // pieces in another order gets another identity.
   template <typename... Settings>
   void record(const Settings&... settings) const {
     ((record_->fingerprint += fmt::format("{} ", settings)), ...);
   }
+  // The same for cached rows that each stand for so many tokens. It also makes the block size a multiple of that.
   void record_pooling(int tokens_per_row) const;
   ModelCost& cost() const { return record_->cost; }
   // Of the linears that have been loaded or surveyed.

@@ -15,15 +15,14 @@ Loader at_bert_body(const Loader& loader) {
 }
 
 // The first checkpoints call a norm's tensors gamma and beta.
-std::unique_ptr<Norm> load_bert_norm(const Loader& block, int size, float epsilon, Backend* backend) {
+std::unique_ptr<Norm> load_bert_norm(const Loader& block, int size, float epsilon) {
   const Loader loader = block.under("LayerNorm");
   const TensorSource gains = loader.tensor(loader.spelling({"weight", "gamma"}, ""), {size});
   const TensorSource biases = loader.tensor(loader.spelling({"bias", "beta"}, ""), {size});
-  const NormForm form{.epsilon = epsilon, .kind = NormKind::kBiasedLayer};
-  return backend != nullptr ? backend->load_layer_norm(gains, &biases, form) : nullptr;
+  return loader.layer_norm(gains, &biases, {.epsilon = epsilon, .kind = NormKind::kBiasedLayer});
 }
 
-EncoderWeights load_bert(const ModelConfig& config, const Loader& root, Backend* backend) {
+EncoderWeights load_bert(const ModelConfig& config, const Loader& root) {
   const Settings& settings = config.settings;
   settings.require_text("position_embedding_type", {"absolute"});
   settings.require_flag("is_decoder", false);
@@ -40,7 +39,7 @@ EncoderWeights load_bert(const ModelConfig& config, const Loader& root, Backend*
   weights.words = tables.whole_linear("word_embeddings", weights.vocabulary_size, size, /*sensitive=*/true);
   weights.types = tables.values(tables.tensor("token_type_embeddings.weight", {types, size}));
   weights.positions = tables.values(tables.tensor("position_embeddings.weight", {weights.most_tokens, size}));
-  weights.embedding_norm = load_bert_norm(tables, size, epsilon, backend);
+  weights.embedding_norm = load_bert_norm(tables, size, epsilon);
   for (int index = 0; EncoderLayer& layer : weights.layers) {
     const Loader at = body.under(fmt::format("encoder.layer.{}", index++));
     layer.queries_keys_values =
@@ -48,19 +47,19 @@ EncoderWeights load_bert(const ModelConfig& config, const Loader& root, Backend*
                               all_rows("attention.self.value", size, /*sensitive=*/true)},
                              size, /*bias=*/true));
     layer.attention_output = at.linear(at.sources({all_rows("attention.output.dense", size)}, size, /*bias=*/true));
-    layer.attention_norm = load_bert_norm(at.under("attention.output"), size, epsilon, backend);
+    layer.attention_norm = load_bert_norm(at.under("attention.output"), size, epsilon);
     LinearSource inner = at.sources({all_rows("intermediate.dense", weights.mlp_size)}, size, /*bias=*/true);
     inner.gating = curve;
     inner.activation = Activation::kSmooth;
     layer.inner = at.linear(inner);
     layer.outer = at.linear(at.sources({all_rows("output.dense", size)}, weights.mlp_size, /*bias=*/true));
-    layer.mlp_norm = load_bert_norm(at.under("output"), size, epsilon, backend);
+    layer.mlp_norm = load_bert_norm(at.under("output"), size, epsilon);
   }
   return weights;
 }
 
-EncoderWeights load_roberta(const ModelConfig& config, const Loader& root, Backend* backend) {
-  EncoderWeights weights = load_bert(config, root, backend);
+EncoderWeights load_roberta(const ModelConfig& config, const Loader& root) {
+  EncoderWeights weights = load_bert(config, root);
   const int padding = config.settings.integer("pad_token_id").value_or(1);
   if (padding < 0 || padding >= weights.most_tokens - 1) {
     config.settings.reject("pad_token_id", "positions start behind it, so it must be below max_position_embeddings");

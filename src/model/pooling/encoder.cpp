@@ -70,7 +70,7 @@ class Encoder final : public PoolingModel {
   }
 
   Tensor embed(const PackedInputs& packed) {
-    const Tensor hidden = slots_.take(count_of(packed.batch.tokens), weights_.hidden_size, DType::kFloat32);
+    const Tensor hidden = slots_.take(count_of(packed.batch.tokens), weights_.hidden_size);
     backend_.embed(*weights_.words, {0, weights_.vocabulary_size}, hidden);
     if (weights_.types) backend_.encoder().add_rows(*weights_.types, packed.types, hidden);
     if (weights_.positions) backend_.encoder().add_rows(*weights_.positions, packed.positions, hidden);
@@ -80,13 +80,13 @@ class Encoder final : public PoolingModel {
 
   Tensor attend(const EncoderLayer& layer, const PackedInputs& packed, Tensor hidden) {
     const int size = hidden.columns;
-    const Tensor all = slots_.take(hidden.rows, 3 * size, DType::kFloat32);
+    const Tensor all = slots_.take(hidden.rows, 3 * size);
     backend_.linear(*layer.queries_keys_values, hidden, all, {.input_norm = on_the_way_in(layer.attention_norm)});
     if (layer.rope) {
       backend_.rotate({.head_size = layer.attention.head_size, .rope = layer.rope.get()},
                       all.slice_columns(0, 2 * size));
     }
-    const Tensor mixed = product_input(hidden.rows, size);
+    const Tensor mixed = slots_.take_product_input(hidden.rows, size);
     backend_.encoder().attend(layer.attention, packed.segments, all.slice_columns(0, size),
                               all.slice_columns(size, size), all.slice_columns(2 * size, size), mixed);
     return mixed;
@@ -95,7 +95,7 @@ class Encoder final : public PoolingModel {
   void finish(const EncoderLayer& layer, Tensor mixed, Tensor hidden) {
     backend_.linear(*layer.attention_output, mixed, hidden, {.accumulate = true});
     if (weights_.norms_follow) normalize(*layer.attention_norm, hidden);
-    const Tensor inner = product_input(hidden.rows, weights_.mlp_size);
+    const Tensor inner = slots_.take_product_input(hidden.rows, weights_.mlp_size);
     backend_.linear(*layer.inner, hidden, inner, {.input_norm = on_the_way_in(layer.mlp_norm)});
     backend_.linear(*layer.outer, inner, hidden, {.accumulate = true});
     if (weights_.norms_follow) normalize(*layer.mlp_norm, hidden);
@@ -111,9 +111,6 @@ class Encoder final : public PoolingModel {
     return weights_.norms_follow ? nullptr : norm.get();
   }
   void normalize(const Norm& norm, Tensor hidden) { backend_.normalize(norm, hidden, hidden, /*accumulate=*/false); }
-  Tensor product_input(int rows, int columns) {
-    return slots_.take(rows, columns, backend_.capabilities().product_input);
-  }
 
   EncoderWeights weights_;
   PoolingType type_;
@@ -143,7 +140,6 @@ const EncoderFamily* find_encoder_family(const Settings& settings) {
 }
 
 EncoderWeights read_encoder_shape(const Settings& settings) {
-  constexpr int kMostLayers = 1024;
   constexpr int kMostPositions = 1 << 20;
   EncoderWeights weights{.vocabulary_size = settings.required_count("vocab_size", kMaxVocabularySize),
                          .hidden_size = settings.required_count("hidden_size", kMaxHeads * kLargestSegmentHead),
@@ -156,7 +152,7 @@ EncoderWeights read_encoder_shape(const Settings& settings) {
                     fmt::format("it must divide hidden_size {} into heads of an even size, up to {}",
                                 weights.hidden_size, kLargestSegmentHead));
   }
-  weights.layers.resize(settings.required_count("num_hidden_layers", kMostLayers));
+  weights.layers.resize(settings.required_count("num_hidden_layers", kMaxLayers));
   for (EncoderLayer& layer : weights.layers) {
     layer.attention = {.heads = heads, .head_size = size, .scale = 1 / std::sqrt(static_cast<float>(size))};
   }

@@ -43,11 +43,11 @@ struct EncoderWeights {
   std::unique_ptr<Norm> final_norm;  // may be null
 };
 
-// In both functions `loader` is at the checkpoint's root, and `backend` is the loader's.
+// In both functions `loader` is at the checkpoint's root.
 struct EncoderFamily {
   std::string_view name;  // that its architectures start with
   std::string_view model_type;
-  EncoderWeights (*load)(const ModelConfig& config, const Loader& loader, Backend* backend);
+  EncoderWeights (*load)(const ModelConfig& config, const Loader& loader);
   void (*load_classifier)(const Settings& settings, const Loader& loader, int labels, PoolingHead& head);
 };
 

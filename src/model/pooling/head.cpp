@@ -54,7 +54,7 @@ void PoolingHead::add_module(const Loader& loader, const SentenceModule& module)
 
 std::vector<float> PoolingHead::run(Backend& backend, BufferSlots& slots, Tensor pooled) const {
   for (const Stage& layer : layers_) {
-    const Tensor output = slots.take(pooled.rows, layer.outputs, DType::kFloat32);
+    const Tensor output = slots.take(pooled.rows, layer.outputs);
     if (layer.linear) {
       backend.linear(*layer.linear, pooled, output, {});
     } else {

@@ -43,7 +43,7 @@ EncoderParts load_encoder_parts(const PoolingPlan& plan, const ModelConfig& conf
   const EncoderFamily& family = *find_encoder_family(config.settings);
   const Loader loader(record, backend);
   if (plan.has_classifier()) require_classifier(loader, {"classifier", "classifier.out_proj"});
-  EncoderWeights weights = family.load(config, loader, backend);
+  EncoderWeights weights = family.load(config, loader);
   loader.record(weights.layers.front().attention.heads);
   PoolingHead head(weights.hidden_size);
   if (plan.has_classifier()) {

@@ -22,7 +22,7 @@ RopeTable read_modern_bert_rope(const ModelConfig& config, bool slides, int head
   return make_whole_rope(config, rope, head_size);
 }
 
-EncoderWeights load_modern_bert(const ModelConfig& config, const Loader& root, Backend* /*backend*/) {
+EncoderWeights load_modern_bert(const ModelConfig& config, const Loader& root) {
   const Settings& settings = config.settings;
   settings.require_flag("is_causal", false);
   const NormForm norm = read_modern_bert_norm(settings);

@@ -51,7 +51,7 @@ class PooledDecoder final : public PoolingModel {
     const Batch empty;
     backend_.plan(empty);
     slots_.release_all();
-    const Tensor vectors = slots_.take(count_of(inputs), hidden_size_, DType::kFloat32);
+    const Tensor vectors = slots_.take(count_of(inputs), hidden_size_);
     backend_.upload(pooled.data(), vectors);
     std::vector<float> results = head_.run(backend_, slots_, vectors);
     backend_.finish_step()->wait();

@@ -43,14 +43,24 @@ int read_sliding_window(const Settings& settings) {
   return settings.is_null("sliding_window") ? 0 : settings.count("sliding_window").value_or(4096);
 }
 
+int read_optional_window(const Settings& settings) {
+  return settings.flag("use_sliding_window").value_or(false) ? read_sliding_window(settings) : 0;
+}
+
 LayerSet read_sliding_layers(const Settings& settings, int layers, const std::function<bool(int layer)>& usually) {
   return choose_layers(settings, layers, {.chosen = {"sliding_attention"}, .others = {"full_attention"}}, usually);
 }
 
+LayerSet read_sliding_layers(const Settings& settings, int layers, int window,
+                             const std::function<bool(int layer)>& usually) {
+  LayerSet sliding = read_sliding_layers(settings, layers, [&](int layer) { return window > 0 && usually(layer); });
+  if (window == 0 && any_layer(sliding)) settings.reject("layer_types", "the configuration turns on no sliding_window");
+  return sliding;
+}
+
 Plan<Mixer> plan_windows(const Settings& settings, int layers, AttentionSpec attention, int window, int first_layer) {
   const LayerSet sliding =
-      read_sliding_layers(settings, layers, [&](int layer) { return window > 0 && layer >= first_layer; });
-  if (window == 0 && any_layer(sliding)) settings.reject("layer_types", "the configuration turns on no sliding_window");
+      read_sliding_layers(settings, layers, window, [&](int layer) { return layer >= first_layer; });
   const Plan<Mixer> full = plan_self_attention(attention);
   attention.window = window;
   return by_layer(sliding, plan_self_attention(attention), full);

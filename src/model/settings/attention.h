@@ -23,8 +23,13 @@ AttentionSpec read_rotary_attention(const ModelConfig& config, const DecoderSpec
 
 // sliding_window, where null means none. An absent key means 4096, as in transformers.
 int read_sliding_window(const Settings& settings);
+// The same, but 0 unless use_sliding_window is set.
+int read_optional_window(const Settings& settings);
 // The layers that layer_types gives a window, or without that setting those that `usually` picks.
 LayerSet read_sliding_layers(const Settings& settings, int layers, const std::function<bool(int layer)>& usually);
+// The same for a family in which `window` may be 0. Then no layer slides, and layer_types may not say that one does.
+LayerSet read_sliding_layers(const Settings& settings, int layers, int window,
+                             const std::function<bool(int layer)>& usually);
 // Gives `window`, which may be 0, to the sliding layers: usually those from `first_layer` on.
 Plan<Mixer> plan_windows(const Settings& settings, int layers, AttentionSpec attention, int window,
                          int first_layer = 0);

@@ -5,9 +5,6 @@
 namespace estafet {
 namespace {
 
-constexpr int kMaxLayers = 1024;
-constexpr int kMaxHiddenSize = 1 << 16;
-
 // Further entries are of layers that predict further tokens.
 template <typename Entry>
 std::vector<Entry> cut_to_layers(const Settings& settings, int layers, std::string_view key, std::vector<Entry> list) {

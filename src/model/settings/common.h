@@ -15,8 +15,10 @@ namespace estafet {
 
 // Far above any real model, and low enough that sizes derived from them fit their types.
 inline constexpr int kMaxVocabularySize = 1 << 21;
+inline constexpr int kMaxLayers = 1024;
+inline constexpr int kMaxHiddenSize = 1 << 16;
 inline constexpr int kMaxHeads = 1024;
-inline constexpr int kMaxHeadSize = 512;
+inline constexpr int kMaxHeadSize = 512;  // every device attends with heads up to this size
 inline constexpr int kMaxMlpSize = 1 << 18;
 inline constexpr int kMaxRank = 1 << 14;        // of a low-rank projection
 inline constexpr int kMaxKeptTokens = 1 << 15;  // by an indexer

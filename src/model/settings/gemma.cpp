@@ -1,9 +1,7 @@
 #include "model/settings/gemma.h"
 
 #include <cmath>
-#include <utility>
 
-#include "model/layers/residual/residual_layer.h"
 #include "model/settings/common.h"
 
 namespace estafet {
@@ -26,13 +24,9 @@ float read_gemma_scale(const Settings& settings) {
 }
 
 Blueprint gemma_decoder(const DecoderSpec& spec, const BlockPlans& plans) {
-  const auto load_layer = [=](const Loader& loader, int layer) {
-    const auto norm = [&](const char* name) { return loader.norm(name, spec.hidden_size, spec.norm); };
-    ResidualBranch first{norm("input_layernorm"), norm("post_attention_layernorm")};
-    ResidualBranch second{norm("pre_feedforward_layernorm"), norm("post_feedforward_layernorm")};
-    return make_residual_layer(std::move(first), std::move(second), plans.load(loader, layer));
-  };
-  return {spec, load_layer};
+  return decoder_with_norms(
+      spec, plans,
+      {"input_layernorm", "post_attention_layernorm", "pre_feedforward_layernorm", "post_feedforward_layernorm"});
 }
 
 }  // namespace estafet

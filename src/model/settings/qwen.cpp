@@ -15,15 +15,11 @@ namespace {
 Blueprint dense_qwen(const Settings& settings, const DecoderSpec& spec, const AttentionSpec& attention) {
   require_silu(settings);
   const int first = settings.integer("max_window_layers").value_or(28);
-  return pre_norm_decoder(spec, {plan_windows(settings, spec.layers, attention, read_qwen_window(settings), first),
+  return pre_norm_decoder(spec, {plan_windows(settings, spec.layers, attention, read_optional_window(settings), first),
                                  plan_mlp(read_mlp(settings, spec))});
 }
 
 }  // namespace
-
-int read_qwen_window(const Settings& settings) {
-  return settings.flag("use_sliding_window").value_or(false) ? read_sliding_window(settings) : 0;
-}
 
 Blueprint describe_dense_qwen2(const ModelConfig& config) {
   const DecoderSpec spec = read_decoder_spec(config.settings);

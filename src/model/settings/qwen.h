@@ -12,9 +12,6 @@
 
 namespace estafet {
 
-// 0 unless use_sliding_window is set.
-int read_qwen_window(const Settings& settings);
-
 // The dense models: Qwen2 has biases on its queries, keys and values, and Qwen3 norms on its heads.
 Blueprint describe_dense_qwen2(const ModelConfig& config);
 Blueprint describe_dense_qwen3(const ModelConfig& config);

@@ -29,9 +29,7 @@ DeltaNetSpec read_delta_net(const Settings& settings, const DecoderSpec& spec) {
   return net;
 }
 
-Settings nested_kda_settings(const Settings& settings) {
-  return settings.object("linear_attn_config").value_or(Settings(Json::object(), settings.origin()));
-}
+Settings nested_kda_settings(const Settings& settings) { return settings.object_or_empty("linear_attn_config"); }
 
 KdaSpec read_kda(const Settings& settings, const DecoderSpec& spec,
                  std::initializer_list<std::string_view> further_keys) {

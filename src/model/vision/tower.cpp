@@ -46,8 +46,8 @@ class Tower final : public ImageEncoder {
     const Time start = Clock::now();
     const Patches patches(config_, picture);
     slots_.release_all();
-    const Tensor residual = floats(patches.count(), config_.hidden_size);
-    const Tensor turns = floats(config_.rope_theta > 0 ? patches.count() : 0, head_size());
+    const Tensor residual = slots_.take(patches.count(), config_.hidden_size);
+    const Tensor turns = slots_.take(config_.rope_theta > 0 ? patches.count() : 0, head_size());
     slots_.keep();
     embed(patches, residual);
     if (turns.rows > 0) backend_.upload(patches.turns().data(), turns);
@@ -67,15 +67,11 @@ class Tower final : public ImageEncoder {
 
  private:
   int head_size() const { return config_.hidden_size / config_.heads; }
-  Tensor floats(int rows, int columns) { return slots_.take(rows, columns, DType::kFloat32); }
-  Tensor product_input(int rows, int columns) {
-    return slots_.take(rows, columns, backend_.capabilities().product_input);
-  }
 
   void embed(const Patches& patches, Tensor residual) {
     for_each_tower_block(residual.rows, [&](int first, int count) {
       slots_.release_unkept();
-      const Tensor pixels = floats(count, Patches::values_of_each(config_));
+      const Tensor pixels = slots_.take(count, Patches::values_of_each(config_));
       const Tensor embedded = residual.slice_rows(first, count);
       backend_.upload(patches.pixels(first, count).data(), pixels);
       backend_.upload(patches.positions(positions_, first, count).data(), embedded);
@@ -86,9 +82,9 @@ class Tower final : public ImageEncoder {
   void run_layer(const TowerLayer& layer, Tensor turns, Tensor residual) {
     slots_.release_unkept();
     const int size = config_.hidden_size;
-    const Tensor projected = floats(residual.rows, 3 * size);
-    const Tensor attended = product_input(residual.rows, size);
-    const Tensor raised = product_input(std::min(residual.rows, kTowerBlockRows), config_.mlp_size);
+    const Tensor projected = slots_.take(residual.rows, 3 * size);
+    const Tensor attended = slots_.take_product_input(residual.rows, size);
+    const Tensor raised = slots_.take_product_input(std::min(residual.rows, kTowerBlockRows), config_.mlp_size);
     for_each_tower_block(residual.rows, [&](int first, int count) {
       backend_.linear(*layer.queries_keys_values, residual.slice_rows(first, count), projected.slice_rows(first, count),
                       {.input_norm = layer.attention_norm.get()});
@@ -114,11 +110,11 @@ class Tower final : public ImageEncoder {
       Tensor tokens = join_patches(merger, residual.slice_rows(first * square, count * square), square);
       const Norm* norm = merger.token_norm.get();
       if (merger.hidden) {
-        const Tensor raised = product_input(count, tokens.columns);
+        const Tensor raised = slots_.take_product_input(count, tokens.columns);
         backend_.linear(*merger.hidden, tokens, raised, {.input_norm = std::exchange(norm, nullptr)});
         tokens = raised;
       }
-      const Tensor output = floats(count, output_size_);
+      const Tensor output = slots_.take(count, output_size_);
       backend_.linear(*merger.output, tokens, output, {.input_norm = norm});
       backend_.download(output, &values[int64_t{first} * output_size_]);
     });
@@ -127,12 +123,12 @@ class Tower final : public ImageEncoder {
 
   Tensor join_patches(const Merger& merger, Tensor patches, int square) {
     if (merger.patch_norm) {
-      const Tensor normed = floats(patches.rows, patches.columns);
+      const Tensor normed = slots_.take(patches.rows, patches.columns);
       backend_.normalize(*merger.patch_norm, patches, normed, /*accumulate=*/false);
       patches = normed;
     }
     const int size = patches.columns;
-    const Tensor tokens = floats(patches.rows / square, merger.averages ? size : square * size);
+    const Tensor tokens = slots_.take(patches.rows / square, merger.averages ? size : square * size);
     for (int place = 0; place < square; ++place) {
       const Tensor in_this_place{patches.row(place), DType::kFloat32, tokens.rows, size, square * patches.stride};
       if (merger.averages) {

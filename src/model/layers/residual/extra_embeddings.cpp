@@ -26,10 +26,9 @@ class LayerEmbeddings final : public ResidualEntry {
  public:
   LayerEmbeddings(const Loader& loader, const LayerEmbeddingSpec& spec)
       : spec_(spec), projection_(loader, "per_layer_model_projection", spec.columns(), spec.hidden_size) {
-    const Loader at = loader.used_by(0);
-    table_ = at.linear(
-        at.sources({at.own_rows("embed_tokens_per_layer", spec.table_rows, /*sensitive=*/true)}, spec.columns()));
-    // The projection is divided by the root of the hidden size before its norm, which only the epsilon notices.
+    table_ = loader.used_by(0).token_table("embed_tokens_per_layer", spec.table_rows, spec.columns());
+    // transformers divides the projection by the root of the hidden size before this norm. A larger epsilon does the
+    // same.
     norm_ = loader.norm("per_layer_projection_norm", spec.size,
                         {spec.norm.epsilon * static_cast<float>(spec.hidden_size), spec.norm.offset, kLayerInputShare});
   }

@@ -48,6 +48,7 @@ class Decoder final : public Model {
     Tensor residual = enter(batch);
     slots_.keep();
     const int cached_layers = spec_.shared_kv ? spec_.shared_kv->first_borrower : spec_.layers;
+    // A reader of a later layer needs all rows.
     const bool narrows = reader_ == nullptr || reader_->last_layer() < cached_layers;
     for (int index = own_layers_.begin; index < own_layers_.end; ++index) {
       const Layer& layer = *weights_.layers[index];
@@ -56,7 +57,7 @@ class Decoder final : public Model {
       if (reader_ != nullptr) reader_->read(index, residual, slots_);
       Tensor carried = layer.write_cache(pass_, residual);
       if (observer && !observer(index)) return false;
-      // Once the whole cache is written, nothing reads a result for a token that is no output.
+      // Once the whole cache is written, only the output rows need to go on.
       if (narrows && index + 1 == cached_layers) {
         carried = output_rows_of(batch, carried);
         residual = output_rows_of(batch, residual);

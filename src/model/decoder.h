@@ -8,7 +8,7 @@
 namespace estafet {
 
 // Sees the residual of all of a step's tokens as it enters each layer of this stage, up to last_layer(). The last
-// layer's result counts as entering one more.
+// layer's result comes as the input of a layer past the end.
 class ResidualReader {
  public:
   virtual ~ResidualReader() = default;

@@ -18,10 +18,10 @@ struct DecoderWeights {
   std::shared_ptr<const AdapterSites> adapter_sites;
 };
 
-// In these `loader` is at the checkpoint's root.
+// In both functions `loader` is at the checkpoint's root.
 
 DecoderWeights load_decoder_weights(const Blueprint& blueprint, const Loader& loader);
-// After that. A tensor that nothing reads means that the configuration describes another model than the weights do.
+// Call it after the load. A tensor that nothing has read means that the configuration is of another model.
 void check_all_tensors_used(const ModelConfig& config, const DecoderSpec& spec, const Weights& weights,
                             const Loader& loader);
 

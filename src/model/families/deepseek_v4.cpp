@@ -19,7 +19,7 @@ constexpr std::string_view kWindowOnly = "sliding_attention";
 constexpr std::string_view kSparselyRead = "compressed_sparse_attention";
 constexpr std::string_view kWhollyRead = "heavily_compressed_attention";
 
-// compress_ratios only names the types, whatever their rates are.
+// In compress_ratios, 0, 4 and 128 only stand for the three types. The real ratios have keys of their own.
 std::vector<std::string> read_v4_layer_types(const Settings& settings, int layers) {
   std::vector<std::string> types = read_layer_types(settings, layers, {kWindowOnly, kSparselyRead, kWhollyRead});
   if (!types.empty()) return types;
@@ -44,8 +44,8 @@ int read_compression_rate(const ModelConfig& given, const Settings& completed, s
   return completed.required_count(key, kMaxGroupSize);
 }
 
-// Unless there is a rope for each, its parameters give only a scaling. That is of the layers with compressed rows
-// alone, and leaves the amplitude at 1.
+// save_pretrained writes one rope for the layers with compressed rows, and one for the others. Published files have a
+// base for each and one scaling, which applies only to the former, and does not scale the cosines and sines.
 RopeTable read_v4_rope(const ModelConfig& config, int head_size, bool compressed) {
   const Settings& settings = config.settings;
   const double share = settings.has("qk_rope_head_dim")
@@ -86,7 +86,7 @@ CompressedAttentionSpec read_v4_attention(const ModelConfig& given, const Decode
   return attention;
 }
 
-// Of the values that transformers does not read, only those that it acts as if it had are accepted.
+// transformers ignores some of these keys. Each must have the value that matches what it does.
 Plan<FeedForward> read_v4_experts(const Settings& settings, const DecoderSpec& spec) {
   require_silu(settings);
   settings.require_flag("mlp_bias", false);

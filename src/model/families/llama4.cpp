@@ -31,7 +31,8 @@ Plan<Mixer> read_llama4_attention(const ModelConfig& config, const DecoderSpec& 
   AttentionSpec turned = read_rotary_attention(config, spec, {.reads_bias = true, .head_norms = normed});
   turned.interleaved_rope = true;
   turned.query_norm = turned.key_norm = "";
-  // These norms come after the rope. Without weights, they differ from ones before it only by undoing its scale.
+  // In Llama 4 these norms follow the rope, and here they precede it. They have no weights, so the only difference is
+  // that there they cancel the rope's scale.
   if (normed && turned.rope) turned.rope->scale = 1;
 
   const LayerSet rotary = read_rotary_layers(settings, spec.layers);

@@ -44,8 +44,8 @@ Blueprint describe_ministral3(const ModelConfig& given) {
 Blueprint describe_mistral3(const ModelConfig& given) {
   const ModelConfig config = with_defaults(given, R"({"tie_word_embeddings": true})");
   config.settings.require_text(kTextModelTypeKey, {"mistral", "ministral", "ministral3"});
-  const bool tempered = config.settings.text(kTextModelTypeKey) == "ministral3";
-  Blueprint blueprint = tempered ? describe_ministral3(config) : describe_mistral(config);
+  const bool is_ministral3 = config.settings.text(kTextModelTypeKey) == "ministral3";
+  Blueprint blueprint = is_ministral3 ? describe_ministral3(config) : describe_mistral(config);
   blueprint.spec.stored_head_unties = true;
   return blueprint;
 }

@@ -20,7 +20,7 @@ Blueprint describe_phi3(const ModelConfig& given) {
   attention.fused = "qkv_proj";
   attention.window = read_sliding_window(settings);
   RopeSettings rope = read_rope_settings(settings);
-  // Early configurations call longrope so.
+  // Early configurations say yarn for longrope.
   if (rope.scaling == RopeScaling::kYarn) rope.scaling = RopeScaling::kLongRope;
   attention.rope = make_partial_rope(config, rope, attention.head_size, /*default_share=*/1);
   return pre_norm_decoder(spec, {plan_self_attention(attention), plan_mlp(read_mlp(settings, spec))});

@@ -9,13 +9,30 @@
 #include "model/layers/pass.h"
 #include "model/loading/loader.h"
 
+// One layer of Llama, from top to bottom. Other families put other mixers and blocks into the same frame.
+//
+//   Layer::write_cache()                      residual/residual_layer.cpp
+//     Mixer::write_cache()                    attention/self_attention.cpp
+//       q, k, v = qkv(input_layernorm(residual))
+//       turn q and k by the rope, and write k and v to the cache
+//   (in the last layer, the decoder now drops the rows of tokens whose logits nobody wants)
+//   Layer::finish()
+//     Mixer::finish()
+//       residual += o_proj(attend(q, cache))
+//     FeedForward::run()                      feed_forward/mlp.cpp
+//       x = post_attention_layernorm(residual)
+//       residual += down(silu(gate(x)) * up(x))
+//
+// A norm before a product and an addition after it are options of that product, so a device may fuse them. Each tensor
+// rank computes some columns of every product, and gathers the rest before the next one.
+
 namespace estafet {
 
 // How to load a layer, or a piece of one. `loader` is at the layer.
 template <typename Piece>
 using Plan = std::function<std::unique_ptr<Piece>(const Loader& loader, int layer)>;
 
-// Whether each layer is among some.
+// A set of layers, with a flag for each.
 using LayerSet = std::vector<bool>;
 
 template <typename Piece>
@@ -37,7 +54,7 @@ auto plan_under(std::string name, const Spec& spec) {
   };
 }
 
-// Both are whole on every rank.
+// Every tensor rank has all of a block's input and output.
 struct BlockInput {
   Tensor values;
   const Norm* norm = nullptr;  // applied on the way in
@@ -48,8 +65,8 @@ struct BlockOutput {
   bool accumulate = false;
 };
 
-// What mixes tokens, and so keeps a cache: attention, or a recurrence. It runs in two halves, because a step may end
-// once the cache is written. Between them the pass may narrow to the output rows, and `carried` then does too.
+// What mixes tokens, and so keeps a cache: attention, or a recurrence. It runs in two halves, because once the last
+// cache is written, only the step's output rows need to go on. The decoder then cuts `carried` down to those rows.
 class Mixer {
  public:
   virtual ~Mixer() = default;

@@ -5,7 +5,7 @@
 namespace estafet {
 namespace {
 
-// Further entries are of layers that predict further tokens.
+// Entries past the last layer are an MTP head's.
 template <typename Entry>
 std::vector<Entry> cut_to_layers(const Settings& settings, int layers, std::string_view key, std::vector<Entry> list) {
   if (!settings.has(key)) return {};

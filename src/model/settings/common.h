@@ -9,7 +9,8 @@
 #include "model/family.h"
 #include "model/layers/feed_forward/mlp.h"
 
-// This folder has the readers of config.json that families share, so the layers know no key. These serve every family.
+// This folder has the readers of config.json that families share, so that the layers need know no key. Those in this
+// file serve every family.
 
 namespace estafet {
 

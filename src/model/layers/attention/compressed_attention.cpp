@@ -66,7 +66,8 @@ class CompressedAttention final : public Mixer {
     const Tensor attended = pass.buffer(carried.rows, spec_.heads * size);
     const Tensor own = pass.ranks().own_columns(attended);
     backend.latent().attend(attention, pass.rows(), queries_.queries_in(carried), own);
-    // The values were turned as keys, so this leaves them turned by their distance from the token.
+    // A cached row is both key and value, so the rope has turned the values by their positions. Turning the result back
+    // by the token's own position leaves each turned by its distance alone.
     Rotation undoing = form_of(size, nullptr).rotation();
     undoing.backwards = true;
     undoing.rows = pass.rows();

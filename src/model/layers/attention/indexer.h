@@ -53,7 +53,7 @@ struct IndexerSpec {
 };
 
 // Chooses the groups of tokens that each token attends to, by small cached keys of its own. Every rank does all of it.
-// Its halves are a Mixer's.
+// It runs in two halves, as a Mixer does.
 class Indexer {
  public:
   struct Queries {

@@ -47,7 +47,7 @@ LinearSource attention_inputs(const Loader& loader, const AttentionSpec& spec, R
   const int inputs = spec.input_size > 0 ? spec.input_size : spec.hidden_size;
   LinearSource source = spec.keys_as_values ? loader.sources({queries, keys}, spec.hidden_size, spec.qkv_bias)
                                             : loader.sources({queries, keys, values}, inputs, spec.qkv_bias);
-  // Queries and keys make use of large inputs, so only the values' weights give those away.
+  // Training leaves small weights on large inputs only in the values' projection: see InputClues.
   source.clues.reader = source.wholes.back();
   return source;
 }
@@ -96,7 +96,8 @@ class SelfAttention final : public Mixer {
     return shares;
   }
 
-  // Carries any index queries, the queries, and then any gates.
+  // A row of `all` is [index columns, queries, gates, keys, values], and most layers have neither index columns nor
+  // gates. finish() gets the part from the index's queries to the gates.
   Tensor write_cache(Pass& pass, BlockInput input) const override {
     Backend& backend = pass.backend();
     const int indexed = sparse_ ? sparse_->columns() : 0;

@@ -8,9 +8,9 @@ namespace estafet {
 
 // residual += scale * output_norm(block(input_norm(residual)))
 struct ResidualBranch {
-  std::unique_ptr<Norm> input_norm;
-  std::unique_ptr<Norm> output_norm;  // may be null, and must be unless the scale is 1
-  float scale = 1;
+  std::unique_ptr<Norm> input_norm;  // either may be null
+  std::unique_ptr<Norm> output_norm;
+  float scale = 1;  // it must be 1 with an output norm
 };
 
 // Either block may be null.

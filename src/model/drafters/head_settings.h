@@ -5,7 +5,7 @@
 
 #include "model/drafters/head_network.h"
 #include "model/layers/attention/self_attention.h"
-#include "model/layers/feed_forward/gated_mlp.h"
+#include "model/layers/feed_forward/mlp.h"
 
 namespace estafet {
 
@@ -26,8 +26,5 @@ HeadLayers read_head_layers(const ModelConfig& config, const HeadTarget& target)
 // The model's layers that `key` lists, plus `offset`, in ascending order. Empty if it is absent.
 std::vector<int> read_tapped_layers(const Settings& settings, std::string_view key, const HeadTarget& target,
                                     int offset = 0);
-
-// The key's object, or an empty one.
-Settings object_or_empty(const Settings& settings, std::string_view key);
 
 }  // namespace estafet

@@ -1,6 +1,6 @@
 #include <utility>
 
-#include "model/layers/residual/learned_positions.h"
+#include "model/layers/residual/extra_embeddings.h"
 #include "model/layers/residual/residual_layer.h"
 #include "model/settings/attention.h"
 #include "model/settings/common.h"
@@ -52,7 +52,7 @@ Blueprint describe_gpt2(const ModelConfig& given) {
       .bias = true,
       .gating = read_gelu_or_silu(settings, "activation_function"),
       .activation = Activation::kSmooth};
-  const BlockPlans plans{read_gpt2_attention(settings, spec), plan_gated_mlp(mlp)};
+  const BlockPlans plans{read_gpt2_attention(settings, spec), plan_mlp(mlp)};
   const bool upright = settings.flag("gguf_upright_projections").value_or(false);
 
   const auto load_layer = [=](const Loader& loader, int layer) {

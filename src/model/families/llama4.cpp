@@ -31,7 +31,8 @@ Plan<Mixer> read_llama4_attention(const ModelConfig& config, const DecoderSpec& 
   AttentionSpec turned = read_rotary_attention(config, spec, {.reads_bias = true, .head_norms = normed});
   turned.interleaved_rope = true;
   turned.query_norm = turned.key_norm = "";
-  // These norms come after the rope. Without weights, they differ from ones before it only by undoing its scale.
+  // In Llama 4 these norms follow the rope, and here they precede it. They have no weights, so the only difference is
+  // that there they cancel the rope's scale.
   if (normed && turned.rope) turned.rope->scale = 1;
 
   const LayerSet rotary = read_rotary_layers(settings, spec.layers);
@@ -62,7 +63,7 @@ Plan<FeedForward> read_llama4_feed_forward(const Settings& settings, const Decod
     sparse[layer] = settings.has("moe_layers") ? std::ranges::count(listed, layer) > 0 : (layer + 1) % step == 0;
   }
   return by_layer(sparse, plan_mixture(mixture),
-                  plan_gated_mlp(read_mlp(settings, spec, "intermediate_size_mlp"), "feed_forward"));
+                  plan_mlp(read_mlp(settings, spec, "intermediate_size_mlp"), "feed_forward"));
 }
 
 Blueprint describe_llama4(const ModelConfig& given) {

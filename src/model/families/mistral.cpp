@@ -18,7 +18,7 @@ constexpr std::string_view kMinistral3Defaults = R"({
 Blueprint mistral_decoder(const Settings& settings, const DecoderSpec& spec, const AttentionSpec& attention) {
   require_silu(settings);
   return pre_norm_decoder(spec, {plan_windows(settings, spec.layers, attention, read_sliding_window(settings)),
-                                 plan_gated_mlp(read_mlp(settings, spec))});
+                                 plan_mlp(read_mlp(settings, spec))});
 }
 
 Blueprint describe_mistral(const ModelConfig& given) {
@@ -44,8 +44,8 @@ Blueprint describe_ministral3(const ModelConfig& given) {
 Blueprint describe_mistral3(const ModelConfig& given) {
   const ModelConfig config = with_defaults(given, R"({"tie_word_embeddings": true})");
   config.settings.require_text(kTextModelTypeKey, {"mistral", "ministral", "ministral3"});
-  const bool tempered = config.settings.text(kTextModelTypeKey) == "ministral3";
-  Blueprint blueprint = tempered ? describe_ministral3(config) : describe_mistral(config);
+  const bool is_ministral3 = config.settings.text(kTextModelTypeKey) == "ministral3";
+  Blueprint blueprint = is_ministral3 ? describe_ministral3(config) : describe_mistral(config);
   blueprint.spec.stored_head_unties = true;
   return blueprint;
 }

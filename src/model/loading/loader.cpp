@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/source_reading.h"
 #include "model/loading/sources.h"
 
 namespace estafet {
@@ -65,23 +66,11 @@ RowSelection Loader::own_rows(std::string name, int outputs, bool sensitive) con
   return {std::move(name), outputs, {place.share_of(outputs)}, sensitive};
 }
 
-void Loader::require(bool Capabilities::* group, std::string_view what) const {
-  if (record_->device != nullptr && !(record_->device->*group)) refuse(what);
-}
-
 void Loader::require_at_most(int Capabilities::* limit, int elements, std::string_view what) const {
   const int most = record_->device != nullptr ? record_->device->*limit : 0;
-  if (most > 0 && elements > most) refuse(fmt::format("{} of {} elements (over {})", what, elements, most));
-}
-
-void Loader::require_attention(const Attention& attention) const {
-  if (record_->device == nullptr || !record_->device->attention_refusal) return;
-  if (const std::string what = record_->device->attention_refusal(attention); !what.empty()) refuse(what);
-}
-
-void Loader::refuse(std::string_view what) const {
-  fail(ErrorKind::kUnsupported, "{} has {}, which --device {} does not run yet", record_->architecture, what,
-       record_->device->device);
+  if (most == 0 || elements <= most) return;
+  fail(ErrorKind::kUnsupported, "{} has {} of {} elements (over {}), which --device {} does not run yet",
+       record_->architecture, what, elements, most, record_->device->device);
 }
 
 bool Loader::has(std::string_view name) const { return record_->weights.contains(prefix_ + std::string(name)); }
@@ -111,17 +100,7 @@ TensorSource Loader::elements(std::string_view name, int size, Range own) const 
   return join_columns(tensor(name, {size}), {own});
 }
 
-float Loader::number(std::string_view name) const {
-  const TensorSource source = tensor(name, {1});
-  if (source.dtype == DType::kFloat32) {
-    float value = 0;
-    source.read_rows(0, 1, &value);
-    return value;
-  }
-  uint16_t bits = 0;
-  source.read_rows(0, 1, &bits);
-  return source.dtype == DType::kBFloat16 ? bfloat16_to_float(bits) : float16_to_float(bits);
-}
+float Loader::number(std::string_view name) const { return read_as_float32(tensor(name, {1}), 0, 1).front(); }
 
 IntegerSource Loader::integers(std::string_view name, std::initializer_list<int64_t> shape, int64_t limit) const {
   return record_->weights.integers(prefix_ + std::string(name), shape, limit);
@@ -172,14 +151,22 @@ std::unique_ptr<Linear> Loader::whole_linear(const std::string& name, int output
   return linear(sources({all_rows(name, outputs, sensitive)}, inputs));
 }
 
+std::unique_ptr<Linear> Loader::token_table(const std::string& name, int tokens, int columns) const {
+  return linear(sources({own_rows(name, tokens, /*sensitive=*/true)}, columns));
+}
+
 std::unique_ptr<Norm> Loader::norm(std::string_view name, int size, const NormForm& form) const {
   const TensorSource weight = tensor(std::string(name) + ".weight", {size});
   if (form.kind == NormKind::kRms) return norm(weight, form);
-  require(&Capabilities::layer_norm, "LayerNorm");
   record("LayerNorm", form.epsilon, form.offset, form.scale);
   std::optional<TensorSource> biases;
   if (form.kind == NormKind::kBiasedLayer) biases = tensor(std::string(name) + ".bias", {size});
-  return backend_ != nullptr ? backend_->load_layer_norm(weight, biases ? &*biases : nullptr, form) : nullptr;
+  return layer_norm(weight, biases ? &*biases : nullptr, form);
+}
+
+std::unique_ptr<Norm> Loader::layer_norm(const TensorSource& weight, const TensorSource* biases,
+                                         const NormForm& form) const {
+  return backend_ != nullptr ? backend_->load_layer_norm(weight, biases, form) : nullptr;
 }
 
 std::unique_ptr<Norm> Loader::norm(const TensorSource& weight, const NormForm& form) const {

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "model/layers/attention/latent_queries.h"
+#include "model/layers/attention/mla.h"
 #include "model/layers/projection.h"
 #include "model/loading/sources.h"
 
@@ -19,7 +19,6 @@ class CompressedAttention final : public Mixer {
   CompressedAttention(const Loader& loader, const CompressedAttentionSpec& spec, int layer)
       : spec_(spec), own_(loader.own_heads(spec.heads, "attention heads")), rope_(loader.rope(spec.rope)) {
     const int size = spec.head_size;
-    loader.require(&Capabilities::latent, "compressed attention");
     loader.require_at_most(&Capabilities::most_latent_value_elements, size, "attention heads");
     loader.record(spec.heads, spec.window);
     loader.cost().add_mixer(int64_t{2} * spec.heads * size);
@@ -67,7 +66,8 @@ class CompressedAttention final : public Mixer {
     const Tensor attended = pass.buffer(carried.rows, spec_.heads * size);
     const Tensor own = pass.ranks().own_columns(attended);
     backend.latent().attend(attention, pass.rows(), queries_.queries_in(carried), own);
-    // The values were turned as keys, so this leaves them turned by their distance from the token.
+    // A cached row is both key and value, so the rope has turned the values by their positions. Turning the result back
+    // by the token's own position leaves each turned by its distance alone.
     Rotation undoing = form_of(size, nullptr).rotation();
     undoing.backwards = true;
     undoing.rows = pass.rows();

@@ -3,30 +3,22 @@
 #include <span>
 
 #include "model/layers/attention/sparse_attention.h"
-#include "model/layers/attention/whole_norm.h"
+#include "model/layers/norms.h"
 #include "model/layers/projection.h"
 #include "model/loading/sources.h"
 
 namespace estafet {
 namespace {
 
-// Only those that the layer has join the identity, so that a further mechanism changes no other model's.
-void declare_mechanisms(const Loader& loader, const AttentionSpec& spec) {
+// A mechanism joins the identity only if the layer has it, so adding a new one leaves other models' identities alone.
+void record_mechanisms(const Loader& loader, const AttentionSpec& spec) {
   if (spec.whole_norms) loader.record("whole norms");
   if (spec.interleaved_rope) loader.record("interleaved");
   if (spec.keys_as_values) loader.record("keys as values");
   if (spec.kv_layer) loader.record("KV of", *spec.kv_layer);
-  if (spec.sinks) loader.require(&Capabilities::sinks, "attention sinks");
-  if (spec.chunked) {
-    loader.require(&Capabilities::chunked_attention, "chunked attention");
-    loader.record("chunked");
-  }
-  if (spec.softcap != 0) {
-    loader.require(&Capabilities::softcapping, "softcapping");
-    loader.record("softcap", spec.softcap);
-  }
+  if (spec.chunked) loader.record("chunked");
+  if (spec.softcap != 0) loader.record("softcap", spec.softcap);
   if (const Temperature& temperature = spec.temperature; temperature.growth != 0) {
-    loader.require(&Capabilities::temperature, "an attention temperature");
     loader.record("temperature", temperature.growth, temperature.period, temperature.offset);
   }
 }
@@ -55,7 +47,7 @@ LinearSource attention_inputs(const Loader& loader, const AttentionSpec& spec, R
   const int inputs = spec.input_size > 0 ? spec.input_size : spec.hidden_size;
   LinearSource source = spec.keys_as_values ? loader.sources({queries, keys}, spec.hidden_size, spec.qkv_bias)
                                             : loader.sources({queries, keys, values}, inputs, spec.qkv_bias);
-  // Queries and keys make use of large inputs, so only the values' weights give those away.
+  // Training leaves small weights on large inputs only in the values' projection: see InputClues.
   source.clues.reader = source.wholes.back();
   return source;
 }
@@ -78,10 +70,9 @@ class SelfAttention final : public Mixer {
               .softcap = spec.softcap,
               .sinks = sinks_.get()};
     loader.record(spec.heads, spec.kv_heads, spec.scale, spec.window, spec.output_gate);
-    declare_mechanisms(loader, spec);
+    record_mechanisms(loader, spec);
     if (spec.rope) rope_ = loader.rope(*spec.rope);
     sparse_ = load_sparse_attention(loader, spec, own_kv_, rope_, layer);
-    loader.require_attention(shape_);
     const int most_tokens = sparse_ ? sparse_->most_tokens() : spec.window;
     loader.cost().contexts.push_back({2.0 * spec.heads * size, 2.0 * spec.kv_heads * size, most_tokens});
 
@@ -105,7 +96,8 @@ class SelfAttention final : public Mixer {
     return shares;
   }
 
-  // Carries any index queries, the queries, and then any gates.
+  // A row of `all` is [index columns, queries, gates, keys, values], and most layers have neither index columns nor
+  // gates. finish() gets the part from the index's queries to the gates.
   Tensor write_cache(Pass& pass, BlockInput input) const override {
     Backend& backend = pass.backend();
     const int indexed = sparse_ ? sparse_->columns() : 0;

@@ -1,4 +1,4 @@
-#include "model/layers/residual/layer_embeddings.h"
+#include "model/layers/residual/extra_embeddings.h"
 
 #include <cmath>
 #include <numbers>
@@ -9,6 +9,16 @@
 namespace estafet {
 namespace {
 
+class LearnedPositions final : public ResidualEntry {
+ public:
+  explicit LearnedPositions(std::unique_ptr<Values> table) : table_(std::move(table)) {}
+
+  void run(Pass& pass, Tensor residual) const override { pass.backend().add_positions(*table_, residual); }
+
+ private:
+  std::unique_ptr<Values> table_;
+};
+
 // Of each of an input's two parts, so that their sum keeps its variance.
 constexpr float kLayerInputShare = 1 / std::numbers::sqrt2_v<float>;
 
@@ -16,10 +26,9 @@ class LayerEmbeddings final : public ResidualEntry {
  public:
   LayerEmbeddings(const Loader& loader, const LayerEmbeddingSpec& spec)
       : spec_(spec), projection_(loader, "per_layer_model_projection", spec.columns(), spec.hidden_size) {
-    const Loader at = loader.used_by(0);
-    table_ = at.linear(
-        at.sources({at.own_rows("embed_tokens_per_layer", spec.table_rows, /*sensitive=*/true)}, spec.columns()));
-    // The projection is divided by the root of the hidden size before its norm, which only the epsilon notices.
+    table_ = loader.used_by(0).token_table("embed_tokens_per_layer", spec.table_rows, spec.columns());
+    // transformers divides the projection by the root of the hidden size before this norm. A larger epsilon does the
+    // same.
     norm_ = loader.norm("per_layer_projection_norm", spec.size,
                         {spec.norm.epsilon * static_cast<float>(spec.hidden_size), spec.norm.offset, kLayerInputShare});
   }
@@ -83,8 +92,12 @@ class LayerWithEmbedding final : public Layer {
 
 }  // namespace
 
+std::unique_ptr<ResidualEntry> load_learned_positions(const Loader& loader, const std::string& name, int positions,
+                                                      int hidden_size) {
+  return std::make_unique<LearnedPositions>(loader.values(loader.tensor(name + ".weight", {positions, hidden_size})));
+}
+
 std::unique_ptr<ResidualEntry> load_layer_embeddings(const Loader& loader, const LayerEmbeddingSpec& spec) {
-  loader.require(&Capabilities::layer_embeddings, "per-layer embeddings");
   return std::make_unique<LayerEmbeddings>(loader, spec);
 }
 

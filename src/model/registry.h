@@ -21,6 +21,7 @@ struct ModelSummary {
   int layers = 0;
   ModelCost cost;
   int block_multiple = 1;  // of tokens in a cache page, for it to hold whole pooled rows
+  float logit_scale = 1;
 };
 
 // Throws an Error that names an architecture that Estafet does not run, and the nearest that it does.

@@ -136,6 +136,16 @@ def test_a_decoder_scores_by_two_tokens_in_its_template(tmp_path):
         assert spelled["prompt_tokens"] > plain["prompt_tokens"] + 3
 
 
+def test_the_logits_of_token_labels_are_scaled_as_the_model_scales_them(tmp_path):
+    checkpoint = Checkpoint(tmp_path, "granite", "AutoModelForCausalLM", logits_scaling=4.0, tie_word_embeddings=False)
+    labels = [checkpoint.tokenizer.token_to_id(label) for label in "ny"]
+    expected = [checkpoint.run(text).logits[0, -1, labels].softmax(0).tolist() for text in TEXTS]
+    overrides = {"classifier_from_token": ["n", "y"], "method": "no_post_processing"}
+    with serve(tmp_path, *EXACT, "--convert", "classify", "--hf-overrides", overrides) as server:
+        reply = server.post_ok("/classify", {"input": TEXTS})
+    assert_allclose([item["probs"] for item in reply["data"]], expected, atol=2e-5)
+
+
 def test_a_generating_checkpoint_is_converted_on_request(tiny_model, reference):
     assert "--convert embed" in reference.post("/v1/embeddings", {"input": "a"}).json()["error"]["message"]
     flags = ["--convert", "embed", "--pooler-config", {"pooling_type": "MEAN", "use_activation": False}]

@@ -36,13 +36,13 @@ void PoolingHead::add_dense(const Loader& loader, const std::string& name, const
   }
   add_product(loader, std::move(source));
   layers_.back().tanh = spec.tanh;
-  loader.record(spec.tanh);
+  loader.record(spec.tanh, spec.curve && spec.curve->normal);
 }
 
-void PoolingHead::add_product(const Loader& loader, LinearSource source) {
+void PoolingHead::add_product(const Loader& loader, LinearSource source, float scale) {
   source.exact = true;
   size_ = static_cast<int>(source.weights.front().rows);
-  layers_.push_back({.linear = loader.used_by(0).linear(source), .outputs = size_});
+  layers_.push_back({.linear = loader.used_by(0).linear(source), .outputs = size_, .scale = scale});
 }
 
 void PoolingHead::add_module(const Loader& loader, const SentenceModule& module) {
@@ -60,6 +60,7 @@ std::vector<float> PoolingHead::run(Backend& backend, BufferSlots& slots, Tensor
     } else {
       backend.normalize(*layer.norm, pooled, output, /*accumulate=*/false);
     }
+    if (layer.scale != 1) backend.scale(output, layer.scale, output, /*accumulate=*/false);
     if (layer.tanh) backend.softcap(1, output);
     pooled = output;
   }

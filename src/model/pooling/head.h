@@ -27,7 +27,8 @@ class PoolingHead {
   int size() const { return size_; }
 
   void add_dense(const Loader& loader, const std::string& name, const DenseSpec& spec);
-  void add_product(const Loader& loader, LinearSource source);
+  // `scale` multiplies its result.
+  void add_product(const Loader& loader, LinearSource source, float scale = 1);
   void add_norm(std::unique_ptr<Norm> norm) { layers_.push_back({.norm = std::move(norm), .outputs = size_}); }
   // A Dense or a LayerNorm. `loader` is at the module's own weights.
   void add_module(const Loader& loader, const SentenceModule& module);
@@ -43,6 +44,7 @@ class PoolingHead {
     std::unique_ptr<Linear> linear;  // or else the norm
     std::unique_ptr<Norm> norm;
     int outputs = 0;
+    float scale = 1;
     bool tanh = false;
   };
 

@@ -85,11 +85,13 @@ int decoder_width(const Settings& settings) {
   return settings.required_count(settings.has("n_embd") && !settings.has("hidden_size") ? "n_embd" : "hidden_size");
 }
 
-PoolingHead load_decoder_head(const PoolingPlan& plan, const Settings& settings, LoadRecord& record, Backend* backend) {
+PoolingHead load_decoder_head(const PoolingPlan& plan, const ModelConfig& config, LoadRecord& record, Backend* backend) {
+  const Settings& settings = config.settings;
   const Loader loader(record, backend);
   PoolingHead head(decoder_width(settings));
   if (!plan.label_tokens.empty()) {
-    head.add_product(loader, label_rows(plan, settings, loader, head.size()));
+    const float logit_scale = check_model_config(as_headless_decoder(config)).logit_scale;
+    head.add_product(loader, label_rows(plan, settings, loader, head.size()), logit_scale);
     if (plan.takes_odds) head.take_difference();
     loader.record(plan.label_tokens, plan.takes_odds);
   } else if (plan.has_classifier()) {
@@ -116,7 +118,7 @@ ModelSummary check_pooling_config(const PoolingPlan& plan, ModelConfig& config, 
   LoadRecord record{.weights = *weights, .device = &device, .architecture = architecture_of(config.settings)};
   if (!plan.is_encoder) {
     ModelSummary summary = check_model_config(as_headless_decoder(config), {}, &device);
-    load_decoder_head(plan, config.settings, record, nullptr);
+    load_decoder_head(plan, config, record, nullptr);
     summary.architecture = record.architecture;
     return summary;
   }
@@ -142,7 +144,7 @@ LoadedPoolingModel load_pooling_model(const PoolingPlan& plan, const ModelConfig
             identity(weights.digest())};
   }
   // The head comes first, so that the decoder finds no tensor left over.
-  PoolingHead head = load_decoder_head(plan, config.settings, record, &backend);
+  PoolingHead head = load_decoder_head(plan, config, record, &backend);
   LoadedModel decoder = load_model(as_headless_decoder(config), weights, backend);
   return {make_pooled_decoder(std::move(decoder.model), decoder_width(config.settings), block_size, plan.type,
                               std::move(head), backend),

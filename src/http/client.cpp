@@ -1,17 +1,18 @@
 #include "http/client.h"
 
+#include <chrono>
 #include <limits>
 #include <utility>
 
 #include "base/error.h"
 #include "base/json.h"
-#include "http/parser.h"
 #include "http/socket.h"
 #include "http/wire.h"
 
 namespace estafet::http {
 namespace {
 
+constexpr Duration kConnectTimeout = std::chrono::seconds(10);
 constexpr size_t kMaxResponseHeaderBytes = size_t{256} << 10U;
 
 std::string serialise_request(const Url& url, const Request& request) {
@@ -43,8 +44,7 @@ class Call::Connection : public std::enable_shared_from_this<Connection> {
         output_(serialise_request(url, request)) {}
 
   void start() {
-    connect_timer_.start(options_.connect_timeout,
-                         [this] { finish(CallFailure::kUnreachable, "connecting timed out"); });
+    connect_timer_.start(kConnectTimeout, [this] { finish(CallFailure::kUnreachable, "connecting timed out"); });
     if (options_.timeout) {
       call_timer_.start(*options_.timeout, [this] { finish(CallFailure::kTimeout, "no answer in time"); });
     }

@@ -17,7 +17,6 @@
 namespace estafet::http {
 
 struct CallOptions {
-  Duration connect_timeout = std::chrono::seconds(10);
   // For the whole call.
   std::optional<Duration> timeout;
   // For a body that is collected rather than streamed.

@@ -1,23 +1,46 @@
 #include "http/guard.h"
 
+#include <fmt/format.h>
 #include <openssl/crypto.h>
 
 #include <algorithm>
+#include <array>
 #include <memory>
 #include <optional>
+#include <string_view>
 #include <utility>
 
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/utf8.h"
-#include "http/error_response.h"
 #include "http/fields.h"
+#include "http/handler.h"
+#include "http/message.h"
 #include "http/request_headers.h"
-#include "http/wrapped_reply.h"
+#include "http/url.h"
 
 namespace estafet::http {
 namespace {
+
+bool is_listed(const auto& list, std::string_view item) {
+  return std::ranges::any_of(list,
+                             [&](std::string_view entry) { return entry == "*" || equal_ignoring_case(entry, item); });
+}
+
+bool allows_headers(const std::vector<std::string>& allowed, std::string_view names) {
+  constexpr std::array kAlwaysAllowed{"Accept", "Accept-Language", "Content-Language", "Content-Type"};
+  while (!names.empty()) {
+    const std::string_view name = names.substr(0, names.find_first_of(", \t"));
+    if (!name.empty() && !is_listed(kAlwaysAllowed, name) && !is_listed(allowed, name)) return false;
+    names.remove_prefix(std::min(name.size() + 1, names.size()));
+  }
+  return true;
+}
+
+Response refuse_preflight(std::string_view what) {
+  return error_response(400, fmt::format("this cross-origin request is not covered by --allowed-{}", what));
+}
 
 void set_header(Headers& headers, std::string_view name, std::string_view value) {
   std::erase_if(headers, [&](const auto& header) { return equal_ignoring_case(header.first, name); });
@@ -56,7 +79,7 @@ Response refuse_origin(const Request& request) {
                                          quote(*request.header("Origin"))));
 }
 
-Response refuse_stranger() {
+Response refuse_without_key() {
   Response response = error_response(401, "the API key is missing or wrong; send it as 'Authorization: Bearer KEY'");
   response.headers.emplace_back("WWW-Authenticate", "Bearer");
   return response;
@@ -79,7 +102,7 @@ class Guard {
     if (!options_.cors.allow(request)) return reply->send(refuse_origin(request));
 
     const std::optional<std::string> key = accepted_key(request);
-    if (!key && !key_digests_.empty() && !is_public_path(request.path)) return reply->send(refuse_stranger());
+    if (!key && !key_digests_.empty() && !is_public_path(request.path)) return reply->send(refuse_without_key());
     if (key && key_digests_.size() > 1) {
       set_header(request.headers, kCacheScopeHeader, cache_scope_of_key(*key, find_cache_scope(request.headers)));
     }
@@ -138,6 +161,54 @@ class Guard {
 };
 
 }  // namespace
+
+bool HostRules::allow(const Request& request) const {
+  const auto header = request.header("Host");
+  if (!header || std::ranges::find(names, "*") != names.end()) return true;
+  const std::string host = host_name_in(*header);
+  return is_loopback_name(host) || (any_address && is_address(host)) ||
+         std::ranges::any_of(names, [&](std::string_view name) {
+           return name.starts_with("*.") ? host.ends_with(name.substr(1)) : host == name;
+         });
+}
+
+// Either scheme will do, since a proxy in front may end TLS.
+bool is_same_origin(const Request& request) {
+  const auto origin = request.header("Origin");
+  if (!origin) return true;
+  const std::string host(request.header("Host").value_or(""));
+  return equal_ignoring_case(*origin, "http://" + host) || equal_ignoring_case(*origin, "https://" + host);
+}
+
+bool CorsRules::allow(const Request& request) const {
+  return is_same_origin(request) || is_listed(origins, *request.header("Origin"));
+}
+
+std::optional<Response> CorsRules::answer_preflight(const Request& request) const {
+  const auto origin = request.header("Origin");
+  const auto method = request.header("Access-Control-Request-Method");
+  if (origins.empty() || request.method != "OPTIONS" || !origin || !method) return std::nullopt;
+  const std::string_view names = request.header("Access-Control-Request-Headers").value_or("");
+  if (!is_listed(origins, *origin)) return refuse_preflight("origins");
+  if (!is_listed(methods, *method)) return refuse_preflight("methods");
+  if (!allows_headers(headers, names)) return refuse_preflight("headers");
+  Response response{.content_type = "text/plain", .headers = {{"Access-Control-Max-Age", "600"}}};
+  response.headers.emplace_back("Access-Control-Allow-Methods", *method);
+  if (!names.empty()) response.headers.emplace_back("Access-Control-Allow-Headers", names);
+  return response;
+}
+
+Headers CorsRules::reply_headers(const Request& request) const {
+  if (origins.empty()) return {};
+  Headers added{{"Vary", "Origin"}};
+  const auto origin = request.header("Origin");
+  if (!origin || !is_listed(origins, *origin)) return added;
+  // Browsers refuse a wildcard together with credentials.
+  added.emplace_back("Access-Control-Allow-Origin", is_listed(origins, "*") && !credentials ? "*" : *origin);
+  added.emplace_back("Access-Control-Expose-Headers", kRequestIdHeader);
+  if (credentials) added.emplace_back("Access-Control-Allow-Credentials", "true");
+  return added;
+}
 
 bool is_public_path(std::string_view path) {
   if (path == "/") return true;  // the page, which holds no data and asks for the key

@@ -2,11 +2,13 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "http/server.h"
+#include "base/step_costs.h"
+#include "http/handler.h"
 
 namespace estafet::http {
 
@@ -44,7 +46,13 @@ struct ModelCard {
 // An empty card unless `body` is one.
 ModelCard read_model_card(std::string_view body);
 
-// `handler`, which now shows its card and refuses what is meant for another identity. Its /health answers at once.
+// Wraps `handler` to show the card, and to refuse what is meant for another identity. Its /health must answer at once.
 Handler with_model_card(Handler handler, const ModelCard& card, std::function<AdapterDigests()> adapters = {});
+
+// An instance's capacity goes to a router in a header beside its card. Unlike the card, it changes all the time.
+Handler with_capacity_header(Handler handler, std::function<Capacity()> capacity);
+
+// Empty if the header is missing or malformed.
+std::optional<Capacity> read_capacity_header(const Headers& headers);
 
 }  // namespace estafet::http

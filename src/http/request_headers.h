@@ -26,10 +26,9 @@ std::string_view find_bearer_token(const Headers& headers);
 
 // Empty if there is none.
 std::string_view find_cache_scope(const Headers& headers);
-// The scope of a request that has `key`, one of several. One that the request `asked` for can only divide the key's
-// own.
+// The scope of a request that has `key`, one of several. A scope that it `asked` for can only subdivide the key's own.
 std::string cache_scope_of_key(std::string_view key, std::string_view asked);
-// What stands for a request's cache_salt in its scope. No other scope's salt can spell it.
+// The salt for a request's cache_salt in its scope. No cache_salt in another scope gives the same.
 std::string salt_in_scope(std::string_view scope, std::string_view cache_salt);
 
 // The rank that a request pins. As in vLLM, a value that is no integer is ignored. One too large for an int saturates.

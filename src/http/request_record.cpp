@@ -5,7 +5,6 @@
 #include <iterator>
 
 #include "base/strings.h"
-#include "http/server.h"
 
 namespace estafet::http {
 namespace {
@@ -22,8 +21,6 @@ std::optional<double> find_timing_entry(std::string_view value, const char* name
 }
 
 }  // namespace
-
-RecordPtr Reply::record() const { return std::make_shared<RequestRecord>(); }
 
 std::string format_timing_header(const Work& work) {
   std::string value;

@@ -2,31 +2,17 @@
 
 #include <fmt/format.h>
 
-#include <charconv>
-#include <cstdint>
 #include <utility>
 
+#include "base/encodings.h"
 #include "base/json.h"
 #include "http/client.h"
-#include "http/error_response.h"
 #include "http/fields.h"
-#include "http/local_call.h"
+#include "http/handler.h"
+#include "http/message.h"
 
 namespace estafet::http {
 namespace {
-
-std::string percent_decoded(std::string_view text) {
-  std::string decoded;
-  for (size_t at = 0; at < text.size(); ++at) {
-    const char* digits = text.data() + at + 1;
-    uint8_t byte = 0;
-    const bool escaped =
-        text[at] == '%' && at + 2 < text.size() && std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
-    decoded += escaped ? static_cast<char>(byte) : text[at];
-    if (escaped) at += 2;
-  }
-  return decoded;
-}
 
 Response find_listed_model(const Response& listing, const std::string& name) {
   if (listing.status != 200) return listing;

@@ -31,11 +31,11 @@ class RouteTable {
   std::vector<Route> routes_;
 };
 
-// `handler`, which now answers below `root` too, for a proxy that does not take that off. `root` is empty, or has a
+// Wraps `handler` to answer below `root` too, for a proxy that does not strip that prefix. `root` is empty, or has a
 // slash at its start and none at its end.
 Handler also_below(std::string root, Handler handler);
 
-// `handler`, which now answers /v1/models/NAME with that entry of its /v1/models.
+// Wraps `handler` to answer /v1/models/NAME with that entry of its /v1/models.
 Handler with_model_lookup(Handler handler);
 
 Response json_response(const Json& body);

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "base/error.h"
-#include "http/acceptor.h"
 #include "http/server_connection.h"
+#include "http/socket.h"
 
 namespace estafet::http {
 namespace {

@@ -4,8 +4,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "http/connection_reply.h"
-#include "http/error_response.h"
+#include "http/message.h"
 #include "http/wire.h"
 
 namespace estafet::http {
@@ -15,6 +14,85 @@ namespace {
 constexpr size_t kBodyProgressBytes = size_t{64} << 10U;
 
 }  // namespace
+
+// The Reply to one request of a connection. It may outlive the connection and the server.
+class ConnectionReply final : public Reply, public std::enable_shared_from_this<ConnectionReply> {
+ public:
+  ConnectionReply(EventLoop& loop, std::weak_ptr<ServerConnection> connection)
+      : loop_(loop), connection_(std::move(connection)) {}
+
+  ~ConnectionReply() override {
+    if (is_open()) fail_with(error_response(500, "the request was dropped without an answer"));
+  }
+
+  void send(Response response) override {
+    ESTAFET_CHECK(!streaming_ || !is_open());
+    if (const auto connection = finish()) connection->send(response);
+  }
+
+  void begin_stream(int status, std::string_view content_type, const Headers& headers) override {
+    ESTAFET_CHECK(!streaming_ || !is_open());
+    streaming_ = true;
+    if (const auto connection = open_connection()) connection->begin_stream(status, content_type, headers);
+  }
+
+  void write(std::string_view bytes) override {
+    ESTAFET_CHECK(streaming_ || !is_open());
+    if (const auto connection = open_connection()) connection->write(bytes);
+  }
+
+  void end() override {
+    ESTAFET_CHECK(streaming_ || !is_open());
+    if (const auto connection = finish()) connection->end_stream();
+  }
+
+  void abort() override {
+    if (const auto connection = finish()) connection->cut_stream();
+  }
+
+  void on_client_gone(Task callback) override {
+    if (is_open()) {
+      on_client_gone_ = std::move(callback);
+      return;
+    }
+    loop_.post([weak = weak_from_this(), callback = std::move(callback)] {
+      const auto reply = weak.lock();
+      if (reply && !reply->ended_) callback();
+    });
+  }
+
+  bool is_open() const override { return open_connection() != nullptr; }
+  bool is_streaming() const override { return streaming_; }
+
+  // Sends `response`, or cuts the stream if one has begun.
+  void fail_with(Response response) {
+    if (streaming_) return abort();
+    send(std::move(response));
+  }
+
+  Task take_callback() { return std::exchange(on_client_gone_, nullptr); }
+
+ private:
+  std::shared_ptr<ServerConnection> open_connection() const {
+    auto connection = ended_ ? nullptr : connection_.lock();
+    return connection && connection->is_replying() ? connection : nullptr;
+  }
+
+  // Ends the reply, and returns its connection if it was open.
+  std::shared_ptr<ServerConnection> finish() {
+    auto connection = open_connection();
+    ended_ = true;
+    // The callback may own the caller, so it is released later.
+    if (on_client_gone_) loop_.post([released = take_callback()] {});
+    return connection;
+  }
+
+  EventLoop& loop_;
+  std::weak_ptr<ServerConnection> connection_;
+  Task on_client_gone_;
+  bool streaming_ = false;
+  bool ended_ = false;
+};
 
 ServerConnection::ServerConnection(std::shared_ptr<ServerContext> context, Socket socket)
     : context_(std::move(context)),

@@ -1,14 +1,15 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 
-#include "http/parser.h"
 #include "http/server.h"
 #include "http/socket.h"
+#include "http/wire.h"
 
 namespace estafet::http {
 
@@ -39,12 +40,12 @@ class ServerConnection : public std::enable_shared_from_this<ServerConnection> {
   // Closes without telling anyone.
   void discard();
 
-  // True when it has no request in hand, and so can be closed with no loss.
+  // True when it has no current request, and so can be closed with no loss.
   bool is_idle() const { return state_ == State::kIdle || state_ == State::kLingering; }
   // Since when it has been waiting for the client, whether idle or in the middle of a request.
   std::optional<Time> waiting_since() const;
 
-  // For the reply in hand.
+  // For the ConnectionReply of the current request.
   bool is_replying() const { return state_ == State::kReplying; }
   void send(const Response& response);
   void begin_stream(int status, std::string_view content_type, const Headers& headers);

@@ -50,4 +50,23 @@ class Socket {
   std::unique_ptr<State> state_;
 };
 
+// Listens on every address of a host, or on a Unix socket. No callback runs after close() or destruction.
+class Acceptor {
+ public:
+  // Throws an Error that names the address.
+  Acceptor(EventLoop& loop, const Endpoint& endpoint);
+  // Replaces a socket file that nothing listens on, but no other file. close() removes it.
+  Acceptor(EventLoop& loop, const std::string& socket_path);
+  ~Acceptor();
+
+  int port() const;
+  // If accepting fails, it calls `on_exhausted`, which may free a descriptor, and tries again a moment later.
+  void start(std::function<void(Socket)> on_connection, Task on_exhausted);
+  void close();
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
 }  // namespace estafet::http

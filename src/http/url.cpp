@@ -70,4 +70,26 @@ Url parse_url(std::string_view text) {
   return url;
 }
 
+std::string host_name_in(std::string_view header) {
+  if (header.find('/') != std::string_view::npos) return {};
+  try {
+    std::string host = parse_url(header).endpoint.host;
+    if (host.ends_with('.')) host.pop_back();
+    return host;
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+bool is_address(const std::string& host) {
+  in6_addr address{};
+  return inet_pton(AF_INET, host.c_str(), &address) == 1 || inet_pton(AF_INET6, host.c_str(), &address) == 1;
+}
+
+// The wildcard addresses count, since a client that is given one connects to loopback.
+bool is_loopback_name(const std::string& host) {
+  if (is_address(host)) return host.starts_with("127.") || host == "::1" || host == "0.0.0.0" || host == "::";
+  return host == "localhost" || host.ends_with(".localhost");
+}
+
 }  // namespace estafet::http

@@ -20,4 +20,10 @@ struct Url {
 // Reads "http[s]://HOST[:PORT][/PATH]"; the scheme may be left out. Throws an Error that says what is wrong.
 Url parse_url(std::string_view text);
 
+// The name or address of a Host header, in lower case and without a port, brackets or a last dot. Empty if malformed.
+std::string host_name_in(std::string_view header);
+// Whether it is an IPv4 or IPv6 address in numbers.
+bool is_address(const std::string& host);
+bool is_loopback_name(const std::string& host);
+
 }  // namespace estafet::http

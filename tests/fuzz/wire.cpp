@@ -1,5 +1,5 @@
 #include "fuzzing.h"
-#include "http/hosts.h"
+#include "http/guard.h"
 #include "http/model_card.h"
 #include "messaging/event_wire.h"
 #include "messaging/registration.h"

@@ -3,6 +3,7 @@
 
 #include <fstream>
 
+#include "base/encodings.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "base/json.h"
@@ -35,6 +36,21 @@ TEST(Utf8, ReplacesEachInvalidSequenceOnce) {
   EXPECT_EQ(to_valid_utf8("\xc0\xaf"), "\ufffd\ufffd");
   EXPECT_EQ(to_valid_utf8("é€😀\xf0\x9f"), "é€😀\ufffd");
 }
+
+// The pairs are RFC 4648's.
+TEST(Base64, ReadsWhatItWritesAndRefusesTheRest) {
+  for (const auto& [bytes, text] : {std::pair{""s, ""s}, {"f", "Zg=="}, {"fo", "Zm8="}, {"foobar", "Zm9vYmFy"}}) {
+    EXPECT_EQ(to_base64(std::as_bytes(std::span(bytes))), text);
+    EXPECT_EQ(from_base64(text), bytes);
+    EXPECT_EQ(from_base64(text.substr(0, text.find('='))), bytes);
+  }
+  for (const char* text : {"Z", "Zg=a", "Zm9v    ", "    Zm9v", "Zm\n9", "Zm9-", "Zm9\xff"}) {
+    EXPECT_FALSE(from_base64(text)) << text;
+  }
+}
+
+// The expected value is that of Python's urllib.parse.unquote.
+TEST(PercentDecoding, LeavesWhatIsNoEscape) { EXPECT_EQ(percent_decoded("a%2Fb%2f+%zz%-1%00%4"), "a/b/+%zz%-1\0%4"s); }
 
 TEST(ParseJson, NamesTheLimitThatADocumentPasses) {
   const JsonLimits limits{.max_depth = 2, .max_object_members = 1, .max_values = 4};

@@ -1,10 +1,12 @@
-#include "http/local_call.h"
+#include "http/handler.h"
 
 #include <exception>
 #include <memory>
 #include <utility>
 
-#include "http/error_response.h"
+#include "http/message.h"
+#include "http/request_record.h"
+#include "http/sse.h"
 
 namespace estafet::http {
 namespace {
@@ -39,6 +41,16 @@ class CollectedReply final : public Reply {
 };
 
 }  // namespace
+
+RecordPtr Reply::record() const { return std::make_shared<RequestRecord>(); }
+
+void Reply::begin_events(const Headers& headers) {
+  Headers all = headers;
+  all.emplace_back("Cache-Control", "no-cache");
+  begin_stream(200, "text/event-stream; charset=utf-8", all);
+}
+
+void Reply::write_event(std::string_view data) { write(format_event(data)); }
 
 void call_handler(const Handler& handler, Request request, std::function<void(Response)> done) {
   const auto reply = std::make_shared<CollectedReply>(std::move(done));

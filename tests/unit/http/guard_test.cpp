@@ -1,4 +1,4 @@
-#include "http/hosts.h"
+#include "http/guard.h"
 
 #include <gmock/gmock.h>
 

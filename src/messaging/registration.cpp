@@ -1,7 +1,14 @@
 #include "messaging/registration.h"
 
+#include <pthread.h>
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
 #include "base/error.h"
 #include "base/json.h"
+#include "base/log.h"
 
 namespace estafet::messaging {
 namespace {
@@ -20,6 +27,10 @@ bool is_first_of(const Json& message, const char* key, std::string_view first, s
   if (value != first && value != second) fail(ErrorKind::kInvalid, "its {} is neither {} nor {}", key, first, second);
   return value == first;
 }
+
+constexpr Duration kPingInterval = std::chrono::seconds(3);
+constexpr Duration kPingRetryInterval = std::chrono::milliseconds(100);
+constexpr size_t kMaxAnswerBytes = 4096;
 
 }  // namespace
 
@@ -55,6 +66,35 @@ std::optional<Registrant> decode_registration(std::string_view bytes) {
     if (address.ends_with(ending)) address.resize(address.size() - ending.size());
   }
   return registrant;
+}
+
+Announcer::Announcer(const Endpoint& proxy, const std::vector<Registration>& registrations)
+    : proxy_(proxy), messages_(registrations.size()), socket_(SocketKind::kDealer, kMaxAnswerBytes) {
+  std::ranges::transform(registrations, messages_.begin(), encode_registration);
+  socket_.connect(proxy);
+  thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
+}
+
+void Announcer::run(const std::stop_token& stop) {
+  pthread_setname_np(pthread_self(), "estafet-ping");
+  const std::stop_callback interrupt(stop, [this] { socket_.interrupt(); });
+  Time last_sent = Clock::now();
+  bool registered = false;
+  bool warned = false;
+  while (!stop.stop_requested()) {
+    const bool sent = std::ranges::all_of(messages_, [&](const std::string& bytes) { return socket_.send({bytes}); });
+    if (sent) {
+      if (!std::exchange(registered, true)) log_info("Registered with the proxy at {}", proxy_.to_string());
+      last_sent = Clock::now();
+      warned = false;
+    } else if (Clock::now() - last_sent > 2 * kPingInterval && !std::exchange(warned, true)) {
+      log_warning("No proxy listens at {}; still trying to register", proxy_.to_string());
+      registered = false;
+    }
+    // Receiving is a sleep that can be interrupted. Any answer of the proxy is dropped.
+    const Time next = Clock::now() + (sent ? kPingInterval : kPingRetryInterval);
+    for (Time now = Clock::now(); now < next && !stop.stop_requested(); now = Clock::now()) socket_.receive(next - now);
+  }
 }
 
 }  // namespace estafet::messaging

@@ -17,8 +17,8 @@ namespace {
 
 constexpr Duration kRedialInterval = std::chrono::milliseconds(200);
 constexpr Duration kLongestDial = std::chrono::seconds(5);
-// A sender is often put to sleep by the very peer that it wakes, with the lock in hand.
-constexpr Duration kLongestTurn = std::chrono::milliseconds(250);
+// How long offer() waits for another sender, which the peer that it wakes often preempts while it holds the lock.
+constexpr Duration kLongestOfferWait = std::chrono::milliseconds(250);
 constexpr size_t kRecordBytes = size_t{16} << 10U;  // the most that TLS puts in one
 
 // Whether `descriptor` became ready for `events` in time.
@@ -92,7 +92,7 @@ void ControlConnection::send_later(std::string message) {
 }
 
 void ControlConnection::offer(std::string_view message) {
-  const std::unique_lock lock(sending_, kLongestTurn);
+  const std::unique_lock lock(sending_, kLongestOfferWait);
   if (lock && wait_for_descriptor(socket_.descriptor(), POLLOUT, Clock::now())) write_message(message);
 }
 

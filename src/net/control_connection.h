@@ -29,7 +29,7 @@ class ControlConnection {
   // follows is encrypted. Throws kUnavailable with the reason.
   void shake_hands(Role role, const std::string& secret, Duration patience);
 
-  // Readable when receive() has something to start on, unless that is buffered already.
+  // Readable when input arrives. Ask has_buffered_input() before sleeping on it.
   int descriptor() const { return socket_.descriptor(); }
   bool has_buffered_input() const { return !arrived_.empty(); }
   // A failure shows in receive().

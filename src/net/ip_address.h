@@ -5,7 +5,9 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace estafet::net {
@@ -37,5 +39,19 @@ struct IpNetwork {
 
 // The addresses of a name or of an address in numbers, IPv4 first. Blocks on a name. Throws kUnavailable.
 std::vector<IpAddress> resolve_host(const std::string& host);
+
+// The addresses that may be dialled, and that may dial in.
+class AllowList {
+ public:
+  explicit AllowList(std::vector<IpNetwork> networks) : networks_(std::move(networks)) {}
+  // From CIDR blocks, addresses and names. Blocks on names. Throws kInvalid.
+  static AllowList parse(std::span<const std::string> entries);
+
+  bool allows(const IpAddress& address) const;
+  std::string to_string() const;
+
+ private:
+  std::vector<IpNetwork> networks_;
+};
 
 }  // namespace estafet::net

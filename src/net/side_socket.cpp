@@ -6,7 +6,6 @@
 
 #include <array>
 #include <cerrno>
-#include <cstdint>
 #include <utility>
 
 #include "base/endpoint.h"
@@ -35,7 +34,7 @@ bool bind_to(const FileDescriptor& socket, const IpAddress& address, int port) {
   return bind(socket.get(), reinterpret_cast<const sockaddr*>(&storage), sizeof storage) == 0;
 }
 
-bool is_port(int port) { return port >= 0 && port <= UINT16_MAX; }
+bool is_port(int port) { return port >= 0 && port <= kHighestPort; }
 
 }  // namespace
 
@@ -71,7 +70,7 @@ size_t SideSocket::send_some(std::string_view first, std::string_view second) {
   return has_unsent() ? 0 : transmit(first, second);
 }
 
-// After a failure all counts as sent.
+// After a failure everything counts as sent, and receive_some() reports the error.
 size_t SideSocket::transmit(std::string_view first, std::string_view second) {
   std::array<iovec, 2> pieces{
       {{const_cast<char*>(first.data()), first.size()}, {const_cast<char*>(second.data()), second.size()}}};

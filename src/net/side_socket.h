@@ -23,7 +23,8 @@ class SideSocket {
   bool has_unsent() const { return !unsent_.empty(); }
   // What has arrived, which may be nothing. Throws kUnavailable once the connection has ended.
   std::string receive();
-  // The same with no copy: they return how much they took or filled. Nothing is taken while anything is unsent.
+  // Like send() and receive(), but with no copy. They return how many bytes they sent or received. send_some() takes
+  // nothing while has_unsent().
   size_t send_some(std::string_view first, std::string_view second);
   size_t receive_some(std::span<char> buffer);
 

@@ -8,7 +8,7 @@
 
 #include "base/collective.h"
 #include "base/types.h"
-#include "net/home.h"
+#include "net/interfaces.h"
 
 struct ucc_context;
 

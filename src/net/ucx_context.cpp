@@ -6,6 +6,7 @@
 #include <ucp/api/ucp.h>
 #include <ucs/debug/debug.h>
 #include <ucs/debug/log_def.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -13,6 +14,8 @@
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
+#include <fstream>
 #include <memory>
 #include <mutex>
 #include <sstream>
@@ -125,6 +128,17 @@ std::string transports_without_tcp(const char* chosen) {
 
 bool may_have_rdma(const Interface& interface) {
   return !rdma_ports(interface.name).empty() || user_has_set("NET_DEVICES");
+}
+
+// UCX's own test ignores the network namespace, yet it wakes a sleeping peer through a socket that cannot leave one.
+std::string shared_memory_domain() {
+  std::string domain;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> domain;
+  for (const char* name : {"/proc/self/ns/net", "/proc/self/ns/ipc", "/proc/self/ns/pid", "/proc/self/ns/user"}) {
+    std::error_code unreadable;
+    domain += std::filesystem::read_symlink(name, unreadable).string();
+  }
+  return domain + std::to_string(geteuid());
 }
 
 UcxContext::UcxContext(const Interface& interface, bool device_memory) {

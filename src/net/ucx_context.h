@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "net/home.h"
+#include "net/interfaces.h"
 
 struct ucp_context;
 
@@ -23,6 +23,9 @@ std::vector<UcxSetting> collective_ucx_settings(const Interface& interface);
 // write the process's memory. Empty if that leaves nothing.
 std::string transports_without_tcp(const char* chosen);
 bool may_have_rdma(const Interface& interface);
+
+// Equal for two processes that can use UCX's shared memory together.
+std::string shared_memory_domain();
 
 // UCX without its TCP, set up for one interface. Each other setting gives way to the user's UCX_* variable.
 class UcxContext {

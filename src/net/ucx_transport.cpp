@@ -9,7 +9,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "net/home.h"
+#include "net/interfaces.h"
 #include "net/link/link.h"
 #include "net/open_port.h"
 #include "net/wakeup.h"
@@ -48,24 +48,24 @@ class DeafListener final : public TransportListener {
 
 class UcxTransport final : public Transport {
  public:
-  UcxTransport(const UcxTransportOptions& options, const Home& home)
-      : listener_(home.bound, options.port),
-        endpoint_{home.advertised, listener_.port()},
-        commons_{home.bound,
-                 options.allowed_peers.empty() ? AllowList(home.neighbours) : AllowList::parse(options.allowed_peers),
+  UcxTransport(const UcxTransportOptions& options, const LocalAddress& local)
+      : listener_(local.bound, options.port),
+        endpoint_{local.advertised, listener_.port()},
+        context_{local.bound,
+                 options.allowed_peers.empty() ? AllowList(local.networks) : AllowList::parse(options.allowed_peers),
                  {.secret = options.secret},
                  options.link_timeout,
-                 UcxContext(home.interface, options.device_memory),
+                 UcxContext(local.interface, options.device_memory),
                  BufferPool(kNetworkFrameBytes)},
         device_memory_(options.device_memory) {
-    Credentials& offered = commons_.credentials;
-    if (UcxChannel::can_connect(commons_.ucx, /*with_shared_memory=*/true)) {
+    Credentials& offered = context_.credentials;
+    if (UcxChannel::can_connect(context_.ucx, /*with_shared_memory=*/true)) {
       offered.shared_memory_domain = shared_memory_domain();
     }
     offered.has_rdma =
-        may_have_rdma(home.interface) && UcxChannel::can_connect(commons_.ucx, /*with_shared_memory=*/false);
+        may_have_rdma(local.interface) && UcxChannel::can_connect(context_.ucx, /*with_shared_memory=*/false);
     if (offered.has_rdma) {
-      name_open_port("KV over RDMA", home.interface.name, "read KV as it passes, and send to this process",
+      name_open_port("KV over RDMA", local.interface.name, "read KV as it passes, and send to this process",
                      "keep the fabric private, or set UCX_TLS=sysv");
     }
   }
@@ -85,7 +85,7 @@ class UcxTransport final : public Transport {
   void connect(LinkId link, const Endpoint& peer) override {
     ESTAFET_CHECK(!is_incoming(link) && !links_.contains(link));
     const bool full = std::distance(links_.begin(), links_.lower_bound(kIncomingLink)) >= kMaxLinksEachWay;
-    Link& added = links_.try_emplace(link, link, commons_, peer.to_string()).first->second;
+    Link& added = links_.try_emplace(link, link, context_, peer.to_string()).first->second;
     full ? added.end("this instance has too many links") : added.call(peer);
   }
 
@@ -106,10 +106,10 @@ class UcxTransport final : public Transport {
   bool offers_device_memory() const override { return device_memory_; }
 
   void try_device_memory(DeviceBytes source, DeviceBytes destination) override {
-    if (commons_.ucx.get() == nullptr || (source.is_cuda && !commons_.ucx.knows_cuda())) {
+    if (context_.ucx.get() == nullptr || (source.is_cuda && !context_.ucx.knows_cuda())) {
       fail(ErrorKind::kUnavailable, "UCX has no transport for it; see UCX_TLS");
     }
-    UcxChannel::try_device_memory(commons_.ucx, source, destination, commons_.timeout);
+    UcxChannel::try_device_memory(context_.ucx, source, destination, context_.timeout);
   }
 
   bool moves_device_memory(LinkId link) const override {
@@ -174,9 +174,9 @@ class UcxTransport final : public Transport {
 
   void admit(SideListener::Caller caller) {
     const std::string name = caller.address.to_string();
-    if (!commons_.allowed.allows(caller.address)) {
+    if (!context_.allowed.allows(caller.address)) {
       caller.socket.send(Handshake::refusal(name + " is not on its allow-list of KV peers"));
-      warn_of_refusal(fmt::format("{} is not on the allow-list of KV peers ({})", name, commons_.allowed.to_string()));
+      warn_of_refusal(fmt::format("{} is not on the allow-list of KV peers ({})", name, context_.allowed.to_string()));
       return;
     }
     std::vector<Link*> strangers;
@@ -195,7 +195,7 @@ class UcxTransport final : public Transport {
       strangers.front()->end("it is slow to identify itself, and others are calling");
     }
     const LinkId id = next_incoming_++;
-    links_.try_emplace(id, id, commons_, name).first->second.answer(std::move(caller.socket));
+    links_.try_emplace(id, id, context_, name).first->second.answer(std::move(caller.socket));
   }
 
   bool remove_ended_links(TransportListener& listener) {
@@ -228,7 +228,7 @@ class UcxTransport final : public Transport {
 
   SideListener listener_;
   Endpoint endpoint_;
-  LinkCommons commons_;
+  LinkContext context_;
   bool device_memory_;
   Wakeup wakeup_;
   std::map<LinkId, Link> links_;

@@ -3,7 +3,7 @@
 #include "http/model_card.h"
 #include "messaging/event_wire.h"
 #include "messaging/registration.h"
-#include "net/link/frame_reader.h"
+#include "net/link/frame.h"
 #include "net/link/handshake.h"
 #include "net/link/message_stream.h"
 #include "transfer/messages.h"
@@ -13,7 +13,7 @@ namespace {
 
 // A real caller's greeting comes first if `greeted`, so that the input reaches the later steps.
 void shake_hands(std::string_view input, bool greeted) {
-  using Role = net::Handshake::Role;
+  using net::Role;
   net::Handshake callee(Role::kCallee, {.secret = "secret"});
   if (greeted) callee.receive(net::Handshake(Role::kCaller, {.secret = "secret"}).take_output());
   callee.receive(input.substr(0, input.size() / 2));

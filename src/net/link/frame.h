@@ -2,11 +2,35 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <optional>
 #include <span>
-
-#include "net/link/buffer_pool.h"
+#include <vector>
 
 namespace estafet::net {
+
+// Aligned memory that stays valid while anyone holds it.
+using Buffer = std::shared_ptr<std::byte>;
+
+// Hands the most recently used buffer out again, while it is still in the processor's cache. It must outlive them.
+class BufferPool {
+ public:
+  explicit BufferPool(size_t buffer_bytes);
+
+  // A request that is far smaller than the pool's buffers, or larger, gets memory of its own.
+  Buffer take(size_t bytes);
+
+ private:
+  struct Free {
+    void operator()(std::byte* memory) const;
+  };
+  using Memory = std::unique_ptr<std::byte, Free>;
+
+  static Memory allocate(size_t bytes);
+
+  size_t buffer_bytes_;
+  std::vector<Memory> spares_;
+};
 
 // A sender has at most this many frames of data that the receiver has not acknowledged. That is fewer than a
 // shared-memory queue holds, so a stalled peer leaves the sender asleep instead of retrying.
@@ -31,6 +55,29 @@ struct Frame {
   FrameHead head;
   std::span<const std::byte> data;
   Buffer owner;  // of the data, unless UCX has received it
+};
+
+// On a socket, each frame's data follows one of these.
+struct FramePrefix {
+  FrameHead head;
+  uint64_t data_bytes = 0;
+};
+
+// Finds the frames in a stream of bytes, which are written straight to where they will be read. It does no I/O.
+class FrameReader {
+ public:
+  explicit FrameReader(BufferPool& pool) : pool_(pool) {}
+
+  // Where the next bytes go. Never empty.
+  std::span<char> room();
+  // The frame that so many bytes in room() complete. Throws kUnavailable if it cannot be one.
+  std::optional<Frame> on_filled(size_t bytes);
+
+ private:
+  BufferPool& pool_;
+  FramePrefix prefix_;
+  Buffer data_;        // null until the prefix is whole
+  size_t filled_ = 0;  // of whichever is arriving
 };
 
 }  // namespace estafet::net

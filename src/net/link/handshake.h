@@ -7,9 +7,12 @@
 #include <string_view>
 
 #include "net/link/cipher.h"
-#include "net/link/wire_version.h"
 
 namespace estafet::net {
+
+// Instances pair only if they agree on this, whatever their releases. Raise it with any change to the handshake,
+// the frames, the parcels or the transfer messages that an earlier release could misread.
+constexpr uint32_t kWireVersion = 4;
 
 struct Credentials {
   std::string secret;                // empty for none
@@ -21,13 +24,11 @@ struct Credentials {
 // What carries a link's frames. The first two are UCX's, and the last is the handshake's own connection.
 enum class Carrier : uint8_t { kSharedMemory, kRdma, kSocket };
 
-// A connection's first words, as bytes in and bytes out. Both sides greet with a nonce, then prove the secret, and
+// How a connection opens, as bytes in and bytes out. Both sides greet with a nonce, then prove the secret, and
 // then, if UCX is to carry their frames, give its addresses. The caller goes first each time, so a stranger who dials
 // in gets nothing to test guesses against.
 class Handshake {
  public:
-  using Role = net::Role;
-
   Handshake(Role role, Credentials credentials);
 
   // Throws kUnavailable with the reason if the link cannot be. The output then still needs sending.

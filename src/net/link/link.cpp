@@ -30,22 +30,22 @@ constexpr Duration kDeviceMoveInterval = std::chrono::microseconds(200);
 
 }  // namespace
 
-Link::Link(LinkId id, LinkCommons& commons, std::string_view peer_name)
+Link::Link(LinkId id, LinkContext& context, std::string_view peer_name)
     : id_(id),
-      commons_(commons),
+      context_(context),
       peer_name_(peer_name.substr(0, kMaxPeerNameBytes)),
-      deadline_(Clock::now() + commons.timeout) {}
+      deadline_(Clock::now() + context.timeout) {}
 
 void Link::call(const Endpoint& peer) {
   try {
-    dialer_.emplace(peer, commons_.source, commons_.allowed);
+    dialer_.emplace(peer, context_.source, context_.allowed);
     dial();
   } catch (const Error& error) {
     end(error.what());
   }
 }
 
-void Link::answer(SideSocket socket) { begin_handshake(std::move(socket), Handshake::Role::kCallee); }
+void Link::answer(SideSocket socket) { begin_handshake(std::move(socket), Role::kCallee); }
 
 void Link::send(std::string_view header, size_t payload_bytes, const std::function<void(std::byte*)>& fill) {
   if (!is_open()) return;
@@ -58,7 +58,7 @@ void Link::send(std::string_view header, size_t payload_bytes, const std::functi
 }
 
 void Link::move_device_memory(UcxChannel::DeviceMove move) {
-  channel_->post(std::move(move));
+  ucx_channel_->post(std::move(move));
   armed_ = false;
   retry_at_ = {};
   moved_at_ = Clock::now();
@@ -68,7 +68,7 @@ void Link::move_device_memory(UcxChannel::DeviceMove move) {
 void Link::close() {
   if (was_closed_) return;
   if (is_open()) {
-    deadline_ = Clock::now() + commons_.timeout;
+    deadline_ = Clock::now() + context_.timeout;
     stream_->finish();
     post_frames();
   } else {
@@ -89,7 +89,7 @@ Link::Descriptors Link::descriptors() const {
   } else if (dialer_) {
     wanted[0].fd = dialer_->descriptor();
   }
-  if (stream_ && channel_ && armed_) wanted[1].fd = channel_->descriptor();
+  if (stream_ && ucx_channel_ && armed_) wanted[1].fd = ucx_channel_->descriptor();
   return wanted;
 }
 
@@ -107,7 +107,7 @@ bool Link::advance(const Descriptors& ready, TransportListener& listener) {
     try {
       socket_ ? advance_side_channel() : dial();
     } catch (const Error& error) {
-      if (stream_ && channel_) advance_ucx_channel(kStepsToDrain);
+      if (stream_ && ucx_channel_) advance_ucx_channel(kStepsToDrain);
       end(error.what());
     }
   }
@@ -117,19 +117,19 @@ bool Link::advance(const Descriptors& ready, TransportListener& listener) {
     advance_ucx_channel(kStepsPerTurn);
   }
   if (Clock::now() >= deadline_) {
-    end(fmt::format("no answer {} within {:g} s", stream_ && channel_ ? "over UCX" : "on the side channel",
-                    to_seconds(commons_.timeout) * (channel_ || stream_ ? kTimeoutsForDataPlane : 1)));
+    end(fmt::format("no answer {} within {:g} s", stream_ && ucx_channel_ ? "over UCX" : "on the side channel",
+                    to_seconds(context_.timeout) * (ucx_channel_ || stream_ ? kTimeoutsForDataPlane : 1)));
   }
   return has_news_ || (has_room() && !had_room);
 }
 
 void Link::dial() {
-  if (std::optional<SideSocket> socket = dialer_->next()) begin_handshake(std::move(*socket), Handshake::Role::kCaller);
+  if (std::optional<SideSocket> socket = dialer_->next()) begin_handshake(std::move(*socket), Role::kCaller);
 }
 
-void Link::begin_handshake(SideSocket socket, Handshake::Role role) {
+void Link::begin_handshake(SideSocket socket, Role role) {
   socket_ = std::move(socket);
-  handshake_.emplace(role, commons_.credentials);
+  handshake_.emplace(role, context_.credentials);
   socket_->send(handshake_->take_output());
 }
 
@@ -147,31 +147,32 @@ void Link::advance_side_channel() {
 
 void Link::open_data_plane() {
   if (handshake_->hands_over_socket()) {
-    deadline_ = Clock::now() + kTimeoutsForDataPlane * commons_.timeout;
+    deadline_ = Clock::now() + kTimeoutsForDataPlane * context_.timeout;
     socket_->send(handshake_->take_output());
-    socket_channel_.emplace(*socket_, handshake_->make_cipher(), handshake_->take_rest(), commons_.buffers);
-    stream_.emplace(commons_.buffers, handshake_->link_key(), kNetworkFrameBytes);
+    socket_channel_.emplace(*socket_, handshake_->make_cipher(), handshake_->take_rest(), context_.buffers);
+    stream_.emplace(context_.buffers, handshake_->link_key(), kNetworkFrameBytes);
     return post_frames();
   }
   if (handshake_->wants_address()) {
-    deadline_ = Clock::now() + kTimeoutsForDataPlane * commons_.timeout;
-    channel_.emplace(commons_.ucx, [this](const Frame& frame) { on_frame(frame); });
-    handshake_->give_address(channel_->address(handshake_->carrier() == Carrier::kSharedMemory));
+    deadline_ = Clock::now() + kTimeoutsForDataPlane * context_.timeout;
+    ucx_channel_.emplace(context_.ucx, [this](const Frame& frame) { on_frame(frame); });
+    handshake_->give_address(ucx_channel_->address(handshake_->carrier() == Carrier::kSharedMemory));
   }
   if (stream_ || !handshake_->peer_address()) return;
-  channel_->connect(*handshake_->peer_address());
-  in_memory_ = channel_->uses_shared_memory();
-  stream_.emplace(commons_.buffers, handshake_->link_key(), in_memory_ ? kSharedMemoryFrameBytes : kNetworkFrameBytes);
+  ucx_channel_->connect(*handshake_->peer_address());
+  by_shared_memory_ = ucx_channel_->uses_shared_memory();
+  stream_.emplace(context_.buffers, handshake_->link_key(),
+                  by_shared_memory_ ? kSharedMemoryFrameBytes : kNetworkFrameBytes);
   post_frames();
 }
 
 void Link::advance_ucx_channel(int max_steps) {
   armed_ = false;
   int steps = 0;
-  while (steps < max_steps && !end_reason_ && channel_->progress()) ++steps;
+  while (steps < max_steps && !end_reason_ && ucx_channel_->progress()) ++steps;
   const Time now = Clock::now();
   retry_at_ = {};
-  if (steps < max_steps && now >= awake_until_) armed_ = channel_->arm();
+  if (steps < max_steps && now >= awake_until_) armed_ = ucx_channel_->arm();
   if (armed_) retry_at_ = now < watchful_until_ ? now + kMaxRetryInterval : Time::max();
   if (armed_ || steps > 0 || now < awake_until_) {
     stalled_since_.reset();
@@ -180,14 +181,14 @@ void Link::advance_ucx_channel(int max_steps) {
     const Duration stalled = now - *stalled_since_;
     if (stalled > kEagerRetryDuration) retry_at_ = now + std::min(stalled, kMaxRetryInterval);
   }
-  if (channel_->has_moves()) {
+  if (ucx_channel_->has_moves()) {
     retry_at_ = std::min(retry_at_, now + std::clamp((now - moved_at_) / 8, kDeviceMoveInterval, kMaxRetryInterval));
   }
-  for (const UcxChannel::DeviceMove& move : channel_->take_finished_moves()) {
+  for (const UcxChannel::DeviceMove& move : ucx_channel_->take_finished_moves()) {
     has_news_ = true;
     if (is_open()) move.done();
   }
-  if (const char* failure = channel_->failure()) end(fmt::format("the peer is lost ({})", failure));
+  if (const char* failure = ucx_channel_->failure()) end(fmt::format("the peer is lost ({})", failure));
 }
 
 // Frames may wait in the channel's own buffers, where no descriptor shows them.
@@ -221,7 +222,7 @@ void Link::on_frame(const Frame& frame) {
   note_traffic(frame);
   post_frames();
   if (!was_up_) {
-    const char* way = in_memory_ ? "shared memory" : "RDMA";
+    const char* way = by_shared_memory_ ? "shared memory" : "RDMA";
     log_debug("KV to and from {} travels by {}", peer_name_, socket_channel_ ? "TCP" : way);
     was_up_ = has_news_ = true;
     deadline_ = Time::max();
@@ -237,7 +238,7 @@ void Link::on_frame(const Frame& frame) {
 void Link::post_frames() {
   while (std::optional<Frame> frame = stream_->next_frame()) {
     note_traffic(*frame);
-    socket_channel_ ? socket_channel_->post(std::move(*frame)) : channel_->post(std::move(*frame));
+    socket_channel_ ? socket_channel_->post(std::move(*frame)) : ucx_channel_->post(std::move(*frame));
   }
 }
 
@@ -246,7 +247,7 @@ void Link::note_traffic(const Frame& frame) {
   armed_ = false;
   retry_at_ = {};
   watchful_until_ = Clock::now() + kWatchfulAfterTraffic;
-  if (in_memory_ && frame.data.size() >= kBulkFrameBytes) awake_until_ = Clock::now() + kAwakeAfterBulk;
+  if (by_shared_memory_ && frame.data.size() >= kBulkFrameBytes) awake_until_ = Clock::now() + kAwakeAfterBulk;
 }
 
 }  // namespace estafet::net

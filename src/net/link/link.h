@@ -10,9 +10,9 @@
 
 #include "base/endpoint.h"
 #include "base/types.h"
-#include "net/allow_list.h"
-#include "net/link/buffer_pool.h"
+#include "net/ip_address.h"
 #include "net/link/dialer.h"
+#include "net/link/frame.h"
 #include "net/link/handshake.h"
 #include "net/link/message_stream.h"
 #include "net/link/socket_channel.h"
@@ -24,7 +24,7 @@
 namespace estafet::net {
 
 // What all of a transport's links share.
-struct LinkCommons {
+struct LinkContext {
   IpAddress source;
   AllowList allowed;
   Credentials credentials;
@@ -38,7 +38,7 @@ class Link {
  public:
   using Descriptors = std::array<pollfd, 2>;
 
-  Link(LinkId id, LinkCommons& commons, std::string_view peer_name);
+  Link(LinkId id, LinkContext& context, std::string_view peer_name);
 
   // One of these starts it.
   void call(const Endpoint& peer);
@@ -46,16 +46,16 @@ class Link {
 
   void send(std::string_view header, size_t payload_bytes, const std::function<void(std::byte*)>& fill);
   bool has_room() const { return is_open() && stream_->has_room(); }
-  bool moves_device_memory() const { return is_open() && channel_; }
+  bool moves_device_memory() const { return is_open() && ucx_channel_; }
   void move_device_memory(UcxChannel::DeviceMove move);
   void close();
   // Ends the link at once. The first reason stands.
   void end(std::string_view reason);
 
-  // What to sleep on, and until when at most, before advance().
+  // Call advance() when one of these descriptors is ready, or at this time.
   Descriptors descriptors() const;
   Time wake_time() const;
-  // Returns whether the transport's user has news. The listener does not hear of the link's end from here.
+  // Returns whether there is news for the transport's user. It does not tell the listener of the link's end.
   bool advance(const Descriptors& ready, TransportListener& listener);
 
   bool has_data_plane() const { return stream_.has_value(); }
@@ -66,7 +66,7 @@ class Link {
  private:
   bool is_open() const { return was_up_ && !was_closed_ && !end_reason_; }
   void dial();
-  void begin_handshake(SideSocket socket, Handshake::Role role);
+  void begin_handshake(SideSocket socket, Role role);
   void advance_side_channel();
   void open_data_plane();
   void advance_ucx_channel(int max_steps);
@@ -76,7 +76,7 @@ class Link {
   void note_traffic(const Frame& frame);
 
   LinkId id_;
-  LinkCommons& commons_;
+  LinkContext& context_;
   std::string peer_name_;
   Time deadline_;
   bool was_up_ = false;
@@ -87,15 +87,16 @@ class Link {
   std::optional<SideSocket> socket_;
   std::optional<Handshake> handshake_;
   std::optional<MessageStream> stream_;
-  std::optional<SocketChannel> socket_channel_;  // or else the next
-  std::optional<UcxChannel> channel_;
-  bool in_memory_ = false;
-  bool armed_ = false;
-  Time retry_at_;  // when to look without being woken
-  std::optional<Time> stalled_since_;
-  Time watchful_until_;
-  Time awake_until_;
-  Time moved_at_;  // when a GPU's memory last began to move
+  // One of these two carries the stream's frames.
+  std::optional<SocketChannel> socket_channel_;
+  std::optional<UcxChannel> ucx_channel_;
+  bool by_shared_memory_ = false;
+  bool armed_ = false;                 // UCX will wake its descriptor
+  Time retry_at_;                      // when to look without being woken
+  std::optional<Time> stalled_since_;  // UCX could neither make progress nor be armed
+  Time watchful_until_;                // until then it looks now and again, even when armed
+  Time awake_until_;                   // until then it does not sleep at all
+  Time moved_at_;                      // when a GPU's memory last began to move
 
   // Within advance().
   TransportListener* listener_ = nullptr;

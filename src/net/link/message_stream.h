@@ -8,7 +8,6 @@
 #include <span>
 #include <string_view>
 
-#include "net/link/buffer_pool.h"
 #include "net/link/frame.h"
 
 namespace estafet::net {

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "net/link/cipher.h"
-#include "net/link/frame_reader.h"
+#include "net/link/frame.h"
 #include "net/side_socket.h"
 
 namespace estafet::net {
@@ -30,7 +30,7 @@ class SocketChannel {
 
  private:
   bool can_send_frames() const { return !posted_.empty() && (!cipher_ || cipher_->is_established()); }
-  // These return whether to go on.
+  // These two return whether all that they began has left, so that more may follow.
   bool send_plain();
   bool send_encrypted();
   size_t receive_plain(std::span<char> room);
@@ -39,8 +39,8 @@ class SocketChannel {
   SideSocket& socket_;
   std::unique_ptr<Cipher> cipher_;
   std::deque<Frame> posted_;
-  std::string records_;    // from the cipher
-  size_t sent_bytes_ = 0;  // of those, or without a cipher of the first frame and its prefix
+  std::string records_;    // the cipher's output, which is being sent
+  size_t sent_bytes_ = 0;  // of records_, or else of the first posted frame with its prefix
   std::string failure_;
   std::string arrived_;
   BufferPool& pool_;

@@ -26,7 +26,7 @@ class UcxChannel {
 
   enum class Way : uint8_t { kOut, kIn };
 
-  // As Transport describes.
+  // A GPU's memory on its way, for Transport::send_from_device() or receive_on_device().
   struct DeviceMove {
     Way way = Way::kOut;
     uint64_t tag = 0;

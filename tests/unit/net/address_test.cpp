@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "base/error.h"
-#include "net/allow_list.h"
-#include "net/home.h"
+#include "net/interfaces.h"
+#include "net/ip_address.h"
 
 namespace estafet::net {
 namespace {
@@ -33,21 +33,21 @@ TEST(AllowList, NamesABadEntry) {
 }
 
 // What is advertised, the interface, and the default allow-list.
-std::string home_summary(const std::string& host) {
+std::string local_summary(const std::string& host) {
   const std::vector<Interface> interfaces{{"lo", {ip("127.0.0.1"), 104}},
                                           {"ib0", {ip("10.9.0.4"), 112}},
                                           {"eth0", {ip("fe80::1"), 64}, true},
                                           {"eth0", {ip("192.0.2.4"), 120}, true}};
-  const Home home = find_home(host, interfaces);
-  return home.advertised + " " + home.interface.name + " " + AllowList(home.neighbours).to_string();
+  const LocalAddress local = find_home(host, interfaces);
+  return local.advertised + " " + local.interface.name + " " + AllowList(local.networks).to_string();
 }
 
-TEST(Home, FollowsTheConfiguredInterface) {
-  EXPECT_EQ(home_summary("localhost"), "localhost lo 127.0.0.1/8");
-  EXPECT_EQ(home_summary("10.9.0.4"), "10.9.0.4 ib0 10.9.0.4/16");
-  EXPECT_EQ(home_summary("0.0.0.0"), "192.0.2.4 eth0 192.0.2.4/24, 127.0.0.1/8");
-  EXPECT_EQ(home_summary("::"), "192.0.2.4 eth0 192.0.2.4/24, 127.0.0.1/8");
-  EXPECT_THAT([] { home_summary("10.9.0.5"); },
+TEST(LocalAddress, FollowsTheConfiguredInterface) {
+  EXPECT_EQ(local_summary("localhost"), "localhost lo 127.0.0.1/8");
+  EXPECT_EQ(local_summary("10.9.0.4"), "10.9.0.4 ib0 10.9.0.4/16");
+  EXPECT_EQ(local_summary("0.0.0.0"), "192.0.2.4 eth0 192.0.2.4/24, 127.0.0.1/8");
+  EXPECT_EQ(local_summary("::"), "192.0.2.4 eth0 192.0.2.4/24, 127.0.0.1/8");
+  EXPECT_THAT([] { local_summary("10.9.0.5"); },
               testing::ThrowsMessage<Error>(testing::HasSubstr("VLLM_NIXL_SIDE_CHANNEL_HOST")));
 }
 

@@ -21,7 +21,7 @@ struct Conversation {
   size_t damaged_byte = std::string::npos;  // of what the caller says
 
   Conversation(const Credentials& callers, const Credentials& callees)
-      : caller(Handshake::Role::kCaller, callers), callee(Handshake::Role::kCallee, callees) {}
+      : caller(Role::kCaller, callers), callee(Role::kCallee, callees) {}
 
   void run() {
     for (int round = 0; round < 4; ++round) {
@@ -72,15 +72,15 @@ TEST(Handshake, NamesBothVersions) {
 TEST(Handshake, ARecordingOfAnEarlierOneProvesNothing) {
   Conversation talk({"secret"}, {"secret"});
   talk.run();
-  Handshake callee(Handshake::Role::kCallee, {"secret"});
+  Handshake callee(Role::kCallee, {"secret"});
   EXPECT_THROW(callee.receive(talk.said_by_caller), Error);
-  Handshake caller(Handshake::Role::kCaller, {"secret"});
+  Handshake caller(Role::kCaller, {"secret"});
   EXPECT_THROW(caller.receive(talk.said_by_callee), Error);
   EXPECT_FALSE(callee.hands_over_socket() || caller.hands_over_socket());
 }
 
 TEST(Handshake, AnEchoProvesNothing) {
-  Handshake caller(Handshake::Role::kCaller, {"secret"});
+  Handshake caller(Role::kCaller, {"secret"});
   caller.receive(caller.take_output());
   EXPECT_THROW(caller.receive(caller.take_output()), Error);
 }

@@ -129,7 +129,7 @@ TEST(SideChannel, GarbageAndAFloodDoNotKeepAPeerOut) {
   const auto dial = [&] {
     return SideSocket::dial(loopback_address(), loopback_address(), callee.transport->endpoint().port);
   };
-  const std::string greeting = Handshake(Handshake::Role::kCaller, {}).take_output();
+  const std::string greeting = Handshake(Role::kCaller, {}).take_output();
   for (const std::string& garbage : {std::string("GET / HTTP/1.1\r\n\r\n"), patterned_bytes(50'000, 1),
                                      greeting + greeting, greeting + patterned_bytes(100, 2)}) {
     SideSocket socket = dial();

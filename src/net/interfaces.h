@@ -17,19 +17,20 @@ struct Interface {
   bool has_carrier = true;
 };
 
-// Where an instance sits on the network.
-struct Home {
-  IpAddress bound;
-  std::string advertised;
+// What a host setting means on this machine.
+struct LocalAddress {
+  IpAddress bound;         // may be a wildcard
+  std::string advertised;  // what peers are told to dial
   Interface interface;
-  std::vector<IpNetwork> neighbours;  // the allow-list, unless the user gives one
+  std::vector<IpNetwork> networks;  // the allow-list, unless the user gives one
 };
 
 std::vector<Interface> list_interfaces();
 
-// Throws kInvalid, naming `setting`, unless `host` is a wildcard or belongs to one of `interfaces`.
-Home find_home(const std::string& host, std::span<const Interface> interfaces,
-               std::string_view setting = "VLLM_NIXL_SIDE_CHANNEL_HOST");
+// For a wildcard it picks the main interface. Throws kInvalid, naming `setting`, unless `host` is a wildcard or belongs
+// to one of `interfaces`.
+LocalAddress find_home(const std::string& host, std::span<const Interface> interfaces,
+                       std::string_view setting = "VLLM_NIXL_SIDE_CHANNEL_HOST");
 
 // UCX never uses an interface that had no carrier when it started, and one that has just come up, as in a new
 // container, gets it up to a second late. Throws kUnavailable if none comes.
@@ -38,7 +39,7 @@ void wait_for_carrier(const Interface& interface);
 // The RDMA ports behind an interface, as UCX names them.
 std::vector<std::string> rdma_ports(const std::string& interface_name);
 
-// Equal for two processes that can use UCX's shared memory together.
-std::string shared_memory_domain();
+// The address of this machine from which `host` is reached. Sends nothing, but blocks on a name. Throws kUnavailable.
+IpAddress address_towards(const std::string& host);
 
 }  // namespace estafet::net

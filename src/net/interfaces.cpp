@@ -1,8 +1,8 @@
-#include "net/home.h"
+#include "net/interfaces.h"
 
 #include <ifaddrs.h>
 #include <net/if.h>
-#include <unistd.h>
+#include <sys/socket.h>
 
 #include <algorithm>
 #include <bit>
@@ -14,6 +14,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/files.h"
 
 namespace estafet::net {
 namespace {
@@ -35,7 +36,7 @@ int prefix_bits_of(const IpAddress& mask, bool v4) {
   return bits;
 }
 
-Home wildcard_home(const IpAddress& wildcard, std::span<const Interface> interfaces) {
+LocalAddress main_address(const IpAddress& wildcard, std::span<const Interface> interfaces) {
   const IpNetwork link_local{*IpAddress::parse("fe80::"), 10};
   const auto merit = [&](const Interface& interface) {
     const IpAddress& address = interface.network.address;
@@ -45,16 +46,16 @@ Home wildcard_home(const IpAddress& wildcard, std::span<const Interface> interfa
   };
   const auto best = std::ranges::max_element(interfaces, {}, merit);
   if (best == interfaces.end() || merit(*best) == 0) fail(ErrorKind::kInvalid, "no network interface is up");
-  Home home{wildcard, best->network.address.to_string(), *best, {best->network}};
+  LocalAddress local{wildcard, best->network.address.to_string(), *best, {best->network}};
   for (const Interface& interface : interfaces) {
-    if (interface.network.address.is_loopback() && &interface != &*best) home.neighbours.push_back(interface.network);
+    if (interface.network.address.is_loopback() && &interface != &*best) local.networks.push_back(interface.network);
   }
-  return home;
+  return local;
 }
 
-Home home_among(const std::string& host, std::span<const Interface> interfaces) {
+LocalAddress address_among(const std::string& host, std::span<const Interface> interfaces) {
   for (const IpAddress& address : resolve_host(host)) {
-    if (address.is_wildcard()) return wildcard_home(address, interfaces);
+    if (address.is_wildcard()) return main_address(address, interfaces);
     for (const Interface& interface : interfaces) {
       const IpNetwork& network = interface.network;
       if (network.address == address || (address.is_loopback() && network.contains(address))) {
@@ -87,9 +88,9 @@ std::vector<Interface> list_interfaces() {
   return interfaces;
 }
 
-Home find_home(const std::string& host, std::span<const Interface> interfaces, std::string_view setting) {
+LocalAddress find_home(const std::string& host, std::span<const Interface> interfaces, std::string_view setting) {
   try {
-    return home_among(host, interfaces);
+    return address_among(host, interfaces);
   } catch (const Error& error) {
     fail(ErrorKind::kInvalid, "{}: set {} to an address of this machine", error.what(), setting);
   }
@@ -120,15 +121,21 @@ std::vector<std::string> rdma_ports(const std::string& interface_name) {
   return ports;
 }
 
-// UCX leaves out the network namespace, but wakes a sleeping peer through a socket that does not cross one.
-std::string shared_memory_domain() {
-  std::string domain;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> domain;
-  for (const char* name : {"/proc/self/ns/net", "/proc/self/ns/ipc", "/proc/self/ns/pid", "/proc/self/ns/user"}) {
-    std::error_code unreadable;
-    domain += std::filesystem::read_symlink(name, unreadable).string();
+// Connecting a datagram socket only consults the routing table.
+IpAddress address_towards(const std::string& host) {
+  constexpr int kAnyPort = 9;
+  std::string cause;
+  for (const IpAddress& peer : resolve_host(host)) {
+    sockaddr_storage storage = peer.to_socket(kAnyPort);
+    auto* address = reinterpret_cast<sockaddr*>(&storage);
+    socklen_t length = sizeof storage;
+    const FileDescriptor probe(socket(storage.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    if (probe && connect(probe.get(), address, length) == 0 && getsockname(probe.get(), address, &length) == 0) {
+      return IpAddress::from_socket(address).value();
+    }
+    cause = system_error_text();
   }
-  return domain + std::to_string(geteuid());
+  fail(ErrorKind::kUnavailable, "no network interface leads to {}: {}", host, cause);
 }
 
 }  // namespace estafet::net

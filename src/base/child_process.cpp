@@ -90,6 +90,13 @@ void close_descriptors_on_exec() {
   }
 }
 
+// Whoever started this process may have left SIGCHLD ignored. The system would then reap each child in silence, and
+// a crash would pass for success.
+void keep_exit_statuses() {
+  struct sigaction action{};
+  if (sigaction(SIGCHLD, nullptr, &action) == 0 && action.sa_handler == SIG_IGN) std::signal(SIGCHLD, SIG_DFL);
+}
+
 }  // namespace
 
 std::string ExitStatus::to_string() const {
@@ -118,6 +125,7 @@ ChildProcess::ChildProcess(const ChildOptions& options) {
     launch.inherited = options.inherited_descriptor;
     launch.failure_pipe = write_end.get();
     close_descriptors_on_exec();
+    keep_exit_statuses();
     pid_ = fork();
     if (pid_ == 0) become_child(launch);
     if (pid_ < 0) fail(ErrorKind::kUnavailable, "cannot start a process: {}", system_error_text());

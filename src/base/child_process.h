@@ -19,7 +19,7 @@ struct ChildOptions {
   std::vector<int> cpus;
   // A file for its standard output and error. Empty to share this process's.
   std::filesystem::path output;
-  // One that stays open in it, under the same number, or -1.
+  // A descriptor that stays open in the child, under the same number, or -1.
   int inherited_descriptor = -1;
 };
 

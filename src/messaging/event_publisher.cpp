@@ -2,7 +2,9 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <chrono>
+#include <climits>
 #include <utility>
 
 #include "messaging/event_wire.h"
@@ -25,8 +27,8 @@ EventPublisher::EventPublisher(PublisherOptions options)
   }
   if (options_.replay) {
     Socket& socket = replay_socket_.emplace(SocketKind::kRouter, kMaxSubscriptionBytes);
-    // A queue's room is reported only once half of it has been read.
-    socket.limit_queues(2 * (options_.kept_batches + 1));
+    // Room for two replays, since ZeroMQ reports a queue's room only once half of it has been read.
+    socket.limit_queues(static_cast<int>(std::min<int64_t>(2 * (int64_t{options_.kept_batches} + 1), INT_MAX)));
     replay_port_ = socket.bind(*options_.replay);
     replayer_ = std::jthread([this, &socket](const std::stop_token& stop) { serve_replays(socket, stop); });
   }

@@ -28,6 +28,11 @@ TEST(ChildProcess, CanBeSignalled) {
   EXPECT_EQ(child.wait().signal, SIGTERM);
 }
 
+TEST(ChildProcess, HasItsStatusEvenIfTheSignalWasIgnored) {
+  std::signal(SIGCHLD, SIG_IGN);
+  EXPECT_EQ(ChildProcess({.program = "sh", .args = {"-c", "exit 7"}}).wait().code, 7);
+}
+
 TEST(ChildProcess, DiesWithTheThreadThatMadeIt) {
   std::optional<ChildProcess> child;
   std::thread([&] { child.emplace(ChildOptions{.program = "sleep", .args = {"60"}}); }).join();

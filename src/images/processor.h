@@ -44,7 +44,8 @@ class Processor {
   const std::string& slot() const { return config_.family == VisionFamily::kGemma3 ? tokens_.start : tokens_.image; }
   std::string markup() const;
 
-  // Of all tiles. Turning the picture does not change it. Throws, with a predicate, for a shape that the model refuses.
+  // Of all tiles. Rotation does not change it. For a shape that the model refuses, it throws an Error whose
+  // message goes after the image's name.
   int64_t count_tokens(PictureSize size) const;
   // About how many bytes a token's pixels take.
   int64_t token_bytes() const { return int64_t{token_side()} * token_side() * Picture::kChannels; }

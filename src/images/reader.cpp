@@ -14,13 +14,13 @@ namespace {
 constexpr size_t kMostFetchedBytes = size_t{32} << 20U;
 // For the files and the tiles of all requests, beside the cache. A small file can give large tiles.
 constexpr int64_t kMostHeldBytes = int64_t{2} << 30U;
-// A request has the pixels, and the time to fetch, of so many images at their limits.
-constexpr int kLargestImagesOfARequest = 4;
+// A request's limits on pixels and on the time to fetch are this many times an image's.
+constexpr int kRequestLimitFactor = 4;
 
 // The other cores are the model's.
 int count_decoders() { return std::clamp(static_cast<int>(std::thread::hardware_concurrency()) / 4, 1, 8); }
 
-// Makes a sentence of the predicate that `work` may throw.
+// Puts the image's name before the message of an Error that `work` throws.
 template <typename Work>
 auto blaming(const ImageSource& source, const Work& work) {
   try {
@@ -78,7 +78,7 @@ std::vector<SharedImage> Reader::read(const ReadOrder& order, const std::atomic<
 
 std::vector<std::string> Reader::read_files(std::span<const ImageSource> sources, const std::atomic<bool>& abandoned,
                                             HeldBytes& held) const {
-  const Time deadline = Clock::now() + kLargestImagesOfARequest * options_.fetch.timeout;
+  const Time deadline = Clock::now() + kRequestLimitFactor * options_.fetch.timeout;
   FetchOptions fetch = options_.fetch;
   size_t fetched = 0;
   std::vector<std::string> files;
@@ -110,9 +110,9 @@ void Reader::check_sizes(const ReadOrder& order, std::span<const std::string> fi
       tokens += processor.count_tokens(size);
     });
   }
-  if (pixels > kLargestImagesOfARequest * options_.most_pixels) {
+  if (pixels > kRequestLimitFactor * options_.most_pixels) {
     fail(ErrorKind::kInvalid, "the request's images have {} pixels, and the limit is {} times VLLM_MAX_IMAGE_PIXELS",
-         pixels, kLargestImagesOfARequest);
+         pixels, kRequestLimitFactor);
   }
   if (tokens > order.most_tokens) {
     fail(ErrorKind::kInvalid,

@@ -22,7 +22,7 @@ std::string normalize_host(std::string_view text);
 
 bool is_data_url(std::string_view url);
 
-// These throw an Error whose message is a predicate, such as "is not valid base64".
+// These throw an Error whose message goes after the image's name, such as "is not valid base64".
 std::string read_data_url(std::string_view url);
 // It blocks, and gives up once `abandoned` is set.
 std::string fetch_url(const std::string& url, const FetchOptions& options, size_t most_bytes,

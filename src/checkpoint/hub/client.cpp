@@ -14,7 +14,6 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/strings.h"
-#include "base/version.h"
 
 namespace estafet::hub {
 namespace {
@@ -24,6 +23,7 @@ constexpr long kConnectTimeoutSeconds = 20;
 constexpr size_t kMaxIgnoredBodyBytes = size_t{1} << 20U;
 
 struct Exchange {
+  const CurlSession& session;
   CURL* curl;
   const BodySink* sink;
   Reply reply;
@@ -32,9 +32,7 @@ struct Exchange {
 };
 
 void read_head(Exchange& exchange) {
-  long status = 0;
-  curl_easy_getinfo(exchange.curl, CURLINFO_RESPONSE_CODE, &status);
-  exchange.reply.status = static_cast<int>(status);
+  exchange.reply.status = exchange.session.status();
   curl_header* header = nullptr;
   while ((header = curl_easy_nextheader(exchange.curl, CURLH_HEADER, -1, header)) != nullptr) {
     exchange.reply.headers[to_lower_case(header->name)] = header->value;
@@ -56,20 +54,6 @@ size_t receive_body(char* data, size_t /*one*/, size_t size, void* context) {
     exchange.thrown = std::current_exception();
     return CURL_WRITEFUNC_ERROR;
   }
-}
-
-// Scheme, host and port; empty for a malformed URL.
-std::string origin_of(const std::string& url) {
-  const std::unique_ptr<CURLU, void (*)(CURLU*)> parsed(curl_url(), curl_url_cleanup);
-  if (curl_url_set(parsed.get(), CURLUPART_URL, url.c_str(), 0) != CURLUE_OK) return {};
-  std::string origin;
-  for (const CURLUPart part : {CURLUPART_SCHEME, CURLUPART_HOST, CURLUPART_PORT}) {
-    char* text = nullptr;
-    if (curl_url_get(parsed.get(), part, &text, CURLU_DEFAULT_PORT) != CURLUE_OK) return {};
-    origin.append(text).push_back(' ');
-    curl_free(text);
-  }
-  return origin;
 }
 
 // The seconds that the hub asks for. An exhausted quota comes as `RateLimit: "api";r=0;t=55`, rounded down.
@@ -96,10 +80,6 @@ std::string Reply::describe() const {
   return fmt::format("HTTP {}{}{}", status, message.empty() ? "" : ": ", message);
 }
 
-Client::Client(const Environment& environment) : environment_(environment), curl_(curl_easy_init(), curl_easy_cleanup) {
-  if (!curl_) fail(ErrorKind::kUnavailable, "cannot start libcurl");
-}
-
 Reply Client::head(const std::string& url) { return follow(url, "", nullptr); }
 
 Reply Client::get(const std::string& url, const std::string& range, const BodySink& sink) {
@@ -111,39 +91,25 @@ Reply Client::follow(std::string url, const std::string& range, const BodySink* 
   for (int hop = 0; hop <= kMaxRedirects; ++hop) {
     Reply reply = exchange(url, range, sink);
     for (const auto& [name, value] : hub_headers) reply.headers[name] = value;
-    const char* next = nullptr;
-    curl_easy_getinfo(curl_.get(), CURLINFO_REDIRECT_URL, &next);
-    if (next == nullptr || (sink == nullptr && reply.headers.contains("x-linked-size"))) return reply;
+    url = session_.redirect_url();
+    if (url.empty() || (sink == nullptr && reply.headers.contains("x-linked-size"))) return reply;
     for (const char* name : {"x-repo-commit", "x-linked-etag"}) {
       if (reply.headers.contains(name)) hub_headers[name] = reply.header(name);
     }
-    url = next;
   }
   return {.failure = "too many redirects"};
 }
 
-void Client::set_common_options(const std::string& url) {
-  CURL* curl = curl_.get();
-  curl_easy_reset(curl);
+Reply Client::exchange(const std::string& url, const std::string& range, const BodySink* sink) {
+  CURL* curl = session_.begin_request();
   curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
-  curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
-  curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-  curl_easy_setopt(curl, CURLOPT_USERAGENT, fmt::format("estafet/{}", version()).c_str());
   curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, kConnectTimeoutSeconds);
   // A compressed reply has another length and etag than the file.
   curl_easy_setopt(curl, CURLOPT_ACCEPT_ENCODING, "identity");
-  if (!environment_.ca_file.empty()) curl_easy_setopt(curl, CURLOPT_CAINFO, environment_.ca_file.c_str());
-  if (!environment_.ca_folder.empty()) curl_easy_setopt(curl, CURLOPT_CAPATH, environment_.ca_folder.c_str());
-  const std::string origin = origin_of(url);
-  if (!environment_.token.empty() && !origin.empty() && origin == origin_of(environment_.endpoint)) {
+  if (!environment_.token.empty() && CurlUrl(url).has_origin_of(CurlUrl(environment_.endpoint))) {
     curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, environment_.token.c_str());
   }
-}
-
-Reply Client::exchange(const std::string& url, const std::string& range, const BodySink* sink) {
-  CURL* curl = curl_.get();
-  set_common_options(url);
   if (sink == nullptr) {
     curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
     curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, std::lround(std::ceil(environment_.metadata_timeout * 1000)));
@@ -152,7 +118,7 @@ Reply Client::exchange(const std::string& url, const std::string& range, const B
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, std::lround(std::ceil(environment_.stall_timeout)));
     if (!range.empty()) curl_easy_setopt(curl, CURLOPT_RANGE, range.c_str());
   }
-  Exchange exchange{.curl = curl, .sink = sink};
+  Exchange exchange{.session = session_, .curl = curl, .sink = sink};
   std::array<char, CURL_ERROR_SIZE> detail{};
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive_body);
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &exchange);

@@ -1,12 +1,11 @@
 #pragma once
 
-#include <cstdint>
 #include <functional>
 #include <map>
-#include <memory>
 #include <string>
 #include <string_view>
 
+#include "checkpoint/curl.h"
 #include "checkpoint/hub/environment.h"
 
 namespace estafet::hub {
@@ -28,7 +27,7 @@ using BodySink = std::function<void(const Reply& reply, std::string_view bytes)>
 // HTTP to the hub. It follows redirects, and sends the token only to the endpoint's own scheme, host and port.
 class Client {
  public:
-  explicit Client(const Environment& environment);
+  explicit Client(const Environment& environment) : environment_(environment) {}
 
   // Stops at a redirect that describes the file, as the storage behind it may not answer HEAD.
   Reply head(const std::string& url);
@@ -36,12 +35,12 @@ class Client {
   Reply get(const std::string& url, const std::string& range, const BodySink& sink);
 
  private:
+  // Without a sink, these send HEAD.
   Reply follow(std::string url, const std::string& range, const BodySink* sink);
   Reply exchange(const std::string& url, const std::string& range, const BodySink* sink);
-  void set_common_options(const std::string& url);
 
   const Environment& environment_;
-  std::unique_ptr<void, void (*)(void*)> curl_;
+  CurlSession session_;
 };
 
 // Percent-encodes everything but letters, digits, "-._~" and the characters of `keep`.

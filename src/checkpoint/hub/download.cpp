@@ -3,8 +3,12 @@
 #include <openssl/evp.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
+#include <cstdio>
+#include <functional>
 #include <memory>
+#include <mutex>
 #include <utility>
 #include <vector>
 
@@ -12,14 +16,60 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/strings.h"
+#include "base/types.h"
 #include "checkpoint/hub/cache.h"
-#include "checkpoint/hub/progress.h"
 
 namespace estafet::hub {
 namespace {
 
 constexpr size_t kSha256Digits = 64;
 constexpr size_t kMaxEtagBytes = 128;
+
+std::string size_text(double bytes) {
+  if (bytes >= 1e9) return fmt::format("{:.2f} GB", bytes / 1e9);
+  if (bytes >= 1e6) return fmt::format("{:.1f} MB", bytes / 1e6);
+  return bytes >= 1e3 ? fmt::format("{:.1f} kB", bytes / 1e3) : fmt::format("{:.0f} B", bytes);
+}
+
+// Shows one download: as a line that redraws itself on a terminal, and elsewhere as a log line every few seconds.
+class Progress {
+ public:
+  Progress(const RemoteFile& remote, int64_t done) : remote_(remote), done_at_start_(done) {
+    log_info("Downloading {} ({}){}", remote.name, remote.size ? size_text(*remote.size) : "size unknown",
+             done > 0 ? ", resuming after " + size_text(done) : "");
+  }
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+
+  ~Progress() {
+    if (drawn_) std::fputs("\r\033[K", stderr);
+  }
+
+  void update(int64_t done) {
+    constexpr double kRedrawSeconds = 0.1;
+    constexpr double kLogSeconds = 3;
+    const Time now = Clock::now();
+    if (to_seconds(now - shown_) < (terminal_ ? kRedrawSeconds : kLogSeconds)) return;
+    shown_ = now;
+    const double rate = std::max<double>(done - done_at_start_, 0) / to_seconds(now - started_);
+    const std::string share = remote_.size > 0 ? fmt::format("{}%, ", done * 100 / *remote_.size) : "";
+    const std::string line = fmt::format("{}: {}{}, {}/s", remote_.name, share, size_text(done), size_text(rate));
+    if (terminal_) {
+      std::fputs(fmt::format("\r{}\033[K", line).c_str(), stderr);
+      drawn_ = true;
+    } else {
+      log_info("{}", line);
+    }
+  }
+
+ private:
+  const RemoteFile& remote_;
+  int64_t done_at_start_;
+  bool terminal_ = isatty(STDERR_FILENO) != 0;
+  bool drawn_ = false;
+  Time started_ = Clock::now();
+  Time shown_ = started_;
+};
 
 // A download under way. It outlives the process, so that the next one can resume it.
 class PartialFile {
@@ -80,7 +130,7 @@ bool is_intact(const PartialFile& file, const RemoteFile& remote) {
 
 Reply request_rest(Client& client, const RemoteFile& remote, PartialFile& file, bool show_progress) {
   std::optional<Progress> progress;
-  if (show_progress) progress.emplace(remote.name, remote.size, file.size());
+  if (show_progress) progress.emplace(remote, file.size());
   bool first_piece = true;
   const std::string range = file.size() > 0 ? fmt::format("{}-", file.size()) : "";
   return client.get(remote.url, range, [&](const Reply& reply, std::string_view bytes) {
@@ -143,6 +193,63 @@ std::optional<int64_t> parse_size(std::string_view text) {
   return size >= 0 ? size : std::nullopt;
 }
 
+// Reads ahead, further while the reads follow each other, so that a header of megabytes takes a few requests.
+class RangeReader {
+ public:
+  RangeReader(Environment environment, RemoteFile remote)
+      : environment_(std::move(environment)), remote_(std::move(remote)), client_(environment_) {}
+
+  void read(int64_t offset, int64_t size, void* destination) {
+    const std::scoped_lock lock(mutex_);
+    if (offset < start_ || offset > end()) {
+      start_ = offset;
+      bytes_.clear();
+    }
+    if (offset + size > end()) extend_to(std::min(*remote_.size, offset + size + std::ssize(bytes_)));
+    bytes_.copy(static_cast<char*>(destination), size, offset - start_);
+  }
+
+ private:
+  // Thrown to stop a server that ignores ranges and sends the whole file.
+  struct Enough {};
+
+  int64_t end() const { return start_ + std::ssize(bytes_); }
+
+  Reply request_up_to(int64_t wanted) {
+    int64_t received = 0;
+    const int64_t first = end();
+    const auto keep = [&](const Reply& reply, std::string_view piece) {
+      const int64_t position =
+          (reply.status == 206 ? first : 0) + std::exchange(received, received + std::ssize(piece));
+      bytes_ += piece.substr(std::min(end() - position, std::ssize(piece)), wanted - end());
+      if (position + std::ssize(piece) > wanted) throw Enough{};
+    };
+    try {
+      return client_.get(remote_.url, fmt::format("{}-{}", first, wanted - 1), keep);
+    } catch (const Enough&) {
+      return {};
+    }
+  }
+
+  void extend_to(int64_t wanted) {
+    for (Backoff backoff;;) {
+      Reply reply = request_up_to(wanted);
+      if (end() == wanted) return;
+      if (reply.status / 100 == 2 && reply.failure.empty()) reply.failure = "the reply ended early";
+      if (!reply.transient() || !backoff.retry(remote_.name, reply)) {
+        fail(ErrorKind::kUnavailable, "cannot read the header of {}: {}", remote_.name, reply.describe());
+      }
+    }
+  }
+
+  Environment environment_;
+  RemoteFile remote_;
+  Client client_;
+  std::mutex mutex_;
+  int64_t start_ = 0;
+  std::string bytes_;
+};
+
 }  // namespace
 
 RemoteFile describe_remote_file(std::string name, std::string url, const Reply& reply) {
@@ -167,6 +274,10 @@ void download(Client& client, const RemoteFile& remote, const std::filesystem::p
   std::filesystem::remove(file.path());
   fail(ErrorKind::kUnavailable, "{} failed its checksum twice: the hub, or a proxy on the way, sends a damaged file",
        remote.name);
+}
+
+BinaryFile::Fetch read_by_ranges(const Environment& environment, const RemoteFile& remote) {
+  return std::bind_front(&RangeReader::read, std::make_shared<RangeReader>(environment, remote));
 }
 
 }  // namespace estafet::hub

@@ -5,7 +5,9 @@
 #include <optional>
 #include <string>
 
+#include "checkpoint/binary_file.h"
 #include "checkpoint/hub/client.h"
+#include "checkpoint/hub/environment.h"
 
 namespace estafet::hub {
 
@@ -21,5 +23,8 @@ RemoteFile describe_remote_file(std::string name, std::string url, const Reply& 
 
 // Continues `destination`.incomplete, checks it and renames it. The caller holds the blob's lock.
 void download(Client& client, const RemoteFile& remote, const std::filesystem::path& destination, bool show_progress);
+
+// Reads pieces of a file whose size is known, and stores none. No checksum covers them, so they must not be weights.
+BinaryFile::Fetch read_by_ranges(const Environment& environment, const RemoteFile& remote);
 
 }  // namespace estafet::hub

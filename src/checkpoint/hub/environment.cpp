@@ -10,7 +10,6 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/strings.h"
-#include "base/trust_store.h"
 
 namespace estafet::hub {
 namespace {
@@ -81,16 +80,13 @@ std::string read_endpoint() {
 Environment read_environment() {
   const auto caches = path_variable({"XDG_CACHE_HOME"}, home_folder(), ".cache");
   const auto home = path_variable({"HF_HOME"}, caches, "huggingface");
-  const TrustStore trusted = find_trust_store();
   return {.cache = path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home, "hub"),
           .endpoint = read_endpoint(),
           .token = read_token(path_variable({"HF_TOKEN_PATH"}, home, "token")),
           .offline = is_on("HF_HUB_OFFLINE") || is_on("TRANSFORMERS_OFFLINE"),
           .show_progress = !is_on("HF_HUB_DISABLE_PROGRESS_BARS"),
           .metadata_timeout = timeout_variable("HF_HUB_ETAG_TIMEOUT"),
-          .stall_timeout = timeout_variable("HF_HUB_DOWNLOAD_TIMEOUT"),
-          .ca_file = trusted.file,
-          .ca_folder = trusted.folder};
+          .stall_timeout = timeout_variable("HF_HUB_DOWNLOAD_TIMEOUT")};
 }
 
 }  // namespace estafet::hub

@@ -5,7 +5,7 @@
 
 namespace estafet::hub {
 
-// What huggingface_hub's variables and the usual CA variables say.
+// What huggingface_hub's variables say.
 struct Environment {
   std::filesystem::path cache;  // empty if not even a home folder is known
   std::string endpoint;         // without a trailing slash
@@ -14,8 +14,6 @@ struct Environment {
   bool show_progress = true;
   double metadata_timeout = 0;  // seconds for a whole HEAD request
   double stall_timeout = 0;     // seconds without a byte of a download
-  std::string ca_file;
-  std::string ca_folder;
 };
 
 Environment read_environment();

@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "checkpoint/binary_file.h"
 #include "checkpoint/hub/cache.h"
@@ -30,7 +31,7 @@ class Snapshot {
   BinaryFile open(const std::string& name);
   [[noreturn]] void fail_missing(const std::string& what) const;
 
-  // Points the cache's revision at this commit. A snapshot without weights does not displace an earlier one.
+  // Points the cache's revision at this commit. Without weights, it does not displace a commit that was there before.
   void publish(bool with_weights) const;
 
  private:
@@ -41,6 +42,7 @@ class Snapshot {
 
   Resolution resolve(std::span<const std::string> landmarks);
   std::optional<RemoteFile> describe(const std::string& name);
+  // HEAD. It tries again after a transient failure only if it is `patient`.
   Reply ask(const std::string& url, const std::string& name, bool patient);
   std::string url_of(const std::string& revision, const std::string& name) const;
   [[noreturn]] void fail_to_resolve(const Reply& reply) const;
@@ -53,5 +55,12 @@ class Snapshot {
   std::string commit_;
   std::string why_offline_;
 };
+
+// The paths of a repository's files. Empty if the hub does not list them, and asking for a file then gives the reason.
+std::vector<std::string> list_files(const Environment& environment, const std::string& repository,
+                                    const std::string& revision);
+
+std::vector<std::string> list_cached_files(const Environment& environment, const std::string& repository,
+                                           const std::string& revision);
 
 }  // namespace estafet::hub

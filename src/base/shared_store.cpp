@@ -16,7 +16,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "base/system_memory.h"
+#include "base/system_resources.h"
 
 namespace estafet {
 namespace {

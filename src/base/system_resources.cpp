@@ -1,4 +1,4 @@
-#include "base/system_memory.h"
+#include "base/system_resources.h"
 
 #include <unistd.h>
 
@@ -11,10 +11,21 @@
 #include <string>
 #include <string_view>
 
-#include "base/cgroup.h"
-
 namespace estafet {
 namespace {
+
+// Lines read "ID:CONTROLLER,CONTROLLER:/PATH".
+std::filesystem::path own_cgroup(const std::filesystem::path& root, std::string_view controller) {
+  std::ifstream file(root / "proc/self/cgroup");
+  for (std::string line; std::getline(file, line);) {
+    const size_t first = line.find(':');
+    const size_t second = line.find(':', first + 1);
+    if (second == std::string::npos) continue;
+    const std::string names = "," + line.substr(first + 1, second - first - 1) + ",";
+    if (names.find("," + std::string(controller) + ",") != std::string::npos) return line.substr(second + 1);
+  }
+  return {};
+}
 
 constexpr int64_t kUnlimitedMemory = std::numeric_limits<int64_t>::max();
 
@@ -65,6 +76,14 @@ int64_t group_memory_left(const std::filesystem::path& folder, const MemoryContr
 }
 
 }  // namespace
+
+std::vector<std::filesystem::path> cgroup_folders(const std::filesystem::path& root, std::string_view controller) {
+  std::vector<std::filesystem::path> folders{root / "sys/fs/cgroup" / controller};
+  for (const std::filesystem::path& name : own_cgroup(root, controller).relative_path()) {
+    folders.push_back(folders.back() / name);
+  }
+  return folders;
+}
 
 int64_t available_memory_bytes(const std::filesystem::path& root) {
   int64_t available = machine_memory_left(root);

@@ -1,4 +1,4 @@
-#include "base/system_memory.h"
+#include "base/system_resources.h"
 
 #include <gtest/gtest.h>
 

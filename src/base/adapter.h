@@ -37,8 +37,8 @@ struct Adapter {
   std::vector<ModuleUpdate> updates;
 };
 
-// What stands for a cache salt in the hashes of KV that an adapter has shaped. No client's salt can spell it, since
-// UTF-8 never has its first byte.
+// The cache salt for KV that was computed with an adapter. No client's salt can equal it, since the byte 0xff never
+// occurs in UTF-8.
 inline std::string salt_with_adapter(std::string_view digest, std::string_view salt) {
   return std::string("\xff").append(digest).append(salt);
 }

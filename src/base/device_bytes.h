@@ -4,11 +4,11 @@
 
 namespace estafet {
 
-// Memory of a GPU, as the network's library is given it. Nothing else may follow the pointer.
+// Memory of a GPU, to be handed to UCX. Host code must not dereference it.
 struct DeviceBytes {
   std::byte* data = nullptr;
   size_t size = 0;
-  bool is_cuda = true;  // an emulator's is the host's
+  bool is_cuda = true;  // false under the emulator, whose memory is the host's
 };
 
 }  // namespace estafet

@@ -7,6 +7,7 @@
 #include <limits>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "base/quantized_source.h"
 
@@ -57,5 +58,10 @@ struct TensorSource {
   // plain order of columns.
   std::optional<QuantizedSource> quantized = std::nullopt;
 };
+
+std::vector<float> read_as_float32(const TensorSource& source, int64_t first, int64_t count);
+std::vector<uint16_t> read_as_bfloat16(const TensorSource& source, int64_t first, int64_t count);
+// Every row, rounded to bfloat16.
+std::vector<float> read_rounded(const TensorSource& source);
 
 }  // namespace estafet

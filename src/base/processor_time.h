@@ -7,7 +7,7 @@
 
 namespace estafet {
 
-// That the calling thread has used. Unlike the clock, it does not make quick work look slow on a busy machine.
+// The time that the calling thread has run. Unlike the clock, it does not make quick work look slow on a busy machine.
 inline Duration processor_time_of_thread() {
   timespec time{};
   clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);

@@ -52,7 +52,7 @@ bool set_byte_lock(const FileDescriptor& file, int byte, short type) {
   return fcntl(file.get(), F_OFD_SETLK, &lock) == 0;
 }
 
-// In doubt it is, so that nothing in use is freed.
+// True if that cannot be told, so that nothing in use is freed.
 bool is_locked_by_another(const FileDescriptor& file, int byte) {
   struct flock lock = lock_on_byte(byte, F_WRLCK);
   return fcntl(file.get(), F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
@@ -176,7 +176,7 @@ const std::byte* SharedStore::obtain(const Sha256& key, int64_t bytes, const Wri
     return nullptr;
   }
   if (claimed.entry->state != ValueState::kFinished) {
-    // What this client lacks may have an outdated version, and the memory may not hold both.
+    // The store may still hold an outdated version of this value, and the memory may not have room for both.
     if (totals_.written == 0 || claimed.follows_another_writer) drop_unused();
     write_value(*claimed.entry, write);
     totals_.written += bytes;
@@ -270,8 +270,8 @@ SharedStore::Entry& SharedStore::add_entry(const Sha256& key, int64_t bytes) {
 }
 
 void SharedStore::write_value(Entry& entry, const Write& write) {
-  // Nobody could tell beforehand whether the store had these values. If the memory ran out, the kernel might kill any
-  // client. Asking is slow, so it is done once in a while, with a margin.
+  // Free memory is checked here, since nobody knows beforehand which values the store lacks. If it ran out, the kernel
+  // might kill any client. The check is slow, so it is made once in a while, with a margin.
   constexpr int64_t kBytesBetweenChecks = int64_t{64} << 20U;
   constexpr int64_t kMarginShare = 32;
   const int64_t end = entry.offset + entry.bytes;

@@ -40,7 +40,7 @@ class SharedStore {
   // An empty store. Throws kUnavailable if the system refuses.
   static std::shared_ptr<SharedStore> create();
   // Another client of the store that `descriptor` leads to, which the caller may then close. `patience` is how long it
-  // waits for a client that lives but does not get on. Throws kUnavailable if it is no store, or has no place left.
+  // waits for a client that lives but is stuck. Throws kUnavailable if it is no store, or has no place left.
   SharedStore(int descriptor, int group, Duration patience = kUsualPatience);
 
   // For a child to inherit.

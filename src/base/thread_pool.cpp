@@ -2,11 +2,13 @@
 
 #include <linux/futex.h>
 #include <pthread.h>
+#include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
+#include <fstream>
 #include <numeric>
 #include <system_error>
 #include <utility>
@@ -17,8 +19,18 @@
 namespace estafet {
 namespace {
 
-// Long enough to bridge the gaps within a step, as waking a sleeper takes tens of microseconds. Many take longer to
-// wake, so they also sit out the gap between two steps.
+constexpr int kUnknownProcessor = -1;
+constexpr auto kMoveInterval = std::chrono::milliseconds(2);
+
+bool machine_is_busy() {
+  double average = 0;
+  int runnable = 0;
+  std::ifstream("/proc/loadavg") >> average >> average >> average >> runnable;
+  return runnable > sysconf(_SC_NPROCESSORS_ONLN);
+}
+
+// Long enough to bridge the gaps within a step, as waking a sleeper takes tens of microseconds. A large pool
+// takes longer to wake, so it also spins through the gap between two steps.
 constexpr auto kLeastSpinTime = std::chrono::microseconds(150);
 constexpr auto kSpinTimePerThread = std::chrono::microseconds(16);
 constexpr auto kMostSpinTime = std::chrono::microseconds(2000);
@@ -30,14 +42,15 @@ constexpr int kClaimDivisor = 8;
 // A share is claimed in pieces, so that one word holds the loop's number and what is gone from either end.
 constexpr unsigned kPieceBits = 9;
 constexpr uint64_t kMaxPieces = (1U << kPieceBits) - 1;
-// Updates of one counter take turns, at up to a tenth of a microsecond each.
+// Finished tasks are counted by teams of this many shares, since updates of one counter take turns, at up to a tenth
+// of a microsecond each.
 constexpr int kTeamShares = 8;
 // A worker gives up after so many empty shares in a row, or looking for work would grow as the threads squared.
 constexpr int kMaxMisses = 8;
 
 thread_local const ThreadPool::Runner* diverted_to = nullptr;
 
-// It visits every share once, and near the golden section any few steps are spread evenly over them all.
+// A stride that is coprime to `shares` visits each once. Near the golden section, any few steps are spread evenly.
 int stride_for(int shares) {
   int stride = std::max(shares * 618 / 1000, 1);
   while (std::gcd(stride, shares) != 1) ++stride;
@@ -72,6 +85,33 @@ class FlushDenormals {
 };
 
 }  // namespace
+
+ThreadSpacing::ThreadSpacing(int threads) : processors_(threads), next_attempts_(threads) {
+  std::fill(processors_.begin(), processors_.end(), kUnknownProcessor);
+}
+
+void ThreadSpacing::arrive(int thread) {
+  const int processor = sched_getcpu();
+  if (processors_[thread] != processor) processors_[thread] = processor;
+  const auto own = processors_.begin() + thread;
+  if (processor == kUnknownProcessor || std::find(processors_.begin(), own, processor) == own) return;
+  const Time now = Clock::now();
+  if (now < next_attempts_[thread]) return;
+  next_attempts_[thread] = now + kMoveInterval;
+  move_to_free_processor();
+  processors_[thread] = sched_getcpu();
+}
+
+void ThreadSpacing::move_to_free_processor() const {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) return;
+  cpu_set_t unused = allowed;
+  for (const int processor : processors_) {
+    if (processor != kUnknownProcessor) CPU_CLR(processor, &unused);
+  }
+  if (CPU_COUNT(&unused) == 0 || machine_is_busy()) return;
+  if (sched_setaffinity(0, sizeof(unused), &unused) == 0) sched_setaffinity(0, sizeof(allowed), &allowed);
+}
 
 void ThreadPool::Signal::raise() {
   ++value_;
@@ -208,7 +248,7 @@ void ThreadPool::serve(int thread) {
   }
 }
 
-// Until the next loop starts. A prefetch cannot fault, so a sweep that is gone or half written does no harm.
+// Stops when the next loop starts. A prefetch cannot fault, so a sweep that is gone or half written does no harm.
 void ThreadPool::fetch_ahead(int thread, uint32_t seen, Fetched& fetched) const {
   constexpr int kLine = 64;
   constexpr int kSecondLevel = 2;

@@ -8,9 +8,27 @@
 #include <thread>
 #include <vector>
 
-#include "base/thread_spacing.h"
+#include "base/types.h"
 
 namespace estafet {
+
+// Keeps a pool's threads on different processors, without pinning them.
+//
+// Linux may wake a thread on its waker's processor and leave it there for a tenth of a second, while others idle. Such
+// a thread moves itself once and is then free again. It stays put on a busy machine, where the system knows better.
+class ThreadSpacing {
+ public:
+  explicit ThreadSpacing(int threads);
+
+  // Called by each thread as it starts some work. Thread 0 never moves.
+  void arrive(int thread);
+
+ private:
+  void move_to_free_processor() const;
+
+  std::vector<std::atomic<int>> processors_;  // where each thread last arrived
+  std::vector<Time> next_attempts_;
+};
 
 // Runs the tasks of one parallel loop at a time on the caller's thread and its own.
 //
@@ -49,13 +67,13 @@ class ThreadPool {
   // One thread at a time calls it, and not from a task.
   void run(int count, Task task);
 
-  // What the tasks of a loop read, one after another.
+  // The memory that a loop will read: `task_bytes` for each of its tasks, one after another.
   struct Sweep {
     const std::byte* memory = nullptr;
     int tasks = 0;
     int task_bytes = 0;
   };
-  // So much fits a core's second-level cache beside its other work.
+  // This much fits a core's second-level cache beside its other work.
   static constexpr int kFetchAheadBytes = 128 * 1024;
 
   // From the end of the next loop on, each idle worker fetches the start of its share of `sweep`, so that memory stays
@@ -92,7 +110,7 @@ class ThreadPool {
     int end = 0;
   };
 
-  // What has been taken of one thread's run of tasks. It names its loop, so nobody need reset it.
+  // What has been taken of one thread's run of tasks. It holds its loop's number too, so nobody need reset it.
   struct alignas(64) Share {
     std::atomic<uint64_t> taken = 0;
 
@@ -120,7 +138,7 @@ class ThreadPool {
   void run_claimed(Indices indices, int thread);
   void stop();
 
-  // All that a thread needs to start is on one line.
+  // All that a thread needs to start is on one cache line.
   alignas(64) Signal started_;
   std::atomic<uint64_t> loop_ = 0;  // 0 while the next is announced
   std::atomic<int> count_ = 0;
@@ -137,7 +155,7 @@ class ThreadPool {
 
   Tally all_teams_;
   std::vector<Share> shares_;
-  std::vector<Tally> teams_;  // of neighbouring shares
+  std::vector<Tally> teams_;  // a team is a few neighbouring shares
   int stride_;                // from one share that a thread looks at to the next
   Duration spin_time_;
   ThreadSpacing spacing_{size()};

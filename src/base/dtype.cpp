@@ -1,4 +1,4 @@
-#include "base/source_reading.h"
+#include "base/dtype.h"
 
 #include <algorithm>
 

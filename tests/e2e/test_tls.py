@@ -98,6 +98,13 @@ def test_our_clients_check_the_certificate_and_its_name(split, ours, other):
         wary.wait_for_log("has not come up: .*certificate verify failed")
 
 
+def test_downloads_check_the_certificate(split, ours, other, tmp_path):
+    """The router stands in for a hub that has no models."""
+    env = {"HF_ENDPOINT": split[0].url, "HF_HOME": tmp_path, "HF_HUB_OFFLINE": "0", "no_proxy": "127.0.0.1"}
+    for trusted, cause in ((ours, "HTTP 404"), (other, "SSL_CERT_FILE names the CA bundle")):
+        expect_startup_failure(serve("team/tiny", env=env | {"SSL_CERT_FILE": trusted.certificate}), cause)
+
+
 def test_client_certificates_can_be_required(ours, other):
     flags = [*ours.flags, "--ssl-ca-certs", other.certificate, "--ssl-cert-reqs", 2]
     known, unknown = ours.trusted(), ours.trusted()

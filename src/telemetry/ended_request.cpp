@@ -6,9 +6,11 @@
 #include <algorithm>
 #include <cctype>
 #include <iterator>
+#include <span>
 #include <vector>
 
 #include "base/json.h"
+#include "http/api_routes.h"
 
 namespace estafet::telemetry {
 namespace {
@@ -84,24 +86,13 @@ std::optional<Duration> EndedRequest::time_to_first_token() const {
 }
 
 std::string_view route_label(std::string_view path) {
-  static constexpr std::string_view kRoutes[] = {"/v1/completions",
-                                                 "/v1/chat/completions",
-                                                 "/v1/responses",
-                                                 "/v1/messages",
-                                                 "/v1/messages/count_tokens",
-                                                 "/v1/embeddings",
-                                                 "/v1/rerank",
-                                                 "/v2/rerank",
-                                                 "/rerank",
-                                                 "/v1/score",
-                                                 "/score",
-                                                 "/classify",
-                                                 "/pooling",
-                                                 "/tokenize",
-                                                 "/detokenize"};
+  static constexpr std::string_view kTokenPaths[] = {"/v1/messages/count_tokens", "/tokenize", "/detokenize"};
+  using Paths = std::span<const std::string_view>;
   if (path.ends_with('/')) path.remove_suffix(1);
-  const auto* found = std::ranges::find(kRoutes, path);
-  return found == std::end(kRoutes) ? "other" : *found;
+  for (const Paths paths : {Paths(http::kGenerationPaths), Paths(http::kPoolingPaths), Paths(kTokenPaths)}) {
+    if (const auto found = std::ranges::find(paths, path); found != paths.end()) return *found;
+  }
+  return "other";
 }
 
 std::optional<http::Work> work_of(const http::RequestRecord& record, Time now) {

@@ -12,7 +12,7 @@ namespace estafet::telemetry {
 // What kind of process a request came to.
 enum class Front : uint8_t { kInstance, kRouter };
 
-// As nginx has it.
+// The status of a request whose client left, as in nginx's logs.
 inline constexpr int kClientLeft = 499;
 
 // A request that has ended, in whatever way.

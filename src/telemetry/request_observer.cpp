@@ -1,11 +1,17 @@
 #include "telemetry/request_observer.h"
 
+#include <prometheus/counter.h>
+#include <prometheus/histogram.h>
+#include <prometheus/registry.h>
+#include <prometheus/text_serializer.h>
+
 #include <algorithm>
 #include <utility>
 
 #include "base/hash.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "base/utf8.h"
 #include "http/client.h"
 #include "http/request_headers.h"
 #include "http/wrapped_reply.h"
@@ -32,7 +38,7 @@ std::string find_early_member(std::string_view reply, std::string_view name, std
   return value.is_string() ? value.get<std::string>() : std::move(fallback);
 }
 
-// A message about the body may quote the prompt, and so may an exception that nobody foresaw.
+// The log holds no prompt. So it leaves out a message about the body, and that of an unforeseen exception.
 void note_error(const http::Response& response, EndedRequest& request) {
   const Json reply = http::parse_reply(response.body);
   const auto text_of = [&](const char* name) {
@@ -45,6 +51,60 @@ void note_error(const http::Response& response, EndedRequest& request) {
 }
 
 }  // namespace
+
+// Counts requests by how they ended. A router also gets their latencies, which an instance's engine has already.
+class RequestObserver::Metrics {
+ public:
+  explicit Metrics(Front front)
+      : front_(front),
+        responses_(prometheus::BuildCounter()
+                       .Name(front == Front::kRouter ? "estafet_router_responses_total" : "estafet:responses_total")
+                       .Help("Requests that have ended, by status. 499 is a client that left.")
+                       .Register(registry_)) {}
+
+  void add(const EndedRequest& request) {
+    const std::string model = to_valid_utf8(request.record.model);
+    const prometheus::Labels outcome{{"model_name", model},
+                                     {"route", std::string(route_label(request.path))},
+                                     {"status", std::to_string(request.status)}};
+    responses_.Add(outcome).Increment();
+    if (front_ != Front::kRouter) return;
+
+    observe(total_, outcome, request.total());
+    const std::optional<http::Work> work = work_of(request.record, request.end);
+    if (!work) return;
+    for (const auto& [name, phase] : http::kPhaseNames) {
+      observe(phases_, {{"model_name", model}, {"phase", name}}, work->phases.*phase);
+    }
+    const prometheus::Labels of_model{{"model_name", model}};
+    if (const auto time = request.time_to_first_token()) observe(first_token_, of_model, *time);
+    if (work->tokens.output > 1) observe(next_token_, of_model, work->phases.decode / (work->tokens.output - 1));
+  }
+
+  std::string render() const { return prometheus::TextSerializer().Serialize(registry_.Collect()); }
+
+ private:
+  using Latencies = prometheus::Family<prometheus::Histogram>;
+
+  Latencies& latencies(const std::string& name, const char* help) {
+    return prometheus::BuildHistogram().Name("estafet_router_" + name).Help(help).Register(registry_);
+  }
+
+  static void observe(Latencies& family, const prometheus::Labels& labels, Duration time) {
+    static const prometheus::Histogram::BucketBoundaries buckets{
+        0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 640, 2560};
+    family.Add(labels, buckets).Observe(to_seconds(time));
+  }
+
+  Front front_;
+  prometheus::Registry registry_;
+  prometheus::Family<prometheus::Counter>& responses_;
+  Latencies& total_ = latencies("request_duration_seconds", "From a request's arrival to its end, by status.");
+  Latencies& first_token_ = latencies("time_to_first_token_seconds", "From a request's arrival to its first token.");
+  Latencies& next_token_ = latencies("time_per_output_token_seconds", "A request's mean time between tokens.");
+  Latencies& phases_ =
+      latencies("request_phase_seconds", "The time that a request spent in each phase, over its legs.");
+};
 
 class RequestObserver::ObservedReply final : public http::WrappedReply {
  public:
@@ -59,7 +119,7 @@ class RequestObserver::ObservedReply final : public http::WrappedReply {
   void send(http::Response response) override {
     add_timing(response.headers);
     const bool is_scrape = is_path(request_->path, "/metrics") || is_path(request_->path, "/overview");
-    if (response.status == 200 && is_scrape) response.body += observer_->metrics_.render();
+    if (response.status == 200 && is_scrape) response.body += observer_->metrics_->render();
     if (response.status >= 400) {
       note_error(response, *request_);
     } else {
@@ -113,7 +173,7 @@ class RequestObserver::ObservedReply final : public http::WrappedReply {
     record.model = find_early_member(reply, "model", record.model);
   }
 
-  // Before the reply is ended, while it can still tell whether the client is there.
+  // Call it before ending the reply, while is_open() still tells whether the client is there.
   void finish(int status) {
     if (std::exchange(finished_, true)) return;
     request_->end = Clock::now();
@@ -128,7 +188,10 @@ class RequestObserver::ObservedReply final : public http::WrappedReply {
   bool finished_ = false;
 };
 
-RequestObserver::RequestObserver(ObserverOptions options) : options_(std::move(options)), metrics_(options_.front) {}
+RequestObserver::RequestObserver(ObserverOptions options)
+    : options_(std::move(options)), metrics_(std::make_unique<Metrics>(options_.front)) {}
+
+RequestObserver::~RequestObserver() = default;
 
 http::Handler RequestObserver::observe(http::Handler handler) {
   return [self = shared_from_this(), handler = std::move(handler)](http::Request request, http::ReplyPtr reply) {
@@ -166,7 +229,7 @@ void RequestObserver::report(const EndedRequest& request) {
   const bool only_looked = request.method == "GET" || request.method == "OPTIONS";
   if (only_looked && (request.status < 400 || request.status == kClientLeft)) return;
   if (is_route("/health") || is_route("/ping")) return;
-  metrics_.add(request);
+  metrics_->add(request);
   if (options_.logs && std::ranges::none_of(options_.unlogged_paths, is_route)) {
     log_info("Request ended: {}", describe(request));
   }

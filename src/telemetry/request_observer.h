@@ -6,7 +6,6 @@
 
 #include "http/server.h"
 #include "telemetry/ended_request.h"
-#include "telemetry/request_metrics.h"
 #include "telemetry/tracing.h"
 
 namespace estafet::telemetry {
@@ -24,6 +23,7 @@ struct ObserverOptions {
 class RequestObserver : public std::enable_shared_from_this<RequestObserver> {
  public:
   explicit RequestObserver(ObserverOptions options);
+  ~RequestObserver();
 
   // `handler`, with a record behind each reply, Server-Timing on it, and the counts added to its metrics.
   http::Handler observe(http::Handler handler);
@@ -31,13 +31,14 @@ class RequestObserver : public std::enable_shared_from_this<RequestObserver> {
   void on_refusal(const http::Request& request, const http::Response& response);
 
  private:
+  class Metrics;
   class ObservedReply;
 
   EndedRequest begin(const http::Request& request) const;
   void report(const EndedRequest& request);
 
   ObserverOptions options_;
-  RequestMetrics metrics_;
+  std::unique_ptr<Metrics> metrics_;
 };
 
 }  // namespace estafet::telemetry

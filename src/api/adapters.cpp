@@ -4,10 +4,12 @@
 #include <utility>
 
 #include "api/request/fields.h"
+#include "api/served_model.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "base/utf8.h"
+#include "http/api_routes.h"
 #include "http/error_response.h"
 
 namespace estafet::api {
@@ -16,7 +18,7 @@ namespace {
 constexpr size_t kMaxAdapterNameBytes = 256;
 constexpr size_t kMaxAdapterPathBytes = 4096;
 constexpr size_t kMaxAdapterRequestBytes = size_t{64} << 10U;
-// A model card has them in one object.
+// A model card lists them in one JSON object, which a router must be able to parse.
 constexpr int kMaxAdapters = JsonLimits{}.max_object_members;
 
 Json parse_adapter_request(const std::string& body) {
@@ -45,19 +47,16 @@ void start_loading(const std::shared_ptr<Adapters>& adapters, Background& backgr
       });
 }
 
-template <typename Action>
-http::Handler adapter_route(Action action) {
-  return [action = std::move(action)](const http::Request& request, const http::ReplyPtr& reply) {
-    if (request.has_first_key == false) {
-      return reply->send(http::error_response(403, "only the first API key may change the adapters"));
-    }
-    try {
-      const Json body = parse_adapter_request(request.body);
-      action(Field(body), reply);
-    } catch (const Error& error) {
-      reply->send(http::error_response(error));
-    }
-  };
+http::Handler adapter_route(std::function<void(const Field& body, const http::ReplyPtr& reply)> action) {
+  return http::guard_adapter_change(
+      [action = std::move(action)](const http::Request& request, const http::ReplyPtr& reply) {
+        try {
+          const Json body = parse_adapter_request(request.body);
+          action(Field(body), reply);
+        } catch (const Error& error) {
+          reply->send(http::error_response(error));
+        }
+      });
 }
 
 }  // namespace
@@ -69,7 +68,7 @@ void Adapters::load(AdapterSource source, bool replaces) {
   check_name(source.name);
   if (std::ranges::count(base_names_, source.parent) == 0) source.parent = base_names_.front();
   std::unique_lock lock(mutex_);
-  check_place(source.name, replaces);
+  check_room(source.name, replaces);
   lock.unlock();
   std::shared_ptr<Adapter> adapter;
   try {
@@ -78,7 +77,7 @@ void Adapters::load(AdapterSource source, bool replaces) {
     throw Error(error.kind(), fmt::format("the adapter {}: {}", quote(source.name), error.what()), "lora_path");
   }
   lock.lock();
-  check_place(source.name, replaces);
+  check_room(source.name, replaces);
   adapter->name = source.name;
   adapter->number = ++loads_;
   log_info("Loaded the adapter {} from {}: {} projections, digest {:.12}", source.name, source.path,
@@ -109,17 +108,10 @@ http::AdapterDigests Adapters::digests() const {
   return digests;
 }
 
-void Adapters::add_cards(Json& cards) const {
+void Adapters::list_in(Json& list) const {
   const std::scoped_lock lock(mutex_);
   for (const auto& [source, adapter, loaded] : entries_) {
-    cards.push_back({{"id", source.name},
-                     {"object", "model"},
-                     {"created", loaded},
-                     {"owned_by", "estafet"},
-                     {"root", source.path},
-                     {"parent", source.parent},
-                     {"max_model_len", nullptr},
-                     {"permission", Json::array()}});
+    list.push_back(model_entry(source.name, loaded, source.path, source.parent, nullptr));
   }
 }
 
@@ -133,7 +125,7 @@ void Adapters::check_name(const std::string& name) const {
   }
 }
 
-void Adapters::check_place(const std::string& name, bool replaces) const {
+void Adapters::check_room(const std::string& name, bool replaces) const {
   const bool taken = std::ranges::count(entries_, name, &Entry::name) > 0;
   if (taken && !replaces) {
     fail_field("lora_name", "the adapter {} has already been loaded; set load_inplace to replace it", quote(name));
@@ -145,12 +137,11 @@ void Adapters::check_place(const std::string& name, bool replaces) const {
 
 void add_adapter_routes(http::RouteTable& table, const std::shared_ptr<Adapters>& adapters, Background& background) {
   if (!adapters || !adapters->changes_at_run_time()) return;
-  table.add("POST", "/v1/load_lora_adapter",
+  table.add("POST", http::kLoadAdapterPath,
             adapter_route([adapters, &background](const Field& body, const http::ReplyPtr& reply) {
               start_loading(adapters, background, body, reply);
             }));
-  table.add("POST", "/v1/unload_lora_adapter",
-            adapter_route([adapters](const Field& body, const http::ReplyPtr& reply) {
+  table.add("POST", http::kUnloadAdapterPath, adapter_route([adapters](const Field& body, const http::ReplyPtr& reply) {
               const std::string name = body.require("lora_name").nonempty_text(kMaxAdapterNameBytes);
               adapters->unload(name);
               reply->send(adapter_success(name, "removed"));

@@ -19,7 +19,7 @@ namespace estafet::api {
 struct AdapterSource {
   std::string name;
   std::string path;    // a folder, or an id on the hub
-  std::string parent;  // the base model's name to report. It counts only if the model is served under it
+  std::string parent;  // the base model's name to report, if that is one of its served names
 };
 
 // The adapters that requests may name. Any thread may call it.
@@ -30,7 +30,7 @@ class Adapters {
 
   Adapters(std::vector<std::string> base_names, Reader read, bool changes_at_run_time);
 
-  // After an Error, all is as it was. Requests that already have the adapter that is replaced or unloaded keep it.
+  // An Error changes nothing. Running requests keep an adapter that is replaced or unloaded.
   void load(AdapterSource source, bool replaces);
   void unload(const std::string& name);
 
@@ -38,8 +38,8 @@ class Adapters {
   // Null if there is none of that name.
   std::shared_ptr<const Adapter> find(std::string_view name) const;
   http::AdapterDigests digests() const;
-  // To the list of /v1/models.
-  void add_cards(Json& cards) const;
+  // Appends each to the list of /v1/models.
+  void list_in(Json& list) const;
 
  private:
   struct Entry {
@@ -51,7 +51,7 @@ class Adapters {
   };
 
   void check_name(const std::string& name) const;
-  void check_place(const std::string& name, bool replaces) const;
+  void check_room(const std::string& name, bool replaces) const;
 
   std::vector<std::string> base_names_;
   Reader read_;

@@ -1,15 +1,14 @@
 #include "api/api.h"
 
 #include <ctime>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <utility>
 
 #include "api/adapters.h"
-#include "api/compilations.h"
+#include "api/background.h"
 #include "api/generation.h"
-#include "api/identity.h"
-#include "api/image_threads.h"
 #include "api/intake.h"
 #include "api/pooling/routes.h"
 #include "api/reply/written_list.h"
@@ -22,7 +21,7 @@
 #include "http/error_response.h"
 #include "http/request_headers.h"
 #include "http/routes.h"
-#include "translation/translated_reply.h"
+#include "translation/translator.h"
 
 namespace estafet {
 
@@ -70,6 +69,7 @@ class Api::Routes {
   int active_requests() const { return being_read_ + count_of(context_.running) + pooling_.active_requests(); }
 
  private:
+  // A route that answers from its body alone, without the engine.
   using Conversion = Json (*)(const api::Field& body, const api::ServedModel& model);
 
   void add_generation(std::string_view path, const api::Dialect& dialect) {
@@ -102,18 +102,17 @@ class Api::Routes {
         [this, intake, reply](const std::exception* error) { on_read(intake, reply, error); });
   }
 
+  // Runs after each stage of reading: the body, then any images, then any grammar.
   void on_read(const std::shared_ptr<api::Intake>& intake, const http::ReplyPtr& reply, const std::exception* error) {
     const bool wanted = error == nullptr && reply->is_open();
+    const auto read_on = [this, intake, reply](const std::exception* failure) { on_read(intake, reply, failure); };
     if (wanted && intake->body_with_images) {
-      return reply->on_client_gone(image_threads_.start(
-          intake->body_bytes, [intake](const std::atomic<bool>& abandoned) { intake->read_images(abandoned); },
-          [this, intake, reply](const std::exception* failure) { on_read(intake, reply, failure); }));
+      const auto read_images = std::bind_front(&api::Intake::read_images, intake);
+      return reply->on_client_gone(image_threads_.start(intake->body_bytes, read_images, read_on));
     }
     if (wanted && intake->needs_compiling()) {
-      http::Task abandon = compilations_.start(
-          [intake](const std::atomic<bool>& abandoned) { intake->compile(abandoned); },
-          [this, intake, reply](const std::exception* failure) { on_read(intake, reply, failure); });
-      return reply->on_client_gone(std::move(abandon));
+      const auto compile = std::bind_front(&api::Intake::compile, intake);
+      return reply->on_client_gone(grammar_threads_.start(/*held_bytes=*/0, compile, read_on));
     }
     --being_read_;
     if (wanted) return std::make_shared<api::Generation>(context_, std::move(*intake), reply)->start();
@@ -146,19 +145,12 @@ class Api::Routes {
 
   Json models() const {
     const ApiOptions& options = model_->options;
-    Json cards = Json::array();
+    Json entries = Json::array();
     for (const std::string& name : options.served_names) {
-      cards.push_back({{"id", name},
-                       {"object", "model"},
-                       {"created", started_},
-                       {"owned_by", "estafet"},
-                       {"root", options.model_root},
-                       {"parent", nullptr},
-                       {"max_model_len", options.max_model_len},
-                       {"permission", Json::array()}});
+      entries.push_back(api::model_entry(name, started_, options.model_root, nullptr, options.max_model_len));
     }
-    if (options.adapters) options.adapters->add_cards(cards);
-    return {{"object", "list"}, {"data", std::move(cards)}};
+    if (options.adapters) options.adapters->list_in(entries);
+    return {{"object", "list"}, {"data", std::move(entries)}};
   }
 
   http::Response health() const {
@@ -178,9 +170,9 @@ class Api::Routes {
 
   std::shared_ptr<const api::ServedModel> model_;
   api::GenerationContext context_;
-  api::Compilations compilations_{context_.loop};
+  api::ThreadPerJob grammar_threads_{context_.loop, "too many grammars are being compiled; retry later"};
+  api::ThreadPerJob image_threads_{context_.loop, "too many requests with images are being read; retry later"};
   api::Background adapter_loads_{context_.loop};
-  api::ImageThreads image_threads_{context_.loop};
   http::RouteTable table_;
   std::time_t started_ = std::time(nullptr);
   bool draining_ = false;
@@ -208,7 +200,7 @@ http::ModelCard Api::card() const {
   const ApiOptions& options = model.options;
   return {.names = options.served_names,
           .weights = options.kv_identity,
-          .identity = api::identity_of(model),
+          .identity = model.identity(),
           .max_model_len = options.max_model_len,
           .pools = options.pooling.has_value()};
 }

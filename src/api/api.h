@@ -20,8 +20,8 @@ namespace estafet {
 // that aborts whatever is still running, and from then on nothing calls the engine.
 class Api {
  public:
-  // What its loop should have: one each for small, medium and large jobs.
-  static constexpr int kBackgroundThreads = 3;
+  // What its loop should have: one each for small, medium and large jobs, and one for loading an adapter.
+  static constexpr int kBackgroundThreads = 4;
 
   // No tokenizer means --skip-tokenizer-init. Throws Error if the default chat template kwargs are not an object.
   Api(http::EventLoop& loop, Engine& engine, Metrics& metrics, ApiOptions options, std::optional<Tokenizer> tokenizer,
@@ -34,10 +34,11 @@ class Api {
   http::ModelCard card() const;
   http::AdapterDigests adapter_digests() const;
 
-  // From now on /health and new generation requests get 503. Running ones finish, and the other routes still answer.
+  // From now on /health and new requests for the engine get 503. Running ones finish, and the other routes still
+  // answer.
   void begin_drain();
 
-  // Generation requests that have been accepted and not yet answered in full.
+  // Requests for the engine that have been accepted and not yet answered in full.
   int active_requests() const;
 
  private:

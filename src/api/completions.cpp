@@ -9,7 +9,7 @@
 #include "api/reply/logprobs.h"
 #include "api/request/answer_form.h"
 #include "api/request/common_fields.h"
-#include "api/request/limits.h"
+#include "api/request/fields.h"
 #include "api/request/prompt_builder.h"
 #include "base/json.h"
 #include "base/utf8.h"

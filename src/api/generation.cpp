@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <span>
 
-#include "api/reply/size.h"
+#include "api/reply/format.h"
 #include "api/request/answer_form.h"
-#include "api/request/limits.h"
+#include "api/request/fields.h"
 #include "base/error.h"
 #include "base/hash.h"
 #include "grammar/answer.h"
@@ -178,7 +178,7 @@ void Generation::apply(int prompt, Output output) {
     context_.engine.stop_choice(run.id, output.choice);
   }
 
-  // A choice's last token waits for the engine's last word on it, which may bring the ticket.
+  // A choice's last token is held until the engine has finished the choice, since that output may bring the ticket.
   if (ends || (request_->reply.stream && has_new_token && !choice.finished())) {
     unsent_.push_back(choice.take());
     if (unsent_.back().opens) unsent_.back().prompt_scores = run.scores;
@@ -214,7 +214,7 @@ ReplySummary Generation::summarize() const {
   return summary;
 }
 
-// The times are the first prompt's. Any others count as its decoding, for as long as they outlast it.
+// The times are the first prompt's. The time by which other prompts outlast it counts as decoding.
 void Generation::record_work() {
   using enum RequestProgress::Stage;
   http::Work& work = record_->work.emplace();
@@ -235,7 +235,7 @@ void Generation::record_work() {
   work.phases.decode = first.time_in(kDecode, now);
 }
 
-// When all replies together are too large, the largest gives way, so that small ones never suffer for it.
+// When all replies together are too large, the largest fails, so that it cannot crowd out the small ones.
 void Generation::hold(int64_t entries) {
   held_entries_ += entries;
   context_.held_entries += entries;

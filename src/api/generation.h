@@ -32,7 +32,7 @@ struct GenerationContext {
   Metrics& metrics;
   Background background{loop};
   uint64_t seed_counter = 0;
-  int64_t held_entries = 0;  // of all replies, as reply/size.h counts them
+  int64_t held_entries = 0;  // of all replies, as reply/format.h counts them
   // Owns each generation from its start to its end.
   std::unordered_set<std::shared_ptr<Generation>> running;
 };

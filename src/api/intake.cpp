@@ -5,7 +5,6 @@
 #include <ctime>
 #include <utility>
 
-#include "api/pooling/calls.h"
 #include "api/request/answer_form.h"
 #include "api/request/common_fields.h"
 #include "base/error.h"
@@ -62,7 +61,7 @@ void Intake::read(std::shared_ptr<const ServedModel> model) {
   }
   request->rank = pinned_rank;
   request->adapter = request->model->find_adapter(fields, adapter_digest);
-  if (request->model->options.pooling) refuse_route(*request->model);
+  if (request->model->options.pooling) request->model->refuse_route();
   request->id = fmt::format("{}{}", dialect.names().id_prefix, request_id ? *request_id : random_hex(32));
   request->created = std::time(nullptr);
 

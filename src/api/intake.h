@@ -23,11 +23,11 @@ struct Intake {
   const Dialect& dialect;
   std::shared_ptr<translation::Translator> translator;  // if the body is in another API's form
   std::string body;
-  std::optional<std::string> request_id;  // X-Request-Id, or once it is read the body's
+  std::optional<std::string> request_id;  // X-Request-Id, or else the body's once that is read
   std::optional<int> pinned_rank;
   std::string cache_scope;
-  std::string adapter_digest;  // that a router insists on, or empty
-  // Only what is needed to decline the request's transfers is read.
+  std::string adapter_digest;  // of the adapter that a router expects, or empty
+  // If it is set, read() refuses the request as soon as it knows which transfers to decline.
   bool draining = false;
 
   std::shared_ptr<GenerationRequest> request = std::make_shared<GenerationRequest>();
@@ -39,7 +39,7 @@ struct Intake {
   // any other reason can be declined.
   void read(std::shared_ptr<const ServedModel> model);
 
-  // Reading stops short at a body's images, which may take long. This reads them and the rest.
+  // If the body has images, which may take long, read() stops and leaves it here. read_images() then does the rest.
   std::shared_ptr<const Json> body_with_images;
   size_t body_bytes = body.size();
   void read_images(const std::atomic<bool>& abandoned);

@@ -7,24 +7,66 @@
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
 
+#include <cstdint>
 #include <deque>
 #include <map>
 #include <mutex>
 #include <utility>
 #include <vector>
 
-#include "api/metric_buckets.h"
 #include "base/log.h"
 #include "base/utf8.h"
 
 namespace estafet {
 namespace {
 
-using api::Buckets;
 using prometheus::Counter;
 using prometheus::Gauge;
 using prometheus::Histogram;
 using prometheus::Labels;
+
+// The histograms' bounds are vLLM's, so that its dashboards and alerts carry over.
+using Buckets = std::vector<double>;
+
+Buckets first_token_buckets() {
+  return {0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 0.75,
+          1,     2.5,   5,    7.5,  10,   20,   40,   80,  160,  640, 2560};
+}
+
+Buckets next_token_buckets() {
+  return {0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.75, 1, 2.5, 5, 7.5, 10, 20, 40, 80};
+}
+
+Buckets request_time_buckets() {
+  return {0.3, 0.5, 0.8, 1, 1.5, 2, 2.5, 5, 10, 15, 20, 30, 40, 50, 60, 120, 240, 480, 960, 1920, 7680};
+}
+
+Buckets transfer_time_buckets() { return {0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.2, 0.3, 0.5, 0.75, 1, 5}; }
+
+Buckets post_time_buckets() {
+  Buckets buckets = transfer_time_buckets();
+  buckets.insert(buckets.begin(), 0.001);
+  return buckets;
+}
+
+Buckets transfer_size_buckets() {
+  Buckets buckets;
+  for (unsigned exponent = 11; exponent <= 33; exponent += 2) buckets.push_back(uint64_t{1} << exponent);
+  return buckets;
+}
+
+Buckets descriptor_buckets() { return {10, 20, 30, 50, 75, 100, 200, 400, 1000, 2000, 4000, 10000, 20000, 50000}; }
+
+// 1, 2, 5, 10, 20, 50... up to `highest`.
+Buckets count_buckets(int highest) {
+  Buckets buckets;
+  for (int64_t decade = 1; decade <= highest; decade *= 10) {
+    for (const int step : {1, 2, 5}) {
+      if (decade * step <= highest) buckets.push_back(decade * step);
+    }
+  }
+  return buckets;
+}
 
 // Makes series with the labels that all of one rank's carry. Asking again gives the same series.
 class SeriesRegistry {
@@ -40,7 +82,7 @@ class SeriesRegistry {
     return prometheus::BuildGauge().Name(name).Help(help).Register(registry_).Add(with_own(labels));
   }
 
-  // For one whose labels change. `latest` may be null.
+  // For a gauge whose labels change. `latest` may be null.
   void replace_gauge(Gauge*& latest, const char* name, const char* help, const Labels& labels) {
     auto& family = prometheus::BuildGauge().Name(name).Help(help).Register(registry_);
     if (latest != nullptr) family.Remove(latest);
@@ -134,12 +176,12 @@ struct Metrics::Series final : EngineObserver {
   std::vector<Counter*> accepted_by_position;  // grows under the engine's lock
   Gauge* adapters = nullptr;
 
-  Histogram& first_token = registry.histogram("vllm:time_to_first_token_seconds", "From arrival to the first token.",
-                                              api::first_token_buckets());
+  Histogram& first_token =
+      registry.histogram("vllm:time_to_first_token_seconds", "From arrival to the first token.", first_token_buckets());
   Histogram& next_token =
-      registry.histogram("vllm:inter_token_latency_seconds", "From one token to the next.", api::next_token_buckets());
+      registry.histogram("vllm:inter_token_latency_seconds", "From one token to the next.", next_token_buckets());
   Histogram& time_per_token = registry.histogram("vllm:request_time_per_output_token_seconds",
-                                                 "A choice's mean time between tokens.", api::next_token_buckets());
+                                                 "A choice's mean time between tokens.", next_token_buckets());
   Histogram& total_time = request_time("vllm:e2e_request_latency_seconds", "From arrival to the last token.");
   Histogram& queue_time = request_time("vllm:request_queue_time_seconds", "From arrival to the first step.");
   Histogram& prefill_time =
@@ -153,23 +195,23 @@ struct Metrics::Series final : EngineObserver {
   Histogram& max_tokens = token_count("vllm:request_params_max_tokens", "The max_tokens of a choice.");
   Histogram& longest_choice =
       token_count("vllm:request_max_num_generation_tokens", "Tokens in a prompt's longest choice.");
-  Histogram& choices = registry.histogram("vllm:request_params_n", "The n of a prompt.", api::count_buckets(20));
+  Histogram& choices = registry.histogram("vllm:request_params_n", "The n of a prompt.", count_buckets(20));
 
   Histogram& transfer_time =
-      registry.histogram("vllm:nixl_xfer_time_seconds", "The duration of a KV transfer.", api::transfer_time_buckets());
-  Histogram& post_time = registry.histogram("vllm:nixl_post_time_seconds", "Until a KV transfer's first parcel.",
-                                            api::post_time_buckets());
+      registry.histogram("vllm:nixl_xfer_time_seconds", "The duration of a KV transfer.", transfer_time_buckets());
+  Histogram& post_time =
+      registry.histogram("vllm:nixl_post_time_seconds", "Until a KV transfer's first parcel.", post_time_buckets());
   Histogram& transfer_bytes =
-      registry.histogram("vllm:nixl_bytes_transferred", "Bytes in a KV transfer.", api::transfer_size_buckets());
+      registry.histogram("vllm:nixl_bytes_transferred", "Bytes in a KV transfer.", transfer_size_buckets());
   Histogram& descriptors =
-      registry.histogram("vllm:nixl_num_descriptors", "Runs of memory in a KV transfer.", api::descriptor_buckets());
+      registry.histogram("vllm:nixl_num_descriptors", "Runs of memory in a KV transfer.", descriptor_buckets());
 
   Histogram& request_time(const char* name, const char* help) {
-    return registry.histogram(name, help, api::request_time_buckets());
+    return registry.histogram(name, help, request_time_buckets());
   }
 
   Histogram& token_count(const char* name, const char* help) {
-    return registry.histogram(name, help, api::count_buckets(options.max_model_len));
+    return registry.histogram(name, help, count_buckets(options.max_model_len));
   }
 };
 

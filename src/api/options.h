@@ -1,12 +1,12 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "api/pooling/options.h"
 #include "base/types.h"
 
 namespace estafet {
@@ -31,6 +31,33 @@ struct SamplingDefaults {
   std::optional<int> max_tokens;
   // The same, if a flag gave it: it then also caps what a request asks for.
   std::optional<int> max_tokens_cap;
+};
+
+// What a classifier's logits go through. kSoftmax of one label is the sigmoid.
+enum class LabelActivation : uint8_t { kNone, kSigmoid, kSoftmax };
+
+// How a query and a document become one input.
+enum class PairForm : uint8_t { kSeparated, kJoined, kTemplate };
+
+// Of a model that gives vectors, and no text.
+struct PoolingOptions {
+  int size = 0;                     // of a vector
+  std::vector<std::string> labels;  // none for an embedder
+  // Unless a request says otherwise: whether an embedding is normalised, or logits are activated.
+  bool activates = true;
+  bool lower_case = false;
+
+  int dimensions = 0;                   // what an embedding is cut to by default; 0 keeps all
+  std::vector<int> allowed_dimensions;  // empty for any
+
+  LabelActivation activation = LabelActivation::kSoftmax;
+  // Each logit first becomes (logit - logit_mean) / logit_sigma.
+  double logit_mean = 0;
+  double logit_sigma = 1;
+  PairForm pair_form = PairForm::kSeparated;
+
+  bool embeds() const { return labels.empty(); }
+  int default_dimensions() const { return dimensions > 0 ? dimensions : size; }
 };
 
 enum class TransferMode : uint8_t { kNone, kPull, kPush };

@@ -5,9 +5,24 @@
 
 #include "api/adapters.h"
 #include "base/error.h"
+#include "base/hash.h"
+#include "base/json.h"
+#include "images/reader.h"
 #include "text/chat/control_tokens.h"
 
 namespace estafet::api {
+namespace {
+
+Json describe_vocabulary(const Tokenizer& tokenizer, int vocabulary_size) {
+  uint64_t digest = 0;
+  for (TokenId token = 0; token < vocabulary_size; ++token) {
+    const std::string_view bytes = tokenizer.token_bytes(token);
+    digest = checksum(bytes.data(), bytes.size(), digest);
+  }
+  return {digest, tokenizer.prefix_tokens(), tokenizer.suffix_tokens()};
+}
+
+}  // namespace
 
 ServedModel::ServedModel(ApiOptions given_options, std::optional<Tokenizer> given_tokenizer,
                          ChatTemplate given_template)
@@ -38,6 +53,24 @@ ServedModel::ServedModel(ApiOptions given_options, std::optional<Tokenizer> give
                                                                      .markers = special_markers});
 }
 
+std::string ServedModel::identity() const {
+  const SamplingDefaults& defaults = options.sampling;
+  const Json parts = {options.kv_identity,
+                      tokenizer ? describe_vocabulary(*tokenizer, options.vocabulary_size) : Json(),
+                      chat_template.source(),
+                      chat_template.source(/*for_tools=*/true),
+                      options.default_chat_template_kwargs,
+                      options.trust_request_control_tokens,
+                      options.hide_tools_if_unused,
+                      options.end_tokens,
+                      {defaults.temperature, defaults.top_k, defaults.top_p, defaults.min_p,
+                       defaults.repetition_penalty, defaults.presence_penalty, defaults.frequency_penalty,
+                       defaults.skip_special_tokens, defaults.max_tokens.value_or(-1)}};
+  const std::string of_images =
+      options.images ? options.images->tower_identity() + options.images->processor().describe() : "";
+  return to_hex(sha256(dump_json(parts) + of_images));
+}
+
 void ServedModel::check_name(const Field& body) const {
   const std::optional<Field> field = body.find("model");
   if (!field || field->text().empty()) return;
@@ -61,6 +94,38 @@ std::shared_ptr<const Adapter> ServedModel::find_adapter(const Field& body, std:
 const Tokenizer& ServedModel::tokenizer_for(std::string_view path) const {
   if (!tokenizer) refuse(path, "needs a tokenizer, but the server was started with --skip-tokenizer-init");
   return *tokenizer;
+}
+
+void ServedModel::check_tokens(std::span<const TokenId> tokens, std::string_view path) const {
+  if (const TokenId highest = std::ranges::max(tokens); highest >= options.vocabulary_size) {
+    refuse(path, fmt::format("holds token {}, which is outside the model's vocabulary of {}", highest,
+                             options.vocabulary_size));
+  }
+}
+
+void ServedModel::refuse_route() const {
+  const std::optional<PoolingOptions>& pooling = options.pooling;
+  std::string use = "generates text; start it with --convert embed or --convert classify to get vectors or scores";
+  if (pooling && pooling->embeds()) {
+    use = "is an embedder: use /v1/embeddings, /rerank or /score";
+  } else if (pooling && pooling->labels.size() == 1) {
+    use = "is a reranker: use /rerank, /score or /classify";
+  } else if (pooling) {
+    use = fmt::format("is a classifier with {} labels: use /classify", pooling->labels.size());
+  }
+  fail(ErrorKind::kUnsupported, "The model {} does not support this route. It {}.", quote(name()), use);
+}
+
+Json model_entry(const std::string& name, std::time_t created, const std::string& root, Json parent,
+                 Json max_model_len) {
+  return {{"id", name},
+          {"object", "model"},
+          {"created", created},
+          {"owned_by", "estafet"},
+          {"root", root},
+          {"parent", std::move(parent)},
+          {"max_model_len", std::move(max_model_len)},
+          {"permission", Json::array()}};
 }
 
 }  // namespace estafet::api

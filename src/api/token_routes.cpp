@@ -8,11 +8,10 @@
 #include <vector>
 
 #include "api/dialect.h"
-#include "api/pooling/calls.h"
 #include "api/reply/written_list.h"
 #include "api/request/chat_prompt.h"
 #include "api/request/common_fields.h"
-#include "api/request/limits.h"
+#include "api/request/fields.h"
 #include "base/hash.h"
 #include "base/json.h"
 #include "base/strings.h"
@@ -47,7 +46,7 @@ GenerationRequest read_for_rendering(const Dialect& dialect, const Field& body, 
   // The caller keeps the model alive.
   GenerationRequest request{.model = std::shared_ptr<const ServedModel>(std::shared_ptr<void>(), &model)};
   request.adapter = model.find_adapter(body);
-  if (model.options.pooling) refuse_route(model);
+  if (model.options.pooling) model.refuse_route();
   const std::optional<Field> id = body.find("request_id");
   request.id = fmt::format("{}{}", dialect.names().id_prefix, id ? id->text(http::kMaxRequestIdBytes) : random_hex(32));
   read_settings(body, request);

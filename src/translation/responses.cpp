@@ -125,7 +125,8 @@ class ResponsesTranslator final : public Translator {
     return chat;
   }
 
-  // They are written three times in a stream, on the thread that serves every client.
+  // Keeps what a response repeats of its request. A stream writes that three times on the loop's thread, hence the
+  // limit.
   void keep_settings(const Field& body) {
     constexpr size_t kMaxRepeatedBytes = size_t{4} << 20U;
     size_t bytes = 0;
@@ -232,7 +233,7 @@ class ResponsesTranslator final : public Translator {
     if (block().kind != Kind::kCall) send_for_item("response.content_part.added", {{"part", part_json(block())}});
   }
 
-  // Its input is known only once the arguments are whole.
+  // A custom call is not streamed piece by piece: its input is known only once the arguments are whole.
   bool is_custom_call() const { return block().kind == Kind::kCall && tools_.origin_of(block().name).is_custom; }
 
   void on_block_text(const std::string& text) override {

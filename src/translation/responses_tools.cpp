@@ -52,7 +52,7 @@ void ResponsesTools::add(const http::Field& tool, Json& functions) {
   const std::string& type = tool.require("type").text();
   if (leave_out_hosted_tool(type)) return;
   if (type != "namespace") return add_function(tool, "", functions);
-  // Each member repeats the name.
+  // The name is repeated for each member, so it is limited.
   constexpr size_t kMaxNamespaceBytes = 256;
   const std::string& space = tool.require("name").nonempty_text(kMaxNamespaceBytes);
   for (const http::Field& member : tool.require("tools").items(kMaxItems)) add_function(member, space, functions);
@@ -87,7 +87,7 @@ std::string function_name_of(const http::Field& item) {
 
 std::string arguments_of_input(const std::string& input) { return dump_json({{kCustomInput, input}}); }
 
-// A tool that is given arguments which it cannot use tells the model so.
+// Arguments of another form go to the tool as they are, so that its error tells the model what was wrong.
 std::string input_of_arguments(const std::string& arguments) {
   const Json parsed = http::parse_reply(arguments);
   const auto input = parsed.find(kCustomInput);

@@ -9,6 +9,7 @@
 
 #include "base/json.h"
 #include "http/fields.h"
+#include "http/server.h"
 
 // Serves other chat APIs as chat completions, in an instance and in the router alike. They thereby split and resume as
 // chat completions do.
@@ -25,8 +26,8 @@ class Translator {
  public:
   virtual ~Translator() = default;
 
-  // The body of the chat completion, without kv_transfer_params. It comes first, and may run on any thread. Throws for
-  // a bad field.
+  // Gives the body of the chat completion, without kv_transfer_params. Call it first, on any thread. Throws for a bad
+  // field.
   Json read_request(const Json& body);
 
   // Takes in a chunk of the chat's stream, or its whole reply.
@@ -95,6 +96,9 @@ std::shared_ptr<Translator> messages_translator();
 
 // Null for a route that needs none.
 std::shared_ptr<Translator> translator_for(std::string_view path);
+
+// Takes a chat completion's reply, stream or error, and sends `reply` its translation.
+http::ReplyPtr translated_reply(std::shared_ptr<Translator> translator, http::ReplyPtr reply);
 
 // The fields of a chat completion that make the prompt of a /v1/messages body.
 Json messages_prompt(const http::Field& body);

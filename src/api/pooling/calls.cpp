@@ -10,7 +10,6 @@
 #include <utility>
 
 #include "api/pooling/input_builder.h"
-#include "base/error.h"
 #include "base/json.h"
 
 namespace estafet::api {
@@ -45,7 +44,7 @@ std::vector<double> label_scores(std::span<const float> logits, const PoolingOpt
   return scores;
 }
 
-// vLLM has had three names for it.
+// Whether to normalise an embedding, or activate logits. vLLM has had three names for this field.
 bool read_activation(const Field& body, const PoolingOptions& options) {
   return body.flag("use_activation", body.flag(options.embeds() ? "normalize" : "activation", options.activates));
 }
@@ -86,7 +85,7 @@ struct EmbeddingForm {
 };
 
 EmbeddingForm read_embedding_form(const Field& body, const PoolingOptions& options) {
-  int dimensions = options.dimensions > 0 ? options.dimensions : options.size;
+  int dimensions = options.default_dimensions();
   if (const auto field = body.find("dimensions")) {
     dimensions = field->integer(1, options.size);
     const std::vector<int>& allowed = options.allowed_dimensions;
@@ -173,7 +172,7 @@ std::vector<double> cosines(std::span<const float> vectors, size_t size, size_t 
 Scoring read_pairs(const Field& body, const ServedModel& model, std::span<const Field> queries,
                    std::span<const Field> documents) {
   const PoolingOptions& options = *model.options.pooling;
-  if (options.labels.size() > 1) refuse_route(model);
+  if (options.labels.size() > 1) model.refuse_route();
   if (const auto field = body.find("instruction"); field && options.pair_form != PairForm::kTemplate) {
     field->refuse("needs a reranker with a template; see --chat-template");
   }
@@ -184,7 +183,7 @@ Scoring read_pairs(const Field& body, const ServedModel& model, std::span<const 
   if (options.embeds()) {
     for (const Field& query : queries) builder.add_alone(builder.read_text(query, query_tokens));
     for (const Field& document : documents) builder.add_alone(builder.read_text(document, document_tokens));
-    const int dimensions = options.dimensions > 0 ? options.dimensions : options.size;
+    const int dimensions = options.default_dimensions();
     return {builder.take(), [size = options.size, dimensions, count = queries.size()](std::span<const float> vectors) {
               return cosines(vectors, size, dimensions, count);
             }};
@@ -230,14 +229,14 @@ std::string write_ranking(const ReplyHeading& heading, std::span<const double> s
 }  // namespace
 
 PoolingCall read_embeddings_call(const Field& body, const ServedModel& model) {
-  if (!model.options.pooling->embeds()) refuse_route(model);
+  if (!model.options.pooling->embeds()) model.refuse_route();
   const EmbeddingForm form = read_embedding_form(body, *model.options.pooling);
   return {read_single_inputs(body, model), std::bind_front(write_embeddings, form)};
 }
 
 PoolingCall read_classify_call(const Field& body, const ServedModel& model) {
   const PoolingOptions& options = *model.options.pooling;
-  if (options.embeds()) refuse_route(model);
+  if (options.embeds()) model.refuse_route();
   return {read_single_inputs(body, model), [options, activates = read_activation(body, options)](
                                                const ReplyHeading& heading, std::span<const float> logits) {
             const size_t size = options.labels.size();
@@ -288,19 +287,6 @@ PoolingCall read_rerank_call(const Field& body, const ServedModel& model) {
               const ReplyHeading& heading, std::span<const float> vectors) {
             return write_ranking(heading, scores_of(vectors), most, texts);
           }};
-}
-
-void refuse_route(const ServedModel& model) {
-  const std::optional<PoolingOptions>& options = model.options.pooling;
-  std::string use = "generates text; start it with --convert embed or --convert classify to get vectors or scores";
-  if (options && options->embeds()) {
-    use = "is an embedder: use /v1/embeddings, /rerank or /score";
-  } else if (options && options->labels.size() == 1) {
-    use = "is a reranker: use /rerank, /score or /classify";
-  } else if (options) {
-    use = fmt::format("is a classifier with {} labels: use /classify", options->labels.size());
-  }
-  fail(ErrorKind::kUnsupported, "The model {} does not support this route. It {}.", quote(model.name()), use);
 }
 
 }  // namespace estafet::api

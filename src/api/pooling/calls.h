@@ -20,14 +20,14 @@ struct ReplyHeading {
   int64_t prompt_tokens = 0;
 };
 
-// A request that has been read.
+// A request that has been read: what the model is to run, and how to answer.
 struct PoolingCall {
   std::vector<PoolingInput> inputs;
-  // Makes the reply's body of the model's vectors. It owns what it uses.
+  // Makes the reply's body from the model's vectors. It owns what it uses.
   std::function<std::string(const ReplyHeading& heading, std::span<const float> vectors)> write;
 };
 
-// The shapes of one route.
+// How one route reads its requests.
 struct PoolingDialect {
   std::string_view id_prefix;
   // Refuses the field at fault, or a model that cannot answer.
@@ -38,8 +38,5 @@ PoolingCall read_embeddings_call(const Field& body, const ServedModel& model);
 PoolingCall read_classify_call(const Field& body, const ServedModel& model);
 PoolingCall read_score_call(const Field& body, const ServedModel& model);
 PoolingCall read_rerank_call(const Field& body, const ServedModel& model);
-
-// Throws kUnsupported with the routes that the model does serve.
-[[noreturn]] void refuse_route(const ServedModel& model);
 
 }  // namespace estafet::api

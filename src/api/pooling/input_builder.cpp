@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "api/request/limits.h"
+#include "api/request/fields.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "text/bpe/unicode.h"
@@ -50,10 +50,7 @@ InputBuilder::InputBuilder(const Field& body, const ServedModel& model)
     if (kept == 0) field->expect("positive, or -1 for the model's length");
     kept_tokens_ = kept > 0 ? kept : model.options.max_model_len;
   }
-  if (const auto side = body.find("truncation_side")) {
-    keeps_start_ = side->text() == "right";
-    if (!keeps_start_ && side->text() != "left") side->expect("'left' or 'right'");
-  }
+  keeps_start_ = truncation_keeps_start(body, /*fallback=*/true);
   if (const auto padding = body.find("padding"); padding && padding->text() != "do_not_pad") {
     padding->refuse("is not supported: inputs are never padded");
   }
@@ -83,7 +80,8 @@ PairText InputBuilder::read_text(const Field& field, int most_tokens) const {
 
 void InputBuilder::add_alone(const PairText& text) { add_framed(text.tokens, adds_special_tokens_, text.path); }
 
-// Only the texts are cut, so what the template puts behind them stays. As text, a cut may take more tokens than it had.
+// Only the two texts are cut, so what the template puts after them stays. A text that was cut may encode to more tokens
+// than were kept, so the pair is cut again until it fits.
 void InputBuilder::add_pair(const PairText& query, const PairText& document) {
   const bool as_text = options_.pair_form != PairForm::kSeparated;
   const auto text_of = [&](const PairText& whole, std::span<const TokenId> tokens) {
@@ -163,11 +161,7 @@ void InputBuilder::push(PoolingInput input, const std::string& path) {
                              "Shorten it, or set truncate_prompt_tokens",
                              input.tokens.size(), options.max_model_len));
   }
-  // A tokenizer may know added tokens for which the model has no embedding.
-  if (const TokenId highest = std::ranges::max(input.tokens); highest >= options.vocabulary_size) {
-    refuse(path, fmt::format("holds token {}, which is outside the model's vocabulary of {}", highest,
-                             options.vocabulary_size));
-  }
+  model_.check_tokens(input.tokens, path);
   all_tokens_ += count_of(input.tokens);
   if (all_tokens_ > kMaxPoolingTokens) {
     refuse(path, fmt::format("takes the request past its limit of {} tokens; send several", kMaxPoolingTokens));

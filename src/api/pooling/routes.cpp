@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <cmath>
 #include <ctime>
+#include <functional>
 #include <limits>
 #include <utility>
 
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/json.h"
+#include "http/api_routes.h"
 #include "http/error_response.h"
 #include "http/request_headers.h"
 #include "http/request_record.h"
@@ -16,12 +18,15 @@
 namespace estafet::api {
 namespace {
 
-constexpr PoolingDialect kEmbeddingsDialect{"embd-", read_embeddings_call};
-constexpr PoolingDialect kClassifyDialect{"classify-", read_classify_call};
-constexpr PoolingDialect kScoreDialect{"score-", read_score_call};
-constexpr PoolingDialect kRerankDialect{"rerank-", read_rerank_call};
+PoolingDialect dialect_of(std::string_view path) {
+  if (path.ends_with("/embeddings")) return {"embd-", read_embeddings_call};
+  if (path.ends_with("/classify")) return {"classify-", read_classify_call};
+  if (path.ends_with("/score")) return {"score-", read_score_call};
+  ESTAFET_CHECK(path.ends_with("/rerank"));
+  return {"rerank-", read_rerank_call};
+}
 
-// A reply with more numbers takes long enough to write that few should do so at once.
+// Replies with more numbers are written one at a time.
 constexpr size_t kMostValuesOfSmallReply = size_t{1} << 16U;
 
 }  // namespace
@@ -32,7 +37,7 @@ struct PoolingRoutes::Exchange {
     const Json json = parse_json(std::exchange(body, {}), "the request body");
     const Field fields(json);
     model.check_name(fields);
-    if (!model.options.pooling) refuse_route(model);
+    if (!model.options.pooling) model.refuse_route();
     if (const auto id = fields.find("request_id"); id && !request_id && !id->text().empty()) {
       request_id = id->text(http::kMaxRequestIdBytes);
     }
@@ -70,13 +75,9 @@ PoolingRoutes::PoolingRoutes(GenerationContext& context, std::shared_ptr<const S
       engine_(dynamic_cast<PoolingEngine*>(&context.engine)),
       draining_(draining) {
   ESTAFET_CHECK((engine_ != nullptr) == model_->options.pooling.has_value());
-  const auto add = [&](std::string_view path, const PoolingDialect& dialect) {
-    table.add("POST", path, std::bind_front(&PoolingRoutes::accept, this, std::cref(dialect)));
-  };
-  add("/v1/embeddings", kEmbeddingsDialect);
-  add("/classify", kClassifyDialect);
-  for (const char* path : {"/score", "/v1/score"}) add(path, kScoreDialect);
-  for (const char* path : {"/rerank", "/v1/rerank", "/v2/rerank"}) add(path, kRerankDialect);
+  for (const std::string_view path : http::kPoolingPaths) {
+    table.add("POST", path, std::bind_front(&PoolingRoutes::accept, this, dialect_of(path)));
+  }
 }
 
 PoolingRoutes::~PoolingRoutes() {
@@ -95,14 +96,14 @@ void PoolingRoutes::accept(const PoolingDialect& dialect, http::Request request,
                                                             .request_id = http::find_request_id(request.headers)});
   exchanges_.insert(exchange);
   context_.background.read_body(
-      exchange->body.size(), [exchange, &dialect, model = model_] { exchange->read(dialect, *model); },
+      exchange->body.size(), [exchange, dialect, model = model_] { exchange->read(dialect, *model); },
       [this, exchange](const std::exception* error) {
         if (error != nullptr || !exchange->reply->is_open()) return answer(exchange, error);
         submit(exchange);
       });
 }
 
-// The engine's thread holds no exchange, so a reply is never released there.
+// The engine's callback has only a weak pointer, since a reply must not be destroyed on the engine's thread.
 void PoolingRoutes::submit(const ExchangePtr& exchange) {
   const std::weak_ptr<Exchange> weak = exchange;
   const auto on_result = [this, weak, &loop = context_.loop](PoolingResult result) {

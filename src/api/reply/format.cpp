@@ -1,5 +1,8 @@
 #include "api/reply/format.h"
 
+#include <fmt/format.h>
+
+#include <algorithm>
 #include <string_view>
 #include <utility>
 #include <variant>
@@ -46,6 +49,10 @@ Json transfer_params_json(const GenerationRequest& request, const ReplySummary& 
   return summary.ticket ? request.transfer.reply_params(*summary.ticket, request.model->options) : Json();
 }
 
+bool repeats_prompt(const GenerationRequest& request) {
+  return request.reply.echo || request.reply.token_ids || request.prompt_scores;
+}
+
 }  // namespace
 
 std::string format_whole_reply(const Dialect& dialect, const GenerationRequest& request,
@@ -89,12 +96,43 @@ std::string format_error_events(const std::exception& error) {
   return http::format_event(http::error_response(error).body) + http::format_event(http::kDoneEvent);
 }
 
+int64_t repeated_prompt_entries(const GenerationRequest& request) {
+  if (!repeats_prompt(request)) return 0;
+  int64_t tokens = 0;
+  // A chat echoes its last message whole, however little of it is in the prompt.
+  constexpr int64_t kBytesPerEntry = 64;
+  for (const Prompt& prompt : request.prompts) {
+    tokens += std::max<int64_t>(std::ssize(prompt.tokens), std::ssize(prompt.echo) / kBytesPerEntry);
+  }
+  return tokens * request.choices_per_prompt * (1 + request.prompt_scores.value_or(0));
+}
+
+int64_t entries_per_token(const GenerationRequest& request) { return 1 + request.sampling.logprobs.value_or(0); }
+
+void check_reply_size(const Field& body, const GenerationRequest& request) {
+  int64_t entries = repeated_prompt_entries(request);
+  if (entries > kMaxReplyEntries) {
+    const char* other_cause = request.prompt_scores ? "prompt_logprobs" : "return_token_ids";
+    refuse_reply_size(request.reply.echo ? "echo" : other_cause, entries);
+  }
+  const bool has_length = body.find("max_tokens") || body.find("max_completion_tokens");
+  if (request.reply.stream || !request.sampling.logprobs || !has_length) return;
+  for (const Prompt& prompt : request.prompts) {
+    entries += entries_per_token(request) * prompt.max_tokens * request.choices_per_prompt;
+  }
+  if (entries > kMaxReplyEntries) refuse_reply_size(body.find("top_logprobs") ? "top_logprobs" : "logprobs", entries);
+}
+
+void refuse_reply_size(std::string_view field, int64_t entries) {
+  refuse(field, fmt::format("would put {} tokens and logprobs in the reply at once; the limit is {}. Split the request",
+                            entries, kMaxReplyEntries));
+}
+
 size_t formatting_work(const GenerationRequest& request, std::span<const ChoiceDelta> deltas) {
-  const bool repeats_prompt = request.reply.echo || request.reply.token_ids || request.prompt_scores;
   size_t work = 0;
   for (const ChoiceDelta& delta : deltas) {
-    work += 1 + delta.tokens.size() * (1 + request.sampling.logprobs.value_or(0));
-    if (delta.opens && repeats_prompt) {
+    work += 1 + delta.tokens.size() * entries_per_token(request);
+    if (delta.opens && repeats_prompt(request)) {
       work += request.prompt_of(delta.index).tokens.size() * (1 + request.prompt_scores.value_or(0));
     }
   }

@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "api/dialect.h"
 #include "api/reply/choice.h"
@@ -39,7 +40,14 @@ std::string format_events(const Dialect& dialect, const GenerationRequest& reque
 // Ends a stream that has begun.
 std::string format_error_events(const std::exception& error);
 
-// About how many tokens and logprobs formatting these deltas would write.
+// A reply's size is counted in entries: one for each token, and one for each logprob. The first gives those of the
+// prompts, for each choice that repeats one.
+int64_t repeated_prompt_entries(const GenerationRequest& request);
+int64_t entries_per_token(const GenerationRequest& request);
+// Refuses a request that asks for too many entries. One that might merely grow too long is left to run.
+void check_reply_size(const Field& body, const GenerationRequest& request);
+[[noreturn]] void refuse_reply_size(std::string_view field, int64_t entries);
+// About how many entries formatting these deltas would write.
 size_t formatting_work(const GenerationRequest& request, std::span<const ChoiceDelta> deltas);
 
 // For dialects: adds finish_reason, stop_reason and token_ids to a choice.

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "api/request/limits.h"
+#include "api/request/fields.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "grammar/answer.h"

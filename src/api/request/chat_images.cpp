@@ -5,7 +5,7 @@
 #include <string>
 #include <utility>
 
-#include "api/request/limits.h"
+#include "api/request/fields.h"
 #include "base/json.h"
 #include "text/chat/content.h"
 
@@ -51,7 +51,7 @@ std::vector<images::ImageSource> find_image_sources(const Field& body) {
 
 }  // namespace
 
-// vLLM also takes one without a type.
+// As in vLLM, a part with an image_url needs no type.
 bool is_image_part(const Json& part) {
   const std::string_view type = text_member(part, "type");
   if (const auto url = part.find("image_url"); url != part.end() && !url->is_null()) return true;
@@ -83,7 +83,7 @@ ChatImages read_chat_images(const Field& body, const ServedModel& model, std::op
   }
 }
 
-// A slot that a client has spelled is ordinary text.
+// Only the template's own text is searched: a slot that a client has spelled is ordinary text.
 bool fill_image_slots(MarkedText& prompt, const ChatImages& images, const ServedModel& model) {
   const std::string& slot = model.options.images->processor().slot();
   size_t filled = 0;

@@ -21,7 +21,7 @@ bool is_image_part(const Json& part);
 // Whether read_chat_images() has work to do, also for a body of the other two APIs. It may be invalid.
 bool has_images_to_read(const Json& body, const ServedModel& model);
 
-// It may block for seconds: see ImageThreads. With `may_be_long`, the prompt need not fit the context as it is.
+// It may block for seconds: see ThreadPerJob. With `may_be_long`, the prompt need not fit the context as it is.
 // Without a salt, the cache of decoded images is not used.
 ChatImages read_chat_images(const Field& body, const ServedModel& model, std::optional<std::string_view> cache_salt,
                             bool may_be_long, const std::atomic<bool>& abandoned);

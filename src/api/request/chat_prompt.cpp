@@ -6,7 +6,7 @@
 #include <span>
 #include <utility>
 
-#include "api/request/limits.h"
+#include "api/request/fields.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "text/chat/content.h"
@@ -127,7 +127,7 @@ MarkedText render_request(const ChatTemplate& chat_template, const Json& message
   try {
     return chat_template.render_marked(messages, options);
   } catch (const Error& error) {
-    // Some templates list the efforts that they know, and have only enable_thinking for this one.
+    // Some templates refuse an effort that they do not list. For "none", enable_thinking alone does the job.
     if (error.kind() == ErrorKind::kInvalid && text_member(*options.kwargs, "reasoning_effort") == "none") {
       Json variables = *options.kwargs;
       variables.erase("reasoning_effort");
@@ -139,7 +139,7 @@ MarkedText render_request(const ChatTemplate& chat_template, const Json& message
   }
 }
 
-// Some templates know no images, or pass over those of some roles. They still print the markup as text.
+// Some templates know no images, or skip those of some roles. They are tried again with the markup as text parts.
 MarkedText render_with_images(const ServedModel& model, Json messages, const ChatRenderOptions& options,
                               const ChatImages& images) {
   MarkedText prompt = render_request(model.chat_template, messages, options);

@@ -62,7 +62,7 @@ struct GenerationRequest {
   int choices_per_prompt = 1;
   SamplingParams sampling;
   bool seeded = false;  // whether sampling.seed is the client's
-  // If it is not, each prompt's seed comes from this, so that a router can have the same samples drawn again.
+  // Without a client's seed, each prompt's comes from this, so that a router can have the same samples drawn again.
   std::optional<uint64_t> spare_seed;
   // If the reply needs the prompts' scores: how many of the likeliest tokens at each position.
   std::optional<int> prompt_scores;

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "api/request/limits.h"
+#include "api/request/fields.h"
 
 namespace estafet::api {
 
@@ -19,10 +19,7 @@ PromptBuilder::PromptBuilder(const Field& body, const GenerationRequest& request
     if (kept == 0) field->expect("at least 1, or -1 for as many as fit");
     kept_tokens_ = kept > 0 ? kept : std::max(1, context - max_tokens_.value_or(1));
   }
-  if (const auto side = body.find("truncation_side")) {
-    keep_start_ = side->text() == "right";
-    if (!keep_start_ && side->text() != "left") side->expect("'left' or 'right'");
-  }
+  keep_start_ = truncation_keeps_start(body, /*fallback=*/false);
   if (request.transfer.is_prefill()) max_tokens_ = 1;
 }
 
@@ -46,11 +43,7 @@ Prompt PromptBuilder::build(std::vector<TokenId> tokens, std::string_view path, 
   std::vector<PromptImage> tiles = expand_image_tokens(tokens, images, model_);
   truncate(tokens, tiles, has_special_tokens);
   if (tokens.empty()) refuse("truncate_prompt_tokens", "leaves nothing of the prompt, since an image is not cut");
-  // A tokenizer may know added tokens for which the model has no embedding.
-  if (const TokenId highest = std::ranges::max(tokens); highest >= model_.options.vocabulary_size) {
-    refuse(path, fmt::format("holds token {}, which is outside the model's vocabulary of {}", highest,
-                             model_.options.vocabulary_size));
-  }
+  model_.check_tokens(tokens, path);
   const int max_tokens = fit_output(count_of(tokens), path);
   return {.tokens = std::move(tokens), .max_tokens = max_tokens, .images = std::move(tiles)};
 }

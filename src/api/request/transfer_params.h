@@ -26,8 +26,8 @@ class TransferLeg {
   std::optional<OfferRequest> offer(int prompt) const;
   TierCaps tier_caps() const { return tier_caps_; }
 
-  // Frees what a peer holds or awaits for a request that will not be answered. The first `submitted` prompts reached
-  // the engine, which ends their fetches itself; their offers may already have outlived them.
+  // Frees what a peer holds or awaits for a request that will not be answered. The engine itself ends the fetches of
+  // the first `submitted` prompts. Every offer is withdrawn, since one stays after its prompt has finished.
   void decline(Engine& engine, int prompts, int submitted = 0) const;
 
   // The kv_transfer_params of the reply, for the ticket of any of its prompts.

@@ -16,7 +16,7 @@
 namespace estafet::router {
 namespace {
 
-// Whatever --allowed-hosts says: see HostRules.
+// A web page can have its own name resolve to this machine, so no other name counts, whatever --allowed-hosts says.
 bool names_this_machine(std::string_view host_header) {
   const std::string host = http::host_name_in(host_header);
   return http::is_address(host) || host == "localhost";

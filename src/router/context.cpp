@@ -11,7 +11,7 @@ Context::Context(http::EventLoop& event_loop, const Options& router_options)
       options(router_options),
       fleet(options),
       monitor(
-          loop, options, fleet, [this](const InstancePtr& instance) { adapter_loads.repeat_on(*this, instance); },
+          loop, options, fleet, [this](const InstancePtr& instance) { adapter_log.catch_up(*this, instance); },
           [this](const InstancePtr& lost) {
             for (Leg* leg : legs) {
               if (leg->instance() == lost) leg->give_up_after({});

@@ -6,7 +6,7 @@
 #include <unordered_set>
 
 #include "http/event_loop.h"
-#include "router/adapter_loads.h"
+#include "router/adapter_log.h"
 #include "router/fleet/fleet.h"
 #include "router/fleet/monitor.h"
 #include "router/metrics.h"
@@ -16,7 +16,7 @@ namespace estafet::router {
 
 class Leg;
 
-// Work that belongs to no caller: it is kept from its start until it retires itself.
+// Work that has no owner. Context::jobs keeps it from its start until it takes itself out.
 class Job {
  public:
   virtual ~Job() = default;
@@ -37,7 +37,7 @@ struct Context {
   Fleet fleet;
   Monitor monitor;
   Counters counters;
-  AdapterLoads adapter_loads;
+  AdapterLog adapter_log;
   int running_requests = 0;
   size_t held_body_bytes = 0;
   std::function<void(const http::Url&)> on_lost;  // see Router::on_instance_lost

@@ -8,7 +8,8 @@
 #include <utility>
 #include <vector>
 
-#include "http/error_response.h"
+#include "http/api_routes.h"
+#include "http/request_headers.h"
 #include "router/json_members.h"
 #include "router/leg.h"
 #include "router/relay/client_request.h"
@@ -28,6 +29,8 @@ class Forward : public Job, public std::enable_shared_from_this<Forward> {
                  .headers = passed_headers(request),
                  .body = request.body},
         reply_(std::move(reply)) {
+    const std::optional<std::string> id = http::find_request_id(request.headers);
+    if (id) request_.headers.emplace_back(http::kRequestIdHeader, *id);
     context_.held_body_bytes += request_.body.size();
   }
 
@@ -38,19 +41,26 @@ class Forward : public Job, public std::enable_shared_from_this<Forward> {
     reply_->on_client_gone([weak = weak_from_this()] {
       if (const auto self = weak.lock()) self->context_.jobs.erase(self);
     });
-    const auto names = std::make_shared<Names>();
+    const auto subject = std::make_shared<Subject>();
     context_.run_json_work(
-        request_.body.size(), [names, body = request_.body] { *names = names_in(body); },
-        [names, weak = weak_from_this()] {
+        request_.body.size(), [subject, body = request_.body] { *subject = subject_of(body); },
+        [subject, weak = weak_from_this()] {
           const auto self = weak.lock();
           if (!self) return;
-          self->needs_.model = std::move(names->model);
-          self->adapter_ = std::move(names->adapter);
+          self->subject_ = std::move(*subject);
+          self->needs_.model = self->subject_.model;
           self->try_next();
         });
   }
 
  protected:
+  // What the body is about.
+  struct Subject {
+    std::string model;
+    std::string adapter;  // to load or unload
+    bool replaces = false;
+  };
+
   // Null when there is nobody left to ask.
   virtual InstancePtr next_instance() = 0;
   // Whether to go on to the next instance.
@@ -73,21 +83,17 @@ class Forward : public Job, public std::enable_shared_from_this<Forward> {
   Context& context_;
   http::Request request_;
   Needs needs_;
-  std::string adapter_;  // that it loads or unloads
+  Subject subject_;
   http::Response answer_ = no_instance_response();
 
  private:
-  struct Names {
-    std::string model;
-    std::string adapter;
-  };
-
   // It is for an instance to say what is wrong with a body.
-  static Names names_in(const std::string& text) {
+  static Subject subject_of(const std::string& text) {
     try {
       const Json body = text.empty() ? Json() : parse_json(text, "the request body");
       const Json& adapter = member(body, "lora_name");
-      return {model_named_in(body), adapter.is_string() ? adapter.get<std::string>() : ""};
+      return {model_named_in(body), adapter.is_string() ? adapter.get<std::string>() : "",
+              member(body, "load_inplace") == true};
     } catch (const std::exception&) {
       return {};
     }
@@ -154,27 +160,32 @@ class ForwardToPooling final : public Forward {
   }
 };
 
-// An instance that refuses because it is as the request wants does not count, so a change that half failed can be
-// sent again.
-class AdapterChange final : public Forward {
+// A refusal is no failure if the instance is already as the request wants, so a change that half failed can be sent
+// again.
+class AdapterUpdate final : public Forward {
   using Forward::Forward;
 
   InstancePtr next_instance() override {
     const std::vector<InstancePtr> left = context_.fleet.candidates(needs_);
     if (left.empty()) return nullptr;
-    had_adapter_ = left.front()->card().adapters.contains(adapter_);
+    const bool has_adapter = left.front()->card().adapters.contains(subject_.adapter);
+    is_as_wanted_ = request_.path == http::kLoadAdapterPath ? has_adapter && !subject_.replaces : !has_adapter;
     return left.front();
   }
 
   bool take(Instance& instance, http::Response response) override {
-    if (response.status == 200) {
-      context_.adapter_loads.note(instance, adapter_, request_);
-      changed_.push_back(needs_.avoid.back());
-    } else if (had_adapter_ != (request_.path == kLoadAdapterPath) || response.status >= 500) {
-      answer_ = std::move(response);
-      return false;
+    const bool has_changed = response.status == 200;
+    const bool has_failed = !has_changed && (!is_as_wanted_ || response.status >= 500);
+    if (has_changed || has_failed || !change_) answer_ = std::move(response);
+    if (!has_changed) return !has_failed;
+    if (!change_) change_ = std::make_shared<const AdapterChange>(subject_.adapter, request_);
+    context_.adapter_log.note(context_, instance, change_);
+    // One server may be a member in several roles, and must not be asked again.
+    for (const InstancePtr& same : context_.fleet.members()) {
+      if (same->url() != instance.url()) continue;
+      needs_.avoid.push_back(same);
+      changed_.push_back(same);
     }
-    if (response.status == 200 || changed_.empty()) answer_ = std::move(response);
     return true;
   }
 
@@ -187,8 +198,9 @@ class AdapterChange final : public Forward {
     });
   }
 
-  bool had_adapter_ = false;
-  std::vector<InstancePtr> changed_;
+  bool is_as_wanted_ = false;                    // of the instance that is being asked
+  std::shared_ptr<const AdapterChange> change_;  // once an instance has made it
+  std::vector<InstancePtr> changed_;             // whose cards are to be read again
 };
 
 class ModelListing final : public Forward {
@@ -254,10 +266,7 @@ void forward_to_pooling(Context& context, const http::Request& request, http::Re
 }
 
 void change_adapters(Context& context, const http::Request& request, http::ReplyPtr reply) {
-  if (request.has_first_key == false) {
-    return reply->send(http::error_response(403, "only the first API key may change the adapters"));
-  }
-  std::make_shared<AdapterChange>(context, request, std::move(reply))->start();
+  std::make_shared<AdapterUpdate>(context, request, std::move(reply))->start();
 }
 
 void list_models(Context& context, const http::Request& request, http::ReplyPtr reply) {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/hash.h"
+#include "http/api_routes.h"
 #include "http/error_response.h"
 #include "http/request_headers.h"
 #include "router/admin.h"
@@ -13,7 +14,7 @@
 #include "router/forward.h"
 #include "router/leg.h"
 #include "router/relay/relay.h"
-#include "translation/translated_reply.h"
+#include "translation/translator.h"
 
 namespace estafet::router {
 namespace {
@@ -28,7 +29,8 @@ bool admit(const Context& context, const http::Request& request, http::Reply& re
   return false;
 }
 
-// Instances with several keys keep them apart whether or not the router has any, and so must the router's guesses.
+// An instance with several keys has a cache scope for each, even if the router has no key. The guesses must follow
+// that.
 std::string cache_scope_on_instances(const Fleet& fleet, const http::Request& request) {
   const std::string_view scope = http::find_cache_scope(request.headers);
   const auto separates = [](const InstancePtr& instance) { return instance->card().separates_keys; };
@@ -49,7 +51,7 @@ Router::Router(http::EventLoop& loop, const Options& options)
       seed_counter_(options.seed ? mix64(*options.seed) : random_uint64()) {
   Context& context = *context_;
   // Nothing else is passed on: an unknown route might act on a client's kv_transfer_params.
-  for (const char* path : {"/v1/completions", "/v1/chat/completions", "/v1/responses", "/v1/messages"}) {
+  for (const std::string_view path : http::kGenerationPaths) {
     routes_.add("POST", path, std::bind_front(&Router::generate, this));
   }
   const http::Handler forward = forwarding(context, forward_to_any);
@@ -59,12 +61,11 @@ Router::Router(http::EventLoop& loop, const Options& options)
     routes_.add("POST", path, forward);
   }
   for (const char* path : {"/tokenizer_info", "/version"}) routes_.add("GET", path, forward);
-  for (const char* path :
-       {"/v1/embeddings", "/rerank", "/v1/rerank", "/v2/rerank", "/score", "/v1/score", "/classify"}) {
+  for (const std::string_view path : http::kPoolingPaths) {
     routes_.add("POST", path, forwarding(context, forward_to_pooling));
   }
-  for (const char* path : {kLoadAdapterPath, kUnloadAdapterPath}) {
-    routes_.add("POST", path, forwarding(context, change_adapters));
+  for (const std::string_view path : {http::kLoadAdapterPath, http::kUnloadAdapterPath}) {
+    routes_.add("POST", path, http::guard_adapter_change(forwarding(context, change_adapters)));
   }
   routes_.add("GET", "/v1/models", forwarding(context, list_models));
   routes_.add("POST", "/reset_prefix_cache", forwarding(context, reset_prefix_caches));

@@ -107,6 +107,16 @@ bool Fleet::has_model(const std::string& name) const {
          });
 }
 
+std::string Fleet::adapter_digest(const std::string& name) const {
+  std::string digest;
+  for (const InstancePtr& instance : members_) {
+    if (!instance->card().adapters.contains(name)) continue;
+    digest = instance->card().adapter_digest(name);
+    if (instance->takes_requests()) break;
+  }
+  return digest;
+}
+
 bool Fleet::stands_by(const Instance& instance) const {
   if (!instance.group || !instance.takes_requests()) return false;
   for (const std::string& identity : groups_[*instance.group].identities) {
@@ -154,8 +164,10 @@ Route Fleet::route(const PromptKey& key, const RequestSize& size, const Needs& n
   return {server, server && size.may_split ? choose_prefill(key, *server, options_.split_threshold, needs) : nullptr};
 }
 
-Route Fleet::route_by_costs(std::vector<InstancePtr> instances, const PromptKey& key, const RequestSize& size,
+Route Fleet::route_by_costs(std::vector<InstancePtr> instances, const PromptKey& key, RequestSize size,
                             const Needs& needs) {
+  // A prefill leg computes only the prompt, which is of little use if a resumed reply is at least as long.
+  if (size.tokens - key.tokens >= std::max(key.tokens, 1)) size.may_split = false;
   const std::vector<std::string>& names = instances.front()->card().names;
   const auto now = [] { return to_seconds(Clock::now().time_since_epoch()); };
   Dispatcher& dispatcher = dispatchers_.try_emplace(names.empty() ? "" : names.front(), options_, now).first->second;
@@ -207,7 +219,7 @@ InstancePtr Fleet::choose_prefill(const PromptKey& key, const Instance& server, 
   return prefill && !prefill->is_late() && prefill->url() != server.url() ? prefill : nullptr;
 }
 
-// Whether or not it is up, so that an outage does not change the model that such requests get.
+// The model for requests that name none. It need not be up, so that an outage does not change their model.
 const http::ModelCard* Fleet::default_card(bool pools) const {
   const http::ModelCard* best = nullptr;
   const auto consider = [&](const http::ModelCard& card) {

@@ -17,7 +17,7 @@ struct Needs {
   bool pools = false;                   // without a known name, a model of this kind is preferred
   std::optional<std::string> identity;  // to continue a stream
   std::optional<std::string> weights;   // to exchange KV
-  std::optional<std::string> adapter;   // for both: the digest of the one that `model` names
+  std::optional<std::string> adapter;   // for either: the digest of the adapter that `model` names
   std::optional<int> context_beyond;    // a max_model_len that has proved too short
   std::vector<InstancePtr> avoid;
 };
@@ -25,7 +25,7 @@ struct Needs {
 struct Route {
   InstancePtr server;   // null if there is no candidate
   InstancePtr prefill;  // null if the server computes the prompt itself
-  // With which the legs are to be booked. Null if all roles are fixed.
+  // Keeps the books of the legs. Null if all roles are fixed.
   Dispatcher* dispatcher = nullptr;
 };
 
@@ -34,8 +34,9 @@ class Fleet {
  public:
   explicit Fleet(const Options& options = {}) : options_(options) {}
 
-  // For instances that are restarted, and are all meant to have one model. Its names stay known while none of them is
-  // a member. Those with another identity than the first stand by while that one is up. Returns Instance::group.
+  // A group is the instances that `estafet up` keeps running for one model. The model's names stay known while none of
+  // them is a member. An instance with a later identity stands by while one with an earlier identity is up. Returns
+  // the value for Instance::group.
   int add_group(std::vector<std::string> names);
   // While instances are being replaced, none stands by. Those that are members afterwards set the identity anew.
   void set_replacing(bool replacing);
@@ -52,16 +53,19 @@ class Fleet {
 
   const std::vector<InstancePtr>& members() const { return members_; }
   bool has_model(const std::string& name) const;
+  // The digest of the adapter of that name, if possible on an instance that takes requests. Empty if no member has one.
+  std::string adapter_digest(const std::string& name) const;
   // Whether the instance gets no new request, because it has another model than the rest of its group.
   bool stands_by(const Instance& instance) const;
   // Those that take requests and meet the needs.
   std::vector<InstancePtr> candidates(const Needs& needs) const;
   // An instance without a fixed role counts as a decode instance, and kAny asks for any role.
   bool has(Role role, const Needs& needs = {}) const;
-  // Of any model.
+  // Whether any instance takes requests, whatever its model.
   bool can_serve() const;
 
-  // By costs if a candidate has no fixed role, and otherwise as the functions below choose.
+  // By costs if a candidate has no fixed role, and otherwise as the functions below choose. If a stream resumes, `size`
+  // has its reply so far on top of the tokens of `key`.
   Route route(const PromptKey& key, const RequestSize& size, const Needs& needs);
   // The instance to fetch the prompt that `route.prefill` has computed. Null if there is none.
   InstancePtr choose_fetcher(const Route& route, const PromptKey& key, const RequestSize& size, Needs needs);
@@ -85,8 +89,7 @@ class Fleet {
 
   void note_identity(const Instance& member);
   const http::ModelCard* default_card(bool pools) const;
-  Route route_by_costs(std::vector<InstancePtr> instances, const PromptKey& key, const RequestSize& size,
-                       const Needs& needs);
+  Route route_by_costs(std::vector<InstancePtr> instances, const PromptKey& key, RequestSize size, const Needs& needs);
 
   Options options_;
   std::vector<Group> groups_;

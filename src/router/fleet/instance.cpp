@@ -10,6 +10,8 @@ namespace {
 
 // About 20 MB of hashes for one instance.
 constexpr int64_t kMaxCacheTokens = int64_t{1} << 22U;
+// About 40 MB for one rank.
+constexpr int64_t kMaxIndexedBlocks = int64_t{1} << 20U;
 constexpr size_t kMaxUnreportedBlocks = 16384;
 constexpr size_t kMaxConversations = 1024;
 constexpr Duration kLateAfter = std::chrono::seconds(2);
@@ -25,6 +27,33 @@ int guessed_tokens(const RecentMap<std::monostate>& blocks, const PromptKey& key
 const char* name_of(Health health) {
   if (health == Health::kUp) return "up";
   return health == Health::kUnready ? "unready" : "down";
+}
+
+void BlockIndex::apply(const messaging::EventBatch& batch) {
+  heard_ = true;
+  if (batch.after_gap || size() > kMaxIndexedBlocks) {
+    media_.clear();
+    has_gap_ = true;
+  }
+  for (const BlockEvent& event : batch.events) {
+    if (event.kind == BlockEvent::Kind::kCleared) {
+      media_.clear();
+      has_gap_ = false;
+    }
+    const unsigned medium = 1U << static_cast<unsigned>(event.medium);
+    for (const uint64_t block : event.blocks) {
+      unsigned& media = media_[block];
+      media = event.kind == BlockEvent::Kind::kStored ? media | medium : media & ~medium;
+      if (media == 0) media_.erase(block);
+    }
+  }
+}
+
+// A block's hash covers all before it, and caches evict a prompt from its end, so the last known block decides.
+int BlockIndex::cached_links(std::span<const uint64_t> links) const {
+  int count = count_of(links);
+  while (count > 0 && !media_.contains(links[count - 1])) --count;
+  return count;
 }
 
 Instance::Instance(http::Url url, Role role)
@@ -77,7 +106,7 @@ void Instance::remember_prompt(const PromptKey& key) {
   }
 }
 
-// Events replace the guess once none has been missed. Until then they add to it.
+// If no KV event has been missed, the guess covers only the prompts that were sent since the last events.
 int Instance::cached_tokens(const PromptKey& key) const {
   if (key.links.empty() || indexes_.empty()) return guessed_tokens(blocks_, key);
   const bool complete = std::ranges::all_of(indexes_, &BlockIndex::is_complete);

@@ -3,7 +3,9 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
+#include <unordered_map>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -13,7 +15,7 @@
 #include "base/types.h"
 #include "http/model_card.h"
 #include "http/url.h"
-#include "router/fleet/block_index.h"
+#include "messaging/event_subscriber.h"
 #include "router/fleet/prompt_key.h"
 #include "router/options.h"
 #include "router/roles/dispatcher.h"
@@ -28,6 +30,23 @@ enum class Health : uint8_t {
 
 const char* name_of(Health health);
 
+// The blocks that one rank of an instance caches, by its KV events.
+class BlockIndex {
+ public:
+  void apply(const messaging::EventBatch& batch);
+
+  // Whether it has heard of everything that the rank caches.
+  bool is_complete() const { return heard_ && !has_gap_; }
+  int64_t size() const { return std::ssize(media_); }
+  // How many of a prompt's links are cached.
+  int cached_links(std::span<const uint64_t> links) const;
+
+ private:
+  std::unordered_map<uint64_t, unsigned> media_;  // by a block's hash: a bit for each medium that has it
+  bool heard_ = false;
+  bool has_gap_ = false;
+};
+
 // What the router believes about one server. It has no clock and does no I/O.
 class Instance {
  public:
@@ -36,7 +55,7 @@ class Instance {
   const http::Url& url() const { return url_; }
   // For logs and labels.
   std::string name() const { return lasting_name.empty() ? url_.to_string() : lasting_name; }
-  // To begin a sentence.
+  // Such as "The decode instance URL", to begin a sentence of the log.
   std::string title() const;
   Role role() const { return role_; }
   // Never kAny.
@@ -45,7 +64,7 @@ class Instance {
   // The latest that it showed, even if it is down now.
   const http::ModelCard& card() const { return card_; }
   bool has_been_up() const { return has_been_up_; }
-  bool takes_requests() const { return health_ == Health::kUp && !leaving && !loads_adapters; }
+  bool takes_requests() const { return health_ == Health::kUp && !leaving && !catches_up_on_adapters; }
   bool is_draining() const { return health_ == Health::kUnready || leaving; }
 
   // Anything but kUp forgets what it held, since it may come back as another process.
@@ -73,7 +92,7 @@ class Instance {
   // The ticket of the latest turn that `key` continues, or null. Each is given once.
   Json take_conversation(const PromptKey& key, double unix_time);
 
-  // One that `estafet up` gives to each process that takes this place, such as decode-0. Empty otherwise.
+  // Under `estafet up`, a name such as decode-0, which each process that takes this place gets. Empty otherwise.
   std::string lasting_name;
   std::optional<int> group;  // see Fleet::add_group
   Ledger ledger;
@@ -82,9 +101,11 @@ class Instance {
   uint64_t last_chosen = 0;
   // It has been removed, and is watched only until its requests end.
   bool leaving = false;
-  // It is being given those that were loaded before it started.
-  bool loads_adapters = false;
-  // Held by a stream that is moving from here. They go one at a time, so that none waits for the others' prompts.
+  // See AdapterLog: the number of the last change that it has had, and whether it is being given later ones.
+  int64_t last_adapter_change = 0;
+  bool catches_up_on_adapters = false;
+  // Held by the stream that is moving away from here. Streams move one at a time, so that none pauses while the
+  // others' tokens are computed again.
   std::weak_ptr<const void> handover;
   // Where it pushes KV from, or null if that is not known.
   Json push_source;

@@ -17,7 +17,7 @@ namespace {
 // An instance that is not up is asked this often at first, so that it is used as soon as it returns.
 constexpr Duration kQuickInterval = std::chrono::milliseconds(100);
 constexpr int kQuickProbes = 600;
-// A new instance may fail this many before the log says why.
+// A new instance may fail this many probes before the log says why.
 constexpr int kSilentProbes = 20;
 constexpr size_t kMaxProbeReplyBytes = size_t{16} << 20U;
 constexpr Duration kExhaustionWarningInterval = std::chrono::seconds(10);
@@ -36,6 +36,13 @@ Monitor::Monitor(http::EventLoop& loop, const Options& options, Fleet& fleet, Ca
     : loop_(loop), options_(options), fleet_(fleet), on_up_(std::move(on_up)), on_lost_(std::move(on_lost)) {}
 
 void Monitor::watch(InstancePtr instance) { probe(watches_.emplace_back(loop_, std::move(instance))); }
+
+std::vector<InstancePtr> Monitor::watched() const {
+  std::vector<InstancePtr> instances;
+  instances.reserve(watches_.size());
+  for (const Watch& watch : watches_) instances.push_back(watch.instance);
+  return instances;
+}
 
 void Monitor::check_now(const Instance& instance) {
   for (Watch& watch : watches_) {

@@ -21,13 +21,14 @@ class Monitor {
   // `on_lost` is called for an instance that has been silent for the health timeout.
   Monitor(http::EventLoop& loop, const Options& options, Fleet& fleet, Callback on_up, Callback on_lost);
 
-  // Until it is leaving and has no request.
+  // It is watched until it is leaving and has no request.
   void watch(InstancePtr instance);
+  std::vector<InstancePtr> watched() const;
   void check_now(const Instance& instance);
   // Calls `done` from the loop, once a check that starts now has ended.
   void refresh(const Instance& instance, http::Task done);
   void set_health(Instance& instance, Health health, std::string_view reason);
-  // A call could not be made for the router's own lack of descriptors, which says nothing about any instance.
+  // Warns that a call failed because the router is out of descriptors. That says nothing about any instance.
   void on_exhausted(const http::CallResult& result);
 
  private:

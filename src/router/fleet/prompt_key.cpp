@@ -4,6 +4,7 @@
 #include <string_view>
 #include <utility>
 
+#include "base/adapter.h"
 #include "base/hash.h"
 #include "base/types.h"
 #include "http/request_headers.h"
@@ -38,7 +39,7 @@ std::string image_bytes(const Json& image) {
 }
 
 std::string message_bytes(const Json& message, int& images) {
-  // A body of many tiny parts must not swell. No context holds more.
+  // So that a body of many tiny images does not become a huge text. No context holds more.
   constexpr int kMostImages = 4096;
   std::string bytes = text_of(member(message, "role")) + '\n';
   const Json& content = member(message, "content");
@@ -110,6 +111,12 @@ PromptKey make_prompt_key(const Json& body, std::string_view cache_scope) {
     builder.key.is_one_text = prompt.is_string();
   }
   return std::move(builder.key);
+}
+
+void add_adapter(PromptKey& key, std::string_view digest) {
+  key.salt = salt_with_adapter(digest, key.salt);
+  const uint64_t mark = checksum(digest.data(), digest.size());
+  for (PromptKey::Block& block : key.blocks) block.hash ^= mark;
 }
 
 }  // namespace estafet::router

@@ -29,14 +29,17 @@ struct PromptKey {
   // For instances that publish KV events, which name blocks by their real tokens.
   std::string salt;
   std::vector<TokenId> ids;     // of the first prompt, if it came as ids
-  bool is_one_text = false;     // so /tokenize can tell its ids
-  std::vector<uint64_t> links;  // a block's name after every kKeyBlockTokens ids; a KeyResolver fills it in
+  bool is_one_text = false;     // so that /tokenize can give its ids
+  std::vector<uint64_t> links;  // the instances' hash after every kKeyBlockTokens ids; a KeyResolver fills it in
 };
 
 // Accepts any JSON: it is for an instance to say what is wrong with a request.
 PromptKey make_prompt_key(const Json& body, std::string_view cache_scope = {});
 
-// Empty unless `list` is one. What is not an id counts as 0.
+// An adapter's KV is cached apart from the base model's, under the digest of its content.
+void add_adapter(PromptKey& key, std::string_view digest);
+
+// Empty if `list` is no list. An item that is no id counts as 0.
 std::vector<TokenId> ids_in(const Json& list);
 
 }  // namespace estafet::router

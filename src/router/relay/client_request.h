@@ -22,6 +22,8 @@ class ClientRequest {
                 std::string_view cache_scope = {});
 
   const std::string& model() const { return model_; }
+  // The model is an adapter with this content.
+  void set_adapter(std::string_view digest) { add_adapter(key_, digest); }
 
   const PromptKey& key() const { return key_; }
   const http::Headers& headers() const { return headers_; }
@@ -34,8 +36,8 @@ class ClientRequest {
   // Scores of the prompt need all of it computed where the reply is made.
   bool can_be_split() const { return can_be_split_; }
 
-  // `conversation` is an earlier turn's ticket, or null. A pinned rank that lies beyond the instance's `ranks` is
-  // meant for the decode side alone.
+  // `conversation` is an earlier turn's ticket, or null. A pinned rank is left out if the instance has too few `ranks`
+  // for it.
   http::Request prefill_leg(const std::string& leg_id, const Json& conversation, std::optional<int> ranks = {}) const;
   // Either of `ticket` and `resume` may be null.
   http::Request decode_leg(const std::string& leg_id, const Json& ticket, const Json& resume) const;

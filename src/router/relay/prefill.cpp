@@ -91,10 +91,10 @@ void Prefill::settle() {
   release_through(decode && !decode->is_late() ? decode : instance_);
 }
 
-// Any instance can carry a release, the holder included.
+// Any instance can release a ticket. The holder itself is the last resort.
 void Prefill::release_through(const InstancePtr& courier) {
   const auto on_done = [this, last_resort = courier == instance_](const http::CallResult& result) {
-    // Any other refusal may have come before the ticket was read.
+    // Only a 400 shows that the instance has read the ticket.
     if (result.response.status != 400 && !last_resort) return release_through(instance_);
     context_.jobs.erase(shared_from_this());
   };

@@ -30,7 +30,7 @@ void Relay::start(http::Request request, uint64_t spare_seed, std::shared_ptr<tr
                   std::string cache_scope) {
   context_.jobs.insert(shared_from_this());
   struct Reading {
-    std::shared_ptr<const ClientRequest> request;
+    std::shared_ptr<ClientRequest> request;
     http::Response error;
   };
   const auto reading = std::make_shared<Reading>();
@@ -39,7 +39,7 @@ void Relay::start(http::Request request, uint64_t spare_seed, std::shared_ptr<tr
       [reading, request = std::move(request), spare_seed, translator = std::move(translator),
        scope = std::move(cache_scope)] {
         try {
-          reading->request = std::make_shared<const ClientRequest>(request, spare_seed, translator.get(), scope);
+          reading->request = std::make_shared<ClientRequest>(request, spare_seed, translator.get(), scope);
         } catch (const std::exception& error) {
           reading->error = http::error_response(error);
         }
@@ -52,11 +52,13 @@ void Relay::start(http::Request request, uint64_t spare_seed, std::shared_ptr<tr
       });
 }
 
-void Relay::begin(std::shared_ptr<const ClientRequest> request) {
+void Relay::begin(std::shared_ptr<ClientRequest> request) {
   if (!reply_->is_open()) return retire();
   reply_->on_client_gone([weak = weak_from_this()] {
     if (const auto self = weak.lock()) self->retire();
   });
+  const std::string digest = context_.fleet.adapter_digest(request->model());
+  if (!digest.empty()) request->set_adapter(digest);
   request_ = std::move(request);
   transcript_.emplace(request_->id(), request_->wants_token_ids());
   needs_.model = request_->model();
@@ -81,13 +83,11 @@ void Relay::attempt() {
   reservation_.emplace(route_.server);
 }
 
-// A stream that resumes has its reply so far to compute again too, and where it goes on.
+// A stream that resumes has to compute its reply so far again too.
 RequestSize Relay::size() const {
   const PromptKey& key = request_->key();
   const auto resumed = static_cast<int>(transcript_->tokens() / request_->choices());
-  const bool has_fixed_roles = std::ranges::count(context_.fleet.members(), Role::kAny, &Instance::role) == 0;
-  const bool may_split = may_split_ && (has_fixed_roles || resumed < std::max(key.tokens, 1));
-  return {key.tokens + resumed, key.prompts, request_->choices(), may_split};
+  return {key.tokens + resumed, key.prompts, request_->choices(), may_split_};
 }
 
 void Relay::book(std::optional<Booking>& booking, Instance& instance, Booking::Kind kind) {
@@ -118,7 +118,7 @@ void Relay::on_prefill(Prefill::Outcome outcome) {
   if (outcome == Prefill::Outcome::kRefused) may_split_ = false;
   if (outcome == Prefill::Outcome::kFailed) needs_.avoid.push_back(prefill_->instance());
   if (outcome != Prefill::Outcome::kDone || prefill_->broke_promise()) {
-    // Going in sequence next time ends the matter, even if several servers share one URL.
+    // The next legs go in sequence, so this cannot repeat for ever, even if several servers share one URL.
     if (prefill_->broke_promise()) prefill_->instance()->push_source = nullptr;
     return attempt();
   }

@@ -29,7 +29,7 @@ class Relay final : public Job, public std::enable_shared_from_this<Relay> {
              std::string cache_scope);
 
  private:
-  void begin(std::shared_ptr<const ClientRequest> request);
+  void begin(std::shared_ptr<ClientRequest> request);
   void attempt();
   RequestSize size() const;
   void book(std::optional<Booking>& booking, Instance& instance, Booking::Kind kind);
@@ -62,8 +62,8 @@ class Relay final : public Job, public std::enable_shared_from_this<Relay> {
   std::optional<Transcript> transcript_;
   RetryBudget budget_;
   Needs needs_;
-  std::vector<InstancePtr> failed_;  // with a status of 500 or more, but not 503
-  // The least that a prefill leg found cached. A later one may find an earlier one's work.
+  std::vector<InstancePtr> failed_;  // those that answered with a 5xx other than 503
+  // The least that any prefill leg found cached, since a later leg may find an earlier one's work.
   std::optional<int64_t> cached_tokens_;
   bool may_split_ = true;
   std::optional<http::Response> last_error_;

@@ -271,6 +271,29 @@ TEST_F(FleetTest, GuessesDoNotCrossCacheScopes) {
   EXPECT_EQ(instance->cached_tokens(make_prompt_key(body)), 0);
 }
 
+TEST_F(FleetTest, GuessesDoNotCrossAdapters) {
+  const auto key_under = [](const char* digest) {
+    PromptKey key = key_of_ids(64);
+    add_adapter(key, digest);
+    return key;
+  };
+  const InstancePtr instance = add(Role::kDecode);
+  instance->remember_prompt(key_under("x"));
+  EXPECT_EQ(instance->cached_tokens(key_under("x")), 64);
+  EXPECT_EQ(instance->cached_tokens(key_under("y")), 0);
+  EXPECT_EQ(instance->cached_tokens(key_of_ids(64)), 0);
+}
+
+TEST_F(FleetTest, ALongResumedReplyIsSplitOnlyAmongFixedRoles) {
+  fleet = Fleet({.split_threshold = 0});
+  const InstancePtr prefill = add(Role::kPrefill, "fixed", "1");
+  add(Role::kDecode, "fixed", "1");
+  for (int count = 0; count < 2; ++count) add(Role::kAny, "free", "2")->ledger.set_capacity({.transfers = true});
+  EXPECT_EQ(fleet.route(key_of_ids(40), {.tokens = 80}, {.model = "fixed"}).prefill, prefill);
+  EXPECT_EQ(fleet.route(key_of_ids(40), {.tokens = 80}, {.model = "free"}).prefill, nullptr);
+  EXPECT_NE(fleet.route(key_of_ids(40), {.tokens = 79}, {.model = "free"}).prefill, nullptr);
+}
+
 TEST(CacheTokens, AreReadFromTheMetrics) {
   const std::string start =
       "# HELP\nvllm:cache_config_info{mamba_block_size=\"9\",block_size=\"16\",num_gpu_blocks=\"10\"";

@@ -7,9 +7,10 @@ from pathlib import Path
 
 # Modules that USES reaches, but that the design keeps out of sight.
 HIDDEN_FROM = {"engine": {"text", "checkpoint"}}
-# Libraries that one module alone may see, by the first folder of their headers.
+# Libraries that one module alone may see, by how the paths of their headers start.
 LIBRARY_OWNERS = {
-    "boost": "http",
+    "boost/asio": "http",
+    "boost/beast": "http",
     "ucp": "net",
     "ucs": "net",
     "uct": "net",
@@ -47,8 +48,9 @@ def objection(module: str, header: str, visible: Mapping[str, set[str]]) -> str 
         return "paths start at src/"
     if folder in visible and folder not in visible[module]:
         return f"{module} may not use {folder}"
-    if LIBRARY_OWNERS.get(folder, module) != module:
-        return f"only {LIBRARY_OWNERS[folder]} may include it"
+    for library, owner in LIBRARY_OWNERS.items():
+        if header.startswith((f"{library}/", f"{library}.")) and owner != module:
+            return f"only {owner} may include it"
     return None
 
 

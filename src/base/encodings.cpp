@@ -1,9 +1,11 @@
 #include "base/encodings.h"
 
+#include <curl/curl.h>
 #include <openssl/evp.h>
 
-#include <charconv>
 #include <cstdint>
+#include <memory>
+#include <new>
 
 #include "base/types.h"
 
@@ -32,17 +34,13 @@ std::optional<std::string> from_base64(std::string_view text) {
 }
 
 std::string percent_decoded(std::string_view text) {
-  std::string decoded;
-  decoded.reserve(text.size());
-  for (size_t at = 0; at < text.size(); ++at) {
-    const char* digits = text.data() + at + 1;
-    uint8_t byte = 0;
-    const bool escaped =
-        text[at] == '%' && at + 2 < text.size() && std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
-    decoded += escaped ? static_cast<char>(byte) : text[at];
-    if (escaped) at += 2;
-  }
-  return decoded;
+  // The library would take a length of 0 to mean that the text ends with a zero.
+  if (text.empty()) return {};
+  int size = 0;
+  const std::unique_ptr<char, void (*)(void*)> bytes(curl_easy_unescape(nullptr, text.data(), count_of(text), &size),
+                                                     curl_free);
+  if (!bytes) throw std::bad_alloc();
+  return {bytes.get(), static_cast<size_t>(size)};
 }
 
 }  // namespace estafet

@@ -4,11 +4,12 @@
 #include <unistd.h>
 
 #include <array>
+#include <boost/endian/conversion.hpp>
+#include <boost/nowide/utf/convert.hpp>
 #include <cerrno>
 #include <string_view>
 
 #include "base/error.h"
-#include "base/utf8.h"
 
 namespace estafet {
 namespace {
@@ -36,21 +37,12 @@ std::string read_bytes(const std::filesystem::path& path) {
 }
 
 std::string utf16_to_utf8(std::string_view bytes, bool big_endian) {
-  const auto unit_at = [&](size_t at) -> char32_t {
-    const auto first = static_cast<unsigned char>(bytes[at]);
-    const auto second = static_cast<unsigned char>(bytes[at + 1]);
-    return big_endian ? first * 256U + second : second * 256U + first;
-  };
-  std::string text;
-  for (size_t at = 0; at + 1 < bytes.size(); at += 2) {
-    char32_t point = unit_at(at);
-    if ((point & 0xfc00U) == 0xd800U && at + 3 < bytes.size() && (unit_at(at + 2) & 0xfc00U) == 0xdc00U) {
-      at += 2;
-      point = 0x10000U + ((point & 0x3ffU) << 10U) + (unit_at(at) & 0x3ffU);
-    }
-    append_utf8(text, point);
+  std::u16string units(bytes.size() / 2, 0);
+  for (size_t index = 0; index < units.size(); ++index) {
+    const auto* unit = reinterpret_cast<const unsigned char*>(&bytes[2 * index]);
+    units[index] = big_endian ? boost::endian::load_big_u16(unit) : boost::endian::load_little_u16(unit);
   }
-  return text;
+  return boost::nowide::utf::convert_string<char>(units.data(), units.data() + units.size());
 }
 
 }  // namespace

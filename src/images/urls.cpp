@@ -9,7 +9,7 @@
 #include "base/encodings.h"
 #include "base/error.h"
 #include "base/strings.h"
-#include "checkpoint/curl.h"
+#include "base/curl.h"
 
 namespace estafet::images {
 namespace {

@@ -91,7 +91,7 @@ def test_malformed_registrations_are_dropped_and_the_older_form_is_taken(referen
         (b"\xdd\xff\xff\xff\xff", "not a msgpack map"),
         (registration("D", reference, mode="COPY"), "transfer_mode"),
         (registration("D", reference, http_address=8000), "no string http_address"),
-        (registration("D", reference, http_address="127.0.0.1:99999"), "the port is not a number"),
+        (registration("D", reference, http_address="127.0.0.1:99999"), "Port number was not a decimal number"),
     ]
     older = {"type": "register", "role": "P", "index": "1", "request_address": f"{reference.url}/v1/completions"}
     with discovering_router("--discovery-timeout", 3600) as (router, _, sender):

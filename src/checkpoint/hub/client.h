@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "checkpoint/curl.h"
+#include "base/curl.h"
 #include "checkpoint/hub/environment.h"
 
 namespace estafet::hub {

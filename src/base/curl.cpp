@@ -1,4 +1,4 @@
-#include "checkpoint/curl.h"
+#include "base/curl.h"
 
 #include "base/error.h"
 #include "base/strings.h"
@@ -9,8 +9,7 @@ namespace estafet {
 
 CurlUrl::CurlUrl(const std::string& text) : url_(curl_url(), curl_url_cleanup) {
   constexpr unsigned kFlags = CURLU_ALLOW_SPACE | CURLU_URLENCODE;
-  valid_ = text.find('\0') == std::string::npos &&
-           curl_url_set(url_.get(), CURLUPART_URL, text.c_str(), kFlags) == CURLUE_OK;
+  if (text.find('\0') == std::string::npos) status_ = curl_url_set(url_.get(), CURLUPART_URL, text.c_str(), kFlags);
 }
 
 std::string CurlUrl::host() const { return to_lower_case(part(CURLUPART_HOST)); }
@@ -22,7 +21,7 @@ bool CurlUrl::has_origin_of(const CurlUrl& other) const {
 
 std::string CurlUrl::part(CURLUPart which) const {
   char* text = nullptr;
-  if (!valid_ || curl_url_get(url_.get(), which, &text, CURLU_DEFAULT_PORT) != CURLUE_OK) return {};
+  if (status_ != CURLUE_OK || curl_url_get(url_.get(), which, &text, CURLU_DEFAULT_PORT) != CURLUE_OK) return {};
   const std::unique_ptr<char, void (*)(void*)> owner(text, curl_free);
   return text;
 }

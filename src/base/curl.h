@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-// What the hub's client and the fetching of images both need of libcurl.
+// libcurl reads every URL. It also fetches from other people's servers: the hub, and the hosts of images.
 namespace estafet {
 
 // A URL as libcurl reads it. Every part of a malformed one is empty.
@@ -13,7 +13,11 @@ class CurlUrl {
  public:
   explicit CurlUrl(const std::string& text);
 
+  // Why it is malformed, or null.
+  const char* fault() const { return status_ == CURLUE_OK ? nullptr : curl_url_strerror(status_); }
   CURLU* handle() const { return url_.get(); }
+  // A port that is left out is the scheme's own.
+  std::string part(CURLUPart which) const;
   bool is_http() const { return part(CURLUPART_SCHEME) == "http" || part(CURLUPART_SCHEME) == "https"; }
   // In lower case, with an IPv6 address in brackets.
   std::string host() const;
@@ -21,10 +25,8 @@ class CurlUrl {
   bool has_origin_of(const CurlUrl& other) const;
 
  private:
-  std::string part(CURLUPart which) const;
-
   std::unique_ptr<CURLU, void (*)(CURLU*)> url_;
-  bool valid_ = false;
+  CURLUcode status_ = CURLUE_MALFORMED_INPUT;
 };
 
 // One request at a time, on connections that are kept for the next.

@@ -21,7 +21,8 @@ struct LinearUpdates {
 };
 
 // Backend::linear() applies it to the rows of each BatchEntry that names it. The input of a linear that it changes has
-// a row for each of the step's tokens, or for each of its output rows. Its backend outlives it.
+// a row for each of the step's tokens, or for each of its output rows. Its backend outlives it, and it may be
+// destroyed once finish_step() has been called for the last step that names it.
 class LoadedAdapter : public Loaded {};
 
 }  // namespace estafet

@@ -46,10 +46,6 @@ std::vector<float> run_adapter_trial(Backend& backend, int sequences) {
   std::vector<float> results;
   append_downloaded(backend, output, results);
   backend.finish_step()->wait();
-  // Nothing must be left that names the adapters.
-  const Batch empty;
-  backend.plan(empty);
-  backend.finish_step()->wait();
   return results;
 }
 

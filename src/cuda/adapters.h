@@ -22,6 +22,8 @@ class Adapters {
   std::unique_ptr<LoadedAdapter> load(std::span<const LinearUpdates> linears);
   // After the plan's start.
   void start_step();
+  // Forgets the step's adapters, which may be destroyed before the next one starts.
+  void end_step() { in_step_.clear(); }
   // As Products::run(). False, with nothing done, if none of the step's adapters changes the linear.
   bool run(const DeviceLinear& linear, Tensor input, Tensor output, const LinearOptions& options);
 

@@ -236,6 +236,7 @@ std::shared_ptr<Event> GpuBackend::record() {
 
 std::unique_ptr<StepCompletion> GpuBackend::finish_step() {
   flush();
+  adapters_.end_step();
   if (cache_) cache_->finish_staging(staging_copier_);
   std::vector<SampleLot> lots = sampler_.end_step();
   return std::make_unique<GpuCompletion>(queue_.end_step(), std::move(lots));

@@ -218,6 +218,7 @@ class CpuBackend final : public Backend {
   std::shared_ptr<Event> record() override { return std::make_shared<PastEvent>(); }
 
   std::unique_ptr<StepCompletion> finish_step() override {
+    adapters_.end_step();
     previous_tokens_.clear();
     for (const Sample& sample : samples_) previous_tokens_.push_back(sample.token);
     return std::make_unique<FinishedStep>(std::exchange(samples_, {}));

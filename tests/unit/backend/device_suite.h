@@ -94,6 +94,26 @@ TEST_P(DeviceSuite, PenaltiesSeeSettledAndPendingTokens) {
   EXPECT_EQ(sample({2, 0, 1}, {}), 2);
 }
 
+// A vision tower runs between steps, perhaps just after the last step's adapter has given up its slot.
+TEST_P(DeviceSuite, AnAdapterEndsWithItsStep) {
+  const auto identity = load_shift(0);
+  const Matrix down{1, kSize, std::vector<float>(kSize, 1)};
+  const Matrix up{kSize, 1, std::vector<float>(kSize, 1)};
+  auto adapter = backend_->load_adapter(std::array{LinearUpdates{identity.get(), {{0, down.source(), up.source()}}}});
+  const auto product_of_ones = [&] {
+    const Tensor output = buffer(1, kSize);
+    backend_->linear(*identity, uploaded(down), output, {});
+    return downloaded(output).values.front();
+  };
+  const PageTable table{0};
+  plan({.tokens = {0}, .entries = {{.count = 1, .tables = {&table, 1}, .adapter = adapter.get()}}});
+  EXPECT_EQ(product_of_ones(), 1 + kSize);
+  backend_->finish_step()->wait();
+  EXPECT_EQ(product_of_ones(), 1);
+  adapter.reset();
+  EXPECT_EQ(product_of_ones(), 1);
+}
+
 // The second step goes on in a copy of the last page, with the first one kept, and stages what it wrote.
 TEST_P(DeviceSuite, PageCopiesAndStagingKeepTheOrderOfTheSteps) {
   Sequence sequence(shape_, 30, 1);

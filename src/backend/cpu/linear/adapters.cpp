@@ -96,6 +96,11 @@ void Adapters::start_step(const Step& step) {
   group_rows(step.output_runs, of_outputs_);
 }
 
+void Adapters::end_step() {
+  of_all_rows_.clear();
+  of_outputs_.clear();
+}
+
 void Adapters::group_rows(std::span<const TokenRun> runs, std::vector<Group>& groups) {
   groups.clear();
   for (const TokenRun& run : runs) {

@@ -19,6 +19,8 @@ class Adapters {
 
   std::unique_ptr<LoadedAdapter> load(std::span<const LinearUpdates> linears);
   void start_step(const Step& step);
+  // Forgets the step's adapters, which may be destroyed before the next one starts.
+  void end_step();
   // As run_linear() takes them, or null if no row is changed. They last until the next call. `norm` may be null.
   const float* const* addends(const PackedLinear& linear, const NormWeights* norm, Tensor input);
 

@@ -24,7 +24,7 @@ struct Attention {
   int window = 0;     // a token sees this many tokens, itself included; 0 is no limit
   BlockIndex index;   // not with a window
 
-  // Each of these needs its capability, and none goes with an index or changes the cache parts.
+  // None of the rest goes with an index, or changes the cache parts.
 
   // The window does not slide: the positions form chunks of `window`, and a token sees its own chunk up to itself.
   bool chunked = false;

@@ -58,10 +58,13 @@ struct Rotation {
   Temperature temperature;
 };
 
-// A device. Operations take effect in the order of the calls, and only download() and step_tokens() wait for them. One
-// thread at a time calls it. A step is plan(), the forward pass, any sample(), and finish_step(). Shapes that do not
-// fit together are broken invariants, so check a checkpoint first. An operation's input and output must not overlap,
-// unless it says so. A tensor may have no rows. Tensors are float32, but for indices and Capabilities::product_input.
+// A device. Operations take effect in the order of the calls, and only download() waits for them. One thread at a time
+// calls it. A step is plan(), the forward pass, any sample(), and finish_step(). Operations that read neither the batch
+// nor the cache may also run between steps, as a vision tower's do.
+//
+// Shapes that do not fit together are broken invariants, so check a checkpoint first. An operation's input and output
+// must not overlap, unless it says so. A tensor may have no rows. Tensors are float32, but for indices and
+// Capabilities::product_input.
 class Backend : public StepQueue {
  public:
   virtual const Capabilities& capabilities() const = 0;
@@ -72,6 +75,10 @@ class Backend : public StepQueue {
   virtual std::unique_ptr<Linear> load_linear(const LinearSource& source) = 0;
   // Of the kind kRms.
   virtual std::unique_ptr<Norm> load_norm(const TensorSource& weight, const NormForm& form) = 0;
+  // Of the other kinds. `biases` is null for kLayer, and the form's scale multiplies them too. The norm serves
+  // linear(), and normalize() without `accumulate`.
+  virtual std::unique_ptr<Norm> load_layer_norm(const TensorSource& weight, const TensorSource* biases,
+                                                const NormForm& form) = 0;
   virtual std::unique_ptr<Values> load_values(const TensorSource& source) = 0;
   // Turns elements i and i + n by position * inverse_frequencies[i], for n frequencies. `scale` multiplies the cosine
   // and the sine.
@@ -97,6 +104,8 @@ class Backend : public StepQueue {
   // Looks up the step's tokens. `table`, which may also serve as the output head, has the ids in `held`, and the rows
   // of other tokens are left as they are.
   virtual void embed(const Linear& table, Range held, Tensor output) = 0;
+  // As embed(), for the int32 in the one row of `ids`.
+  virtual void look_up(const Linear& table, Range held, Tensor ids, Tensor output) = 0;
   virtual void linear(const Linear& weights, Tensor input, Tensor output, const LinearOptions& options) = 0;
 
   // These work element by element, and their output may be their input.
@@ -105,9 +114,18 @@ class Backend : public StepQueue {
   virtual void scale(Tensor input, float factor, Tensor output, bool accumulate) = 0;
   // Each column of `gates` serves an equal number of neighbouring columns.
   virtual void multiply_by_sigmoid(Tensor gates, Tensor values) = 0;
+  virtual void multiply(Tensor factors, Tensor values) = 0;
+  // Replaces each value x with cap * tanh(x / cap).
+  virtual void softcap(float cap, Tensor values) = 0;
+  // Adds to each of the step's tokens its position's row of `table`, which is as wide. Later positions, which only
+  // drafts reach, take the last row.
+  virtual void add_positions(const Values& table, Tensor hidden) = 0;
 
   virtual void rotate(const Rotation& rotation, Tensor heads) = 0;
   virtual void write_cache(const Attention& attention, Tensor keys, Tensor values) = 0;
+  // rotate() for the queries and the keys, and then write_cache(), which a device may do in one pass.
+  virtual void rotate_and_write_cache(const Attention& attention, const Rotation& of_queries, Tensor queries,
+                                      const Rotation& of_keys, Tensor keys, Tensor values) = 0;
   // Causal attention over the cache, which must hold the step's own tokens by now.
   virtual void attend(const Attention& attention, Rows rows, Tensor queries, Tensor output) = 0;
 
@@ -116,36 +134,15 @@ class Backend : public StepQueue {
   // One row for each of `logits`, which it may overwrite. It reads `rows` before it returns.
   virtual void sample(Tensor logits, std::span<const SampleRow> rows) = 0;
 
-  // Capabilities tells which of these a device has. They fail unless they are overridden.
-  // Of the other kinds. `biases` is null for kLayer, and the form's scale multiplies them too. The norm serves
-  // linear(), and normalize() without `accumulate`.
-  virtual std::unique_ptr<Norm> load_layer_norm(const TensorSource& weight, const TensorSource* biases,
-                                                const NormForm& form);
-  // Replaces each value x with cap * tanh(x / cap).
-  virtual void softcap(float cap, Tensor values);
-  // Element by element, in place.
-  virtual void multiply(Tensor factors, Tensor values);
-  // Adds to each of the step's tokens its position's row of `table`, which is as wide. Later positions, which only
-  // drafts reach, take the last row.
-  virtual void add_positions(const Values& table, Tensor hidden);
-
-  // The operations that only some models need, each group in a header of its own. They fail unless they are overridden.
-  virtual ExpertOps& experts() const;
-  virtual LatentOps& latent() const;
-  virtual RecurrentOps& recurrent() const;
-  virtual SparseOps& sparse() const;
-  virtual HyperOps& hyper() const;
-  virtual HiddenOps& hidden() const;
-  virtual EncoderOps& encoder() const;
-  virtual CollectiveOps& collectives() const;
-  // With collectives: the step's tokens without placeholders.
-  virtual std::span<const TokenId> step_tokens();
-  // With hyper-connections: embed() for the int32 in the one row of `ids`.
-  virtual void look_up(const Linear& table, Range held, Tensor ids, Tensor output);
-
-  // rotate() for the queries and the keys, and then write_cache(). A device may override it to do them in one pass.
-  virtual void rotate_and_write_cache(const Attention& attention, const Rotation& of_queries, Tensor queries,
-                                      const Rotation& of_keys, Tensor keys, Tensor values);
+  // The operations that only some models need, each group in a header of its own.
+  virtual ExpertOps& experts() const = 0;
+  virtual LatentOps& latent() const = 0;
+  virtual RecurrentOps& recurrent() const = 0;
+  virtual SparseOps& sparse() const = 0;
+  virtual HyperOps& hyper() const = 0;
+  virtual HiddenOps& hidden() const = 0;
+  virtual EncoderOps& encoder() const = 0;
+  virtual CollectiveOps& collectives() const = 0;
 };
 
 }  // namespace estafet

@@ -1,15 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <span>
 
 #include "backend/tensor.h"
 #include "base/collective.h"
 
 namespace estafet {
-
-class Backend;
 
 // Moves tensors between ranks, in order with the backend's other operations. Every rank of a group makes the same
 // calls.
@@ -31,8 +28,5 @@ class CollectiveOps {
   virtual void send(Pipe& pipe, Tensor values) = 0;
   virtual void receive(Pipe& pipe, Tensor values) = 0;
 };
-
-// Goes through host memory, with the backend's download() and upload().
-std::unique_ptr<CollectiveOps> make_host_collectives(Backend& backend);
 
 }  // namespace estafet

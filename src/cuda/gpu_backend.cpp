@@ -214,6 +214,14 @@ void GpuBackend::write_cache(const Attention& attention, Tensor keys, Tensor val
   heads_.write_cache(attention, keys, values);
 }
 
+// HeadPass gathers these into one launch.
+void GpuBackend::rotate_and_write_cache(const Attention& attention, const Rotation& of_queries, Tensor queries,
+                                        const Rotation& of_keys, Tensor keys, Tensor values) {
+  rotate(of_queries, queries);
+  rotate(of_keys, keys);
+  write_cache(attention, keys, values);
+}
+
 void GpuBackend::attend(const Attention& attention, Rows rows, Tensor queries, Tensor output) {
   heads_.launch();
   attention_.attend(attention, rows, queries, output);

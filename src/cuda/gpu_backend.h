@@ -57,6 +57,8 @@ class GpuBackend final : public Backend {
   void multiply_by_sigmoid(Tensor gates, Tensor values) override;
   void rotate(const Rotation& rotation, Tensor heads) override;
   void write_cache(const Attention& attention, Tensor keys, Tensor values) override;
+  void rotate_and_write_cache(const Attention& attention, const Rotation& of_queries, Tensor queries,
+                              const Rotation& of_keys, Tensor keys, Tensor values) override;
   void attend(const Attention& attention, Rows rows, Tensor queries, Tensor output) override;
   ExpertOps& experts() const override { return experts_; }
   HiddenOps& hidden() const override { return *hidden_; }

@@ -25,6 +25,7 @@ struct Context {
 };
 
 // Each keeps a reference to the context.
+std::unique_ptr<CollectiveOps> make_collective_ops(Backend& backend, const Context& context);
 std::unique_ptr<EncoderOps> make_encoder_ops(Context& context);
 std::unique_ptr<ExpertOps> make_expert_ops(Context& context);
 std::unique_ptr<HiddenOps> make_hidden_ops(Context& context);

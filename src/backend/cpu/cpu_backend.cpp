@@ -127,8 +127,6 @@ class CpuBackend final : public Backend {
     look_up(table, held, {step_.tokens.data(), DType::kInt32, 1, count_of(step_.tokens)}, output);
   }
 
-  std::span<const TokenId> step_tokens() override { return step_.tokens; }
-
   void look_up(const Linear& table, Range held, Tensor id_row, Tensor output) override {
     const std::span ids(id_row.row<TokenId>(0), id_row.columns);
     const std::vector<PackedMatrix>& parts = static_cast<const PackedLinear&>(table).parts;
@@ -249,7 +247,7 @@ class CpuBackend final : public Backend {
   std::unique_ptr<HyperOps> hyper_ = make_hyper_ops(context_);
   std::unique_ptr<HiddenOps> hidden_ = make_hidden_ops(context_);
   std::unique_ptr<EncoderOps> encoder_ = make_encoder_ops(context_);
-  std::unique_ptr<CollectiveOps> collectives_ = make_host_collectives(*this);
+  std::unique_ptr<CollectiveOps> collectives_ = make_collective_ops(*this, context_);
 };
 
 std::string_view instruction_set_cap(const CpuOptions& options) {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <vector>
 
-#include "backend/backend.h"
+#include "backend/cpu/context.h"
 
-namespace estafet {
+namespace estafet::cpu {
 namespace {
 
 std::vector<int64_t> in_bytes(std::span<const int64_t> row_edges, Tensor tensor) {
@@ -14,9 +14,10 @@ std::vector<int64_t> in_bytes(std::span<const int64_t> row_edges, Tensor tensor)
   return edges;
 }
 
-class HostCollectives final : public CollectiveOps {
+// A group moves plain bytes, so tensors are packed on their way out and padded again on their way in.
+class CpuCollectives final : public CollectiveOps {
  public:
-  explicit HostCollectives(Backend& backend) : backend_(backend) {}
+  CpuCollectives(Backend& backend, const Step& step) : backend_(backend), step_(step) {}
 
   void all_gather(Collective& group, std::span<const Tensor> shares) override {
     std::vector<int64_t> edges{0};
@@ -32,7 +33,7 @@ class HostCollectives final : public CollectiveOps {
   void gather_embeddings(Collective& group, std::span<const int> id_ends, Tensor whole) override {
     std::vector<int> holders;
     holders.reserve(whole.rows);
-    for (const TokenId token : backend_.step_tokens()) {
+    for (const TokenId token : step_.tokens) {
       holders.push_back(static_cast<int>(std::ranges::upper_bound(id_ends, token) - id_ends.begin()));
     }
     std::vector<int64_t> edges{0};
@@ -85,13 +86,14 @@ class HostCollectives final : public CollectiveOps {
   }
 
   Backend& backend_;
+  const Step& step_;
   std::vector<std::byte> host_;
 };
 
 }  // namespace
 
-std::unique_ptr<CollectiveOps> make_host_collectives(Backend& backend) {
-  return std::make_unique<HostCollectives>(backend);
+std::unique_ptr<CollectiveOps> make_collective_ops(Backend& backend, const Context& context) {
+  return std::make_unique<CpuCollectives>(backend, context.step);
 }
 
-}  // namespace estafet
+}  // namespace estafet::cpu

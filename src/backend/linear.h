@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <limits>
 #include <optional>
@@ -74,17 +73,20 @@ struct LinearSource {
   InputClues clues;
   std::vector<WeightOrigin> origins;  // of the first weights, where that is known
 
+  struct Shape {
+    int inputs = 0;
+    int outputs = 0;  // after any gate
+  };
+
+  // Throws kTooLarge if the weights together have more than `longest_side` rows or columns.
+  Shape checked_shape(int longest_side) const;
   // What --quantization does to one of the weights. Integer codes that are as narrow as was asked for keep their
   // values.
-  Quantization rounding_of(int index, Quantization asked) const {
-    if (exact) return Quantization::kNone;
-    if (asked == Quantization::kInt4 && std::ranges::count(sensitive, index) > 0) asked = Quantization::kInt8;
-    const std::optional<QuantizedSource>& codes = weights[index].quantized;
-    const bool narrow =
-        codes && codes->kind != CodeKind::kFloat8 && codes->bits <= (asked == Quantization::kInt4 ? 4 : 8);
-    return narrow ? Quantization::kNone : asked;
-  }
+  Quantization rounding_of(int index, Quantization asked) const;
 };
+
+// Whether both are plain, or both have codes of one form and order, so that they can be held as one matrix.
+bool stored_alike(const TensorSource& first, const TensorSource& second);
 
 struct LinearOptions {
   const Norm* input_norm = nullptr;  // applied on the way in; the input itself is left as it is

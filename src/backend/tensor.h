@@ -25,6 +25,10 @@ struct Tensor {
   // The same memory, for a dtype of the same size.
   Tensor viewed_as(DType other) const { return {data, other, rows, columns, stride}; }
 
+  // The same shape in other memory, without padding.
+  Tensor packed_at(void* memory) const { return {memory, dtype, rows, columns, columns}; }
+
+  int64_t stride_bytes() const { return stride * static_cast<int64_t>(size_of(dtype)); }
   // These two leave out the padding.
   int64_t row_bytes() const { return columns * static_cast<int64_t>(size_of(dtype)); }
   int64_t packed_bytes() const { return rows * row_bytes(); }

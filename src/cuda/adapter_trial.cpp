@@ -43,10 +43,7 @@ std::vector<float> run_adapter_trial(Backend& backend, int sequences) {
   backend.linear(*linears[0], input, output.slice_columns(0, kPart), {.input_norm = norm.get()});
   backend.linear(*linears[1], input, output.slice_columns(kPart, 2 * kPart), {.accumulate = true});
   backend.linear(*linears[2], input, output.slice_columns(3 * kPart, kPart), {});
-  std::vector<float> results;
-  append_downloaded(backend, output, results);
-  backend.finish_step()->wait();
-  return results;
+  return results_of_step(backend, output);
 }
 
 }  // namespace estafet::cuda

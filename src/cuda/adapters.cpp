@@ -86,8 +86,7 @@ std::unique_ptr<LoadedAdapter> Adapters::load(std::span<const LinearUpdates> lin
   auto adapter = std::make_unique<Resident>(queue_);
   adapter->memory = Allocation(queue_.device(), MemoryKind::kDevice, AdapterImage::bytes_for(linears));
   const AdapterImage image(linears, adapter->memory);
-  const CopyRun run{.bytes = std::ssize(image.bytes())};
-  copier_.from_host({&run, 1}, image.bytes().data(), adapter->memory.as<std::byte>());
+  copier_.upload(image.bytes(), adapter->memory.as<std::byte>());
   for (int index = 0; index < count_of(linears); ++index) {
     int ranks = 0;
     for (const LowRankUpdate& update : linears[index].updates) ranks += static_cast<int>(update.down.rows);

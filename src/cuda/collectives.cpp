@@ -10,26 +10,6 @@
 namespace estafet::cuda {
 namespace {
 
-int64_t pitch_of_rows(Tensor tensor) { return tensor.stride * static_cast<int64_t>(size_of(tensor.dtype)); }
-
-DeviceRun run_that_packs(Tensor tensor, Global<std::byte> packed) {
-  return {{static_cast<std::byte*>(tensor.data)},
-          packed,
-          tensor.row_bytes(),
-          tensor.rows,
-          pitch_of_rows(tensor),
-          tensor.row_bytes()};
-}
-
-DeviceRun run_that_unpacks(Global<std::byte> packed, Tensor tensor) {
-  return {packed,
-          {static_cast<std::byte*>(tensor.data)},
-          tensor.row_bytes(),
-          tensor.rows,
-          tensor.row_bytes(),
-          pitch_of_rows(tensor)};
-}
-
 int64_t piece_bytes_of(Tensor tensor) { return round_up<int64_t>(tensor.packed_bytes(), kCopyBytes); }
 
 std::vector<int64_t> scaled_edges(std::span<const int64_t> edges, int64_t factor) {

@@ -18,20 +18,16 @@ CommandQueue::CommandQueue(std::shared_ptr<Device> device)
       resources_{std::make_shared<StepResources>(device_)},
       step_(resources_.front()) {}
 
-void wait_unless_failed(Marker& marker) noexcept {
+void wait_unless_failed(const std::function<void()>& wait) noexcept {
   try {
-    marker.wait();
+    wait();
   } catch (const Error& error) {
-    log_debug("Not waiting for a step: {}", error.what());
+    log_debug("Not waiting for a GPU that has failed: {}", error.what());
   }
 }
 
 void CommandQueue::drain() noexcept {
-  try {
-    stream_->mark()->wait();
-  } catch (const Error& error) {
-    log_debug("Closing a GPU that has failed: {}", error.what());
-  }
+  wait_unless_failed([this] { stream_->mark()->wait(); });
 }
 
 Global<std::byte> CommandQueue::upload_bytes(std::span<const std::byte> bytes, Upload kind) {

@@ -25,8 +25,8 @@ struct StepResources {
   std::shared_ptr<Marker> end;
 };
 
-// For destructors. A device that has failed runs nothing more, so there is nothing to wait for.
-void wait_unless_failed(Marker& marker) noexcept;
+// Calls `wait` for a destructor, and swallows a device's fault: one that has failed runs nothing more to wait for.
+void wait_unless_failed(const std::function<void()>& wait) noexcept;
 
 // A step's work for the device. Launches are gathered until a flush, which can then replay them as one graph.
 class CommandQueue {

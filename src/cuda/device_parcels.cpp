@@ -44,10 +44,7 @@ uint64_t DeviceParcels::checksum(int buffer, int64_t bytes) {
   return std::accumulate(sums.begin(), sums.end(), uint64_t{0});
 }
 
-void DeviceParcels::fill(int buffer, std::span<const std::byte> bytes) {
-  const CopyRun run{.bytes = std::ssize(bytes)};
-  copier_.from_host({&run, 1}, bytes.data(), start_of(buffer));
-}
+void DeviceParcels::fill(int buffer, std::span<const std::byte> bytes) { copier_.upload(bytes, start_of(buffer)); }
 
 void DeviceParcels::pack(std::span<const CopyRun> runs, int buffer) {
   check_sources(layout_, runs);

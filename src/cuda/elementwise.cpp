@@ -27,12 +27,12 @@ void Elementwise::multiply(Tensor factors, Tensor values) {
   change(values, {.operand = matrix_of(factors), .change = Change::kMultiply});
 }
 
-void Elementwise::add_positions(const Values& table, Tensor hidden) {
+void Elementwise::add_rows(const Values& table, Global<const int32_t> indices, Tensor hidden) {
   const Allocation& memory = static_cast<const DeviceValues&>(table).values;
   const size_t row_bytes = sizeof(float) * hidden.columns;
-  ESTAFET_CHECK(hidden.rows == plan_.rows(Rows::kAll) && memory.size() % row_bytes == 0);
+  ESTAFET_CHECK(memory.size() % row_bytes == 0);
   change(hidden, {.operand = {memory.as<std::byte>(), hidden.columns},
-                  .positions = plan_.positions(),
+                  .positions = indices,
                   .change = Change::kAddPositions,
                   .table_rows = static_cast<int32_t>(memory.size() / row_bytes)});
 }

@@ -21,7 +21,8 @@ class Elementwise {
 
   void softcap(float cap, Tensor values) { change(values, {.change = Change::kSoftcap, .amount = cap}); }
   void multiply(Tensor factors, Tensor values);
-  void add_positions(const Values& table, Tensor hidden);
+  // Adds to each row the row of `table` that its index names, or the last one.
+  void add_rows(const Values& table, Global<const int32_t> indices, Tensor hidden);
   void apply_temperature(const Temperature& temperature, Rows rows, Tensor heads);
 
  private:

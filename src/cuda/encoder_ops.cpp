@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "base/error.h"
-#include "cuda/kernels/elementwise.h"
 #include "cuda/kernels/encoder_arguments.h"
 
 namespace estafet::cuda {
@@ -51,17 +50,8 @@ void GpuEncoderOps::rotate(int head_size, Tensor turns, Tensor heads) {
 }
 
 void GpuEncoderOps::add_rows(const Values& table, std::span<const int> indices, Tensor hidden) {
-  const Allocation& memory = static_cast<const DeviceValues&>(table).values;
-  const size_t row_bytes = sizeof(float) * hidden.columns;
-  ESTAFET_CHECK(hidden.rows == count_of(indices) && memory.size() % row_bytes == 0);
-  heads_.launch();
-  queue_.launch(kChangeInPlace, hidden.rows * ceil_div(hidden.columns, kChangedColumns), 0,
-                ChangeArguments{.values = matrix_of(hidden),
-                                .operand = {memory.as<std::byte>(), hidden.columns},
-                                .positions = queue_.upload<int32_t>(indices, CommandQueue::Upload::kVarying),
-                                .change = Change::kAddPositions,
-                                .columns = hidden.columns,
-                                .table_rows = static_cast<int32_t>(memory.size() / row_bytes)});
+  ESTAFET_CHECK(hidden.rows == count_of(indices));
+  elementwise_.add_rows(table, queue_.upload<int32_t>(indices, CommandQueue::Upload::kVarying), hidden);
 }
 
 void GpuEncoderOps::average(std::span<const Range> segments, Tensor input, Tensor output) {

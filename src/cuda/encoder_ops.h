@@ -1,13 +1,15 @@
 #pragma once
 
 #include "backend/encoder_ops.h"
+#include "cuda/elementwise.h"
 #include "cuda/head_pass.h"
 
 namespace estafet::cuda {
 
 class GpuEncoderOps final : public EncoderOps {
  public:
-  GpuEncoderOps(CommandQueue& queue, HeadPass& heads) : queue_(queue), heads_(heads) {}
+  GpuEncoderOps(CommandQueue& queue, HeadPass& heads, Elementwise& elementwise)
+      : queue_(queue), heads_(heads), elementwise_(elementwise) {}
 
   void attend(const SegmentAttention& attention, std::span<const Range> segments, Tensor queries, Tensor keys,
               Tensor values, Tensor output) override;
@@ -18,6 +20,7 @@ class GpuEncoderOps final : public EncoderOps {
  private:
   CommandQueue& queue_;
   HeadPass& heads_;
+  Elementwise& elementwise_;
 };
 
 }  // namespace estafet::cuda

@@ -32,7 +32,7 @@ class GpuCompletion final : public StepCompletion {
       : step_(std::move(step)), lots_(std::move(lots)) {}
 
   ~GpuCompletion() override {
-    wait_unless_failed(*step_->end);
+    wait_unless_failed([this] { step_->end->wait(); });
     step_->on_completion.clear();
     step_->retired.clear();
   }
@@ -49,13 +49,6 @@ class GpuCompletion final : public StepCompletion {
   std::shared_ptr<StepResources> step_;
   std::vector<SampleLot> lots_;
 };
-
-CopyRun packing_of(Tensor tensor) {
-  return {.bytes = tensor.row_bytes(),
-          .count = tensor.rows,
-          .source_stride = tensor.stride * static_cast<int64_t>(size_of(tensor.dtype)),
-          .destination_stride = tensor.row_bytes()};
-}
 
 }  // namespace
 
@@ -108,7 +101,7 @@ void GpuBackend::plan(const Batch& batch) {
   plan_.start(batch, cache_ ? &*cache_ : nullptr);
   adapters_.start_step();
   heads_.start_step();
-  hidden_->start_step(batch, cache_ ? &*cache_ : nullptr);
+  hidden_.start_step(batch, cache_ ? &*cache_ : nullptr);
   attention_.start_step();
   mixers_.start_step();
   queue_.flush();
@@ -126,21 +119,18 @@ Tensor GpuBackend::buffer(int slot, int rows, int columns, DType dtype) {
 
 void GpuBackend::download(Tensor input, void* host) {
   record()->wait();
-  const CopyRun run = packing_of(input);
+  const CopyRun run{.bytes = input.row_bytes(),
+                    .count = input.rows,
+                    .source_stride = input.stride_bytes(),
+                    .destination_stride = input.row_bytes()};
   copier_.to_host({&run, 1}, {static_cast<std::byte*>(input.data)}, static_cast<std::byte*>(host));
 }
 
 void GpuBackend::upload(const void* host, Tensor output) {
   if (output.packed_bytes() == 0) return;
   heads_.launch();
-  const CopyRun packing = packing_of(output);
   const std::span bytes(static_cast<const std::byte*>(host), output.packed_bytes());
-  const DeviceRun run{queue_.upload(bytes, CommandQueue::Upload::kVarying),
-                      {static_cast<std::byte*>(output.data)},
-                      packing.bytes,
-                      packing.count,
-                      packing.destination_stride,
-                      packing.source_stride};
+  const DeviceRun run = run_that_unpacks(queue_.upload(bytes, CommandQueue::Upload::kVarying), output);
   queue_.copy({&run, 1});
 }
 
@@ -203,6 +193,11 @@ void GpuBackend::multiply_by_sigmoid(Tensor gates, Tensor values) {
   queue_.launch(
       KernelId::kSigmoidGate, values.rows, 0,
       SigmoidGateArguments{matrix_of(gates), matrix_of(values), values.columns, values.columns / gates.columns});
+}
+
+void GpuBackend::add_positions(const Values& table, Tensor hidden) {
+  ESTAFET_CHECK(hidden.rows == plan_.rows(Rows::kAll));
+  elementwise_.add_rows(table, plan_.positions(), hidden);
 }
 
 void GpuBackend::rotate(const Rotation& rotation, Tensor heads) {

@@ -61,7 +61,7 @@ class GpuBackend final : public Backend {
                               const Rotation& of_keys, Tensor keys, Tensor values) override;
   void attend(const Attention& attention, Rows rows, Tensor queries, Tensor output) override;
   ExpertOps& experts() const override { return experts_; }
-  HiddenOps& hidden() const override { return *hidden_; }
+  HiddenOps& hidden() const override { return hidden_; }
   EncoderOps& encoder() const override { return encoder_; }
   void gather_outputs(Tensor input, Tensor output) override;
   void sample(Tensor logits, std::span<const SampleRow> rows) override;
@@ -70,7 +70,7 @@ class GpuBackend final : public Backend {
                                         const NormForm& form) override;
   void softcap(float cap, Tensor values) override { elementwise_.softcap(cap, values); }
   void multiply(Tensor factors, Tensor values) override { elementwise_.multiply(factors, values); }
-  void add_positions(const Values& table, Tensor hidden) override { elementwise_.add_positions(table, hidden); }
+  void add_positions(const Values& table, Tensor hidden) override;
 
   LatentOps& latent() const override { return mixers_.latent; }
   RecurrentOps& recurrent() const override { return mixers_.recurrent; }
@@ -105,9 +105,9 @@ class GpuBackend final : public Backend {
   Adapters adapters_{*this, queue_, copier_, plan_, products_};
   HeadPass heads_{queue_, plan_};
   AttentionPlanner attention_{queue_, plan_};
-  std::unique_ptr<GpuHiddenOps> hidden_ = std::make_unique<GpuHiddenOps>(*this, queue_);
+  mutable GpuHiddenOps hidden_{*this, queue_};
   Elementwise elementwise_{queue_, plan_, heads_};
-  mutable GpuEncoderOps encoder_{queue_, heads_};
+  mutable GpuEncoderOps encoder_{queue_, heads_, elementwise_};
   Sampler sampler_{queue_};
   mutable Mixers mixers_{{queue_, plan_, heads_, products_, sampler_, format_}};
   mutable DeviceCollectives collectives_;

@@ -35,8 +35,7 @@ Tensor GpuHiddenOps::rounded_like(Tensor states) {
 }
 
 std::vector<DeviceRun> GpuHiddenOps::runs_from_cache(const HiddenPart& part, int back, Tensor rounded) const {
-  const Placement& placement = *std::ranges::find(cache_->layout().placements, part.layer,
-                                                  [](const Placement& each) { return each.part.layer; });
+  const Placement& placement = cache_->placement(part.layer, kHiddenPart);
   const int64_t bytes = rounded.row_bytes();
   ESTAFET_CHECK(placement.part.cell_bytes == bytes);
   const Global<std::byte> cells = cache_->grid(placement).base;

@@ -95,6 +95,11 @@ void HostCopier::from_host(std::span<const CopyRun> runs, const std::byte* host,
   finish();
 }
 
+void HostCopier::upload(std::span<const std::byte> bytes, Global<std::byte> destination) {
+  const CopyRun run{.bytes = std::ssize(bytes)};
+  from_host({&run, 1}, bytes.data(), destination);
+}
+
 void HostCopier::within_device(std::span<const DeviceRun> runs) {
   const std::scoped_lock lock(mutex_);
   for (size_t first = 0; first < runs.size(); first += kMostRuns) {

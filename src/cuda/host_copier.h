@@ -22,6 +22,7 @@ class HostCopier {
 
   void to_host(std::span<const CopyRun> runs, Global<std::byte> source, std::byte* host);
   void from_host(std::span<const CopyRun> runs, const std::byte* host, Global<std::byte> destination);
+  void upload(std::span<const std::byte> bytes, Global<std::byte> destination);
   void within_device(std::span<const DeviceRun> runs);
 
   static constexpr int64_t kBufferBytes = int64_t{4} << 20U;

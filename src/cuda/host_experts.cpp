@@ -16,8 +16,8 @@ std::span<Element> room_for(Tensor shape, std::vector<Element>& memory) {
   return std::span(memory).first(count);
 }
 
-Tensor packed_like(Tensor shape, void* data, DType dtype) {
-  return {data, dtype, shape.rows, shape.columns, shape.columns};
+Tensor floats_like(Tensor shape, std::vector<float>& memory) {
+  return {room_for(shape, memory).data(), DType::kFloat32, shape.rows, shape.columns, shape.columns};
 }
 
 }  // namespace
@@ -39,11 +39,11 @@ bool HostExperts::takes(const LinearSource& source) const {
 std::unique_ptr<Grouping> HostExperts::group(Tensor experts, int count) {
   std::vector<int32_t> numbers(size_t{1} * experts.rows * experts.columns);
   gpu_.download(experts, numbers.data());
-  return cpu_->experts().group(packed_like(experts, numbers.data(), DType::kInt32), count);
+  return cpu_->experts().group(experts.packed_at(numbers.data()), count);
 }
 
 void HostExperts::multiply(const Grouping& grouping, ExpertBank bank, bool by_token, Tensor input, Tensor output) {
-  const Tensor results = packed_like(output, room_for(output, results_).data(), DType::kFloat32);
+  const Tensor results = floats_like(output, results_);
   if (by_token) {
     cpu_->experts().multiply_tokens(grouping, bank, fetch(input), results);
   } else {
@@ -53,15 +53,15 @@ void HostExperts::multiply(const Grouping& grouping, ExpertBank bank, bool by_to
 }
 
 Tensor HostExperts::fetch(Tensor input) {
-  const std::span<float> values = room_for(input, inputs_);
+  const Tensor values = floats_like(input, inputs_);
   if (input.dtype == DType::kFloat32) {
-    gpu_.download(input, values.data());
+    gpu_.download(input, values.data);
   } else {
     const std::span<uint16_t> narrow = room_for(input, narrow_);
     gpu_.download(input, narrow.data());
-    std::ranges::transform(narrow, values.begin(), bfloat16_to_float);
+    std::ranges::transform(narrow, values.row(0), bfloat16_to_float);
   }
-  return packed_like(input, values.data(), DType::kFloat32);
+  return values;
 }
 
 // Backend::upload() would keep every layer's results in pinned memory until the step ends.
@@ -74,7 +74,7 @@ void HostExperts::deliver(Tensor output) {
   const CopyRun run{.bytes = output.row_bytes(),
                     .count = output.rows,
                     .source_stride = output.row_bytes(),
-                    .destination_stride = output.stride * static_cast<int64_t>(size_of(output.dtype))};
+                    .destination_stride = output.stride_bytes()};
   copier_.from_host({&run, 1}, static_cast<const std::byte*>(values), {static_cast<std::byte*>(output.data)});
 }
 

@@ -16,6 +16,24 @@ Launch make_copy_launch(std::span<const DeviceRun> runs, Global<const DeviceRun>
   return make_launch(KernelId::kCopy, static_cast<int>(blocks) * count_of(runs), 0, CopyArguments{on_device, blocks});
 }
 
+DeviceRun run_that_packs(Tensor tensor, Global<std::byte> packed) {
+  return {{static_cast<std::byte*>(tensor.data)},
+          packed,
+          tensor.row_bytes(),
+          tensor.rows,
+          tensor.stride_bytes(),
+          tensor.row_bytes()};
+}
+
+DeviceRun run_that_unpacks(Global<const std::byte> packed, Tensor tensor) {
+  return {packed,
+          {static_cast<std::byte*>(tensor.data)},
+          tensor.row_bytes(),
+          tensor.rows,
+          tensor.row_bytes(),
+          tensor.stride_bytes()};
+}
+
 Matrix matrix_of(Tensor tensor) {
   ESTAFET_CHECK(tensor.dtype == DType::kFloat32 || tensor.dtype == DType::kBFloat16);
   return {

@@ -20,6 +20,10 @@ Launch make_launch(KernelId kernel, int blocks, int shared_bytes, const Argument
 // `on_device` is where the kernel finds the runs.
 Launch make_copy_launch(std::span<const DeviceRun> runs, Global<const DeviceRun> on_device);
 
+// Between a tensor and its rows without padding.
+DeviceRun run_that_packs(Tensor tensor, Global<std::byte> packed);
+DeviceRun run_that_unpacks(Global<const std::byte> packed, Tensor tensor);
+
 Matrix matrix_of(Tensor tensor);
 
 // Whether each row starts where an asynchronous copy can.

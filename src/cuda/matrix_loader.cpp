@@ -13,7 +13,7 @@
 namespace estafet::cuda {
 namespace {
 
-constexpr int64_t kLongestSide = int64_t{1} << 24U;
+constexpr int kLongestSide = 1 << 24U;
 
 // Calls take(source, first, count, row) for each source with rows in a lot of whole strips. The source's row first + i
 // is the lot's row + row_in_matrix(i).
@@ -32,42 +32,22 @@ int row_in_matrix(int64_t row, bool gated) {
   return static_cast<int>(gated ? row / kGateRun * kMmaRows + row % kGateRun : row);
 }
 
-bool coded_alike(const TensorSource& first, const TensorSource& second) {
-  if (!first.quantized || !second.quantized) return !first.quantized && !second.quantized;
-  return first.quantized->form() == second.quantized->form() && first.quantized->same_order(*second.quantized);
-}
-
 Epilogue epilogue_of(const LinearSource& source) {
   if (source.gated) return Epilogue::kGate;
   if (source.activation == Activation::kNone) return Epilogue::kNone;
   return source.activation == Activation::kSmooth ? Epilogue::kSmooth : Epilogue::kSquaredRelu;
 }
 
-void set_shape(const LinearSource& source, DeviceLinear& linear) {
-  ESTAFET_CHECK(!source.gated || (source.weights.size() == 2 && source.weights[0].rows == source.weights[1].rows));
-  ESTAFET_CHECK(source.biases.empty() || source.biases.size() == source.weights.size());
-  const int64_t columns = source.weights.front().columns;
-  int64_t rows = 0;
-  for (const TensorSource& weight : source.weights) {
-    ESTAFET_CHECK(weight.rows > 0 && weight.columns > 0 && weight.columns == columns);
-    rows += weight.rows;
-  }
-  if (rows > kLongestSide || columns > kLongestSide) {
-    fail(ErrorKind::kTooLarge, "a weight matrix of {} x {} is past the limit of {} a side: check config.json", rows,
-         columns, kLongestSide);
-  }
-  linear.epilogue = epilogue_of(source);
-  linear.gate = {source.gating.slope, source.gating.cubic, source.gating.limit, source.gating.up_offset,
-                 source.gating.normal};
-  linear.inputs = static_cast<int>(columns);
-  linear.outputs = static_cast<int>(source.gated ? rows / 2 : rows);
-}
-
 }  // namespace
 
 std::unique_ptr<DeviceLinear> MatrixLoader::load(const LinearSource& source) {
   auto linear = std::make_unique<DeviceLinear>();
-  set_shape(source, *linear);
+  const auto [inputs, outputs] = source.checked_shape(kLongestSide);
+  linear->inputs = inputs;
+  linear->outputs = outputs;
+  linear->epilogue = epilogue_of(source);
+  linear->gate = {source.gating.slope, source.gating.cubic, source.gating.limit, source.gating.up_offset,
+                  source.gating.normal};
   const int count = count_of(source.weights);
   for (int first = 0, end = 0; first < count; first = end) {
     const Quantization rounding = source.rounding_of(first, quantization_);
@@ -75,7 +55,7 @@ std::unique_ptr<DeviceLinear> MatrixLoader::load(const LinearSource& source) {
     Run run{.gated = source.gated, .mixed = rounding != Quantization::kNone};
     const auto joins = [&](int index) {
       return source.gated || (source.rounding_of(index, quantization_) == rounding &&
-                              (run.mixed || coded_alike(source.weights[first], source.weights[index])));
+                              (run.mixed || stored_alike(source.weights[first], source.weights[index])));
     };
     for (; end < count && joins(end); ++end) {
       run.weights.push_back(run.mixed ? rounded_source(source.weights[end], rounding, feedback) : source.weights[end]);
@@ -98,7 +78,7 @@ DeviceMatrix MatrixLoader::load_matrix(const Run& run, DeviceLinear& owner) {
   for (const TensorSource& weight : run.weights) matrix.rows += static_cast<int>(weight.rows);
   matrix.outputs = run.gated ? matrix.rows / 2 : matrix.rows;
   if (run.gated) matrix.rows = 2 * round_up(matrix.outputs, kGateRun);
-  const bool keeps_codes = first.quantized && coded_alike(first, run.weights.back());
+  const bool keeps_codes = first.quantized && stored_alike(first, run.weights.back());
   if (const auto coding = keeps_codes ? coding_of(first.quantized->form(), first.columns) : std::nullopt) {
     matrix.projection = upload_coded(run, *coding, matrix.rows, owner);
   } else {
@@ -150,9 +130,9 @@ Projection MatrixLoader::upload_coded(const Run& run, Coding coding, int rows, D
                        }
                      });
     const int64_t strip = lot.begin / kMmaRows;
-    write(packer.codes, codes + strip * terms * coding.piece_bytes());
-    write(packer.factors, factors + strip * coding.factors.strip_bytes(terms));
-    write(packer.units, units + strip * coding.units.strip_bytes(terms));
+    copier_.upload(packer.codes, codes + strip * terms * coding.piece_bytes());
+    copier_.upload(packer.factors, factors + strip * coding.factors.strip_bytes(terms));
+    copier_.upload(packer.units, units + strip * coding.units.strip_bytes(terms));
   });
   coding.factors.records = factors;
   coding.units.records = units;
@@ -160,7 +140,7 @@ Projection MatrixLoader::upload_coded(const Run& run, Coding coding, int rows, D
   if (form.order) {
     const std::span<const std::byte> order = std::as_bytes(std::span(*form.order));
     const Global<std::byte> memory = take(std::ssize(order), owner);
-    write(order, memory);
+    copier_.upload(order, memory);
     coding.order = memory.as<const int32_t>();
   }
   if (run.mixed) {
@@ -179,7 +159,7 @@ Global<const float> MatrixLoader::upload_biases(const Run& run, int rows, Device
   });
   const std::span<const std::byte> bytes = std::as_bytes(std::span(biases));
   const Global<std::byte> memory = take(std::ssize(bytes), owner);
-  write(bytes, memory);
+  copier_.upload(bytes, memory);
   return memory.as<const float>();
 }
 
@@ -188,7 +168,7 @@ Global<const float> MatrixLoader::factor_list(const QuantizedForm& form) {
   if (memory.size() == 0) {
     const auto list = factor_list_of(form);
     memory = Allocation(device_, MemoryKind::kDevice, sizeof list);
-    write(std::as_bytes(std::span(list)), memory.as<std::byte>());
+    copier_.upload(std::as_bytes(std::span(list)), memory.as<std::byte>());
   }
   return memory.as<const float>();
 }
@@ -223,11 +203,6 @@ Global<std::byte> MatrixLoader::take(int64_t bytes, DeviceLinear& owner) {
   }
   owner.memory.push_back(chunk_);
   return chunk_->as<std::byte>() + std::exchange(chunk_used_, chunk_used_ + round_up(bytes, kAlignment));
-}
-
-void MatrixLoader::write(std::span<const std::byte> bytes, Global<std::byte> destination) {
-  const CopyRun run{.bytes = std::ssize(bytes)};
-  copier_.from_host({&run, 1}, bytes.data(), destination);
 }
 
 }  // namespace estafet::cuda

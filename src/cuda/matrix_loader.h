@@ -49,7 +49,6 @@ class MatrixLoader {
   void for_each_lot(int rows, int64_t row_bytes, const std::function<void(Range)>& load);
   // It lasts as long as `owner`.
   Global<std::byte> take(int64_t bytes, DeviceLinear& owner);
-  void write(std::span<const std::byte> bytes, Global<std::byte> destination);
 
   std::shared_ptr<Device> device_;
   HostCopier& copier_;

@@ -148,8 +148,7 @@ void PoolMemory::admit(std::vector<PoolPage> pages) {
   }
   for (const auto& [pool, page] : pages) ESTAFET_CHECK(slots_->take(pool, page) != PageSlots::kNoSlot);
   for (const auto& [page, bytes] : std::exchange(parked_, {})) {
-    const CopyRun whole{0, slots_->find(page.pool, page.page) * std::ssize(bytes), std::ssize(bytes)};
-    copier_.from_host({&whole, 1}, bytes.data(), memory());
+    copier_.upload(bytes, memory() + slots_->find(page.pool, page.page) * std::ssize(bytes));
   }
 }
 

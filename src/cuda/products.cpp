@@ -223,8 +223,7 @@ const BankTable& Products::table_of(ExpertBank bank) {
   }
   const std::span<const std::byte> bytes = std::as_bytes(std::span(projections));
   table.projections = Allocation(queue_.device(), MemoryKind::kDevice, bytes.size());
-  const CopyRun run{.bytes = std::ssize(bytes)};
-  copier_.from_host({&run, 1}, bytes.data(), table.projections.as<std::byte>());
+  copier_.upload(bytes, table.projections.as<std::byte>());
   return table;
 }
 

@@ -62,6 +62,13 @@ void append_downloaded(Backend& backend, Tensor tensor, std::vector<float>& valu
   std::ranges::transform(narrow, added.begin(), bfloat16_to_float);
 }
 
+std::vector<float> results_of_step(Backend& backend, Tensor output) {
+  std::vector<float> results;
+  append_downloaded(backend, output, results);
+  backend.finish_step()->wait();
+  return results;
+}
+
 std::unique_ptr<Norm> random_norm(Backend& backend, int size, uint64_t seed) {
   return backend.load_norm(random_source(1, size, seed, 0.5F), {.epsilon = 1e-6F, .offset = 1});
 }
@@ -94,10 +101,7 @@ std::vector<float> ProductTrial::run(Backend& backend, int tokens) const {
       accumulate ? uploaded(backend, 1, tokens, outputs, random_values(size_t{1} * tokens * outputs, 7).data())
                  : backend.buffer(1, tokens, outputs, gated ? backend.capabilities().product_input : DType::kFloat32);
   backend.linear(*weights, input, output, {.input_norm = norm.get(), .accumulate = accumulate});
-  std::vector<float> results;
-  append_downloaded(backend, output, results);
-  backend.finish_step()->wait();
-  return results;
+  return results_of_step(backend, output);
 }
 
 AttentionTrial::AttentionTrial(Backend& backend, std::vector<Attention> layers, int tokens, int block_size)
@@ -163,10 +167,7 @@ std::vector<float> run_row_trial(Backend& backend) {
   backend.scale(embedded, 0.75F, mixed, /*accumulate=*/true);
   backend.multiply_by_sigmoid(embedded.slice_columns(0, kColumns / 3), mixed);
   backend.gather_outputs(mixed, outputs);
-  std::vector<float> results;
-  append_downloaded(backend, outputs, results);
-  backend.finish_step()->wait();
-  return results;
+  return results_of_step(backend, outputs);
 }
 
 std::vector<float> run_elementwise_trial(Backend& backend) {

@@ -17,6 +17,8 @@ std::unique_ptr<Norm> random_norm(Backend& backend, int size, uint64_t seed);
 Tensor uploaded(Backend& backend, int slot, int rows, int columns, const float* values);
 // As float32, whatever the tensor's type.
 void append_downloaded(Backend& backend, Tensor tensor, std::vector<float>& values);
+// Downloads `output`, and ends the step.
+std::vector<float> results_of_step(Backend& backend, Tensor output);
 
 // The length of the difference over that of `expected`, or NaN.
 double relative_error(std::span<const float> actual, std::span<const float> expected);

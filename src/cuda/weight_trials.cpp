@@ -54,13 +54,6 @@ Tensor random_rows(Backend& backend, int slot, int first, int rows, int columns,
   return uploaded(backend, slot, rows, columns, values.data());
 }
 
-std::vector<float> results_of_step(Backend& backend, Tensor output) {
-  std::vector<float> results;
-  append_downloaded(backend, output, results);
-  backend.finish_step()->wait();
-  return results;
-}
-
 }  // namespace
 
 TensorSource random_codes(const QuantizedForm& form, int rows, int columns, uint64_t seed, bool reordered) {

@@ -36,8 +36,7 @@ std::unique_ptr<Rope> WeightLoader::load_rope(std::span<const float> inverse_fre
 
 Allocation WeightLoader::upload(std::span<const float> values) {
   Allocation memory(device_, MemoryKind::kDevice, values.size_bytes());
-  const CopyRun run{.bytes = static_cast<int64_t>(values.size_bytes())};
-  copier_.from_host({&run, 1}, std::as_bytes(values).data(), memory.as<std::byte>());
+  copier_.upload(std::as_bytes(values), memory.as<std::byte>());
   return memory;
 }
 

@@ -45,8 +45,6 @@ class FinishedStep final : public StepCompletion {
   std::vector<Sample> samples_;
 };
 
-Tensor packed_like(Tensor shape, void* data) { return {data, shape.dtype, shape.rows, shape.columns, shape.columns}; }
-
 class CpuBackend final : public Backend {
  public:
   CpuBackend(int threads, const InstructionSet& instructions, const CpuOptions& options, Topology topology)
@@ -112,15 +110,14 @@ class CpuBackend final : public Backend {
 
   Tensor buffer(int slot, int rows, int columns, DType dtype) override {
     ESTAFET_CHECK(size_of(dtype) == sizeof(float));
-    // An odd number of cache lines, so that a column's elements do not compete for one cache set.
-    const int64_t stride = int64_t{ceil_div(columns, kPanelColumns) | 1} * kPanelColumns;
+    const int64_t stride = padded_stride(columns);
     return {buffers_[slot].reserve<float>(std::max(rows, 1) * stride), dtype, rows, columns, stride};
   }
 
-  void download(Tensor input, void* host) override { copy_tensor(machine_, input, packed_like(input, host)); }
+  void download(Tensor input, void* host) override { copy_tensor(machine_, input, input.packed_at(host)); }
 
   void upload(const void* host, Tensor output) override {
-    copy_tensor(machine_, packed_like(output, const_cast<void*>(host)), output);
+    copy_tensor(machine_, output.packed_at(const_cast<void*>(host)), output);
   }
 
   void embed(const Linear& table, Range held, Tensor output) override {
@@ -142,7 +139,7 @@ class CpuBackend final : public Backend {
     const auto* norm = static_cast<const NormWeights*>(options.input_norm);
     if (norm != nullptr && norm->centered) {
       // Packing applies only an RMS norm.
-      const Tensor normed = packed_like(input, normed_input_.reserve<float>(int64_t{input.rows} * input.columns));
+      const Tensor normed = input.packed_at(normed_input_.reserve<float>(int64_t{input.rows} * input.columns));
       run_normalize(machine_, *norm, input, normed, /*accumulate=*/false);
       input = normed;
       norm = nullptr;

@@ -16,10 +16,6 @@ std::shared_ptr<const Values> made_up_values(Backend& backend, int count, uint64
   return backend.load_values(random_source(1, count, seed));
 }
 
-std::shared_ptr<const Norm> made_up_norm(Backend& backend, int size) {
-  return backend.load_norm(random_source(1, size, 1, 0.5F), {.epsilon = 1e-6F, .offset = 1});
-}
-
 // Deals out a tensor's columns from left to right.
 class ColumnDealer {
  public:
@@ -98,7 +94,7 @@ TrialLayerPlan latent_layer(const LatentTrialShape& shape) {
     const int pooled_inputs = pools ? (shape.overlapping ? 2 : 1) * shape.size : 0;
     const auto biases = shape.overlapping ? made_up_values(backend, shape.pooled_tokens * pooled_inputs, 1) : nullptr;
     const auto sinks = pools ? made_up_values(backend, shape.heads, 2) : nullptr;
-    const auto norm = made_up_norm(backend, shape.size);
+    const std::shared_ptr<const Norm> norm = random_norm(backend, shape.size, 1);
     const std::shared_ptr<const Rope> rope = backend.load_rope(std::array{1.0F, 0.3F, 0.01F}, 1);
     const Pooling pooling{{layer, "pooled", shape.size, shape.pooled_tokens},
                           shape.overlapping,
@@ -163,7 +159,7 @@ TrialLayerPlan head_product_layer(int heads, int inputs, int outputs, int copied
       (*matrices)[head] = backend.load_linear({.weights = {random_source(outputs, inputs, head, 0.2F)}});
     }
     const int columns = heads * (inputs + copied);
-    const auto norm = made_up_norm(backend, columns);
+    const std::shared_ptr<const Norm> norm = random_norm(backend, columns, 1);
     const auto biases = made_up_values(backend, columns, 2);
     return {
         "the product of heads", {}, columns, heads * (outputs + copied), [=, &backend](Tensor input, Tensor output) {

@@ -127,8 +127,7 @@ const float* const* Adapters::addends(const PackedLinear& linear, const NormWeig
   }
   if (tasks_.empty()) return nullptr;
 
-  // An odd number of cache lines, as for any buffer.
-  const int64_t stride = int64_t{ceil_div(sums_of(linear), kPanelColumns) | 1} * kPanelColumns;
+  const int64_t stride = padded_stride(sums_of(linear));
   const Tensor addends{addends_.reserve<float>(rows * stride), DType::kFloat32, rows, sums_of(linear), stride};
   addends_by_row_.assign(input.rows, nullptr);
   for (const Task& task : tasks_) {
@@ -152,7 +151,7 @@ void Adapters::run_task(const Task& task, const NormWeights* norm, Tensor input,
   }
   const int terms = round_up(input.columns, 2);
   const int even_rank = round_up(rank, 2);
-  const int64_t stride = int64_t{ceil_div(terms, kPanelColumns) | 1} * kPanelColumns;
+  const int64_t stride = padded_stride(terms);
   auto* const gathered = scratch.reserve<float>(rows * (stride + even_rank));
   float* const reduced = gathered + rows * stride;
   for (int row = 0; row < rows; ++row) {

@@ -109,33 +109,8 @@ class PanelPacker {
   std::vector<uint16_t> narrow_;
 };
 
-void set_shape(const LinearSource& source, PackedMatrix& matrix) {
-  constexpr int64_t kMaxSide = std::numeric_limits<int>::max() / kTileColumns;
-  ESTAFET_CHECK(!source.gated || (source.weights.size() == 2 && source.weights[0].rows == source.weights[1].rows));
-  const int64_t columns = source.weights.front().columns;
-  int64_t rows = 0;
-  for (const TensorSource& weight : source.weights) {
-    ESTAFET_CHECK(weight.rows > 0 && weight.columns > 0 && weight.columns == columns);
-    rows += weight.rows;
-  }
-  if (rows > kMaxSide || columns > kMaxSide) {
-    fail(ErrorKind::kTooLarge, "a weight matrix of {} x {} is past the limit of {} a side: check config.json", rows,
-         columns, kMaxSide);
-  }
-  matrix.gated = source.gated;
-  matrix.gating = source.gating;
-  matrix.activation = source.activation;
-  matrix.inputs = static_cast<int>(columns);
-  matrix.outputs = static_cast<int>(source.gated ? rows / 2 : rows);
-}
-
 bool all_bfloat16(std::span<const TensorSource> sources) {
   return std::ranges::all_of(sources, [](const TensorSource& source) { return source.dtype == DType::kBFloat16; });
-}
-
-bool stored_alike(const TensorSource& first, const TensorSource& second) {
-  if (!first.quantized || !second.quantized) return !first.quantized && !second.quantized;
-  return first.quantized->form() == second.quantized->form() && first.quantized->same_order(*second.quantized);
 }
 
 }  // namespace
@@ -204,8 +179,13 @@ std::unique_ptr<PackedLinear> WeightLoader::load_linear(const LinearSource& sour
 }
 
 PackedMatrix WeightLoader::load_matrix(const LinearSource& source, Quantization rounding) {
-  PackedMatrix matrix{.dtype = machine_.dtype};
-  set_shape(source, matrix);
+  const auto [inputs, outputs] = source.checked_shape(std::numeric_limits<int>::max() / kTileColumns);
+  PackedMatrix matrix{.inputs = inputs,
+                      .outputs = outputs,
+                      .gated = source.gated,
+                      .gating = source.gating,
+                      .activation = source.activation,
+                      .dtype = machine_.dtype};
   matrix.biases = read_biases(source, matrix);
   choose_format(source.weights, rounding, matrix);
   const auto bytes = round_up<int64_t>(matrix.pairs() * matrix.pair_bytes(), kLineBytes);

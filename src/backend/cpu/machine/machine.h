@@ -11,6 +11,9 @@
 
 namespace estafet::cpu {
 
+// Of rows of float32. It is an odd number of cache lines, so that a column's elements do not compete for one cache set.
+inline int64_t padded_stride(int columns) { return int64_t{ceil_div(columns, kPanelColumns) | 1} * kPanelColumns; }
+
 // What every operation runs on.
 struct Machine {
   ThreadPool pool;

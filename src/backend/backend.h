@@ -6,13 +6,11 @@
 #include <string>
 #include <vector>
 
-#include "backend/adapter.h"
 #include "backend/attention.h"
 #include "backend/batch.h"
 #include "backend/cache_memory.h"
 #include "backend/capabilities.h"
 #include "backend/linear.h"
-#include "backend/sample_row.h"
 #include "backend/step_queue.h"
 #include "backend/tensor.h"
 
@@ -25,7 +23,6 @@ class HiddenOps;
 class HyperOps;
 class LatentOps;
 class RecurrentOps;
-class SparseOps;
 
 // LayerNorm subtracts the mean of the values before it does what an RMS norm does, and may add biases afterwards.
 enum class NormKind : uint8_t { kRms, kLayer, kBiasedLayer };
@@ -134,7 +131,7 @@ class Backend : public StepQueue {
   // One row for each of `logits`, which it may overwrite. It reads `rows` before it returns.
   virtual void sample(Tensor logits, std::span<const SampleRow> rows) = 0;
 
-  // The operations that only some models need, each group in a header of its own.
+  // The operations that only some models need, in groups.
   virtual ExpertOps& experts() const = 0;
   virtual LatentOps& latent() const = 0;
   virtual RecurrentOps& recurrent() const = 0;

@@ -66,6 +66,13 @@ Part state_part(const Pooling& pooling) {
           .retention = Retention::kState};
 }
 
+Part hidden_part(const HiddenPart& part, DType dtype) {
+  return {.layer = part.layer,
+          .name = std::string(kHiddenPart),
+          .cell_bytes = part.size * static_cast<int64_t>(size_of(dtype)),
+          .encoding = fmt::format("{}/hidden-{}", name_of(dtype), part.size)};
+}
+
 bool is_float8(const Part& part) { return part.encoding.starts_with(kFloat8Encoding); }
 
 }  // namespace estafet

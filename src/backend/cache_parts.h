@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backend/attention.h"
+#include "backend/hidden_ops.h"
 #include "backend/latent_ops.h"
 #include "base/dtype.h"
 #include "cache/part.h"
@@ -33,6 +34,9 @@ Part row_part(const LatentPart& part, CacheFormat format);
 // A cell has strips of so many columns. A strip has maxima, totals and sums for each row that is under way.
 inline constexpr int kPooledColumns = 64;
 Part state_part(const Pooling& pooling);
+
+// A cell is a plain row of `dtype`.
+Part hidden_part(const HiddenPart& part, DType dtype);
 
 bool is_float8(const Part& part);
 

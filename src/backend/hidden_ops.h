@@ -15,9 +15,6 @@ struct HiddenPart {
   int size = 0;
 };
 
-// A cell is a plain row of `dtype`, on every device.
-Part hidden_part(const HiddenPart& part, DType dtype);
-
 // Tensors have a row for each of the step's tokens.
 class HiddenOps {
  public:

@@ -4,14 +4,23 @@
 #include <limits>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
-#include "backend/quantization.h"
 #include "backend/tensor.h"
 #include "base/dtype.h"
 
+// Projections: what they are loaded from, and what quantisation and adapters do to them.
 namespace estafet {
+
+// What a backend rounds weights to as it loads them.
+enum class Quantization : uint8_t { kNone, kInt8, kInt4 };
+
+constexpr std::string_view name_of(Quantization quantization) {
+  if (quantization == Quantization::kNone) return "none";
+  return quantization == Quantization::kInt8 ? "int8" : "int4";
+}
 
 // g * sigmoid(slope * g + cubic * g^3) * (u + up_offset), where g is the gate capped at `limit`, and u is the up part
 // clamped to it. The defaults give silu(gate) * up.
@@ -92,5 +101,23 @@ struct LinearOptions {
   const Norm* input_norm = nullptr;  // applied on the way in; the input itself is left as it is
   bool accumulate = false;           // adds to the output, as a residual connection does
 };
+
+// Adds up * (down * input) to neighbouring sums of a linear, before any gate or activation. The sums are numbered as
+// the rows of LinearSource::weights, one weight after another.
+struct LowRankUpdate {
+  int first = 0;
+  TensorSource down;  // rank x inputs
+  TensorSource up;    // sums x rank
+};
+
+struct LinearUpdates {
+  const Linear* linear = nullptr;
+  std::vector<LowRankUpdate> updates;  // in ascending order, and none overlaps another
+};
+
+// Backend::linear() applies it to the rows of each BatchEntry that names it. The input of a linear that it changes has
+// a row for each of the step's tokens, or for each of its output rows. Its backend outlives it, and it may be
+// destroyed once finish_step() has been called for the last step that names it.
+class LoadedAdapter : public Loaded {};
 
 }  // namespace estafet

@@ -3,7 +3,7 @@
 #include <array>
 #include <memory>
 
-#include "backend/adapter.h"
+#include "backend/linear.h"
 #include "cuda/trial.h"
 
 namespace estafet::cuda {

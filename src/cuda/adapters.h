@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "backend/adapter.h"
+#include "backend/linear.h"
 #include "cuda/kernels/adapter_arguments.h"
 #include "cuda/products.h"
 #include "cuda/step_plan.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/parcel_buffers.h"
+#include "backend/cache_memory.h"
 #include "cuda/pool_memory.h"
 
 namespace estafet::cuda {

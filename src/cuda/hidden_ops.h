@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "backend/cache_parts.h"
 #include "backend/hidden_ops.h"
 #include "cuda/device_cache.h"
 

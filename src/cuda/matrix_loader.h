@@ -6,7 +6,6 @@
 #include <span>
 
 #include "backend/linear.h"
-#include "backend/quantization.h"
 #include "base/thread_pool.h"
 #include "cuda/device_linear.h"
 #include "cuda/host_copier.h"

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "backend/cpu/kernels/group_format.h"
-#include "backend/quantization.h"
+#include "backend/linear.h"
 #include "base/dtype.h"
 
 namespace estafet::cuda {

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "backend/sample_row.h"
+#include "backend/batch.h"
 #include "backend/tensor.h"
 #include "cuda/sequence_lists.h"
 

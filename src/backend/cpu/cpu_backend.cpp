@@ -6,6 +6,7 @@
 #include <map>
 #include <utility>
 
+#include "backend/attention.h"
 #include "backend/collective_ops.h"
 #include "backend/cpu/attention/attention.h"
 #include "backend/cpu/attention/kv_cache.h"
@@ -14,7 +15,7 @@
 #include "backend/cpu/linear/adapters.h"
 #include "backend/cpu/linear/linear.h"
 #include "backend/cpu/linear/weights.h"
-#include "backend/cpu/machine/cores.h"
+#include "backend/cpu/machine/topology.h"
 #include "backend/cpu/rotation.h"
 #include "backend/cpu/step.h"
 #include "backend/encoder_ops.h"
@@ -23,7 +24,6 @@
 #include "backend/hyper_ops.h"
 #include "backend/latent_ops.h"
 #include "backend/recurrent_ops.h"
-#include "backend/sparse_ops.h"
 #include "base/error.h"
 
 namespace estafet::cpu {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "backend/backend.h"
-#include "backend/quantization.h"
+#include "backend/linear.h"
 
 namespace estafet {
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backend/cache_parts.h"
 #include "backend/cpu/context.h"
 
 namespace estafet::cpu {

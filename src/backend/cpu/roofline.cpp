@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "backend/cpu/kernels/kernels.h"
-#include "backend/cpu/machine/cores.h"
+#include "backend/cpu/machine/topology.h"
 #include "base/mapped_memory.h"
 #include "base/types.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/sparse_ops.h"
+#include "backend/attention.h"
 #include "cuda/mixers/row_attention.h"
 #include "cuda/mixers/row_selector.h"
 

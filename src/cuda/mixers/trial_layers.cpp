@@ -3,8 +3,8 @@
 #include <memory>
 #include <utility>
 
+#include "backend/attention.h"
 #include "backend/hyper_ops.h"
-#include "backend/sparse_ops.h"
 #include "base/error.h"
 #include "cuda/mixers/trial.h"
 #include "cuda/trial.h"

@@ -3,8 +3,8 @@
 #include <array>
 #include <numeric>
 
+#include "backend/attention.h"
 #include "backend/fixture.h"
-#include "backend/sparse_ops.h"
 
 namespace estafet {
 

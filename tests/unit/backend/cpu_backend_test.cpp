@@ -10,7 +10,7 @@
 #include <string>
 #include <thread>
 
-#include "backend/cpu/machine/cores.h"
+#include "backend/cpu/machine/topology.h"
 #include "backend/cpu/roofline.h"
 #include "base/error.h"
 #include "base/hash.h"

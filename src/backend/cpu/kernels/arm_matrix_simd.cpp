@@ -1,5 +1,5 @@
 #if defined(__aarch64__)
-#include "backend/cpu/kernels/arm_matrix_kernels.h"
+#include "backend/cpu/kernels/architecture.h"
 
 // The instructions are written in assembly, so the baseline is the only target.
 #include "backend/cpu/kernels/width_targets.h"

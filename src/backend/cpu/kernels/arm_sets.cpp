@@ -4,7 +4,6 @@
 #include <array>
 
 #include "backend/cpu/kernels/architecture.h"
-#include "backend/cpu/kernels/arm_matrix_kernels.h"
 
 namespace estafet::cpu {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "backend/cpu/kernels/panel.h"
-#include "backend/quantization.h"
+#include "backend/linear.h"
 
 // The format in which products read quantised weights, the same on every instruction set.
 //

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <memory>
-#include <span>
-
 #include "backend/cpu/context.h"
 #include "backend/cpu/latent/kernels.h"
 #include "backend/latent_ops.h"
@@ -14,7 +11,6 @@ namespace estafet::cpu::latent {
 void attend(Context& context, const RowKernels& kernels, const LatentAttention& attention, Rows rows, Tensor queries,
             Tensor output);
 void pool(Context& context, const RowKernels& kernels, const Pooling& pooling, Tensor values, Tensor gates);
-void project_heads(Context& context, std::span<const std::unique_ptr<Linear>> matrices, Tensor input, Tensor output);
 void select(Context& context, const RowKernels& kernels, const LatentPart& keys, Rows rows, Tensor queries,
             Tensor weights, Tensor selection);
 

@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <vector>
 
+#include "backend/cpu/host_cache.h"
 #include "backend/cpu/host_values.h"
 #include "backend/cpu/latent/operations.h"
 #include "backend/cpu/latent/rows.h"
 #include "backend/cpu/rotation.h"
-#include "backend/cpu/state_cells.h"
 #include "base/error.h"
 
 // Tokens join a row one by one, so the state is a running softmax and does not grow with the ratio. A cell has strips

@@ -5,10 +5,10 @@
 #include <unordered_map>
 #include <vector>
 
-#include "backend/adapter.h"
 #include "backend/cpu/linear/low_rank.h"
 #include "backend/cpu/linear/weights.h"
 #include "backend/cpu/step.h"
+#include "backend/linear.h"
 
 namespace estafet::cpu {
 

@@ -1,13 +1,15 @@
-#include "backend/cpu/sparse/block_selector.h"
-
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <span>
 #include <utility>
 #include <vector>
 
+#include "backend/attention.h"
+#include "backend/cpu/attention/attention.h"
 #include "backend/cpu/attention/kernels.h"
 #include "backend/cpu/attention/query_group.h"
+#include "backend/cpu/context.h"
 #include "base/error.h"
 
 namespace estafet::cpu {
@@ -186,8 +188,7 @@ class BlockSelector {
   int row_bytes_;  // of a packed query
 };
 
-}  // namespace
-
+// What each row's index queries pick, as BlockIndex describes it.
 BlockSelection select_blocks(Machine& machine, Scratch& scratch, const Attention& attention, PartCells index_keys,
                              std::span<const TokenRun> runs, Tensor index_queries) {
   const BlockIndex& index = attention.index;
@@ -209,5 +210,57 @@ BlockSelection select_blocks(Machine& machine, Scratch& scratch, const Attention
   });
   return selection;
 }
+
+BlockSelection groups_and_tails(std::span<const TokenRun> runs, Tensor selection, int group_size, int kv_heads) {
+  BlockSelection all{group_size};
+  all.blocks.reserve(static_cast<size_t>(selection.rows) * kv_heads);
+  for (const TokenRun& run : runs) {
+    for (int token = 0; token < run.count; ++token) {
+      const int32_t* groups = selection.row<int32_t>(run.row + token);
+      std::vector<int> blocks(groups, std::find(groups, groups + selection.columns, -1));
+      if (const int seen = run.position + token + 1; seen % group_size != 0) blocks.push_back(seen / group_size);
+      all.blocks.insert(all.blocks.end(), kv_heads, blocks);
+    }
+  }
+  return all;
+}
+
+class CpuSparseOps final : public SparseOps {
+ public:
+  explicit CpuSparseOps(Context& context) : context_(context) {}
+
+  void write_index(const Attention& attention, Tensor index_keys) override {
+    write_index_cells(context_.machine, attention, index_cells(context_.cache(), attention), context_.step, index_keys);
+  }
+
+  void attend(const Attention& attention, Rows rows, Tensor index_queries, Tensor queries, Tensor output) override {
+    const std::span<const TokenRun> runs = context_.step.runs_of(rows);
+    ESTAFET_CHECK(index_queries.rows == queries.rows);
+    const PartCells keys = index_cells(context_.cache(), attention);
+    const BlockSelection blocks =
+        select_blocks(context_.machine, context_.scratch, attention, keys, runs, index_queries);
+    attend_blocks(attention, runs, blocks, queries, output);
+  }
+
+  void attend_groups(const Attention& attention, Rows rows, Tensor selection, int group_size, Tensor queries,
+                     Tensor output) override {
+    const std::span<const TokenRun> runs = context_.step.runs_of(rows);
+    ESTAFET_CHECK(selection.dtype == DType::kInt32 && selection.rows == queries.rows);
+    attend_blocks(attention, runs, groups_and_tails(runs, selection, group_size, attention.kv_heads), queries, output);
+  }
+
+ private:
+  void attend_blocks(const Attention& attention, std::span<const TokenRun> runs, const BlockSelection& blocks,
+                     Tensor queries, Tensor output) {
+    const LayerCells cells = attention_cells(context_.cache(), attention, context_.machine);
+    run_attention(context_.machine, context_.scratch, attention, cells, runs, queries, output, &blocks);
+  }
+
+  Context& context_;
+};
+
+}  // namespace
+
+std::unique_ptr<SparseOps> make_sparse_ops(Context& context) { return std::make_unique<CpuSparseOps>(context); }
 
 }  // namespace estafet::cpu

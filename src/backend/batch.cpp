@@ -1,8 +1,6 @@
-#include "backend/sample_row.h"
+#include "backend/batch.h"
 
 #include <vector>
-
-#include "backend/batch.h"
 
 namespace estafet {
 

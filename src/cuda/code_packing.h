@@ -2,13 +2,17 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
+#include "backend/cpu/kernels/group_format.h"
+#include "backend/linear.h"
 #include "base/dtype.h"
 #include "cuda/kernels/product_arguments.h"
 
-// From a quantised source to the strips that Coding describes, on the host.
+// Quantised weights on the host: rounding a source to codes, and packing codes into the strips that Coding describes.
 namespace estafet::cuda {
 
 // Without its addresses. There is none for a form that the kernels do not widen.
@@ -36,5 +40,13 @@ class StripPacker {
   Coding coding_;
   int terms_;
 };
+
+// The codes that the CPU gives `source` for --quantization, so that both devices hold one model. Their groups are
+// mixed, and the columns are padded to whole groups. Only the codes can be read, and only while `feedback` lives.
+TensorSource rounded_source(const TensorSource& source, Quantization quantization,
+                            std::span<const cpu::GroupFeedback> feedback);
+
+// For Coding::mix_signs.
+uint64_t mix_sign_bits();
 
 }  // namespace estafet::cuda

@@ -5,7 +5,7 @@
 #include "backend/collective_ops.h"
 #include "cuda/cuda_backend.h"
 #include "cuda/head_pass.h"
-#include "cuda/nccl_check.h"
+#include "cuda/nccl.h"
 #include "cuda/sampler.h"
 
 namespace estafet::cuda {

@@ -1,8 +1,8 @@
 #include "cuda/cuda_backend.h"
 
 #include "base/error.h"
+#include "cuda/check/start_up_check.h"
 #include "cuda/gpu_backend.h"
-#include "cuda/start_up_check.h"
 
 namespace estafet {
 

@@ -8,7 +8,6 @@
 #include "base/source_reading.h"
 #include "base/types.h"
 #include "cuda/code_packing.h"
-#include "cuda/rounded_source.h"
 
 namespace estafet::cuda {
 namespace {

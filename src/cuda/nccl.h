@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 
+#include "base/collective.h"
 #include "cuda/runtime.h"
 
 // NVIDIA's library of collectives, which is loaded at run time. Its failures are thrown as Error.
@@ -48,5 +49,14 @@ class Nccl {
   int rank_ = 0;
   int ranks_ = 0;
 };
+
+struct CheckedNccl {
+  std::unique_ptr<Nccl> nccl;  // null if the group must go through the host
+  bool in_graphs = false;
+};
+
+// Every rank of `group` calls it, and all come to the same result. They use NCCL if each has it and a GPU of its own,
+// and a trial moves the right bytes. The first rank logs the outcome.
+CheckedNccl connect_nccl(const std::shared_ptr<Device>& device, Collective& group, bool wanted, bool graphs);
 
 }  // namespace estafet::cuda

@@ -4,8 +4,8 @@
 #include <array>
 #include <functional>
 
+#include "cuda/check/trial.h"
 #include "cuda/gpu_backend.h"
-#include "cuda/trial.h"
 
 namespace estafet {
 namespace {

@@ -1,6 +1,5 @@
-#include "cuda/mixers/hyper_ops.h"
-
 #include "cuda/kernels/mixers/hyper_arguments.h"
+#include "cuda/mixers/mixers.h"
 
 namespace estafet::cuda {
 namespace {

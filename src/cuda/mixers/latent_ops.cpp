@@ -1,6 +1,6 @@
-#include "cuda/mixers/latent_ops.h"
-
 #include <numbers>
+
+#include "cuda/mixers/mixers.h"
 
 namespace estafet::cuda {
 

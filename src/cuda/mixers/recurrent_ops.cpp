@@ -1,6 +1,6 @@
-#include "cuda/mixers/recurrent_ops.h"
-
 #include <algorithm>
+
+#include "cuda/mixers/mixers.h"
 
 namespace estafet::cuda {
 

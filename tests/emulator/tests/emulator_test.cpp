@@ -3,10 +3,10 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "cuda/check/mixer_trial.h"
+#include "cuda/check/start_up_check.h"
+#include "cuda/check/weight_trials.h"
 #include "cuda/fixture.h"
-#include "cuda/mixers/trial.h"
-#include "cuda/start_up_check.h"
-#include "cuda/weight_trials.h"
 #include "emulator/settings.h"
 
 namespace estafet::cuda {

@@ -1,5 +1,5 @@
+#include "cuda/check/weight_trials.h"
 #include "cuda/fixture.h"
-#include "cuda/weight_trials.h"
 
 namespace estafet::cuda {
 namespace {

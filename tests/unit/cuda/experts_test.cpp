@@ -2,8 +2,8 @@
 #include <limits>
 
 #include "base/hash.h"
+#include "cuda/check/weight_trials.h"
 #include "cuda/fixture.h"
-#include "cuda/weight_trials.h"
 
 namespace estafet::cuda {
 namespace {

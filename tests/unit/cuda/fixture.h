@@ -5,8 +5,8 @@
 #include <memory>
 
 #include "backend/cpu/cpu_backend.h"
+#include "cuda/check/trial.h"
 #include "cuda/gpu_backend.h"
-#include "cuda/trial.h"
 
 // These tests run on whichever platform is linked: the emulator, or a GPU. The CPU's backend is their reference.
 namespace estafet::cuda {

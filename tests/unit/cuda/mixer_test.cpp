@@ -2,8 +2,8 @@
 #include <numeric>
 #include <random>
 
+#include "cuda/check/mixer_trial.h"
 #include "cuda/fixture.h"
-#include "cuda/mixers/trial.h"
 
 namespace estafet::cuda {
 namespace {

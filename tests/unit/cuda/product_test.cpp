@@ -1,7 +1,7 @@
 #include <cmath>
 
+#include "cuda/check/start_up_check.h"
 #include "cuda/fixture.h"
-#include "cuda/start_up_check.h"
 
 namespace estafet::cuda {
 namespace {

@@ -63,4 +63,7 @@ std::vector<float> run_elementwise_trial(Backend& backend);
 // Rows with a mask, bans, biases, penalties, top-k, top-p and logprobs.
 std::vector<Sample> run_sampling_trial(Backend& backend, int vocabulary);
 
+// Rotation, attention within two segments, and their means.
+std::vector<float> run_encoder_trial(Backend& backend);
+
 }  // namespace estafet::cuda

@@ -3,10 +3,11 @@
 #include <functional>
 #include <vector>
 
+#include "backend/backend.h"
 #include "backend/expert_ops.h"
-#include "cuda/trial.h"
+#include "cuda/check/trial.h"
 
-// As trial.h, for experts and quantised weights.
+// As trial.h, for quantised weights, experts and adapters.
 namespace estafet::cuda {
 
 // Its values are of a size that suits a product, and exact in float32. With `reordered`, it has an activation order.
@@ -51,5 +52,10 @@ class MixtureTrial {
   std::vector<std::unique_ptr<Linear>> inner_;
   std::vector<std::unique_ptr<Linear>> down_;
 };
+
+// Runs a gated linear, a fused one with biases and one with an activation, on the first `sequences` of three: one of
+// the base model, and two with adapters of different ranks. It gives their results row after row, and a row is the
+// same however many sequences there are.
+std::vector<float> run_adapter_trial(Backend& backend, int sequences);
 
 }  // namespace estafet::cuda

@@ -6,8 +6,8 @@
 #include "backend/attention.h"
 #include "backend/hyper_ops.h"
 #include "base/error.h"
-#include "cuda/mixers/trial.h"
-#include "cuda/trial.h"
+#include "cuda/check/mixer_trial.h"
+#include "cuda/check/trial.h"
 
 namespace estafet::cuda {
 namespace {

@@ -1,4 +1,4 @@
-#include "cuda/start_up_check.h"
+#include "cuda/check/start_up_check.h"
 
 #include <algorithm>
 #include <array>
@@ -8,12 +8,10 @@
 #include "backend/cpu/cpu_backend.h"
 #include "base/error.h"
 #include "base/log.h"
-#include "cuda/adapter_trial.h"
-#include "cuda/encoder_trial.h"
+#include "cuda/check/mixer_trial.h"
+#include "cuda/check/trial.h"
+#include "cuda/check/weight_trials.h"
 #include "cuda/gpu_backend.h"
-#include "cuda/mixers/trial.h"
-#include "cuda/trial.h"
-#include "cuda/weight_trials.h"
 
 namespace estafet::cuda {
 namespace {

@@ -1,4 +1,4 @@
-#include "cuda/mixers/trial.h"
+#include "cuda/check/mixer_trial.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/hash.h"
-#include "cuda/trial.h"
+#include "cuda/check/trial.h"
 
 namespace estafet::cuda {
 

@@ -8,7 +8,8 @@
 
 namespace estafet {
 
-// What a kind of device can do. It is known before a backend is made, so a model is refused before its download.
+// What a kind of device needs and how large a layer it takes. It is known before a backend is made, so a model is
+// refused before its download.
 struct Capabilities {
   std::string device;  // as --device names it
 

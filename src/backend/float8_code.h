@@ -40,6 +40,7 @@ constexpr uint32_t float8_scale_word(int32_t bias) { return (static_cast<uint32_
 // Two bfloat16 values from the codes in the low bytes of the halves of `codes`. The high bytes are ignored.
 constexpr uint32_t widen_float8_pair(uint32_t codes, uint32_t scale_word) {
   const uint32_t magnitudes = codes & 0x007f007fU;
+  // Adding 127 carries into bit 7 unless the code is zero, and a zero must not get the scale.
   const uint32_t nonzero = ((magnitudes + 0x007f007fU) >> 7U & 0x00010001U) * 0xffffU;
   return ((magnitudes << 4U) + (scale_word & nonzero)) | (codes & 0x00800080U) << 8U;
 }

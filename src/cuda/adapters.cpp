@@ -146,7 +146,8 @@ bool Adapters::run(const DeviceLinear& linear, Tensor input, Tensor output, cons
   return true;
 }
 
-// The product makes its own, since quantised weights may need it reordered or mixed before it is rounded.
+// The input of the adapters' first kernel. The product cannot share it, since quantised weights may need their input
+// reordered or mixed before it is rounded.
 Matrix Adapters::rounded_input(Tensor input, const Norm* norm) {
   if (input.dtype == DType::kBFloat16 && is_aligned(matrix_of(input))) return matrix_of(input);
   const int stride = round_up(input.columns, kAdapterRun);

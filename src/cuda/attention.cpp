@@ -110,7 +110,7 @@ AttentionPlanner::Work AttentionPlanner::make_work(const Attention& attention, R
       (is_few ? few : many).push_back(tile);
     }
   }
-  // The longest start first, so that the GPU does not end on one of them.
+  // The longest tiles start first, so that the GPU is not left running one of them alone.
   std::ranges::stable_sort(many, std::greater(),
                            [&](const QueryTile& tile) { return tile.position + tile.first_query / group; });
   return {upload(few), upload(many), std::max(partials * partial_bytes, kLeastPartialBytes)};

@@ -12,7 +12,7 @@
 namespace estafet::cuda {
 namespace {
 
-// No row is so long.
+// A group of 2^24 terms stands for a whole row, since no row is longer.
 constexpr int kWholeRowShift = 24;
 // Levels are stored with this added.
 constexpr int kByteZero = 128;

@@ -8,7 +8,8 @@
 namespace estafet::cuda {
 namespace {
 
-// Different columns of one buffer are the only heads that are known to lie apart.
+// Groups run side by side in one launch, so they must not overlap. That is known only of different columns of one
+// buffer.
 bool lie_apart(const HeadGroup& group, int head_size, Tensor heads) {
   const auto first = static_cast<int64_t>(reinterpret_cast<intptr_t>(heads.data) -
                                           reinterpret_cast<intptr_t>(group.heads.data.address)) /

@@ -18,7 +18,7 @@ class HeadPass {
   void rotate(const Rotation& rotation, Tensor heads, int lag = 0);
   void write_cache(const Attention& attention, Tensor keys, Tensor values);
   void write_index(const Attention& attention, Tensor keys);
-  // Before any other operation.
+  // Launches what has been gathered. Every other operation calls it first, which keeps their order.
   void launch();
 
  private:

@@ -172,7 +172,7 @@ Global<const float> MatrixLoader::factor_list(const QuantizedForm& form) {
   return memory.as<const float>();
 }
 
-// An expert's matrices are small, and still all threads should share them.
+// Lots shrink with the matrix, so that all threads share even an expert's small one.
 void MatrixLoader::for_each_lot(int rows, int64_t row_bytes, const std::function<void(Range)>& load) {
   constexpr int64_t kLeastLotBytes = int64_t{256} << 10U;
   const int64_t bytes = std::clamp(rows * row_bytes / pool_.size(), kLeastLotBytes, 2 * HostCopier::kBufferBytes);

@@ -10,7 +10,8 @@ namespace {
 
 constexpr ProductTile kSmallestTile = kProductTiles.front();
 constexpr ProductTile kLibraryTile{.weights = 256, .tokens = 128};
-// Every block reads and rounds these rows again, which for more of them costs more than the launch that it saves.
+// For so many tokens, each block of a product normalises and rounds the input for itself. With more, doing that in
+// every block costs more than the launch that it saves.
 constexpr int kMostResidentTokens = 2;
 // From here on, the library's product saves more time than it takes to widen a quantised matrix for it.
 constexpr int kLeastWideningTokens = 512;
@@ -150,7 +151,8 @@ void Products::look_up(const DeviceLinear& table, Range held, Global<const int32
   }
 }
 
-// An expert's weights are read again for each tile of its rows, so most experts should need only one.
+// An expert's weights are read again for each tile of its rows, so this picks a tile of 1.5 times the mean number of
+// rows or more, which most experts fill only once.
 int Products::grouped_tile(int rows, int experts) const {
   const int largest = count_of(kProductTiles) - 1;
   if (forced_) return *forced_ == kLibraryProduct ? largest : tile_index(*forced_);

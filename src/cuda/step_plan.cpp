@@ -21,7 +21,7 @@ void StepPlan::start(const Batch& batch, const DeviceCache* cache) {
       positions.push_back(position);
       places.push_back({.entry = run.entry});
     }
-    // A cell must be zero behind its last token. The step that opens it sees to that.
+    // Attention reads whole cells, so the step that writes a cell's first token zeroes the places after its last.
     const int last = run.position + run.count - 1;
     if (last - last % kCellTokens >= run.position) places.back().zeroed_after = kCellTokens - 1 - last % kCellTokens;
   }

@@ -8,6 +8,7 @@
 #include "cuda/kernels/global.h"
 
 // What the host passes to each kernel. Launches are compared byte for byte to find a graph, so nothing has padding.
+// That is why flags are integers, some counts have 64 bits, and some structs end in `unused`.
 #pragma GCC diagnostic push
 #pragma GCC diagnostic error "-Wpadded"
 
@@ -206,7 +207,8 @@ struct AttentionArguments {
   int32_t head_size = 0;
   int32_t window = 0;
   int32_t chunked = 0;
-  // These two give powers of two. With a cap, the scale gives the power that is e to twice the tanh's argument.
+  // Scores are in base 2, so both include log2(e). With a cap, `scale` also includes 2 / softcap: the kernel computes
+  // tanh(x) as 1 - 2 / (1 + e^2x).
   float scale = 1;
   float cap = 0;
   int32_t unused = 0;

@@ -120,7 +120,7 @@ class PagedAttention {
     return arguments.tiles[low];
   }
 
-  // Spreads the lines that four neighbouring lanes read over the banks.
+  // Four neighbouring lanes read lines that are 128 bytes apart, and so in the same banks. This shifts each to its own.
   static ESTAFET_DEVICE int swizzled(int offset) { return offset ^ (offset % kBlockBytes / 128 * 32); }
 
   // What a lane adds to its codes: for [terms 4q and 4q + 1, or the next two][the even or the odd column].
@@ -253,7 +253,8 @@ class PagedAttention {
         seen ? cell_of(grid, grid.tables[tile_.entry], row, kv_head_) : Global<std::byte>{};
   }
 
-  // What a cell lacks becomes zeros, since a weight of 0 must meet a finite value.
+  // A cell that is missing, or shorter than the padded head, is filled with zeros. Stale bytes might be NaN, which a
+  // weight of 0 would not cancel.
   template <int kBlocks>
   ESTAFET_DEVICE void copy_cell(Global<const std::byte> cell, int first_block, std::byte* destination) const {
     constexpr int kBytes = kBlocks * kBlockBytes;

@@ -61,7 +61,7 @@ class CodedWeights {
         coding_, [&](int turn) { return record(coding_.factors, turn); },
         [&](int turn) { return record(coding_.units, turn) + kFirstUnitByte; }, factors);
     with_code_type(coding_, [&]<CodeType kCodes>() {
-      // The compiler could not move a load past the stores.
+      // All loads come first, since the compiler cannot move one past the stores below.
       PieceCodes<kCodes> codes[kWideningTurns];
       ESTAFET_UNROLL
       for (int turn = 0; turn < kWideningTurns; ++turn) {

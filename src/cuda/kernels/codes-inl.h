@@ -56,14 +56,16 @@ ESTAFET_DEVICE void read_factors(const Coding& coding, const Record& record, con
   for (int i = 0; i < kCount; ++i) factors[i] = {scales[i], adds ? seconds[i] : 0, adds ? 0 : coding.zero + seconds[i]};
 }
 
-// A byte in the lowest bits of 2^23 needs no conversion, which is a slow instruction.
+// As float32, 2^23 with a byte in its lowest bits is 2^23 + byte. That avoids a conversion, which is a slow
+// instruction.
 ESTAFET_DEVICE float byte_level(uint32_t bytes, uint32_t index, float zero) {
   constexpr float kWholeStep = 0x1p23F;
   return std::bit_cast<float>(permute_bytes(bytes, std::bit_cast<uint32_t>(kWholeStep), 0x7440U + index)) -
          (kWholeStep + zero);
 }
 
-// The listed bytes for the four lowest nibbles.
+// The listed bytes for the four lowest nibbles. A permutation picks among eight bytes, so both halves of the list are
+// looked up, and each nibble's top bit then picks between them.
 ESTAFET_DEVICE uint32_t listed_bytes(const Coding& coding, uint32_t nibbles) {
   const uint32_t within_half = nibbles & 0x7777U;
   return permute_bytes(permute_bytes(coding.levels[0], coding.levels[1], within_half),

@@ -13,7 +13,8 @@ namespace estafet::cuda {
 inline constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
 inline constexpr float kLog2E = 1.44269504088896340736F;
 
-// These take values, since device code cannot refer to a host constant.
+// std::min and std::max take references, and device code cannot refer to a host constant, so these take values. For the
+// same reason the kernels write int{kConstant}, which makes a copy.
 template <typename T>
 ESTAFET_DEVICE T lesser(T left, T right) {
   return right < left ? right : left;

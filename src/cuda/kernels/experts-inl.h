@@ -103,6 +103,7 @@ struct CombineRows {
     constexpr int kBatch = 8;  // of loads that wait for memory together
     const ChoiceColumn own{arguments};
     if (own.column >= arguments.columns) return;
+    // Adding to -0 keeps every bit of the first term, which +0 would not if that is -0.
     float sum = arguments.accumulate ? load(arguments.tokens, own.token, own.column) : -0.0F;
     for (int first = 0; first < arguments.chosen; first += kBatch) {
       float terms[kBatch];

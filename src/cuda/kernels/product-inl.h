@@ -294,6 +294,7 @@ class Product {
       } else {
         write_output(arguments, work, token, row + kGateRun, halves[1]);
       }
+      // A gated fragment has half as many outputs as rows.
       write_output(arguments, work, token, gated ? row - first_row / 2 : row, halves[0]);
     }
   }

@@ -9,6 +9,7 @@ namespace estafet::cuda {
 // Orders tokens as the ranking does: a larger logit first, and then a lower id. No token's rank key is 0.
 using RankKey = uint64_t;
 
+// A float's bits order as an unsigned integer once a negative one's are all flipped, and a positive one's sign is set.
 ESTAFET_DEVICE RankKey rank_key(float logit, int token) {
   const auto bits = std::bit_cast<uint32_t>(logit + 0.0F);  // -0 ties with 0
   return uint64_t{bits >> 31U != 0 ? ~bits : bits | 1U << 31U} << 32U | ~static_cast<uint32_t>(token);

@@ -42,6 +42,7 @@ class SampleRows {
     sync_block();
     for (int index = thread_index(); index < task.bias_count; index += kThreads) {
       const int token = task.biases[index].token;
+      // A token may have several biases. The thread of its first adds them all, in order.
       if (index > 0 && task.biases[index - 1].token == token) continue;
       for (int same = index; same < task.bias_count && task.biases[same].token == token; ++same) {
         logits[token] += task.biases[same].value;

@@ -17,7 +17,7 @@ struct MixerContext {
   const Sampler& sampler;
   const CacheFormat& format;
 
-  // Behind any rotations that are still being gathered.
+  // First launches any rotations that HeadPass is still gathering, to keep the order of the operations.
   template <typename Arguments>
   void launch(KernelId kernel, int blocks, int shared_bytes, const Arguments& arguments) const {
     heads.launch();

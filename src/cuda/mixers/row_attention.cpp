@@ -7,7 +7,8 @@
 namespace estafet::cuda {
 namespace {
 
-// Beyond one for each tile, for the pieces. Several rounds of them let the multiprocessors end together.
+// Blocks for the pieces of long tiles, on top of one for each tile. With several rounds of them, the multiprocessors
+// end together.
 constexpr int kPieceBlocksPerMultiprocessor = 8;
 
 struct WeighedTile {
@@ -102,8 +103,8 @@ RowAttentionPlanner::Work RowAttentionPlanner::make_work(const RowAttentionArgum
       all_places += weighed.emplace_back(weigh_tile(arguments, tile)).places * arguments.kv_heads;
     }
   }
-  // The longest start first, so that the GPU does not end on one of them. Partial results cost bandwidth, so only a
-  // tile with over half of a multiprocessor's share is cut into pieces.
+  // The longest tiles start first, so that the GPU is not left running one of them alone. Partial results cost
+  // bandwidth, so only a tile with over half of a multiprocessor's share is cut into pieces.
   std::ranges::stable_sort(weighed, std::greater(), &WeighedTile::places);
   const int64_t partial_bytes = (arguments.value_size + 2) * static_cast<int64_t>(sizeof(float));
   std::vector<RowTile> tiles;

@@ -10,7 +10,8 @@
 namespace estafet::cpu {
 namespace {
 
-// Threads share so few queries by dividing their context, as dividing the queries would have each read all of it.
+// Threads share a group of at most so many queries by dividing its context. If they divided the queries, each would
+// read the whole context.
 constexpr int kFewQueries = 32;
 // Bounds the memory in which the spans of divided contexts wait to be folded.
 constexpr int64_t kMaxWaitingFloats = 16 << 20;

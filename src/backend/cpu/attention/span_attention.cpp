@@ -15,7 +15,8 @@ constexpr float kMaskedScore = -std::numeric_limits<float>::infinity();
 // Of a head whose values are fetched ahead.
 constexpr int kMaxHeadBlocks = 32;
 
-// Fetches for two panels that make one sweep from each offset. Memory serves the sweeps of many cells faster than few.
+// Prefetches consecutive lines from each offset, as if two panels took turns there. Memory serves the sweeps of many
+// cells faster than those of few.
 PanelPair line_after_line(const std::byte* memory, const int64_t* offsets) {
   return {.panels = {memory, memory + kLineBytes}, .block_offsets = offsets, .line_stride = 2 * kLineBytes};
 }
@@ -117,8 +118,8 @@ void SpanAttention::multiply(CellKind kind, Range rows, const TileProduct& produ
   }
 }
 
-// It keeps each cell's place in a step, whichever cells are read. That is its absolute place, unless the query picks
-// blocks: then it is its place in a list that depends on that query alone.
+// A matrix unit adds cells in pairs, and which cells share a pair changes the bits. This number fixes the pairs: by
+// absolute position, or if the query picks blocks, by the place in a list that depends on that query alone.
 int SpanAttention::first_block(Range tiles) const { return span_.tiles[0] + tiles.begin; }
 
 // Which other rows share the tile decides only how many masked tokens a row passes over, and those change nothing.

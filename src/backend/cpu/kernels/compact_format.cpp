@@ -51,7 +51,8 @@ CompactFormat compact_format_of(const QuantizedForm& form, bool integer_products
   } else {
     groups.terms = form.bits == 6 ? kBlockTerms : std::min(form.group_size, kRunTerms);
     groups.factor_type = DType::kFloat32;
-    // Where half of a group's products sum to 16 bits without it, that saves an addition for each group.
+    // If half of a group's products sum to 16 bits even with the zero left in, taking it off later saves an integer
+    // addition for each group.
     const int largest = form.kind == CodeKind::kFloat4  ? 2 * groups.zero
                         : form.kind == CodeKind::kTable ? 255
                                                         : (1 << form.bits) - 1;

@@ -73,7 +73,7 @@ class RunTile {
 
   HWY_INLINE void start(Tile& tile, const std::byte* header, const std::byte* block, const std::byte* lines,
                         int quad) const {
-    // Only there is the addition an instruction of its own.
+    // ShortBytes multiplies and adds in two instructions, so a start from a constant zero saves the first addition.
     if (std::is_same_v<Arithmetic, ShortBytes> && from_zero_) {
 #pragma unroll
       for (auto& row : tile.sums) std::fill_n(row, Tile::kVectors, hn::Zero(kInts));
@@ -94,6 +94,7 @@ class RunTile {
   }
 
   HWY_INLINE void add_step(Tile& tile, const std::byte* block, const std::byte* lines, int quad) const {
+    // Otherwise the compiler keeps a line for the later quads that share it, and spills sums to make room.
     lines = opaque(lines);
     Ints bytes[Tile::kVectors];
 #pragma unroll
@@ -204,8 +205,8 @@ IntegerKernels expanded_kernels(std::integer_sequence<int, kIndices...> /*rows*/
           .pack_row = &quantize_row<Arithmetic>};
 }
 
-// With up to kRows rows, the codes are not expanded. Each such kernel takes time to compile, and SSE2's would gain
-// least.
+// Products of up to kRows rows read the codes as they are held. Each such kernel takes time to compile, so there are
+// few, and none for SSE2, which would gain least.
 template <class Reader, class Arithmetic, int kRows = 2>
 CompactKernels kernels_for_layout() {
   return []<int... kIndices>(std::integer_sequence<int, kIndices...> /*rows*/) -> CompactKernels {
@@ -215,7 +216,7 @@ CompactKernels kernels_for_layout() {
   }(std::make_integer_sequence<int, HWY_TARGET == HWY_SSE2 ? 0 : kRows>());
 }
 
-// Small bytes lie so near their zero that half of a group's products sum to 16 bits.
+// SmallBytes serves the layouts whose codes lie so near their zero that half of a group's products sum to 16 bits.
 template <class Bytes, class SmallBytes>
 CompactKernelTable compact_kernels_with() {
   return {kernels_for_layout<CodeReader<2>, SmallBytes>(),

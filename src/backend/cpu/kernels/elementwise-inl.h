@@ -126,7 +126,8 @@ inline void rotate(float* head, int pairs, const float* turns) {
 inline void divide_by_total(const float* sums, const float* totals, int count, float* output) {
   const Floats inverse = hn::Set(kFloats, 1.0F / hn::ReduceSum(kFloats, hn::LoadU(kFloats, totals)));
   for (int i = 0; i < count; i += kLanes) {
-    // A masked term can turn a sum of -0 into +0. Adding zero does so always.
+    // Whether a sum is -0 or +0 can depend on the masked terms that it passed over, and so on the batch. Adding zero
+    // makes it +0 always.
     store_up_to(hn::MulAdd(hn::LoadU(kFloats, sums + i), inverse, hn::Zero(kFloats)), output + i, count - i);
   }
 }

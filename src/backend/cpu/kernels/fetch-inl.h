@@ -17,8 +17,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace estafet::cpu::HWY_NAMESPACE {
 
-// A core can wait for only a dozen lines of its own, and its prefetcher for many more. On Intel's servers that follows
-// fetches into the first-level cache alone, one sweep in each page. So eight such sweeps are a fifth faster there.
+// A core has only a dozen lines on their way from memory at a time, and its hardware prefetcher many more. On Intel's
+// servers that prefetcher follows only fetches into the first-level cache, and one sweep in each page. So with AVX-512,
+// eight sweeps into that cache are a fifth faster.
 inline constexpr int kFetchLocality = kLanes == 16 ? 3 : 2;
 inline constexpr uintptr_t kFetchSweeps = kLanes == 16 ? 8 : 4;
 inline constexpr uintptr_t kWindowBytes = 32768;

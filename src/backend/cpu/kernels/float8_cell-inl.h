@@ -17,7 +17,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace estafet::cpu::HWY_NAMESPACE {
 
-// The first or the second bfloat16 line that a vector of codes stands for.
+// The first or the second bfloat16 line that a vector of codes stands for. A signed shift leaves a code's sign in place
+// and puts its exponent and mantissa where a bfloat16 has them, so adding the bias applies the scale.
 HWY_INLINE Floats widen_line(Floats words, int which, Floats biases) {
   const hn::Repartition<int16_t, FloatTag> halves;
   auto codes = hn::BitCast(halves, words);
@@ -27,7 +28,8 @@ HWY_INLINE Floats widen_line(Floats words, int which, Floats biases) {
       kFloats, hn::IfThenElseZero(hn::Ne(fields, hn::Zero(halves)), hn::Add(fields, hn::BitCast(halves, biases))));
 }
 
-// A line of values has two tokens, and the halves on either side of their words' border have their biases.
+// A line of values has two tokens, one in each half of a word. A token's scale word has its bias in both halves, so a
+// load that straddles two of those words gives both tokens' biases.
 HWY_INLINE Floats value_biases(const std::byte* scales, int line) {
   return broadcast_word(scales + 2 * line * kWordBytes + kWordBytes / 2);
 }

@@ -96,6 +96,7 @@ struct IntegerTile {
   HWY_INLINE void add_block(const std::byte* block, const std::byte* lines) {
 #pragma unroll
     for (int word = 0; word < kRowBlockBytes / kWordBytes; ++word) {
+      // Where registers are short, this keeps the compiler from loading later lines early and spilling sums for them.
       if (kRows * kVectors + 2 * kVectors + 3 > kRegisters) lines = opaque(lines);
       const std::byte* line = lines + word / Arithmetic::kPasses * kCodeLineBytes;
       Ints codes[kVectors];

@@ -125,6 +125,7 @@ void quantize_groups(const RowToPack& source, GroupFormat format) {
       const Floats rounded = hn::MulAdd(group.terms[term / kLanes], inverse, rounder);
       Ints x = hn::Sub(hn::BitCast(kInts, rounded), hn::BitCast(kInts, rounder));
       totals = hn::Add(totals, x);
+      // WidenedBytes takes terms 0 and 2 of every four in one pass, and terms 1 and 3 in the next.
       if constexpr (sizeof(Term) == 2) x = hn::Per4LaneBlockShuffle<3, 1, 2, 0>(x);
       hn::StoreU(hn::DemoteTo(narrow, x), narrow, packed_terms<Term>(packed, row.block_stride, kBlockTerms + term));
     }

@@ -16,6 +16,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace estafet::cpu::HWY_NAMESPACE {
 
+// The other quarter holds a line of weights and the broadcast terms.
 inline constexpr int kSumRegisters = kRegisters * 3 / 4;
 inline constexpr int kPanelVectors = kPanelColumns / kLanes;
 inline constexpr int kTileRows = std::min(kMaxTileRows, kSumRegisters / kPanelVectors);
@@ -55,6 +56,7 @@ struct RegisterTile {
   HWY_INLINE void add_line(const std::byte* rows, const std::byte* const* panels, int64_t line_offset) {
 #pragma unroll
     for (int pass = 0; pass < Arithmetic::kPasses; ++pass) {
+      // If no registers are free to keep the line between passes, loading it again is cheaper than spilling sums.
       if (pass > 0 && kRows * kVectors + 2 * kVectors + 2 > kRegisters) line_offset = opaque(line_offset);
       Floats words[kVectors];
 #pragma unroll
@@ -134,6 +136,7 @@ template <class Arithmetic>
 void fold_softmax(const SoftmaxSpan& source) {
   constexpr int kRowBlockBytes = kBlockTerms * Arithmetic::kRowTermBytes;
   const SoftmaxSpan span = source;  // a copy, which the stores cannot alias
+  // The rows' maxima are raised first, so that one exponential gives a whole vector of their factors.
   float rescales[kMaxLanes] = {};
   for (int row = 0; row < span.rows; ++row) {
     const float* scores = span.scores + row * span.scores_stride;

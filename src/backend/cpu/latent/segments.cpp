@@ -45,7 +45,8 @@ Range Call::places_of(int source, const Group& group, Range some) const {
   return {seen_by(some.begin).begin, seen_by(some.end - 1).end};
 }
 
-// No sink is one with the lowest score: it vanishes beside any row, and without rows it keeps the total from 0.
+// A query without a sink starts as if it had one with the lowest score: it vanishes beside any row, and keeps the total
+// from 0 if there are none.
 void Call::start(const Group& group, Range some, const PartialSoftmax& softmax) const {
   softmax.from_row(some.begin).clear(some.size());
   for (int query = some.begin; query < some.end; ++query) {

@@ -109,8 +109,8 @@ std::vector<double> guess_input_energies(const InputClues& clues, int inputs, Th
 
 using GroupValues = std::array<double, kShortGroupTerms>;
 
-// What is kept from some inputs goes to the rest, whose squared errors grow by about the energies' geometric mean.
-// With that held to 2, a wrong guess does little harm.
+// Error that is steered away from some inputs goes to the rest, whose squared errors grow by about the energies'
+// geometric mean. With that held to 2, a wrong guess does little harm.
 void limit_contrast(GroupValues& energies) {
   constexpr auto kLargestProduct = static_cast<double>(uint64_t{1} << kShortGroupTerms);
   while (std::accumulate(energies.begin(), energies.end(), 1.0, std::multiplies()) > kLargestProduct) {

@@ -27,6 +27,7 @@ void run_interleaved(ThreadPool& pool, std::span<const LinearProduct> products, 
   int all = 0;
   for (const LinearProduct& product : products) all += (product.*pieces)();
   pool.run(all, [&](int index, int /*thread*/) {
+    // The last product's pieces are spread evenly over all indices, and the other products share those left over.
     int64_t rest = all;
     for (size_t last = products.size() - 1;; --last) {
       const int64_t own = (products[last].*pieces)();

@@ -30,7 +30,8 @@ constexpr int kMaxUnaidedRows = 4;
 constexpr int kMinMatrixBandRows = 128;
 constexpr int kMaxTaskPairs = 8;
 constexpr int kMinTasksPerThread = 2;
-// Their words of one integer group fill a cache line.
+// For a matrix unit, one task packs so many rows. Their words for one integer group fill a cache line, which no two
+// threads then write.
 constexpr int kPackedPartRows = 4;
 // Less is packed sooner than another thread could start on it.
 constexpr int kMinPartElements = 4096;
@@ -174,7 +175,7 @@ void LinearProduct::run_task(int task) const {
   }
 }
 
-// False if the rows are too many for that.
+// Multiplies by compact codes as they are held. False, with nothing done, if no kernel does that for so many rows.
 bool LinearProduct::run_unexpanded(int pair, float* sums) const {
   if (!weights_.needs_expanding() || integers_ == nullptr || unit_ != nullptr || tiles_.count() > 1) return false;
   const auto kernel = machine_.compact(weights_.compact->layout).multiply[output_.rows];
@@ -273,7 +274,8 @@ LinearProduct::Stretch LinearProduct::open_stretch(int pair, Range steps, std::b
   return {range, columns, next};
 }
 
-// In a task of several pairs. For weights that need expanding, it is only near the place.
+// What a task of several pairs reads next. For weights that need expanding it is an estimate, which will do for a
+// prefetch.
 const std::byte* LinearProduct::stretch_after(Range pairs, int pair, int index) const {
   const auto start = [&](int which, int step) {
     return weights_.pair(which) + weights_.pair_bytes() * step * blocks_per_step() / blocks();

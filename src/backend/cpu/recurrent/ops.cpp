@@ -154,7 +154,8 @@ class CpuRecurrentOps final : public RecurrentOps {
     const int head_strips = ceil_div(shape.value_size, kStripColumns);
     const EvenSplit pieces(head_strips, ceil_div(head_strips, ceil_div(2 * pool.size(), shape.heads)));
 
-    // Entries vary fastest, so that each thread's own tasks have a like share of a long one.
+    // Neighbouring tasks are of different entries, so that each thread's run of tasks has a like share of a long
+    // prompt.
     pool.run(shape.heads * pieces.count() * count_of(runs), [&](int task, int thread) {
       const int head = task / count_of(runs) / pieces.count();
       const Range strips = pieces[task / count_of(runs) % pieces.count()];

@@ -26,7 +26,8 @@ class RowQuery {
     return arguments_.partials + int64_t{first_partial_ + piece * partials_per_piece_} * (arguments_.value_size + 2);
   }
 
-  // No sink is one with the lowest score: it vanishes beside any row, and without rows it keeps the total from 0.
+  // A query without a sink has one with the lowest score: it vanishes beside any row, and keeps the total from 0 if
+  // there are none.
   ESTAFET_DEVICE Softmax sink() const { return {arguments_.sinks ? arguments_.sinks[head_] * kLog2E : kNoPeak, 1}; }
 
  private:
@@ -42,7 +43,8 @@ class RowQuery {
   int partials_per_piece_;
 };
 
-// Spans that a query does not see may turn a sum of -0 into 0, and adding 0 always does.
+// Whether a sum is -0 or +0 can depend on the unseen spans that it passed over, and so on the batch. Adding 0 makes it
+// +0 always.
 ESTAFET_DEVICE float scaled_sum(float sum, float factor) { return fmaf(sum, factor, 0); }
 
 // A row is too wide for one warp's registers, so a team of four shares its queries. Each multiplies every fourth block

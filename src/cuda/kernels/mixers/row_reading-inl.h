@@ -52,6 +52,7 @@ template <bool kFloat8>
 class ValueReader {
  public:
   ESTAFET_DEVICE ValueReader(Global<const uint32_t> vector, int blocks) {
+    // Tiles start on a multiple of a line, so the address tells the token's place in its tile.
     const auto token =
         static_cast<int>(reinterpret_cast<uintptr_t>(vector.address) / sizeof(uint32_t) % kTileLineWords);
     line_ = (vector + (token / kTokensPerWord * kTileLineWords - token)).template as<const Words>();

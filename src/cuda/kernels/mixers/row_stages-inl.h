@@ -27,7 +27,7 @@ class RowStages {
   // Within a row.
   ESTAFET_DEVICE int first_value_byte() const { return kEncoding == RowEncoding::kTile ? blocks_ * kBlockBytes : 0; }
 
-  // While the step before it runs.
+  // Starts the copies for a step, which arrive while the step before it runs.
   ESTAFET_DEVICE void start(int step) const {
     if constexpr (kEncoding == RowEncoding::kPlain) copy_rows(step, rows_of(step), pitch(), blocks_ * kBlockBytes);
     if constexpr (kEncoding == RowEncoding::kPlainFloat8) copy_rows(step, codes_of(step), code_pitch(), code_pitch());

@@ -9,6 +9,7 @@
 #include "backend/linear.h"
 #include "backend/tensor.h"
 #include "base/thread_pool.h"
+#include "cache/part.h"
 #include "cuda/host_copier.h"
 #include "cuda/kernels/product_arguments.h"
 #include "cuda/memory.h"

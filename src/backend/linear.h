@@ -1,18 +1,26 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <limits>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
-#include "backend/quantization.h"
 #include "backend/tensor.h"
 #include "base/dtype.h"
 
+// Projections: what they are loaded from, and what quantisation and adapters do to them.
 namespace estafet {
+
+// What a backend rounds weights to as it loads them.
+enum class Quantization : uint8_t { kNone, kInt8, kInt4 };
+
+constexpr std::string_view name_of(Quantization quantization) {
+  if (quantization == Quantization::kNone) return "none";
+  return quantization == Quantization::kInt8 ? "int8" : "int4";
+}
 
 // g * sigmoid(slope * g + cubic * g^3) * (u + up_offset), where g is the gate capped at `limit`, and u is the up part
 // clamped to it. The defaults give silu(gate) * up.
@@ -74,21 +82,42 @@ struct LinearSource {
   InputClues clues;
   std::vector<WeightOrigin> origins;  // of the first weights, where that is known
 
+  struct Shape {
+    int inputs = 0;
+    int outputs = 0;  // after any gate
+  };
+
+  // Throws kTooLarge if the weights together have more than `longest_side` rows or columns.
+  Shape checked_shape(int longest_side) const;
   // What --quantization does to one of the weights. Integer codes that are as narrow as was asked for keep their
   // values.
-  Quantization rounding_of(int index, Quantization asked) const {
-    if (exact) return Quantization::kNone;
-    if (asked == Quantization::kInt4 && std::ranges::count(sensitive, index) > 0) asked = Quantization::kInt8;
-    const std::optional<QuantizedSource>& codes = weights[index].quantized;
-    const bool narrow =
-        codes && codes->kind != CodeKind::kFloat8 && codes->bits <= (asked == Quantization::kInt4 ? 4 : 8);
-    return narrow ? Quantization::kNone : asked;
-  }
+  Quantization rounding_of(int index, Quantization asked) const;
 };
+
+// Whether both are plain, or both have codes of one form and order, so that they can be held as one matrix.
+bool stored_alike(const TensorSource& first, const TensorSource& second);
 
 struct LinearOptions {
   const Norm* input_norm = nullptr;  // applied on the way in; the input itself is left as it is
   bool accumulate = false;           // adds to the output, as a residual connection does
 };
+
+// Adds up * (down * input) to neighbouring sums of a linear, before any gate or activation. The sums are numbered as
+// the rows of LinearSource::weights, one weight after another.
+struct LowRankUpdate {
+  int first = 0;
+  TensorSource down;  // rank x inputs
+  TensorSource up;    // sums x rank
+};
+
+struct LinearUpdates {
+  const Linear* linear = nullptr;
+  std::vector<LowRankUpdate> updates;  // in ascending order, and none overlaps another
+};
+
+// Backend::linear() applies it to the rows of each BatchEntry that names it. The input of a linear that it changes has
+// a row for each of the step's tokens, or for each of its output rows. Its backend outlives it, and it may be
+// destroyed once finish_step() has been called for the last step that names it.
+class LoadedAdapter : public Loaded {};
 
 }  // namespace estafet

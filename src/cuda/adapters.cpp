@@ -86,8 +86,7 @@ std::unique_ptr<LoadedAdapter> Adapters::load(std::span<const LinearUpdates> lin
   auto adapter = std::make_unique<Resident>(queue_);
   adapter->memory = Allocation(queue_.device(), MemoryKind::kDevice, AdapterImage::bytes_for(linears));
   const AdapterImage image(linears, adapter->memory);
-  const CopyRun run{.bytes = std::ssize(image.bytes())};
-  copier_.from_host({&run, 1}, image.bytes().data(), adapter->memory.as<std::byte>());
+  copier_.upload(image.bytes(), adapter->memory.as<std::byte>());
   for (int index = 0; index < count_of(linears); ++index) {
     int ranks = 0;
     for (const LowRankUpdate& update : linears[index].updates) ranks += static_cast<int>(update.down.rows);
@@ -147,7 +146,8 @@ bool Adapters::run(const DeviceLinear& linear, Tensor input, Tensor output, cons
   return true;
 }
 
-// The product makes its own, since quantised weights may need it reordered or mixed before it is rounded.
+// The input of the adapters' first kernel. The product cannot share it, since quantised weights may need their input
+// reordered or mixed before it is rounded.
 Matrix Adapters::rounded_input(Tensor input, const Norm* norm) {
   if (input.dtype == DType::kBFloat16 && is_aligned(matrix_of(input))) return matrix_of(input);
   const int stride = round_up(input.columns, kAdapterRun);

@@ -1,6 +1,8 @@
 #include "cuda/command_queue.h"
 
 #include <algorithm>
+#include <cstring>
+#include <type_traits>
 #include <utility>
 
 #include "base/error.h"
@@ -10,6 +12,24 @@
 
 namespace estafet::cuda {
 
+const Graph* GraphCache::find(uint64_t key, std::span<const Launch> launches, Stream& stream) {
+  constexpr size_t kMostGraphs = 128;
+  static_assert(std::has_unique_object_representations_v<Launch>);
+  Entry& entry = entries_[key];
+  entry.last_use = ++uses_;
+  if (entry.launches.size() == launches.size() &&
+      std::memcmp(entry.launches.data(), launches.data(), launches.size_bytes()) == 0) {
+    if (!entry.graph) entry.graph = stream.capture(launches);
+    return entry.graph.get();
+  }
+  entry.launches.assign(launches.begin(), launches.end());
+  entry.graph.reset();
+  if (entries_.size() > kMostGraphs) {
+    entries_.erase(std::ranges::min_element(entries_, {}, [](const auto& each) { return each.second.last_use; }));
+  }
+  return nullptr;
+}
+
 CommandQueue::CommandQueue(std::shared_ptr<Device> device)
     : device_(std::move(device)),
       stream_(device_->make_stream()),
@@ -18,20 +38,16 @@ CommandQueue::CommandQueue(std::shared_ptr<Device> device)
       resources_{std::make_shared<StepResources>(device_)},
       step_(resources_.front()) {}
 
-void wait_unless_failed(Marker& marker) noexcept {
+void wait_unless_failed(const std::function<void()>& wait) noexcept {
   try {
-    marker.wait();
+    wait();
   } catch (const Error& error) {
-    log_debug("Not waiting for a step: {}", error.what());
+    log_debug("Not waiting for a GPU that has failed: {}", error.what());
   }
 }
 
 void CommandQueue::drain() noexcept {
-  try {
-    stream_->mark()->wait();
-  } catch (const Error& error) {
-    log_debug("Closing a GPU that has failed: {}", error.what());
-  }
+  wait_unless_failed([this] { stream_->mark()->wait(); });
 }
 
 Global<std::byte> CommandQueue::upload_bytes(std::span<const std::byte> bytes, Upload kind) {

@@ -6,6 +6,7 @@
 #include <map>
 #include <utility>
 
+#include "backend/attention.h"
 #include "backend/collective_ops.h"
 #include "backend/cpu/attention/attention.h"
 #include "backend/cpu/attention/kv_cache.h"
@@ -14,7 +15,7 @@
 #include "backend/cpu/linear/adapters.h"
 #include "backend/cpu/linear/linear.h"
 #include "backend/cpu/linear/weights.h"
-#include "backend/cpu/machine/cores.h"
+#include "backend/cpu/machine/topology.h"
 #include "backend/cpu/rotation.h"
 #include "backend/cpu/step.h"
 #include "backend/encoder_ops.h"
@@ -23,7 +24,6 @@
 #include "backend/hyper_ops.h"
 #include "backend/latent_ops.h"
 #include "backend/recurrent_ops.h"
-#include "backend/sparse_ops.h"
 #include "base/error.h"
 
 namespace estafet::cpu {
@@ -44,8 +44,6 @@ class FinishedStep final : public StepCompletion {
  private:
   std::vector<Sample> samples_;
 };
-
-Tensor packed_like(Tensor shape, void* data) { return {data, shape.dtype, shape.rows, shape.columns, shape.columns}; }
 
 class CpuBackend final : public Backend {
  public:
@@ -112,22 +110,19 @@ class CpuBackend final : public Backend {
 
   Tensor buffer(int slot, int rows, int columns, DType dtype) override {
     ESTAFET_CHECK(size_of(dtype) == sizeof(float));
-    // An odd number of cache lines, so that a column's elements do not compete for one cache set.
-    const int64_t stride = int64_t{ceil_div(columns, kPanelColumns) | 1} * kPanelColumns;
+    const int64_t stride = padded_stride(columns);
     return {buffers_[slot].reserve<float>(std::max(rows, 1) * stride), dtype, rows, columns, stride};
   }
 
-  void download(Tensor input, void* host) override { copy_tensor(machine_, input, packed_like(input, host)); }
+  void download(Tensor input, void* host) override { copy_tensor(machine_, input, input.packed_at(host)); }
 
   void upload(const void* host, Tensor output) override {
-    copy_tensor(machine_, packed_like(output, const_cast<void*>(host)), output);
+    copy_tensor(machine_, output.packed_at(const_cast<void*>(host)), output);
   }
 
   void embed(const Linear& table, Range held, Tensor output) override {
     look_up(table, held, {step_.tokens.data(), DType::kInt32, 1, count_of(step_.tokens)}, output);
   }
-
-  std::span<const TokenId> step_tokens() override { return step_.tokens; }
 
   void look_up(const Linear& table, Range held, Tensor id_row, Tensor output) override {
     const std::span ids(id_row.row<TokenId>(0), id_row.columns);
@@ -144,7 +139,7 @@ class CpuBackend final : public Backend {
     const auto* norm = static_cast<const NormWeights*>(options.input_norm);
     if (norm != nullptr && norm->centered) {
       // Packing applies only an RMS norm.
-      const Tensor normed = packed_like(input, normed_input_.reserve<float>(int64_t{input.rows} * input.columns));
+      const Tensor normed = input.packed_at(normed_input_.reserve<float>(int64_t{input.rows} * input.columns));
       run_normalize(machine_, *norm, input, normed, /*accumulate=*/false);
       input = normed;
       norm = nullptr;
@@ -218,6 +213,7 @@ class CpuBackend final : public Backend {
   std::shared_ptr<Event> record() override { return std::make_shared<PastEvent>(); }
 
   std::unique_ptr<StepCompletion> finish_step() override {
+    adapters_.end_step();
     previous_tokens_.clear();
     for (const Sample& sample : samples_) previous_tokens_.push_back(sample.token);
     return std::make_unique<FinishedStep>(std::exchange(samples_, {}));
@@ -248,7 +244,7 @@ class CpuBackend final : public Backend {
   std::unique_ptr<HyperOps> hyper_ = make_hyper_ops(context_);
   std::unique_ptr<HiddenOps> hidden_ = make_hidden_ops(context_);
   std::unique_ptr<EncoderOps> encoder_ = make_encoder_ops(context_);
-  std::unique_ptr<CollectiveOps> collectives_ = make_host_collectives(*this);
+  std::unique_ptr<CollectiveOps> collectives_ = make_collective_ops(*this, context_);
 };
 
 std::string_view instruction_set_cap(const CpuOptions& options) {

@@ -5,10 +5,10 @@
 #include <unordered_map>
 #include <vector>
 
-#include "backend/adapter.h"
 #include "backend/cpu/linear/low_rank.h"
 #include "backend/cpu/linear/weights.h"
 #include "backend/cpu/step.h"
+#include "backend/linear.h"
 
 namespace estafet::cpu {
 
@@ -19,6 +19,8 @@ class Adapters {
 
   std::unique_ptr<LoadedAdapter> load(std::span<const LinearUpdates> linears);
   void start_step(const Step& step);
+  // Forgets the step's adapters, which may be destroyed before the next one starts.
+  void end_step();
   // As run_linear() takes them, or null if no row is changed. They last until the next call. `norm` may be null.
   const float* const* addends(const PackedLinear& linear, const NormWeights* norm, Tensor input);
 

@@ -8,12 +8,12 @@
 // Reads the tokenizer.* keys of a GGUF file's `metadata`, an object whose strings are valid UTF-8.
 namespace estafet {
 
-namespace bpe {
+namespace tokenizer {
 struct TokenizerFile;
 }
 
 // The tokenizer.json that the keys stand for. Throws an Error that names the key at fault.
-bpe::TokenizerFile read_gguf_tokenizer(const Json& metadata);
+tokenizer::TokenizerFile read_gguf_tokenizer(const Json& metadata);
 
 // Throws an Error that names `source`.
 ChatTemplateFiles read_gguf_chat_templates(const Json& metadata, std::string_view source);

@@ -9,18 +9,14 @@
 #include "base/files.h"
 #include "base/json.h"
 #include "base/utf8.h"
-#include "text/bpe/added_tokens.h"
-#include "text/bpe/bert_rules.h"
-#include "text/bpe/decoder.h"
-#include "text/bpe/normalizer.h"
-#include "text/bpe/post_processor.h"
-#include "text/bpe/pre_tokenizer.h"
-#include "text/bpe/string_list.h"
-#include "text/bpe/tiktoken_file.h"
-#include "text/bpe/tokenizer_file.h"
-#include "text/bpe/word_encoder.h"
 #include "text/detokenizer.h"
 #include "text/gguf_text.h"
+#include "text/tokenizer/added_tokens.h"
+#include "text/tokenizer/conversion.h"
+#include "text/tokenizer/stages.h"
+#include "text/tokenizer/tokenizer_file.h"
+#include "text/tokenizer/vocabulary.h"
+#include "text/tokenizer/word_encoder.h"
 
 namespace estafet {
 namespace {
@@ -50,20 +46,20 @@ Component read_section(const Json& tree, const char* name) {
 
 struct Tokenizer::Pipeline {
   struct TokenFacts {
-    const bpe::AddedToken* added = nullptr;
+    const tokenizer::AddedToken* added = nullptr;
     bool fallback_byte = false;
   };
 
-  explicit Pipeline(bpe::TokenizerFile file)
+  explicit Pipeline(tokenizer::TokenizerFile file)
       : words(with_error_context("model",
-                                 [&] { return bpe::make_word_encoder(file.tree.value("model", Json()), file); })),
-        normalizer(read_section<bpe::Normalizer>(file.tree, "normalizer")),
-        pre_tokenizer(read_section<bpe::PreTokenizer>(file.tree, "pre_tokenizer")),
-        post_processor(read_section<bpe::PostProcessor>(file.tree, "post_processor")),
-        decoder(read_section<bpe::Decoder>(file.tree, "decoder")),
+                                 [&] { return tokenizer::make_word_encoder(file.tree.value("model", Json()), file); })),
+        normalizer(read_section<tokenizer::Normalizer>(file.tree, "normalizer")),
+        pre_tokenizer(read_section<tokenizer::PreTokenizer>(file.tree, "pre_tokenizer")),
+        post_processor(read_section<tokenizer::PostProcessor>(file.tree, "post_processor")),
+        decoder(read_section<tokenizer::Decoder>(file.tree, "decoder")),
         added(with_error_context(
             "added_tokens",
-            [&] { return bpe::read_added_tokens(file.tree["added_tokens"], words->vocabulary(), normalizer); })),
+            [&] { return tokenizer::read_added_tokens(file.tree["added_tokens"], words->vocabulary(), normalizer); })),
         added_in_raw_text(added, /*normalized=*/false),
         added_in_normalized_text(added, /*normalized=*/true),
         facts(words->vocabulary().id_limit()) {
@@ -73,7 +69,7 @@ struct Tokenizer::Pipeline {
       max_token_bytes = std::max(max_token_bytes, content.size());
     }
     for (TokenId token = 0; token < count_of(facts); ++token) {
-      const bpe::DecodedToken decoded = decoder.decode(spelling(token), /*first=*/false);
+      const tokenizer::DecodedToken decoded = decoder.decode(spelling(token), /*first=*/false);
       bytes.push_back(decoded.bytes);
       facts[token].fallback_byte = decoded.fallback_byte;
       max_token_bytes = std::max(max_token_bytes, decoded.bytes.size());
@@ -89,39 +85,39 @@ struct Tokenizer::Pipeline {
   TokenFacts facts_of(TokenId token) const { return has(token) ? facts[token] : TokenFacts{}; }
 
   std::string_view spelling(TokenId token) const {
-    const bpe::AddedToken* added_token = facts_of(token).added;
+    const tokenizer::AddedToken* added_token = facts_of(token).added;
     if (added_token != nullptr) return added_token->spelling;
     return words->vocabulary().spelling(token);
   }
 
-  std::unique_ptr<bpe::WordEncoder> words;
-  bpe::Normalizer normalizer;
-  bpe::PreTokenizer pre_tokenizer;
-  bpe::PostProcessor post_processor;
-  bpe::Decoder decoder;
-  bpe::AddedTokens added;
-  bpe::AddedTokenFinder added_in_raw_text;
-  bpe::AddedTokenFinder added_in_normalized_text;
+  std::unique_ptr<tokenizer::WordEncoder> words;
+  tokenizer::Normalizer normalizer;
+  tokenizer::PreTokenizer pre_tokenizer;
+  tokenizer::PostProcessor post_processor;
+  tokenizer::Decoder decoder;
+  tokenizer::AddedTokens added;
+  tokenizer::AddedTokenFinder added_in_raw_text;
+  tokenizer::AddedTokenFinder added_in_normalized_text;
   std::vector<TokenFacts> facts;
-  bpe::StringList bytes;
+  tokenizer::StringList bytes;
   size_t max_token_bytes = 1;
 };
 
 // One text on its way to tokens.
 class Tokenizer::Encoding {
  public:
-  // Leaves the pre-tokenizer's nested calls.
+  // Thrown to get out of the pre-tokenizer's nested calls.
   struct TooLong {};
 
   Encoding(const Pipeline& pipeline, const EncodeOptions& options, std::vector<TokenId>& tokens)
       : pipeline_(pipeline),
         options_(options),
         tokens_(tokens),
-        on_text_(pipeline.pre_tokenizer.feeding([this](bpe::Piece word) { add_word(word.text); })) {}
+        on_text_(pipeline.pre_tokenizer.feeding([this](tokenizer::Piece word) { add_word(word.text); })) {}
 
   void add(const MarkedText& whole) {
     pipeline_.added_in_raw_text.split(
-        {whole.text, /*starts_text=*/true}, admit_in(whole), tokens_, [&](bpe::Piece raw) {
+        {whole.text, /*starts_text=*/true}, admit_in(whole), tokens_, [&](tokenizer::Piece raw) {
           const auto begin = static_cast<size_t>(raw.text.data() - whole.text.data());
           const MarkedText normal = normalize(raw.text, ranges_in(whole.trusted, {begin, begin + raw.text.size()}));
           pipeline_.added_in_normalized_text.split({normal.text, raw.starts_text}, admit_in(normal), tokens_, on_text_);
@@ -133,7 +129,7 @@ class Tokenizer::Encoding {
     return options_.control_tokens != nullptr && (*options_.control_tokens)[token];
   }
 
-  bpe::AddedTokenFinder::Admit admit_in(const MarkedText& text) const {
+  tokenizer::AddedTokenFinder::Admit admit_in(const MarkedText& text) const {
     return [this, &text](TokenId token, TextRange place) {
       expect_room_for(0);
       return !is_control(token) || lies_within(text.trusted, place);
@@ -142,7 +138,7 @@ class Tokenizer::Encoding {
 
   MarkedText normalize(std::string_view text, std::span<const TextRange> trusted) const {
     if (pipeline_.added_in_normalized_text.empty()) return {pipeline_.normalizer.apply(text)};
-    return rewrite_stretches(text, trusted, std::bind_front(&bpe::Normalizer::apply, &pipeline_.normalizer));
+    return rewrite_stretches(text, trusted, std::bind_front(&tokenizer::Normalizer::apply, &pipeline_.normalizer));
   }
 
   void expect_room_for(size_t count) const {
@@ -173,7 +169,7 @@ class Tokenizer::Encoding {
   const Pipeline& pipeline_;
   const EncodeOptions& options_;
   std::vector<TokenId>& tokens_;
-  bpe::OnPiece on_text_;
+  tokenizer::OnPiece on_text_;
 };
 
 Tokenizer::Tokenizer(std::shared_ptr<const Pipeline> pipeline) : pipeline_(std::move(pipeline)) {}
@@ -190,12 +186,13 @@ Tokenizer Tokenizer::load(const std::filesystem::path& file) {
   const std::string text = read_text_file(file);
   if (file.filename() != kTiktokenFile && file.filename() != kBertVocabularyFile) return parse(text, file.string());
   const Json config = read_json_file(file.parent_path() / "tokenizer_config.json");
-  const auto read = file.filename() == kTiktokenFile ? bpe::read_tiktoken_file : bpe::read_bert_vocabulary;
+  const auto read = file.filename() == kTiktokenFile ? tokenizer::read_tiktoken_file : tokenizer::read_bert_vocabulary;
   return Tokenizer(with_error_context(file.string(), [&] { return std::make_shared<Pipeline>(read(text, config)); }));
 }
 
 Tokenizer Tokenizer::parse(std::string_view json, std::string_view source) {
-  return Tokenizer(with_error_context(source, [&] { return std::make_shared<Pipeline>(bpe::TokenizerFile(json)); }));
+  return Tokenizer(
+      with_error_context(source, [&] { return std::make_shared<Pipeline>(tokenizer::TokenizerFile(json)); }));
 }
 
 Tokenizer Tokenizer::from_gguf(const Json& metadata, std::string_view source) {
@@ -252,7 +249,7 @@ std::string Tokenizer::first_token_bytes(TokenId token) const {
 std::string_view Tokenizer::token_spelling(TokenId token) const { return pipeline_->spelling(token); }
 
 bool Tokenizer::is_special(TokenId token) const {
-  const bpe::AddedToken* added = pipeline_->facts_of(token).added;
+  const tokenizer::AddedToken* added = pipeline_->facts_of(token).added;
   return added != nullptr && added->special;
 }
 
@@ -261,7 +258,7 @@ bool Tokenizer::is_fallback_byte(TokenId token) const { return pipeline_->facts_
 std::optional<TokenId> Tokenizer::find_token(std::string_view spelling) const {
   if (const auto added = pipeline_->added.find(spelling); added != pipeline_->added.end()) return added->second.id;
   const TokenId token = pipeline_->words->vocabulary().find(spelling);
-  return token == bpe::kNoToken ? std::nullopt : std::optional(token);
+  return token == tokenizer::kNoToken ? std::nullopt : std::optional(token);
 }
 
 std::vector<std::pair<TokenId, std::string_view>> Tokenizer::added_tokens() const {

@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "base/utf8.h"
-#include "text/bpe/unicode.h"
+#include "text/tokenizer/unicode.h"
 
 namespace estafet {
 
@@ -13,7 +13,7 @@ std::vector<bool> find_control_tokens(const Tokenizer& tokenizer, const ChatTemp
   const std::string known = chat_template.known_text();
   std::vector<bool> control(tokenizer.vocabulary_size());
   for (const auto& [token, content] : tokenizer.added_tokens()) {
-    const std::string_view text = bpe::trim_end(bpe::trim_start(content));
+    const std::string_view text = tokenizer::trim_end(tokenizer::trim_start(content));
     if (count_characters(text) < 2) continue;
     const bool has_bars = text.starts_with("<|") || text.ends_with("|>") || text.find("｜") != std::string_view::npos;
     const bool is_markup = text.find_first_of("<[") != std::string_view::npos;

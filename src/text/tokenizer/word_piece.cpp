@@ -3,9 +3,9 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/utf8.h"
-#include "text/bpe/word_encoder.h"
+#include "text/tokenizer/word_encoder.h"
 
-namespace estafet::bpe {
+namespace estafet::tokenizer {
 namespace {
 
 // Takes the longest piece that starts the rest of a word, again and again. A word that cannot be finished is unknown.
@@ -64,4 +64,4 @@ std::unique_ptr<WordEncoder> make_word_piece_encoder(const Json& config, Tokeniz
   return std::make_unique<WordPieceEncoder>(config, file);
 }
 
-}  // namespace estafet::bpe
+}  // namespace estafet::tokenizer

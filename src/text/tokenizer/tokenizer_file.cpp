@@ -1,4 +1,4 @@
-#include "text/bpe/tokenizer_file.h"
+#include "text/tokenizer/tokenizer_file.h"
 
 #include <algorithm>
 #include <cmath>
@@ -8,8 +8,9 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/json.h"
 
-namespace estafet::bpe {
+namespace estafet::tokenizer {
 namespace {
 
 [[noreturn]] void refuse_merge() { fail(ErrorKind::kInvalid, "an entry of model.merges is not two tokens"); }
@@ -18,8 +19,8 @@ namespace {
   fail(ErrorKind::kInvalid, "an entry of model.vocab is not a piece and its score");
 }
 
-// `tokenizers` rounds a number's digits before it divides them by a power of ten. The last bit that it may lose
-// decides between cuts whose sums would tie, such as those of "00000".
+// Reads a score as `tokenizers` does: it rounds the digits to a double, and then divides by a power of ten. That can
+// change the last bit, which decides between Unigram cuts whose sums would otherwise tie, such as those of "00000".
 double rounded_twice(double value, std::string_view text) {
   constexpr size_t kMostDigits = 19;
   const size_t point = text.find('.');
@@ -183,4 +184,50 @@ void TokenizerFile::add_merge_line(std::string_view line) {
   merges.push_back(line.substr(space + 1));
 }
 
-}  // namespace estafet::bpe
+std::vector<const Json*> flatten_sequence(const Json& section, const char* list_key) {
+  constexpr size_t kMaxComponents = 64;
+  if (section.is_null()) return {};
+  if (component_type(section) != "Sequence") return {&section};
+  std::vector<const Json*> components;
+  for (const Json& member : section.at(list_key)) {
+    for (const Json* component : flatten_sequence(member, list_key)) components.push_back(component);
+    if (components.size() > kMaxComponents) fail(ErrorKind::kTooLarge, "more than {} components", kMaxComponents);
+  }
+  return components;
+}
+
+std::string component_type(const Json& component) { return component.at("type").get<std::string>(); }
+
+void refuse_component(const Json& component, std::string_view supported) {
+  fail(ErrorKind::kUnsupported, "type '{}' is not supported; Estafet reads {}", component_type(component), supported);
+}
+
+std::optional<std::string> from_base64(std::string_view text) {
+  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  std::string bytes;
+  uint32_t bits = 0;
+  unsigned bit_count = 0;
+  for (const char digit : text.substr(0, text.find_last_not_of('=') + 1)) {
+    const size_t value = kDigits.find(digit);
+    if (value == std::string_view::npos) return std::nullopt;
+    bits = (bits << 6U) | value;
+    bit_count += 6;
+    if (bit_count < 8) continue;
+    bit_count -= 8;
+    bytes += static_cast<char>(bits >> bit_count);
+  }
+  return bytes;
+}
+
+Metaspace::Metaspace(const Json& config)
+    : replacement(config.at("replacement").get<std::string>()), split(config.value("split", true)) {
+  const std::string scheme =
+      config.value("prepend_scheme", config.value("add_prefix_space", true) ? "always" : "never");
+  if (scheme != "always" && scheme != "first" && scheme != "never") {
+    fail(ErrorKind::kInvalid, "prepend_scheme is '{}', not always, first or never", scheme);
+  }
+  prepend_to_first = scheme != "never";
+  prepend_to_others = scheme == "always";
+}
+
+}  // namespace estafet::tokenizer

@@ -7,9 +7,9 @@
 
 #include "base/json_fwd.h"
 #include "base/types.h"
-#include "text/bpe/vocabulary.h"
+#include "text/tokenizer/vocabulary.h"
 
-namespace estafet::bpe {
+namespace estafet::tokenizer {
 
 struct TokenizerFile;
 
@@ -21,7 +21,7 @@ class WordEncoder {
   virtual ~WordEncoder() = default;
 
   virtual void append_tokens(std::string_view word, std::vector<TokenId>& tokens) const = 0;
-  // Without joining its characters.
+  // The same, but no token spans two characters.
   virtual void append_characters(std::string_view word, std::vector<TokenId>& tokens) const;
 
   // The word needs at least this many tokens, if the vocabulary has its characters. Far quicker than finding them.
@@ -49,4 +49,4 @@ std::unique_ptr<WordEncoder> make_byte_pair_encoder(const Json& config, Tokenize
 std::unique_ptr<WordEncoder> make_word_piece_encoder(const Json& config, TokenizerFile& file);
 std::unique_ptr<WordEncoder> make_unigram_encoder(const Json& config, TokenizerFile& file);
 
-}  // namespace estafet::bpe
+}  // namespace estafet::tokenizer

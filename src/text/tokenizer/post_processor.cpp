@@ -1,15 +1,13 @@
-#include "text/bpe/post_processor.h"
-
 #include <algorithm>
 #include <cstdint>
 #include <string>
 
 #include "base/error.h"
 #include "base/json.h"
-#include "text/bpe/components.h"
-#include "text/bpe/tokenizer_file.h"
+#include "text/tokenizer/stages.h"
+#include "text/tokenizer/tokenizer_file.h"
 
-namespace estafet::bpe {
+namespace estafet::tokenizer {
 namespace {
 
 using PairItem = PostProcessor::PairItem;
@@ -85,4 +83,4 @@ PostProcessor::PostProcessor(const Json& section) {
   }
 }
 
-}  // namespace estafet::bpe
+}  // namespace estafet::tokenizer

@@ -1,4 +1,4 @@
-#include "text/bpe/word_encoder.h"
+#include "text/tokenizer/word_encoder.h"
 
 #include <algorithm>
 #include <string>
@@ -6,10 +6,9 @@
 
 #include "base/json.h"
 #include "base/utf8.h"
-#include "text/bpe/components.h"
-#include "text/bpe/tokenizer_file.h"
+#include "text/tokenizer/tokenizer_file.h"
 
-namespace estafet::bpe {
+namespace estafet::tokenizer {
 namespace {
 
 constexpr size_t kBytePairs = size_t{1} << 16U;
@@ -47,7 +46,8 @@ void WordEncoder::append_characters(std::string_view word, std::vector<TokenId>&
   }
 }
 
-// Each byte is a share of its token, which is no longer than the longest that holds the byte and a neighbour.
+// A byte of a token of n bytes counts as 1/n of a token. That n is at most the length of the longest spelling that
+// holds the byte and one of its neighbours, so the sum is a lower bound.
 size_t WordEncoder::fewest_tokens(std::string_view word) const {
   double shares = 0;
   uint32_t with_previous = 1;
@@ -66,4 +66,4 @@ std::unique_ptr<WordEncoder> make_word_encoder(const Json& config, TokenizerFile
   refuse_component(config, "BPE, WordPiece and Unigram");
 }
 
-}  // namespace estafet::bpe
+}  // namespace estafet::tokenizer

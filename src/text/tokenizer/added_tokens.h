@@ -9,12 +9,11 @@
 
 #include "base/json_fwd.h"
 #include "base/types.h"
-#include "text/bpe/normalizer.h"
-#include "text/bpe/pre_tokenizer.h"
-#include "text/bpe/vocabulary.h"
 #include "text/marked_text.h"
+#include "text/tokenizer/stages.h"
+#include "text/tokenizer/vocabulary.h"
 
-namespace estafet::bpe {
+namespace estafet::tokenizer {
 
 struct AddedToken {
   TokenId id = kNoToken;
@@ -53,4 +52,4 @@ class AddedTokenFinder {
   std::array<bool, 256> first_bytes_{};
 };
 
-}  // namespace estafet::bpe
+}  // namespace estafet::tokenizer

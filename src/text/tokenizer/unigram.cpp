@@ -5,11 +5,11 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/utf8.h"
-#include "text/bpe/byte_alphabet.h"
-#include "text/bpe/tokenizer_file.h"
-#include "text/bpe/word_encoder.h"
+#include "text/tokenizer/tokenizer_file.h"
+#include "text/tokenizer/vocabulary.h"
+#include "text/tokenizer/word_encoder.h"
 
-namespace estafet::bpe {
+namespace estafet::tokenizer {
 namespace {
 
 // Cuts a word into the pieces whose scores have the highest sum.
@@ -114,4 +114,4 @@ std::unique_ptr<WordEncoder> make_unigram_encoder(const Json& config, TokenizerF
   return std::make_unique<UnigramEncoder>(config, file);
 }
 
-}  // namespace estafet::bpe
+}  // namespace estafet::tokenizer

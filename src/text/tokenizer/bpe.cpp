@@ -1,19 +1,130 @@
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/json.h"
+#include "base/types.h"
 #include "base/utf8.h"
-#include "text/bpe/byte_alphabet.h"
-#include "text/bpe/merges.h"
-#include "text/bpe/tokenizer_file.h"
-#include "text/bpe/word_encoder.h"
+#include "text/tokenizer/tokenizer_file.h"
+#include "text/tokenizer/vocabulary.h"
+#include "text/tokenizer/word_encoder.h"
 
-namespace estafet::bpe {
+namespace estafet::tokenizer {
 namespace {
+
+// The ranked pairs of tokens that may be joined.
+class Merges {
+ public:
+  // `pairs` holds left, right, left, right... in order of priority.
+  Merges(const StringList& pairs, const Vocabulary& vocabulary);
+
+  // Merges the word that fills `tokens` from `start` on: the best pair first, and of equal pairs the leftmost.
+  // Takes O(n log n), as a word may be the whole text.
+  void apply(std::vector<TokenId>& tokens, size_t start) const;
+
+ private:
+  struct Merge {
+    TokenId left = kNoToken;
+    TokenId right = kNoToken;
+    TokenId merged = kNoToken;
+    uint32_t rank = 0;
+  };
+
+  size_t slot_of(TokenId left, TokenId right) const;
+
+  std::vector<Merge> slots_;  // open addressing
+};
+
+constexpr uint64_t pack_pair(uint32_t high, uint32_t low) { return (uint64_t{high} << 32U) | low; }
+
+struct Neighbours {
+  int previous;
+  int next;
+};
+
+// Reused from word to word, unless a huge word has grown it.
+struct MergeScratch {
+  static constexpr size_t kMaxRetainedSymbols = 4096;
+
+  std::vector<Neighbours> links;
+  std::vector<uint64_t> queue;  // a min-heap of (rank, position)
+};
+
+Merges::Merges(const StringList& pairs, const Vocabulary& vocabulary) : slots_(std::bit_ceil(pairs.size() + 1)) {
+  std::string joined;
+  for (size_t rank = 0; rank < pairs.size() / 2; ++rank) {
+    const auto id_of = [&](std::string_view spelling) {
+      const TokenId token = vocabulary.find(spelling);
+      if (token == kNoToken) fail(ErrorKind::kInvalid, "merges[{}] needs '{}', which is not in vocab", rank, spelling);
+      return token;
+    };
+    joined.assign(pairs[2 * rank]).append(pairs[2 * rank + 1]);
+    const Merge merge{id_of(pairs[2 * rank]), id_of(pairs[2 * rank + 1]), id_of(joined), static_cast<uint32_t>(rank)};
+    slots_[slot_of(merge.left, merge.right)] = merge;
+  }
+}
+
+size_t Merges::slot_of(TokenId left, TokenId right) const {
+  const size_t mask = slots_.size() - 1;
+  for (size_t slot = mix64(pack_pair(left, right)) & mask;; slot = (slot + 1) & mask) {
+    const Merge& merge = slots_[slot];
+    if (merge.merged == kNoToken || (merge.left == left && merge.right == right)) return slot;
+  }
+}
+
+void Merges::apply(std::vector<TokenId>& tokens, size_t start) const {
+  const std::span<TokenId> word = std::span(tokens).subspan(start);
+  const int size = count_of(word);
+  if (size < 2) return;
+  thread_local MergeScratch scratch;
+  std::vector<Neighbours>& links = scratch.links;
+  std::vector<uint64_t>& queue = scratch.queue;
+  links.clear();
+  queue.clear();
+
+  const auto merge_at = [&](int at) -> const Merge* {
+    if (at < 0 || word[at] == kNoToken || links[at].next == size) return nullptr;
+    const Merge& merge = slots_[slot_of(word[at], word[links[at].next])];
+    return merge.merged == kNoToken ? nullptr : &merge;
+  };
+  const auto enqueue = [&](int at) {
+    if (const Merge* merge = merge_at(at)) {
+      queue.push_back(pack_pair(merge->rank, at));
+      std::push_heap(queue.begin(), queue.end(), std::greater<>());
+    }
+  };
+  for (int at = 0; at < size; ++at) {
+    links.push_back({.previous = at - 1, .next = at + 1});
+    enqueue(at);
+  }
+  while (!queue.empty()) {
+    std::pop_heap(queue.begin(), queue.end(), std::greater<>());
+    const uint64_t entry = queue.back();
+    queue.pop_back();
+    const auto at = static_cast<int>(static_cast<uint32_t>(entry));
+    const Merge* merge = merge_at(at);
+    if (merge == nullptr || merge->rank != entry >> 32U) continue;  // one of the pair has changed since
+    const int absorbed = links[at].next;
+    word[at] = merge->merged;
+    word[absorbed] = kNoToken;
+    links[at].next = links[absorbed].next;
+    if (links[at].next < size) links[links[at].next].previous = at;
+    enqueue(links[at].previous);
+    enqueue(at);
+  }
+  tokens.resize(tokens.size() - std::ranges::remove(word, kNoToken).size());
+  if (links.size() > MergeScratch::kMaxRetainedSymbols) scratch = {};
+}
 
 struct BytePairOptions {
   explicit BytePairOptions(const Json& config) {
@@ -117,4 +228,4 @@ std::unique_ptr<WordEncoder> make_byte_pair_encoder(const Json& config, Tokenize
   return std::make_unique<BytePairEncoder>(BytePairOptions(config), file);
 }
 
-}  // namespace estafet::bpe
+}  // namespace estafet::tokenizer

@@ -1,5 +1,3 @@
-#include "text/bpe/pre_tokenizer.h"
-
 #include <cstdint>
 #include <string>
 #include <utility>
@@ -7,13 +5,13 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/utf8.h"
-#include "text/bpe/bert_rules.h"
-#include "text/bpe/byte_alphabet.h"
-#include "text/bpe/components.h"
-#include "text/bpe/pattern.h"
-#include "text/bpe/unicode.h"
+#include "text/tokenizer/pattern.h"
+#include "text/tokenizer/stages.h"
+#include "text/tokenizer/tokenizer_file.h"
+#include "text/tokenizer/unicode.h"
+#include "text/tokenizer/vocabulary.h"
 
-namespace estafet::bpe {
+namespace estafet::tokenizer {
 namespace {
 
 constexpr std::string_view kGpt2Words = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
@@ -95,6 +93,23 @@ PreTokenizer::Step digits_step(SplitBehavior behavior) {
   };
 }
 
+// Drops spaces, and makes each mark of punctuation a word.
+void split_as_bert(Piece piece, const OnPiece& emit) {
+  size_t begin = 0;
+  for (size_t at = 0; at < piece.text.size();) {
+    const Utf8Character character = decode_utf8(piece.text.substr(at));
+    const size_t end = at + character.length;
+    const bool is_mark = is_bert_punctuation(character.point);
+    if (is_mark || is_white_space(character.point)) {
+      if (begin < at) emit(piece.slice(begin, at));
+      if (is_mark) emit(piece.slice(at, end));
+      begin = end;
+    }
+    at = end;
+  }
+  if (begin < piece.text.size()) emit(piece.slice(begin, piece.text.size()));
+}
+
 PreTokenizer::Step prefix_step(std::string prefix, bool first_only) {
   return [prefix = std::move(prefix), first_only](Piece piece, const OnPiece& emit) {
     if (piece.text.starts_with(prefix) || (first_only && !piece.starts_text)) {
@@ -165,4 +180,4 @@ OnPiece PreTokenizer::feeding(OnPiece on_word) const {
   return chain;
 }
 
-}  // namespace estafet::bpe
+}  // namespace estafet::tokenizer

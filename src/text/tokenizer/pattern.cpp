@@ -1,4 +1,4 @@
-#include "text/bpe/pattern.h"
+#include "text/tokenizer/pattern.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
@@ -14,7 +14,7 @@
 #include "base/json.h"
 #include "base/utf8.h"
 
-namespace estafet::bpe {
+namespace estafet::tokenizer {
 namespace {
 
 constexpr uint32_t kMaxBacktrackingKibibytes = 256 * 1024;
@@ -207,4 +207,4 @@ std::string Pattern::replace_all(std::string_view text, std::string_view replace
   return result;
 }
 
-}  // namespace estafet::bpe
+}  // namespace estafet::tokenizer

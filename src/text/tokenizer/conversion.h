@@ -4,16 +4,21 @@
 #include <string_view>
 
 #include "base/types.h"
-#include "text/bpe/tokenizer_file.h"
+#include "text/tokenizer/tokenizer_file.h"
 
-// Parts of the tokenizer.json that a tokenizer in another format stands for.
-namespace estafet::bpe {
+// Converts a tokenizer in another format to the tokenizer.json that it stands for.
+namespace estafet::tokenizer {
 
+// Kimi's tiktoken.model, and BERT's vocab.txt. `config` is tokenizer_config.json. Both throw Error.
+TokenizerFile read_tiktoken_file(std::string_view lines, const Json& config);
+TokenizerFile read_bert_vocabulary(std::string_view lines, const Json& config);
+
+// How a byte-level tokenizer cuts text into words.
 struct WordRules {
   std::string_view pattern;                        // empty for GPT-2's
   std::span<const std::string_view> first_cuts{};  // patterns that split the text before it
   bool single_digits = false;
-  bool composes = false;
+  bool composes = false;     // normalizes to NFC
   bool whole_words = false;  // a word of the vocabulary skips the merges
 };
 
@@ -37,4 +42,4 @@ struct ScoredToken {
 // each way of cutting one of `tokens` into two of the file's is a merge. Throws Error.
 void derive_merges(std::span<const ScoredToken> tokens, TokenizerFile& file);
 
-}  // namespace estafet::bpe
+}  // namespace estafet::tokenizer

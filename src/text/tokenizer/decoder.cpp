@@ -1,16 +1,15 @@
-#include "text/bpe/decoder.h"
-
 #include <array>
 #include <optional>
 #include <utility>
 
 #include "base/error.h"
 #include "base/json.h"
-#include "text/bpe/byte_alphabet.h"
-#include "text/bpe/components.h"
-#include "text/bpe/pattern.h"
+#include "text/tokenizer/pattern.h"
+#include "text/tokenizer/stages.h"
+#include "text/tokenizer/tokenizer_file.h"
+#include "text/tokenizer/vocabulary.h"
 
-namespace estafet::bpe {
+namespace estafet::tokenizer {
 namespace {
 
 void decode_byte_level(DecodedToken& token) {
@@ -115,4 +114,4 @@ DecodedToken Decoder::decode(std::string_view spelling, bool first) const {
   return token;
 }
 
-}  // namespace estafet::bpe
+}  // namespace estafet::tokenizer

@@ -1,13 +1,13 @@
-#include "text/bpe/added_tokens.h"
+#include "text/tokenizer/added_tokens.h"
 
 #include <algorithm>
 #include <span>
 #include <utility>
 
 #include "base/json.h"
-#include "text/bpe/unicode.h"
+#include "text/tokenizer/unicode.h"
 
-namespace estafet::bpe {
+namespace estafet::tokenizer {
 
 AddedTokens read_added_tokens(const Json& section, const Vocabulary& vocabulary, const Normalizer& normalizer) {
   AddedTokens tokens;
@@ -80,4 +80,4 @@ void AddedTokenFinder::split(Piece piece, const Admit& admit, std::vector<TokenI
   if (done < text.size()) on_text(piece.slice(done, text.size()));
 }
 
-}  // namespace estafet::bpe
+}  // namespace estafet::tokenizer

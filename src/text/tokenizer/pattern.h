@@ -10,7 +10,7 @@
 
 struct pcre2_real_code_8;
 
-namespace estafet::bpe {
+namespace estafet::tokenizer {
 
 // A literal string or a regular expression to look for in valid UTF-8. Safe to share between threads.
 class Pattern {
@@ -35,4 +35,4 @@ class Pattern {
   std::shared_ptr<const pcre2_real_code_8> code_;
 };
 
-}  // namespace estafet::bpe
+}  // namespace estafet::tokenizer

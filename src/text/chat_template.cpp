@@ -12,8 +12,7 @@
 #include "text/chat/fitting.h"
 #include "text/chat/traits.h"
 #include "text/chat_template_files.h"
-#include "text/jinja/parser.h"
-#include "text/jinja/renderer.h"
+#include "text/jinja/program.h"
 #include "text/jinja/strings.h"
 
 namespace estafet {

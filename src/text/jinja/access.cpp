@@ -5,7 +5,7 @@
 #include <string>
 
 #include "base/error.h"
-#include "text/jinja/methods.h"
+#include "text/jinja/builtins.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/strings.h"
 

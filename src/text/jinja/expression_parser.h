@@ -7,8 +7,8 @@
 #include <optional>
 #include <string_view>
 
+#include "text/jinja/lexer.h"
 #include "text/jinja/syntax.h"
-#include "text/jinja/token_cursor.h"
 
 namespace estafet::jinja {
 

@@ -1,5 +1,3 @@
-#include "text/jinja/filters.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -11,11 +9,9 @@
 #include "base/error.h"
 #include "base/utf8.h"
 #include "text/jinja/access.h"
-#include "text/jinja/format.h"
-#include "text/jinja/json.h"
+#include "text/jinja/builtins.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/print.h"
-#include "text/jinja/sequence_filters.h"
 #include "text/jinja/strings.h"
 
 namespace estafet::jinja {

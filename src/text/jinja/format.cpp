@@ -1,5 +1,3 @@
-#include "text/jinja/format.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>

@@ -1,5 +1,3 @@
-#include "text/jinja/globals.h"
-
 #include <ctime>
 #include <string>
 #include <unordered_map>
@@ -8,6 +6,7 @@
 
 #include "base/error.h"
 #include "text/jinja/access.h"
+#include "text/jinja/builtins.h"
 #include "text/jinja/print.h"
 
 namespace estafet::jinja {

@@ -1,5 +1,3 @@
-#include "text/jinja/json.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>

@@ -7,7 +7,6 @@
 
 #include "base/error.h"
 #include "text/jinja/access.h"
-#include "text/jinja/format.h"
 #include "text/jinja/print.h"
 #include "text/jinja/sandbox.h"
 #include "text/jinja/strings.h"

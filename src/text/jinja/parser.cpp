@@ -1,13 +1,13 @@
-#include "text/jinja/parser.h"
-
 #include <algorithm>
 #include <initializer_list>
+#include <memory>
 #include <utility>
 
 #include "base/error.h"
 #include "text/jinja/expression_parser.h"
-#include "text/jinja/limits.h"
-#include "text/jinja/token_cursor.h"
+#include "text/jinja/lexer.h"
+#include "text/jinja/program.h"
+#include "text/jinja/syntax.h"
 
 namespace estafet::jinja {
 namespace {
@@ -196,11 +196,11 @@ class StatementParser {
 
 }  // namespace
 
-std::unique_ptr<const Program> parse_program(std::string_view source) {
+std::shared_ptr<const Program> parse_program(std::string_view source) {
   if (source.size() > kMaxTemplateBytes) {
     fail(ErrorKind::kTooLarge, "it is longer than the limit of {} KiB", kMaxTemplateBytes >> 10U);
   }
-  auto program = std::make_unique<Program>();
+  auto program = std::make_shared<Program>();
   program->tokens = tokenize(source);
   StatementParser(*program).run();
   return program;

@@ -1,19 +1,119 @@
-#include "text/jinja/renderer.h"
-
 #include <algorithm>
+#include <cstddef>
+#include <functional>
 #include <optional>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "base/error.h"
 #include "text/jinja/access.h"
 #include "text/jinja/evaluator.h"
-#include "text/jinja/json.h"
-#include "text/jinja/loop.h"
+#include "text/jinja/object.h"
+#include "text/jinja/operators.h"
 #include "text/jinja/print.h"
+#include "text/jinja/program.h"
+#include "text/jinja/sandbox.h"
+#include "text/jinja/syntax.h"
 
 namespace estafet::jinja {
 namespace {
+
+// The `loop` variable. As in Jinja, a loop's condition is tested as late as possible, so it sees what the body did.
+class Loop final : public Object {
+ public:
+  using Condition = std::function<bool(const Value& item)>;
+
+  // `condition` may be empty, and `recurse` is empty unless the loop is recursive.
+  Loop(Sandbox& sandbox, const Items& source, int depth, Condition condition, Function::Body recurse);
+
+  // Moves to the next item, if there is one.
+  std::optional<Value> advance();
+
+  std::string_view type_name() const override { return "LoopContext"; }
+  std::optional<Value> attribute(Sandbox& sandbox, std::string_view name) override;
+  bool callable() const override { return true; }
+  Value call(const Arguments& arguments) override;
+
+ private:
+  std::optional<Value> item_at(size_t index);
+  int64_t length();
+  Value cycle(const Arguments& arguments) const;
+  Value changed(const Arguments& arguments);
+
+  Sandbox& sandbox_;
+  Items source_;
+  int depth_;
+  Condition condition_;
+  Function::Body recurse_;
+  // Of the first `tested_` items of the source, those that met the condition.
+  std::vector<Value> accepted_;
+  size_t tested_ = 0;
+  // Counted from one.
+  size_t turn_ = 0;
+  Value last_changed_;
+};
+
+Loop::Loop(Sandbox& sandbox, const Items& source, int depth, Condition condition, Function::Body recurse)
+    : sandbox_(sandbox),
+      source_(source),
+      depth_(depth),
+      condition_(std::move(condition)),
+      recurse_(std::move(recurse)) {}
+
+std::optional<Value> Loop::item_at(size_t index) {
+  if (!condition_) return index < source_.size() ? std::optional(source_[index]) : std::nullopt;
+  while (accepted_.size() <= index && tested_ < source_.size()) {
+    const Value item = source_[tested_++];
+    if (condition_(item)) sandbox_.push(accepted_, item);
+  }
+  return index < accepted_.size() ? std::optional(accepted_[index]) : std::nullopt;
+}
+
+int64_t Loop::length() {
+  if (!condition_) return std::ssize(source_);
+  item_at(source_.size());
+  return std::ssize(accepted_);
+}
+
+std::optional<Value> Loop::advance() {
+  const auto item = item_at(turn_);
+  if (item) ++turn_;
+  return item;
+}
+
+std::optional<Value> Loop::attribute(Sandbox& sandbox, std::string_view name) {
+  const auto index = static_cast<int64_t>(turn_);
+  if (name == "index0") return Value::integer(index - 1);
+  if (name == "index") return Value::integer(index);
+  if (name == "first") return Value::boolean(index == 1);
+  if (name == "last") return Value::boolean(!item_at(turn_));
+  if (name == "length") return Value::integer(length());
+  if (name == "revindex0") return Value::integer(length() - index);
+  if (name == "revindex") return Value::integer(length() - index + 1);
+  if (name == "previtem") return index > 1 ? item_at(turn_ - 2) : std::nullopt;
+  if (name == "nextitem") return item_at(turn_);
+  if (name == "depth0") return Value::integer(depth_);
+  if (name == "depth") return Value::integer(depth_ + 1);
+  if (name == "cycle") return make_function(sandbox, [this](const Arguments& given) { return cycle(given); });
+  if (name == "changed") return make_function(sandbox, [this](const Arguments& given) { return changed(given); });
+  return std::nullopt;
+}
+
+Value Loop::cycle(const Arguments& arguments) const {
+  if (arguments.positional.empty()) fail(ErrorKind::kInvalid, "loop.cycle needs at least one item");
+  return arguments.positional[(turn_ - 1) % arguments.positional.size()];
+}
+
+Value Loop::changed(const Arguments& arguments) {
+  const Value current = sandbox_.tuple(arguments.positional);
+  return Value::boolean(!equal(sandbox_, std::exchange(last_changed_, current), current));
+}
+
+Value Loop::call(const Arguments& arguments) {
+  if (!recurse_) fail(ErrorKind::kInvalid, "only a loop that is marked 'recursive' can be called");
+  return recurse_(arguments);
+}
 
 enum class Flow : uint8_t { kNext, kBreak, kContinue };
 

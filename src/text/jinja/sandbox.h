@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <memory_resource>
 #include <new>
@@ -13,13 +14,38 @@
 #include <utility>
 #include <vector>
 
-#include "text/jinja/limits.h"
 #include "text/jinja/object.h"
-#include "text/jinja/trusted_bytes.h"
 #include "text/jinja/value.h"
 #include "text/marked_text.h"
 
 namespace estafet::jinja {
+
+// The limits of one render.
+
+// A step is one expression, statement or item, or kBytesPerStep of text read or written.
+inline constexpr size_t kMaxSteps = 8'000'000;
+inline constexpr size_t kBytesPerStep = 16;
+// Statements, expressions and containers in progress, through every macro call.
+inline constexpr int kMaxDepth = 512;
+// Holds in builds whose frames are so large that kMaxDepth would not fit a small stack.
+inline constexpr size_t kMaxStackBytes = size_t{640} << 10U;
+// As in jinja2's sandbox.
+inline constexpr int64_t kMaxRangeItems = 100'000;
+// Any one string, and the output.
+inline constexpr size_t kMaxStringBytes = size_t{32} << 20U;
+inline constexpr size_t kMaxMemoryBytes = size_t{128} << 20U;
+
+// The memory that holds trusted text. Strings never move or change during a render, so a slice needs no bookkeeping,
+// and a copy that nobody reports is merely untrusted.
+class TrustedBytes {
+ public:
+  void add(std::string_view text);
+  // Counted from the start of `text`.
+  std::vector<TextRange> find_in(std::string_view text) const;
+
+ private:
+  std::map<uintptr_t, uintptr_t> begin_by_end_;  // no two touch
+};
 
 // The memory and the work of one render. Whatever is made here lives until the render ends. Every call throws
 // kTooLarge once it passes a limit, and whoever loops or recurses over values must report it here.

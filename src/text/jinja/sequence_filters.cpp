@@ -1,5 +1,3 @@
-#include "text/jinja/sequence_filters.h"
-
 #include <algorithm>
 #include <optional>
 #include <string>
@@ -7,11 +5,10 @@
 
 #include "base/error.h"
 #include "text/jinja/access.h"
-#include "text/jinja/filters.h"
+#include "text/jinja/builtins.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/print.h"
 #include "text/jinja/strings.h"
-#include "text/jinja/tests.h"
 
 namespace estafet::jinja {
 namespace {

@@ -1,9 +1,8 @@
-#include "text/jinja/tests.h"
-
 #include <unordered_map>
 
 #include "base/error.h"
 #include "text/jinja/access.h"
+#include "text/jinja/builtins.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/print.h"
 #include "text/jinja/strings.h"

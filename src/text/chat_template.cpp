@@ -1,6 +1,8 @@
 #include "text/chat_template.h"
 
 #include <cstring>
+#include <string>
+#include <string_view>
 #include <system_error>
 #include <utility>
 #include <vector>
@@ -9,11 +11,14 @@
 #include "base/files.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "base/utf8.h"
 #include "text/chat/fitting.h"
+#include "text/chat/sources.h"
 #include "text/chat/traits.h"
-#include "text/chat_template_files.h"
 #include "text/jinja/program.h"
 #include "text/jinja/strings.h"
+#include "text/tokenizer.h"
+#include "text/tokenizer/unicode.h"
 
 namespace estafet {
 namespace {
@@ -235,6 +240,20 @@ MarkedText ChatTemplate::render_marked(const Json& messages, const ChatRenderOpt
   MarkedText prompt = run_chat();
   cut_at_continuation(prompt, std::string_view(text).substr(0, text.size() - kContinuationTag.size()));
   return prompt;
+}
+
+// Not all of them are marked as special: DeepSeek's <｜User｜> and Qwen's <tool_response> are not.
+std::vector<bool> find_control_tokens(const Tokenizer& tokenizer, const ChatTemplate& chat_template) {
+  const std::string known = chat_template.known_text();
+  std::vector<bool> control(tokenizer.vocabulary_size());
+  for (const auto& [token, content] : tokenizer.added_tokens()) {
+    const std::string_view text = tokenizer::trim_end(tokenizer::trim_start(content));
+    if (count_characters(text) < 2) continue;
+    const bool has_bars = text.starts_with("<|") || text.ends_with("|>") || text.find("｜") != std::string_view::npos;
+    const bool is_markup = text.find_first_of("<[") != std::string_view::npos;
+    control[token] = tokenizer.is_special(token) || has_bars || (is_markup && known.find(text) != std::string::npos);
+  }
+  return control;
 }
 
 }  // namespace estafet

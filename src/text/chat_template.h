@@ -17,6 +17,7 @@ namespace jinja {
 struct Program;
 }
 
+class Tokenizer;
 struct ChatTemplateFiles;
 struct TemplateTraits;
 
@@ -56,7 +57,7 @@ class ChatTemplate {
   // The default template's text, or that of the one for requests with tools. Empty if there is none.
   std::string source(bool for_tools = false) const;
 
-  // The sources, and what they have printed in trials: wherever the markers that they use can be found.
+  // The sources, and what they printed in the trials. Every marker that the templates use should be in it.
   std::string known_text() const;
 
   // The prompt for `messages`, an array of objects, which are first fitted to the template. Thread-safe. Every failure
@@ -90,5 +91,9 @@ class ChatTemplate {
   std::map<std::string, std::string> special_tokens_;
   bool sorts_tools_ = false;
 };
+
+// By id, the added tokens that give a prompt its structure. Those that are only short for common text, such as runs of
+// spaces or HTML tags, are not among them.
+std::vector<bool> find_control_tokens(const Tokenizer& tokenizer, const ChatTemplate& chat_template);
 
 }  // namespace estafet

@@ -3,7 +3,7 @@
 #include <string_view>
 
 #include "base/json_fwd.h"
-#include "text/chat_template_files.h"
+#include "text/chat/sources.h"
 
 // Reads the tokenizer.* keys of a GGUF file's `metadata`, an object whose strings are valid UTF-8.
 namespace estafet {

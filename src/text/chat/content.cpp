@@ -20,9 +20,4 @@ std::string content_text(const Json& message) {
   return text;
 }
 
-void append_paragraph(std::string& text, std::string_view paragraph) {
-  if (!text.empty() && !paragraph.empty()) text += "\n\n";
-  text += paragraph;
-}
-
 }  // namespace estafet

@@ -16,11 +16,8 @@ inline std::string_view role_of(const Json& message) { return text_member(messag
 // Parts are joined with newlines.
 std::string content_text(const Json& message);
 
-// Stands on both sides of the markup that the server writes into a message. No client's text has it, as it is no UTF-8.
+// This byte encloses markup that the server writes into a message. A client cannot send it, as it is not valid UTF-8.
 inline constexpr char kOwnTextFence = '\xff';
 inline std::string fenced(std::string_view own_text) { return kOwnTextFence + std::string(own_text) + kOwnTextFence; }
-
-// Puts a blank line between the two, if both have text.
-void append_paragraph(std::string& text, std::string_view paragraph);
 
 }  // namespace estafet

@@ -8,7 +8,6 @@
 #include "base/hash.h"
 #include "base/json.h"
 #include "text/chat/content.h"
-#include "text/chat/tools_as_text.h"
 
 namespace estafet {
 namespace {
@@ -16,6 +15,81 @@ namespace {
 constexpr auto kUsualRoles = std::to_array<std::string_view>(
     {"system", "developer", "user", "assistant", "model", "tool", "function", "ipython", "observation"});
 constexpr auto kThoughtMarks = std::to_array<std::string_view>({"<think>", "</think>"});
+
+// Puts a blank line between the two, if both have text.
+void append_paragraph(std::string& text, std::string_view paragraph) {
+  if (!text.empty() && !paragraph.empty()) text += "\n\n";
+  text += paragraph;
+}
+
+const Json& function_in(const Json& tool_or_call) {
+  const auto function = tool_or_call.find("function");
+  return function != tool_or_call.end() && function->is_object() ? *function : tool_or_call;
+}
+
+// JSON with the spaces that templates' tojson puts in, which is what models have seen.
+std::string spaced_json(const Json& value) {
+  std::string text;
+  bool in_string = false;
+  bool escaped = false;
+  for (const char byte : dump_json(value)) {
+    text += byte;
+    if (!in_string && (byte == ',' || byte == ':')) text += ' ';
+    if (byte == '"' && !escaped) in_string = !in_string;
+    escaped = byte == '\\' && !escaped;
+  }
+  return text;
+}
+
+std::string hermes_call_text(const Json& function) {
+  const auto arguments = function.find("arguments");
+  const Json call = {{"name", text_member(function, "name")},
+                     {"arguments", arguments != function.end() ? *arguments : Json::object()}};
+  return fenced("<tool_call>\n") + spaced_json(call) + fenced("\n</tool_call>");
+}
+
+void append_line(std::string& text, std::string_view line) {
+  if (!text.empty()) text += '\n';
+  text += line;
+}
+
+std::string list_tools(const Json& tools) {
+  std::string text = "You have access to the following tools:\n<tools>";
+  for (const Json& tool : tools) append_line(text, spaced_json(function_in(tool)));
+  return text + "\n</tools>";
+}
+
+// For a template that has no place for calls. Moves them into the assistant's text, in Hermes's form, and makes each
+// run of results a message of the user.
+void write_calls_as_text(Json& messages) {
+  Json rewritten = Json::array();
+  bool after_result = false;
+  // Without a word on what comes next, a small model repeats its call for ever.
+  const auto end_results = [&] {
+    append_line(rewritten.back()["content"].get_ref<std::string&>(),
+                "Use this result to give the final response, or make the next call if more is needed.");
+  };
+  for (Json& message : messages) {
+    const bool is_result = role_of(message) == "tool";
+    if (after_result && !is_result) end_results();
+    if (is_result) {
+      if (!after_result) rewritten.push_back({{"role", "user"}, {"content", ""}});
+      append_line(rewritten.back()["content"].get_ref<std::string&>(),
+                  fenced("<tool_response>\n") + content_text(message) + fenced("\n</tool_response>"));
+    } else {
+      if (message.contains("tool_calls")) {
+        std::string text = content_text(message);
+        for (const Json& call : message["tool_calls"]) append_line(text, hermes_call_text(function_in(call)));
+        message.erase("tool_calls");
+        message["content"] = std::move(text);
+      }
+      rewritten.push_back(std::move(message));
+    }
+    after_result = is_result;
+  }
+  if (after_result) end_results();
+  messages = std::move(rewritten);
+}
 
 bool is_instruction(const Json& message) { return role_of(message) == "system" || role_of(message) == "developer"; }
 
@@ -156,6 +230,14 @@ void add_thought_marks(std::string_view text, std::vector<std::string_view>& tru
 }
 
 }  // namespace
+
+std::string explain_calls(std::string_view example_call) {
+  if (!example_call.empty()) return "To call a tool, answer in exactly this form:\n" + fenced(example_call);
+  return fenced(
+      "To call a tool, answer in exactly this form, once for each call:\n"
+      "<tool_call>\n{\"name\": \"function_name\", \"arguments\": {\"parameter_name\": \"the value\"}}\n</tool_call>\n"
+      "Each result comes back between <tool_response> and </tool_response>.");
+}
 
 void fit_chat(Json& messages, const Json* tools, const TemplateTraits& traits) {
   fit_calls(messages, tools, traits);

@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "text/chat/tools_as_text.h"
+#include "text/chat/fitting.h"
 
 namespace estafet {
 namespace {
@@ -130,7 +130,7 @@ class TemplateTrials {
     if (!traits_.shows_tools) traits_.printed += explain_calls(traits_.example_call);
   }
 
-  // What a call has in the place of an answer's text.
+  // Renders a plain answer and a call. What the call has in place of the answer's text is the example.
   void find_example_call() {
     const auto ending_with = [&](const Json& turn) {
       return prompt_of(Json::array({question(), turn}), /*add_generation_prompt=*/false).value_or("");

@@ -27,7 +27,8 @@ struct TemplateTraits {
     bool late = true;
   };
 
-  std::map<std::string, ContentForms, std::less<>> forms;  // by role; any other has the user's. Empty if trials failed
+  std::map<std::string, ContentForms, std::less<>>
+      forms;  // by role, and the user's for any other; empty if trials failed
   Places system;
   Places developer;
   bool repeats_roles = true;  // two messages of the user may follow each other
@@ -50,7 +51,8 @@ inline constexpr size_t kShortCallIdLength = 9;
 // Renders messages, with tools unless they are null. Throws Error.
 using RenderTrial = std::function<std::string(const Json& messages, const Json* tools, bool add_generation_prompt)>;
 
-// For requests with tools or for those without: some templates need them, and some then go another way.
+// Requests with tools and those without get traits of their own: some templates need tools, and some render the
+// messages differently with them.
 TemplateTraits find_template_traits(const RenderTrial& render, std::string_view source, bool with_tools);
 
 }  // namespace estafet

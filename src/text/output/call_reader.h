@@ -1,7 +1,9 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <string>
+#include <string_view>
 
 #include "text/output/formats.h"
 #include "text/output/pending_text.h"
@@ -42,5 +44,12 @@ std::unique_ptr<CallReader> json_reader(CallStart call);
 std::unique_ptr<CallReader> tag_reader(CallStart call);
 std::unique_ptr<CallReader> element_reader(CallStart call);
 std::unique_ptr<CallReader> literal_reader(CallStart call);
+
+// Adds text to the inside of a JSON string. It may be part of a character.
+void append_escaped(std::string& json, std::string_view text);
+
+// JSON for a value that a model wrote with no quotes to tell its type. `types` are those that the schema allows, or
+// empty if it does not say.
+std::string typed_value(std::string_view text, const std::set<std::string>& types);
 
 }  // namespace estafet

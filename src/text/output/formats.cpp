@@ -62,7 +62,7 @@ std::string example_call(const CallFormat& format, std::string_view name, std::s
 Reasoning reasoning_after(const ReasoningFormat& format, std::string_view prompt) {
   prompt = without_trailing_space(prompt);
   if (prompt.ends_with(without_outer_space(format.start))) return Reasoning::kOpen;
-  // Where the end of reasoning is the end of any message, it does not show that the reasoning is over.
+  // In a format with channels, every message has this end marker, so it does not show that the reasoning is over.
   return prompt.ends_with(format.end) && !starts_with_tag(format.resume) ? Reasoning::kOff : Reasoning::kPossible;
 }
 

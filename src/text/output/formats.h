@@ -40,7 +40,7 @@ struct CallFormat {
   bool opens_each_call = false;  // the separator then stands between a close and the next open
   bool has_one_call = false;     // the template refuses a message with several
   CallId id = CallId::kAny;
-  // What a template that teaches the format but prints no call has in it, if not the format's own tags.
+  // Text by which to recognise a template that teaches the format but prints no call. If empty, its tags are used.
   std::vector<std::string_view> hints;
 };
 

@@ -86,7 +86,7 @@ class OutputParser {
   std::vector<Marker> first_markers_;  // that count at the start of a message
   std::vector<Marker> reasoning_markers_;
   std::vector<Marker> content_markers_;
-  std::string marker_bytes_;  // that the last two start with
+  std::string marker_bytes_;  // the first byte of each marker in those two lists
 
   Place place_ = Place::kMessageStart;
   bool reasoning_ = false;
@@ -98,10 +98,10 @@ class OutputParser {
   std::string withheld_;
 
   bool tagged_ = false;  // a tag opened these calls
-  bool called_ = false;  // since they were opened
+  bool called_ = false;  // a call has been read since they were opened
   std::unique_ptr<CallReader> reader_;
   std::string call_id_;
-  bool named_ = false;  // the call being read
+  bool named_ = false;  // the call being read has given its name
   int calls_ = 0;
 };
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "base/json.h"
-#include "text/chat_template_files.h"
+#include "text/chat/sources.h"
 #include "text/output/format_trial.h"
 #include "text/output/parser.h"
 

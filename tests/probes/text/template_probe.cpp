@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "text/chat/built_in_templates.h"
+#include "text/chat/sources.h"
 #include "text/chat_template.h"
 
 namespace estafet {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "grammar/free_text.h"
 #include "grammar/schema/schema_writer.h"
 #include "grammar/structural_tag.h"
 #include "text/output/markup.h"
@@ -99,9 +98,7 @@ class AnswerWriter {
         document = add_structural_tag(rules_, source, form_.spacing);
         break;
       case AnswerForm::Kind::kRegex:
-        document = add_last_text(
-            rules_,
-            TextSet::matching(anchored(parse_pattern(source.get<std::string>(), rules_.effort())), rules_.effort()));
+        document = rules_.last_text(TextSet::matching_whole(source.get<std::string>(), rules_.effort()));
         break;
       case AnswerForm::Kind::kChoice:
         std::vector<Spelling> choices;
@@ -139,7 +136,7 @@ class AnswerWriter {
     }
     call_ = rules_.sequence({rules_.any_of(std::move(tools)), markup(format.tail)});
     std::vector<const Rule*> opens{markup(format.opens.front())};
-    // Llama's tag is as good as none.
+    // Llama's calls may come with their tag or without it.
     if (format.opens.front().empty() && format.opens.size() > 1 && !form_.only_calls) {
       opens.push_back(markup(format.opens[1]));
     }
@@ -151,7 +148,7 @@ class AnswerWriter {
             : rules_.sequence({open, rules_.repeated(call_, markup(format.separator), counts), markup(format.close)});
   }
 
-  // What may break off a text.
+  // The calls that may follow text or reasoning. Only a tag can mark where they begin.
   const Rule* tagged_calls() {
     const CallFormat& format = *form_.calls;
     // The parser also takes a call that lacks the outer tag.
@@ -170,9 +167,9 @@ class AnswerWriter {
       pattern.parts.push_back(literal_pattern(start));
       text.narrow({complement(searching_for(pattern, effort))}, effort);
     }
-    if (signs_.tags.empty()) return add_last_text(rules_, text);
+    if (signs_.tags.empty()) return rules_.last_text(text);
     return rules_.any_of(
-        {add_last_text(rules_, text), rules_.sequence({add_text_before(rules_, text, signs_.tags), tagged_calls()})});
+        {rules_.last_text(text), rules_.sequence({rules_.text_before(text, signs_.tags), tagged_calls()})});
   }
 
   const Rule* after_reasoning(const Rule* answer) {
@@ -183,7 +180,7 @@ class AnswerWriter {
     std::vector<const Rule*> endings{rules_.sequence({markup(format.end), markup(format.resume), answer})};
     if (!signs_.tags.empty()) endings.push_back(tagged_calls());
     const Rule* rest = rules_.sequence(
-        {add_text_before(rules_, TextSet::without(ends, rules_.effort()), ends), rules_.any_of(std::move(endings))});
+        {rules_.text_before(TextSet::without(ends, rules_.effort()), ends), rules_.any_of(std::move(endings))});
     if (form_.reasoning == Reasoning::kOpen) return rest;
     return rules_.any_of({rules_.sequence({markup(format.start), rest}), answer});
   }

@@ -50,8 +50,8 @@ struct AnswerForm {
   Sha256 digest() const;
 };
 
-// The settled rule for the whole answer, as the parser of text/output reads it. EBNF is left to whoever takes over at
-// its place. An Error has the path of the part at fault as its field, unless the whole is.
+// The settled rule for the whole answer, as the parser of text/output reads it. For an EBNF document it has a hand-over
+// rule. An Error's field is the path of the part at fault, or empty if no one part is.
 const Rule* add_answer(RuleSet& rules, const AnswerForm& form);
 
 }  // namespace estafet::grammar

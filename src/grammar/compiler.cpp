@@ -5,21 +5,21 @@
 #include <algorithm>
 #include <chrono>
 #include <condition_variable>
-#include <list>
-#include <map>
 #include <mutex>
 #include <optional>
 #include <semaphore>
 #include <set>
+#include <string>
 #include <utility>
 
+#include "base/byte_cache.h"
 #include "base/error.h"
 #include "grammar/answer.h"
 
 namespace estafet::grammar {
 namespace {
 
-constexpr size_t kMaxCachedBytes = size_t{256} << 20U;
+constexpr int64_t kMaxCachedBytes = int64_t{256} << 20U;
 constexpr int kMostHeavyCompilations = 4;
 constexpr int kHeavyNiceness = 10;
 // How soon a compilation that waits notices that it is abandoned.
@@ -34,31 +34,6 @@ struct Outcome {
     if (failure) throw Error(*failure);
     return grammar;
   }
-};
-
-// Keeps the outcomes that were used most recently.
-class OutcomeCache {
- public:
-  const Outcome* find(const Sha256& key) {
-    const auto place = places_.find(key);
-    if (place == places_.end()) return nullptr;
-    entries_.splice(entries_.end(), entries_, place->second);
-    return &place->second->second;
-  }
-
-  void add(const Sha256& key, Outcome outcome) {
-    bytes_ += outcome.bytes;
-    places_[key] = entries_.emplace(entries_.end(), key, std::move(outcome));
-    for (; bytes_ > kMaxCachedBytes && entries_.size() > 1; entries_.pop_front()) {
-      bytes_ -= entries_.front().second.bytes;
-      places_.erase(entries_.front().first);
-    }
-  }
-
- private:
-  std::list<std::pair<Sha256, Outcome>> entries_;
-  std::map<Sha256, decltype(entries_)::iterator> places_;
-  size_t bytes_ = 0;
 };
 
 std::vector<std::string> texts_of(const Vocabulary& vocabulary) {
@@ -78,17 +53,18 @@ class Compiler::State {
  public:
   explicit State(Vocabulary vocabulary) : vocabulary_(std::move(vocabulary)) {}
 
-  std::shared_ptr<const Grammar> find(const Sha256& key) {
+  std::shared_ptr<const Grammar> find(const AnswerForm& form) {
+    const std::string key = to_hex(form.digest());
     const std::scoped_lock lock(mutex_);
-    const Outcome* known = cache_.find(key);
+    const auto known = cache_.find(key);
     return known != nullptr ? known->get() : nullptr;
   }
 
   std::shared_ptr<const Grammar> compile(const AnswerForm& form, const std::atomic<bool>& abandoned) {
-    const Sha256 key = form.digest();
+    const std::string key = to_hex(form.digest());
     std::unique_lock lock(mutex_);
     while (running_.contains(key) && !abandoned) ended_.wait_for(lock, kWaitSlice);
-    if (const Outcome* known = cache_.find(key)) return known->get();
+    if (const auto known = cache_.find(key)) return known->get();
     if (abandoned) return nullptr;
     running_.insert(key);
     lock.unlock();
@@ -96,12 +72,14 @@ class Compiler::State {
     lock.lock();
     running_.erase(key);
     ended_.notify_all();
-    if (outcome.bytes > 0) cache_.add(key, outcome);
+    // One that is larger than the cache took the most work, so it is kept in place of all others.
+    const auto bytes = std::min<int64_t>(outcome.bytes, kMaxCachedBytes);
+    if (bytes > 0) cache_.put(key, std::make_shared<const Outcome>(outcome), bytes);
     return outcome.get();
   }
 
  private:
-  // An outcome of no bytes says nothing of the grammar.
+  // An outcome has no bytes if it is not to be cached: the work was abandoned, or failed through no fault of the form.
   Outcome attempt(const AnswerForm& form, const std::atomic<bool>& abandoned) {
     constexpr size_t kEntryBytes = 1024;
     bool is_heavy = false;
@@ -149,15 +127,15 @@ class Compiler::State {
 
   std::mutex mutex_;  // guards what follows
   std::condition_variable ended_;
-  std::set<Sha256> running_;
-  OutcomeCache cache_;
+  std::set<std::string> running_;
+  ByteCache<Outcome> cache_{kMaxCachedBytes};
 };
 
 Compiler::Compiler(Vocabulary vocabulary) : state_(std::make_unique<State>(std::move(vocabulary))) {}
 
 Compiler::~Compiler() = default;
 
-std::shared_ptr<const Grammar> Compiler::find(const AnswerForm& form) const { return state_->find(form.digest()); }
+std::shared_ptr<const Grammar> Compiler::find(const AnswerForm& form) const { return state_->find(form); }
 
 std::shared_ptr<const Grammar> Compiler::compile(const AnswerForm& form, const std::atomic<bool>& abandoned) {
   return state_->compile(form, abandoned);

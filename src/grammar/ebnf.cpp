@@ -3,16 +3,96 @@
 #include <xgrammar/compiler.h>
 #include <xgrammar/matcher.h>
 
+#include <algorithm>
+#include <array>
 #include <chrono>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
 #include <utility>
+#include <vector>
 
 #include "base/error.h"
 #include "base/processor_time.h"
-#include "grammar/utf8_filter.h"
+#include "base/types.h"
+#include "grammar/token_masks.h"
 #include "grammar/xgrammar_glue.h"
+#include "sampling/constraint.h"
 
 namespace estafet::grammar {
 namespace {
+
+// Keeps output valid UTF-8. xgrammar's patterns admit overlong forms and surrogates, which a client would get as
+// several U+FFFD.
+class Utf8Filter {
+ public:
+  // What the next byte must be: the start of a character, or one of seven kinds of continuation.
+  using State = uint8_t;
+  static constexpr State kStateCount = 8;
+
+  explicit Utf8Filter(std::span<const std::string> token_texts);
+
+  // Output starts in the state 0.
+  State after(State state, TokenId token) const { return transitions_[token][state] % kStateCount; }
+  void narrow(TokenMask& mask, State state) const;
+
+ private:
+  std::vector<std::array<State, kStateCount>> transitions_;  // by token; kStateCount where it cannot follow
+  std::array<TokenMask, kStateCount> masks_;
+};
+
+using Utf8State = Utf8Filter::State;
+
+struct ByteStep {
+  Utf8State from;
+  uint8_t lowest;
+  uint8_t highest;
+  Utf8State to;
+};
+
+// Unicode's table of well-formed sequences. States 1 to 3 lack that many bytes, and the others a restricted one first.
+constexpr std::array<ByteStep, 16> kByteSteps{{{0, 0x00, 0x7f, 0},
+                                               {0, 0xc2, 0xdf, 1},
+                                               {0, 0xe0, 0xe0, 4},
+                                               {0, 0xe1, 0xec, 2},
+                                               {0, 0xed, 0xed, 5},
+                                               {0, 0xee, 0xef, 2},
+                                               {0, 0xf0, 0xf0, 6},
+                                               {0, 0xf1, 0xf3, 3},
+                                               {0, 0xf4, 0xf4, 7},
+                                               {1, 0x80, 0xbf, 0},
+                                               {2, 0x80, 0xbf, 1},
+                                               {3, 0x80, 0xbf, 2},
+                                               {4, 0xa0, 0xbf, 1},
+                                               {5, 0x80, 0x9f, 1},
+                                               {6, 0x90, 0xbf, 2},
+                                               {7, 0x80, 0x8f, 2}}};
+
+Utf8State state_after_text(Utf8State state, std::string_view text) {
+  for (const uint8_t byte : text) {
+    const auto* step = std::ranges::find_if(kByteSteps, [&](const ByteStep& candidate) {
+      return candidate.from == state && byte >= candidate.lowest && byte <= candidate.highest;
+    });
+    if (step == kByteSteps.end()) return Utf8Filter::kStateCount;
+    state = step->to;
+  }
+  return state;
+}
+
+Utf8Filter::Utf8Filter(std::span<const std::string> token_texts) : transitions_(token_texts.size()) {
+  for (State state = 0; state < kStateCount; ++state) {
+    masks_[state].resize(ceil_div(token_texts.size(), kMaskWordBits));
+    for (size_t token = 0; token < token_texts.size(); ++token) {
+      transitions_[token][state] = state_after_text(state, token_texts[token]);
+      if (transitions_[token][state] != kStateCount) allow_token(masks_[state], static_cast<TokenId>(token));
+    }
+  }
+}
+
+void Utf8Filter::narrow(TokenMask& mask, State state) const {
+  for (size_t word = 0; word < mask.size(); ++word) mask[word] &= masks_[state][word];
+}
 
 constexpr std::chrono::seconds kMaxCompileTime{20};
 constexpr std::chrono::seconds kMaxMaskTime{2};

@@ -1,14 +1,94 @@
 #include "grammar/matcher.h"
 
 #include <algorithm>
+#include <bit>
+#include <cctype>
+#include <cstdint>
 #include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
 #include <utility>
+#include <vector>
 
 #include "base/error.h"
-#include "grammar/token_guesser.h"
+#include "base/hash.h"
+#include "base/recent_map.h"
+#include "sampling/constraint.h"
 
 namespace estafet::grammar {
 namespace {
+
+// Guesses the next token of one reply, for drafts, where its grammar leaves little choice. The guess is the token that
+// the reply took from the same mask before: white space is seldom forced, and each model cuts punctuation into tokens
+// in its own way. Failing that, it is the longest token of the text that is forced.
+class TokenGuesser {
+ public:
+  // A hash of a mask and of the kind of byte before it.
+  using Situation = uint64_t;
+
+  // `texts` has each token's bytes, and outlives the guesser.
+  explicit TokenGuesser(const std::vector<std::string>& texts) : texts_(texts) {}
+
+  // Nothing where the mask allows so many tokens that the text is free.
+  std::optional<Situation> situation_of(const TokenMask& mask, std::string_view text) const;
+  std::optional<TokenId> guess(Situation situation, const TokenMask& mask);
+  void learn(Situation situation, TokenId token);
+
+ private:
+  static constexpr size_t kMostHabits = 1024;
+
+  struct Habit {
+    TokenId token = 0;
+    bool steady = true;  // false if the token before it in this situation was another
+  };
+
+  std::optional<TokenId> longest_forced(const TokenMask& mask) const;
+
+  const std::vector<std::string>& texts_;
+  RecentMap<Habit> habits_{kMostHabits};
+};
+
+std::optional<TokenGuesser::Situation> TokenGuesser::situation_of(const TokenMask& mask, std::string_view text) const {
+  constexpr size_t kFreeFromOneIn = 4;
+  size_t allowed = 0;
+  for (const uint32_t word : mask) allowed += std::popcount(word);
+  if (allowed * kFreeFromOneIn > texts_.size()) return std::nullopt;
+  const uint8_t last = text.empty() ? 0 : text.back();
+  return checksum(mask.data(), mask.size() * sizeof(uint32_t), std::isalnum(last) != 0 ? 'a' : last);
+}
+
+std::optional<TokenId> TokenGuesser::guess(Situation situation, const TokenMask& mask) {
+  const Habit* habit = habits_.find(situation);
+  return habit != nullptr && habit->steady ? habit->token : longest_forced(mask);
+}
+
+void TokenGuesser::learn(Situation situation, TokenId token) {
+  const Habit* habit = habits_.find(situation);
+  habits_.put(situation, {.token = token, .steady = habit == nullptr || habit->token == token});
+}
+
+// The longest token that contradicts no other: each one that is allowed starts it, or starts with it.
+std::optional<TokenId> TokenGuesser::longest_forced(const TokenMask& mask) const {
+  constexpr size_t kMostRivals = 64;
+  std::vector<TokenId> allowed;
+  for (size_t index = 0; index < mask.size(); ++index) {
+    for (uint32_t word = mask[index]; word != 0; word &= word - 1) {
+      allowed.push_back(static_cast<TokenId>(index * kMaskWordBits) + std::countr_zero(word));
+      // A token without text ends the reply.
+      if (allowed.size() > kMostRivals || texts_[allowed.back()].empty()) return std::nullopt;
+    }
+  }
+  std::optional<TokenId> longest;
+  for (const TokenId token : allowed) {
+    const std::string& text = texts_[token];
+    const auto agrees = [&](TokenId other) {
+      return text.starts_with(texts_[other]) || texts_[other].starts_with(text);
+    };
+    if ((!longest || text.size() > texts_[*longest].size()) && std::ranges::all_of(allowed, agrees)) longest = token;
+  }
+  return longest;
+}
 
 class RuleMatcher final : public Matcher {
  public:

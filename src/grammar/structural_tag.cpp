@@ -6,7 +6,6 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "grammar/free_text.h"
 #include "grammar/schema/schema_writer.h"
 
 namespace estafet::grammar {
@@ -105,7 +104,7 @@ class TagWriter {
     Markers barred = tag_texts(format, "excludes");
     barred.insert(barred.end(), triggers.begin(), triggers.end());
     const Rule* last = free_text(barred, setting);
-    const Rule* next = rules_.sequence({add_text_before(rules_, text_without(barred, setting), triggers), tag});
+    const Rule* next = rules_.sequence({rules_.text_before(text_without(barred, setting), triggers), tag});
     if (counts.highest == 1) return rules_.any_of({last, next});
     return rules_.sequence(
         {counts.lowest == 1 ? tag : rules_.literal(""), rules_.repeated(next, rules_.literal(""), {}), last});
@@ -140,10 +139,9 @@ class TagWriter {
   const Rule* free_text(const Markers& barred, const Setting& setting) {
     TextSet text = text_without(barred, setting);
     if (!setting.is_last || std::ranges::count(setting.ends, "") > 0) {
-      return rules_.make<TextRule>(std::make_shared<const Language>(std::move(text), rules_.effort()), TextStyle{});
+      return rules_.text(std::move(text));
     }
-    return setting.ends.empty() ? add_last_text(rules_, std::move(text))
-                                : add_text_before(rules_, std::move(text), setting.ends);
+    return setting.ends.empty() ? rules_.last_text(std::move(text)) : rules_.text_before(std::move(text), setting.ends);
   }
 
   const Rule* write_tags(const Json& tags) {

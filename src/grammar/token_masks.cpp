@@ -12,8 +12,9 @@
 namespace estafet::grammar {
 namespace {
 
-// Tries tokens that are in the order of their bytes, each byte of a shared start once. `step(depth, byte)` goes on from
-// what it had after `depth` bytes. Where it is false, `stopped` gets all the tokens that start so.
+// Walks sorted tokens like a trie, so a prefix that they share is tried once. `step(depth, byte)` goes on from its
+// state after `depth` bytes. Where it is false, `stopped` gets all the tokens with that prefix. `passed` gets each
+// other one.
 template <typename Token, typename Step, typename Passed, typename Stopped>
 void walk_tokens(std::span<const Token> tokens, const Step& step, const Passed& passed, const Stopped& stopped) {
   std::string_view reached;

@@ -33,10 +33,10 @@ class TokenMasks {
     TokenId id = 0;
   };
 
-  // How tokens fare at one place in a free text, whatever is around that text.
+  // The part of a mask in free text that does not depend on the rules around the text, and can therefore be cached.
   struct TextMask {
-    TokenMask inside;
-    std::vector<Token> leaving;  // in order; what follows the text decides
+    TokenMask inside;            // the tokens that stay within the text
+    std::vector<Token> leaving;  // those that may run past its end, sorted; each has to be tried
   };
 
   std::shared_ptr<const TextMask> mask_in_text(const TextRule& rule, const Scanner& scanner) const;

@@ -63,8 +63,8 @@ const Rule* add_object(RuleSet& rules, ObjectLayout layout);
 
 int64_t count_slot_values(const Slot& slot);
 
-// What one part of a container may not be. `parts` has that part of each barred container that fits so far, and
-// `ways_on` is the number of ways to finish the container after it.
+// The values that the next item of a container may not have, because every way to finish it would then give a barred
+// container. `parts` has that item of each barred container that fits so far, and `ways_on` counts the ways to finish.
 Barred exhausted_parts(const std::vector<const Json*>& parts, int64_t ways_on);
 
 }  // namespace estafet::grammar

@@ -22,7 +22,8 @@ class Run;
 
 // An object's members are in the order of their names, so equal values compare equal.
 using Value = std::shared_ptr<const Json>;
-// What a rule may not write, as within a list of distinct items. Unless it is null, the rule tells its value.
+// Values that a rule may not write, such as the earlier items of a list of distinct ones. Unless it is null, the rule
+// reports the value that it wrote in its Match.
 using Barred = std::shared_ptr<const std::vector<Value>>;
 
 struct Match {
@@ -45,7 +46,7 @@ class Continuation {
 };
 using Next = std::shared_ptr<const Continuation>;
 
-// Calls `function(run, match)`, which holds on to `outer`.
+// A continuation that calls `function(run, match)`. The function later goes on to `outer`, so it is one level deeper.
 template <typename Function>
 Next then(const Next& outer, Function function) {
   struct Call final : Continuation {
@@ -82,7 +83,7 @@ struct Path {
   Next next;
   std::shared_ptr<const void> context;  // of the leaf's own type
   uint32_t start = 0;                   // of the leaf's text
-  uint32_t first = 0;                   // the alternatives that still fit
+  uint32_t first = 0;                   // with `last`, the spellings that still fit; TextRule uses it as a flag
   uint32_t last = 0;
   Scanner scanner;
 };

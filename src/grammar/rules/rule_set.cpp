@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "grammar/rules/spellings_rule.h"
-#include "grammar/rules/text_rule.h"
 
 namespace estafet::grammar {
 namespace {
@@ -99,15 +98,25 @@ const Rule* RuleSet::repeated(const Rule* item, const Rule* separator, Counts co
   return make<RepeatRule>(item, sequence({separator, item}), counts);
 }
 
+const Rule* RuleSet::text(TextSet texts, TextStyle style, std::vector<std::string> reserved) {
+  return make<TextRule>(Language(std::move(texts), effort_), std::move(style), std::move(reserved));
+}
+
+const Rule* RuleSet::text_before(TextSet texts, std::span<const std::string> markers) {
+  std::string exits;
+  for (const std::string& marker : markers) exits += marker.front();
+  return text(std::move(texts), {.exits = exits, .may_be_last = false});
+}
+
 const Rule* RuleSet::matching(const std::string& pattern) {
   if (const auto known = patterns_.find(pattern); known != patterns_.end()) return known->second;
-  TextSet texts = TextSet::matching(anchored(parse_pattern(pattern, effort_)), effort_);
-  return patterns_[pattern] = make<TextRule>(std::make_shared<const Language>(std::move(texts), effort_), TextStyle{});
+  return patterns_[pattern] = text(TextSet::matching_whole(pattern, effort_));
 }
 
 const Rule* RuleSet::hand_over() { return make<HandOverRule>(); }
 
-// Counts only grow. One that grows in many passes belongs to a rule that holds itself, and so has no end.
+// Counts the values of each new rule until no count grows. A count that grows in many passes belongs to a recursive
+// rule, and is taken for kManyValues.
 void RuleSet::settle() {
   constexpr uint8_t kMostChanges = 8;
   std::vector<uint8_t> changes(rules_.size() - settled_);

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -9,6 +10,7 @@
 
 #include "grammar/effort.h"
 #include "grammar/rules/rule.h"
+#include "grammar/rules/text_rule.h"
 
 namespace estafet::grammar {
 
@@ -46,6 +48,12 @@ class RuleSet {
   // A sequence whose value is that of `inner`.
   const Rule* enclosed(const Rule* open, const Rule* inner, const Rule* close);
   const Rule* repeated(const Rule* item, const Rule* separator, Counts counts);
+  // Any of `texts` but those in `reserved`.
+  const Rule* text(TextSet texts, TextStyle style = {}, std::vector<std::string> reserved = {});
+  // Free text allows most tokens, so its masks are quick only if it is known what follows: nothing, or one of
+  // `markers`, none of which is empty.
+  const Rule* last_text(TextSet texts) { return text(std::move(texts), {.exits = ""}); }
+  const Rule* text_before(TextSet texts, std::span<const std::string> markers);
   // A whole match of a regular expression, after which anything may follow.
   const Rule* matching(const std::string& pattern);
   // The place where a grammar of another kind takes over.

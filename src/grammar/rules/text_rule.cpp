@@ -1,6 +1,7 @@
 #include "grammar/rules/text_rule.h"
 
 #include <algorithm>
+#include <memory>
 #include <utility>
 
 #include "base/json.h"
@@ -8,11 +9,11 @@
 // A path's `first` is 1 for as long as a barred text starts with its own.
 namespace estafet::grammar {
 
-TextRule::TextRule(std::shared_ptr<const Language> language, TextStyle style, std::vector<std::string> reserved)
+TextRule::TextRule(Language language, TextStyle style, std::vector<std::string> reserved)
     : language_(std::move(language)), style_(std::move(style)), reserved_(std::move(reserved)) {
-  std::erase_if(reserved_, [&](const std::string& text) { return !language_->holds({}, text); });
+  std::erase_if(reserved_, [&](const std::string& text) { return !language_.holds({}, text); });
   std::ranges::sort(reserved_);
-  count_ = at_most_many(language_->count_endings({}, kManyValues + std::ssize(reserved_)) - std::ssize(reserved_));
+  count_ = at_most_many(language_.count_endings({}, kManyValues + std::ssize(reserved_)) - std::ssize(reserved_));
 }
 
 void TextRule::start(Run& run, const Next& next, const Barred& barred) const {
@@ -22,12 +23,12 @@ void TextRule::start(Run& run, const Next& next, const Barred& barred) const {
 
 void TextRule::take(Run& run, const Path& path, uint8_t byte) const {
   if (!style_.may_be_last && style_.exits->find(static_cast<char>(byte)) != std::string::npos &&
-      !path.scanner.is_inside_character() && language_->may_end(path.scanner.place())) {
+      !path.scanner.is_inside_character() && language_.may_end(path.scanner.place())) {
     const std::string_view text = run.text_since(path.start);
     if (const auto match = match_of(path, text.substr(0, text.size() - 1))) run.finish_before_last(path.next, *match);
   }
   Scanner scanner = path.scanner;
-  if (!scanner.advance(*language_, style_.escapes, byte)) return;
+  if (!scanner.advance(language_, style_.escapes, byte)) return;
   go_on(run, {.leaf = this,
               .next = path.next,
               .context = path.context,
@@ -42,17 +43,17 @@ void TextRule::go_on(Run& run, Path path) const {
   if (may_run_out(path)) {
     const std::vector<std::string_view> endings = barred_after(path, decoded(run.text_since(path.start)));
     const int64_t barred =
-        std::ranges::count_if(endings, [&](std::string_view ending) { return language_->holds(place, ending); });
-    if (barred > 0 && language_->count_endings(place, barred) <= barred) return;
+        std::ranges::count_if(endings, [&](std::string_view ending) { return language_.holds(place, ending); });
+    if (barred > 0 && language_.count_endings(place, barred) <= barred) return;
     path.first = barred > 0 ? 1 : 0;
   }
-  if (style_.may_be_last && language_->may_end(place)) {
+  if (style_.may_be_last && language_.may_end(place)) {
     if (const auto match = match_of(path, run.text_since(path.start))) run.finish(path.next, *match);
   }
-  if (!style_.may_be_last || language_->may_advance(place, {0, kLastCharacter})) run.wait(std::move(path));
+  if (!style_.may_be_last || language_.may_advance(place, {0, kLastCharacter})) run.wait(std::move(path));
 }
 
-bool TextRule::may_run_out(const Path& path) const { return path.first != 0 && !language_->never_runs_out(); }
+bool TextRule::may_run_out(const Path& path) const { return path.first != 0 && !language_.never_runs_out(); }
 
 std::string TextRule::decoded(std::string_view text) const {
   return style_.escapes ? without_escapes(text) : std::string(text);

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <bitset>
-#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -22,15 +21,15 @@ struct TextStyle {
 class TextRule final : public Leaf {
  public:
   // It never writes one of `reserved`.
-  TextRule(std::shared_ptr<const Language> language, TextStyle style, std::vector<std::string> reserved = {});
+  TextRule(Language language, TextStyle style, std::vector<std::string> reserved = {});
 
   void start(Run& run, const Next& next, const Barred& barred) const override;
   void take(Run& run, const Path& path, uint8_t byte) const override;
 
-  const Language& language() const { return *language_; }
+  const Language& language() const { return language_; }
   const TextStyle& style() const { return style_; }
-  // Where the language alone does not tell whether a token fits, because it may lead to nothing but barred texts: the
-  // bytes that such tokens start with. `text` is the path's own.
+  // The first bytes of the tokens that may lead to nothing but barred texts. For those, the language alone does not
+  // tell whether they fit. `text` is the path's own.
   std::bitset<256> doubtful_bytes(const Path& path, std::string_view text) const;
 
  private:
@@ -42,7 +41,7 @@ class TextRule final : public Leaf {
   // Nothing if the text is barred.
   std::optional<Match> match_of(const Path& path, std::string_view text) const;
 
-  std::shared_ptr<const Language> language_;
+  Language language_;
   TextStyle style_;
   std::vector<std::string> reserved_;  // in order
   int64_t count_;

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "grammar/strings/string_formats.h"
+#include "grammar/strings/language.h"
 
 namespace estafet::grammar {
 namespace {
@@ -102,16 +102,14 @@ struct TypeList {
 };
 
 TypeList type_list_of(const Json& schema) {
-  // In the order of the types' bits.
-  constexpr auto kNames = std::to_array<std::string_view>({"null", "boolean", "number", "string", "array", "object"});
   Types types = is_set(schema, "nullable") ? kNullType : 0;
   bool has_integer = false;
   if (schema["type"].is_null()) fail(ErrorKind::kInvalid, "'type' must be a string");
   for (const Json& type : schema["type"]) {
-    const auto* name = std::ranges::find_if(kNames, [&](std::string_view known) { return type == known; });
+    const auto* name = std::ranges::find_if(kTypeNames, [&](std::string_view known) { return type == known; });
     has_integer = has_integer || type == "integer";
-    if (name != kNames.end()) {
-      types |= 1U << static_cast<unsigned>(name - kNames.begin());
+    if (name != kTypeNames.end()) {
+      types |= 1U << static_cast<unsigned>(name - kTypeNames.begin());
     } else if (type != "integer") {
       fail(ErrorKind::kInvalid, "'type' has the unknown value {:.80}", dump_json(type));
     }
@@ -163,7 +161,7 @@ Counts contained_counts(const Json& schema) {
   return {read("minContains", 1), read("maxContains", Counts::kUnbounded)};
 }
 
-// The three keywords of a map act together, and the first of them in the schema stands for all.
+// These three keywords act together, as one "map". The first of them that the schema has stands for all three.
 bool stands_for_map(const Json& schema, std::string_view keyword) {
   bool stands = false;
   bool seen = false;
@@ -210,6 +208,12 @@ bool is_restriction(std::string_view keyword, const Json& value) {
     fail(ErrorKind::kInvalid, "'{}' must be {}", keyword, wanted);
   }
   return true;
+}
+
+const Json::object_t& listed_in(const Json& schema, const char* keyword) {
+  static const Json::object_t kNone;
+  const auto found = schema.find(keyword);
+  return found != schema.end() && found->is_object() ? found->get_ref<const Json::object_t&>() : kNone;
 }
 
 Types types_spoken_of(const Json& schema) {
@@ -291,7 +295,7 @@ Shapes fail_keyword(const Shape& shape, const Json& schema, std::string_view key
         schema.contains("additionalProperties")) {
       add().failed_maps.push_back(&schema);
     } else {
-      // Stated so, it can be seen to clash with other keywords.
+      // With one property, the member that fails is known. Naming it shows where it clashes with other keywords.
       ways.push_back(with_member(failing, value.begin().key()));
       ways.back().named.emplace_back(value.begin().key(), !Term{&value.front()});
     }

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <utility>
 
+#include "base/json.h"
 #include "grammar/effort.h"
 #include "grammar/schema/shape.h"
 
@@ -32,18 +33,21 @@ bool is_keyword(std::string_view name);
 // The same, but it throws kInvalid if the value is malformed.
 bool is_restriction(std::string_view keyword, const Json& value);
 
+// The members of a keyword such as `properties`. Empty unless it is there, and is an object.
+const Json::object_t& listed_in(const Json& schema, const char* keyword);
+
 // The types that the schema's keywords speak of, or all.
 Types types_spoken_of(const Json& schema);
 
 // Narrows `shape` to the values that meet one keyword of `schema`. Other kinds of keyword are left aside.
 void meet_keyword(Shape& shape, const Json& schema, std::string_view keyword, PatternCache& patterns);
-// The parts of `shape` whose values fail it. Throws kUnsupported if they are no shapes.
+// The parts of `shape` whose values fail it. Throws kUnsupported if shapes cannot describe them.
 Shapes fail_keyword(const Shape& shape, const Json& schema, std::string_view keyword, PatternCache& patterns);
 
 Shapes meet_constant(const Shape& shape, const Json& constant);
 Shapes fail_constant(const Shape& shape, const Json& constant);
 
-// An object that has this member, and any value that does not.
+// The first narrows `shape` to objects that have this member, and the second to values that do not have it.
 Shape with_member(Shape shape, std::string_view name);
 Shape without_member(Shape shape, std::string_view name);
 

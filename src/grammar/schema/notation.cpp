@@ -1,7 +1,6 @@
 #include "grammar/schema/notation.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <utility>
 
@@ -33,9 +32,9 @@ const Rule* add_markup(RuleSet& rules, std::string_view markup, std::string_view
 
 const Rule* add_space(RuleSet& rules, const Spacing& spacing) {
   if (spacing.fixed) return rules.literal("");
-  TextSet texts = TextSet::matching(anchored(parse_pattern(spacing.pattern, rules.effort())), rules.effort());
+  TextSet texts = TextSet::matching_whole(spacing.pattern, rules.effort());
   texts.narrow({repeating({{'\t', '\n'}, {'\r', '\r'}, {' ', ' '}})}, rules.effort());
-  return rules.make<TextRule>(std::make_shared<const Language>(std::move(texts), rules.effort()), TextStyle{});
+  return rules.text(std::move(texts));
 }
 
 Speller::Speller(RuleSet& rules, const CallFormat* format, const Spacing& spacing)
@@ -62,9 +61,8 @@ Place Speller::place_within(Place place) const { return has_tags(place) ? Place:
 
 const Rule* Speller::in_place(const Rule* inner, Types type, Place place) {
   if (place != Place::kTagged) return inner;
-  constexpr auto kNames = std::to_array<std::string_view>({"null", "boolean", "number", "string", "array", "object"});
   const auto markup = [&](std::string_view text) {
-    const std::string_view name = kNames[std::countr_zero(type)];
+    const std::string_view name = kTypeNames[std::countr_zero(type)];
     const Rule*& rule = markups_[{text, name}];
     return rule != nullptr ? rule : rule = add_markup(rules_, text, {}, name);
   };
@@ -103,8 +101,7 @@ const Rule* Speller::constants(const std::vector<const Json*>& values, Place pla
 
 const Rule* Speller::quoted(TextSet texts, std::vector<std::string> reserved) {
   const Rule* text =
-      rules_.make<TextRule>(std::make_shared<const Language>(std::move(texts), rules_.effort()),
-                            TextStyle{.escapes = true, .exits = "\"", .may_be_last = false}, std::move(reserved));
+      rules_.text(std::move(texts), {.escapes = true, .exits = "\"", .may_be_last = false}, std::move(reserved));
   return rules_.enclosed(rules_.literal("\""), text, rules_.literal("\""));
 }
 
@@ -112,9 +109,8 @@ const Rule* Speller::bare(TextSet texts, std::vector<std::string> reserved, std:
   const auto [place, is_new] = without_.try_emplace(std::string(end));
   if (is_new) place->second = TextSet::without({&place->first, 1}, rules_.effort());
   texts.narrow(place->second, rules_.effort());
-  return rules_.make<TextRule>(std::make_shared<const Language>(std::move(texts), rules_.effort()),
-                               TextStyle{.exits = std::string(1, end.front()), .may_be_last = false},
-                               std::move(reserved));
+  return rules_.text(std::move(texts), {.exits = std::string(1, end.front()), .may_be_last = false},
+                     std::move(reserved));
 }
 
 const Rule* Speller::string(TextSet texts, std::vector<std::string> reserved, Place place) {

@@ -14,17 +14,12 @@ constexpr int kMaxReferenceDepth = 128;
 constexpr int64_t kMaxExpansions = 200'000;
 constexpr size_t kMaxShapes = 4096;
 
-// These go last, so that they choose among shapes that are already narrow.
+// Keywords are applied in order of rank. Those of logic go last, so that they choose among shapes that are already
+// narrow.
 int rank_of(std::string_view keyword) {
   if (keyword == "enum" || keyword == "const" || keyword == "$ref" || keyword == "allOf") return 1;
   if (keyword == "anyOf" || keyword == "oneOf") return 2;
   return keyword == "not" || keyword == "if" || keyword.starts_with("dependen") ? 3 : 0;
-}
-
-const Json& members_of(const Json& schema, const char* keyword) {
-  static const Json kNone = Json::object();
-  const auto found = schema.find(keyword);
-  return found != schema.end() && found->is_object() ? *found : kNone;
 }
 
 }  // namespace
@@ -314,13 +309,13 @@ const Shapes* SchemaReader::try_shapes_of(const Terms& terms, int depth) {
 Terms SchemaReader::terms_in_map(const Json& map, std::optional<std::string_view> name, const NameTest& matches) {
   const auto [place, is_new] = properties_.try_emplace(&map);
   if (is_new) {
-    for (const auto& [listed, schema] : members_of(map, "properties").get_ref<const Json::object_t&>()) {
+    for (const auto& [listed, schema] : listed_in(map, "properties")) {
       place->second.emplace(listed, &schema);
     }
   }
   Terms terms;
   if (name && place->second.contains(*name)) terms.push_back({place->second.at(*name)});
-  for (const auto& [pattern, schema] : members_of(map, "patternProperties").get_ref<const Json::object_t&>()) {
+  for (const auto& [pattern, schema] : listed_in(map, "patternProperties")) {
     effort_.spend(30);
     if (matches(pattern)) terms.push_back({&schema});
   }

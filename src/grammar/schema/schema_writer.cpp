@@ -24,12 +24,6 @@ std::vector<std::string> strings_among(const std::vector<const Json*>& values) {
   return {strings.begin(), strings.end()};
 }
 
-const Json::object_t& listed_in(const Json& map, const char* keyword) {
-  static const Json::object_t kNone;
-  const auto found = map.find(keyword);
-  return found != map.end() && found->is_object() ? found->get_ref<const Json::object_t&>() : kNone;
-}
-
 }  // namespace
 
 // Each list of terms gets its rule before its options, which lets a schema refer to itself.
@@ -77,7 +71,7 @@ class SchemaWriter::Document {
     return entry->second;
   }
 
-  // The constants of all shapes go together, as a list of titled constants has many.
+  // The constants of all shapes share one rule for each type: a oneOf of titled constants has a shape for each.
   void add_shapes(ChoiceRule& choice, const Terms& terms, Types types, Place place) {
     static const Json kWords = Json::array({nullptr, false, true});
     std::map<Types, std::set<const Json*, ValueOrder>> constants;
@@ -131,7 +125,7 @@ class SchemaWriter::Document {
     return rule != nullptr ? rule : rule = speller_.string(texts_of(shape), {}, place);
   }
 
-  // Adds the cases in which a value meets one more demand, by any of `ways`. `otherwise` holds of the remaining cases.
+  // Splits each case by one more demand: a value meets it by one of `ways`, or else has to meet `otherwise`.
   void split_cases(std::vector<Case>& cases, size_t demand, const Terms& ways, const Terms& otherwise) {
     if (demand >= kMaxDemands) {
       fail(ErrorKind::kUnsupported, "one value has more than {} of 'contains', 'not' and 'oneOf'", kMaxDemands);

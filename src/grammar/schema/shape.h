@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -37,6 +38,9 @@ inline constexpr Types kStringType = 8;
 inline constexpr Types kArrayType = 16;
 inline constexpr Types kObjectType = 32;
 inline constexpr Types kAllTypes = 63;
+// In the order of their bits.
+inline constexpr auto kTypeNames =
+    std::to_array<std::string_view>({"null", "boolean", "number", "string", "array", "object"});
 
 Types type_of(const Json& value);
 
@@ -74,7 +78,7 @@ struct Shape {
   std::vector<std::pair<std::string_view, Term>> named;
   std::vector<std::string_view> required;
   std::vector<std::pair<std::string_view, std::string_view>> brings;  // a member, and another that it requires
-  Terms names;
+  Terms names;                                                        // from propertyNames
 
   // For a scalar, and leaving `members` and `barred` aside.
   bool fits(const Json& value) const;

@@ -44,6 +44,13 @@ TextSet TextSet::matching(const Pattern& pattern, Effort& effort) {
   return {searching_for(pattern, effort)};
 }
 
+TextSet TextSet::matching_whole(std::string_view pattern, Effort& effort) {
+  Pattern whole{.parts = {{.kind = Pattern::Kind::kStart}}};
+  whole.parts.push_back(parse_pattern(pattern, effort));
+  whole.parts.push_back({.kind = Pattern::Kind::kEnd});
+  return matching(whole, effort);
+}
+
 TextSet TextSet::without(std::span<const std::string> markers, Effort& effort) {
   Pattern any{.kind = Pattern::Kind::kChoice};
   for (const std::string& marker : markers) any.parts.push_back(literal_pattern(marker));
@@ -159,7 +166,7 @@ bool Language::holds(Place place, std::string_view ending) const {
   return may_end(place);
 }
 
-// Every start that is alive has an ending of its own.
+// Goes on one character at a time. Each prefix that is alive has at least one ending, so it can stop early.
 int64_t Language::count_endings(const Place& place, int64_t enough) const {
   constexpr int32_t kMostLevels = 4096;
   if (!is_alive(place)) return 0;

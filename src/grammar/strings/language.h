@@ -18,12 +18,17 @@ struct TextSet {
   Automaton automaton = repeating(all_but({}));
   Counts lengths;
 
+  // The texts that have a match anywhere, those that are one as a whole, and those that hold none of the markers.
   static TextSet matching(const Pattern& pattern, Effort& effort);
+  static TextSet matching_whole(std::string_view pattern, Effort& effort);
   static TextSet without(std::span<const std::string> markers, Effort& effort);
 
   void narrow(const TextSet& other, Effort& effort);
   bool holds(std::string_view text) const;
 };
+
+// The strings of a schema's `format`, or null for a format that is only an annotation.
+const TextSet* find_string_format(std::string_view name);
 
 // Follows a text of a TextSet character by character, and never into a dead end.
 class Language {

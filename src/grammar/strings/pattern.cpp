@@ -242,13 +242,6 @@ Pattern parse_pattern(std::string_view text, Effort& effort) {
   return PatternParser(text, effort).parse();
 }
 
-Pattern anchored(Pattern pattern) {
-  Pattern whole = pattern_around(PatternKind::kSequence, {.kind = PatternKind::kStart});
-  whole.parts.push_back(std::move(pattern));
-  whole.parts.push_back({.kind = PatternKind::kEnd});
-  return whole;
-}
-
 Pattern literal_pattern(std::string_view text) {
   Pattern sequence;
   while (!text.empty()) {

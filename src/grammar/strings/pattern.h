@@ -37,9 +37,6 @@ struct Pattern {
 // Reads ECMAScript's syntax, and Python's where the two do not clash. Throws kInvalid with the cause.
 Pattern parse_pattern(std::string_view text, Effort& effort);
 
-// The same pattern, held to the whole of a text.
-Pattern anchored(Pattern pattern);
-
 // For exactly this text, which is UTF-8.
 Pattern literal_pattern(std::string_view text);
 

@@ -99,7 +99,8 @@ bool Scanner::may_escape(const Language& language) const {
       language.may_advance(place_, {block_of_surrogate(high.first), block_of_surrogate(high.last + 1) - 1})) {
     return true;
   }
-  // Under a pattern, a backslash that is wrong would otherwise lead the model on into the escape of some letter.
+  // Under a pattern, printable ASCII may not be escaped. Otherwise a stray backslash would always be allowed, and
+  // would force the model to spell a letter as an escape.
   if (language.takes_any_character()) return language.may_advance(place_, {first, last});
   return language.may_advance(place_, within(0, 0x1f)) || language.may_advance(place_, within(0x7f, 0xffff));
 }

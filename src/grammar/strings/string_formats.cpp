@@ -1,10 +1,10 @@
-#include "grammar/strings/string_formats.h"
-
 #include <fmt/format.h>
 
 #include <map>
 #include <mutex>
 #include <string>
+
+#include "grammar/strings/language.h"
 
 namespace estafet::grammar {
 namespace {
@@ -114,7 +114,7 @@ const TextSet* find_string_format(std::string_view name) {
   std::call_once(format.built, [&] {
     constexpr int64_t kLongestHostname = 253;
     Effort effort;
-    format.texts = TextSet::matching(anchored(parse_pattern(format.pattern, effort)), effort);
+    format.texts = TextSet::matching_whole(format.pattern, effort);
     if (name == "hostname") format.texts.lengths.highest = kLongestHostname;
   });
   return &format.texts;

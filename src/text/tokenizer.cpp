@@ -59,7 +59,7 @@ struct Tokenizer::Pipeline {
         decoder(read_section<tokenizer::Decoder>(file.tree, "decoder")),
         added(with_error_context(
             "added_tokens",
-            [&] { return tokenizer::read_added_tokens(file.tree["added_tokens"], words->vocabulary(), normalizer); })),
+            [&] { return tokenizer::read_added_tokens(file.tree["added_tokens"], *words, normalizer); })),
         added_in_raw_text(added, /*normalized=*/false),
         added_in_normalized_text(added, /*normalized=*/true),
         facts(words->vocabulary().id_limit()) {
@@ -185,9 +185,14 @@ std::optional<std::filesystem::path> Tokenizer::find_file(const std::filesystem:
 Tokenizer Tokenizer::load(const std::filesystem::path& file) {
   const std::string text = read_text_file(file);
   if (file.filename() != kTiktokenFile && file.filename() != kBertVocabularyFile) return parse(text, file.string());
-  const Json config = read_json_file(file.parent_path() / "tokenizer_config.json");
-  const auto read = file.filename() == kTiktokenFile ? tokenizer::read_tiktoken_file : tokenizer::read_bert_vocabulary;
-  return Tokenizer(with_error_context(file.string(), [&] { return std::make_shared<Pipeline>(read(text, config)); }));
+  const Json config = read_json_file(file.parent_path() / "tokenizer_config.json", tokenizer::kConfigLimits);
+  const auto convert = [&] {
+    if (file.filename() == kTiktokenFile) return tokenizer::read_tiktoken_file(text, config);
+    const auto ids = file.parent_path() / "added_tokens.json";
+    return tokenizer::read_bert_vocabulary(
+        text, config, is_present(ids) ? read_json_file(ids, tokenizer::kConfigLimits) : Json::object());
+  };
+  return Tokenizer(with_error_context(file.string(), [&] { return std::make_shared<Pipeline>(convert()); }));
 }
 
 Tokenizer Tokenizer::parse(std::string_view json, std::string_view source) {

@@ -4,8 +4,15 @@ import json
 
 import pytest
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
+from transformers import AutoTokenizer
 
-from harness.tokenizer_probe import assert_same_as_library, assert_same_vocabulary, generated_texts, run_probe
+from harness.tokenizer_probe import (
+    assert_answers,
+    assert_same_as_library,
+    assert_same_vocabulary,
+    generated_texts,
+    run_probe,
+)
 
 SPECIAL = ["<unk>", "<s>", "</s>"]
 TRAINING = {"vocab_size": 900, "special_tokens": SPECIAL, "show_progress": False}
@@ -45,6 +52,29 @@ def test_unigram(tmp_path, byte_fallback):
     pieces += [(f"<0x{byte:02X}>", -20.0) for byte in range(0xF0 if byte_fallback else 0)]
     tokenizer.model = models.Unigram(pieces, 0, byte_fallback)
     check(tokenizer, tmp_path)
+
+
+def test_an_added_token_follows_a_piece_that_is_listed_twice(tmp_path):
+    tokenizer = Tokenizer(models.Unigram([("<unk>", 0.0), ("a", -2.0), ("a", -1.0)], 0))
+    tokenizer.add_special_tokens(["<s>"])
+    check(tokenizer, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("config", "added_ids"),
+    [
+        ({"additional_special_tokens": ["[E]"]}, {"quick": 9, "fox": 8}),
+        ({"added_tokens_decoder": {"9": {"content": "quick"}, "8": {"content": "fox"}}}, {}),
+    ],
+    ids=["old", "new"],
+)
+def test_vocab_txt_with_added_tokens(tmp_path, config, added_ids):
+    (tmp_path / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\n[E]\nthe \n##s\n")
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "BertTokenizer", **config}))
+    (tmp_path / "added_tokens.json").write_text(json.dumps(added_ids))
+    text = "The Quick fox [E] [e] thes"
+    expected = AutoTokenizer.from_pretrained(tmp_path).encode(text)
+    assert_answers(tmp_path / "vocab.txt", [({"encode": text, "add_special": True}, expected)])
 
 
 UNIGRAM = {"type": "Unigram", "unk_id": 0, "vocab": [["a", 0.0]]}

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/json.h"
+#include "text/tokenizer/tokenizer_file.h"
 
 namespace estafet {
 namespace {
@@ -13,8 +14,7 @@ using NamedTexts = std::map<std::string, std::string>;
 
 Json read_optional_object(const std::filesystem::path& path) {
   if (!is_present(path)) return Json::object();
-  // added_tokens_decoder has a member for each added token, and some models add thousands.
-  Json json = read_json_file(path, {.max_object_members = 1 << 15});
+  Json json = read_json_file(path, tokenizer::kConfigLimits);
   if (!json.is_object()) fail(ErrorKind::kInvalid, "{} must hold a JSON object", path.string());
   return json;
 }

@@ -9,14 +9,14 @@
 
 namespace estafet::tokenizer {
 
-AddedTokens read_added_tokens(const Json& section, const Vocabulary& vocabulary, const Normalizer& normalizer) {
+AddedTokens read_added_tokens(const Json& section, const WordEncoder& words, const Normalizer& normalizer) {
   AddedTokens tokens;
-  TokenId next_id = vocabulary.count();
+  TokenId next_id = words.first_added_id();
   for (const Json& config : section) {
     const auto content = config.at("content").get<std::string>();
     if (content.empty()) continue;
     AddedToken& token = tokens[content];
-    if (token.id == kNoToken) token.id = vocabulary.find(content);
+    if (token.id == kNoToken) token.id = words.vocabulary().find(content);
     if (token.id == kNoToken) token.id = next_id;
     next_id = std::max(next_id, token.id + 1);
     token.special = token.special || config.value("special", false);

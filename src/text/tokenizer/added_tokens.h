@@ -11,7 +11,7 @@
 #include "base/types.h"
 #include "text/marked_text.h"
 #include "text/tokenizer/stages.h"
-#include "text/tokenizer/vocabulary.h"
+#include "text/tokenizer/word_encoder.h"
 
 namespace estafet::tokenizer {
 
@@ -29,7 +29,7 @@ struct AddedToken {
 using AddedTokens = std::map<std::string, AddedToken, std::less<>>;
 
 // Like `tokenizers`, ignores the ids in the file: a token keeps the vocabulary's id, or else takes the next one.
-AddedTokens read_added_tokens(const Json& section, const Vocabulary& vocabulary, const Normalizer& normalizer);
+AddedTokens read_added_tokens(const Json& section, const WordEncoder& words, const Normalizer& normalizer);
 
 // Finds added tokens in text: the leftmost first, and of those the longest.
 class AddedTokenFinder {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <utility>
@@ -9,8 +10,10 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/strings.h"
 #include "base/utf8.h"
 #include "text/tokenizer/tokenizer_file.h"
+#include "text/tokenizer/unicode.h"
 #include "text/tokenizer/vocabulary.h"
 
 namespace estafet::tokenizer {
@@ -84,10 +87,26 @@ void add_reserved_tokens(Json named, TokenizerFile& file) {
   }
 }
 
-std::string special_spelling(const Json& config, const char* name, const char* usual) {
-  const Json token = config.value(name, Json());
-  if (token.is_null()) return usual;
+// A config gives a token as a string, or as an object with its flags.
+std::string content_of(const Json& token) {
   return (token.is_object() ? token.at("content") : token).get<std::string>();
+}
+
+// Added tokens take the next ids in turn, so they go in the order of their ids. A config of the older format has no
+// added_tokens_decoder: it names the special ones, and added_tokens.json has the ids.
+void add_configured_tokens(const Json& config, const Json& added_ids, Json& added) {
+  const bool is_old = !config.contains("added_tokens_decoder");
+  std::map<int64_t, Json> by_id;
+  for (const auto& [key, value] : (is_old ? added_ids : config.at("added_tokens_decoder")).items()) {
+    const std::optional<int64_t> id = is_old ? value.get<int64_t>() : parse_exactly<int64_t>(key);
+    if (!id) fail(ErrorKind::kInvalid, "added_tokens_decoder has '{:.20}' for an id", key);
+    by_id[*id] = is_old ? Json{{"content", key}} : value;
+  }
+  for (auto& [id, token] : by_id) added.push_back(std::move(token));
+  if (!is_old) return;
+  for (const Json& token : config.value("additional_special_tokens", Json())) {
+    added.push_back({{"content", content_of(token)}, {"special", true}});
+  }
 }
 
 }  // namespace
@@ -142,13 +161,14 @@ TokenizerFile read_tiktoken_file(std::string_view lines, const Json& config) {
   return file;
 }
 
-TokenizerFile read_bert_vocabulary(std::string_view lines, const Json& config) {
+TokenizerFile read_bert_vocabulary(std::string_view lines, const Json& config, const Json& added_ids) {
   TokenizerFile file;
-  while (!lines.empty()) add_next_token(pop_line(lines), file);
+  while (!lines.empty()) add_next_token(trim_end(pop_line(lines)), file);
   const Vocabulary vocabulary(file.spellings, file.ids);
   Json added = Json::array();
   const auto add_special = [&](const char* name, const char* usual) {
-    const std::string spelling = special_spelling(config, name, usual);
+    const Json given = config.value(name, Json());
+    const std::string spelling = given.is_null() ? usual : content_of(given);
     const TokenId token = vocabulary.find(spelling);
     if (token == kNoToken) fail(ErrorKind::kInvalid, "no line has the {} '{}'", name, spelling);
     added.push_back({{"content", spelling}, {"special", true}});
@@ -160,8 +180,7 @@ TokenizerFile read_bert_vocabulary(std::string_view lines, const Json& config) {
   file.tree["post_processor"] = {{"type", "BertProcessing"},
                                  {"cls", add_special("cls_token", "[CLS]")},
                                  {"sep", add_special("sep_token", "[SEP]")}};
-  // These take the next ids in turn.
-  for (const Json& token : config.value("added_tokens_decoder", Json::object())) added.push_back(token);
+  add_configured_tokens(config, added_ids, added);
   file.tree["added_tokens"] = std::move(added);
   file.tree["normalizer"] = {{"type", "BertNormalizer"},
                              {"lowercase", config.value("do_lower_case", true)},

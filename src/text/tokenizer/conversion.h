@@ -9,9 +9,10 @@
 // Converts a tokenizer in another format to the tokenizer.json that it stands for.
 namespace estafet::tokenizer {
 
-// Kimi's tiktoken.model, and BERT's vocab.txt. `config` is tokenizer_config.json. Both throw Error.
+// Kimi's tiktoken.model, and BERT's vocab.txt. `config` is tokenizer_config.json, and `added_ids` is
+// added_tokens.json. Both throw Error.
 TokenizerFile read_tiktoken_file(std::string_view lines, const Json& config);
-TokenizerFile read_bert_vocabulary(std::string_view lines, const Json& config);
+TokenizerFile read_bert_vocabulary(std::string_view lines, const Json& config, const Json& added_ids);
 
 // How a byte-level tokenizer cuts text into words.
 struct WordRules {

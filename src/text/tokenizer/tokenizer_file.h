@@ -12,6 +12,8 @@
 namespace estafet::tokenizer {
 
 inline constexpr TokenId kMaxVocabularySize = 1 << 22;
+// For tokenizer_config.json and its like. They have a member for each added token, and some models add thousands.
+inline constexpr JsonLimits kConfigLimits{.max_object_members = 1 << 15};
 
 // A parsed tokenizer.json. Its two large tables are kept out of the tree, where they would be slow to build.
 struct TokenizerFile {

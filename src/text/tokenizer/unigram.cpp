@@ -51,6 +51,9 @@ class UnigramEncoder final : public WordEncoder {
     return token == unknown_ || (byte_fallback_ && from_fallback_spelling(vocabulary().spelling(token)));
   }
 
+  // A piece that is listed twice counts twice.
+  TokenId first_added_id() const override { return count_of(scores_); }
+
  private:
   static constexpr double kUnknownPenalty = 10;
   // It bounds the work for each character.

@@ -30,6 +30,9 @@ class WordEncoder {
   // Whether it is the unknown token or a fallback byte, which stand for other text than their spelling.
   virtual bool stands_in_for_text(TokenId token) const = 0;
 
+  // The id of the first added token that the vocabulary lacks.
+  virtual TokenId first_added_id() const { return vocabulary_.count(); }
+
   const Vocabulary& vocabulary() const { return vocabulary_; }
 
  protected:

@@ -88,6 +88,16 @@ def test_short_and_cached_prompts_are_not_split(rig):
         assert always.count("split_legs") == 3
 
 
+@both_modes
+def test_a_prompt_that_is_cut_to_fit_is_cut_alike_on_both_legs(rig, mode):
+    context = rig.decode.get("/v1/models").json()["data"][0]["max_model_len"]
+    body = uncached_request(context + 50, truncate_prompt_tokens=-1, max_tokens=20)
+    before = transferred(rig.decode)
+    reply = rig.router.post_ok(COMPLETIONS, body)
+    assert transferred(rig.decode) - before == context - 20 - 1
+    assert reply["choices"] == reference(rig.decode, body)
+
+
 def test_a_clients_transfer_fields_are_dropped(rig):
     body = uncached_request(8, kv_transfer_params={"do_remote_decode": True}, estafet_resume=[])
     for path in (COMPLETIONS, COMPLETIONS + "/"):

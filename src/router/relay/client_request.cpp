@@ -37,6 +37,7 @@ ClientRequest::ClientRequest(const http::Request& request, uint64_t spare_seed, 
   key_ = make_prompt_key(body, cache_scope);
   id_ = read_client_id(request, body);
   can_be_split_ = !scores_prompt(body);
+  truncates_to_fit_ = member(body, "truncate_prompt_tokens") == -1;
   // Anything but false goes on as it is, for the instance to judge.
   const Json& token_ids = member(body, "return_token_ids");
   wants_token_ids_ = !token_ids.is_null() && token_ids != false;
@@ -73,7 +74,10 @@ http::Request ClientRequest::prefill_leg(const std::string& leg_id, const Json& 
     params.emplace(name, nullptr);
   }
   Json members = {{"stream", false}, {"max_tokens", 1}, {"kv_transfer_params", std::move(params)}};
-  if (decode_members_.contains("max_completion_tokens")) members["max_completion_tokens"] = 1;
+  // Both legs must cut the prompt alike, and that leaves room for the reply. A prefill leg still writes one token.
+  for (const char* name : {"max_tokens", "max_completion_tokens"}) {
+    if (decode_members_.contains(name)) members[name] = truncates_to_fit_ ? decode_members_[name] : Json(1);
+  }
   return leg(leg_id, members, ranks && rank_ >= ranks ? std::nullopt : rank_);
 }
 

@@ -53,6 +53,7 @@ class ClientRequest {
   std::optional<int> rank_;
   bool wants_token_ids_ = false;
   bool can_be_split_ = true;
+  bool truncates_to_fit_ = false;
   bool is_streamed_ = false;
   int choices_ = 1;
   // The body is written out once: the members that all legs share, as an object's text, and the rest.

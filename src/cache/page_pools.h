@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "cache/layout.h"
-#include "cache/prefix_hash.h"
+#include "cache/token_chain.h"
 
 namespace estafet {
 

@@ -1,9 +1,41 @@
 #include "cache/token_chain.h"
 
 #include <algorithm>
+#include <cstring>
+#include <string>
 #include <utility>
 
+#include "base/hash.h"
+
 namespace estafet {
+namespace {
+
+// Each of these three starts with its own letter, so that a salt, tokens and an insert can never give the same bytes.
+// They name the disk tier's files: see docs/tiers.md.
+PrefixHash root_hash(std::string_view salt) { return hash_of_bytes("S" + std::string(salt)); }
+
+PrefixHash extend_hash(const PrefixHash& prefix, std::span<const TokenId> tokens) {
+  std::string bytes = "T";
+  bytes.append(reinterpret_cast<const char*>(&prefix), sizeof prefix);
+  bytes.append(reinterpret_cast<const char*>(tokens.data()), tokens.size_bytes());
+  return hash_of_bytes(bytes);
+}
+
+PrefixHash insert_into_hash(const PrefixHash& prefix, int position, const PrefixHash& content) {
+  std::string bytes = "I";
+  bytes.append(reinterpret_cast<const char*>(&prefix), sizeof prefix);
+  bytes.append(reinterpret_cast<const char*>(&position), sizeof position);
+  bytes.append(reinterpret_cast<const char*>(&content), sizeof content);
+  return hash_of_bytes(bytes);
+}
+
+}  // namespace
+
+PrefixHash hash_of_bytes(std::string_view bytes) {
+  PrefixHash hash;
+  std::memcpy(&hash, sha256(bytes).data(), sizeof hash);
+  return hash;
+}
 
 TokenChain::TokenChain(std::span<const TokenId> tokens, std::string_view salt, std::vector<ChainInsert> inserts)
     : inserts_(std::move(inserts)), links_{root_hash(salt)} {

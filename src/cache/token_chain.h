@@ -1,12 +1,29 @@
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <span>
 #include <string_view>
 #include <vector>
 
-#include "cache/prefix_hash.h"
+#include "base/types.h"
 
 namespace estafet {
+
+// Stands for a salt and every token up to some position. It is cut from SHA-256, so a client cannot craft a prompt
+// that hits another's KV.
+struct PrefixHash {
+  uint64_t high = 0;
+  uint64_t low = 0;
+
+  bool operator==(const PrefixHash&) const = default;
+
+  struct Hasher {
+    size_t operator()(const PrefixHash& hash) const { return hash.low; }
+  };
+};
+
+PrefixHash hash_of_bytes(std::string_view bytes);
 
 // Content, such as a picture, that the tokens from `position` on stand for and do not spell out.
 struct ChainInsert {

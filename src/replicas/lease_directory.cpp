@@ -8,7 +8,7 @@
 
 #include "base/hash.h"
 #include "base/log.h"
-#include "transfer/identity.h"
+#include "transfer/pairing.h"
 
 namespace estafet {
 namespace {

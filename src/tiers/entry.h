@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "cache/layout.h"
-#include "cache/prefix_hash.h"
+#include "cache/token_chain.h"
 #include "transfer/cell_access.h"
 
 namespace estafet {

@@ -4,8 +4,7 @@
 #include <chrono>
 
 #include "base/error.h"
-#include "transfer/identity.h"
-#include "transfer/routes.h"
+#include "transfer/pairing.h"
 
 namespace estafet {
 namespace {

@@ -6,11 +6,10 @@
 #include <vector>
 
 #include "cache/page_pools.h"
+#include "transfer/messages.h"
 #include "transfer/options.h"
-#include "transfer/outbox.h"
-#include "transfer/pins.h"
+#include "transfer/orders.h"
 #include "transfer/ticket.h"
-#include "transfer/token_hashes.h"
 
 namespace estafet {
 

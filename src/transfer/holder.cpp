@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
-#include "transfer/identity.h"
+#include "transfer/pairing.h"
 
 namespace estafet {
 namespace {

@@ -7,11 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "transfer/ended_leases.h"
 #include "transfer/lease.h"
 #include "transfer/options.h"
-#include "transfer/outbox.h"
-#include "transfer/pins.h"
+#include "transfer/orders.h"
 #include "transfer/staging_pool.h"
 
 namespace estafet {

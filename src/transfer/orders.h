@@ -1,10 +1,14 @@
 #pragma once
 
+#include <cstdint>
+#include <map>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
 #include "base/endpoint.h"
+#include "cache/page_pools.h"
 #include "transfer/events.h"
 #include "transfer/lease.h"
 #include "transfer/messages.h"
@@ -68,5 +72,48 @@ struct FetchEnded {
 
 // A FinishedTransfer is all that one of a reader's ranks asked of this one.
 using CourierReport = std::variant<Revoked, FetchEnded, FinishedTransfer>;
+
+// Keeps pages from being reused until every rank's courier has let go of them.
+class Pins {
+ public:
+  explicit Pins(int ranks) : ranks_(ranks) {}
+
+  void add(uint64_t id, SharedPages pages) { pins_[id] = {std::move(pages), ranks_}; }
+  // For one rank. True if it was the last.
+  bool let_go(uint64_t id) {
+    if (--pins_.at(id).ranks > 0) return false;
+    pins_.erase(id);
+    return true;
+  }
+  bool empty() const { return pins_.empty(); }
+
+ private:
+  struct Pin {
+    SharedPages pages;
+    int ranks = 0;
+  };
+
+  int ranks_;
+  std::map<uint64_t, Pin> pins_;
+};
+
+struct CloseLink {};
+
+// Connect to an endpoint, send a message, or close.
+struct LinkCommand {
+  LinkId link = 0;
+  std::variant<Endpoint, wire::Message, CloseLink> action;
+};
+
+// The state machines do no I/O and call no one. They leave here what the network, the couriers and the engine are to
+// do.
+struct Outbox {
+  std::vector<LinkCommand> commands;
+  std::vector<CourierOrder> orders;
+  std::vector<TransferEvent> events;
+
+  bool has_mail() const { return !commands.empty() || !orders.empty(); }
+  void send(LinkId link, wire::Message message) { commands.push_back({link, std::move(message)}); }
+};
 
 }  // namespace estafet

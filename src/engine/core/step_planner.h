@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
+#include "engine/core/connectors.h"
 #include "engine/core/job.h"
-#include "engine/core/peer_connector.h"
 #include "engine/drafting/speculator.h"
 #include "engine/masks/mask_table.h"
 

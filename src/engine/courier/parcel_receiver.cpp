@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "transfer/routes.h"
+#include "transfer/pairing.h"
 
 namespace estafet {
 

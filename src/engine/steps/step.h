@@ -7,10 +7,11 @@
 
 #include "base/adapter.h"
 #include "cache/sequence_pages.h"
-#include "engine/prompt_image.h"
+#include "engine/request.h"
 #include "sampling/sampler.h"
 #include "transfer/staging_pool.h"
 
+// A step and its results cross to workers and back, so a new field must also be listed in cluster/protocol.cpp.
 namespace estafet {
 
 // What stays the same for as long as a sequence lives.

@@ -101,13 +101,5 @@ TEST(PagePools, ResidentMemoryStaysWithinTheBudgetAsTheLoadShifts) {
   }
 }
 
-TEST(PrefixHash, DependsOnTheSaltAndOnEveryToken) {
-  const std::vector<TokenId> tokens{1, 2, 3};
-  const PrefixHash hash = extend_hash(root_hash(""), tokens);
-  EXPECT_NE(hash, extend_hash(root_hash("a"), tokens));
-  EXPECT_NE(hash, extend_hash(root_hash(""), std::vector<TokenId>{1, 2, 4}));
-  EXPECT_NE(hash, extend_hash(root_hash(""), std::vector<TokenId>{1, 2, 3, 0}));
-}
-
 }  // namespace
 }  // namespace estafet

@@ -9,6 +9,16 @@ TokenChain chain_with(std::vector<ChainInsert> inserts) {
   return TokenChain(std::vector<TokenId>(50, 7), "", std::move(inserts));
 }
 
+TEST(TokenChain, AHashDependsOnTheSaltAndOnEveryToken) {
+  const auto hash_of = [](const std::vector<TokenId>& tokens, std::string_view salt) {
+    return TokenChain(tokens, salt).hash(count_of(tokens));
+  };
+  const PrefixHash hash = hash_of({1, 2, 3}, "");
+  EXPECT_NE(hash, hash_of({1, 2, 3}, "a"));
+  EXPECT_NE(hash, hash_of({1, 2, 4}, ""));
+  EXPECT_NE(hash, hash_of({1, 2, 3, 0}, ""));
+}
+
 TEST(TokenChain, AnInsertChangesEveryHashPastItsPositionAndNoOther) {
   const PrefixHash cat = hash_of_bytes("cat");
   for (const int position : {0, 15, 16, 21, 48}) {

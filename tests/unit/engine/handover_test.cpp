@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "engine/handover_fixture.h"
-#include "transfer/identity.h"
+#include "transfer/pairing.h"
 
 // The moments that real processes cannot be stopped at: between two chunks, two layers or two parcels.
 namespace estafet {

@@ -2,8 +2,7 @@
 
 #include <numeric>
 
-#include "engine/drafting/ngram_drafter.h"
-#include "engine/drafting/suffix_drafter.h"
+#include "engine/drafting/lookup_drafters.h"
 #include "engine/simulator/cluster.h"
 #include "engine/simulator/solo_run.h"
 

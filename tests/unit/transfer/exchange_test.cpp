@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "transfer/identity.h"
+#include "transfer/pairing.h"
 
 // What each side of an engine with two ranks does when its peer leaves, or breaks the rules.
 namespace estafet {

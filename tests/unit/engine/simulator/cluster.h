@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "engine/drafting/head_drafter.h"
+#include "engine/drafting/model_drafters.h"
 #include "engine/local_engine.h"
 #include "engine/simulator/erring_drafter.h"
 #include "engine/simulator/fake_masks.h"

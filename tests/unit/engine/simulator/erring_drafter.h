@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "engine/drafting/model_drafter.h"
+#include "engine/drafting/model_drafters.h"
 #include "engine/simulator/dice.h"
 #include "engine/simulator/hashing_model.h"
 

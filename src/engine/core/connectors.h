@@ -1,11 +1,61 @@
 #pragma once
 
+#include <functional>
+#include <limits>
 #include <optional>
 
-#include "engine/core/tier_connector.h"
+#include "engine/core/job.h"
+#include "engine/engine.h"
+#include "tiers/tiers.h"
 #include "transfer/exchange.h"
 
 namespace estafet {
+
+using TimeSource = std::function<Time()>;
+
+// A connector moves KV between an engine's sequences and somewhere else. It tells this of what concerns more than
+// itself.
+class ConnectorListener {
+ public:
+  virtual ~ConnectorListener() = default;
+
+  virtual void on_job_failed(Job& job, Error error) = 0;
+  // Nobody will collect the prompt, so it need not run.
+  virtual void on_offer_unwanted(Job& job) = 0;
+  virtual void on_pages_taken(SequenceId sequence) = 0;
+  virtual void on_foreign_arithmetic() = 0;
+};
+
+// Loads sequences from the tiers, and saves them there. Without tiers it does nothing.
+class TierConnector {
+ public:
+  TierConnector(Scheduler& scheduler, Jobs& jobs, ConnectorListener& listener, const TimeSource& now)
+      : scheduler_(scheduler), jobs_(jobs), listener_(listener), now_(now) {}
+  void open(const TierOptions& options, TierHost host, PagePools& pools, BlockJournal& journal);
+
+  // For a sequence that waits. It holds no page meanwhile, and others go ahead.
+  void search(SequenceId sequence, int limit = std::numeric_limits<int>::max());
+  // False if the admission's load is not from the tiers.
+  bool start_load(const Admission& admission);
+  void save(const Job& job, SequenceId sequence, bool last);
+  void forget(SequenceId sequence);
+  void on_foreign_arithmetic();
+
+  // Acts on what the tiers have reported. False if that was nothing.
+  bool settle();
+  void add_to(EngineStatus& status) const;
+
+ private:
+  void handle(SequenceId sequence, const TierFound& event);
+  void handle(SequenceId sequence, const TierLoaded& event);
+  void handle(SequenceId sequence, const TierLoadFailed& event);
+
+  Scheduler& scheduler_;
+  Jobs& jobs_;
+  ConnectorListener& listener_;
+  const TimeSource& now_;
+  std::optional<Tiers> tiers_;
+};
 
 // Fetches sequences' KV from other instances, and offers it to them. Without a transfer config it does nothing.
 class PeerConnector {

@@ -1,4 +1,4 @@
-#include "engine/drafting/model_drafter.h"
+#include "engine/drafting/model_drafters.h"
 
 #include <algorithm>
 #include <numeric>
@@ -27,6 +27,29 @@ PageGeometry draft_geometry(const Model& model, int context, int steps_at_once) 
 }
 
 }  // namespace
+
+std::vector<Draft> HeadDrafter::propose(std::span<const DraftRequest> requests) {
+  std::vector<Draft> drafts(requests.size());
+  std::vector<GuessRequest> asked;
+  std::vector<Draft*> places;
+  for (size_t index = 0; index < requests.size(); ++index) {
+    const auto& [tokens, order, setup, pages] = requests[index];
+    const int guesses = std::min(order.tokens, pages.rows_ahead - 1);
+    if (guesses < 1) continue;
+    const SampleRow history{.params = setup.sampling.get(),
+                            .settled = tokens,
+                            .prompt_length = setup.prompt_length,
+                            .choice = setup.choice};
+    asked.push_back({history, pages, guesses});
+    places.push_back(&drafts[index]);
+  }
+  if (asked.empty()) return drafts;
+  const Time start = now_();
+  std::vector<std::vector<TokenId>> guessed = head_.guess(asked);
+  const Duration share = (now_() - start) / count_of(asked);
+  for (size_t index = 0; index < places.size(); ++index) *places[index] = {std::move(guessed.at(index)), share};
+  return drafts;
+}
 
 ModelDrafter::ModelDrafter(Model& model, int context, int steps_at_once, std::function<Time()> now)
     : context_(context),

@@ -6,8 +6,26 @@
 #include <vector>
 
 #include "base/types.h"
+#include "engine/drafting/drafter.h"
+#include "engine/options.h"
 
+// Drafters that need no model: they look for the sequence's last tokens in earlier text.
 namespace estafet {
+
+// Finds a sequence's last tokens earlier in it, and guesses that it goes on as it did there. The longest match wins,
+// and of those the latest.
+class NgramDrafter final : public Drafter {
+ public:
+  NgramDrafter(int shortest_match, int longest_match) : shortest_(shortest_match), longest_(longest_match) {}
+
+  std::vector<Draft> propose(std::span<const DraftRequest> requests) override;
+
+ private:
+  Draft look_up(std::span<const TokenId> tokens, int count) const;
+
+  int shortest_;
+  int longest_;
+};
 
 // The latest replies, indexed by each pair of neighbouring tokens. It takes at most 20 bytes for a token of capacity.
 class ReplyCorpus {
@@ -43,6 +61,23 @@ class ReplyCorpus {
   std::deque<Reply> replies_;
   std::vector<int64_t> latest_;  // by bucket
   int64_t next_place_ = 1;
+};
+
+// Finds a sequence's last tokens earlier in it, and in earlier replies of the same salt. The places that match longest
+// vote on each token that follows, and the latest breaks a tie.
+class SuffixDrafter final : public Drafter {
+ public:
+  explicit SuffixDrafter(const SuffixOptions& options)
+      : options_(options), corpus_(options.corpus_tokens, options.corpus_replies) {}
+
+  std::vector<Draft> propose(std::span<const DraftRequest> requests) override;
+  void on_ended(const SequenceSetup& setup, std::span<const TokenId> tokens, std::span<const TokenId> last) override;
+
+ private:
+  Draft look_up(const DraftRequest& request) const;
+
+  SuffixOptions options_;
+  ReplyCorpus corpus_;
 };
 
 }  // namespace estafet

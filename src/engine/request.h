@@ -16,6 +16,7 @@
 #include "base/picture.h"
 #include "base/types.h"
 #include "cache/part.h"
+#include "cache/token_chain.h"
 #include "sampling/sampler.h"
 #include "transfer/ticket.h"
 
@@ -111,6 +112,10 @@ struct Request {
   TierCaps tier_caps;
   std::shared_ptr<RequestProgress> progress;  // null if the caller does not ask
 };
+
+// Hashes all that decides the prompt's KV: its tokens and images, the adapter and the salt. Whatever looks for that KV,
+// in a cache, a tier, a peer or a data-parallel rank, goes by this chain.
+TokenChain prompt_chain(const Request& request);
 
 enum class FinishReason : uint8_t { kNone, kStop, kLength, kAbort, kError };
 

@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <cstdint>
 #include <mutex>
+#include <ranges>
 #include <span>
 #include <tuple>
 #include <utility>
 
+#include "base/recent_map.h"
 #include "replicas/lease_directory.h"
-#include "replicas/prefix_guess.h"
 
 namespace estafet {
 namespace {
@@ -19,6 +20,36 @@ constexpr int kWorthOfFullHit = 4;
 constexpr int kCostOfSequence = 2;
 // About 16 MB for one rank.
 constexpr int kMostGuessedBlocks = 1 << 18;
+
+// One for each whole block of the prompt.
+std::vector<uint64_t> block_keys(const Request& request, int block_size) {
+  const TokenChain chain = prompt_chain(request);
+  std::vector<uint64_t> keys(chain.size() / block_size);
+  for (int block = 0; block < count_of(keys); ++block) keys[block] = chain.hash((block + 1) * block_size).low;
+  return keys;
+}
+
+// What a rank's prefix cache is likely to hold, judging by the prompts that it was sent. A wrong guess costs time and
+// never changes an answer.
+class PrefixGuess {
+ public:
+  int matching_blocks(std::span<const uint64_t> keys) const {
+    int blocks = 0;
+    while (blocks < count_of(keys) && blocks_.contains(keys[blocks])) ++blocks;
+    return blocks;
+  }
+
+  // As in the cache, a prompt's end is forgotten before its start.
+  void remember(std::span<const uint64_t> keys, size_t capacity) {
+    blocks_.set_capacity(capacity);
+    for (const uint64_t key : std::views::reverse(keys)) blocks_.put(key, true);
+  }
+
+  void clear() { blocks_.clear(); }
+
+ private:
+  RecentMap<bool> blocks_{0};
+};
 
 void add_status(EngineStatus& sum, const EngineStatus& rank) {
   sum.running += rank.running;
@@ -45,7 +76,7 @@ class Balancer final : public Engine {
 
   RequestId submit(Request request, OutputSink sink) override {
     ESTAFET_CHECK(!request.rank || (*request.rank >= 0 && *request.rank < count_of(ranks_)));
-    const auto keys = options_.prefix_caching ? prefix_keys(request, options_.block_size) : std::vector<uint64_t>();
+    const auto keys = options_.prefix_caching ? block_keys(request, options_.block_size) : std::vector<uint64_t>();
     const bool offers_prompt = directory_ && request.offer && request.offer->handover == Handover::kPrompt;
     const std::string lease = offers_prompt ? request.offer->lease : std::string();
 

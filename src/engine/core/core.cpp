@@ -50,7 +50,6 @@ Core::Core(const EngineOptions& options, const CacheLayout& layout, DiscardPages
 RequestId Core::submit(Request request, OutputSink sink) {
   drop_what_cannot_apply(request, options_);
   check_room(request);
-  if (request.adapter) request.cache_salt = salt_with_adapter(request.adapter->digest, request.cache_salt);
   unfinished_choices_ += request.choices;
   Job& job = jobs_.add(std::move(request), options_, std::move(sink), observer_, now_());
   const RequestId id = job.id();

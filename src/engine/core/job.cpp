@@ -12,7 +12,7 @@ Job::Job(RequestId id, Request request, const EngineOptions& options, OutputSink
     : id_(id),
       request_(std::move(request)),
       sampling_(std::make_shared<SamplingParams>(request_.sampling)),
-      prompt_(request_.prompt, request_.cache_salt, chain_inserts(request_.images)),
+      prompt_(prompt_chain(request_)),
       prefix_caching_(options.prefix_caching),
       has_tiers_(options.tiers.has_value()),
       sink_(std::move(sink)),

@@ -11,15 +11,6 @@ Range common_tokens(Range first, Range second) {
 
 }  // namespace
 
-std::vector<ChainInsert> chain_inserts(std::span<const PromptImage> images) {
-  std::vector<ChainInsert> inserts;
-  inserts.reserve(images.size());
-  for (const PromptImage& image : images) {
-    inserts.push_back({image.tokens.begin, image.is_mutual ? image.tokens.size() : 0, hash_of_bytes(image.digest)});
-  }
-  return inserts;
-}
-
 std::vector<PromptImage> images_to_tell(std::span<const PromptImage> images, const StepEntry& entry) {
   std::vector<PromptImage> told;
   for (const PromptImage& image : images) {

@@ -7,7 +7,6 @@
 
 #include "backend/batch.h"
 #include "base/byte_cache.h"
-#include "cache/token_chain.h"
 #include "engine/steps/step.h"
 #include "model/vision/image_encoder.h"
 
@@ -15,9 +14,8 @@
 // image whose KV is cached, or came from a peer, is neither sent nor encoded.
 namespace estafet {
 
-std::vector<ChainInsert> chain_inserts(std::span<const PromptImage> images);
-
-// For StepEntry::images. A sequence that starts afresh gets all, for their places. `images` are in order.
+// What StepEntry::images must hold: the images that begin in the chunk. A sequence that starts afresh gets all of them,
+// since they shift its rope positions, but the pixels only of those that the chunk runs.
 std::vector<PromptImage> images_to_tell(std::span<const PromptImage> images, const StepEntry& entry);
 
 // A rank's side.

@@ -20,7 +20,8 @@ void TierSaver::save(SequenceId id, const SequencePages& sequence, int limit, bo
   auto entry = progress_.find(id);
   if (entry == progress_.end()) entry = progress_.emplace(id, Progress{now, 0, std::vector<int>(pools.size())}).first;
   Progress& progress = entry->second;
-  if (std::exchange(progress.searched, sequence.computed() / chunk) == progress.searched && !last) return;
+  const int computed_chunks = sequence.computed() / chunk;
+  if (std::exchange(progress.computed_chunks, computed_chunks) == computed_chunks && !last) return;
 
   std::vector<EntryUse> present;
   for (int pool = 0; pool < count_of(pools); ++pool) {

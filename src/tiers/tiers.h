@@ -59,8 +59,8 @@ class TierSaver {
  private:
   struct Progress {
     Time began;
-    int searched = 0;
-    std::vector<int> done;  // tokens, by pool
+    int computed_chunks = 0;  // at the last call
+    std::vector<int> done;    // tokens, by pool
   };
 
   PageId find_page(const SequencePages& sequence, int pool, int end, bool last) const;

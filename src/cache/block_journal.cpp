@@ -14,7 +14,7 @@ BlockJournal::BlockJournal(PagePools& pools, BlockEventSink sink) : pools_(pools
   });
 }
 
-// A prompt is searched from its start, since a load may have brought what no chunk computed.
+// A prompt's blocks are checked from the first, since a load may have brought some that no chunk computed.
 void BlockJournal::on_computed(const SequencePages& sequence, int chunk_begin, const Adapter* adapter) {
   if (!pool_ || sequence.use().scope != 0) return;
   const int size = pools_.layout().block_size;

@@ -113,7 +113,7 @@ void PagePools::shed_a_page() {
   unpublish(*oldest, pools_[*oldest].evictable.front());
 }
 
-// Vacant neighbours are named again, since the system takes back only whole pages of its own.
+// The system takes memory back only in whole pages of its own, so vacant neighbours are discarded again with the page.
 void PagePools::discard_free_page(int pool) {
   constexpr int kNeighbours = 8;
   Pool& state = pools_[pool];

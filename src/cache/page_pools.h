@@ -16,7 +16,7 @@ namespace estafet {
 // Told of pages whose memory must go back to the system, before it is spent on another pool.
 using DiscardPages = std::function<void(int pool, Range pages)>;
 
-// How a held page is found again. The rows that it is published for are never written again.
+// The key under which the prefix cache finds a page. The rows that it is published for are never written again.
 struct Publication {
   PrefixHash key;
   int first_token = 0;       // it lacks the rows before this token

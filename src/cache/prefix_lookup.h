@@ -16,7 +16,8 @@ struct Start {
   int cached = 0;
   Range load;       // empty, or from `cached` on
   PageTables hits;  // what is needed of the first `cached` tokens; the last page of a table may be partly filled
-  // Unless 0: the pool of all rows reaches this far, so prompts part ways here, and the other pools should be too.
+  // Unless 0, the pool of all rows matches this far and the others do not. Prompts diverge here, so the sequence saves
+  // its windows and its state as it passes.
   int fork = 0;
 
   // The tokens that it has when its first step runs.

@@ -105,7 +105,8 @@ void SequencePages::retire(int computed) {
     pages_.truncate(cursor.pool, pages_for(length()));
     cursor.planned = std::min(cursor.planned, table_size(cursor));
     leave_pages_behind(cursor);
-    // Until then a window's pages stay private, so that each one that it leaves pays for one ahead.
+    // A window publishes nothing more until it has pages up to the last token. No other sequence can hold its pages
+    // till then, so each one that it leaves behind makes room for one ahead.
     if (table_size(cursor) >= pages_for(chain_.size())) publish(cursor, computed);
   }
   if (state_) state_->retire(chain_, computed);
@@ -201,8 +202,8 @@ bool SequencePages::worth_caching(const Cursor& cursor, int page) const {
   return (page >= at_fork.begin && page < at_fork.end) || page >= layout().live_pages(cursor.pool, tail).begin;
 }
 
-// Under each position up to `tokens` where a lookup may stop. What was loaded can be resumed only at its very end,
-// unless the cache keeps all rows.
+// Publishes the pages under the key of each position up to `tokens` where a lookup may stop. With a window or a state,
+// a load can be resumed only at its very end, so that position gets a key too.
 void SequencePages::publish(Cursor& cursor, int tokens) {
   const int unit = policy_->match_unit();
   const int odd_end = layout().keeps_all_rows() ? 0 : loaded_;

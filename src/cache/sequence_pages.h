@@ -17,7 +17,7 @@ struct TableChange {
 
 // What a rank needs to run one chunk, beyond what the sequence's earlier plans said. Pages are the same on every rank.
 struct ChunkPlan {
-  bool afresh = false;  // it is the first since the sequence was admitted, and so builds on none
+  bool afresh = false;  // the first plan since the sequence was admitted: the ranks drop what earlier ones said
   std::vector<TokenId> new_tokens;
   std::vector<TableChange> table_changes;  // pages that a window has left behind stay in the table, and are not read
   PageId state = kNoPage;
@@ -38,7 +38,8 @@ class SequencePages {
   const CacheUse& use() const { return use_; }
   int computed() const { return computed_; }
   void append(TokenId token);
-  // The next token will be known before its chunk is retired, so that can be planned already. Every known token is.
+  // Lets a chunk be planned for the next token before its value is known. All known tokens must be planned already, and
+  // append() must bring the value before that chunk is retired.
   void expect_token() { expects_token_ = true; }
   // The known tokens, and any that is expected.
   int length() const { return chain_.size() + (expects_token_ ? 1 : 0); }
@@ -107,7 +108,7 @@ class SequencePages {
 
   bool admitted_ = false;
   bool expects_token_ = false;
-  int planned_tokens_ = 0;  // that the ranks know
+  int planned_tokens_ = 0;  // how many tokens the ranks have been told
   int computed_ = 0;
   int loaded_ = 0;
   int fork_ = 0;

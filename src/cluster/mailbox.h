@@ -11,12 +11,12 @@
 namespace estafet {
 
 // A queue between threads.
-template <typename Letter>
+template <typename Message>
 class Mailbox {
  public:
-  void put(Letter letter) {
+  void put(Message message) {
     std::unique_lock lock(mutex_);
-    letters_.push_back(std::move(letter));
+    messages_.push_back(std::move(message));
     lock.unlock();
     changed_.notify_one();
   }
@@ -29,24 +29,24 @@ class Mailbox {
   }
 
   // Nothing, if none has come in time or ever will.
-  std::optional<Letter> take(std::optional<Duration> patience = std::nullopt) {
+  std::optional<Message> take(std::optional<Duration> patience = std::nullopt) {
     std::unique_lock lock(mutex_);
-    const auto is_over = [this] { return closed_ || !letters_.empty(); };
+    const auto is_over = [this] { return closed_ || !messages_.empty(); };
     if (!patience) {
       changed_.wait(lock, is_over);
     } else if (*patience > Duration{}) {
       changed_.wait_for(lock, *patience, is_over);
     }
-    if (letters_.empty()) return std::nullopt;
-    std::optional<Letter> letter = std::move(letters_.front());
-    letters_.pop_front();
-    return letter;
+    if (messages_.empty()) return std::nullopt;
+    std::optional<Message> message = std::move(messages_.front());
+    messages_.pop_front();
+    return message;
   }
 
  private:
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<Letter> letters_;
+  std::deque<Message> messages_;
   bool closed_ = false;
 };
 

@@ -17,7 +17,7 @@
 //   worker: Join   head: Welcome   worker: Loaded   head: Start   both: Addresses...   worker: Started
 namespace estafet::control {
 
-// One of the terms. Raise it with any change to the messages below.
+// Ranks compare it as one of their Terms. Raise it with any change to the messages below.
 inline constexpr int kProtocolVersion = 6;
 
 // Settings that every rank must share, by name.

@@ -33,7 +33,7 @@ class RankGroup {
   RankGroup& operator=(const RankGroup&) = delete;
   ~RankGroup() { disband(); }
 
-  const control::Loaded& loaded(int rank) const { return *seats_[rank].member.loaded; }
+  const control::Loaded& loaded(int rank) const { return *links_[rank].member.loaded; }
   // Gives each rank its Start, and connects them with each other. Returns their couriers' addresses.
   std::vector<Endpoint> start(const std::vector<control::Start>& starts, Duration patience);
   // `listener` must last until disband().
@@ -51,7 +51,7 @@ class RankGroup {
   void end(const std::string& reason);
 
  private:
-  struct Seat {
+  struct WorkerLink {
     Member member;
     Mailbox<control::ToHead> answers;
     std::atomic<int> unanswered_pings = 0;
@@ -61,7 +61,7 @@ class RankGroup {
   void read_from(int rank);
   void watch();
 
-  std::deque<Seat> seats_;
+  std::deque<WorkerLink> links_;
   std::atomic<RankListener*> listener_ = nullptr;
   std::mutex mutex_;
   std::optional<std::string> end_reason_;

@@ -89,7 +89,7 @@ class EngineBase : public Engine, protected TransportListener {
   Time last_tick_;
   bool stopping_ = false;
   std::exception_ptr discard_fault_;
-  std::unique_ptr<TierTaskRunner> tier_runner_;  // for the tiers
+  std::unique_ptr<TierTaskRunner> tier_runner_;  // null without tiers
 };
 
 }  // namespace estafet

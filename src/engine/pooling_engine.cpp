@@ -22,7 +22,7 @@ PoolingEngine::PoolingEngine(PoolingModel& model, const PoolingLimits& limits, i
       max_waiting_(max_waiting),
       observer_(observer),
       thread_(repeat_on_thread(
-          "steps", [this] { return run_step(); }, [this](const std::string& reason) { fail_all(reason); })) {}
+          "estafet-steps", [this] { return run_step(); }, [this](const std::string& reason) { fail_all(reason); })) {}
 
 PoolingEngine::~PoolingEngine() {
   const std::scoped_lock lock(mutex_);

@@ -129,7 +129,7 @@ class Scheduler {
     Stage stage = Stage::kWaiting;
     bool held = false;
     int scheduled = 0;   // of the known and expected tokens
-    int correction = 0;  // of the end of the chunk that retires next
+    int correction = 0;  // added to the end of the chunk that retires next: accepted drafts, or -1 to run again
     TokenId placeholder = 0;
     std::string adapter;
     std::optional<int> adapter_slot;  // while it is admitted
@@ -140,7 +140,7 @@ class Scheduler {
 
   struct StepInFlight {
     std::vector<std::pair<SequenceId, Range>> chunks;  // without their drafts
-    std::vector<SequencePages> orphaned;               // of sequences that were removed under it
+    std::vector<SequencePages> orphaned;               // of sequences that were removed while it ran
   };
 
   Sequence& at(SequenceId id) { return sequences_.at({priorities_.at(id), id}); }

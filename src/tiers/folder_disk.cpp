@@ -63,7 +63,7 @@ void require_success(bool success) {
 }
 
 // A file that is being written. Its writer holds a lock on it, so one without a lock is a dead process's.
-constexpr const char* kDraftExtension = ".tmp";
+constexpr const char* kTemporaryExtension = ".tmp";
 
 // The count of a folder's bytes, which all that write there share. They add and rename files only while they have this
 // object, which locks the count. A crash or a deleted file leaves it too high, until the next recount.
@@ -101,8 +101,8 @@ struct ListedEntry {
   std::string name;
 };
 
-bool is_abandoned(const std::filesystem::path& draft) {
-  const FileDescriptor file(open(draft.c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+bool is_abandoned(const std::filesystem::path& temporary) {
+  const FileDescriptor file(open(temporary.c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
   return file && (flock(file.get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK);
 }
 
@@ -137,12 +137,12 @@ void FolderLedger::recount(int64_t bytes) {
   int64_t total = 0;
   for (const std::filesystem::directory_entry& item : std::filesystem::directory_iterator(folder_)) {
     const std::filesystem::path& path = item.path();
-    const bool is_draft = path.extension() == kDraftExtension;
+    const bool is_temporary = path.extension() == kTemporaryExtension;
     struct stat status{};
-    if ((!is_draft && path.extension() != kEntryExtension) || lstat(path.c_str(), &status) != 0) continue;
-    if (is_draft && is_abandoned(path) && unlink(path.c_str()) == 0) continue;
+    if ((!is_temporary && path.extension() != kEntryExtension) || lstat(path.c_str(), &status) != 0) continue;
+    if (is_temporary && is_abandoned(path) && unlink(path.c_str()) == 0) continue;
     total += status.st_size;
-    if (!is_draft) {
+    if (!is_temporary) {
       entries.push_back({{status.st_mtim.tv_sec, status.st_mtim.tv_nsec}, status.st_size, path.filename()});
     }
   }
@@ -186,19 +186,19 @@ EntryPtr FolderDisk::read(const EntryUse& use) {
 }
 
 bool FolderDisk::write(const EntryUse& use, const Entry& entry) {
-  const std::filesystem::path draft = folder_ / (random_hex(32) + kDraftExtension);
+  const std::filesystem::path temporary = folder_ / (random_hex(32) + kTemporaryExtension);
   try {
-    write_through_draft(use, entry, draft);
+    write_and_rename(use, entry, temporary);
     return true;
   } catch (const std::exception& error) {
-    unlink(draft.c_str());
+    unlink(temporary.c_str());
     complain(fmt::format("cannot store KV: {}", error.what()));
     return false;
   }
 }
 
 // Nothing is synced: the checksum finds what a power cut tears.
-void FolderDisk::write_through_draft(const EntryUse& use, const Entry& entry, const std::filesystem::path& draft) {
+void FolderDisk::write_and_rename(const EntryUse& use, const Entry& entry, const std::filesystem::path& temporary) {
   const int64_t size = kEntryHeaderBytes + use.bytes;
   if (size > limit_) fail(ErrorKind::kTooLarge, "an entry of {} bytes is past max_bytes", size);
   require_success(make_private_folders(folder_));
@@ -206,17 +206,17 @@ void FolderDisk::write_through_draft(const EntryUse& use, const Entry& entry, co
   {
     FolderLedger ledger(folder_, limit_);
     ledger.reserve(size);
-    file = FileDescriptor(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR));
+    file = FileDescriptor(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR));
     require_success(file && ftruncate(file.get(), size) == 0);
     flock(file.get(), LOCK_EX | LOCK_NB);
   }
   require_success(write_entry_file(file.get(), use.key, entry));
-  set_rank(draft, use.rank);
+  set_rank(temporary, use.rank);
 
   FolderLedger ledger(folder_, limit_);
   const std::filesystem::path path = path_of(use.key);
   const int64_t replaced = size_or_zero(path);
-  require_success(rename(draft.c_str(), path.c_str()) == 0);
+  require_success(rename(temporary.c_str(), path.c_str()) == 0);
   ledger.give_back(replaced);
 }
 

@@ -27,7 +27,7 @@ class FolderDisk final : public Disk {
  private:
   std::filesystem::path path_of(const EntryKey& key) const;
   bool set_rank(const std::filesystem::path& path, Time rank) const;
-  void write_through_draft(const EntryUse& use, const Entry& entry, const std::filesystem::path& draft);
+  void write_and_rename(const EntryUse& use, const Entry& entry, const std::filesystem::path& temporary);
   void complain(std::string_view reason);
 
   std::filesystem::path folder_;

@@ -30,7 +30,7 @@ void ReadQueue::keep_ticking() {
   if (!std::exchange(ticking_, true)) runner_.post({.kind = TierTaskKind::kTick, .finish = [this] { tick(); }});
 }
 
-// The credit finds a disk that is slow throughout, and each read's own time one that hangs among quick ones.
+// The shared credit runs out if the disks are slow throughout. A read's own time runs out if it hangs among quick ones.
 void ReadQueue::tick() {
   ticking_ = false;
   if (awaited_.empty()) return;

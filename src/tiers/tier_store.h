@@ -40,22 +40,22 @@ class TierStore {
 
  private:
   // A disk, and the entries that were lately read there or sent there.
-  struct Shelf {
+  struct DiskTier {
     std::shared_ptr<Disk> disk;
     RecentMap<std::monostate> known;
   };
 
   EntryPtr find_in_memory(const EntryKey& key) const;
-  void read(size_t shelf, const EntryUse& use, const std::function<void(EntryPtr)>& done);
-  void write(Shelf& shelf, const EntryUse& use, const EntryPtr& entry);
-  void touch(Shelf& shelf, std::vector<EntryUse> uses);
+  void read(size_t tier, const EntryUse& use, const std::function<void(EntryPtr)>& done);
+  void write(DiskTier& tier, const EntryUse& use, const EntryPtr& entry);
+  void touch(DiskTier& tier, std::vector<EntryUse> uses);
   bool join_backlog(int64_t bytes);
   void leave_backlog(int64_t bytes);
 
   const TierOptions& options_;
   TierTaskRunner& runner_;
   HostTier host_;
-  std::vector<Shelf> shelves_;
+  std::vector<DiskTier> disk_tiers_;
   ReadQueue reads_;
   std::unordered_multimap<EntryKey, EntryPtr, EntryKey::Hasher> being_written_;
   int64_t backlog_bytes_ = 0;

@@ -43,7 +43,8 @@ void TierSaver::save(SequenceId id, const SequencePages& sequence, int limit, bo
   context_.store.refresh(present);
 }
 
-// The published page with the entry that ends there, or kNoPage. A sequence's latest state is soon replaced.
+// The published page with the entry that ends there, or kNoPage. A provisional state is soon replaced, so only a
+// sequence's last one is stored.
 PageId TierSaver::find_page(const SequencePages& sequence, int pool, int end, bool last) const {
   const PagePools& pools = context_.pools;
   const auto key = [&](int tokens) { return sequence.use().key(sequence.chain(), tokens); };
@@ -69,7 +70,7 @@ void TierSaver::copy_out(const EntryUse& use, int group, PageId page, int end) {
   const auto copy = [&context = context_, use, arithmetic = arithmetic_, group, page, end]() -> EntryPtr {
     auto entry = std::make_shared<Entry>(use.bytes, arithmetic);
     context.cells().read_parcel(context.format.cells(group, page, end), entry->bytes());
-    // Rows that were never computed would keep the real ones out.
+    // A drafter's rows are zero if their source lacked them. Storing those would keep real ones out of the tier.
     const auto is_zero = [](std::byte byte) { return byte == std::byte{0}; };
     return use.dispensable && std::ranges::all_of(entry->bytes(), is_zero) ? nullptr : entry;
   };
@@ -81,7 +82,7 @@ void TierSaver::copy_out(const EntryUse& use, int group, PageId page, int end) {
 
 void TierLoader::look_up(SequenceId id, const TokenChain& chain, Range tokens) {
   cancel(id);
-  const uint64_t serial = visits_[id].serial = next_serial_++;
+  const uint64_t serial = lookups_[id].serial = next_serial_++;
   Survey survey(context_.format, chain, tokens);
   const auto is_on_its_way = [this](const EntryKey& key) { return saver_.is_copying(key); };
   if (saver_.copies() == 0 || std::ranges::none_of(survey.keys(), is_on_its_way)) return search(id, serial, survey);
@@ -92,23 +93,23 @@ void TierLoader::look_up(SequenceId id, const TokenChain& chain, Range tokens) {
 void TierLoader::load(SequenceId id, const SequencePages& sequence, Range tokens, Time now) {
   if (tokens.empty()) return cancel(id);
   const EntryFormat& format = context_.format;
-  Visit& visit = visits_.at(id);
-  visit.pages = sequence.load_destination();
+  Lookup& lookup = lookups_.at(id);
+  lookup.pages = sequence.load_destination();
   for (int pool = 0; pool < count_of(format.layout().pools); ++pool) {
     const Range ends = format.ends_needed(pool, tokens);
     for (int index = ends.begin; index < ends.end; ++index) {
       const int end = index * format.chunk_tokens();
       for (const int group : format.groups_in(pool)) {
-        visit.pieces.push_back({format.use(group, sequence.chain().hash(end), end, now), group, end});
+        lookup.pieces.push_back({format.use(group, sequence.chain().hash(end), end, now), group, end});
       }
     }
   }
-  std::ranges::stable_sort(visit.pieces, {}, &Piece::end);
-  start_pieces(id, visit.serial);
+  std::ranges::stable_sort(lookup.pieces, {}, &Piece::end);
+  start_pieces(id, lookup.serial);
 }
 
 void TierLoader::cancel(SequenceId id) {
-  visits_.erase(id);
+  lookups_.erase(id);
   std::erase_if(events_, [id](const TierEvent& event) { return event.sequence == id; });
 }
 
@@ -119,9 +120,9 @@ std::optional<TierEvent> TierLoader::take_event() {
   return event;
 }
 
-TierLoader::Visit* TierLoader::find(SequenceId id, uint64_t serial) {
-  const auto found = visits_.find(id);
-  return found != visits_.end() && found->second.serial == serial ? &found->second : nullptr;
+TierLoader::Lookup* TierLoader::find(SequenceId id, uint64_t serial) {
+  const auto found = lookups_.find(id);
+  return found != lookups_.end() && found->second.serial == serial ? &found->second : nullptr;
 }
 
 void TierLoader::search(SequenceId id, uint64_t serial, const Survey& survey) {
@@ -132,15 +133,15 @@ void TierLoader::search(SequenceId id, uint64_t serial, const Survey& survey) {
 
 // Ends the load, if nothing is left of it.
 void TierLoader::start_pieces(SequenceId id, uint64_t serial) {
-  while (Visit* visit = find(id, serial)) {
-    const int count = count_of(visit->pieces);
-    if (visit->finished == count) {
-      events_.push_back({id, TierLoaded{visit->foreign_arithmetic}});
-      visits_.erase(id);
+  while (Lookup* lookup = find(id, serial)) {
+    const int count = count_of(lookup->pieces);
+    if (lookup->finished == count) {
+      events_.push_back({id, TierLoaded{lookup->foreign_arithmetic}});
+      lookups_.erase(id);
       return;
     }
-    if (visit->started == std::min(count, visit->finished + kPiecesAtOnce)) return;
-    const Piece piece = visit->pieces[visit->started++];
+    if (lookup->started == std::min(count, lookup->finished + kPiecesAtOnce)) return;
+    const Piece piece = lookup->pieces[lookup->started++];
     context_.store.get(piece.use, [this, id, serial, piece](const EntryPtr& entry) {
       entry || piece.use.dispensable ? copy_in(id, serial, piece, entry) : finish_piece(id, serial, piece, false);
     });
@@ -149,13 +150,13 @@ void TierLoader::start_pieces(SequenceId id, uint64_t serial) {
 
 // Without an entry, the rows become zero.
 void TierLoader::copy_in(SequenceId id, uint64_t serial, const Piece& piece, const EntryPtr& entry) {
-  Visit* visit = find(id, serial);
-  if (visit == nullptr) return;
+  Lookup* lookup = find(id, serial);
+  if (lookup == nullptr) return;
   if (!piece.use.dispensable) {
-    visit->foreign_arithmetic |= entry->arithmetic() != arithmetic_tag(context_.options.arithmetic);
+    lookup->foreign_arithmetic |= entry->arithmetic() != arithmetic_tag(context_.options.arithmetic);
   }
   const int pool = context_.format.pool_of(piece.group);
-  const PageId page = visit->pages->tables()[pool][context_.format.page_index(pool, piece.end)];
+  const PageId page = lookup->pages->tables()[pool][context_.format.page_index(pool, piece.end)];
   const auto pin = being_filled_.emplace(being_filled_.end(), context_.pools, pool, page);
   const auto copy = [&context = context_, piece, page, entry] {
     const std::vector<std::byte> zeros(entry ? 0 : piece.use.bytes);
@@ -170,18 +171,18 @@ void TierLoader::copy_in(SequenceId id, uint64_t serial, const Piece& piece, con
 }
 
 void TierLoader::finish_piece(SequenceId id, uint64_t serial, const Piece& piece, bool loaded) {
-  Visit* visit = find(id, serial);
-  if (visit == nullptr) return;
+  Lookup* lookup = find(id, serial);
+  if (lookup == nullptr) return;
   if (loaded) {
-    ++visit->finished;
+    ++lookup->finished;
     return start_pieces(id, serial);
   }
   // What damaged one file may have damaged those after it, so they are all stored anew.
-  for (const Piece& later : visit->pieces) {
+  for (const Piece& later : lookup->pieces) {
     if (later.end >= piece.end) context_.store.doubt(later.use.key);
   }
   events_.push_back({id, TierLoadFailed{piece.end - 1}});
-  visits_.erase(id);
+  lookups_.erase(id);
 }
 
 }  // namespace estafet

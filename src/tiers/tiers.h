@@ -100,7 +100,7 @@ class TierLoader {
   // Answered with TierFound. The first `tokens.begin` tokens are cached, and it looks no further than `tokens.end`.
   void look_up(SequenceId id, const TokenChain& chain, Range tokens);
   // Whether the sequence has been looked up, and neither loaded nor cancelled since.
-  bool knows(SequenceId id) const { return visits_.contains(id); }
+  bool knows(SequenceId id) const { return lookups_.contains(id); }
   // Answered with TierLoaded or TierLoadFailed. `tokens` ends where TierFound said, or is empty and only cancels.
   void load(SequenceId id, const SequencePages& sequence, Range tokens, Time now);
   // No event follows. A page that is being filled stays pinned until that ends.
@@ -115,8 +115,9 @@ class TierLoader {
     int end = 0;
   };
 
-  struct Visit {
-    uint64_t serial = 0;
+  // From look_up() to the end of the load that follows it.
+  struct Lookup {
+    uint64_t serial = 0;  // tells a task of an earlier lookup of the same sequence that it is too late
     SharedPages pages;
     std::vector<Piece> pieces;
     int started = 0;
@@ -125,7 +126,7 @@ class TierLoader {
   };
 
   // Null if it is over.
-  Visit* find(SequenceId id, uint64_t serial);
+  Lookup* find(SequenceId id, uint64_t serial);
   void search(SequenceId id, uint64_t serial, const Survey& survey);
   void start_pieces(SequenceId id, uint64_t serial);
   void copy_in(SequenceId id, uint64_t serial, const Piece& piece, const EntryPtr& entry);
@@ -133,7 +134,7 @@ class TierLoader {
 
   TierContext& context_;
   const TierSaver& saver_;
-  std::unordered_map<SequenceId, Visit> visits_;
+  std::unordered_map<SequenceId, Lookup> lookups_;
   uint64_t next_serial_ = 0;
   std::list<PageRef> being_filled_;
   std::deque<TierEvent> events_;

@@ -51,7 +51,7 @@ struct FetchOrder {
   LinkId shared_link = 0;
 };
 
-// Brings the FetchEnded forward.
+// Ends a fetch early. It is still answered with FetchEnded.
 struct CancelOrder {
   wire::FetchId fetch = 0;
 };

@@ -13,8 +13,8 @@ namespace estafet {
 
 using TimeSource = std::function<Time()>;
 
-// A connector moves KV between an engine's sequences and somewhere else. It tells this of what concerns more than
-// itself.
+// A connector moves KV between an engine's sequences and the tiers or its peers. Through this it tells the Core of
+// events that the rest of the engine must act on.
 class ConnectorListener {
  public:
   virtual ~ConnectorListener() = default;

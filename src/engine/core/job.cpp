@@ -62,8 +62,10 @@ void Job::describe(StepEntry& entry, Time now) {
     entry.scored = {entry.chunk.begin, std::min(entry.chunk.end, prompt_length - 1)};
     entry.top_scores = *request_.prompt_logprobs;
   }
-  if (!choice.first_step) enter(RequestProgress::Stage::kPrefill);
-  if (!choice.first_step) choice.first_step = now;
+  if (!choice.first_step) {
+    choice.first_step = now;
+    enter(RequestProgress::Stage::kPrefill);
+  }
   // A first token does not wait for the drafter.
   if (entry.samples && choice.first_token && request_.speculates) {
     entry.next_draft = {.tokens = std::max(tokens_left(index) - count_of(entry.pending) - 2, 0),
@@ -82,7 +84,7 @@ std::span<const TokenId> Job::usable_part(int choice, std::span<const TokenId> d
   return {draft.begin(), std::ranges::find_first_of(draft, request_.stop_tokens)};
 }
 
-// What a preempted sequence finds in the cache is its own work.
+// Only the first admission counts as a hit: what a preempted sequence finds in the cache is its own work.
 void Job::on_admitted(const Admission& admission) {
   if (admission.id != lead_ || has_run(admission.id)) return;
   cached_ = std::min(admission.cached, count_of(request_.prompt));

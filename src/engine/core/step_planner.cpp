@@ -8,7 +8,7 @@
 namespace estafet {
 namespace {
 
-// A step waits for masks with drafts for no more than its duration over this.
+// A step waits for a draft's masks for at most its own duration divided by this.
 constexpr int kStepsPerMaskWait = 8;
 
 }  // namespace
@@ -44,7 +44,8 @@ void StepPlanner::expect_tokens(const StepInFlight& step) {
   }
 }
 
-// To run a token again would write into the tile that a peer is reading.
+// A token may run ahead of its mask only if it can run again. A state cannot be rewound, and for a prompt on offer the
+// second run would write into the tile that a peer is reading.
 bool StepPlanner::may_sample(SequenceId sequence) const {
   const Job& job = *jobs_.of_sequence(sequence);
   if (job.request().constraints.empty() || masks_.is_ready(sequence)) return true;

@@ -39,7 +39,7 @@ class StepPlanner {
  private:
   struct StepInFlight {
     std::vector<std::pair<SequenceId, int>> samples;  // with overlap: which row gives each sequence's next token
-    std::vector<SequenceId> late;                     // whose masks
+    std::vector<SequenceId> late;                     // whose masks came too late for it
     bool has_drafts = false;                          // to verify or to make
     std::vector<SharedPages> staging_pins;
   };

@@ -9,7 +9,7 @@ namespace {
 
 // A round ends after so many, so that orders and peers are heard during a long transfer.
 constexpr int kParcelsPerRound = 8;
-// A closed link gives its buffers back unheard.
+// A link that closes frees its device buffers without any event, so a wait for one must poll.
 constexpr Duration kBufferRetry = std::chrono::milliseconds(50);
 
 }  // namespace

@@ -12,7 +12,7 @@ namespace {
 
 // One is packed while the other moves.
 constexpr int kPayloadsPerLink = 2;
-// Peers that keep to that never come near it.
+// Only a peer that ignores kPayloadsPerLink can reach this.
 constexpr size_t kMostAwaited = 4096;
 
 }  // namespace
@@ -32,8 +32,8 @@ DevicePath::DevicePath(CacheMemory& cache, Transport& transport) : transport_(tr
 
 DevicePath::Room DevicePath::room_for(LinkId link) const {
   if (!open_ || !transport_.moves_device_memory(link)) return Room::kNever;
-  const auto is_its = [&](const Holder& holder) { return holder.link == link && !holder.lease.expired(); };
-  const int64_t held = std::count_if(holders_.begin(), holders_.begin() + kSending.end, is_its);
+  const auto is_its = [&](const BufferUse& use) { return use.link == link && !use.claim.expired(); };
+  const int64_t held = std::count_if(uses_.begin(), uses_.begin() + kSending.end, is_its);
   if (held < kPayloadsPerLink && free_buffer(kSending)) return Room::kNow;
   // The readers that have the buffers may be frozen.
   return held > 0 ? Room::kSoon : Room::kNever;
@@ -43,7 +43,7 @@ wire::DevicePayload DevicePath::send(LinkId link, std::span<const CopyRun> runs,
   const int buffer = free_buffer(kSending).value();
   buffers_->pack(runs, buffer);
   const wire::DevicePayload payload{next_tag_++, bytes, buffers_->checksum(buffer, bytes)};
-  transport_.send_from_device(link, payload.tag, buffers_->for_network(buffer, bytes), [held = lease(buffer, link)] {});
+  transport_.send_from_device(link, payload.tag, buffers_->for_network(buffer, bytes), [held = claim(buffer, link)] {});
   return payload;
 }
 
@@ -67,7 +67,7 @@ bool DevicePath::work() {
     const std::optional<int> buffer = free_buffer(kReceiving);
     if (!buffer) return true;
     const Awaited& next = awaited_.front();
-    const auto on_arrival = [this, next, held = lease(*buffer, next.link)] {
+    const auto on_arrival = [this, next, held = claim(*buffer, next.link)] {
       const bool intact = buffers_->checksum(*held, next.payload.bytes) == next.payload.checksum;
       if (intact && !std::exchange(proven_, true)) log_info("KV has come from GPU to GPU for the first time");
       if (!intact) close("a parcel failed its checksum");
@@ -101,14 +101,14 @@ void DevicePath::try_out() {
 
 std::optional<int> DevicePath::free_buffer(Range among) const {
   for (int buffer = among.begin; buffer < among.end; ++buffer) {
-    if (holders_.at(buffer).lease.expired()) return buffer;
+    if (uses_.at(buffer).claim.expired()) return buffer;
   }
   return std::nullopt;
 }
 
-std::shared_ptr<const int> DevicePath::lease(int buffer, LinkId link) {
+std::shared_ptr<const int> DevicePath::claim(int buffer, LinkId link) {
   auto held = std::make_shared<const int>(buffer);
-  holders_.at(buffer) = {held, link};
+  uses_.at(buffer) = {held, link};
   return held;
 }
 

@@ -42,8 +42,8 @@ class DevicePath {
   void on_abandoned();
 
  private:
-  struct Holder {
-    std::weak_ptr<const int> lease;  // the transport has it while it uses the buffer
+  struct BufferUse {
+    std::weak_ptr<const int> claim;  // expires when the transport is done with the buffer
     LinkId link = 0;
   };
 
@@ -59,7 +59,7 @@ class DevicePath {
 
   void try_out();
   std::optional<int> free_buffer(Range among) const;
-  std::shared_ptr<const int> lease(int buffer, LinkId link);
+  std::shared_ptr<const int> claim(int buffer, LinkId link);
   void close(std::string_view reason);
 
   Transport& transport_;
@@ -67,7 +67,7 @@ class DevicePath {
   bool open_ = false;
   bool closed_ = false;
   bool proven_ = false;  // by a payload from another process
-  std::array<Holder, ParcelBuffers::kCount> holders_;
+  std::array<BufferUse, ParcelBuffers::kCount> uses_;
   std::deque<Awaited> awaited_;
   uint64_t next_tag_ = 0;
 };

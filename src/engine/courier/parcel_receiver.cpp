@@ -9,17 +9,17 @@ namespace estafet {
 
 void ParcelReceiver::obey(FetchOrder order, Time now) {
   const auto entry = fetches_.emplace(order.fetch, Fetch{order.tokens, std::move(order.tables)}).first;
-  std::list<Stream>& streams = entry->second.streams;
+  std::list<Flow>& flows = entry->second.flows;
   const std::vector<Slice> unrouted = unrouted_slices(shard_.layout(), order.routes.at(rank_), order.tokens);
   if (!unrouted.empty()) shard_.cache().zero(plan_blanking({&shard_.layout(), entry->second.tables}, unrouted));
   for (Route& route : order.routes.at(rank_)) {
-    Stream& stream = streams.emplace_back(Stream{.layout = narrow_layout(shard_.layout(), route.heads).value()});
-    if (stream.progress.emplace(stream.layout, order.tokens, now).complete()) {
-      streams.pop_back();
+    Flow& flow = flows.emplace_back(Flow{.layout = narrow_layout(shard_.layout(), route.heads).value()});
+    if (flow.progress.emplace(flow.layout, order.tokens, now).complete()) {
+      flows.pop_back();
       continue;
     }
-    stream.link = order.shared_link != 0 ? order.shared_link : link_to(route.source, now);
-    send_read(stream.link,
+    flow.link = order.shared_link != 0 ? order.shared_link : link_to(route.source, now);
+    send_read(flow.link,
               {order.fetch, order.grant, order.key, order.tokens, std::move(route.heads), device_path_.is_open()});
   }
   finish_if_complete(entry);
@@ -54,15 +54,14 @@ void ParcelReceiver::on_parcel(LinkId link, const wire::Parcel& parcel, std::spa
     return;
   }
   Fetch& fetch = entry->second;
-  const auto stream = std::ranges::find(fetch.streams, link, &Stream::link);
-  if (!stream->progress->advance(parcel.slices) ||
-      parcel_bytes(stream->layout, parcel.slices) !=
-          (parcel.on_device ? parcel.on_device->bytes : std::ssize(payload))) {
+  const auto flow = std::ranges::find(fetch.flows, link, &Flow::link);
+  if (!flow->progress->advance(parcel.slices) ||
+      parcel_bytes(flow->layout, parcel.slices) != (parcel.on_device ? parcel.on_device->bytes : std::ssize(payload))) {
     drop_payload();
     give_up(entry, "the holder sent rows that were not asked for");
     return;
   }
-  const std::vector<CopyRun> runs = plan_unpacking({&stream->layout, fetch.tables}, parcel.slices);
+  const std::vector<CopyRun> runs = plan_unpacking({&flow->layout, fetch.tables}, parcel.slices);
   if (const std::optional<wire::DevicePayload>& announced = parcel.on_device) {
     const auto arrival = [this, id = parcel.fetch, link, announced = *announced, runs](std::optional<int> buffer) {
       on_device_payload(id, link, announced, runs, buffer);
@@ -71,26 +70,26 @@ void ParcelReceiver::on_parcel(LinkId link, const wire::Parcel& parcel, std::spa
       give_up(entry, "the holder sent a parcel by a way that was not offered");
       return;
     }
-    ++stream->awaited_payloads;
+    ++flow->awaited_payloads;
   } else {
     shard_.cache().copy_from_host(runs, payload.data());
   }
   fetch.mixed_arithmetic |= parcel.mixed_arithmetic;
-  stream->progress->record(runs, now);
-  finish_if_complete(entry, stream);
+  flow->progress->record(runs, now);
+  finish_if_complete(entry, flow);
 }
 
 void ParcelReceiver::on_device_payload(wire::FetchId id, LinkId link, const wire::DevicePayload& payload,
                                        std::span<const CopyRun> runs, std::optional<int> buffer) {
   const auto entry = fetches_.find(id);
   if (entry == fetches_.end()) return;
-  const auto stream = std::ranges::find(entry->second.streams, link, &Stream::link);
-  --stream->awaited_payloads;
+  const auto flow = std::ranges::find(entry->second.flows, link, &Flow::link);
+  --flow->awaited_payloads;
   if (!buffer || !device_path_.unpack(runs, *buffer, payload)) {
     give_up(entry, "a parcel failed its checksum on the GPU", /*lost_link=*/true);
     return;
   }
-  finish_if_complete(entry, stream);
+  finish_if_complete(entry, flow);
 }
 
 void ParcelReceiver::on_refusal(LinkId link, const wire::Refuse& refusal) {
@@ -128,19 +127,19 @@ void ParcelReceiver::send_read(LinkId link, wire::Read read) {
 }
 
 bool ParcelReceiver::uses(const Fetch& fetch, LinkId link) {
-  return std::ranges::find(fetch.streams, link, &Stream::link) != fetch.streams.end();
+  return std::ranges::find(fetch.flows, link, &Flow::link) != fetch.flows.end();
 }
 
-void ParcelReceiver::finish_if_complete(Fetches::iterator entry, std::list<Stream>::iterator stream) {
-  if (!stream->progress->complete() || stream->awaited_payloads > 0) return;
-  entry->second.statistics.add(stream->progress->statistics());
-  entry->second.streams.erase(stream);
+void ParcelReceiver::finish_if_complete(Fetches::iterator entry, std::list<Flow>::iterator flow) {
+  if (!flow->progress->complete() || flow->awaited_payloads > 0) return;
+  entry->second.statistics.add(flow->progress->statistics());
+  entry->second.flows.erase(flow);
   finish_if_complete(entry);
 }
 
 void ParcelReceiver::finish_if_complete(Fetches::iterator entry) {
   const Fetch& fetch = entry->second;
-  if (!fetch.streams.empty()) return;
+  if (!fetch.flows.empty()) return;
   const CacheLayout& layout = shard_.layout();
   shard_.cache().zero(plan_zeroing({&layout, fetch.tables}, missing_slices(layout, fetch.tokens)));
   reports_.emplace_back(
@@ -149,7 +148,7 @@ void ParcelReceiver::finish_if_complete(Fetches::iterator entry) {
 }
 
 void ParcelReceiver::give_up(Fetches::iterator entry, const std::string& reason, bool lost_link) {
-  if (std::ranges::any_of(entry->second.streams, &Stream::awaited_payloads)) device_path_.on_abandoned();
+  if (std::ranges::any_of(entry->second.flows, &Flow::awaited_payloads)) device_path_.on_abandoned();
   // A peer chooses the reason, and an empty one would read as success.
   const std::string failure = reason.empty() ? "the holder gave no reason" : reason;
   reports_.emplace_back(FetchEnded{.fetch = entry->first, .failure = failure, .lost_link = lost_link});

@@ -40,8 +40,8 @@ class ParcelReceiver {
  private:
   static constexpr LinkId kFirstLink = Transport::kIncomingLink / 2;
 
-  // From one of the holder's ranks.
-  struct Stream {
+  // The parcels that come from one of the holder's ranks.
+  struct Flow {
     LinkId link = 0;
     CacheLayout layout;  // of the heads that it brings
     std::optional<TransferProgress> progress;
@@ -51,7 +51,7 @@ class ParcelReceiver {
   struct Fetch {
     Range tokens;
     std::vector<PageTable> tables;
-    std::list<Stream> streams;  // that are incomplete
+    std::list<Flow> flows;  // that are incomplete
     FinishedTransfer statistics;
     bool mixed_arithmetic = false;
   };
@@ -70,7 +70,7 @@ class ParcelReceiver {
   static bool uses(const Fetch& fetch, LinkId link);
   void on_device_payload(wire::FetchId id, LinkId link, const wire::DevicePayload& payload,
                          std::span<const CopyRun> runs, std::optional<int> buffer);
-  void finish_if_complete(Fetches::iterator entry, std::list<Stream>::iterator stream);
+  void finish_if_complete(Fetches::iterator entry, std::list<Flow>::iterator flow);
   void finish_if_complete(Fetches::iterator entry);
   void give_up(Fetches::iterator entry, const std::string& reason, bool lost_link = false);
 

@@ -27,16 +27,17 @@ class ParcelSender {
   bool send_parcel(Time now);
 
  private:
-  struct Stream {
+  // The parcels that answer one Read.
+  struct Flow {
     LinkId link = 0;
     wire::Read read;
     CacheLayout layout;  // of the heads that are read
-    // Empty while the read is ahead of its grant, which takes another way here.
+    // Empty until the grant has come from the engine. A peer's read can overtake it.
     std::optional<TransferProgress> progress;
   };
 
-  // False if the stream is over before it began.
-  bool open(Stream& stream, Time now);
+  // False if the flow is over before it began.
+  bool open(Flow& flow, Time now);
 
   Shard& shard_;
   Transport& transport_;
@@ -44,7 +45,7 @@ class ParcelSender {
   std::vector<CourierReport>& reports_;
   std::map<wire::GrantId, GrantOrder> grants_;
   wire::GrantId newest_grant_ = 0;
-  std::list<Stream> streams_;  // oldest first
+  std::list<Flow> flows_;  // oldest first
 };
 
 }  // namespace estafet

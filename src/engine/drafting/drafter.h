@@ -22,7 +22,7 @@ class Drafter {
 
   // One draft a request, which may be short or empty. A guess affects only speed.
   virtual std::vector<Draft> propose(std::span<const DraftRequest> requests) = 0;
-  // A sequence has ended, with these tokens and then the `last` ones. It hears of that with the next step.
+  // A sequence has ended, with these tokens and then the `last` ones. The call comes only as the next step is launched.
   virtual void on_ended(const SequenceSetup& /*setup*/, std::span<const TokenId> /*tokens*/,
                         std::span<const TokenId> /*last*/) {}
 };

@@ -19,7 +19,7 @@ struct SequenceSetup {
   std::shared_ptr<const SamplingParams> sampling;
   int prompt_length = 0;
   int choice = 0;
-  uint64_t salt = 0;  // a hash of the cache salt, which has the API key's scope in it
+  uint64_t salt = 0;  // a hash of the adapter and the cache salt, which has the API key's scope in it
 };
 
 // What the drafter is asked for, once an entry has run.

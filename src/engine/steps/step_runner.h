@@ -17,7 +17,7 @@ struct SequenceCopy {
   SequenceSetup setup;
   std::vector<TokenId> tokens;
   PageTables tables;
-  std::vector<TokenId> sampled;  // after `tokens`, if they were kept. No step tells a sequence's last ones
+  std::vector<TokenId> sampled;  // after `tokens`. Kept for the drafter, since no step brings a sequence's last tokens
 };
 
 // Runs steps on a model, and makes no policy. Each step gets forward(), sample() and collect(), and stays as it is

@@ -42,6 +42,24 @@ TEST_F(TiersTest, EveryRetentionResumesInAnotherLayoutEvenWithoutPrefixCaching) 
   expect_idle();
 }
 
+TEST_F(TiersTest, AnAdaptersKvComesFromNoCacheTierOrPeerButItsOwn) {
+  prefill_options_.max_adapters = decode_options_.max_adapters = 1;
+  start();
+  const auto adapted = [](const char* digest) {
+    Request request = request_of(100);
+    request.adapter = std::make_shared<Adapter>(Adapter{.name = "same", .digest = digest});
+    return request;
+  };
+  expect_cached(kWriter, request_of(100), 0);
+  expect_cached(kWriter, adapted("a"), 0);
+  expect_cached(kReader, adapted("b"), 0);
+  expect_cached(kReader, adapted("a"), 96);
+  finish(prefill(adapted("a")));
+  expect_right(decode(adapted("c")), adapted("c"), 0);
+  EXPECT_EQ(cluster_.tally[EngineCounter::kFailedTransfers], 1);
+  expect_idle();
+}
+
 TEST_F(TiersTest, APromptResumesAtTheBoundaryThatEveryPartHas) {
   cluster_.layers = {{kState}, {kFull}};
   start();

@@ -115,6 +115,15 @@ TEST(Balancer, ACachedPrefixDrawsRequestsUntilItsRankIsBusier) {
   for (const EngineStatus& status : group.engine->rank_statuses()) EXPECT_EQ(status.running + status.waiting, 3);
 }
 
+TEST(Balancer, TheSameTokensWithAnotherSaltOrPictureAreNoHit) {
+  Group group(3);
+  std::vector<Request> requests(3, numbered_request(1));
+  requests[1].cache_salt = "salt";
+  requests[2].images = {
+      {.tokens = {2, 6}, .columns = 4, .digest = "cat", .picture = std::make_shared<Picture>(Picture::blank({4, 1}))}};
+  for (const int rank : {0, 1, 2, 2, 1, 0}) EXPECT_EQ(group.last_output(requests[rank]).rank, rank);
+}
+
 TEST(Balancer, AStopAndAnAbortReachTheirOwnRanks) {
   Group group(2);
   group.paused = true;

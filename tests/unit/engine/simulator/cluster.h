@@ -21,6 +21,7 @@ struct Tally final : EngineObserver {
 
   std::map<EngineCounter, int64_t> totals;
   int64_t placeholders = 0;
+  int64_t image_rows = 0;
   HashingModel::HeadRows head_rows;
 };
 
@@ -150,6 +151,7 @@ class Cluster {
   }
 
   HashingLayers layers;
+  bool takes_images = false;  // never with a head, whose rows are checked against the tokens alone
   ErringDrafter::Options drafting;
   Dice dice;
   Time now = Time{} + std::chrono::hours(1);

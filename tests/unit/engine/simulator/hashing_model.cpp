@@ -41,6 +41,18 @@ void write_logits(uint64_t value, float* logits) {
   }
 }
 
+struct HashingTower final : ImageEncoder {
+  std::optional<std::array<int, 2>> rope_sections() const override { return std::nullopt; }
+
+  EncodedImage encode(const Picture& picture) override {
+    EncodedImage encoded(1);
+    for (int token = 0; token < picture.size.width; ++token) {
+      encoded.front().push_back(static_cast<float>(HashingModel::embedding_of(picture, token)));
+    }
+    return encoded;
+  }
+};
+
 }  // namespace
 
 std::vector<Part> parts_of_layers(const HashingLayers& layers, int head) {
@@ -65,8 +77,13 @@ std::vector<Part> parts_of_layers(const HashingLayers& layers, int head) {
   return parts;
 }
 
-std::vector<float> HashingModel::Solo::feed(TokenId token) {
-  uint64_t value = token;
+HashingModel::HashingModel(HashingLayers layers, uint64_t weights, std::function<void()> meanwhile)
+    : layers_(std::move(layers)), weights_(weights), meanwhile_(std::move(meanwhile)) {
+  image_encoder = std::make_unique<HashingTower>();
+}
+
+std::vector<float> HashingModel::Solo::feed(TokenId token, int embedding) {
+  uint64_t value = token + embedding;
   for (size_t layer = 0; layer < layers_.size(); ++layer) {
     std::vector<uint64_t>& inputs = inputs_[layer];
     uint64_t& context = contexts_[layer];
@@ -102,12 +119,19 @@ bool HashingModel::forward(const Batch& batch, const LayerObserver& observer) {
     work->tables.push_back(update_tables(entry));
     entry.tables = work->tables.back();
     entry.saves = work->saves.emplace_back(entry.saves.begin(), entry.saves.end());
+    const int end = entry.position + entry.count;
+    ESTAFET_CHECK(entry.seen_from(end - 1).end == end);
+  }
+  work->values.assign(batch.tokens.size(), weights_);
+  for (const GivenEmbeddings& given : batch.embeddings) {
+    for (int row = given.row; const float value : given.values) work->values.at(row++) += static_cast<int>(value);
+    image_rows_ += count_of(given.values);
   }
   placeholders_ += static_cast<int>(std::ranges::count_if(batch.tokens, is_placeholder));
   queue_.enqueue([this, work] {
     meanwhile_();
     work->tokens = without_placeholders(work->batch.tokens, queue_.previous_tokens());
-    for (const TokenId token : work->tokens) work->values.push_back(weights_ + token);
+    for (size_t row = 0; row < work->tokens.size(); ++row) work->values[row] += work->tokens[row];
   });
   for (int layer = 0; layer < count_of(layers_); ++layer) {
     queue_.enqueue([this, work, layer] { run_layer(*work, layer); });

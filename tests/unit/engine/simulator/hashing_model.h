@@ -6,6 +6,7 @@
 
 #include "engine/simulator/fake_queue.h"
 #include "model/draft_head.h"
+#include "model/loading/adapter_sites.h"
 #include "model/model.h"
 
 namespace estafet {
@@ -34,15 +35,17 @@ class HashingModel final : public Model, private CacheMemory, private DraftHead 
   static constexpr int kVocabulary = 24;
 
   // `meanwhile` is called wherever another thread could get in: between layers and before copies.
-  HashingModel(HashingLayers layers, uint64_t weights, std::function<void()> meanwhile)
-      : layers_(std::move(layers)), weights_(weights), meanwhile_(std::move(meanwhile)) {}
+  HashingModel(HashingLayers layers, uint64_t weights, std::function<void()> meanwhile);
+
+  // Its tower gives a picture a token for each pixel of its width, and this is added to that token's input.
+  static int embedding_of(const Picture& picture, int token) { return 100 * (picture.bytes.front() + 1) + token; }
 
   // The same function, for weights of 0, with no cache and one token at a time.
   class Solo {
    public:
     explicit Solo(const HashingLayers& layers) : layers_(layers), inputs_(layers.size()), contexts_(layers.size()) {}
 
-    std::vector<float> feed(TokenId token);
+    std::vector<float> feed(TokenId token, int embedding = 0);
     uint64_t state() const { return state_; }
 
    private:
@@ -71,10 +74,13 @@ class HashingModel final : public Model, private CacheMemory, private DraftHead 
   void sample(std::span<const SampleRow> rows) override;
   std::vector<float> hidden_states() override { fail(ErrorKind::kUnsupported, "it has no hidden states"); }
   StepQueue& queue() override { return queue_; }
+  // They are empty, so adapters take slots and change hashes, but no value.
+  const AdapterSites* adapter_sites() const override { return &adapter_sites_; }
   DraftHead* draft_head() override { return head_ != 0 ? this : nullptr; }
 
   FakeQueue& device() { return queue_; }
   int placeholders() const { return placeholders_; }  // that it has been given as input
+  int image_rows() const { return image_rows_; }
   std::vector<int> latest_chunks() const;
 
  private:
@@ -113,11 +119,13 @@ class HashingModel final : public Model, private CacheMemory, private DraftHead 
   CacheLayout layout_;
   std::vector<std::byte> memory_;
   FakeQueue queue_;
+  AdapterSites adapter_sites_;
   // As a device does, it copies only what is new under a key.
   std::map<uint64_t, PageTables> tables_;
   std::map<uint64_t, std::vector<TokenId>> settled_;
   std::shared_ptr<Work> latest_;
   int placeholders_ = 0;
+  int image_rows_ = 0;
   int head_ = 0;
   HeadRows* head_rows_ = nullptr;
 };

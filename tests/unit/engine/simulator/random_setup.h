@@ -10,6 +10,7 @@ namespace estafet {
 
 inline constexpr int kLongestPrompt = 90;
 inline constexpr int kMostTokens = 20;
+inline constexpr int kLongestImage = 24;
 
 inline HashingLayers random_layers(Dice& dice) {
   HashingLayers layers(dice.between(1, 3));
@@ -61,13 +62,16 @@ inline EngineOptions random_options(Scenario scenario, Cluster& cluster, bool sa
                         .max_batched_tokens = dice.between(8, 100),
                         .max_sequences = dice.between(1, 8),
                         .long_prefill_threshold = dice.one_in(4) ? dice.between(5, 40) : 0,
+                        .longest_whole_run = cluster.takes_images ? kLongestImage : 0,
                         .prefix_caching = !dice.one_in(3),
                         .prefix_match_unit = dice.one_in(2) ? 2 << dice.between(0, 3) : 0,
-                        .pipeline_stages = dice.one_in(3) ? 2 : 1};
+                        .pipeline_stages = dice.one_in(3) ? 2 : 1,
+                        .max_adapters = dice.between(1, 2)};
   options.overlap = options.pipeline_stages == 1 && !dice.one_in(3);
   if (same_head || dice.one_in(3)) options.speculation.emplace();
   if (options.speculation && !dice.one_in(4)) options.speculation->draft_length = dice.between(1, 18);
-  if (same_head || (options.speculation && can_have_a_head(cluster.layers) && dice.one_in(3))) {
+  if (same_head ||
+      (options.speculation && !cluster.takes_images && can_have_a_head(cluster.layers) && dice.one_in(3))) {
     options.speculation->rows_ahead = same_head ? 2 * dice.between(1, 9) : dice.between(2, 19);
   }
   size_cache(options, cluster);

@@ -39,6 +39,8 @@ class Simulation {
     if (!dice_.one_in(4)) cluster_.layers = random_layers(dice_);
     cluster_.drafting = {.context = dice_.between(40, 300), .wrong_one_in = dice_.between(2, 12)};
     same_head_ = can_have_a_head(cluster_.layers) && dice_.one_in(8);
+    cluster_.takes_images = !same_head_ && dice_.one_in(3);
+    takes_adapters_ = dice_.one_in(4);
     const int members = scenario == Scenario::kAlone ? 1 : 3;
     for (int index = 0; index < members; ++index) {
       const bool odd = hostile() && index == 0 && dice_.one_in(10);
@@ -66,7 +68,10 @@ class Simulation {
     tally.head_rows.exact += cluster_.tally.head_rows.exact;
     tally.head_rows.blank += cluster_.tally.head_rows.blank;
     for (const auto& [counter, total] : cluster_.tally.totals) tally.count(counter, total);
-    for (const Cluster::Member& member : cluster_.members) tally.placeholders += member.model->placeholders();
+    for (const Cluster::Member& member : cluster_.members) {
+      tally.placeholders += member.model->placeholders();
+      tally.image_rows += member.model->image_rows();
+    }
   }
 
  private:
@@ -143,6 +148,25 @@ class Simulation {
     prompt.resize(std::min(count_of(prompt), kLongestPrompt));
   }
 
+  // A prompt keeps the places of an earlier one's images, but some of the pictures differ.
+  void choose_images(Request& request, const Client* earlier) {
+    std::vector<PromptImage>& images = request.images;
+    if (earlier != nullptr) images = earlier->request.images;
+    const int begin = (images.empty() ? 0 : images.back().tokens.end) + dice_.between(0, 30);
+    images.push_back({.tokens = {begin, begin + dice_.between(1, kLongestImage)}, .is_mutual = dice_.one_in(2)});
+    // As in a chat, text follows an image whose tokens see each other.
+    std::erase_if(images, [&](const PromptImage& image) {
+      return image.tokens.end + (image.is_mutual ? 1 : 0) > count_of(request.prompt);
+    });
+    for (PromptImage& image : images) {
+      if (image.picture && !dice_.one_in(4)) continue;
+      const auto shade = static_cast<uint8_t>(dice_.between(0, 2));
+      image.columns = image.tokens.size();
+      image.digest = fmt::format("{} {}", image.columns, shade);
+      image.picture = std::make_shared<Picture>(Picture{{image.columns, 1}, {shade}});
+    }
+  }
+
   void add_client() {
     const bool follows = !clients_.empty() && dice_.one_in(2);
     const Client* earlier = follows ? &clients_[dice_.between(0, count_of(clients_) - 1)] : nullptr;
@@ -161,6 +185,10 @@ class Simulation {
       client.request.constraints.assign(client.request.choices, std::make_shared<HashingConstraint>());
     }
     choose_prompt(client, earlier);
+    if (cluster_.takes_images) choose_images(client.request, earlier);
+    if (takes_adapters_ && !dice_.one_in(4)) {
+      client.request.adapter = std::make_shared<Adapter>(Adapter{.digest = std::to_string(dice_.between(1, 3))});
+    }
     client.route = scenario_ == Scenario::kAlone ? Route::kPlain : static_cast<Route>(dice_.between(0, 2));
     client.prefill_member = hostile() ? any_member() : dice_.between(0, 1);
     client.decode_member = decode_member();
@@ -274,6 +302,7 @@ class Simulation {
   Cluster cluster_;
   Dice& dice_;
   bool same_head_ = false;  // on every member
+  bool takes_adapters_ = false;
   bool disturbed_ = true;
 };
 

@@ -13,11 +13,17 @@ struct SoloRun {
   SoloRun(const Request& request, const HashingLayers& layers) : choices(request.choices) {
     HashingModel::Solo after_prompt(layers);
     std::vector<float> first_logits;
-    for (const TokenId token : request.prompt) {
+    std::vector<int> embeddings(request.prompt.size());
+    for (const PromptImage& image : request.images) {
+      for (int index = 0; index < image.tokens.size(); ++index) {
+        embeddings[image.tokens.begin + index] = HashingModel::embedding_of(*image.picture, index);
+      }
+    }
+    for (int position = 0; const TokenId token : request.prompt) {
       if (request.prompt_logprobs && !first_logits.empty()) {
         prompt_scores.push_back(score_token(first_logits, token, *request.prompt_logprobs));
       }
-      first_logits = after_prompt.feed(token);
+      first_logits = after_prompt.feed(token, embeddings[position++]);
     }
     for (int choice = 0; choice < request.choices; ++choice) {
       HashingModel::Solo model = after_prompt;

@@ -25,7 +25,7 @@
 #include "base/files.h"
 #include "base/hash.h"
 #include "base/mapped_memory.h"
-#include "cache/host_copy.h"
+#include "cache/copy_run.h"
 #include "net/ucx_transport.h"
 #include "transfer/planner.h"
 #include "transfer/progress.h"

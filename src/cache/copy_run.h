@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <span>
 
 namespace estafet {
 
@@ -21,5 +23,9 @@ struct ZeroRun {
   int64_t count = 1;
   int64_t stride = 0;
 };
+
+// Carries out planned runs in host memory. No piece may overlap the one that it is copied to.
+void copy_runs(std::span<const CopyRun> runs, const std::byte* source, std::byte* destination);
+void zero_runs(std::span<const ZeroRun> runs, std::byte* memory);
 
 }  // namespace estafet

@@ -13,7 +13,7 @@ namespace estafet {
 
 using PageId = int32_t;
 inline constexpr PageId kNoPage = -1;
-// A sequence's pages in one pool, in row order. A ring's table repeats its pages.
+// A sequence's pages in one pool, in row order. It has kNoPage where a window has moved on.
 using PageTable = std::vector<PageId>;
 using PageTables = std::vector<PageTable>;  // by pool
 using PageCounts = std::vector<int>;        // by pool

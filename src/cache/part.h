@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace estafet {
@@ -57,5 +58,18 @@ bool has_prefix(const Part& part, int total, int tokens);
 
 // While a cache grows towards `total` tokens and has `computed`, the rows below this one hold their final value.
 int settled_rows(const Part& part, int computed, int total);
+
+// No answer depends on a drafter's parts, so KV is taken from a source that lacks them, and they are then zero. They
+// keep all their rows, in the same pool as the model's parts that do.
+// The mark is in the encoding, so two drafters' parts are equal only if the drafters are.
+inline constexpr std::string_view kDrafterMark = "/drafter-";
+
+inline void mark_as_drafters(Part& part, std::string_view identity) {
+  part.encoding.append(kDrafterMark).append(identity);
+  part.retention = Retention::kAll;
+  part.window = 0;
+}
+
+inline bool is_drafters(const Part& part) { return part.encoding.find(kDrafterMark) != std::string::npos; }
 
 }  // namespace estafet

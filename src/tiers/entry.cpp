@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
-#include "cache/drafter_parts.h"
+#include "cache/part.h"
 #include "cache/token_chain.h"
 
 namespace estafet {

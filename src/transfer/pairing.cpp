@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "cache/drafter_parts.h"
+#include "cache/part.h"
 
 namespace estafet {
 namespace {

@@ -99,7 +99,8 @@ std::vector<Range> received_pages(const CacheView& view, std::span<const Slice> 
   return by_pool;
 }
 
-// The rows of `pages` before and after `filled`, less those that share their place in a ring with another.
+// The rows of `pages` before and after `filled`. A table that repeats its pages is a ring, and a row that shares its
+// place in one with another is left out.
 std::array<Range, 2> unfilled_rows(const PagedPart& paged, Range pages, Range filled) {
   ESTAFET_CHECK(pages.end <= count_of(paged.table));
   int distinct_pages = 1;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "cache/host_copy.h"
+#include "cache/copy_run.h"
 
 namespace estafet {
 

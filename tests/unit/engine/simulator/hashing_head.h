@@ -7,7 +7,7 @@
 
 #include "backend/batch.h"
 #include "base/hash.h"
-#include "cache/drafter_parts.h"
+#include "cache/part.h"
 
 namespace estafet {
 

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
-#include "cache/host_copy.h"
+#include "cache/copy_run.h"
 #include "cache/paged_memory.h"
 #include "engine/simulator/hashing_head.h"
 

@@ -1,4 +1,4 @@
-#include "cache/host_copy.h"
+#include "cache/copy_run.h"
 
 #include <gtest/gtest.h>
 

@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
+#include "engine/core/connectors.h"
 #include "engine/core/job.h"
-#include "engine/core/peer_connector.h"
 #include "engine/drafting/speculator.h"
 #include "engine/masks/mask_table.h"
 
@@ -39,7 +39,7 @@ class StepPlanner {
  private:
   struct StepInFlight {
     std::vector<std::pair<SequenceId, int>> samples;  // with overlap: which row gives each sequence's next token
-    std::vector<SequenceId> late;                     // whose masks
+    std::vector<SequenceId> late;                     // whose masks came too late for it
     bool has_drafts = false;                          // to verify or to make
     std::vector<SharedPages> staging_pins;
   };

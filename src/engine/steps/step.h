@@ -7,10 +7,11 @@
 
 #include "base/adapter.h"
 #include "cache/sequence_pages.h"
-#include "engine/prompt_image.h"
+#include "engine/request.h"
 #include "sampling/sampler.h"
 #include "transfer/staging_pool.h"
 
+// A step and its results cross to workers and back, so a new field must also be listed in cluster/protocol.cpp.
 namespace estafet {
 
 // What stays the same for as long as a sequence lives.
@@ -18,7 +19,7 @@ struct SequenceSetup {
   std::shared_ptr<const SamplingParams> sampling;
   int prompt_length = 0;
   int choice = 0;
-  uint64_t salt = 0;  // a hash of the cache salt, which has the API key's scope in it
+  uint64_t salt = 0;  // a hash of the adapter and the cache salt, which has the API key's scope in it
 };
 
 // What the drafter is asked for, once an entry has run.

@@ -10,7 +10,7 @@
 #include "base/log.h"
 #include "base/utf8.h"
 #include "http/api_routes.h"
-#include "http/error_response.h"
+#include "http/message.h"
 
 namespace estafet::api {
 namespace {

@@ -18,7 +18,7 @@
 #include "base/hash.h"
 #include "base/json.h"
 #include "base/version.h"
-#include "http/error_response.h"
+#include "http/message.h"
 #include "http/request_headers.h"
 #include "http/routes.h"
 #include "translation/translator.h"

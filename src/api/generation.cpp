@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "grammar/answer.h"
-#include "http/error_response.h"
+#include "http/message.h"
 
 namespace estafet::api {
 namespace {

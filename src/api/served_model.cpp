@@ -8,7 +8,7 @@
 #include "base/hash.h"
 #include "base/json.h"
 #include "images/reader.h"
-#include "text/chat/control_tokens.h"
+#include "text/chat_template.h"
 
 namespace estafet::api {
 namespace {

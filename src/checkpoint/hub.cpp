@@ -13,7 +13,6 @@
 #include "base/files.h"
 #include "checkpoint/gguf/file.h"
 #include "checkpoint/gguf/file_names.h"
-#include "checkpoint/hub/listing.h"
 #include "checkpoint/hub/snapshot.h"
 #include "checkpoint/peft_adapter.h"
 #include "checkpoint/safetensors/scheme.h"
@@ -140,7 +139,10 @@ FoundModel fetch_model(const ModelRequest& request, const HubModel& model, bool 
          {"tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja", "chat_template.json"}) {
       snapshot.fetch(name);
     }
-    if (!snapshot.fetch("tokenizer.json") && !snapshot.fetch("tiktoken.model")) snapshot.fetch("vocab.txt");
+    if (!snapshot.fetch("tokenizer.json") && !snapshot.fetch("tiktoken.model")) {
+      snapshot.fetch("added_tokens.json");
+      snapshot.fetch("vocab.txt");
+    }
   }
   if (request.weights) fetch_weights(snapshot);
   snapshot.publish(request.weights);

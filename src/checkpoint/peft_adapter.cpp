@@ -13,10 +13,10 @@
 #include <string_view>
 #include <utility>
 
+#include "base/dtype.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "base/json.h"
-#include "base/source_reading.h"
 #include "base/strings.h"
 
 namespace estafet {

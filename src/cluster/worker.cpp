@@ -12,7 +12,7 @@
 #include "base/log.h"
 #include "engine/courier/courier.h"
 #include "model/loading/adapter_sites.h"
-#include "net/route.h"
+#include "net/interfaces.h"
 
 namespace estafet {
 namespace {
@@ -65,7 +65,7 @@ Worker::Worker(WorkerOptions options)
       address_(options_.collective_host ? *options_.collective_host
                                         : net::address_towards(options_.head.host).to_string()),
       world_(options_.rank, options_.topology.ranks(), options_.eager_wait) {
-  const net::Interface interface = net::find_home(address_, net::list_interfaces(), "VLLM_HOST_IP").interface;
+  const net::Interface interface = net::find_local_address(address_, net::list_interfaces(), "VLLM_HOST_IP").interface;
   net::UccWorld::confine_to(interface, options_.spans_hosts);
   confine_nccl_to(interface, options_.spans_hosts);
   add_groups();

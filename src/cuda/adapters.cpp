@@ -4,8 +4,8 @@
 #include <cstring>
 #include <utility>
 
+#include "base/dtype.h"
 #include "base/error.h"
-#include "base/source_reading.h"
 
 namespace estafet::cuda {
 namespace {

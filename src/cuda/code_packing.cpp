@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "backend/cpu/kernels/kernels.h"
-#include "base/source_reading.h"
+#include "base/dtype.h"
 #include "base/types.h"
 
 namespace estafet::cuda {

@@ -17,32 +17,15 @@ int cuda_device_count() {
 }
 
 Capabilities cuda_capabilities() {
-  const auto refusal = [](const Attention& attention) {
-    return attention.head_size > cuda::kLargestHead ? fmt::format("attention heads of {} elements", attention.head_size)
-                                                    : std::string();
-  };
+  static_assert(cuda::kLargestHead >= 512, "dense attention must take every head that a config may have");
   return {.device = "cuda",
-          .experts = true,
-          .latent = true,
-          .recurrent = true,
-          .sparse = true,
-          .hyper_connections = true,
-          .collectives = true,
-          .sinks = true,
-          .softcapping = true,
-          .chunked_attention = true,
-          .temperature = true,
-          .layer_norm = true,
-          .learned_positions = true,
-          .layer_embeddings = true,
           .product_input = DType::kBFloat16,
           .logit_rows = 256,
           .asynchronous = true,
           .most_latent_elements = cuda::RowAttentionTile{}.most_key_size(),
           .most_latent_value_elements = cuda::RowAttentionTile{}.most_value_size(),
           .most_index_elements = cuda::kIndexHeadSizes.back(),
-          .most_state_key_elements = cuda::kRecurrenceTiles.back().key_size,
-          .attention_refusal = refusal};
+          .most_state_key_elements = cuda::kRecurrenceTiles.back().key_size};
 }
 
 void require_gpu(int device) {

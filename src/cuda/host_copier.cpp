@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/types.h"
-#include "cache/host_copy.h"
+#include "cache/copy_run.h"
 #include "cuda/launches.h"
 
 namespace estafet::cuda {

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "backend/cpu/linear/error_feedback.h"
+#include "base/dtype.h"
 #include "base/error.h"
-#include "base/source_reading.h"
 #include "base/types.h"
 #include "cuda/code_packing.h"
 

@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/types.h"
-#include "cache/host_copy.h"
+#include "cache/copy_run.h"
 
 namespace estafet::cuda {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "base/dtype.h"
 #include "base/error.h"
-#include "base/source_reading.h"
 #include "base/types.h"
 
 namespace estafet::cuda {

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <utility>
 
-#include "http/error_response.h"
+#include "http/message.h"
 #include "http/server.h"
 
 // The routes that an instance and a router both serve, where others need their paths too.

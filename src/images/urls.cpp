@@ -6,10 +6,10 @@
 #include <optional>
 #include <utility>
 
+#include "base/curl.h"
 #include "base/encodings.h"
 #include "base/error.h"
 #include "base/strings.h"
-#include "base/curl.h"
 
 namespace estafet::images {
 namespace {

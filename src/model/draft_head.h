@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "backend/sample_row.h"
+#include "backend/batch.h"
 #include "cache/layout.h"
 
 namespace estafet {

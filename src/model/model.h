@@ -3,11 +3,11 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "backend/batch.h"
 #include "backend/cache_memory.h"
-#include "backend/sample_row.h"
 #include "backend/step_queue.h"
 #include "model/vision/image_encoder.h"
 
@@ -45,7 +45,12 @@ class Model {
   // Null if it takes no adapters.
   virtual const AdapterSites* adapter_sites() const { return nullptr; }
 
-  std::unique_ptr<ImageEncoder> image_encoder;  // null unless it takes images
+  // Null unless it takes images. The vision tower is loaded after the model, and apart from it.
+  ImageEncoder* image_encoder() const { return image_encoder_.get(); }
+  void set_image_encoder(std::unique_ptr<ImageEncoder> encoder) { image_encoder_ = std::move(encoder); }
+
+ private:
+  std::unique_ptr<ImageEncoder> image_encoder_;
 };
 
 }  // namespace estafet

@@ -118,7 +118,7 @@ ModelSummary check_model_config(const ModelConfig& config, const Sharding& shard
   DecoderWeights surveyed = load_decoder_weights(blueprint, Loader(record, nullptr));
   if (head != nullptr) check_head(*head, {config, family, blueprint.spec, record, std::move(surveyed)});
   return {std::string(family.architecture), blueprint.spec.vocabulary_size, blueprint.spec.layers,
-          std::move(record.cost), record.block_multiple, blueprint.spec.logit_scale};
+          std::move(record.cost),           record.block_multiple,          blueprint.spec.logit_scale};
 }
 
 void check_model_tensors(const ModelConfig& config, Weights& weights) {

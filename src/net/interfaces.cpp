@@ -88,7 +88,8 @@ std::vector<Interface> list_interfaces() {
   return interfaces;
 }
 
-LocalAddress find_home(const std::string& host, std::span<const Interface> interfaces, std::string_view setting) {
+LocalAddress find_local_address(const std::string& host, std::span<const Interface> interfaces,
+                                std::string_view setting) {
   try {
     return address_among(host, interfaces);
   } catch (const Error& error) {

@@ -29,8 +29,8 @@ std::vector<Interface> list_interfaces();
 
 // For a wildcard it picks the main interface. Throws kInvalid, naming `setting`, unless `host` is a wildcard or belongs
 // to one of `interfaces`.
-LocalAddress find_home(const std::string& host, std::span<const Interface> interfaces,
-                       std::string_view setting = "VLLM_NIXL_SIDE_CHANNEL_HOST");
+LocalAddress find_local_address(const std::string& host, std::span<const Interface> interfaces,
+                                std::string_view setting = "VLLM_NIXL_SIDE_CHANNEL_HOST");
 
 // UCX never uses an interface that had no carrier when it started, and one that has just come up, as in a new
 // container, gets it up to a second late. Throws kUnavailable if none comes.

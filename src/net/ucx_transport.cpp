@@ -65,8 +65,8 @@ class UcxTransport final : public Transport {
     offered.has_rdma =
         may_have_rdma(local.interface) && UcxChannel::can_connect(context_.ucx, /*with_shared_memory=*/false);
     if (offered.has_rdma) {
-      name_open_port("KV over RDMA", local.interface.name, "read KV as it passes, and send to this process",
-                     "keep the fabric private, or set UCX_TLS=sysv");
+      warn_of_open_port("KV over RDMA", local.interface.name, "read KV as it passes, and send to this process",
+                        "keep the fabric private, or set UCX_TLS=sysv");
     }
   }
 
@@ -243,7 +243,7 @@ class UcxTransport final : public Transport {
 namespace estafet {
 
 std::unique_ptr<Transport> make_ucx_transport(const UcxTransportOptions& options) {
-  return std::make_unique<net::UcxTransport>(options, net::find_home(options.host, net::list_interfaces()));
+  return std::make_unique<net::UcxTransport>(options, net::find_local_address(options.host, net::list_interfaces()));
 }
 
 }  // namespace estafet

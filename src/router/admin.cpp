@@ -6,10 +6,10 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "http/error_response.h"
-#include "http/hosts.h"
 #include "http/local_user.h"
+#include "http/message.h"
 #include "http/routes.h"
+#include "http/url.h"
 #include "router/context.h"
 #include "router/json_members.h"
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/hash.h"
-#include "http/error_response.h"
+#include "http/message.h"
 #include "http/request_headers.h"
 
 namespace estafet::router {

@@ -6,7 +6,7 @@
 
 #include "base/hash.h"
 #include "http/api_routes.h"
-#include "http/error_response.h"
+#include "http/message.h"
 #include "http/request_headers.h"
 #include "router/admin.h"
 #include "router/context.h"

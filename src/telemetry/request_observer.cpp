@@ -13,8 +13,8 @@
 #include "base/log.h"
 #include "base/utf8.h"
 #include "http/client.h"
+#include "http/handler.h"
 #include "http/request_headers.h"
-#include "http/wrapped_reply.h"
 
 namespace estafet::telemetry {
 namespace {

@@ -33,7 +33,7 @@ struct TokenHashes {
 //   holder: Hello   reader: Open   holder: Ready   reader: Read   holder: Parcel...   reader: Release
 //
 // Read and Parcel go between the ranks that need and hold the cells, and the rest between the engines.
-// No page number or memory address crosses the wire. Before changing a message, see net/link/wire_version.h.
+// No page number or memory address crosses the wire. Before changing a message, see kWireVersion.
 namespace estafet::wire {
 
 // Chosen by the reader, and new for each attempt, so a late message matches nothing.

@@ -5,8 +5,8 @@
 #include <initializer_list>
 
 #include "http/client.h"
+#include "http/handler.h"
 #include "http/sse.h"
-#include "http/wrapped_reply.h"
 
 namespace estafet::translation {
 namespace {

@@ -3,7 +3,7 @@
 #include "base/json.h"
 #include "checkpoint/gguf/model.h"
 #include "fuzzing.h"
-#include "text/chat_template_files.h"
+#include "text/chat/sources.h"
 #include "text/gguf_text.h"
 #include "text/tokenizer.h"
 

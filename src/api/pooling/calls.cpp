@@ -1,7 +1,6 @@
 #include "api/pooling/calls.h"
 
 #include <fmt/ranges.h>
-#include <openssl/evp.h>
 
 #include <algorithm>
 #include <cmath>
@@ -10,6 +9,7 @@
 #include <utility>
 
 #include "api/pooling/input_builder.h"
+#include "base/encodings.h"
 #include "base/json.h"
 
 namespace estafet::api {
@@ -108,14 +108,6 @@ EmbeddingForm read_embedding_form(const Field& body, const PoolingOptions& optio
           .base64 = choice("encoding_format", {"float", "base64"}) == "base64"};
 }
 
-void append_as_base64(std::span<const float> values, std::string& text) {
-  const size_t start = text.size();
-  // The library adds a zero, which a string has room for.
-  text.resize(start + 4 * ceil_div<size_t>(values.size_bytes(), 3));
-  EVP_EncodeBlock(reinterpret_cast<unsigned char*>(&text[start]), reinterpret_cast<const unsigned char*>(values.data()),
-                  static_cast<int>(values.size_bytes()));
-}
-
 // Numbers are written as doubles, so that a client reads the very values that base64 gives.
 void append_embedding(std::span<const float> vector, const EmbeddingForm& form, std::string& text) {
   std::vector<float> values(vector.begin(), vector.end());
@@ -124,8 +116,7 @@ void append_embedding(std::span<const float> vector, const EmbeddingForm& form, 
     for (float& value : values) value = static_cast<float>(value / length);
   }
   if (form.base64) {
-    append_as_base64(values, text += '"');
-    text += '"';
+    text.append(1, '"').append(to_base64(std::as_bytes(std::span(values)))).append(1, '"');
     return;
   }
   for (const float& value : values) {

@@ -6,7 +6,7 @@
 #include "api/request/fields.h"
 #include "base/error.h"
 #include "base/json.h"
-#include "text/bpe/unicode.h"
+#include "text/tokenizer/unicode.h"
 
 namespace estafet::api {
 namespace {
@@ -63,13 +63,13 @@ void InputBuilder::add(const Field& input) {
   }
   if (!input.json().is_string()) input.expect("a string or a list of token ids");
   const std::string& text = input.text(kMaxLooseTextBytes);
-  add_framed(encode(input, options_.lower_case ? bpe::to_lowercase(text) : text, kept_tokens_.has_value()),
+  add_framed(encode(input, options_.lower_case ? tokenizer::to_lowercase(text) : text, kept_tokens_.has_value()),
              adds_special_tokens_, input.path());
 }
 
 PairText InputBuilder::read_text(const Field& field, int most_tokens) const {
   PairText read{.text = unwrapped(field).text(kMaxLooseTextBytes), .path = field.path()};
-  if (options_.lower_case) read.text = bpe::to_lowercase(read.text);
+  if (options_.lower_case) read.text = tokenizer::to_lowercase(read.text);
   read.tokens = encode(field, read.text, kept_tokens_ || most_tokens > 0);
   if (most_tokens > 0 && count_of(read.tokens) > most_tokens) {
     read.tokens.resize(most_tokens);

@@ -11,7 +11,7 @@
 #include "base/hash.h"
 #include "base/json.h"
 #include "http/api_routes.h"
-#include "http/error_response.h"
+#include "http/message.h"
 #include "http/request_headers.h"
 #include "http/request_record.h"
 

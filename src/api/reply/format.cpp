@@ -11,7 +11,7 @@
 #include "api/reply/logprobs.h"
 #include "api/reply/written_list.h"
 #include "base/json.h"
-#include "http/error_response.h"
+#include "http/message.h"
 #include "http/sse.h"
 
 namespace estafet::api {

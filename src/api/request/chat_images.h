@@ -7,7 +7,7 @@
 
 #include "api/request/fields.h"
 #include "api/served_model.h"
-#include "engine/prompt_image.h"
+#include "engine/request.h"
 #include "images/reader.h"
 #include "text/marked_text.h"
 

@@ -256,22 +256,7 @@ std::string_view instruction_set_cap(const CpuOptions& options) {
 }  // namespace
 }  // namespace estafet::cpu
 
-estafet::Capabilities estafet::cpu_capabilities() {
-  return {.device = "cpu",
-          .experts = true,
-          .latent = true,
-          .recurrent = true,
-          .sparse = true,
-          .hyper_connections = true,
-          .collectives = true,
-          .sinks = true,
-          .softcapping = true,
-          .chunked_attention = true,
-          .temperature = true,
-          .layer_norm = true,
-          .learned_positions = true,
-          .layer_embeddings = true};
-}
+estafet::Capabilities estafet::cpu_capabilities() { return {.device = "cpu"}; }
 
 std::unique_ptr<estafet::Backend> estafet::make_cpu_backend(const CpuOptions& options) {
   if (options.dtype == DType::kFloat16) {

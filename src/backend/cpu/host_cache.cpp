@@ -1,6 +1,6 @@
 #include "backend/cpu/host_cache.h"
 
-#include "cache/host_copy.h"
+#include "cache/copy_run.h"
 
 namespace estafet::cpu {
 

@@ -1,6 +1,6 @@
 #include "checkpoint/gguf/tensor_views.h"
 
-#include "base/source_reading.h"
+#include "base/dtype.h"
 
 #include <algorithm>
 #include <cstddef>

@@ -15,7 +15,7 @@
 #include "cli/settings/serve_flags.h"
 #include "cli/stack/drafter_loading.h"
 #include "cli/stack/serving_stack.h"
-#include "http/local_call.h"
+#include "http/handler.h"
 
 namespace estafet {
 namespace {

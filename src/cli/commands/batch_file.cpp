@@ -12,7 +12,8 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/json.h"
-#include "http/error_response.h"
+#include "http/api_routes.h"
+#include "http/message.h"
 #include "http/server.h"
 
 namespace estafet {
@@ -20,9 +21,12 @@ namespace {
 
 constexpr size_t kMaxBatchLineBytes = http::ServerLimits{}.max_body_bytes;
 constexpr std::string_view kBatchSpaces = " \t\r\n";
-constexpr auto kBatchRoutes =
-    std::to_array<std::string_view>({"/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/embeddings",
-                                     "/rerank", "/v1/rerank", "/v2/rerank", "/score", "/v1/score", "/classify"});
+constexpr auto kBatchRoutes = [] {
+  std::array<std::string_view, 3 + http::kPoolingPaths.size()> routes{"/v1/chat/completions", "/v1/completions",
+                                                                      "/v1/responses"};
+  std::ranges::copy(http::kPoolingPaths, routes.begin() + 3);
+  return routes;
+}();
 
 Json parse_batch_entry(const std::string& text) {
   if (text.size() > kMaxBatchLineBytes) fail(ErrorKind::kTooLarge, "it is longer than {} bytes", kMaxBatchLineBytes);

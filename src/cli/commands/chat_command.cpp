@@ -17,8 +17,8 @@
 #include "cli/commands/commands.h"
 #include "cli/commands/line_editor.h"
 #include "http/client.h"
-#include "http/hosts.h"
 #include "http/sse.h"
+#include "http/url.h"
 
 namespace estafet {
 namespace {

@@ -7,7 +7,7 @@
 #include "base/json.h"
 #include "cli/flags/environment.h"
 #include "http/client.h"
-#include "http/hosts.h"
+#include "http/url.h"
 
 namespace estafet {
 namespace {

@@ -20,10 +20,10 @@
 #include "cli/stack/serving_stack.h"
 #include "cli/stack/sharded_stack.h"
 #include "engine/engine.h"
-#include "http/capacity_header.h"
 #include "http/event_loop.h"
+#include "http/model_card.h"
 #include "http/server.h"
-#include "messaging/announcer.h"
+#include "messaging/registration.h"
 #include "net/ip_address.h"
 #include "net/open_port.h"
 
@@ -168,12 +168,12 @@ class ServeLifecycle {
 void name_ports_of_ranks(const ParallelSettings& parallel) {
   if (!parallel.spans_hosts()) return;
   if (!parallel.headless && parallel.secret.empty()) {
-    net::name_open_port("workers", parallel.head.to_string(), "take a free rank, and with it read prompts",
-                        "give every host the same ESTAFET_KV_SECRET");
+    net::warn_of_open_port("workers", parallel.head.to_string(), "take a free rank, and with it read prompts",
+                           "give every host the same ESTAFET_KV_SECRET");
   }
   const Topology& topology = parallel.topology;
   if (!parallel.local_ranks.empty() && topology.ranks_per_replica() * topology.replicas_in_step() > 1) {
-    net::name_open_port("collectives", "each rank", "read and write that rank's memory through UCX");
+    net::warn_of_open_port("collectives", "each rank", "read and write that rank's memory through UCX");
   }
 }
 
@@ -208,9 +208,9 @@ int run_serve(std::span<const std::string> args) {
   if (const auto address = stack.engine->address()) {
     log_info("KV side channel on {}, engine id {}", address->holder.to_string(), address->engine_id);
     if (settings.transfer->transport.secret.empty()) {
-      net::name_open_port("KV", address->holder.to_string(),
-                          "pair with this instance, from an address on the allow-list",
-                          "give every instance the same ESTAFET_KV_SECRET");
+      net::warn_of_open_port("KV", address->holder.to_string(),
+                             "pair with this instance, from an address on the allow-list",
+                             "give every instance the same ESTAFET_KV_SECRET");
     }
     if (const auto& proxy = settings.transfer->proxy) {
       announcer = register_with_proxy(*proxy, settings.api, door.server().endpoint(), address->holder);

@@ -14,7 +14,7 @@
 #include "cli/flags/environment.h"
 #include "cli/front/front_flags.h"
 #include "cli/front/openapi.h"
-#include "http/error_response.h"
+#include "http/message.h"
 #include "http/routes.h"
 #include "http/url.h"
 #include "net/ip_address.h"
@@ -86,7 +86,7 @@ FrontDoor::FrontDoor(http::EventLoop& loop, const Flags& flags, const std::strin
   guard_.onward_key = onward_key;
   const bool checks_certificates = flags.integer("ssl-cert-reqs") == 2;
   if (on_tcp && !on_loopback && guard_.api_keys.empty() && !checks_certificates) {
-    net::name_open_port("HTTP", server_.endpoint().to_string(), "use the model", "set --api-key");
+    net::warn_of_open_port("HTTP", server_.endpoint().to_string(), "use the model", "set --api-key");
   }
 }
 

@@ -14,7 +14,7 @@
 #include "base/version.h"
 #include "cli/flags/text_parsing.h"
 #include "http/guard.h"
-#include "http/local_call.h"
+#include "http/handler.h"
 #include "http/routes.h"
 
 namespace estafet {

@@ -20,7 +20,7 @@ void start_discovery(router::Router& router, const std::string& text) {
     address->host = net::resolve_host(address->host).front().to_string();
     address->port = router.start_discovery(*address);
     log_info("Taking registrations on {}", address->to_string());
-    net::name_open_port("registrations", address->to_string(), "be sent prompts and keys");
+    net::warn_of_open_port("registrations", address->to_string(), "be sent prompts and keys");
   } catch (const Error& error) {
     fail(error.kind(), "--discovery-address: {}", error.what());
   }

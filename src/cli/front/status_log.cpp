@@ -4,7 +4,7 @@
 
 #include "base/log.h"
 #include "cli/flags/text_parsing.h"
-#include "http/local_call.h"
+#include "http/handler.h"
 
 namespace estafet {
 namespace {

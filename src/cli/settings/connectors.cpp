@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
-#include "base/system_memory.h"
+#include "base/system_resources.h"
 #include "cli/flags/config_object.h"
 #include "cli/settings/cache_size.h"
 #include "tiers/folder_disk.h"

@@ -85,10 +85,10 @@ std::vector<std::unique_ptr<messaging::EventPublisher>> open_event_publishers(co
     }
     if (first.binds) options.endpoint.port = publishers[rank]->port();
     log_info("KV events {} tcp://{}", first.binds ? "on" : "go to", options.endpoint.to_string());
-    if (first.binds) net::name_open_port("KV events", options.endpoint.to_string(), "read prompts");
+    if (first.binds) net::warn_of_open_port("KV events", options.endpoint.to_string(), "read prompts");
     if (options.replay) {
       const Endpoint replay{options.replay->host, publishers[rank]->replay_port()};
-      net::name_open_port("replaying KV events", replay.to_string(), "read prompts");
+      net::warn_of_open_port("replaying KV events", replay.to_string(), "read prompts");
     }
   }
   return publishers;

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "backend/quantization.h"
+#include "backend/linear.h"
 #include "base/json_fwd.h"
 #include "engine/options.h"
 #include "model/drafters/head_source.h"

@@ -6,7 +6,7 @@
 #include "base/hash.h"
 #include "cli/flags/config_object.h"
 #include "cli/flags/environment.h"
-#include "net/route.h"
+#include "net/interfaces.h"
 
 namespace estafet {
 namespace {

@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
-#include "base/system_memory.h"
+#include "base/system_resources.h"
 #include "checkpoint/hub.h"
 #include "cli/flags/environment.h"
 #include "cli/settings/lora_flags.h"

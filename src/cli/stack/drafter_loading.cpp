@@ -17,10 +17,8 @@
 #include "cli/stack/image_loading.h"
 #include "cli/stack/model_loading.h"
 #include "cli/stack/weight_placement.h"
-#include "engine/drafting/head_drafter.h"
-#include "engine/drafting/model_drafter.h"
-#include "engine/drafting/ngram_drafter.h"
-#include "engine/drafting/suffix_drafter.h"
+#include "engine/drafting/lookup_drafters.h"
+#include "engine/drafting/model_drafters.h"
 
 namespace estafet {
 namespace {

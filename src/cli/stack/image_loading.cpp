@@ -76,7 +76,7 @@ void load_image_encoder(const Flags& flags, const ServeSettings& settings, const
     return;
   }
   LoadedTower tower = load_tower(*config, *weights, backend, sharding.stage.share_of(files.summary.layers).begin);
-  loaded.model->image_encoder = std::move(tower.encoder);
+  loaded.model->set_image_encoder(std::move(tower.encoder));
   loaded.tower_identity = std::move(tower.identity);
 }
 

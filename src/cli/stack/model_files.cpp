@@ -11,8 +11,7 @@
 #include "cli/settings/pooling_flags.h"
 #include "cli/stack/device.h"
 #include "model/pooling/loading.h"
-#include "text/chat/built_in_templates.h"
-#include "text/chat_template_files.h"
+#include "text/chat/sources.h"
 #include "text/gguf_text.h"
 
 namespace estafet {

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "base/system_memory.h"
+#include "base/system_resources.h"
 #include "cli/settings/device_settings.h"
 #include "cli/stack/adapter_loading.h"
 #include "cli/stack/drafter_loading.h"

@@ -22,7 +22,7 @@
 #include "cli/stack/weight_sharing.h"
 #include "engine/local_engine.h"
 #include "model/loading/adapter_sites.h"
-#include "net/route.h"
+#include "net/interfaces.h"
 #include "net/ucx_transport.h"
 
 namespace estafet {

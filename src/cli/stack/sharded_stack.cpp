@@ -20,7 +20,7 @@
 #include "cli/stack/weight_placement.h"
 #include "cli/stack/weight_sharing.h"
 #include "cluster/sharded_engine.h"
-#include "net/route.h"
+#include "net/interfaces.h"
 #include "replicas/balancer.h"
 
 namespace estafet {

@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/shared_store.h"
-#include "base/system_memory.h"
+#include "base/system_resources.h"
 #include "cli/flags/environment.h"
 
 namespace estafet {

@@ -8,7 +8,6 @@
 #include <string_view>
 
 #include "backend/cache_memory.h"
-#include "backend/parcel_buffers.h"
 #include "net/transport.h"
 #include "transfer/messages.h"
 

@@ -48,7 +48,7 @@ bool StepRunner::forward(const Step& step, const LayerObserver& observer) {
     for (const PageCopy& copy : entry.plan.copies) cache_.copy_page(copy);
     add_to_batch(entry);
   }
-  images_.add_to(batch_, step, model_.image_encoder.get());
+  images_.add_to(batch_, step, model_.image_encoder());
   const bool finished = model_.forward(batch_, observer);
   launched_.push_back({.abandoned = !finished});
   model_.queue().flush();

@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "backend/adapter.h"
+#include "backend/linear.h"
 #include "engine/steps/step.h"
 #include "engine/steps/step_images.h"
 #include "model/model.h"

@@ -9,7 +9,7 @@
 #include "backend/collective_ops.h"
 #include "base/error.h"
 #include "base/hash.h"
-#include "cache/drafter_parts.h"
+#include "cache/part.h"
 #include "model/decoder.h"
 
 namespace estafet {

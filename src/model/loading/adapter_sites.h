@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "backend/adapter.h"
 #include "backend/backend.h"
+#include "backend/linear.h"
 #include "base/adapter.h"
 
 namespace estafet {

@@ -4,9 +4,9 @@
 #include <numeric>
 #include <optional>
 
+#include "base/dtype.h"
 #include "base/error.h"
 #include "base/hash.h"
-#include "base/source_reading.h"
 #include "model/loading/sources.h"
 
 namespace estafet {

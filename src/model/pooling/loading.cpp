@@ -85,7 +85,8 @@ int decoder_width(const Settings& settings) {
   return settings.required_count(settings.has("n_embd") && !settings.has("hidden_size") ? "n_embd" : "hidden_size");
 }
 
-PoolingHead load_decoder_head(const PoolingPlan& plan, const ModelConfig& config, LoadRecord& record, Backend* backend) {
+PoolingHead load_decoder_head(const PoolingPlan& plan, const ModelConfig& config, LoadRecord& record,
+                              Backend* backend) {
   const Settings& settings = config.settings;
   const Loader loader(record, backend);
   PoolingHead head(decoder_width(settings));

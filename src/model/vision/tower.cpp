@@ -7,9 +7,9 @@
 #include <utility>
 
 #include "backend/encoder_ops.h"
+#include "base/dtype.h"
 #include "base/hash.h"
 #include "base/log.h"
-#include "base/source_reading.h"
 #include "model/layers/pass.h"
 #include "model/vision/patches.h"
 #include "model/vision/tower_weights.h"

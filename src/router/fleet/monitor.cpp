@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/log.h"
-#include "http/capacity_header.h"
+#include "http/model_card.h"
 #include "router/fleet/instance_metrics.h"
 #include "router/json_members.h"
 

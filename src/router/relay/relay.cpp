@@ -5,7 +5,7 @@
 
 #include "base/hash.h"
 #include "base/log.h"
-#include "http/error_response.h"
+#include "http/message.h"
 #include "router/json_members.h"
 
 namespace estafet::router {

@@ -1,29 +1,15 @@
 #include "text/output/schema_lookup.h"
 
-#include <charconv>
-#include <cstdint>
 #include <string_view>
 #include <unordered_set>
 #include <utility>
 #include <vector>
 
+#include "base/encodings.h"
 #include "base/json.h"
 
 namespace estafet {
 namespace {
-
-std::string percent_decoded(std::string_view text) {
-  std::string decoded;
-  for (size_t at = 0; at < text.size(); ++at) {
-    uint8_t byte = 0;
-    const char* digits = text.data() + at + 1;
-    const bool escaped =
-        text[at] == '%' && at + 2 < text.size() && std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
-    decoded += escaped ? static_cast<char>(byte) : text[at];
-    if (escaped) at += 2;
-  }
-  return decoded;
-}
 
 // Null if it is not there.
 const Json& schema_member(const Json& schema, std::string_view name) {

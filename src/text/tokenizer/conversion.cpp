@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/encodings.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "base/strings.h"

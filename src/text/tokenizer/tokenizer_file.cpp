@@ -202,23 +202,6 @@ void refuse_component(const Json& component, std::string_view supported) {
   fail(ErrorKind::kUnsupported, "type '{}' is not supported; Estafet reads {}", component_type(component), supported);
 }
 
-std::optional<std::string> from_base64(std::string_view text) {
-  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  std::string bytes;
-  uint32_t bits = 0;
-  unsigned bit_count = 0;
-  for (const char digit : text.substr(0, text.find_last_not_of('=') + 1)) {
-    const size_t value = kDigits.find(digit);
-    if (value == std::string_view::npos) return std::nullopt;
-    bits = (bits << 6U) | value;
-    bit_count += 6;
-    if (bit_count < 8) continue;
-    bit_count -= 8;
-    bytes += static_cast<char>(bits >> bit_count);
-  }
-  return bytes;
-}
-
 Metaspace::Metaspace(const Json& config)
     : replacement(config.at("replacement").get<std::string>()), split(config.value("split", true)) {
   const std::string scheme =

@@ -38,8 +38,6 @@ std::string component_type(const Json& component);
 
 [[noreturn]] void refuse_component(const Json& component, std::string_view supported);
 
-std::optional<std::string> from_base64(std::string_view text);
-
 // SentencePiece's way to write spaces, shared by a pre-tokenizer and a decoder.
 struct Metaspace {
   explicit Metaspace(const Json& config);

@@ -34,7 +34,3 @@ bool starts_with_word_character(std::string_view text);
 bool ends_with_word_character(std::string_view text);
 
 }  // namespace estafet::tokenizer
-
-namespace estafet {
-namespace bpe = tokenizer;
-}

@@ -38,7 +38,7 @@ std::string local_summary(const std::string& host) {
                                           {"ib0", {ip("10.9.0.4"), 112}},
                                           {"eth0", {ip("fe80::1"), 64}, true},
                                           {"eth0", {ip("192.0.2.4"), 120}, true}};
-  const LocalAddress local = find_home(host, interfaces);
+  const LocalAddress local = find_local_address(host, interfaces);
   return local.advertised + " " + local.interface.name + " " + AllowList(local.networks).to_string();
 }
 

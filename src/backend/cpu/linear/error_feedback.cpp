@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "backend/linear.h"
+#include "base/dtype.h"
 #include "base/error.h"
-#include "base/source_reading.h"
 #include "base/thread_pool.h"
 #include "base/types.h"
 

@@ -9,9 +9,9 @@
 
 #include "backend/cpu/linear/error_feedback.h"
 #include "backend/cpu/linear/quantized_weights.h"
+#include "base/dtype.h"
 #include "base/error.h"
 #include "base/hash.h"
-#include "base/source_reading.h"
 
 namespace estafet::cpu {
 namespace {

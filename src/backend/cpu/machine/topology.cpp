@@ -7,8 +7,8 @@
 #include <fstream>
 
 #include "backend/cpu/cpu_backend.h"
-#include "base/cgroup.h"
 #include "base/error.h"
+#include "base/system_resources.h"
 #include "base/types.h"
 
 namespace estafet::cpu {

@@ -4,7 +4,7 @@
 #include <string>
 #include <utility>
 
-#include "backend/sparse_ops.h"
+#include "backend/attention.h"
 #include "base/error.h"
 #include "base/types.h"
 #include "model/loading/sources.h"

@@ -1,2 +1,0 @@
-#pragma once
-#include "base/system_resources.h"

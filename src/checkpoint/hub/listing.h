@@ -1,2 +1,0 @@
-#pragma once
-#include "checkpoint/hub/snapshot.h"

@@ -1,2 +1,0 @@
-#pragma once
-#include "engine/drafting/lookup_drafters.h"

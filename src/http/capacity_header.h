@@ -1,2 +1,0 @@
-#pragma once
-#include "http/model_card.h"

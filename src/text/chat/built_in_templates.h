@@ -1,2 +1,0 @@
-#pragma once
-#include "text/chat/sources.h"

@@ -79,7 +79,7 @@ std::vector<Part> parts_of_layers(const HashingLayers& layers, int head) {
 
 HashingModel::HashingModel(HashingLayers layers, uint64_t weights, std::function<void()> meanwhile)
     : layers_(std::move(layers)), weights_(weights), meanwhile_(std::move(meanwhile)) {
-  image_encoder = std::make_unique<HashingTower>();
+  set_image_encoder(std::make_unique<HashingTower>());
 }
 
 std::vector<float> HashingModel::Solo::feed(TokenId token, int embedding) {

@@ -120,7 +120,9 @@ class Tokenizer::Encoding {
         {whole.text, /*starts_text=*/true}, admit_in(whole), tokens_, [&](tokenizer::Piece raw) {
           const auto begin = static_cast<size_t>(raw.text.data() - whole.text.data());
           const MarkedText normal = normalize(raw.text, ranges_in(whole.trusted, {begin, begin + raw.text.size()}));
-          pipeline_.added_in_normalized_text.split({normal.text, raw.starts_text}, admit_in(normal), tokens_, on_text_);
+          // For `tokenizers`, a piece starts the text only if it comes from the text's very first character.
+          const bool starts_text = raw.starts_text && !pipeline_.normalizer.strips_start_of(raw.text);
+          pipeline_.added_in_normalized_text.split({normal.text, starts_text}, admit_in(normal), tokens_, on_text_);
         });
   }
 

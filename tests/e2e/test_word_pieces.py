@@ -54,6 +54,14 @@ def test_unigram(tmp_path, byte_fallback):
     check(tokenizer, tmp_path)
 
 
+def test_the_first_word_gets_no_mark_if_the_space_before_it_was_stripped(tmp_path):
+    tokenizer = Tokenizer(models.Unigram())
+    tokenizer.normalizer = normalizers.Strip()
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")
+    tokenizer.train_from_iterator(generated_texts(0, 100), trainers.UnigramTrainer(unk_token="<unk>", **TRAINING))
+    check(tokenizer, tmp_path)
+
+
 def test_an_added_token_follows_a_piece_that_is_listed_twice(tmp_path):
     tokenizer = Tokenizer(models.Unigram([("<unk>", 0.0), ("a", -2.0), ("a", -1.0)], 0))
     tokenizer.add_special_tokens(["<s>"])

@@ -185,7 +185,14 @@ Normalizer::Step normalizer_step(const Json& config) {
 }  // namespace
 
 Normalizer::Normalizer(const Json& section) {
-  for (const Json* config : flatten_sequence(section, "normalizers")) steps_.push_back(normalizer_step(*config));
+  for (const Json* config : flatten_sequence(section, "normalizers")) {
+    steps_.push_back(normalizer_step(*config));
+    if (component_type(*config) == "Strip" && config->value("strip_left", false)) strips_left_ = true;
+  }
+}
+
+bool Normalizer::strips_start_of(std::string_view text) const {
+  return strips_left_ && trim_start(text).size() < text.size();
 }
 
 std::string Normalizer::apply(std::string_view stretch, bool is_first, bool is_last) const {

@@ -23,9 +23,12 @@ class Normalizer {
 
   // A text may come in several stretches. A step that changes its start or its end touches only the first or the last.
   std::string apply(std::string_view stretch, bool is_first = true, bool is_last = true) const;
+  // Whether a Strip step takes white space from the start of `text`.
+  bool strips_start_of(std::string_view text) const;
 
  private:
   std::vector<Step> steps_;
+  bool strips_left_ = false;
 };
 
 // Some text on its way through the pre-tokenizer.

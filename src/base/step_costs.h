@@ -43,7 +43,7 @@ struct StepCosts {
   }
 };
 
-// Qwen3-0.6B on two cores, fitted to docs/performance.md.
+// Qwen3-0.6B's shape on two Zen 4 cores, fitted to the speeds of `estafet bench workloads`.
 inline constexpr StepCosts kTypicalCpuCosts{31e-3, 5.4e-3, 5.4e-6, 2.7e-3, 0.97e-6};
 // Qwen3-8B on an H100, estimated from its bytes and operations at 2.7 TB/s and 400 to 600 TFLOP/s.
 inline constexpr StepCosts kTypicalGpuCosts{7e-3, 30e-6, 55e-9, 24e-6, 1.5e-9};

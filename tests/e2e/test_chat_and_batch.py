@@ -110,7 +110,7 @@ def test_chat_says_what_it_lacks(tiny_model):
 def test_openais_key_goes_only_to_loopback_and_to_the_server_named_for_it(tiny_model):
     with serve(tiny_model, "--api-key", "k") as server:
         # The system reads this as 127.0.0.1, but it is no name that the client knows for loopback.
-        stranger = f"http://127.1:{server.port}"
+        stranger = f"http://[::ffff:127.0.0.1]:{server.port}"
         cases = [(server.url, None), (stranger, None), (stranger, f"{stranger}/v1")]
         results = [
             run("chat", url, "-q", "Hi", *SHORT, env={"OPENAI_API_KEY": "k", "OPENAI_BASE_URL": base})

@@ -37,8 +37,8 @@ std::string percent_decoded(std::string_view text) {
   // The library would take a length of 0 to mean that the text ends with a zero.
   if (text.empty()) return {};
   int size = 0;
-  const std::unique_ptr<char, void (*)(void*)> bytes(curl_easy_unescape(nullptr, text.data(), count_of(text), &size),
-                                                     curl_free);
+  const std::unique_ptr<char, void (*)(void*)> bytes(
+      curl_easy_unescape(nullptr, text.data(), static_cast<int>(text.size()), &size), curl_free);
   if (!bytes) throw std::bad_alloc();
   return {bytes.get(), static_cast<size_t>(size)};
 }

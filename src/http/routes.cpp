@@ -21,11 +21,15 @@ Response find_listed_model(const Response& listing, const std::string& name) {
     const Json id = model.is_object() ? model.value("id", Json()) : Json();
     if (id == name || (name.ends_with('/') && id == name.substr(0, name.size() - 1))) return json_response(model);
   }
-  return error_response(404, fmt::format("The model {} does not exist. /v1/models lists those that do.", quote(name)),
-                        "model");
+  return unknown_model_response(name);
 }
 
 }  // namespace
+
+Response unknown_model_response(std::string_view name) {
+  return error_response(404, fmt::format("The model {} does not exist. /v1/models lists those that do.", quote(name)),
+                        "model");
+}
 
 void RouteTable::add(std::string_view method, std::string_view path, Handler handler) {
   routes_.push_back({method, path, std::move(handler)});

@@ -39,6 +39,7 @@ Handler also_below(std::string root, Handler handler);
 Handler with_model_lookup(Handler handler);
 
 Response json_response(const Json& body);
+Response unknown_model_response(std::string_view name);
 // For text in Prometheus's format.
 Response metrics_response(std::string text);
 // `allowed` lists the path's methods, as in "GET, POST".

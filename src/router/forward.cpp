@@ -10,6 +10,7 @@
 
 #include "http/api_routes.h"
 #include "http/request_headers.h"
+#include "http/routes.h"
 #include "router/json_members.h"
 #include "router/leg.h"
 #include "router/relay/client_request.h"
@@ -168,6 +169,12 @@ class AdapterUpdate final : public Forward {
   InstancePtr next_instance() override {
     const std::vector<InstancePtr> left = context_.fleet.candidates(needs_);
     if (left.empty()) return nullptr;
+    // An instance does not read `model` here, so a mistyped name would change every model.
+    const bool is_unknown = !needs_.model.empty() && !context_.fleet.has_model(needs_.model);
+    if (is_unknown && !change_ && !left.front()->card().names.empty()) {
+      answer_ = http::unknown_model_response(needs_.model);
+      return nullptr;
+    }
     const bool has_adapter = left.front()->card().adapters.contains(subject_.adapter);
     is_as_wanted_ = request_.path == http::kLoadAdapterPath ? has_adapter && !subject_.replaces : !has_adapter;
     return left.front();

@@ -107,6 +107,14 @@ def test_a_replacement_that_one_instance_refuses_is_no_success():
         assert router.post(LOAD, {"lora_name": "tuned", "load_inplace": True}).status_code == 400
 
 
+def test_an_adapter_goes_only_to_the_model_that_is_named():
+    with StandIn("a") as first, StandIn("b") as second, Router([], [first, second]) as router:
+        assert router.post(LOAD, {"lora_name": "tuned", "model": "c"}).status_code == 404
+        assert first.adapters == second.adapters == {}
+        assert router.post(LOAD, {"lora_name": "tuned", "model": "b"}).status_code == 200
+        assert (first.adapters, second.adapters) == ({}, {"tuned": "digest"})
+
+
 def test_a_server_in_both_roles_loads_an_adapter_once():
     with StandIn("a") as both, Router([both], [both], "--health-interval", 1000) as router:
         assert router.post(LOAD, {"lora_name": "tuned"}).status_code == 200

@@ -116,9 +116,15 @@ ModelSummary check_model_config(const ModelConfig& config, const Sharding& shard
   const std::unique_ptr<Weights> weights = make_dummy_weights();
   LoadRecord record{*weights, sharding, device, std::string(family.architecture)};
   DecoderWeights surveyed = load_decoder_weights(blueprint, Loader(record, nullptr));
-  if (head != nullptr) check_head(*head, {config, family, blueprint.spec, record, std::move(surveyed)});
-  return {std::string(family.architecture), blueprint.spec.vocabulary_size, blueprint.spec.layers,
-          std::move(record.cost),           record.block_multiple,          blueprint.spec.logit_scale};
+  const int64_t drafter_parameters =
+      head != nullptr ? check_head(*head, {config, family, blueprint.spec, record, std::move(surveyed)}).parameters : 0;
+  return {std::string(family.architecture),
+          blueprint.spec.vocabulary_size,
+          blueprint.spec.layers,
+          std::move(record.cost),
+          record.block_multiple,
+          blueprint.spec.logit_scale,
+          drafter_parameters};
 }
 
 void check_model_tensors(const ModelConfig& config, Weights& weights) {

@@ -22,6 +22,7 @@ struct ModelSummary {
   ModelCost cost;
   int block_multiple = 1;  // of tokens in a cache page, for it to hold whole pooled rows
   float logit_scale = 1;
+  int64_t drafter_parameters = 0;  // of a drafting head, which `cost` leaves out
 };
 
 // Throws an Error that names an architecture that Estafet does not run, and the nearest that it does.

@@ -209,6 +209,18 @@ def test_a_head_that_does_not_fit_stops_start_up(head_named, tmp_path, change, t
     expect_startup_failure(serve(head.model, *PLAIN, *speculating(method="eagle3", model=str(folder))), text)
 
 
+@pytest.mark.skipif("ESTAFET_GPU_PROGRAM" in os.environ, reason="only an emulated GPU can be made small")
+@pytest.mark.parametrize(("layout", "size"), [([], "3.0 GiB"), (["-pp", 2], "3.0 GiB"), (["-tp", 2], "1.5 GiB")])
+def test_a_head_counts_in_the_memory_that_its_model_needs(head_named, tmp_path, layout, size):
+    """The MLP of each layer has three matrices of 64 by 2**18: 32 * 3 * 2**24 * 2 bytes in all."""
+    head = head_named("eagle")
+    config = json.loads((head.folder / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | {"intermediate_size": 2**18, "num_hidden_layers": 32}))
+    flags = ["--device", "cuda", "--skip-tokenizer-init", *speculating(method="eagle", model=str(tmp_path)), *layout]
+    server = serve(head.model, *flags, env={"ESTAFET_EMULATOR_MEMORY_MIB": 256})
+    expect_startup_failure(server, f"the head of --speculative-config takes {size}")
+
+
 @pytest.mark.parametrize(
     ("name", "text"), [("eagle3", "mtp is not implemented for Qwen3ForCausalLM"), ("dflash", "has no MTP head")]
 )

@@ -1,6 +1,7 @@
 #include "cli/stack/drafter_loading.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <filesystem>
 #include <optional>
@@ -173,6 +174,17 @@ void check_draft_model(const Flags& flags, ServeSettings& settings, const ModelF
   }
   if (!served_text.tokenizer || !(files.gguf || Tokenizer::find_file(files.path))) return;
   check_same_tokens(*served_text.tokenizer, load_model_text(draft_flags, files).tokenizer.value(), name);
+}
+
+int64_t drafting_head_bytes(const Flags& flags, const ServeSettings& settings, const ModelFiles& served,
+                            double stored_weight_bytes) {
+  const std::optional<HeadSource> head = describe_head(flags, settings.speculation);
+  if (!head) return 0;
+  const int64_t parameters = check_model_config(served.config, {}, nullptr, &*head).drafter_parameters;
+  // A head with a checkpoint of its own does not share the model's format.
+  const double weight_bytes =
+      head->config ? bytes_per_weight(settings.backend, /*sensitive=*/false) : stored_weight_bytes;
+  return std::llround(static_cast<double>(parameters) * weight_bytes);
 }
 
 void pin_draft_model(Flags& flags) {

@@ -28,6 +28,11 @@ struct LoadedDrafter {
 void check_draft_model(const Flags& flags, ServeSettings& settings, const ModelFiles& served,
                        const ModelText& served_text);
 
+// What a whole drafting head will take, or 0 if there is none. `stored_weight_bytes` is the size of one of the served
+// model's weights. After check_draft_model() or pin_draft_model(). Needs no weights.
+int64_t drafting_head_bytes(const Flags& flags, const ServeSettings& settings, const ModelFiles& served,
+                            double stored_weight_bytes);
+
 // Downloads the drafter's checkpoint, and makes the flags name its files and its method, for child processes.
 void pin_draft_model(Flags& flags);
 

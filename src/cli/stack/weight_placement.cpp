@@ -10,6 +10,7 @@
 #include "base/types.h"
 #include "checkpoint/gguf/file.h"
 #include "checkpoint/gguf/tensor_types.h"
+#include "cli/stack/drafter_loading.h"
 #include "cli/stack/image_loading.h"
 #include "cli/stack/weight_sharing.h"
 
@@ -45,11 +46,16 @@ HeldWeights held_on_device(const ModelCost& cost, const ServeSettings& settings)
   return held_by(ranks, ranks, cost, settings.parallel.topology);
 }
 
-// Each rank of a pipeline's first stage has a whole vision tower. Ranks that share their weights may have only one.
-int64_t tower_bytes_on_device(const ModelFiles& files, const ServeSettings& settings) {
+// Each rank of a pipeline's first stage has a whole vision tower, and those of its last stage divide a drafting head.
+// Ranks that share their weights may have only one of each.
+AttachedWeights attached_on_device(const Flags& flags, const ModelFiles& files, const ServeSettings& settings,
+                                   double weight_bytes) {
+  const Topology& topology = settings.parallel.topology;
   const bool shared = !settings.gpu && settings.backend.shared_weights;
-  const int towers = shared ? 1 : ceil_div(ranks_sharing_memory(settings), settings.parallel.topology.stages);
-  return towers * vision_tower_bytes(files, settings);
+  const int stage_ranks = ceil_div(ranks_sharing_memory(settings), topology.stages);
+  const int head_shares = shared ? std::min(stage_ranks, topology.tensor) : stage_ranks;
+  return {(shared ? 1 : stage_ranks) * vision_tower_bytes(files, settings),
+          head_shares * drafting_head_bytes(flags, settings, files, weight_bytes) / topology.tensor};
 }
 
 // A GGUF file mixes its types, and names each one. On a GPU a code has 4, 6 or 8 bits.
@@ -101,7 +107,8 @@ ExpertPlacement choose_expert_placement(const Flags& flags, const ModelFiles& fi
   if (!settings.gpu || cost.mixtures == 0) return {};
   const double weight_bytes = stored_bytes_per_weight(flags, files, settings);
   const HeldWeights held = held_on_device(cost, settings);
-  const double held_bytes = held.all * weight_bytes + static_cast<double>(tower_bytes_on_device(files, settings));
+  const AttachedWeights attached = attached_on_device(flags, files, settings, weight_bytes);
+  const double held_bytes = held.all * weight_bytes + static_cast<double>(attached.bytes());
   const double bytes =
       flags.given("cpu-offload-gb") ? flags.number("cpu-offload-gb") * 0x1p30 : excess_bytes(held_bytes, settings);
   const double mixtures = std::ceil(bytes / (held.of_one_mixture * weight_bytes));
@@ -119,7 +126,7 @@ void check_model_fits(const Flags& flags, const ModelFiles& files, const ServeSe
   const HeldWeights held = held_on_device(cost, settings);
   check_weights_fit(std::llround(held.all - placement.on_host * held.of_one_mixture),
                     with_stored_quantization(settings.backend, flags, files), settings, weight_bytes,
-                    tower_bytes_on_device(files, settings));
+                    attached_on_device(flags, files, settings, weight_bytes));
   if (placement.on_host == 0) return;
   const int64_t host_bytes =
       std::llround(placement.on_host * held_on_host(cost, settings).of_one_mixture * weight_bytes);
@@ -138,19 +145,22 @@ void check_model_fits(const Flags& flags, const ModelFiles& files, const ServeSe
 
 // Without this check the kernel would end a CPU's process during the load, with no message.
 void check_weights_fit(int64_t parameters, const CpuOptions& stored, const ServeSettings& settings,
-                       std::optional<double> known_bytes, int64_t tower_bytes) {
+                       std::optional<double> known_bytes, AttachedWeights attached) {
   const int64_t available =
       settings.gpu ? describe_gpu(settings.gpu->device).free_bytes : host_memory_for_weights(settings);
   const double parameter_bytes = known_bytes.value_or(bytes_per_weight(stored, /*sensitive=*/false));
-  if (static_cast<double>(parameters) * parameter_bytes > static_cast<double>(available - tower_bytes)) {
-    const std::string tower =
-        tower_bytes == 0
-            ? ""
-            : fmt::format(", its vision tower takes {} without --language-model-only", format_bytes(tower_bytes));
+  if (static_cast<double>(parameters) * parameter_bytes > static_cast<double>(available - attached.bytes())) {
+    std::string beside;
+    if (attached.tower > 0) {
+      beside = fmt::format(", its vision tower takes {} without --language-model-only", format_bytes(attached.tower));
+    }
+    if (attached.drafting_head > 0) {
+      beside += fmt::format(", the head of --speculative-config takes {}", format_bytes(attached.drafting_head));
+    }
     fail(ErrorKind::kTooLarge,
          "the model's {} parameters take {:.2g} bytes each with --dtype {} and --quantization {}{}, and only {} of "
          "{}memory is available",
-         parameters, parameter_bytes, name_of(stored.dtype), name_of(stored.quantization), tower,
+         parameters, parameter_bytes, name_of(stored.dtype), name_of(stored.quantization), beside,
          format_bytes(available), settings.gpu ? "the GPU's " : "");
   }
 }

@@ -15,9 +15,17 @@ ExpertPlacement choose_expert_placement(const Flags& flags, const ModelFiles& fi
 void check_model_fits(const Flags& flags, const ModelFiles& files, const ServeSettings& settings,
                       ExpertPlacement placement);
 
+// The bytes of what is loaded beside a model's own weights.
+struct AttachedWeights {
+  int64_t tower = 0;
+  int64_t drafting_head = 0;
+
+  int64_t bytes() const { return tower + drafting_head; }
+};
+
 // Throws kTooLarge unless the device has the memory now. `stored` has the quantisation of the checkpoint, which gives
 // the size of a parameter unless `known_bytes` does.
 void check_weights_fit(int64_t parameters, const CpuOptions& stored, const ServeSettings& settings,
-                       std::optional<double> known_bytes = std::nullopt, int64_t tower_bytes = 0);
+                       std::optional<double> known_bytes = std::nullopt, AttachedWeights attached = {});
 
 }  // namespace estafet

@@ -169,9 +169,10 @@ void check_head_tensors_used(const HeadSource& source, const Weights& weights) {
 
 }  // namespace
 
-void check_head(const HeadSource& source, const LoadedDecoder& decoder) {
+ModelCost check_head(const HeadSource& source, const LoadedDecoder& decoder) {
   LoadRecord record = record_for_head(decoder.record.weights, source, decoder.record);
   load_head_network(Loader(record, nullptr), source, decoder);
+  return std::move(record.cost);
 }
 
 std::unique_ptr<Model> make_headed_model(const HeadSource& source, LoadedDecoder decoder, Backend& backend,

@@ -17,8 +17,8 @@ struct LoadedDecoder {
   DecoderWeights weights;
 };
 
-// Throws unless the head can draft for the model. It reads no weights.
-void check_head(const HeadSource& source, const LoadedDecoder& decoder);
+// Throws unless the head can draft for the model, and returns the head's own cost. It reads no weights.
+ModelCost check_head(const HeadSource& source, const LoadedDecoder& decoder);
 
 // The last stage holds the head, and its tensor ranks divide it. They divide its experts too, also where the model's
 // are spread over replicas, so that each replica drafts at its own pace.

@@ -86,6 +86,16 @@ def test_a_host_that_differs_is_refused_and_the_right_one_joins(tiny_model, refe
         head.close()
 
 
+def test_a_host_with_gpus_must_know_the_size_of_a_step(tiny_model):
+    flags = [*two_nodes(), "--device", "cuda"]
+    head = serve(tiny_model, *flags, "--max-num-batched-tokens", 77)
+    try:
+        head.launch()
+        expect_startup_failure(second_node(tiny_model, *flags), "--max-num-batched-tokens is", "but 77 on the head")
+    finally:
+        head.close()
+
+
 def test_workers_never_outlive_their_head(tiny_model):
     flags = two_nodes()
     with second_node(tiny_model, *flags) as host, serve(tiny_model, *flags) as head:

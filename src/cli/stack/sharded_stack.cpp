@@ -176,8 +176,14 @@ control::Terms group_terms(const Flags& flags, const ServeSettings& settings) {
   };
   add("max-model-len", flags.given("max-model-len") ? flags.text("max-model-len") : "not given");
   add("max-num-seqs", flags.text("max-num-seqs"));
-  add("max-num-batched-tokens", std::to_string(settings.engine.max_batched_tokens));  // its default is the device's
   add("enable-prefix-caching", flags.text("enable-prefix-caching"));
+  // A GPU's rank sets memory aside for a step before it hears from the head, so it must know the step's size itself.
+  const std::string step_tokens = std::to_string(settings.engine.max_batched_tokens);
+  if (settings.gpu) {
+    terms.emplace_back("--max-num-batched-tokens", step_tokens);
+  } else {
+    add("max-num-batched-tokens", step_tokens);
+  }
   return terms;
 }
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from harness import expect_startup_failure, serve, wait_until
+from harness import Server, expect_startup_failure, serve, wait_until
 from harness.mock_hub import MockHub
 from make_tiny_checkpoint import make_checkpoint
 
@@ -157,6 +157,13 @@ def test_an_unsupported_quantisation_is_refused_before_its_weights_are_fetched(h
 def test_an_unsupported_model_is_refused_before_its_weights_are_fetched(hub, server):
     hub.files["config.json"] = hub.files["config.json"].replace(b"LlamaForCausalLM", b"OtherForCausalLM")
     expect_startup_failure(server(), "OtherForCausalLM")
+    assert not hub.downloads(WEIGHTS)
+
+
+@pytest.mark.parametrize("command", ["serve", "up"])
+def test_a_drafter_that_cannot_run_is_refused_before_the_weights_are_fetched(hub, variables, command):
+    flags = ["--speculative-config", '{"method": "mtp"}']
+    expect_startup_failure(Server(command, hub.repository, *flags, env=UNSET | variables), "mtp")
     assert not hub.downloads(WEIGHTS)
 
 

@@ -57,12 +57,17 @@ void report_cache_size(const CacheSize& size, const CacheSettings& settings, con
 
 }  // namespace
 
-void resolve_model_flags(Flags& flags) {
+ModelFiles resolve_model_flags(Flags& flags) {
   follow_speculator(flags);
   note_unused_revisions(flags);
   if (uses_gpu(flags)) require_gpu(0);
-  const ModelFiles files = find_model_files(flags);
-  load_model_text(flags, files);  // only to refuse a tokenizer or a template before the long download
+  ModelFiles files = find_model_files(flags);
+  // To refuse a tokenizer, a template or a drafter before the long download.
+  const ModelText text = load_model_text(flags, files);
+  if (!files.pooling) {
+    ServeSettings settings = read_serve_settings(flags);
+    check_draft_model(flags, settings, files, text);
+  }
   flags = with_adapters_fetched(flags);
   fetch_weights(flags);
   pin_draft_model(flags);
@@ -70,6 +75,7 @@ void resolve_model_flags(Flags& flags) {
   flags.set("model", files.path.string());
   if (files.tokenizer_path) flags.set("tokenizer", files.tokenizer_path->string());
   for (const char* spent : {"revision", "tokenizer-revision", "download-dir"}) flags.erase(spent);
+  return files;
 }
 
 std::string describe_precision(const CpuOptions& options) {

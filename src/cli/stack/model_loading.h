@@ -15,7 +15,7 @@ namespace estafet {
 
 // Downloads the model, its tokenizer and any draft model, and points the flags at their files, keeping the served
 // name. Children started with `{"serve"} + flags.to_arguments(serve_flags())` then need no network.
-void resolve_model_flags(Flags& flags);
+ModelFiles resolve_model_flags(Flags& flags);
 
 // All settings that change the values in the cache.
 std::string describe_precision(const CpuOptions& options);

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 
-from harness import expect_startup_failure, run, serve, wait_until
+from harness import Server, expect_startup_failure, run, serve, wait_until
 from harness.mock_hub import MockHub
 from harness.pooling import (
     CONFIGS,
@@ -302,6 +302,15 @@ def test_through_the_router(embedder):
         assert_array_equal(embed(router, TEXTS), embed(embedder, TEXTS))
         assert score(router, QUERY, TEXTS) == score(embedder, QUERY, TEXTS)
         assert router.post("/v1/embeddings", {"input": LONG}).status_code == 400
+
+
+def test_up_warns_only_of_flags_that_the_user_gave(bert, embedder, tiny_model):
+    with Server("up", "--models", tiny_model, bert.folder, "--instances", 2, *EXACT) as server:
+        assert_array_equal(embed(server, TEXTS), embed(embedder, TEXTS))
+        assert "has no effect" not in server.log
+    with Server("up", bert.folder, "--instances", 2, "--gpu-memory-utilization", 0.3) as server:
+        assert "--gpu-memory-utilization has no effect" in server.log
+        assert "--kv-transfer-config has no effect" not in server.log
 
 
 def test_run_batch(bert, embedder, tmp_path):

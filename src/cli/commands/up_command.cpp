@@ -36,7 +36,7 @@ int run_up(std::span<const std::string> args) {
   // Before the downloads, so that an early signal only waits for the loop.
   loop.on_signals({SIGHUP}, [&](int /*signal*/) { supervisor->begin_rolling_restart(); });
   for (UpModel& model : models) {
-    resolve_model_flags(model.flags);
+    model.is_pooling = resolve_model_flags(model.flags).pooling.has_value();
     service.router().fleet().add_group(model.flags.list("served-model-name"));
   }
   Machine machine{

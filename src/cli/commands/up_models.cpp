@@ -123,7 +123,7 @@ UpModel read_entry(const Flags& common, const std::string& entry) {
     fail(ErrorKind::kInvalid, "`{}` is for all models together; move it out of `models`", flag.name);
   }
 
-  UpModel model{common, own->given("gpu-memory-utilization")};
+  UpModel model{common, own->given("gpu-memory-utilization"), own->given("kv-transfer-config")};
   Flags& flags = model.flags;
   if (own->given("instances")) {
     for (const char* name : kFixedRoleFlags) flags.erase(name);
@@ -192,7 +192,8 @@ std::vector<UpModel> read_up_models(const Flags& flags) {
   if (flags.given("models")) {
     models = read_entries(flags);
   } else {
-    settle_model(models.emplace_back(UpModel{flags}).flags);
+    settle_model(
+        models.emplace_back(UpModel{.flags = flags, .names_connector = flags.given("kv-transfer-config")}).flags);
   }
   if (std::ranges::none_of(models, [](const UpModel& model) { return model.flags.integer("instances") > 1; })) {
     flags.log_ignored({"ttft-target-ms", "tpot-target-ms"}, "it needs --instances 2 or more");

@@ -248,6 +248,11 @@ std::vector<PlannedInstance> plan_instances(std::span<const UpModel> models, con
     PlannedInstance& instance = instances.emplace_back(std::move(draft.plan));
     const Flags& flags = models[instance.model].flags;
     ChildOptions& command = instance.command;
+    if (const UpModel& model = models[instance.model]; model.is_pooling) {
+      // It would warn that these have no effect, which is news only where the user gave them in vain.
+      if (!model.names_connector) draft.serve.erase("kv-transfer-config");
+      if (models.size() > 1 || !flags.given("gpu-memory-utilization")) draft.serve.erase("gpu-memory-utilization");
+    }
     command.args = draft.serve.to_arguments(serve_flags());
     command.args.insert(command.args.begin(), "serve");
     pass_front_settings(flags, instance.name, command);

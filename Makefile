@@ -75,7 +75,8 @@ gpu-archive: build $(TEST_PACKAGES) ## Pack what tools/gpu_check.py needs on a G
 test-real: build-all $(REAL_PACKAGES) ## Run real models and real clients
 	$(PYTHON) -m pytest tests/real $(PYTEST_ARGS)
 
-unit-tsan test-tsan: export TSAN_OPTIONS += suppressions=$(CURDIR)/tests/tsan-suppressions.txt
+# The transport's tests fork a peer while the log's thread sleeps, which ThreadSanitizer forbids unless told.
+unit-tsan test-tsan: export TSAN_OPTIONS += die_after_fork=0 suppressions=$(CURDIR)/tests/tsan-suppressions.txt
 
 build-asan build-tsan: build-%: $(BUILD_ENV) ## Build everything with a sanitizer
 	$(CMAKE) --preset $* --log-level=WARNING

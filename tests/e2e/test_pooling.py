@@ -313,6 +313,13 @@ def test_up_warns_only_of_flags_that_the_user_gave(bert, embedder, tiny_model):
         assert "--kv-transfer-config has no effect" not in server.log
 
 
+def test_up_warns_of_common_flags_that_no_model_uses(bert, cross):
+    flags = ["--gpu-memory-utilization", 0.3, "--kv-transfer-config", '{"kv_connector": "NixlConnector"}']
+    with Server("up", "--models", bert.folder, cross.folder, *flags) as server:
+        assert "--gpu-memory-utilization has no effect" in server.log
+        assert "--kv-transfer-config has no effect" in server.log
+
+
 def test_run_batch(bert, embedder, tmp_path):
     bodies = {"/v1/embeddings": {"input": TEXTS}, "/v1/rerank": {"query": QUERY, "documents": TEXTS}}
     lines = [json.dumps({"custom_id": url, "method": "POST", "url": url, "body": body}) for url, body in bodies.items()]

@@ -73,10 +73,12 @@ std::string settle_connector(Flags& flags) {
   return name;
 }
 
-void settle_model(Flags& flags) {
+void settle_model(UpModel& model) {
+  Flags& flags = model.flags;
+  model.names_connector = flags.given("kv-transfer-config");
   settle_roles(flags);
   settle_devices(flags);
-  const bool is_alone = flags.integer("instances") == 1 && !flags.given("kv-transfer-config");
+  const bool is_alone = flags.integer("instances") == 1 && !model.names_connector;
   const std::string connector = is_alone ? "" : settle_connector(flags);
   const ServeSettings settings = read_serve_settings(flags);
   if (settings.parallel.spans_hosts()) {
@@ -123,7 +125,7 @@ UpModel read_entry(const Flags& common, const std::string& entry) {
     fail(ErrorKind::kInvalid, "`{}` is for all models together; move it out of `models`", flag.name);
   }
 
-  UpModel model{common, own->given("gpu-memory-utilization"), own->given("kv-transfer-config")};
+  UpModel model{common, own->given("gpu-memory-utilization")};
   Flags& flags = model.flags;
   if (own->given("instances")) {
     for (const char* name : kFixedRoleFlags) flags.erase(name);
@@ -137,7 +139,7 @@ UpModel read_entry(const Flags& common, const std::string& entry) {
     for (const std::string& value : own->list(flag.name)) flags.set(flag.name, value);
   }
   if (!flags.given("instances") && !has_fixed_roles(flags)) flags.set("instances", "1");
-  settle_model(flags);
+  settle_model(model);
   return model;
 }
 
@@ -192,8 +194,7 @@ std::vector<UpModel> read_up_models(const Flags& flags) {
   if (flags.given("models")) {
     models = read_entries(flags);
   } else {
-    settle_model(
-        models.emplace_back(UpModel{.flags = flags, .names_connector = flags.given("kv-transfer-config")}).flags);
+    settle_model(models.emplace_back(UpModel{flags}));
   }
   if (std::ranges::none_of(models, [](const UpModel& model) { return model.flags.integer("instances") > 1; })) {
     flags.log_ignored({"ttft-target-ms", "tpot-target-ms"}, "it needs --instances 2 or more");

@@ -11,7 +11,7 @@ struct UpModel {
   Flags flags;  // of up_flags(), checked as far as they can be without the model
   // Its --gpu-memory-utilization is for its own instances, and not for those of all models together.
   bool has_own_share = false;
-  // Its --kv-transfer-config was given for it, and is neither common to all models nor made up.
+  // Its --kv-transfer-config is the user's, and not one that `up` made.
   bool names_connector = false;
   // It embeds or scores, and so keeps no KV. Only its files tell.
   bool is_pooling = false;

@@ -246,12 +246,13 @@ std::vector<PlannedInstance> plan_instances(std::span<const UpModel> models, con
   std::vector<PlannedInstance> instances;
   for (InstanceDraft& draft : drafts) {
     PlannedInstance& instance = instances.emplace_back(std::move(draft.plan));
-    const Flags& flags = models[instance.model].flags;
+    const UpModel& model = models[instance.model];
+    const Flags& flags = model.flags;
     ChildOptions& command = instance.command;
-    if (const UpModel& model = models[instance.model]; model.is_pooling) {
-      // It would warn that these have no effect, which is news only where the user gave them in vain.
+    if (model.is_pooling) {
+      // It warns that these have no effect, so it gets only the user's. An entry's own share has had its effect here.
       if (!model.names_connector) draft.serve.erase("kv-transfer-config");
-      if (models.size() > 1 || !flags.given("gpu-memory-utilization")) draft.serve.erase("gpu-memory-utilization");
+      if (model.has_own_share || !flags.given("gpu-memory-utilization")) draft.serve.erase("gpu-memory-utilization");
     }
     command.args = draft.serve.to_arguments(serve_flags());
     command.args.insert(command.args.begin(), "serve");

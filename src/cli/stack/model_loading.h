@@ -15,6 +15,7 @@ namespace estafet {
 
 // Downloads the model, its tokenizer and any draft model, and points the flags at their files, keeping the served
 // name. Children started with `{"serve"} + flags.to_arguments(serve_flags())` then need no network.
+// Returns what it read of the model.
 ModelFiles resolve_model_flags(Flags& flags);
 
 // All settings that change the values in the cache.
